@@ -1,0 +1,1 @@
+"""Returns, losses and schedules, and the agents that use them."""

@@ -1,0 +1,1 @@
+"""The command line. TensorFlow loads only once work starts."""

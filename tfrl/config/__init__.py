@@ -1,0 +1,1 @@
+"""Typed settings, their validation and presets. No TensorFlow."""

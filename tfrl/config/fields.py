@@ -1,0 +1,179 @@
+"""How one setting is declared, parsed and written."""
+
+import dataclasses
+import functools
+import json
+import math
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from tfrl.errors import UserError, suggestion
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounds:
+    low: float = -math.inf
+    high: float = math.inf
+    excludes_low: bool = False
+
+    def __contains__(self, number: float) -> bool:
+        return self.low <= number <= self.high and not (self.excludes_low and number == self.low)
+
+    def __str__(self) -> str:
+        lower = f"{'above' if self.excludes_low else 'at least'} {self.low}"
+        return lower if self.high == math.inf else f"{lower} and at most {self.high}"
+
+
+POSITIVE = Bounds(0, excludes_low=True)
+NOT_NEGATIVE = Bounds(0)
+FRACTION = Bounds(0, 1)
+
+
+def setting(
+    default: Any,
+    description: str,
+    bounds: Bounds | None = None,
+    *,
+    choices: tuple[str, ...] = (),
+    alias: str | None = None,
+) -> Any:
+    """A dataclass field that is also a flag. A default of None reads 'auto'."""
+    metadata = {"description": description, "bounds": bounds, "choices": choices, "alias": alias}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    name: str
+    section: str
+    topic: str
+    kind: Any
+    allows_auto: bool
+    default: Any
+    description: str
+    bounds: Bounds | None
+    choices: tuple[str, ...]
+    alias: str | None
+
+    def parse(self, value: Any) -> Any:
+        """Takes a flag's text, or a value from a preset or a stored config."""
+        if self.allows_auto and (value is None or str(value).lower() == "auto"):
+            return None
+        try:
+            if typing.get_origin(self.kind) is tuple:
+                items = value if isinstance(value, list | tuple) else str(value).split(",")
+                item_kind = typing.get_args(self.kind)[0]
+                items = [item.strip() if isinstance(item, str) else item for item in items]
+                return tuple(self._scalar(item_kind, item) for item in items if item != "")
+            if typing.get_origin(self.kind) is dict:
+                return _json_object(value)
+            return self._scalar(self.kind, value)
+        except ValueError as error:
+            raise UserError(f"--{self.name}={format_value(value)}: {error}") from None
+
+    def _scalar(self, kind: type, value: Any) -> Any:
+        if kind is bool:
+            return _boolean(value)
+        if kind is str:
+            return self._choice(str(value)) if self.choices else str(value)
+        number = _number(kind, value)
+        if self.bounds and number not in self.bounds:
+            raise ValueError(f"it must be {self.bounds}.")
+        return number
+
+    def _choice(self, text: str) -> str:
+        if text.lower() not in self.choices:
+            raise ValueError(f"choose from {', '.join(self.choices)}.{suggestion(text, self.choices)}")
+        return text.lower()
+
+
+def _boolean(value: Any) -> bool:
+    text = str(value).lower()
+    if text not in ("true", "t", "yes", "1", "false", "f", "no", "0"):
+        raise ValueError("it must be true or false.")
+    return text in ("true", "t", "yes", "1")
+
+
+def _number(kind: type, value: Any) -> float:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        raise ValueError(f"it must be a {'whole' if kind is int else 'finite'} number.")
+    return kind(number)
+
+
+def _json_object(value: Any) -> dict[str, Any]:
+    try:
+        parsed = json.loads(value or "{}") if isinstance(value, str) else value
+    except json.JSONDecodeError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise ValueError("""it must be a JSON object with double quotes, such as '{"size": 8}'.""")
+    return parsed
+
+
+def format_value(value: Any) -> str:
+    """A value as one would type it after `--flag=`."""
+    if value is None:
+        return "auto"
+    if isinstance(value, bool | dict):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value)
+
+
+@functools.cache
+def settings_of(config_type: type) -> dict[str, Setting]:
+    """The settings of a config made of sections, by flag name."""
+    found = {}
+    for section, section_type in typing.get_type_hints(config_type).items():
+        defaults = section_type()
+        topic = section_type.__doc__.splitlines()[0].rstrip(".")
+        for field in dataclasses.fields(section_type):
+            allows_auto = isinstance(field.type, types.UnionType)
+            kind = typing.get_args(field.type)[0] if allows_auto else field.type
+            default = getattr(defaults, field.name)
+            found[field.name] = Setting(
+                field.name, section, topic, kind, allows_auto, default, **field.metadata
+            )
+    return found
+
+
+def parse_values(config_type: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks values given by name or alias, and returns them typed and by name."""
+    settings = settings_of(config_type)
+    by_any_name = settings | {each.alias: each for each in settings.values() if each.alias}
+    parsed = {}
+    for name, value in values.items():
+        if name not in by_any_name:
+            raise UserError(f"Unknown setting '{name}'.{suggestion(name, by_any_name)}")
+        parsed[by_any_name[name].name] = by_any_name[name].parse(value)
+    return parsed
+
+
+ConfigT = typing.TypeVar("ConfigT")
+
+
+def build_config(config_type: type[ConfigT], values: Mapping[str, Any]) -> ConfigT:
+    """A config with the defaults, except for these values."""
+    plain_type: type = config_type
+    settings = settings_of(plain_type)
+    parsed = parse_values(config_type, values)
+    sections = {
+        section: section_type(**{k: v for k, v in parsed.items() if settings[k].section == section})
+        for section, section_type in typing.get_type_hints(config_type).items()
+    }
+    return config_type(**sections)
+
+
+def flatten_config(config: Any) -> dict[str, Any]:
+    return {
+        name: value for section in dataclasses.asdict(config).values() for name, value in section.items()
+    }

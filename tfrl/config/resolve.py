@@ -1,0 +1,109 @@
+"""Layers a new run's settings: defaults, the algorithm's, a preset's, then the flags."""
+
+import fnmatch
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfrl.config.fields import build_config, parse_values, settings_of
+from tfrl.config.schema import RunConfig, EnvironmentConfig, TrainConfig
+from tfrl.config.validation import validate
+from tfrl.errors import UserError, suggestion
+
+PRESET_FOLDER = Path(__file__).parent / "presets"
+
+_ONE_GRADIENT = {
+    "policy_loss": "vanilla",
+    "batch_size": 10,
+    "epoch_count": 1,
+    "minibatch_size": None,
+    "normalize_advantages": False,
+    "optimizer": "rmsprop",
+    "learning_rate": 7e-4,
+}
+ALGORITHM_DEFAULTS: dict[str, dict[str, Any]] = {
+    "ppo": {},
+    "a2c": _ONE_GRADIENT,
+    "a3c": _ONE_GRADIENT | {"thread_count": 2, "environment_count": 16},
+}
+
+
+@dataclass(frozen=True)
+class Resolved:
+    config: TrainConfig
+    origins: dict[str, str]
+    """Where each setting that is not a default came from."""
+
+
+def resolve(given: Mapping[str, Any]) -> Resolved:
+    flags = parse_values(TrainConfig, given)
+    preset = _find_preset(
+        flags.get("preset", RunConfig.preset), flags.get("env_type", EnvironmentConfig.env_type)
+    )
+    shared = _preset_values(preset, None)
+    algorithm = (shared | flags).get("algorithm", RunConfig.algorithm)
+    layers = {
+        algorithm: ALGORITHM_DEFAULTS[algorithm],
+        f"preset {preset.stem if preset else ''}": shared | _preset_values(preset, algorithm),
+        "flag": flags,
+    }
+    values: dict[str, Any] = {}
+    origins = {}
+    for origin, layer in layers.items():
+        values |= layer
+        origins |= dict.fromkeys(layer, origin)
+    config = build_config(TrainConfig, values)
+    validate(config)
+    settings = settings_of(TrainConfig)
+    return Resolved(config, {k: v for k, v in origins.items() if values[k] != settings[k].default})
+
+
+def _find_preset(choice: str, env_type: str) -> Path | None:
+    built_in = {path.stem: path for path in sorted(PRESET_FOLDER.glob("*.toml"))}
+    if choice.lower() == "none":
+        return None
+    if choice.lower() == "auto":
+        env_id = env_type.rpartition(":")[2]
+        matches = [
+            (len(pattern), path)
+            for path in built_in.values()
+            for pattern in _read(path).get("environments", [])
+            if fnmatch.fnmatchcase(env_id, pattern)
+        ]
+        return max(matches)[1] if matches else None
+    path = built_in.get(choice.lower(), Path(choice).expanduser())
+    if not path.is_file():
+        raise UserError(
+            f"--preset={choice} is neither a file nor one of auto, none, {', '.join(built_in)}."
+            + suggestion(choice, built_in)
+        )
+    return path
+
+
+def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:
+    """The preset's table for this algorithm, or for None its settings for all algorithms."""
+    if path is None:
+        return {}
+    table = _read(path)
+    if algorithm is None:
+        values = {k: v for k, v in table.items() if k not in ("environments", *ALGORITHM_DEFAULTS)}
+    else:
+        values = table.get(algorithm, {})
+    if not isinstance(values, dict):
+        raise UserError(f"The preset {path}: '{algorithm}' must be a table, written [{algorithm}].")
+    try:
+        parsed = parse_values(TrainConfig, values)
+    except UserError as error:
+        raise UserError(f"The preset {path}: {error}") from None
+    for name in parsed.keys() & {"log_dir", "resume", "preset"}:
+        raise UserError(f"The preset {path} cannot set {name}. Give it as a flag.")
+    return parsed
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+        raise UserError(f"The preset {path} is not readable UTF-8 TOML: {error}") from None

@@ -1,0 +1,373 @@
+"""Every setting, by topic. Flags, `--help` and the flag reference are made from this file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Bounds, setting
+
+MAZE = "KeyDoorMaze-v0"
+SEEDS = Bounds(0, 2**31 - 1)
+SCHEDULES = ("constant", "linear", "exponential", "inverse_time", "stepwise")
+OPTIMIZERS = ("adam", "adamw", "adamax", "nadam", "rmsprop", "sgd", "adagrad", "adadelta", "lion")
+NETWORKS = ("auto", "mlp", "small_cnn", "nature_cnn", "impala")
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """Run."""
+
+    log_dir: str | None = setting(
+        None, "The run's folder; auto makes a new one under logs/. An existing run is resumed."
+    )
+    resume: bool = setting(False, "Resume even though flags differ from the stored settings.")
+    preset: str = setting(
+        "auto", "Tuned settings: auto (by environment), none, a preset's name or a TOML file."
+    )
+    algorithm: str = setting("ppo", "The learner.", choices=("ppo", "a2c", "a3c"))
+    asynchronous: bool = setting(False, "PPO threads learn on their own, with no barrier.")
+    max_timestep: int = setting(
+        1_000_000,
+        "Environment steps of the whole run, repeats included. The last update is completed.",
+        POSITIVE,
+    )
+    seed: int = setting(1, "Seeds networks, actions and environments.", SEEDS)
+    thread_count: int = setting(1, "Threads that share the environments.", POSITIVE)
+    environment_count: int = setting(8, "Environments in all.", POSITIVE)
+    compilation: str = setting(
+        "auto",
+        "How TensorFlow runs the agent; auto is plain graphs for convolutions, otherwise XLA. "
+        "Eager is for debugging.",
+        choices=("auto", "xla", "graph", "eager"),
+    )
+
+
+@dataclass(frozen=True)
+class EnvironmentConfig:
+    """Environment."""
+
+    env_type: str = setting(
+        MAZE, "A Gymnasium id, module:Id, path/to/file.py:ClassOrFactory, or a built-in world."
+    )
+    env_kwargs: dict[str, Any] = setting({}, "JSON arguments for the environment's constructor.")
+    env_backend: str = setting(
+        "auto",
+        "What steps the training environments; auto is the graph twin where it is exact.",
+        choices=("auto", "graph", "gymnasium", "subprocess", "envpool"),
+    )
+    use_vector_form: bool = setting(
+        True, "The gymnasium back end uses an environment's own vector form, if it has one."
+    )
+    env_wrappers: tuple[str, ...] = setting(
+        (), "Wrappers as module:name, innermost first. Reported rewards are taken beneath them."
+    )
+    observation_keys: tuple[str, ...] = setting(
+        (), "The parts of a Dict or Tuple observation to use, as key or key/inner; empty is all."
+    )
+    image_layout: str = setting(
+        "auto",
+        "Axes of image observations: height, width, channels and stacked frames.",
+        choices=("auto", "hwc", "chw", "shwc", "schw"),
+    )
+    frame_stack: int = setting(1, "Successive observations that the agent sees at once.", POSITIVE)
+    action_repeat: int = setting(1, "Environment steps for each decision.", POSITIVE)
+    repeat_filler: str | None = setting(
+        None, "The action for the repeated steps, as JSON; auto repeats the chosen one."
+    )
+    max_episode_steps: int | None = setting(
+        None, "Truncates episodes at this length; auto keeps the environment's limit.", POSITIVE
+    )
+    terminal_on_life_loss: bool = setting(
+        False, "A drop in info['lives'] ends the return for learning. The game goes on."
+    )
+    extrinsic_reward_manipulator: str = setting(
+        "identity", "Rewards to learn from: identity, clip, sign, scale:K or module:function."
+    )
+
+
+@dataclass(frozen=True)
+class BatchConfig:
+    """Batches."""
+
+    batch_size: int = setting(128, "Decisions in one environment's batch.", POSITIVE)
+    big_batch_size: int | None = setting(
+        None, "Batches in one update; auto is one for each environment that feeds it.", POSITIVE
+    )
+    minibatch_size: int | None = setting(
+        256,
+        "The most decisions in a gradient step; auto is the whole big batch. "
+        "Recurrent networks take whole batches, at least one.",
+        POSITIVE,
+    )
+    epoch_count: int = setting(4, "Passes over a big batch.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    """Network."""
+
+    network_configuration: str = setting(
+        "auto", f"The encoder: {', '.join(NETWORKS)}, or a Keras layer as module:Class."
+    )
+    hidden_sizes: tuple[int, ...] | None = setting(
+        None,
+        "Widths of the dense layers; the first ends each encoder. auto is 64,64 for vectors.",
+        POSITIVE,
+    )
+    activation: str = setting(
+        "auto",
+        "Of the dense layers; auto is relu beside convolutions, otherwise tanh.",
+        choices=("auto", "tanh", "relu", "elu", "silu"),
+    )
+    separate_actor_from_critic: bool | None = setting(
+        None, "Actor and critic share no layers; auto shares them only for images."
+    )
+    network_has_internal_state: bool = setting(False, "Adds a recurrent core after the encoders.")
+    recurrent_cell: str = setting("lstm", "The recurrent core.", choices=("lstm", "gru"))
+    recurrent_size: int = setting(64, "Units of the recurrent core.", POSITIVE)
+    initial_log_std: float = setting(
+        0.0, "Starting log spread of continuous actions, whose range counts as -1 to 1.", Bounds(-20, 5)
+    )
+    parameters_type: str = setting(
+        "float32", "Precision of weights and arithmetic.", choices=("float32", "float64")
+    )
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    """Returns and losses."""
+
+    gamma: float = setting(0.99, "The discount for one environment step.", FRACTION)
+    use_GAE: bool = setting(True, "Generalised advantage estimation; otherwise reward-to-go.")
+    gae_lambda: float = setting(0.95, "GAE's trace decay.", FRACTION, alias="lambd")
+    n_step: int | None = setting(
+        None, "Without GAE, bootstrap after this many decisions; auto is the batch's end.", POSITIVE
+    )
+    normalize_advantages: bool = setting(True, "Standardise advantages in each minibatch.")
+    runtime_advantage: bool = setting(
+        False, "The baseline is the critic's value at each gradient step."
+    )
+    policy_loss: str = setting("ppo", "The actor's loss.", choices=("ppo", "vanilla"))
+    clip_range: float = setting(0.2, "How far PPO lets a probability ratio leave 1.", POSITIVE)
+    value_loss: str = setting(
+        "vanilla", "The critic's loss; pvo clips around the old value.", choices=("vanilla", "pvo")
+    )
+    value_clip_range: float = setting(0.2, "How far pvo lets a value move.", POSITIVE)
+    value_coefficient: float = setting(0.5, "Weight of the critic's loss.", NOT_NEGATIVE)
+    entropy_regularization: bool = setting(True, "Add the entropy bonus.")
+    entropy_coefficient: float = setting(
+        0.01, "Weight of the entropy bonus.", NOT_NEGATIVE, alias="beta"
+    )
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    """Optimiser."""
+
+    optimizer: str = setting("adam", f"{', '.join(OPTIMIZERS)}, or a Keras one as module:Class.")
+    optimizer_kwargs: dict[str, Any] = setting({}, "JSON arguments for the Keras optimiser.")
+    learning_rate: float = setting(3e-4, "The starting step size.", NOT_NEGATIVE, alias="alpha")
+    weight_decay: float = setting(0.0, "Decoupled weight decay.", NOT_NEGATIVE)
+    max_gradient_norm: float = setting(
+        0.5, "Clips the joint norm of actor's and critic's gradients; 0 is off.", NOT_NEGATIVE
+    )
+    max_gradient_value: float = setting(0.0, "Clips each gradient entry; 0 is off.", NOT_NEGATIVE)
+
+
+def _schedule(subject: str, alias: str | None = None) -> Any:
+    return setting("constant", f"How {subject} falls.", choices=SCHEDULES, alias=alias)
+
+
+def _decay_steps(alias: str | None = None) -> Any:
+    return setting(
+        None,
+        "Steps in one period of that schedule; auto is the run, or a quarter of it for stepwise.",
+        POSITIVE,
+        alias=alias,
+    )
+
+
+def _decay_rate(alias: str | None = None) -> Any:
+    return setting(
+        None,
+        "The share left after one period; auto is 0 for linear, 0.5 for stepwise, otherwise 0.1.",
+        FRACTION,
+        alias=alias,
+    )
+
+
+@dataclass(frozen=True)
+class ScheduleConfig:
+    """Schedules."""
+
+    learning_rate_decay: bool | None = setting(
+        None,
+        "Off holds the learning rate; on makes a constant schedule linear; auto follows it.",
+        alias="alpha_decay",
+    )
+    learning_rate_schedule: str = _schedule("the learning rate", "alpha_annealing_function")
+    learning_rate_decay_steps: int | None = _decay_steps("alpha_decay_steps")
+    learning_rate_decay_rate: float | None = _decay_rate("alpha_decay_rate")
+    clip_schedule: str = _schedule("the clip range")
+    clip_decay_steps: int | None = _decay_steps()
+    clip_decay_rate: float | None = _decay_rate()
+    entropy_schedule: str = _schedule("the entropy coefficient")
+    entropy_decay_steps: int | None = _decay_steps()
+    entropy_decay_rate: float | None = _decay_rate()
+
+
+@dataclass(frozen=True)
+class NormalizerConfig:
+    """Normalisers."""
+
+    normalize_observations: bool = setting(
+        True, "Standardise observations by running moments. Pixels and categories are left out."
+    )
+    observation_clip: float = setting(10.0, "Bounds a standardised observation.", POSITIVE)
+    normalize_rewards: bool = setting(
+        True, "Divide rewards by the running spread of the discounted return."
+    )
+    normalizer_warmup_steps: int = setting(
+        0, "Steps of the untrained, random policy that only feed the normalisers.", NOT_NEGATIVE
+    )
+
+
+def _episode_count() -> Any:
+    return setting(None, "Episodes in a test; auto is 100, or a data set's every item.", POSITIVE)
+
+
+def _greedy() -> Any:
+    return setting(True, "Take the likeliest action when evaluating; otherwise sample one.")
+
+
+def _step_cap() -> Any:
+    return setting(
+        None,
+        "Stops an evaluated episode and marks it as capped; auto is 30,000 steps where the "
+        "environment has no limit.",
+        POSITIVE,
+    )
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    """Checkpoints and evaluation."""
+
+    save_interval_step: int | None = setting(
+        None, "Steps between checkpoints; auto is a tenth of the run, at most 500,000.", POSITIVE
+    )
+    checkpoints_to_keep: int = setting(3, "Latest checkpoints kept beside the best.", POSITIVE)
+    validation_episode_count: int = setting(
+        10, "Episodes that judge each checkpoint; 0 keeps no best one.", NOT_NEGATIVE
+    )
+    best_metric: str = setting(
+        "extrinsic_reward", "The validation statistic to maximise; a leading - minimises it."
+    )
+    test_after_saving: bool = setting(False, "Test every checkpoint during training.")
+    episode_count: int | None = _episode_count()
+    greedy: bool = _greedy()
+    episode_step_cap: int | None = _step_cap()
+
+
+@dataclass(frozen=True)
+class StatisticsConfig:
+    """Statistics."""
+
+    episode_count_for_evaluation: int = setting(
+        100, "Latest training episodes in each reported mean.", POSITIVE
+    )
+    print_loss: bool = setting(False, "Print the losses with each report.")
+    print_policy_info: bool = setting(
+        False, "Print KL, clip frequency, entropy, explained variance and policy lag too."
+    )
+
+
+@dataclass(frozen=True)
+class RecordingConfig:
+    """Episodes and pictures."""
+
+    show_episodes: str = setting(
+        "best", "Which episodes get a log and a GIF.", choices=("none", "best", "random", "all")
+    )
+    show_episode_probability: float = setting(
+        0.01, "An episode's chance under --show_episodes=random.", FRACTION
+    )
+    episode_capture: str = setting(
+        "auto",
+        "Screens come from replaying an episode, or live as it runs; auto replays if that is exact.",
+        choices=("auto", "replay", "live"),
+    )
+    save_episode_gif: bool = setting(True, "Draw episode.gif.")
+    save_episode_screen: bool = setting(False, "Write every frame as a PNG under screens/.")
+    delete_screens_after_making_gif: bool = setting(
+        False, "Keep those PNGs only for episodes that got no GIF."
+    )
+    gif_speed: float | None = setting(
+        None, "Seconds that a frame shows; auto follows the environment's frame rate.", Bounds(0, 600, True)
+    )
+    compress_gif: bool = setting(False, "Smaller GIFs with fewer colours.")
+    max_gif_frames: int = setting(200, "Longer episodes are thinned evenly.", Bounds(2, 5000))
+    heatmap_dimensions: tuple[int, ...] = setting(
+        (),
+        "Two observation dimensions for the value heatmap; empty takes those that matter most.",
+        NOT_NEGATIVE,
+    )
+    episode_disk_budget: float = setting(
+        500.0, "Megabytes for episodes/. Beyond it the lowest rewards go first.", POSITIVE
+    )
+
+
+@dataclass(frozen=True)
+class TesterConfig:
+    """Test."""
+
+    log_dir: str | None = setting(None, "The run to test; auto is the newest under logs/.")
+    checkpoint: str = setting("latest", "latest, best or a step.")
+    episode_count: int | None = _episode_count()
+    greedy: bool = _greedy()
+    episode_step_cap: int | None = _step_cap()
+    seed: int | None = setting(None, "Seeds the episodes; auto is the run's seed.", SEEDS)
+    thread_count: int = setting(2, "Threads that share the episodes. Results stay equal.", POSITIVE)
+    env_kwargs: dict[str, Any] = setting({}, "JSON arguments that override the run's.")
+    redo: bool = setting(False, "Play the test again even if it was done with these settings.")
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    run: RunConfig
+    environment: EnvironmentConfig
+    batches: BatchConfig
+    network: NetworkConfig
+    loss: LossConfig
+    optimizer: OptimizerConfig
+    schedules: ScheduleConfig
+    normalizers: NormalizerConfig
+    checkpoints: CheckpointConfig
+    statistics: StatisticsConfig
+    recording: RecordingConfig
+
+    @property
+    def is_asynchronous(self) -> bool:
+        return self.run.asynchronous or self.run.algorithm == "a3c"
+
+    @property
+    def thread_environments(self) -> list[range]:
+        """The environments of each thread."""
+        return split_evenly(range(self.run.environment_count), self.run.thread_count)
+
+    @property
+    def save_interval(self) -> int:
+        tenth = -(-self.run.max_timestep // 10)
+        return self.checkpoints.save_interval_step or min(tenth, 500_000)
+
+
+@dataclass(frozen=True)
+class TestConfig:
+    tester: TesterConfig
+    recording: RecordingConfig
+
+
+def split_evenly(indices: range, parts: int) -> list[range]:
+    return [
+        indices[len(indices) * part // parts : len(indices) * (part + 1) // parts]
+        for part in range(parts)
+    ]

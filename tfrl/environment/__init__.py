@@ -1,0 +1,1 @@
+"""Spaces, back ends, built-in worlds and the environment manager."""

@@ -1,0 +1,1 @@
+"""Ways to step several environments as one vector."""

@@ -1,0 +1,135 @@
+"""Gymnasium's vector forms and EnvPool, which spend the step after an ending on the reset.
+
+That step is marked as taking 0 steps, which keeps it out of every loss, counter and statistic.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.environment import extras
+from tfrl.environment.actions import Action
+from tfrl.environment.backends.vector import VectorStep, View
+from tfrl.environment.episodes import Ending, numeric_fields
+from tfrl.environment.factory import find_source
+from tfrl.environment.nesting import assemble, pick
+from tfrl.environment.player import outcome_dtype
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import EnvironmentFailure, UserError, one_line
+from tfrl.seeds import short_seed
+
+_ENVPOOL_BOOKKEEPING = ("env_id", "elapsed_step", "reward", "terminated")
+
+
+class NextStepVector:
+    def __init__(self, spec: EnvironmentSpec, vector: Any, count: int, seed: int | None) -> None:
+        self.count = count
+        self._spec = spec
+        self._vector = vector
+        self._seed = seed
+        self._outcome_dtype = outcome_dtype(1)
+        self._nothing = np.empty((count, 0), bool)
+        self._is_resetting = np.zeros(count, bool)
+        self._lives = np.zeros(count)
+        self._shows_states = False
+
+    def reset(self) -> View:
+        seed = {} if self._seed is None else {"seed": self._seed}
+        observation, _ = self._vector.reset(**seed)
+        # Gymnasium's classic vector forms keep `state` as [S, B], which lets episodes be redrawn.
+        state = getattr(getattr(self._vector, "unwrapped", None), "state", None)
+        self._shows_states = isinstance(state, np.ndarray) and state.shape[1:] == (self.count,)
+        return self._view(observation)
+
+    def step(self, action: Action) -> VectorStep:
+        actions = self._spec.actions
+        decoded = assemble(actions.space, iter(actions.decode_heads(action)))
+        try:
+            observation, reward, terminated, truncated, info = self._vector.step(decoded)
+        except Exception as error:
+            raise EnvironmentFailure("The vector environment failed in step().") from error
+        view = self._view(observation)
+        is_live = ~self._is_resetting
+        outcome = np.empty(self.count, self._outcome_dtype)
+        outcome["raw_reward"] = outcome["step_rewards"][:, 0] = reward * is_live
+        outcome["steps"] = is_live
+        outcome["terminated"], outcome["truncated"] = terminated, truncated
+        outcome["is_over"] = self._is_resetting = terminated | truncated
+        if self._spec.config.terminal_on_life_loss and "lives" in info:
+            outcome["terminated"] |= is_live & (info["lives"] < self._lives)
+            self._lives = np.array(info["lives"])
+        finals = {
+            column: (
+                {name: values[column] for name, values in view.observation.items()},
+                Ending(None, _statistics(info, column)),
+            )
+            for column in self._is_resetting.nonzero()[0].tolist()
+        }
+        return VectorStep(view, outcome, {}, finals)
+
+    def close(self) -> None:
+        self._vector.close()
+
+    def _view(self, nested: Any) -> View:
+        observation = {}
+        for head in self._spec.observations.heads:
+            values = np.array(pick(nested, head.path), head.dtype)
+            if values.size != self.count * head.size:
+                raise UserError(
+                    f"This back end shapes '{head.name}' {values.shape[1:]}, but tests would see "
+                    f"{head.shape}. Use --env_backend=subprocess."
+                )
+            observation[head.name] = values.reshape(self.count, *head.shape)
+        states = self._vector.unwrapped.state.T.copy() if self._shows_states else self._nothing
+        return View(observation, self._nothing, states)
+
+
+def _statistics(info: Mapping[str, Any], column: int) -> dict[str, float]:
+    return numeric_fields(
+        {
+            name: values[column]
+            for name, values in info.items()
+            if isinstance(values, np.ndarray)
+            and not name.startswith("_")
+            and name not in _ENVPOOL_BOOKKEEPING
+            and (f"_{name}" not in info or info[f"_{name}"][column])
+        }
+    )
+
+
+def open_vector_form(spec: EnvironmentSpec, count: int, seed: int) -> NextStepVector | None:
+    """None if the environment has no vector form that resets on the next step."""
+    config = spec.config
+    source = find_source(config.env_type)
+    if callable(source) or not source.vector_entry_point or extras.family_of(source.id):
+        return None
+    limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
+    try:
+        vector = gym.make_vec(source.id, count, "vector_entry_point", **config.env_kwargs | limit)
+    except TypeError:  # It takes other arguments than the single environment does.
+        return None
+    next_step = gym.vector.AutoresetMode.NEXT_STEP
+    if vector.metadata.get("autoreset_mode", next_step) != next_step:
+        vector.close()
+        return None
+    return NextStepVector(spec, vector, count, seed)
+
+
+def open_envpool(spec: EnvironmentSpec, count: int, seed: int) -> NextStepVector:
+    envpool = extras.import_extra("envpool", "envpool", "--env_backend=envpool")
+    config = spec.config
+    env_id, arguments = config.env_type.rpartition(":")[2], dict(config.env_kwargs)
+    if spec.step_limit:
+        arguments["max_episode_steps"] = spec.step_limit
+    if env_id.startswith("ALE/"):
+        env_id = env_id.removeprefix("ALE/")
+        arguments = {"stack_num": config.frame_stack, "repeat_action_probability": 0.25} | arguments
+    if env_id not in envpool.list_all_envs():
+        raise UserError(f"EnvPool has no {env_id}. Use --env_backend=subprocess.")
+    try:
+        vector = envpool.make_gymnasium(env_id, num_envs=count, seed=short_seed(seed) >> 1, **arguments)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"EnvPool refuses these --env_kwargs. {one_line(error)}") from None
+    return NextStepVector(spec, vector, count, seed=None)

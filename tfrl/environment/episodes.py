@@ -1,0 +1,114 @@
+"""How an episode starts, what is said of it at its end, and its step-by-step trace."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl import seeds
+from tfrl.environment.actions import Action
+from tfrl.environment.filming import Footage
+from tfrl.environment.observations import Observation
+
+MOST_TRACED_STEPS = 10_000
+TRACE_BYTES = 256 << 20
+"""For the traces of running episodes on one thread."""
+
+
+class EpisodeStart(NamedTuple):
+    seed: int
+    data_id: int | None = None
+
+
+@dataclass(frozen=True)
+class EpisodePlan:
+    """Fixes every episode's seed and data item beforehand."""
+
+    run_seed: int
+    purpose: seeds.Purpose
+    dataset_size: int | None = None
+    first_index: int = 0
+
+    def start(self, number: int) -> EpisodeStart:
+        index = self.first_index + number
+        seed = seeds.episode_seed(self.run_seed, self.purpose, index)
+        if self.dataset_size is None:
+            return EpisodeStart(seed)
+        epoch, item = divmod(index, self.dataset_size)
+        if self.purpose is not seeds.Purpose.TEST:
+            item = int(_shuffled(self.run_seed, self.purpose, epoch, self.dataset_size)[item])
+        return EpisodeStart(seed, item)
+
+
+@functools.lru_cache(maxsize=4)
+def _shuffled(run_seed: int, purpose: int, epoch: int, size: int) -> np.ndarray:
+    return seeds.generator(run_seed, "items", purpose, epoch).permutation(size)
+
+
+def is_drawn(key: int, probability: float) -> bool:
+    """A coin that depends on the key alone, so that threads and processes agree on it."""
+    return probability >= 1 or (
+        probability > 0 and seeds.generator(key, "show").random() < probability
+    )
+
+
+class Ending(NamedTuple):
+    start: EpisodeStart | None
+    """None where the back end has no seed for each episode."""
+    statistics: dict[str, float]
+    footage: Footage | None = None
+
+
+def numeric_fields(fields: Mapping[Any, Any]) -> dict[str, float]:
+    return {
+        str(name): float(value)
+        for name, value in fields.items()
+        if isinstance(value, int | float | np.integer | np.floating | np.bool_)
+    }
+
+
+class Steps(NamedTuple):
+    """Decisions as they were made: [L, ...] for one episode, or [T, B, ...] for a rollout."""
+
+    observation: Observation
+    action: Action
+    policy: np.ndarray
+    value: np.ndarray
+    """In the units of the manipulated reward."""
+    raw_reward: np.ndarray
+    manipulated_reward: np.ndarray
+    world_state: np.ndarray
+    """Zero-width where the back end gives no states."""
+
+
+@dataclass
+class EpisodeTrace:
+    steps: Steps
+    final_observation: Observation | None
+    """None if the episode outlasted its trace."""
+    final_world_state: np.ndarray | None
+    start: EpisodeStart | None
+    footage: Footage | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.steps.raw_reward)
+
+    @property
+    def has_states(self) -> bool:
+        return self.steps.world_state.shape[-1] > 0
+
+    @property
+    def can_be_shown(self) -> bool:
+        return self.has_states or self.start is not None
+
+    def observation_at(self, step: int) -> Observation | None:
+        if step == len(self):
+            return self.final_observation
+        return {name: values[step] for name, values in self.steps.observation.items()}
+
+
+def traced_steps_limit(bytes_per_step: int) -> int:
+    return max(2, min(MOST_TRACED_STEPS, TRACE_BYTES // bytes_per_step))

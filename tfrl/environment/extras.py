@@ -1,0 +1,53 @@
+"""Environment families that need an optional install."""
+
+import importlib
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tfrl.errors import UserError
+
+
+@dataclass(frozen=True)
+class Family:
+    extra: str
+    ids: str
+    modules: tuple[str, ...]
+
+
+ATARI = Family("atari", r"ALE/|\w+NoFrameskip-v\d", ("ale_py", "cv2"))
+_FAMILIES = (
+    ATARI,
+    Family("minigrid", r"MiniGrid-|BabyAI-", ("minigrid",)),
+    Family("box2d", r"LunarLander|BipedalWalker|CarRacing", ("Box2D",)),
+    Family(
+        "mujoco",
+        r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted(Double)?Pendulum|Pusher|Reacher"
+        r"|Swimmer|Walker2d)-v",
+        ("mujoco",),
+    ),
+)
+
+
+def family_of(env_id: str) -> Family | None:
+    return next((family for family in _FAMILIES if re.match(family.ids, env_id)), None)
+
+
+def import_family(env_id: str) -> None:
+    """Importing also registers the family's ids."""
+    family = family_of(env_id)
+    if family is None:
+        return
+    modules = [import_extra(module, family.extra, env_id) for module in family.modules]
+    if family is ATARI:
+        modules[0].ALEInterface.setLoggerMode(modules[0].LoggerMode.Error)
+
+
+def import_extra(module: str, extra: str, user: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f"{user} needs the {extra} extra ({error}). "
+            f'In tfrl\'s folder, run: pip install ".[{extra}]"'
+        ) from None

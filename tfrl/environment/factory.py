@@ -1,0 +1,117 @@
+"""Builds the Gymnasium environment that the settings describe."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from tfrl.config.schema import EnvironmentConfig
+from tfrl.environment import extras
+from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.raw_reward import meter_beneath_scaling
+from tfrl.errors import EnvironmentFailure, UserError, one_line, suggestion
+from tfrl.imports import load_module, load_object
+
+
+def make_environment(config: EnvironmentConfig, training: bool, render: bool = False) -> gym.Env:
+    try:
+        env = meter_beneath_scaling(_make_bare(config, training, render), bool(config.env_wrappers))
+        for reference in config.env_wrappers:
+            env = load_object(reference, "env_wrappers")(env)
+            _check_is_environment(env, f"--env_wrappers: {reference}")
+    except UserError:
+        raise
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise UserError(f"{config.env_type} lacks a package. {one_line(error)}") from error
+    except Exception as error:
+        raise EnvironmentFailure(f"Creating {config.env_type} failed.") from error
+    return env
+
+
+def find_source(env_type: str) -> gym.envs.registration.EnvSpec | Callable[..., Any]:
+    """The registry's entry, or the user's class or factory."""
+    location, _, name = env_type.rpartition(":")
+    if not location and name.endswith(".py"):
+        raise UserError(f"--env_type={env_type}: name the class too, as in {env_type}:MyEnv.")
+    module = load_module(location, "env_type") if location else None
+    if module is not None and callable(getattr(module, name, None)):
+        return getattr(module, name)
+    extras.import_family(name)
+    if name in gym.registry:
+        return gym.registry[name]
+    if module is not None:
+        raise UserError(
+            f"--env_type: {location} neither defines nor registers '{name}'."
+            + suggestion(name, [*dir(module), *gym.registry])
+        )
+    raise UserError(
+        f"--env_type={env_type} is not a registered environment.{suggestion(name, gym.registry)} "
+        "For your own, use path/to/file.py:Class or module:Id."
+    )
+
+
+def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.Env:
+    source = find_source(config.env_type)
+    if callable(source):
+        env = source(**_arguments(source, config, {}, training, render))
+        if isinstance(env, GraphWorld):
+            from tfrl.environment.graph_adapter import GraphWorldEnv
+
+            env = GraphWorldEnv(env)
+        _check_is_environment(env, f"--env_type: {config.env_type}")
+        limit = config.max_episode_steps or getattr(env.unwrapped, "graph_step_limit", None)
+        return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+    entry = source.entry_point
+    creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+    arguments = _arguments(creator, config, source.kwargs, training, render)
+    is_atari = extras.family_of(source.id) is extras.ATARI and arguments.get("obs_type") != "ram"
+    frame_skip = arguments.pop("frameskip", 4) if is_atari else None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*is out of date")
+        if not is_atari:
+            limit = arguments.pop("max_episode_steps", None)
+            limit = config.max_episode_steps or limit
+            return gym.make(source, limit, disable_env_checker=True, **arguments)
+        env = gym.make(source, disable_env_checker=True, frameskip=1, **arguments)
+    env = gym.wrappers.AtariPreprocessing(env, frame_skip=frame_skip)
+    return gym.wrappers.TimeLimit(env, config.max_episode_steps) if config.max_episode_steps else env
+
+
+def _arguments(
+    creator: Callable[..., Any],
+    config: EnvironmentConfig,
+    registered: dict[str, Any],
+    training: bool,
+    render: bool,
+) -> dict[str, Any]:
+    signature = inspect.signature(creator)
+    parameters = signature.parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    arguments = dict(config.env_kwargs)
+    if "training" in parameters:
+        arguments["training"] = training
+    declared = getattr(creator, "metadata", None)
+    modes = declared.get("render_modes") if isinstance(declared, dict) else None
+    if render and ("render_mode" in parameters or (takes_any and modes)):
+        mode = next((m for m in ("rgb_array", "ansi") if m in (modes or ["rgb_array"])), None)
+        arguments["render_mode"] = mode
+    try:
+        signature.bind(**{k: v for k, v in (registered | arguments).items() if k != "max_episode_steps" or k in parameters})
+    except TypeError as error:
+        raise UserError(
+            f"--env_kwargs do not fit {config.env_type}: {error}. "
+            f"It takes: {', '.join(parameters) or 'no arguments'}."
+        ) from None
+    return arguments
+
+
+def _check_is_environment(env: Any, origin: str) -> None:
+    if not isinstance(env, gym.Env):
+        raise UserError(f"{origin} gave a {type(env).__name__}. Derive it from gymnasium.Env.")
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), gym.Space):
+            raise UserError(f"{origin} has no {name}. Set it to a Gymnasium space in __init__.")

@@ -1,0 +1,178 @@
+"""The environment manager: turns a thread's rollouts into experience batches and episodes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.config.schema import TrainConfig
+from tfrl.environment import rewards
+from tfrl.environment.episodes import Steps
+from tfrl.environment.observations import Observation
+from tfrl.environment.rollout import Collector, Rollout
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.tracer import PendingTrace, Tracer
+from tfrl.errors import UserError
+from tfrl.experience.batch import ExperienceBatch, Scores, Trajectory
+
+
+class Episode(NamedTuple):
+    environment: int
+    summary: dict[str, Any]
+    trace: PendingTrace | None
+
+
+class Collected(NamedTuple):
+    batch: ExperienceBatch
+    episodes: list[Episode]
+    step_count: int
+    raw_reward: float
+
+
+class EnvironmentManager:
+    def __init__(
+        self,
+        config: TrainConfig,
+        spec: EnvironmentSpec,
+        indices: range,
+        collector: Collector,
+        score: Callable[[Trajectory], Scores],
+    ) -> None:
+        self._indices = indices
+        self._collector = collector
+        self._score = score
+        self._float_type = config.network.parameters_type
+        self._gammas = np.array([config.loss.gamma])
+        self._manipulator = rewards.make_manipulator(spec.config.extrinsic_reward_manipulator)
+        self._return_filter = rewards.ReturnFilter(len(indices), config.loss.gamma)
+        shows = config.recording.show_episodes != "none"
+        self._tracer = Tracer(spec, len(indices)) if shows else None
+        self._totals = np.zeros((len(indices), 5))
+        self._steps_taken = np.zeros(len(indices), np.int64)
+
+    def collect(self) -> Collected:
+        rollout = self._collector.collect()
+        outcome = rollout.outcome
+        steps = np.ascontiguousarray(outcome["steps"])
+        step_rewards = rewards.manipulate(self._manipulator, outcome["step_rewards"], steps)
+        manipulated = step_rewards.sum(-1)
+        self._check_finite(rollout, manipulated)
+        self._steps_taken += steps.sum(0)
+
+        trajectory = Trajectory(
+            observation=rollout.observation,
+            final_observation=rollout.final_observation,
+            mask=rollout.mask,
+            action=rollout.action,
+            active=rollout.active,
+            steps=steps,
+            terminated=np.ascontiguousarray(outcome["terminated"]),
+            truncated=outcome["truncated"] & ~outcome["terminated"],
+            initial_state=rollout.initial_state[None],
+        )
+        scores = self._score(trajectory)
+        reward = rewards.discount_repeats(step_rewards, self._gammas)
+        ended = trajectory.terminated | trajectory.truncated
+        batch = ExperienceBatch(
+            trajectory=trajectory,
+            reward=reward.astype(self._float_type),
+            return_so_far=self._return_filter(reward[..., 0], steps, ended),
+            log_prob=scores.log_prob,
+            value=scores.value,
+            final_value=scores.final_value,
+        )
+        made = Steps(
+            observation=rollout.observation,
+            action=rollout.action,
+            policy=scores.policy,
+            value=scores.value[..., 0] * scores.reward_scale,
+            raw_reward=outcome["raw_reward"],
+            manipulated_reward=manipulated,
+            world_state=rollout.world_state,
+        )
+        episodes = self._episodes(rollout, made)
+        return Collected(batch, episodes, int(steps.sum()), float(made.raw_reward.sum()))
+
+    def close(self) -> None:
+        self._collector.close()
+
+    def _episodes(self, rollout: Rollout, made: Steps) -> list[Episode]:
+        steps = rollout.outcome["steps"]
+        is_live = steps > 0
+        figures = np.stack(
+            [made.raw_reward, made.manipulated_reward, made.value * is_live, steps, is_live], axis=-1
+        )
+        traces = self._tracer.follow(rollout, made) if self._tracer else {}
+        episodes = []
+        for (time, column), ending in rollout.endings.items():
+            counted = figures[: time + 1, column]
+            summary = episode_summary(*(self._totals[column] + counted.sum(0)).tolist())
+            counted[:] = self._totals[column] = 0
+            if ending.start is not None:
+                summary["seed"] = ending.start.seed
+            summary = with_statistics(summary, ending.statistics)
+            episodes.append(Episode(self._indices[column], summary, traces.get((time, column))))
+        self._totals += figures.sum(0)
+        return episodes
+
+    def _check_finite(self, rollout: Rollout, manipulated: np.ndarray) -> None:
+        fields = {
+            **named_observations(rollout.observation),
+            **named_observations(rollout.final_observation, "last observation"),
+            "reward": rollout.outcome["raw_reward"],
+            "manipulated reward": manipulated,
+        }
+        faults = [
+            (*np.argwhere(~np.isfinite(values))[0][:2], order, name)
+            for order, (name, values) in enumerate(fields.items())
+            if values.dtype.kind == "f" and not np.isfinite(values).all()
+        ]
+        if faults:
+            time, column, _, name = min(faults)
+            done = time if name.startswith("observation") else time + 1
+            step = self._steps_taken[column] + rollout.outcome["steps"][:done, column].sum()
+            raise non_finite_error(f"Environment {self._indices[column]}", name, step)
+
+
+def named_observations(observation: Observation, label: str = "observation") -> dict[str, Any]:
+    return {
+        label if name == "observation" else f"{label} '{name}'": values
+        for name, values in observation.items()
+    }
+
+
+def non_finite_error(environment: str, field: str, step: int) -> UserError:
+    return UserError(
+        f"{environment} gave a NaN or infinite {field} at its step {step}. "
+        "Fix the environment; `tfrl check` may find the cause."
+    )
+
+
+def episode_summary(
+    raw_reward: float, manipulated_reward: float, value: float, steps: float, decisions: float
+) -> dict[str, Any]:
+    """From an episode's sums."""
+    return {
+        "extrinsic_reward": raw_reward,
+        "manipulated_reward": manipulated_reward,
+        "step": int(steps),
+        "extrinsic_reward_per_step": raw_reward / steps,
+        "value": value,
+        "value_per_step": value / decisions,
+    }
+
+
+def with_statistics(summary: dict[str, Any], statistics: dict[str, float]) -> dict[str, Any]:
+    """Adds the environment's numbers, renaming any that would pose as one of tfrl's own."""
+    for name, value in statistics.items():
+        summary[f"info_{name}" if name in RESERVED_NAMES else name] = value
+    return summary
+
+
+RESERVED_NAMES = frozenset(
+    [
+        *episode_summary(0, 0, 0, 1, 1),
+        *("seed", "episode", "data_id", "capped", "result", "global_step", "wall_time"),
+        *("episode_count", "environment", "source", "settings", "file", "checkpoint"),
+    ]
+)

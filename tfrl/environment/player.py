@@ -1,0 +1,193 @@
+"""One Python environment, stepped decision by decision."""
+
+import json
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.environment import masks
+from tfrl.environment.episodes import MOST_TRACED_STEPS, Ending, EpisodeStart, numeric_fields
+from tfrl.environment.factory import make_environment
+from tfrl.environment.filming import Camera, close_environment
+from tfrl.environment.nesting import assemble, leaves, pick
+from tfrl.environment.observations import MASK_KEY, Observation
+from tfrl.environment.raw_reward import find_meter
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import EnvironmentFailure, UserError
+from tfrl.seeds import short_seed
+
+
+class Outcome(NamedTuple):
+    """What one decision led to."""
+
+    raw_reward: float
+    step_rewards: list[float]
+    """One for each of `action_repeat` steps, 0 for those not taken."""
+    steps: int
+    terminated: bool
+    truncated: bool
+    is_over: bool
+    """False after a lost life, which ends the return but not the episode."""
+
+
+def outcome_dtype(action_repeat: int) -> np.dtype:
+    kinds = [np.float64, (np.float64, (action_repeat,)), np.int32, bool, bool, bool]
+    return np.dtype(list(zip(Outcome._fields, kinds, strict=True)))
+
+
+class Player:
+    """`observation`, `mask`, `active` and `info` describe the latest step, and are copies."""
+
+    observation: Observation
+    start: EpisodeStart
+
+    def __init__(
+        self, spec: EnvironmentSpec, name: str, render: bool = False, env: gym.Env | None = None
+    ) -> None:
+        self.env = env or make_environment(spec.config, spec.training, render)
+        self.spec = spec
+        self.name = name
+        self.mask = np.ones(spec.mask_size, bool)
+        self.active: np.ndarray | None = None
+        self.info: dict[str, Any] = {}
+        self.step_count = 0
+        self.camera: Camera | None = None
+        self._decisions = 0
+        self._meter = find_meter(self.env)
+        self._action_masks = masks.find_hook(self.env, "action_masks")
+        self._get_statistics = masks.find_hook(self.env, "get_statistics")
+        self._filler = repeat_filler(spec)
+        self._needs_short_seeds = False
+        self._lives = 0
+
+    def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
+        """With `max_frames`, the episode is filmed live."""
+        self.step_count = self._decisions = 0
+        try:
+            result = self._seeded_reset(start)
+            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+                raise UserError("The environment's reset() must return (observation, info).")
+            self.raw_observation, self.info = result
+            self._receive(None, is_over=False)
+        except UserError:
+            raise
+        except Exception as error:
+            raise EnvironmentFailure(f"{self.name} failed in reset().") from error
+        self._lives = self.info.get("lives", 0)
+        if self._meter:
+            self._meter.take()
+        self.camera = Camera(self.env, self.spec.observations, max_frames) if max_frames else None
+        if self.camera:
+            self.camera.shoot(0)
+
+    def step(self, action: Any) -> Outcome:
+        try:
+            outcome = self._repeat(action)
+            self._receive(self.observation, outcome.is_over)
+        except UserError:
+            raise
+        except Exception as error:
+            raise EnvironmentFailure(
+                f"{self.name} failed at step {self.step_count} of an episode."
+            ) from error
+        active = self.info.get("active_actions")
+        self.active = None if active is None else masks.read_active(self.spec.actions, active)
+        self._decisions += 1
+        if self.camera and self._decisions <= MOST_TRACED_STEPS:
+            self.camera.note(self.info)
+            self.camera.shoot(self._decisions, outcome.is_over)
+        return outcome
+
+    def ending(self) -> Ending:
+        statistics = numeric_fields(self.info)
+        if self._get_statistics:
+            statistics |= numeric_fields(self.call_hook("get_statistics"))
+        return Ending(self.start, statistics, self.camera.footage if self.camera else None)
+
+    def call_hook(self, name: str, *arguments: Any) -> Any:
+        """None if the environment lacks the hook."""
+        hook = masks.find_hook(self.env, name)
+        try:
+            return hook(*arguments) if hook else None
+        except UserError:
+            raise
+        except Exception as error:
+            raise EnvironmentFailure(f"{self.name} failed in {name}().") from error
+
+    def close(self) -> None:
+        close_environment(self.env)
+
+    def _seeded_reset(self, start: EpisodeStart) -> Any:
+        options = {} if start.data_id is None else {"options": {"data_id": start.data_id}}
+        if not self._needs_short_seeds:
+            try:
+                self.start = start
+                return self.env.reset(seed=start.seed, **options)
+            except (ValueError, OverflowError, TypeError):
+                # np.random.seed and many simulators stop at 32 bits. Other faults recur below.
+                self._needs_short_seeds = True
+        self.start = start._replace(seed=short_seed(start.seed) if start.seed >> 31 else start.seed)
+        return self.env.reset(seed=self.start.seed, **options)
+
+    def _repeat(self, action: Any) -> Outcome:
+        config = self.spec.config
+        rewards = [0.0] * config.action_repeat
+        for steps in range(1, config.action_repeat + 1):
+            self.step_count += 1
+            result = self.env.step(action)
+            if len(result) != 5:
+                raise UserError(
+                    "The environment's step() must return "
+                    "(observation, reward, terminated, truncated, info)."
+                )
+            self.raw_observation, reward, terminated, truncated, self.info = result
+            rewards[steps - 1] = reward if type(reward) is float else _scalar_reward(reward)
+            is_over = bool(terminated or truncated)
+            if config.terminal_on_life_loss:
+                lives, self._lives = self._lives, self.info.get("lives", 0)
+                terminated = terminated or self._lives < lives
+            if terminated or truncated:
+                break
+            action = action if self._filler is None else self._filler
+        if self._meter is None:
+            return Outcome(sum(rewards), rewards, steps, bool(terminated), bool(truncated), is_over)
+        if is_over and not truncated and not self._meter.game_is_over and self.info.get("lives"):
+            # A wrapper ended the episode at a lost life, and its reset() carries the game on.
+            self.raw_observation, self.info = self.env.reset()
+            is_over = False
+        return Outcome(self._meter.take(), rewards, steps, bool(terminated), bool(truncated), is_over)
+
+    def _receive(self, previous: Observation | None, is_over: bool) -> None:
+        observations, source = self.spec.observations, self.spec.mask_source
+        self.observation = observations.stack(observations.read(self.raw_observation), previous)
+        if source is None or is_over:
+            return
+        if self._action_masks:
+            given = self._action_masks()
+        else:
+            given = (self.info if source == masks.INFO else self.raw_observation).get(MASK_KEY)
+        self.mask = masks.read_mask(self.spec.actions, given)
+        masks.check_some_action_is_legal(self.spec.actions, self.mask)
+
+
+def _scalar_reward(reward: Any) -> float:
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise UserError(f"The environment's reward must be one number, not {reward!r}.") from None
+
+
+def repeat_filler(spec: EnvironmentSpec) -> Any:
+    text, space = spec.config.repeat_filler, spec.actions.space
+    if text is None:
+        return None
+    try:
+        given = json.loads(text)
+        typed = (np.array(pick(given, path), leaf.dtype) for path, leaf in leaves(space))
+        filler = assemble(space, (value[()] for value in typed))
+        if space.contains(filler):
+            return filler
+    except (LookupError, TypeError, ValueError, OverflowError):
+        pass
+    raise UserError(f"--repeat_filler={text} must be JSON for an action in {space}.")

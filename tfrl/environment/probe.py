@@ -1,0 +1,92 @@
+"""Learns what an environment is like by trying it briefly."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl import seeds
+from tfrl.config.schema import EnvironmentConfig
+from tfrl.environment import masks
+from tfrl.environment.actions import MASKED_LOGIT, ActionSpec
+from tfrl.environment.episodes import EpisodePlan, EpisodeStart
+from tfrl.environment.factory import make_environment
+from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.observations import ObservationSpec
+from tfrl.environment.player import Outcome, Player
+from tfrl.environment.raw_reward import wrappers_of
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import UserError
+
+_PROBE_STEPS = 50
+
+
+def describe(config: EnvironmentConfig, float_type: str, training: bool = True) -> EnvironmentSpec:
+    env = make_environment(config, training)
+    with closing(env):
+        limits = [w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)]
+        spec = EnvironmentSpec(
+            config,
+            training,
+            ObservationSpec(env.observation_space, config, float_type),
+            ActionSpec(env.action_space),
+            step_limit=min(limits, default=None),
+            frames_per_second=env.metadata.get("render_fps"),
+            is_graph_world=isinstance(getattr(env.unwrapped, "world", None), GraphWorld),
+        )
+        player = Player(spec, config.env_type, env=env)
+        size = player.call_hook("get_dataset_size")
+        if size is not None and size < 1:
+            raise UserError(f"The {'training' if training else 'test'} split has no items.")
+        spec = dataclasses.replace(spec, dataset_size=None if size is None else int(size))
+        player.reset(probe_start(spec, 0))
+        if not spec.actions.choice_count:
+            return spec
+        source = masks.find_mask_source(env, player.raw_observation, player.info)
+        if source is None:  # Some environments leave the mask out of reset()'s info.
+            player.step(random_action(player, seeds.generator(0, "probe")))
+            source = masks.find_mask_source(env, player.raw_observation, player.info)
+        return dataclasses.replace(spec, mask_source=source)
+
+
+def probe_start(spec: EnvironmentSpec, number: int) -> EpisodeStart:
+    return EpisodePlan(1, seeds.Purpose.PROBE, spec.dataset_size).start(number)
+
+
+def random_action(player: Player, generator: np.random.Generator) -> Any:
+    """A legal action, as the environment receives it."""
+    actions = player.spec.actions
+    policy = np.zeros((1, actions.logit_count + 2 * actions.number_count))
+    policy[0, np.flatnonzero(~player.mask)] = MASKED_LOGIT
+    noise = actions.draw_noise(generator, (1,), np.float64)
+    return actions.decode(actions.sample(policy, noise))[0]
+
+
+def play_randomly(player: Player, number: int, most_steps: int) -> Iterator[Outcome | None]:
+    """Yields None after the reset, then each decision's outcome."""
+    generator = seeds.generator(number, "probe")
+    player.reset(probe_start(player.spec, number))
+    yield None
+    for _ in range(most_steps):
+        outcome = player.step(random_action(player, generator))
+        yield outcome
+        if outcome.is_over:
+            return
+
+
+def replays_exactly(spec: EnvironmentSpec) -> bool:
+    """Whether a new instance, given a seed and actions, repeats a used instance's episode."""
+
+    def last_episode(*numbers: int) -> list[Any]:
+        with closing(Player(spec, spec.config.env_type)) as player:
+            for number in numbers:
+                steps = [
+                    (outcome, [value.tobytes() for value in player.observation.values()])
+                    for outcome in play_randomly(player, number, _PROBE_STEPS)
+                ]
+        return steps
+
+    return spec.is_graph_world or last_episode(1, 2) == last_episode(2)

@@ -1,0 +1,45 @@
+"""Measures rewards beneath wrappers that change them, so that reported returns stay raw."""
+
+from collections.abc import Iterator
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+
+_SCALING = (gym.wrappers.ClipReward, gym.wrappers.NormalizeReward)
+
+
+class RawRewardMeter(gym.Wrapper):
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._unread = 0.0
+        self.game_is_over = False
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        self._unread += float(result[1])
+        self.game_is_over = bool(result[2] or result[3])
+        return result
+
+    def take(self) -> float:
+        """The reward since the last call."""
+        reward, self._unread = self._unread, 0.0
+        return reward
+
+
+def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
+    """Outermost first."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def meter_beneath_scaling(env: gym.Env, more_wrappers_follow: bool) -> gym.Env:
+    scaling = [each for each in wrappers_of(env) if isinstance(each, _SCALING)]
+    if scaling:
+        scaling[-1].env = RawRewardMeter(scaling[-1].env)
+        return env
+    return RawRewardMeter(env) if more_wrappers_follow else env
+
+
+def find_meter(env: gym.Env) -> RawRewardMeter | None:
+    return next((each for each in wrappers_of(env) if isinstance(each, RawRewardMeter)), None)

@@ -1,0 +1,47 @@
+"""Plays a traced episode again to film it, checking that it is the same episode."""
+
+from contextlib import closing
+
+import numpy as np
+
+from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.filming import Camera, Footage
+from tfrl.environment.player import Player
+from tfrl.environment.probe import probe_start
+from tfrl.environment.spec import EnvironmentSpec
+
+
+def film_again(
+    spec: EnvironmentSpec, trace: EpisodeTrace, max_frames: int, render: bool
+) -> Footage | None:
+    """None if the environment does something else this time."""
+    with closing(Player(spec, "The replayed environment", render)) as player:
+        player.reset(trace.start or probe_start(spec, 0))
+        camera = Camera(player.env, spec.observations, max_frames, len(trace))
+        states = [*trace.steps.world_state, trace.final_world_state]
+        actions = spec.actions.decode(trace.steps.action)
+        for step, state in enumerate(states):
+            # Forced states skip the first observation, and a graph world's noise is not kept.
+            comparable = not trace.has_states or (step > 0 and not spec.is_graph_world)
+            if comparable and not _sees_the_same(player, trace, step):
+                return None
+            if trace.has_states and state is not None:
+                player.env.unwrapped.state = np.array(state, np.float64)  # type: ignore[attr-defined]
+            camera.shoot(step, is_last=step == len(trace))
+            if step < len(trace):
+                outcome = player.step(actions[step])
+                camera.note(player.info)
+                same_reward = np.isclose(outcome.raw_reward, trace.steps.raw_reward[step])
+                if not trace.has_states and not same_reward:
+                    return None
+        return camera.footage
+
+
+def _sees_the_same(player: Player, trace: EpisodeTrace, step: int) -> bool:
+    expected = trace.observation_at(step) or {}
+    # Graph twins compute in float32, and Gymnasium in float64.
+    tolerance = 1e-2 if trace.has_states else 1e-6
+    return all(
+        np.allclose(player.observation[name], value, rtol=tolerance, atol=tolerance)
+        for name, value in expected.items()
+    )

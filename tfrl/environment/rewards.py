@@ -1,0 +1,85 @@
+"""From the environment's rewards to those that the agent learns from."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tfrl.errors import UserError, one_line, suggestion
+from tfrl.imports import load_object
+
+Manipulator = Callable[[np.ndarray], np.ndarray]
+
+_FLAG = "extrinsic_reward_manipulator"
+_BUILT_IN: dict[str, Manipulator] = {
+    "identity": lambda rewards: rewards,
+    "clip": lambda rewards: np.clip(rewards, -1, 1),
+    "sign": np.sign,
+}
+
+
+def make_manipulator(name: str) -> Manipulator:
+    if name.lower() in _BUILT_IN:
+        return _BUILT_IN[name.lower()]
+    if name.lower().startswith("scale:"):
+        try:
+            factor = float(name.partition(":")[2])
+        except ValueError:
+            factor = math.nan
+        if not math.isfinite(factor):
+            raise UserError(f"--{_FLAG}={name}: scale takes a number, as in scale:0.1.")
+        return lambda rewards: rewards * factor
+    if ":" not in name:
+        raise UserError(
+            f"--{_FLAG}={name}: choose from {', '.join(_BUILT_IN)}, scale:K or module:function."
+            + suggestion(name, _BUILT_IN)
+        )
+    function = load_object(name, _FLAG)
+
+    def one_by_one(rewards: np.ndarray) -> np.ndarray:
+        try:
+            changed = [float(function(reward)) for reward in rewards.ravel().tolist()]
+        except Exception as error:
+            raise UserError(
+                f"--{_FLAG}={name} must turn one number into another. {one_line(error)}"
+            ) from error
+        return np.reshape(changed, rewards.shape)
+
+    return one_by_one
+
+
+def manipulate(manipulator: Manipulator, step_rewards: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """step_rewards [..., K], of which only the first steps [...] were taken. The rest stay 0."""
+    taken = np.arange(step_rewards.shape[-1]) < steps[..., None]
+    manipulated = np.zeros_like(step_rewards)
+    manipulated[taken] = manipulator(step_rewards[taken])
+    return manipulated
+
+
+def discount_repeats(step_rewards: np.ndarray, gammas: np.ndarray) -> np.ndarray:
+    """sum_i gamma^i r_i: step_rewards [..., K] and gammas [R] give [..., R]."""
+    return step_rewards @ gammas ** np.arange(step_rewards.shape[-1])[:, None]
+
+
+class ReturnFilter:
+    """The discounted return so far, along time and for each environment on its own."""
+
+    def __init__(self, environment_count: int, gamma: float) -> None:
+        self._gamma = gamma
+        self._carried = np.zeros(environment_count)
+
+    def __call__(self, reward: np.ndarray, steps: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        """All [T, B]."""
+        returns = reward.astype(np.float64)
+        decay = self._gamma**steps
+        returns[0] += decay[0] * self._carried
+        decay[0] = 0
+        decay[1:] *= ~ended[:-1]
+        # A scan by doubling: log T array operations rather than T.
+        span = 1
+        while span < len(returns):
+            returns[span:] += decay[span:] * returns[:-span]
+            decay[span:] = decay[span:] * decay[:-span]
+            span *= 2
+        self._carried = returns[-1] * ~ended[-1]
+        return returns

@@ -1,0 +1,122 @@
+"""A thread's raw steps, and how Python environments produce them."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tfrl.environment.actions import Action
+from tfrl.environment.backends.vector import VectorEnvironment
+from tfrl.environment.episodes import Ending
+from tfrl.environment.observations import Observation
+from tfrl.environment.player import outcome_dtype
+from tfrl.environment.spec import EnvironmentSpec
+
+
+class Rollout(NamedTuple):
+    """T decisions of B environments. Fields mean what they do in `ExperienceBatch`."""
+
+    observation: Observation
+    final_observation: Observation
+    mask: np.ndarray
+    action: Action
+    active: np.ndarray
+    outcome: np.ndarray
+    """[T, B], with the fields of `Outcome`."""
+    initial_state: np.ndarray
+    world_state: np.ndarray
+    final_world_state: np.ndarray
+    """[T, B, S], before and after each decision; S is 0 where the back end gives no states."""
+    endings: dict[tuple[int, int], Ending]
+    """By time and column, in order of time."""
+
+
+class Collector(Protocol):
+    def collect(self) -> Rollout: ...
+
+    def close(self) -> None: ...
+
+
+class Actor(Protocol):
+    """A policy that Python code calls once for each decision."""
+
+    def initial_state(self, width: int) -> np.ndarray:
+        """Zeros [B, S] of the parameters' type."""
+
+    def refresh(self) -> None:
+        """Takes up the agent's current weights."""
+
+    def __call__(
+        self, observation: Observation, mask: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Policy [B, P], value [B, R] if this actor runs the critic, and next state [B, S]."""
+
+
+class PythonCollector:
+    def __init__(
+        self,
+        spec: EnvironmentSpec,
+        environments: VectorEnvironment,
+        actor: Actor,
+        length: int,
+        generator: np.random.Generator,
+    ) -> None:
+        self._spec = spec
+        self._environments = environments
+        self._actor = actor
+        self._shape = (length, environments.count)
+        self._generator = generator
+        self._state = actor.initial_state(environments.count)
+        self._view = environments.reset()
+
+    def collect(self) -> Rollout:
+        actions, view, state = self._spec.actions, self._view, self._state
+        noise = actions.draw_noise(self._generator, self._shape, state.dtype)
+        rollout = self._empty_rollout()
+        self._actor.refresh()
+        for time in range(self._shape[0]):
+            for name, values in view.observation.items():
+                rollout.observation[name][time] = values
+            rollout.mask[time] = view.mask
+            rollout.world_state[time] = view.world_state
+            policy, _, state = self._actor(view.observation, view.mask, state)
+            action = actions.sample(policy, noise[time])
+            rollout.action.choices[time], rollout.action.numbers[time] = action
+            view, outcome, active, finals = self._environments.step(action)
+            rollout.outcome[time] = outcome
+            rollout.final_world_state[time] = view.world_state
+            for column, flags in active.items():
+                rollout.active[time, column] = flags
+            if time == self._shape[0] - 1:
+                for name, values in view.observation.items():
+                    rollout.final_observation[name][time] = values
+            for column, (final_observation, ending) in finals.items():
+                for name, value in final_observation.items():
+                    rollout.final_observation[name][time, column] = value
+                rollout.endings[time, column] = ending
+            if state.size:
+                restarts = outcome["terminated"] | outcome["truncated"] | (outcome["steps"] == 0)
+                state = np.where(restarts[:, None], 0, state)
+        self._view, self._state = view, state
+        return rollout
+
+    def close(self) -> None:
+        self._environments.close()
+
+    def _empty_rollout(self) -> Rollout:
+        spec, shape = self._spec, self._shape
+        states = (*shape, self._view.world_state.shape[-1])
+        return Rollout(
+            observation=spec.observations.zeros(*shape),
+            final_observation=spec.observations.zeros(*shape),
+            mask=np.empty((*shape, spec.mask_size), bool),
+            action=Action(
+                np.empty((*shape, spec.actions.choice_count), np.int32),
+                np.empty((*shape, spec.actions.number_count), self._state.dtype),
+            ),
+            active=np.ones((*shape, spec.actions.component_count), bool),
+            outcome=np.empty(shape, outcome_dtype(spec.config.action_repeat)),
+            initial_state=self._state,
+            world_state=np.empty(states),
+            final_world_state=np.empty(states),
+            endings={},
+        )

@@ -1,0 +1,87 @@
+"""Keeps the steps of running episodes, since the best one is known only at its end."""
+
+import numpy as np
+
+from tfrl.environment.episodes import TRACE_BYTES, Ending, EpisodeTrace, Steps, traced_steps_limit
+from tfrl.environment.rollout import Rollout
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.arrays import concatenate, map_arrays
+
+_Piece = tuple[Steps, int, slice]
+
+
+class PendingTrace:
+    """References into rollouts. Few episodes are shown, so they are joined only on demand."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._pieces: list[_Piece] = []
+        self._length = 0
+        self._is_cut = False
+        self._end: tuple[Rollout, int, int] | None = None
+
+    def extend(self, steps: Steps, column: int, start: int, stop: int) -> None:
+        if self._is_cut or start == stop:
+            return
+        room = self._limit - self._length
+        self._pieces.append((steps, column, slice(start, min(stop, start + room))))
+        self._length += stop - start
+        if self._length > self._limit:
+            # Copying releases the rollouts, which an endless episode would hold for ever.
+            self._is_cut = True
+            self._pieces = [(map_arrays(lambda x: x[:, None], self._joined()), 0, slice(None))]
+
+    def end_at(self, rollout: Rollout, time: int, column: int) -> None:
+        self._end = rollout, time, column
+
+    @property
+    def ending(self) -> Ending:
+        assert self._end is not None
+        rollout, time, column = self._end
+        return rollout.endings[time, column]
+
+    def build(self) -> EpisodeTrace:
+        assert self._end is not None
+        rollout, time, column = self._end
+        final = rollout.final_observation, rollout.final_world_state
+        observation, state = (
+            (None, None) if self._is_cut else map_arrays(lambda x: np.array(x[time, column]), final)
+        )
+        return EpisodeTrace(self._joined(), observation, state, self.ending.start, self.ending.footage)
+
+    def _joined(self) -> Steps:
+        return concatenate([_take(*piece) for piece in self._pieces], axis=0)
+
+
+def _take(steps: Steps, column: int, times: slice) -> Steps:
+    return map_arrays(lambda values: values[times, column], steps)
+
+
+class Tracer:
+    """Follows as many environments as fit in `TRACE_BYTES`: all, unless observations are large."""
+
+    def __init__(self, spec: EnvironmentSpec, count: int) -> None:
+        step_bytes = spec.observations.bytes_per_step
+        self._limit = traced_steps_limit(step_bytes)
+        longest = min(self._limit, spec.step_limit or self._limit)
+        self._followed = max(1, min(count, TRACE_BYTES // (longest * step_bytes)))
+        self._running = [PendingTrace(self._limit) for _ in range(self._followed)]
+
+    def follow(self, rollout: Rollout, steps: Steps) -> dict[tuple[int, int], PendingTrace]:
+        """The traces of the episodes that end in this rollout, by time and column."""
+        length, width = rollout.outcome.shape
+        if self._followed < width:
+            steps = map_arrays(lambda values: values[:, : self._followed].copy(), steps)
+        is_reset_only = rollout.outcome["steps"] == 0
+        starts = is_reset_only[0, : self._followed].astype(int).tolist()
+        finished = {}
+        for time, column in rollout.endings:
+            if column < self._followed:
+                trace = finished[time, column] = self._running[column]
+                trace.extend(steps, column, starts[column], time + 1)
+                trace.end_at(rollout, time, column)
+                self._running[column] = PendingTrace(self._limit)
+                starts[column] = time + 1 + int(time + 1 < length and is_reset_only[time + 1, column])
+        for column, start in enumerate(starts):
+            self._running[column].extend(steps, column, start, length)
+        return finished

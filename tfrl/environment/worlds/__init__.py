@@ -1,0 +1,1 @@
+"""Built-in environments and the graph twins of Gymnasium's."""

@@ -1,0 +1,23 @@
+"""The registered environments that have a graph twin.
+
+A twin's state equals the Gymnasium environment's `state`, so Gymnasium can draw its episodes.
+"""
+
+import importlib
+
+from tfrl.config.schema import MAZE
+from tfrl.environment.graph_world import GraphWorld
+
+TWINS = {
+    MAZE: ("maze_graph", "MazeWorld"),
+    "CartPole-v1": ("classic_control", "CartPole"),
+    "Pendulum-v1": ("classic_control", "Pendulum"),
+    "Acrobot-v1": ("classic_control", "Acrobot"),
+    "MountainCar-v0": ("classic_control", "MountainCar"),
+    "MountainCarContinuous-v0": ("classic_control", "MountainCarContinuous"),
+}
+
+
+def make_twin(env_id: str) -> GraphWorld:
+    module, name = TWINS[env_id]
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)()

@@ -1,0 +1,1 @@
+"""Experience batches and their accumulation. No TensorFlow."""

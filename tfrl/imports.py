@@ -1,0 +1,66 @@
+"""Loads the code that a flag names as `module:name` or `path/to/file.py:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import threading
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tfrl.errors import UserError, one_line, suggestion
+
+_lock = threading.RLock()
+
+
+def load_object(reference: str, flag: str) -> Any:
+    location, _, name = reference.rpartition(":")
+    if not location or not name:
+        raise UserError(f"--{flag}: write '{reference}' as module:name or path/to/file.py:name.")
+    module = load_module(location, flag)
+    if not hasattr(module, name):
+        raise UserError(f"--{flag}: {location} defines no '{name}'.{suggestion(name, dir(module))}")
+    return getattr(module, name)
+
+
+def load_module(location: str, flag: str) -> ModuleType:
+    with _lock:
+        _search(Path.cwd())
+        try:
+            if location.endswith(".py"):
+                return _load_file(Path(location).expanduser().resolve(), flag)
+            return importlib.import_module(location)
+        except UserError:
+            raise
+        except ModuleNotFoundError as error:
+            raise UserError(
+                f"--{flag}: cannot import {location}: there is no module '{error.name}'. "
+                "Install it, or run from the folder that holds it."
+            ) from error
+        except Exception as error:
+            raise UserError(f"--{flag}: importing {location} failed with {one_line(error)}") from error
+
+
+def _search(folder: Path) -> None:
+    # Appended, so that a user's test.py or random.py cannot shadow an installed module.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _load_file(path: Path, flag: str) -> ModuleType:
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    if not path.is_file():
+        raise UserError(f"--{flag}: there is no file {path}. Paths start from the current folder.")
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    _search(path.parent)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,1 @@
+"""Encoders, recurrent cores and the policy and value heads."""

@@ -1,0 +1,1 @@
+"""Training threads, testers, checkpoints and the run's folder."""

@@ -1,0 +1,1 @@
+"""Statistics, log writers, the episode recorder and its pictures. No TensorFlow."""
