@@ -12,6 +12,10 @@ class EnvironmentFailure(Exception):
     """The environment's own code failed. The cause, or the message, holds its traceback."""
 
 
+class Interrupted(Exception):
+    """The user asked to stop."""
+
+
 def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     """' Did you mean X?' for the closest known word, or '' when none is close."""
     by_lower_case = {name.lower(): name for name in known}

@@ -39,7 +39,9 @@ def load_module(location: str, flag: str) -> ModuleType:
                 "Install it, or run from the folder that holds it."
             ) from error
         except Exception as error:
-            raise UserError(f"--{flag}: importing {location} failed with {one_line(error)}") from error
+            raise UserError(
+                f"--{flag}: importing {location} failed with {one_line(error)}"
+            ) from error
 
 
 def _search(folder: Path) -> None:

@@ -88,22 +88,24 @@ def serve() -> None:
     hosted = None
     with contextlib.suppress(EOFError, BrokenPipeError):
         build, build_arguments = pickle.load(requests)
+        failure, hosted = _attempt(build, *build_arguments)
         while True:
             method, arguments = pickle.load(requests)
-            answer: tuple[Exception | None, Any]
-            try:
-                if hosted is None:
-                    hosted = build(*build_arguments)
-                answer = None, getattr(hosted, method)(*arguments)
-            except UserError as error:
-                answer = UserError(str(error)), None
-            except Exception:
-                answer = ChildFailed(traceback.format_exc().rstrip()), None
+            answer = (failure, None) if failure else _attempt(getattr(hosted, method), *arguments)
             pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()
     if hosted is not None:
         hosted.close()
     os._exit(0)
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Exception | None, Any]:
+    try:
+        return None, function(*arguments)
+    except UserError as error:
+        return UserError(str(error)), None
+    except Exception:
+        return ChildFailed(traceback.format_exc().rstrip()), None
 
 
 def _exit_when_orphaned(parent: int) -> None:

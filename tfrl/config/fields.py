@@ -87,7 +87,9 @@ class Setting:
 
     def _choice(self, text: str) -> str:
         if text.lower() not in self.choices:
-            raise ValueError(f"choose from {', '.join(self.choices)}.{suggestion(text, self.choices)}")
+            raise ValueError(
+                f"choose from {', '.join(self.choices)}.{suggestion(text, self.choices)}"
+            )
         return text.lower()
 
 
@@ -175,5 +177,7 @@ def build_config(config_type: type[ConfigT], values: Mapping[str, Any]) -> Confi
 
 def flatten_config(config: Any) -> dict[str, Any]:
     return {
-        name: value for section in dataclasses.asdict(config).values() for name, value in section.items()
+        name: value
+        for section in dataclasses.asdict(config).values()
+        for name, value in section.items()
     }

@@ -45,9 +45,9 @@ def resolve(given: Mapping[str, Any]) -> Resolved:
     shared = _preset_values(preset, None)
     algorithm = (shared | flags).get("algorithm", RunConfig.algorithm)
     layers = {
-        algorithm: ALGORITHM_DEFAULTS[algorithm],
+        f"{algorithm}'s defaults": ALGORITHM_DEFAULTS[algorithm],
         f"preset {preset.stem if preset else ''}": shared | _preset_values(preset, algorithm),
-        "flag": flags,
+        "flags": flags,
     }
     values: dict[str, Any] = {}
     origins = {}

@@ -125,7 +125,9 @@ class NetworkConfig:
     recurrent_cell: str = setting("lstm", "The recurrent core.", choices=("lstm", "gru"))
     recurrent_size: int = setting(64, "Units of the recurrent core.", POSITIVE)
     initial_log_std: float = setting(
-        0.0, "Starting log spread of continuous actions, whose range counts as -1 to 1.", Bounds(-20, 5)
+        0.0,
+        "Starting log spread of continuous actions, whose range counts as -1 to 1.",
+        Bounds(-20, 5),
     )
     parameters_type: str = setting(
         "float32", "Precision of weights and arithmetic.", choices=("float32", "float64")
@@ -302,7 +304,9 @@ class RecordingConfig:
         False, "Keep those PNGs only for episodes that got no GIF."
     )
     gif_speed: float | None = setting(
-        None, "Seconds that a frame shows; auto follows the environment's frame rate.", Bounds(0, 600, True)
+        None,
+        "Seconds that a frame shows; auto follows the environment's frame rate.",
+        Bounds(0, 600, True),
     )
     compress_gif: bool = setting(False, "Smaller GIFs with fewer colours.")
     max_gif_frames: int = setting(200, "Longer episodes are thinned evenly.", Bounds(2, 5000))
@@ -327,6 +331,7 @@ class TesterConfig:
     episode_step_cap: int | None = _step_cap()
     seed: int | None = setting(None, "Seeds the episodes; auto is the run's seed.", SEEDS)
     thread_count: int = setting(2, "Threads that share the episodes. Results stay equal.", POSITIVE)
+    env_type: str | None = setting(None, "The environment, if it has moved; auto is the run's.")
     env_kwargs: dict[str, Any] = setting({}, "JSON arguments that override the run's.")
     redo: bool = setting(False, "Play the test again even if it was done with these settings.")
 

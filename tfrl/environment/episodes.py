@@ -100,10 +100,6 @@ class EpisodeTrace:
     def has_states(self) -> bool:
         return self.steps.world_state.shape[-1] > 0
 
-    @property
-    def can_be_shown(self) -> bool:
-        return self.has_states or self.start is not None
-
     def observation_at(self, step: int) -> Observation | None:
         if step == len(self):
             return self.final_observation

@@ -78,7 +78,9 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
             return gym.make(source, limit, disable_env_checker=True, **arguments)
         env = gym.make(source, disable_env_checker=True, frameskip=1, **arguments)
     env = gym.wrappers.AtariPreprocessing(env, frame_skip=frame_skip)
-    return gym.wrappers.TimeLimit(env, config.max_episode_steps) if config.max_episode_steps else env
+    return (
+        gym.wrappers.TimeLimit(env, config.max_episode_steps) if config.max_episode_steps else env
+    )
 
 
 def _arguments(
@@ -100,7 +102,13 @@ def _arguments(
         mode = next((m for m in ("rgb_array", "ansi") if m in (modes or ["rgb_array"])), None)
         arguments["render_mode"] = mode
     try:
-        signature.bind(**{k: v for k, v in (registered | arguments).items() if k != "max_episode_steps" or k in parameters})
+        signature.bind(
+            **{
+                k: v
+                for k, v in (registered | arguments).items()
+                if k != "max_episode_steps" or k in parameters
+            }
+        )
     except TypeError as error:
         raise UserError(
             f"--env_kwargs do not fit {config.env_type}: {error}. "

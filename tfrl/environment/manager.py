@@ -93,14 +93,12 @@ class EnvironmentManager:
         episodes = self._episodes(rollout, made)
         return Collected(batch, episodes, int(steps.sum()), float(made.raw_reward.sum()))
 
-    def close(self) -> None:
-        self._collector.close()
-
     def _episodes(self, rollout: Rollout, made: Steps) -> list[Episode]:
         steps = rollout.outcome["steps"]
         is_live = steps > 0
         figures = np.stack(
-            [made.raw_reward, made.manipulated_reward, made.value * is_live, steps, is_live], axis=-1
+            [made.raw_reward, made.manipulated_reward, made.value * is_live, steps, is_live],
+            axis=-1,
         )
         traces = self._tracer.follow(rollout, made) if self._tracer else {}
         episodes = []

@@ -60,7 +60,9 @@ class ObservationSpec:
             else:
                 self.heads.append(_head(path, leaf, config, float_type))
         if not self.heads:
-            raise UserError("The observation holds no numbers to learn from. Add a Box or a Discrete.")
+            raise UserError(
+                "The observation holds no numbers to learn from. Add a Box or a Discrete."
+            )
 
     @property
     def bytes_per_step(self) -> int:
@@ -88,7 +90,9 @@ class ObservationSpec:
             return frame
         if previous is None:
             return {name: np.stack([value] * self.frame_stack) for name, value in frame.items()}
-        return {name: np.concatenate([previous[name][1:], new[None]]) for name, new in frame.items()}
+        return {
+            name: np.concatenate([previous[name][1:], new[None]]) for name, new in frame.items()
+        }
 
     def zeros(self, *leading: int) -> Observation:
         return {head.name: np.zeros((*leading, *head.shape), head.dtype) for head in self.heads}
@@ -125,7 +129,9 @@ def _chosen_leaves(space: spaces.Space, keys: tuple[str, ...]) -> list[tuple[Lea
     return [found for name, found in named.items() if any(covers(key, name) for key in keys)]
 
 
-def _head(path: LeafPath, space: Any, config: EnvironmentConfig, float_type: str) -> ObservationHead:
+def _head(
+    path: LeafPath, space: Any, config: EnvironmentConfig, float_type: str
+) -> ObservationHead:
     name = path_name(path, "observation")
     kind: Literal["number", "bit", "category"]
     if isinstance(space, spaces.Box):
@@ -158,7 +164,9 @@ def _layout(name: str, shape: tuple[int, ...], chosen: str) -> str:
         return "hw" if len(shape) == 2 else ""
     if chosen != "auto":
         if len(chosen) != len(shape):
-            raise UserError(f"--image_layout={chosen} does not fit '{name}', whose shape is {shape}.")
+            raise UserError(
+                f"--image_layout={chosen} does not fit '{name}', whose shape is {shape}."
+            )
         return chosen
     first, middle, last = shape[-3:]
     if (first == middle) != (middle == last):

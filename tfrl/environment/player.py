@@ -156,7 +156,9 @@ class Player:
             # A wrapper ended the episode at a lost life, and its reset() carries the game on.
             self.raw_observation, self.info = self.env.reset()
             is_over = False
-        return Outcome(self._meter.take(), rewards, steps, bool(terminated), bool(truncated), is_over)
+        return Outcome(
+            self._meter.take(), rewards, steps, bool(terminated), bool(truncated), is_over
+        )
 
     def _receive(self, previous: Observation | None, is_over: bool) -> None:
         observations, source = self.spec.observations, self.spec.mask_source

@@ -27,7 +27,9 @@ _PROBE_STEPS = 50
 def describe(config: EnvironmentConfig, float_type: str, training: bool = True) -> EnvironmentSpec:
     env = make_environment(config, training)
     with closing(env):
-        limits = [w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)]
+        limits = [
+            w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)
+        ]
         spec = EnvironmentSpec(
             config,
             training,

@@ -33,8 +33,6 @@ class Rollout(NamedTuple):
 class Collector(Protocol):
     def collect(self) -> Rollout: ...
 
-    def close(self) -> None: ...
-
 
 class Actor(Protocol):
     """A policy that Python code calls once for each decision."""
@@ -98,9 +96,6 @@ class PythonCollector:
                 state = np.where(restarts[:, None], 0, state)
         self._view, self._state = view, state
         return rollout
-
-    def close(self) -> None:
-        self._environments.close()
 
     def _empty_rollout(self) -> Rollout:
         spec, shape = self._spec, self._shape

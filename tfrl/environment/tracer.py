@@ -40,6 +40,11 @@ class PendingTrace:
         rollout, time, column = self._end
         return rollout.endings[time, column]
 
+    @property
+    def can_be_shown(self) -> bool:
+        """Drawing needs the seed or the states."""
+        return self.ending.start is not None or self._pieces[0][0].world_state.shape[-1] > 0
+
     def build(self) -> EpisodeTrace:
         assert self._end is not None
         rollout, time, column = self._end
@@ -47,7 +52,9 @@ class PendingTrace:
         observation, state = (
             (None, None) if self._is_cut else map_arrays(lambda x: np.array(x[time, column]), final)
         )
-        return EpisodeTrace(self._joined(), observation, state, self.ending.start, self.ending.footage)
+        return EpisodeTrace(
+            self._joined(), observation, state, self.ending.start, self.ending.footage
+        )
 
     def _joined(self) -> Steps:
         return concatenate([_take(*piece) for piece in self._pieces], axis=0)
@@ -81,7 +88,9 @@ class Tracer:
                 trace.extend(steps, column, starts[column], time + 1)
                 trace.end_at(rollout, time, column)
                 self._running[column] = PendingTrace(self._limit)
-                starts[column] = time + 1 + int(time + 1 < length and is_reset_only[time + 1, column])
+                starts[column] = (
+                    time + 1 + int(time + 1 < length and is_reset_only[time + 1, column])
+                )
         for column, start in enumerate(starts):
             self._running[column].extend(steps, column, start, length)
         return finished

@@ -10,6 +10,10 @@ class BigBatchAccumulator:
         self._waiting: list[ExperienceBatch] = []
         self._width = 0
 
+    @property
+    def waiting_steps(self) -> int:
+        return sum(int(batch.trajectory.steps.sum()) for batch in self._waiting)
+
     def add(self, batch: ExperienceBatch) -> ExperienceBatch | None:
         """Takes B batches as [T, B], and returns the big batch that they complete, if they do."""
         width = self._width + batch.log_prob.shape[1]

@@ -34,7 +34,9 @@ class InProcessVector:
         self._players: list[Player] = []
         try:
             for index in indices:
-                self._players.append(Player(spec, f"Environment {index}", season.live_probability > 0))
+                self._players.append(
+                    Player(spec, f"Environment {index}", season.live_probability > 0)
+                )
         except BaseException:
             self.close()
             raise

@@ -129,7 +129,9 @@ def open_envpool(spec: EnvironmentSpec, count: int, seed: int) -> NextStepVector
     if env_id not in envpool.list_all_envs():
         raise UserError(f"EnvPool has no {env_id}. Use --env_backend=subprocess.")
     try:
-        vector = envpool.make_gymnasium(env_id, num_envs=count, seed=short_seed(seed) >> 1, **arguments)
+        vector = envpool.make_gymnasium(
+            env_id, num_envs=count, seed=short_seed(seed) >> 1, **arguments
+        )
     except (TypeError, ValueError) as error:
         raise UserError(f"EnvPool refuses these --env_kwargs. {one_line(error)}") from None
     return NextStepVector(spec, vector, count, seed=None)

@@ -94,7 +94,9 @@ class Acrobot(Twin):
 
     def observe(self, state: tf.Tensor) -> tf.Tensor:
         upper, lower, *spins = tf.unstack(state, axis=1)
-        return tf.stack([tf.cos(upper), tf.sin(upper), tf.cos(lower), tf.sin(lower), *spins], axis=1)
+        return tf.stack(
+            [tf.cos(upper), tf.sin(upper), tf.cos(lower), tf.sin(lower), *spins], axis=1
+        )
 
     @staticmethod
     def _rates(state: tf.Tensor, torque: tf.Tensor) -> tf.Tensor:
@@ -109,7 +111,10 @@ class Acrobot(Twin):
             - sin * lower_spin * (0.5 * lower_spin + upper_spin)
         )
         lower_change = (
-            torque + coupling / inertia * upper_load - 0.5 * upper_spin * upper_spin * sin - lower_load
+            torque
+            + coupling / inertia * upper_load
+            - 0.5 * upper_spin * upper_spin * sin
+            - lower_load
         ) / (1.25 - coupling * coupling / inertia)
         upper_change = -(coupling * lower_change + upper_load) / inertia
         return tf.stack([upper_spin, lower_spin, upper_change, lower_change], axis=1)

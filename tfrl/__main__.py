@@ -1,0 +1,5 @@
+import sys
+
+from tfrl.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,130 @@
+"""What every agent can do: act, score trajectories, and hand over its variables."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.algorithms.compiler import Compiler
+from tfrl.algorithms.objective import restarts_of
+from tfrl.config.schema import TrainConfig
+from tfrl.environment.actions import Action
+from tfrl.environment.observations import Observation
+from tfrl.environment.rollout import Actor
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import UserError
+from tfrl.experience.batch import Scores, Trajectory
+from tfrl.networks.actor_critic import ActorCritic
+from tfrl.networks.distribution import ActionDistribution
+from tfrl.networks.mirror import MirrorActor, can_mirror
+from tfrl.networks.plan import plan_network
+
+Weights = dict[str, np.ndarray]
+
+
+def make_compiler(config: TrainConfig, spec: EnvironmentSpec) -> Compiler:
+    mode = config.run.compilation
+    if mode == "auto":
+        # On a CPU, TensorFlow's own convolutions beat XLA's.
+        mode = (
+            "graph" if plan_network(config.network, spec.observations).has_convolutions else "xla"
+        )
+    return Compiler(mode)
+
+
+class Agent:
+    def __init__(self, config: TrainConfig, spec: EnvironmentSpec, compiler: Compiler) -> None:
+        self.config = config
+        self.spec = spec
+        self.compiler = compiler
+        self.network = ActorCritic(config, spec)
+        self.score: Callable[[Trajectory], Scores] = self.compile("score", self._score)
+
+    def compile(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For functions that use this agent's network alone."""
+        return self.compiler.compile(name, function, list(self.network.variables.values()))
+
+    def actor(self, critic: bool) -> Actor:
+        if can_mirror(self.network) and self.compiler.mode != "eager":
+            return MirrorActor(self.network, critic)
+        return GraphActor(self, critic)
+
+    def act(
+        self, observation: Observation, mask: tf.Tensor, state: tf.Tensor, noise: tf.Tensor
+    ) -> tuple[Action, tf.Tensor]:
+        """One decision inside a graph. Arguments are [B, ...]; returns the next state too."""
+        policy, _, state = self.forward(observation, mask, state, critic=False)
+        return ActionDistribution(self.spec.actions, policy).sample(noise), state
+
+    def forward(
+        self, observation: Observation, mask: tf.Tensor, state: tf.Tensor, critic: bool
+    ) -> tuple[tf.Tensor, ...]:
+        """Policy, value and next state for one step, [B, ...]."""
+        one_row = {name: values[None] for name, values in observation.items()}
+        return tuple(each[0] for each in self.network(one_row, state, mask[None], critic=critic))
+
+    def load(self, weights: Weights) -> None:
+        assign(self.network.variables, weights)
+
+    def _score(self, trajectory: Trajectory) -> Scores:
+        network = self.network
+        policy, value, states = network(
+            trajectory.observation,
+            trajectory.initial_state[0],
+            trajectory.mask,
+            restarts_of(trajectory),
+        )
+        distribution = ActionDistribution(self.spec.actions, policy)
+        rows = tf.range(value.shape[0])
+
+        # Few rows hold a cut episode, so the critic visits those alone.
+        def bootstrap(waiting: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            row = tf.argmax(tf.cast(waiting, tf.int32), output_type=tf.int32)
+            final = {name: each[row][None] for name, each in trajectory.final_observation.items()}
+            is_row = tf.equal(rows, row)
+            row_value = network(final, states[row], actor=False).value
+            return waiting & ~is_row, tf.where(is_row[:, None, None], row_value, found)
+
+        is_cut = tf.reduce_any(trajectory.truncated, 1) | tf.equal(rows, value.shape[0] - 1)
+        _, final_value = tf.while_loop(
+            lambda waiting, _: tf.reduce_any(waiting), bootstrap, (is_cut, tf.zeros_like(value))
+        )
+        log_prob = distribution.log_prob(trajectory.action, trajectory.active)
+        return Scores(policy, log_prob, value, final_value, network.reward_scale())
+
+
+class GraphActor:
+    """An `Actor` that calls TensorFlow for each decision."""
+
+    def __init__(self, agent: Agent, critic: bool) -> None:
+        self._network = agent.network
+        self._critic = critic
+        self._forward = agent.compile(
+            "forward_with_value" if critic else "forward",
+            lambda *each: agent.forward(*each, critic=critic),  # type: ignore[misc]
+        )
+
+    def initial_state(self, width: int) -> np.ndarray:
+        return np.zeros((width, self._network.state_size), self._network.dtype)
+
+    def refresh(self) -> None:
+        """The graph reads the variables themselves."""
+
+    def __call__(
+        self, observation: Observation, mask: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        policy, value, state = self._forward(observation, mask, state)
+        return policy, value if self._critic else None, state
+
+
+def assign(variables: dict[str, keras.Variable], values: Weights) -> None:
+    for name, variable in variables.items():
+        stored = values[name].shape if name in values else "nothing"
+        if stored != tuple(variable.shape):
+            raise UserError(
+                f"The checkpoint does not fit the network: it has {stored} for {name}, which needs "
+                f"{tuple(variable.shape)}. Have the environment's spaces or your layer changed?"
+            )
+        variable.assign(values[name])

@@ -1,0 +1,94 @@
+"""Turns an agent's methods into graphs that take and return NumPy arrays.
+
+Agents of one run differ only in their variables. So each function is traced and compiled once,
+and other agents call that graph with their own variables in place of the captured ones.
+"""
+
+import collections
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.experience.arrays import flat_arrays, map_arrays
+
+
+class _Trace(NamedTuple):
+    graph: Any
+    variables: Sequence[keras.Variable]
+    result_structure: Any
+
+
+class Compiler:
+    def __init__(self, mode: str) -> None:
+        """mode: xla, graph or eager."""
+        self.mode = mode
+        self.trace_counts: collections.Counter[str] = collections.Counter()
+        self._traces: dict[Any, _Trace] = {}
+        self._lock = threading.Lock()
+
+    def compile(
+        self, name: str, function: Callable[..., Any], variables: Sequence[keras.Variable]
+    ) -> Callable[..., Any]:
+        """Functions of one name must be the same but for `variables`, which match in order.
+
+        Arguments and results are arrays nested in tuples and dicts.
+        """
+        if self.mode == "eager":
+            return lambda *arguments: map_arrays(
+                np.array, function(*map_arrays(tf.convert_to_tensor, arguments))
+            )
+        bound: dict[Any, tuple[_Trace, list[tf.Tensor]]] = {}
+
+        def call(*arguments: Any) -> Any:
+            arrays = flat_arrays(arguments)
+            shapes = tuple(array.shape for array in arrays)
+            if shapes not in bound:
+                trace = self._trace((name, shapes), function, variables, arguments)
+                bound[shapes] = trace, _captures(trace, variables)
+            trace, captures = bound[shapes]
+            # The flat call skips tf.function's argument matching, which outlasts a small graph.
+            results = iter(
+                trace.graph.inference_fn.call_flat(*map(tf.constant, arrays), *captures) or ()
+            )
+            return map_arrays(lambda _: np.asarray(next(results).numpy()), trace.result_structure)
+
+        return call
+
+    def _trace(
+        self,
+        key: tuple[str, Any],
+        function: Callable[..., Any],
+        variables: Sequence[keras.Variable],
+        arguments: tuple[Any, ...],
+    ) -> _Trace:
+        structures = []
+
+        def flat_function(*tensors: tf.Tensor) -> list[tf.Tensor]:
+            remaining = iter(tensors)
+            result = function(*map_arrays(lambda _: next(remaining), arguments))
+            structures.append(map_arrays(lambda _: None, result))
+            return flat_arrays(result)
+
+        flat_function.__name__ = key[0]
+        with self._lock:
+            if key not in self._traces:
+                specs = [tf.TensorSpec(each.shape, each.dtype) for each in flat_arrays(arguments)]
+                compiled = tf.function(
+                    flat_function, jit_compile=self.mode == "xla", autograph=False
+                )
+                graph = compiled.get_concrete_function(*specs)
+                self._traces[key] = _Trace(graph, variables, structures[-1])
+                self.trace_counts[key[0]] += 1
+            return self._traces[key]
+
+
+def _captures(trace: _Trace, variables: Sequence[keras.Variable]) -> list[tf.Tensor]:
+    own = {
+        id(traced.value.handle): variable.value.handle
+        for traced, variable in zip(trace.variables, variables, strict=True)
+    }
+    return [own.get(id(captured), captured) for captured in trace.graph.captured_inputs]

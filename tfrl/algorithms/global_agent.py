@@ -1,0 +1,89 @@
+"""The global agent: master weights, optimisers, normalisers and the global step."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import seeds
+from tfrl.algorithms.agent import Agent, Weights, assign
+from tfrl.algorithms.compiler import Compiler
+from tfrl.algorithms.learner import METRICS, Learner
+from tfrl.algorithms.schedules import SCHEDULED, scheduled_values
+from tfrl.config.schema import TrainConfig
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.batch import ExperienceBatch
+from tfrl.experience.minibatches import deal
+
+
+class Snapshot(NamedTuple):
+    global_step: int
+    update_count: int
+    weights: Weights
+
+
+class GlobalAgent(Agent):
+    def __init__(self, config: TrainConfig, spec: EnvironmentSpec, compiler: Compiler) -> None:
+        super().__init__(config, spec, compiler)
+        self.learner = Learner(config, self.network)
+        self.variables = self.network.variables | self.learner.optimizers.variables
+        self.global_step = 0
+        """The environment steps that have been learned from."""
+        self.update_count = 0
+        self.lock = threading.RLock()
+        """Held for each write to the variables and counters, and for each consistent read."""
+        self._update = compiler.compile("update", self._update_graph, list(self.variables.values()))
+        self._observe = self.compile("observe", self._observe_graph)
+
+    def learn(self, batch: ExperienceBatch) -> dict[str, float]:
+        """The synchronous update."""
+        with self.lock:
+            scheduled = scheduled_values(self.config, self.global_step)
+            metrics = self._update(batch, self.minibatch_order(batch), scheduled)
+            self.count_update(batch)
+        return named_metrics(metrics, scheduled, policy_lag=0)
+
+    def observe(self, batch: ExperienceBatch) -> None:
+        """Feeds the normalisers without learning."""
+        with self.lock:
+            self._observe(batch)
+            self.global_step += int(batch.trajectory.steps.sum())
+
+    def count_update(self, batch: ExperienceBatch) -> None:
+        self.global_step += int(batch.trajectory.steps.sum())
+        self.update_count += 1
+
+    def minibatch_order(self, batch: ExperienceBatch, thread: int = 0) -> np.ndarray:
+        batches = self.config.batches
+        length, width = batch.log_prob.shape
+        sequence = length if self.network.state_size else 1
+        most = max(1, (batches.minibatch_size or length * width) // sequence)
+        generator = seeds.generator(self.config.run.seed, "minibatches", self.update_count, thread)
+        return deal(length * width // sequence, most, batches.epoch_count, generator)
+
+    def snapshot(self) -> Snapshot:
+        with self.lock:
+            weights = {name: np.array(each.numpy()) for name, each in self.variables.items()}
+            return Snapshot(self.global_step, self.update_count, weights)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        with self.lock:
+            assign(self.variables, snapshot.weights)
+            self.global_step, self.update_count = snapshot.global_step, snapshot.update_count
+
+    def _update_graph(
+        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+    ) -> tf.Tensor:
+        metrics = self.learner.update(batch, order, scheduled)
+        self._observe_graph(batch)  # Last, so that the update sees the normalisers that acted.
+        return metrics
+
+    def _observe_graph(self, batch: ExperienceBatch) -> tuple[()]:
+        self.learner.merge(self.learner.batch_moments(batch))
+        return ()
+
+
+def named_metrics(metrics: np.ndarray, scheduled: np.ndarray, policy_lag: int) -> dict[str, float]:
+    values = [*metrics.tolist(), *scheduled.tolist(), policy_lag]
+    return dict(zip((*METRICS, *SCHEDULED, "policy_lag"), values, strict=True))

@@ -1,0 +1,146 @@
+"""Local agents: a thread's copy of the networks, and the two ways to learn without a barrier."""
+
+import abc
+import math
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.algorithms.agent import Agent
+from tfrl.algorithms.global_agent import GlobalAgent, named_metrics
+from tfrl.algorithms.learner import Learner
+from tfrl.algorithms.schedules import scheduled_values
+from tfrl.experience.batch import ExperienceBatch
+from tfrl.networks.moments import Moments
+
+
+class LocalAgent(Agent):
+    """Acts on its own variables, which `sync` sets to the global ones."""
+
+    def __init__(self, master: GlobalAgent) -> None:
+        super().__init__(master.config, master.spec, master.compiler)
+        self.master = master
+        self.variables = self.network.variables
+        self.synced_update = 0
+        self._sync = self.compile("sync_network", self._sync_graph)
+
+    def sync(self) -> None:
+        with self.master.lock:
+            self._sync()
+            self.synced_update = self.master.update_count
+
+    def _sync_graph(self) -> tuple[()]:
+        for name, variable in self.variables.items():
+            variable.assign(self.master.variables[name])
+        return ()
+
+
+class AsynchronousAgent(LocalAgent, abc.ABC):
+    """Computes on its own variables, then hands the result over and syncs in one locked step."""
+
+    def __init__(self, master: GlobalAgent, thread: int) -> None:
+        super().__init__(master)
+        self.thread = thread
+        self.learner = Learner(self.config, self.network)
+        self._weights = self.learner.optimizers.weights
+        self._master_weights = master.learner.optimizers.weights
+        normalizers = set(map(id, self.network.partition("normalizer")))
+        self._handed_over = [
+            name
+            for name, variable in self.network.variables.items()
+            if not variable.trainable and id(variable) not in normalizers
+        ]
+        """What the global agent takes as it is, such as batch normalisation's statistics."""
+        self.variables = self.network.variables | self._extra_variables()
+        self._handed_over += self._extra_variables()
+        own = list((self.network.variables | self.learner.optimizers.variables).values())
+        self._sync = self.compiler.compile("sync_learner", self._sync_graph, own)
+        self._compute = self.compiler.compile("compute", self._compute_graph, own)
+        self._exchange = self.compiler.compile("exchange", self._exchange_graph, own)
+
+    def learn(self, batch: ExperienceBatch) -> dict[str, float]:
+        master = self.master
+        scheduled = scheduled_values(self.config, master.global_step)
+        order = master.minibatch_order(batch, self.thread)
+        contribution, metrics, moments = self._compute(batch, order, scheduled)
+        with master.lock:
+            metrics = np.concatenate([metrics, self._exchange(contribution, moments, scheduled)])
+            lag = master.update_count - self.synced_update
+            master.count_update(batch)
+            self.synced_update = master.update_count
+        return named_metrics(metrics, scheduled, lag)
+
+    def _compute_graph(
+        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tuple[Moments, ...]]:
+        return *self._contribute(batch, order, scheduled), self.learner.batch_moments(batch)
+
+    def _exchange_graph(
+        self, contribution: tf.Tensor, moments: tuple[Moments, ...], scheduled: tf.Tensor
+    ) -> tf.Tensor:
+        metrics = self._apply(_unflattened(contribution, self._weights), scheduled)
+        self.master.learner.merge(moments)
+        for name in self._handed_over:
+            self.master.variables[name].assign(self.variables[name])
+        self._sync_graph()
+        return metrics
+
+    @abc.abstractmethod
+    def _extra_variables(self) -> dict[str, keras.Variable]:
+        """What travels between the agents besides the network's variables."""
+
+    @abc.abstractmethod
+    def _contribute(
+        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A flat vector with an entry for each weight, and the leading `METRICS`."""
+
+    @abc.abstractmethod
+    def _apply(self, contribution: list[tf.Tensor], scheduled: tf.Tensor) -> tf.Tensor:
+        """Changes the global weights, and returns the remaining `METRICS`."""
+
+
+class GradientAgent(AsynchronousAgent):
+    """A3C: one local gradient goes through the shared optimisers."""
+
+    def _extra_variables(self) -> dict[str, keras.Variable]:
+        return {}
+
+    def _contribute(
+        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        gradients, metrics = self.learner.gradients(batch, scheduled)
+        return _flattened(gradients), metrics
+
+    def _apply(self, contribution: list[tf.Tensor], scheduled: tf.Tensor) -> tf.Tensor:
+        return tf.stack(self.master.learner.optimizers.step(contribution, scheduled[0]))
+
+
+class WeightChangeAgent(AsynchronousAgent):
+    """Asynchronous PPO: all epochs run locally, and their change is added to the global weights."""
+
+    def _extra_variables(self) -> dict[str, keras.Variable]:
+        return self.learner.optimizers.variables
+
+    def _contribute(
+        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        before = _flattened(self._weights)
+        metrics = self.learner.update(batch, order, scheduled)
+        return _flattened(self._weights) - before, metrics
+
+    def _apply(self, contribution: list[tf.Tensor], scheduled: tf.Tensor) -> tf.Tensor:
+        for weight, change in zip(self._master_weights, contribution, strict=True):
+            weight.assign_add(change)
+        return tf.zeros(0, self.network.dtype)
+
+
+def _flattened(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(each, [-1]) for each in tensors], 0)
+
+
+def _unflattened(flat: tf.Tensor, like: Sequence[keras.Variable]) -> list[tf.Tensor]:
+    parts = tf.split(flat, [math.prod(each.shape) for each in like])
+    return [tf.reshape(part, each.shape) for part, each in zip(parts, like, strict=True)]

@@ -1,0 +1,83 @@
+"""A Keras optimiser for each partition, behind one gradient clip."""
+
+import inspect
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl.config.schema import OptimizerConfig
+from tfrl.errors import UserError, one_line
+from tfrl.imports import load_object
+from tfrl.networks.actor_critic import ActorCritic
+
+PARTITIONS = ("actor", "critic")
+
+_BUILT_IN: dict[str, tuple[Any, dict[str, float]]] = {
+    "adam": (keras.optimizers.Adam, {"epsilon": 1e-5}),
+    "adamw": (keras.optimizers.AdamW, {"epsilon": 1e-5}),
+    "adamax": (keras.optimizers.Adamax, {}),
+    "nadam": (keras.optimizers.Nadam, {}),
+    # Keras adds RMSProp's epsilon under the root, so this is the usual 1e-5.
+    "rmsprop": (keras.optimizers.RMSprop, {"rho": 0.99, "epsilon": 1e-10}),
+    "sgd": (keras.optimizers.SGD, {}),
+    "adagrad": (keras.optimizers.Adagrad, {}),
+    "adadelta": (keras.optimizers.Adadelta, {}),
+    "lion": (keras.optimizers.Lion, {}),
+}
+
+
+class Optimizers:
+    def __init__(self, config: OptimizerConfig, network: ActorCritic) -> None:
+        self._config = config
+        self._partitions = []
+        self.weights: list[keras.Variable] = []
+        """What `step` takes gradients for, in order."""
+        self.variables: dict[str, keras.Variable] = {}
+        """The optimisers' own state."""
+        for name in PARTITIONS:
+            weights = [each for each in network.partition(name) if each.trainable]
+            optimizer = _make_optimizer(config)
+            optimizer.build(weights)
+            self._partitions.append((optimizer, weights))
+            self.weights += weights
+            self.variables |= {
+                f"optimizer/{name}/{i}": v for i, v in enumerate(optimizer.variables)
+            }
+
+    def step(
+        self, gradients: list[tf.Tensor], learning_rate: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the norm before clipping, and 1 if it was not finite and the step was skipped."""
+        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(each)) for each in gradients]))
+        is_finite = tf.math.is_finite(norm)
+
+        def apply() -> None:
+            remaining = iter(self._clipped(gradients, norm))
+            for optimizer, weights in self._partitions:
+                optimizer.learning_rate = tf.cast(learning_rate, optimizer.learning_rate.dtype)
+                optimizer.apply([next(remaining) for _ in weights], weights)
+
+        tf.cond(is_finite, apply, lambda: None)
+        return norm, tf.cast(~is_finite, norm.dtype)
+
+    def _clipped(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> list[tf.Tensor]:
+        if most := self._config.max_gradient_norm:
+            factor = most / tf.maximum(norm, most)
+            gradients = [each * factor for each in gradients]
+        if most := self._config.max_gradient_value:
+            gradients = [tf.clip_by_value(each, -most, most) for each in gradients]
+        return gradients
+
+
+def _make_optimizer(config: OptimizerConfig) -> keras.Optimizer:
+    name = config.optimizer
+    kind, arguments = _BUILT_IN.get(name.lower()) or (load_object(name, "optimizer"), {})
+    if not (inspect.isclass(kind) and issubclass(kind, keras.Optimizer)):
+        raise UserError(f"--optimizer={name} must be a subclass of keras.Optimizer.")
+    if config.weight_decay or kind is keras.optimizers.AdamW:
+        arguments = arguments | {"weight_decay": config.weight_decay}
+    try:
+        return kind(learning_rate=config.learning_rate, **arguments | config.optimizer_kwargs)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"--optimizer_kwargs do not fit {name}. {one_line(error)}") from None

@@ -1,0 +1,127 @@
+"""The `tfrl` command."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+import tfrl
+from tfrl.cli.flags import CommandFlags, check_flags, test_flags, train_flags
+from tfrl.cli.reference import help_text
+from tfrl.errors import EnvironmentFailure, Interrupted, UserError, suggestion
+from tfrl.notices import log
+
+_HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
+FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    commands = {each.command: each for each in (train_flags(), test_flags(), check_flags())}
+    if name in commands:
+        return run(commands[name], rest)
+    if name == "--version":
+        print(f"tfrl {tfrl.__version__}")
+    elif name in _HELP:
+        print("Usage: tfrl COMMAND [flags]\n")
+        print("\n".join(f"  {each.command:7}{each.summary}" for each in commands.values()))
+        print("\n`tfrl COMMAND --help` lists a command's flags.")
+    else:
+        _complain(
+            f"Unknown command '{name}'. Use {', '.join(commands)}.{suggestion(name, commands)}"
+        )
+        return MISUSED
+    return 0
+
+
+def run(flags: CommandFlags, arguments: Sequence[str]) -> int:
+    """Runs one command, and returns its exit status."""
+    if _HELP.intersection(arguments):
+        with contextlib.suppress(BrokenPipeError):
+            print(help_text(flags), flush=True)
+        return 0
+    try:
+        with _console(), _interruption() as interrupt:
+            return _dispatch(flags.command, flags.parse(arguments), interrupt)
+    except UserError as error:
+        _complain(str(error))
+        return MISUSED
+    except EnvironmentFailure as error:
+        if error.__cause__:
+            traceback.print_exception(error.__cause__)
+        _complain(str(error))
+    except Interrupted:
+        print("Stopped.", file=sys.stderr)
+        return INTERRUPTED
+    except OSError as error:
+        _complain(f"{error}. Check the folder's permissions and free space.")
+    return FAILED
+
+
+def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -> int:
+    if command == "train":
+        from tfrl.runtime.training import train
+
+        train(given, interrupt)
+    elif command == "test":
+        from tfrl.runtime.testing import test_run
+
+        test_run(given, interrupt)
+    else:
+        from tfrl.runtime.checking import check
+
+        return 0 if check(given) else FAILED
+    return 0
+
+
+def _complain(message: str) -> None:
+    print(f"error: {message}", file=sys.stderr)
+
+
+class _ConsoleHandler(logging.Handler):
+    """Writes above the progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            is_warning = record.levelno >= logging.WARNING
+            stream = sys.stderr if is_warning else sys.stdout
+            tqdm.write("warning: " * is_warning + record.getMessage(), stream)
+            stream.flush()
+
+
+@contextlib.contextmanager
+def _console() -> Iterator[None]:
+    handler = _ConsoleHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+@contextlib.contextmanager
+def _interruption() -> Iterator[threading.Event]:
+    """The first Ctrl-C or SIGTERM asks the work to stop; a second ends the process."""
+    interrupt = threading.Event()
+
+    def on_signal(*_: Any) -> None:
+        if interrupt.is_set():
+            os._exit(INTERRUPTED)
+        interrupt.set()
+
+    before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield interrupt
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,71 @@
+"""`--help`, and docs/flags.md: `python -m tfrl.cli.reference` prints that page."""
+
+import itertools
+import textwrap
+from collections.abc import Iterator
+
+from tfrl.cli.flags import CommandFlags, test_flags, train_flags
+from tfrl.config.fields import Setting, format_value
+from tfrl.config.resolve import ALGORITHM_DEFAULTS
+
+_SYNTAX = (
+    "Write flags as --name=value, and switches as --name or --noname. --flagfile=PATH reads "
+    "further flags from a file, one on each line."
+)
+
+
+def help_text(flags: CommandFlags) -> str:
+    lines = [f"tfrl {flags.command}: {flags.summary}", "", *textwrap.wrap(_SYNTAX, 96)]
+    for topic, settings in _by_topic(flags):
+        lines += ["", f"{topic}:"]
+        for each in settings:
+            alias = f", --{each.alias}" if each.alias else ""
+            lines.append(f"  --{each.name}{alias} (default: {_default(flags, each) or 'none'})")
+            lines += textwrap.wrap(
+                _meaning(each), 96, initial_indent=" " * 6, subsequent_indent=" " * 6
+            )
+    return "\n".join(lines)
+
+
+def markdown() -> str:
+    lines = [
+        "# Flags",
+        "",
+        "`make docs` generates this page from the flags.",
+        _SYNTAX.replace("--flagfile=PATH", "`--flagfile=PATH`"),
+        "A [preset](training.md#presets) may change these defaults.",
+        "`tfrl check` takes `--preset` and the environment, network and normaliser flags of `train`.",
+    ]
+    for flags in (train_flags(), test_flags()):
+        lines += ["", f"## tfrl {flags.command}", "", flags.summary]
+        for topic, settings in _by_topic(flags):
+            lines += ["", f"### {topic}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
+            for each in settings:
+                alias = f", `--{each.alias}`" if each.alias else ""
+                lines.append(
+                    f"| `--{each.name}`{alias} | {_default(flags, each)} | {_meaning(each)} |"
+                )
+    return "\n".join(lines)
+
+
+def _by_topic(flags: CommandFlags) -> Iterator[tuple[str, Iterator[Setting]]]:
+    return itertools.groupby(flags.settings, lambda each: each.topic)
+
+
+def _default(flags: CommandFlags, setting: Setting) -> str:
+    others = [
+        f"; {algorithm}: {format_value(values[setting.name])}"
+        for algorithm, values in ALGORITHM_DEFAULTS.items()
+        if flags.command == "train" and setting.name in values
+    ]
+    return format_value(setting.default) + "".join(others)
+
+
+def _meaning(setting: Setting) -> str:
+    return setting.description + (
+        f" One of {', '.join(setting.choices)}." if setting.choices else ""
+    )
+
+
+if __name__ == "__main__":
+    print(markdown())

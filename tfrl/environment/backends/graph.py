@@ -1,0 +1,187 @@
+"""The graph back end: a whole rollout, world and policy together, in one compiled call."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.environment.actions import Action
+from tfrl.environment.episodes import Ending
+from tfrl.environment.factory import make_environment
+from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.masks import check_some_action_is_legal
+from tfrl.environment.nesting import assemble, leaves, pick
+from tfrl.environment.observations import Observation
+from tfrl.environment.player import outcome_dtype, repeat_filler
+from tfrl.environment.rollout import Rollout
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.worlds.twins import make_twin
+
+_NO_LIMIT = 2**31 - 1
+
+
+class GraphPolicy(Protocol):
+    network: Any
+
+    def act(
+        self, observation: Observation, mask: Any, state: Any, noise: Any
+    ) -> tuple[Action, Any]: ...
+
+    def compile(self, name: str, function: Any) -> Any: ...
+
+
+class _Carry(NamedTuple):
+    world: Any
+    """[B, S]"""
+    elapsed: Any
+    """Int32 [B]: steps of the running episode."""
+    memory: Any
+
+
+def make_world(spec: EnvironmentSpec) -> GraphWorld:
+    if spec.is_graph_world:
+        return make_environment(spec.config, spec.training).unwrapped.world  # type: ignore[attr-defined]
+    return make_twin(spec.config.env_type)
+
+
+class GraphCollector:
+    def __init__(
+        self,
+        spec: EnvironmentSpec,
+        policy: GraphPolicy,
+        shape: tuple[int, int],
+        generator: np.random.Generator,
+    ) -> None:
+        """shape: the rollout's length and width."""
+        self._spec = spec
+        self._world = make_world(spec)
+        self._policy = policy
+        self._shape = shape
+        self._generator = generator
+        self._dtype = policy.network.dtype
+        self._filler = repeat_filler(spec)
+        self._unroll = policy.compile("rollout", self._unroll_graph)
+        width = shape[1]
+        first = self._world.reset(tf.constant(self._world_noise(width)))
+        memory = np.zeros((width, policy.network.state_size), self._dtype)
+        self._carry = _Carry(np.array(first, np.float32), np.zeros(width, np.int32), memory)
+        actions, state_size = spec.actions, first.shape[1]
+        widths = [state_size, state_size, actions.choice_count, actions.number_count]
+        self._column_ends = np.cumsum([*widths, spec.config.action_repeat, 1, 1]).tolist()
+
+    def collect(self) -> Rollout:
+        spec, shape, memory = self._spec, self._shape, self._carry.memory
+        self._carry, rows, observation, final_observation, mask, statistics = self._unroll(
+            self._carry,
+            spec.actions.draw_noise(self._generator, shape, self._dtype),
+            self._world_noise(shape[0], spec.config.action_repeat + 1, shape[1]),
+        )
+        before, after, choices, numbers, rewards, *flags = np.split(rows, self._column_ends, -1)
+        outcome = np.empty(shape, outcome_dtype(spec.config.action_repeat))
+        outcome["step_rewards"], outcome["raw_reward"] = rewards, rewards.sum(-1)
+        for name, values in zip(("steps", "terminated", "truncated"), flags, strict=True):
+            outcome[name] = values[..., 0]
+        outcome["is_over"] = outcome["terminated"] | outcome["truncated"]
+        if spec.mask_size:
+            check_some_action_is_legal(spec.actions, mask)
+        endings = {
+            (time, column): Ending(None, {k: float(v[time, column]) for k, v in statistics.items()})
+            for time, column in np.argwhere(outcome["is_over"]).tolist()
+        }
+        return Rollout(
+            observation=observation,
+            final_observation=final_observation,
+            mask=mask,
+            action=Action(choices.astype(np.int32), numbers),
+            active=np.ones((*shape, spec.actions.component_count), bool),
+            outcome=outcome,
+            initial_state=memory,
+            world_state=before,
+            final_world_state=after,
+            endings=endings,
+        )
+
+    def _world_noise(self, *shape: int) -> np.ndarray:
+        return self._generator.random((*shape, self._world.noise_size), np.float32)
+
+    def _unroll_graph(self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor) -> Any:
+        """action_noise [T, B, logits + numbers]; world_noise [T, repeats + 1, B, noise_size]."""
+        length = self._shape[0]
+
+        def step(time: tf.Tensor, carry: _Carry, rows: tf.TensorArray) -> tuple[Any, ...]:
+            carry, row = self._decide(carry, action_noise[time], world_noise[time])
+            return time + 1, carry, rows.write(time, row)
+
+        start = (tf.constant(0), carry, tf.TensorArray(self._dtype, length))
+        _, carry, written = tf.while_loop(lambda time, *_: time < length, step, start)
+        # The loop writes one packed row a step. What follows from the states is computed after
+        # it, for all steps at once.
+        rows = written.stack()
+        size = self._column_ends[0]
+        states = tf.cast(tf.reshape(rows[..., : 2 * size], (-1, 2 * size)), tf.float32)
+        before, after = states[:, :size], states[:, size:]
+        get_statistics = getattr(self._world, "get_statistics", lambda _: {})
+        derived = (
+            self._observe(before),
+            self._observe(after),
+            self._mask(before),
+            get_statistics(after),
+        )
+        shaped = tf.nest.map_structure(
+            lambda x: tf.reshape(x, (*self._shape, *x.shape[1:])), derived
+        )
+        return carry, rows, *shaped
+
+    def _decide(
+        self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor
+    ) -> tuple[_Carry, tf.Tensor]:
+        world, elapsed, memory = carry
+        action, memory = self._policy.act(
+            self._observe(world), self._mask(world), memory, action_noise
+        )
+        decoded = self._decode(action)
+        terminated = is_over = tf.zeros_like(elapsed, tf.bool)
+        rewards = []
+        for repeat in range(self._spec.config.action_repeat):
+            following, reward, ends = self._world.step(world, decoded, world_noise[repeat])
+            world = tf.where(is_over[:, None], world, following)
+            rewards.append(tf.where(is_over, 0.0, tf.cast(reward, tf.float32)))
+            elapsed += tf.cast(~is_over, tf.int32)
+            terminated |= ends & ~is_over
+            is_over = terminated | (elapsed >= (self._spec.step_limit or _NO_LIMIT))
+            decoded = decoded if self._filler is None else self._batched_filler()
+        columns = [*rewards, elapsed - carry.elapsed, terminated, is_over & ~terminated]
+        parts = [carry.world, world, *action, *(each[:, None] for each in columns)]
+        row = tf.concat([tf.cast(part, self._dtype) for part in parts], axis=1)
+        following_carry = _Carry(
+            tf.where(is_over[:, None], self._world.reset(world_noise[-1]), world),
+            tf.where(is_over, 0, elapsed),
+            tf.where(is_over[:, None], tf.zeros_like(memory), memory),
+        )
+        return following_carry, row
+
+    def _observe(self, world: tf.Tensor) -> Observation:
+        nested = self._world.observe(world)
+        return {
+            head.name: tf.reshape(tf.cast(pick(nested, head.path), head.dtype), (-1, *head.shape))
+            for head in self._spec.observations.heads
+        }
+
+    def _mask(self, world: tf.Tensor) -> tf.Tensor:
+        if not self._spec.mask_size:
+            return tf.zeros((world.shape[0], 0), tf.bool)
+        if hasattr(self._world, "action_masks"):
+            return tf.cast(self._world.action_masks(world), tf.bool)
+        return tf.cast(self._world.observe(world)["action_mask"], tf.bool)
+
+    def _decode(self, action: Action) -> Any:
+        heads = (
+            tf.reshape(tf.cast(head.decode(action, tf), head.space.dtype), (-1, *head.space.shape))
+            for head in self._spec.actions.heads
+        )
+        return assemble(self._spec.actions.space, heads)
+
+    def _batched_filler(self) -> Any:
+        space = self._spec.actions.space
+        heads = (np.stack([pick(self._filler, path)] * self._shape[1]) for path, _ in leaves(space))
+        return assemble(space, map(tf.constant, heads))

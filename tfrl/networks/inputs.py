@@ -1,0 +1,52 @@
+"""Turns an observation head into the numbers that its encoder sees."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.config.schema import NormalizerConfig
+from tfrl.networks.moments import RunningMoments
+from tfrl.networks.plan import HeadPlan
+
+VARIANCE_FLOOR = 1e-8
+
+
+class HeadInput:
+    """[N, *head.shape] to [N, features], or to [N, height, width, channels] for convolutions."""
+
+    def __init__(self, plan: HeadPlan, config: NormalizerConfig, dtype: str) -> None:
+        head = plan.head
+        self.plan = plan
+        self.dtype = dtype
+        self.clip = config.observation_clip
+        self.shape: tuple[int, ...] = head.image_shape if plan.keeps_grid else (head.size,)
+        if head.kind == "category":
+            # One-hot feature j is on when entry `entries[j]` equals `categories[j]`.
+            ranges = [
+                np.arange(a, b + 1) for a, b in zip(head.low.flat, head.high.flat, strict=True)
+            ]
+            self.entries = np.repeat(np.arange(head.size), [len(each) for each in ranges])
+            self.categories = np.concatenate(ranges).astype(np.int32)
+            self.shape = (len(self.categories),)
+        standardises = (
+            config.normalize_observations and head.kind == "number" and not plan.is_pixels
+        )
+        # A grid has one mean for each channel, since a convolution treats all cells alike.
+        self.moments = RunningMoments(self.shape[-1]) if standardises else None
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        features = self.unnormalized(values)
+        if self.moments is None:
+            return features
+        mean = tf.cast(self.moments.mean, self.dtype)
+        scale = tf.cast(tf.math.rsqrt(self.moments.variance + VARIANCE_FLOOR), self.dtype)
+        return tf.clip_by_value((features - mean) * scale, -self.clip, self.clip)
+
+    def unnormalized(self, values: tf.Tensor) -> tf.Tensor:
+        head = self.plan.head
+        if head.kind == "category":
+            entries = tf.gather(tf.reshape(values, (-1, head.size)), self.entries, axis=1)
+            return tf.cast(tf.equal(entries, self.categories), self.dtype)
+        if self.plan.keeps_grid:
+            values = tf.transpose(values, [0, *(axis + 1 for axis in head.channels_last_order)])
+        features = tf.cast(tf.reshape(values, (-1, *self.shape)), self.dtype)
+        return features * (1 / 255) if self.plan.is_pixels else features

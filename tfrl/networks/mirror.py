@@ -1,0 +1,144 @@
+"""Runs the network in NumPy, since a call into TensorFlow costs more than a small network does.
+
+The mirror reads the network's own layers. One that it does not know makes `can_mirror` false.
+"""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+
+from tfrl.environment.actions import MASKED_LOGIT
+from tfrl.environment.observations import Observation
+from tfrl.networks.actor_critic import ActorCritic
+from tfrl.networks.encoders import Layers
+from tfrl.networks.inputs import VARIANCE_FLOOR, HeadInput
+from tfrl.networks.tower import Tower
+
+Function = Callable[[np.ndarray], np.ndarray]
+Cell = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 0.5 * np.tanh(0.5 * x) + 0.5  # Cannot overflow, unlike the exponential form.
+
+
+_ACTIVATIONS: dict[object, Function] = {
+    keras.activations.linear: lambda x: x,
+    keras.activations.tanh: np.tanh,
+    keras.activations.relu: lambda x: np.maximum(x, 0),
+    keras.activations.elu: lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    keras.activations.silu: lambda x: x * _sigmoid(x),
+}
+
+
+def can_mirror(network: ActorCritic) -> bool:
+    return not network.plan.user_layer and not network.plan.has_convolutions
+
+
+class MirrorActor:
+    """An `Actor` on a copy of the weights."""
+
+    def __init__(self, network: ActorCritic, critic: bool) -> None:
+        self._network = network
+        self._critic = critic
+        self.refresh()
+
+    def initial_state(self, width: int) -> np.ndarray:
+        return np.zeros((width, self._network.state_size), self._network.dtype)
+
+    def refresh(self) -> None:
+        network = self._network
+        towers = network.towers if self._critic or network.state_size else network.towers[:1]
+        self._inputs = {name: _input(each) for name, each in network.inputs.items()}
+        self._towers = [_MirrorTower(tower) for tower in towers]
+        self._policy = _chain([*towers[0].hidden, network.policy_head])
+        self._value = _chain([*towers[-1].hidden, network.value_head]) if self._critic else None
+        self._log_std = network.spread.log_std.numpy()[None] if network.spread else None
+
+    def __call__(
+        self, observation: Observation, mask: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        inputs = [prepare(observation[name]) for name, prepare in self._inputs.items()]
+        features = [tower.encode(inputs) for tower in self._towers]
+        if state.size:
+            size = self._network.towers[0].state_size
+            states = [
+                tower.cell(features[index], state[:, index * size : (index + 1) * size])
+                for index, tower in enumerate(self._towers)
+            ]
+            features = [each[:, : self._towers[0].core_size] for each in states]
+            state = np.concatenate(states, axis=1)
+        policy = self._policy(features[0])
+        if mask.size:
+            policy[:, : mask.shape[1]][~mask] = MASKED_LOGIT
+        if self._log_std is not None:
+            policy = np.concatenate([policy, self._log_std.repeat(len(policy), 0)], axis=1)
+        return policy, self._value(features[-1]) if self._value else None, state
+
+
+class _MirrorTower:
+    def __init__(self, tower: Tower) -> None:
+        self._encoders = [_chain(layers) for layers in tower.encoders.values()]
+        if tower.core:
+            is_lstm = isinstance(tower.core.cell, keras.layers.LSTMCell)
+            self.cell = (_lstm if is_lstm else _gru)(*tower.core.cell.get_weights())
+            self.core_size = tower.core.size
+
+    def encode(self, inputs: list[np.ndarray]) -> np.ndarray:
+        if len(inputs) == 1:
+            return self._encoders[0](inputs[0])
+        return np.concatenate([f(x) for f, x in zip(self._encoders, inputs, strict=True)], axis=1)
+
+
+def _input(head: HeadInput) -> Function:
+    dtype = np.dtype(head.dtype)
+    if head.plan.head.kind == "category":
+        return lambda x: (x.reshape(len(x), -1)[:, head.entries] == head.categories).astype(dtype)
+    if head.plan.is_pixels:
+        return lambda x: x.reshape(len(x), -1).astype(dtype) * (1 / 255)
+    if head.moments is None:
+        return lambda x: x.reshape(len(x), -1).astype(dtype, copy=False)
+    mean = head.moments.mean.numpy().astype(dtype)
+    scale = ((head.moments.variance.numpy() + VARIANCE_FLOOR) ** -0.5).astype(dtype)
+    low, high = np.array(-head.clip, dtype), np.array(head.clip, dtype)
+    return lambda x: np.minimum(np.maximum((x.reshape(len(x), -1) - mean) * scale, low), high)
+
+
+def _chain(layers: Layers) -> Function:
+    steps = [(*layer.get_weights(), _ACTIVATIONS[layer.activation]) for layer in layers]
+
+    def apply(x: np.ndarray) -> np.ndarray:
+        for kernel, bias, activation in steps:
+            x = x.dot(kernel)
+            x += bias
+            x = activation(x)
+        return x
+
+    return apply
+
+
+def _lstm(kernel: np.ndarray, recurrent: np.ndarray, bias: np.ndarray) -> Cell:
+    size = len(recurrent)
+
+    def step(x: np.ndarray, state: np.ndarray) -> np.ndarray:
+        sums = x.dot(kernel) + state[:, :size].dot(recurrent) + bias
+        gates = _sigmoid(sums)
+        admit, keep, emit = gates[:, :size], gates[:, size : 2 * size], gates[:, 3 * size :]
+        memory = keep * state[:, size:] + admit * np.tanh(sums[:, 2 * size : 3 * size])
+        return np.concatenate([emit * np.tanh(memory), memory], axis=1)
+
+    return step
+
+
+def _gru(kernel: np.ndarray, recurrent: np.ndarray, bias: np.ndarray) -> Cell:
+    size = len(recurrent)
+
+    def step(x: np.ndarray, state: np.ndarray) -> np.ndarray:
+        fresh, held = x.dot(kernel) + bias[0], state.dot(recurrent) + bias[1]
+        gates = _sigmoid(fresh[:, : 2 * size] + held[:, : 2 * size])
+        keep, recall = gates[:, :size], gates[:, size:]
+        candidate = np.tanh(fresh[:, 2 * size :] + recall * held[:, 2 * size :])
+        return keep * state + (1 - keep) * candidate
+
+    return step

@@ -1,0 +1,80 @@
+"""Derives the network's shape from the spaces and the settings. No TensorFlow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfrl.config.schema import NetworkConfig
+from tfrl.environment.observations import ObservationHead, ObservationSpec
+from tfrl.errors import UserError
+
+PICTURE_ENCODERS = ("nature_cnn", "impala")
+_LARGEST_BOARD = 20
+_CONVOLUTION_WIDTHS = {"small_cnn": 128, "nature_cnn": 512, "impala": 256}
+
+
+@dataclass(frozen=True)
+class HeadPlan:
+    head: ObservationHead
+    encoder: str
+    """mlp or a CNN's name. For a user's layer, it says how the input is prepared."""
+    is_pixels: bool
+    """Divided by 255, and never standardised."""
+
+    @property
+    def keeps_grid(self) -> bool:
+        return self.encoder != "mlp"
+
+
+@dataclass(frozen=True)
+class NetworkPlan:
+    heads: tuple[HeadPlan, ...]
+    user_layer: str | None
+    hidden_sizes: tuple[int, ...]
+    activation: str
+    is_separate: bool
+
+    @property
+    def has_convolutions(self) -> bool:
+        return any(each.keeps_grid for each in self.heads)
+
+
+def plan_network(config: NetworkConfig, observations: ObservationSpec) -> NetworkPlan:
+    user_layer = config.network_configuration if ":" in config.network_configuration else None
+    wanted = "auto" if user_layer else config.network_configuration.lower()
+    heads = tuple(_plan_head(head, wanted) for head in observations.heads)
+    widths = [_CONVOLUTION_WIDTHS[each.encoder] for each in heads if each.keeps_grid]
+    if wanted in _CONVOLUTION_WIDTHS and not widths:
+        raise UserError(
+            f"--network_configuration={wanted} needs an observation with two or more axes. "
+            "Use mlp or auto."
+        )
+    hidden_sizes = config.hidden_sizes
+    if hidden_sizes is None and user_layer:
+        hidden_sizes = ()
+    elif hidden_sizes is None:
+        # Several heads need a layer in which they meet.
+        hidden_sizes = (max(widths),) * min(len(heads), 2) if widths else (64, 64)
+    automatic = "relu" if widths else "tanh"
+    separate = config.separate_actor_from_critic
+    return NetworkPlan(
+        heads,
+        user_layer,
+        hidden_sizes,
+        activation=automatic if config.activation == "auto" else config.activation,
+        is_separate=not widths if separate is None else separate,
+    )
+
+
+def _plan_head(head: ObservationHead, wanted: str) -> HeadPlan:
+    if not head.layout:
+        return HeadPlan(head, "mlp", is_pixels=False)
+    is_large = min(head.image_shape[:2]) > _LARGEST_BOARD
+    has_byte_range = head.kind == "number" and bool(np.all(head.high == 255))
+    encoder = wanted
+    if wanted == "auto" and len(head.frame_shape) == 2 and not (is_large and has_byte_range):
+        encoder = "mlp"  # A plain matrix is as often a table as a board.
+    elif wanted == "auto":
+        encoder = "nature_cnn" if is_large else "small_cnn"
+    divides = encoder in PICTURE_ENCODERS or (encoder == "mlp" and is_large)
+    return HeadPlan(head, encoder, is_pixels=divides and has_byte_range)

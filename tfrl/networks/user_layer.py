@@ -1,0 +1,51 @@
+"""The user's own Keras layer, in place of the encoders."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl.errors import UserError, one_line
+from tfrl.imports import load_object
+from tfrl.networks.encoders import LayerMaker
+from tfrl.networks.inputs import HeadInput
+
+
+def user_input(features: dict[str, tf.Tensor]) -> Any:
+    """A tensor for a single head, otherwise a dict by head name."""
+    return features if len(features) > 1 else next(iter(features.values()))
+
+
+def make_user_layer(
+    reference: str, inputs: dict[str, HeadInput], make: LayerMaker
+) -> tuple[keras.Layer, int]:
+    """The built layer, and the width of its output."""
+    constructor = load_object(reference, "network_configuration")
+    example = {name: tf.zeros((2, *each.shape), each.dtype) for name, each in inputs.items()}
+    flag = f"--network_configuration={reference}"
+    with _keras_defaults(make):
+        try:
+            layer = constructor()
+            output = layer(user_input(example)) if isinstance(layer, keras.Layer) else None
+        except Exception as error:
+            shapes = ", ".join(f"{name} {each.shape}" for name, each in inputs.items())
+            raise UserError(f"{flag} failed on {shapes}. {one_line(error)[:400]}") from error
+    if not tf.is_tensor(output) or len(output.shape) != 2 or output.shape[0] != 2:  # type: ignore[union-attr]
+        raise UserError(f"{flag} must be a Keras layer that returns one [batch, features] tensor.")
+    return layer, output.shape[1]  # type: ignore[union-attr]
+
+
+@contextlib.contextmanager
+def _keras_defaults(make: LayerMaker) -> Iterator[None]:
+    """Keras seeds unseeded initialisers from `random`, and types layers by a global policy."""
+    state, policy = random.getstate(), keras.config.dtype_policy()
+    random.seed(make.seed())
+    keras.config.set_dtype_policy(make.dtype)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+        keras.config.set_dtype_policy(policy)

@@ -1,0 +1,73 @@
+"""Answers the recorder's questions about a network, eagerly, on a copy of its own."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.algorithms.agent import Weights, assign
+from tfrl.config.schema import TrainConfig
+from tfrl.environment.observations import Observation
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.networks.actor_critic import ActorCritic
+
+_NUMBERS_AT_ONCE = 1 << 21
+
+
+class Inspector:
+    """A `Critic`, used by the recorder's thread alone."""
+
+    def __init__(self, config: TrainConfig, spec: EnvironmentSpec) -> None:
+        self._network = ActorCritic(config, spec)
+        inputs = sum(head.size for head in spec.observations.heads)
+        self._rows = max(1, _NUMBERS_AT_ONCE // max(inputs, 128))
+
+    def load(self, weights: Weights) -> "Inspector":
+        assign(self._network.variables, weights)
+        return self
+
+    def states(self, observation: Observation) -> np.ndarray:
+        network = self._network
+        length = len(next(iter(observation.values())))
+        states = np.zeros((length + 1, network.state_size), network.dtype)
+        for rows in self._chunks(length) if network.state_size else ():
+            sequence = {name: tf.constant(each[rows, None]) for name, each in observation.items()}
+            outputs = network(sequence, tf.constant(states[rows.start][None]), actor=False)
+            states[1:][rows] = outputs.states[:, 0]
+        return states[:-1]
+
+    def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
+        values = [
+            self._network(_one_step(observation, rows), tf.constant(state[rows]), actor=False).value
+            for rows in self._chunks(len(state))
+        ]
+        return np.concatenate(values, 1)[0, :, 0] * self._network.reward_scale().numpy()
+
+    def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
+        network, parts = self._network, []
+        for rows in self._chunks(len(state)):
+            step = _one_step(observation, rows)
+            image = step[head] = tf.cast(step[head], network.dtype)
+            with tf.GradientTape(persistent=True) as tape:
+                tape.watch(image)
+                policy, value, _ = network(step, tf.constant(state[rows]))
+                logits, means, _ = network.spec.actions.split_policy(policy)
+                preference = tf.reduce_sum(tf.square(means))
+                if logits.shape[-1]:
+                    centred = logits - tf.reduce_mean(logits, -1, keepdims=True)
+                    preference += tf.reduce_sum(tf.square(centred))
+            parts.append(
+                sum(_unit_peak(tape.gradient(each, image)[0]) for each in (preference, value))
+            )
+        return np.concatenate(parts)
+
+    def _chunks(self, count: int) -> list[slice]:
+        return [slice(first, first + self._rows) for first in range(0, count, self._rows)]
+
+
+def _one_step(observation: Observation, rows: slice) -> Observation:
+    return {name: tf.constant(values[None, rows]) for name, values in observation.items()}
+
+
+def _unit_peak(gradient: tf.Tensor) -> np.ndarray:
+    """Puts the policy's and the value's gradients [N, ...] on one scale."""
+    sizes = np.abs(gradient)
+    return sizes / np.maximum(sizes.max(tuple(range(1, sizes.ndim)), keepdims=True), 1e-30)

@@ -1,0 +1,100 @@
+"""What happens at each checkpoint: saving, validation, the best checkpoint, and tests."""
+
+import contextlib
+import dataclasses
+import math
+import threading
+from pathlib import Path
+from typing import Any
+
+from tfrl.algorithms.agent import Agent
+from tfrl.algorithms.global_agent import GlobalAgent
+from tfrl.environment.episodes import EpisodePlan
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import UserError, suggestion
+from tfrl.notices import log
+from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, DamagedCheckpoint
+from tfrl.runtime.evaluation import evaluate, run_test
+from tfrl.runtime.showing import Projector
+from tfrl.runtime.test_log import TestSettings, describe_test
+from tfrl.runtime.tester import Schedule, Tester
+from tfrl.seeds import Purpose
+
+
+class Milestones:
+    def __init__(
+        self,
+        folder: Path,
+        master: GlobalAgent,
+        projector: Projector,
+        test_spec: EnvironmentSpec | None,
+        interrupt: threading.Event,
+    ) -> None:
+        """test_spec: given if each checkpoint is to be tested."""
+        self._folder = folder
+        self._master = master
+        self._projector = projector
+        self._config = master.config.checkpoints
+        self._checkpoints = Checkpoints(folder)
+        self.saved_step = master.global_step
+        judge = Agent(master.config, master.spec, master.compiler)
+        threads = master.config.run.thread_count
+        self._validator = Tester(judge, master.spec, threads, interrupt)
+        self._tester = Tester(judge, test_spec, threads, interrupt) if test_spec else None
+        self._best_score = -math.inf
+        with contextlib.suppress(DamagedCheckpoint):
+            best = self._checkpoints.best()
+            if best and best.progress["best_metric"] == self._config.best_metric:
+                self._best_score = best.progress["best_score"]
+
+    @property
+    def is_due(self) -> bool:
+        interval = self._master.config.save_interval
+        return self._master.global_step // interval > self.saved_step // interval
+
+    def save(self, progress: dict[str, Any]) -> Checkpoint:
+        checkpoint = Checkpoint(*self._master.snapshot(), progress)
+        self._checkpoints.save(checkpoint, self._config.checkpoints_to_keep)
+        self.saved_step = checkpoint.global_step
+        return checkpoint
+
+    def judge(self, checkpoint: Checkpoint, show: bool) -> dict[str, float]:
+        """Returns the validation statistics, named for the metrics."""
+        config, step, seed = self._config, checkpoint.global_step, self._master.config.run.seed
+        statistics: dict[str, float] = {}
+        if config.validation_episode_count:
+            plan = EpisodePlan(seed, Purpose.VALIDATION, self._master.spec.dataset_size)
+            schedule = Schedule(
+                plan, config.validation_episode_count, config.greedy, config.episode_step_cap, step
+            )
+            projector = self._projector if show else None
+            _, statistics = evaluate(self._validator, checkpoint.weights, schedule, projector)
+            self._keep_if_best(checkpoint, statistics)
+        if tester := self._tester:
+            settings = TestSettings.of(
+                tester.spec, config.episode_count, config.greedy, seed, config.episode_step_cap
+            )
+            line = run_test(
+                self._folder, tester, checkpoint.weights, step, settings, self._projector
+            )
+            log.info(f"Test at step {step:,}: {describe_test(line)}")
+        return {f"validation_{name}": value for name, value in statistics.items()}
+
+    def close(self) -> None:
+        self._validator.close()
+        if self._tester:
+            self._tester.close()
+
+    def _keep_if_best(self, checkpoint: Checkpoint, statistics: dict[str, float]) -> None:
+        metric = self._config.best_metric
+        name = metric.removeprefix("-")
+        if name not in statistics:
+            raise UserError(
+                f"--best_metric={metric} is not among {', '.join(statistics)}."
+                f"{suggestion(name, statistics)} Correct it and add --resume."
+            )
+        score = statistics[name] if name == metric else -statistics[name]
+        if score >= self._best_score:
+            self._best_score = score
+            progress = checkpoint.progress | {"best_metric": metric, "best_score": score}
+            self._checkpoints.save_best(dataclasses.replace(checkpoint, progress=progress))

@@ -1,0 +1,142 @@
+"""Hears of every rollout and update, and turns them into logs, pictures and checkpoints."""
+
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from tfrl.algorithms.global_agent import GlobalAgent
+from tfrl.environment.manager import Collected, Episode
+from tfrl.errors import UserError
+from tfrl.notices import OnceEach
+from tfrl.runtime.milestones import Milestones
+from tfrl.runtime.showing import Projector, Selection
+from tfrl.stats.progress import Progress
+from tfrl.stats.statistics import TrainingStatistics
+from tfrl.stats.writers import TrainingLogs
+
+SECONDS_BETWEEN_REPORTS = 1.0
+_SECONDS_BETWEEN_CURVES = 30.0
+_MOST_FAULTY_UPDATES = 5
+
+
+class Monitor:
+    def __init__(
+        self,
+        folder: Path,
+        master: GlobalAgent,
+        projector: Projector,
+        milestones: Milestones,
+        progress: dict[str, Any],
+    ) -> None:
+        """progress: that of the checkpoint which the run resumes from, or empty."""
+        config = master.config
+        self._master, self._projector, self._milestones = master, projector, milestones
+        self._title = f"{config.environment.env_type} · {config.run.algorithm.upper()}"
+        window = config.statistics.episode_count_for_evaluation
+        self._statistics = TrainingStatistics(window, progress.get("episode_count", 0))
+        self._logs = TrainingLogs(folder, master.global_step)
+        self._selection = Selection(
+            projector, master.spec, "train", lambda: master.snapshot().weights
+        )
+        self._progress = Progress(config.statistics, master.global_step, config.run.max_timestep)
+        self._warnings = OnceEach()
+        self._lock = threading.Lock()
+        self._saving = threading.Lock()
+        self._faulty_updates = 0
+        self._had_showable = False
+        self._curve_time = now = time.monotonic()
+        self._start_time = now - progress.get("wall_time", 0.0)
+        self._reported = now, master.global_step
+
+    def on_rollout(self, thread: int, collected: Collected, global_step: int) -> None:
+        """global_step counts this rollout, although it has not been learned from yet."""
+        rows = [{"global_step": global_step, **episode.summary} for episode in collected.episodes]
+        with self._lock:
+            self._statistics.add_rollout(rows, collected.step_count, collected.raw_reward)
+            for episode, row in zip(collected.episodes, rows, strict=True):
+                self._logs.add_episode(thread, episode.environment, row)
+        for index, episode in enumerate(collected.episodes):
+            if episode.trace and self._may_show(episode, global_step << 20 | index):
+                summary = rows[index] | {"environment": episode.environment}
+                self._selection.offer(summary, global_step, episode.trace.build)
+
+    def on_update(self, metrics: dict[str, float]) -> None:
+        with self._lock:
+            self._statistics.add_update(metrics)
+            self._faulty_updates = self._faulty_updates + 1 if metrics["skipped_steps"] else 0
+            if self._faulty_updates:
+                self._warnings.warn(
+                    "gradient", "A gradient was not finite, and its step was skipped."
+                )
+            if self._faulty_updates >= _MOST_FAULTY_UPDATES:
+                raise UserError(
+                    f"Gradients were not finite in {_MOST_FAULTY_UPDATES} updates in a row. "
+                    "Lower --learning_rate, or turn the normalisers on."
+                )
+        if self._master.global_step >= self._master.config.run.max_timestep:
+            return  # `finish` reports and saves, once all threads have stopped.
+        # Other threads train on while one saves.
+        if self._milestones.is_due and self._saving.acquire(blocking=False):
+            try:
+                self._checkpoint(is_last=False)
+            finally:
+                self._saving.release()
+        elif time.monotonic() - self._reported[0] >= SECONDS_BETWEEN_REPORTS:
+            self._report({})
+
+    def finish(self) -> None:
+        self._checkpoint(is_last=True)
+
+    def save_now(self) -> None:
+        """For a run that is cut short."""
+        if self._master.global_step > self._milestones.saved_step:
+            self._report({}, is_last=True)
+            self._milestones.save(self._progress_so_far())
+
+    def close(self) -> None:
+        self._progress.close()
+
+    def _may_show(self, episode: Episode, fallback_key: int) -> bool:
+        assert episode.trace is not None
+        start, _, footage = episode.trace.ending
+        if self._projector.recorder.films_live:
+            self._had_showable |= footage is not None
+            return footage is not None
+        if not episode.trace.can_be_shown:
+            return False
+        self._had_showable = True
+        return self._selection.is_candidate(start.seed if start else fallback_key)
+
+    def _checkpoint(self, is_last: bool) -> None:
+        with self._lock:
+            self._logs.flush()
+        checkpoint = self._milestones.save(self._progress_so_far())
+        self._selection.show_best(may_be_replaced=True)
+        # Validation episodes stand in where training had none that could be shown.
+        stand_in, self._had_showable = not self._had_showable, False
+        validation = self._milestones.judge(checkpoint, show=stand_in)
+        self._report(validation, is_last)
+        if is_last or time.monotonic() - self._curve_time >= _SECONDS_BETWEEN_CURVES:
+            self._curve_time = time.monotonic()
+            self._projector.recorder.draw_curve(self._title)
+
+    def _progress_so_far(self) -> dict[str, Any]:
+        return {
+            "wall_time": time.monotonic() - self._start_time,
+            "episode_count": self._statistics.episode_count,
+        }
+
+    def _report(self, extra: dict[str, float], is_last: bool = False) -> None:
+        with self._lock:
+            now, step = time.monotonic(), self._master.global_step
+            own = {
+                "global_step": step,
+                "wall_time": now - self._start_time,
+                "steps_per_second": (step - self._reported[1]) / max(now - self._reported[0], 1e-9),
+                "update_count": self._master.update_count,
+            }
+            self._reported = now, step
+            report = own | self._statistics.take_report() | extra | own
+            self._logs.write_report(report)
+            self._progress.show(report, is_last)

@@ -1,0 +1,62 @@
+"""Checks and describes a run before TensorFlow loads, so that mistakes are reported quickly."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfrl.config.schema import RecordingConfig, TrainConfig
+from tfrl.environment.actions import CategoricalHead
+from tfrl.environment.player import repeat_filler
+from tfrl.environment.probe import replays_exactly
+from tfrl.environment.rewards import make_manipulator
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.networks.plan import plan_network
+from tfrl.stats.recorder import EpisodeRecorder
+from tfrl.stats.value_plane import check_dimensions
+
+
+def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
+    make_manipulator(config.environment.extrinsic_reward_manipulator)
+    plan_network(config.network, spec.observations)
+    repeat_filler(spec)
+    check_dimensions(spec.observations, config.recording.heatmap_dimensions)
+
+
+def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
+    plan = plan_network(config.network, spec.observations)
+    lines = []
+    for each in plan.heads:
+        head = each.head
+        layout = f" as {head.layout}" if each.keeps_grid else ""
+        scaling = ", divided by 255" if each.is_pixels else ""
+        encoder = plan.user_layer or each.encoder
+        lines.append(
+            f"Observes {head.name}: {head.kind} {head.shape}{layout}{scaling}, into {encoder}"
+        )
+    lines += [f"Leaves out {name}, which is text" for name in spec.observations.text_leaves]
+    for action in spec.actions.heads:
+        kind = "categorical" if isinstance(action, CategoricalHead) else "Gaussian"
+        lines.append(f"Acts on {action.name}: {kind}, {' '.join(str(action.space).split())[:80]}")
+    lines.append(f"Action masks: {spec.mask_source or 'none'}")
+    if spec.dataset_size:
+        lines.append(
+            f"Data set: {spec.dataset_size:,} {'training' if spec.training else 'test'} items"
+        )
+    return lines
+
+
+@contextlib.contextmanager
+def open_recorder(
+    folder: Path, config: RecordingConfig, spec: EnvironmentSpec
+) -> Iterator[EpisodeRecorder]:
+    """Leaving waits for the pictures, unless an error or an interruption is on its way."""
+    films_live = config.episode_capture == "live"
+    if config.episode_capture == "auto" and config.show_episodes != "none":
+        films_live = not replays_exactly(spec)
+    recorder = EpisodeRecorder(folder, config, films_live)
+    try:
+        yield recorder
+    except BaseException:
+        recorder.close(finish=False)
+        raise
+    recorder.close()

@@ -1,0 +1,66 @@
+"""A test of a stored run, from its flags to its files."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from tfrl.config.fields import build_config
+from tfrl.config.schema import TestConfig
+from tfrl.config.validation import validate_recording
+from tfrl.environment.probe import describe
+from tfrl.notices import log
+from tfrl.runtime import preflight, run_folder
+from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.startup import import_tensorflow
+from tfrl.runtime.test_log import TestLog, TestSettings, describe_test
+
+
+def test_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None) -> dict[str, Any]:
+    """Returns the test's line of statistics."""
+    test_config = build_config(TestConfig, flags)
+    validate_recording(test_config.recording)
+    wanted = test_config.tester
+    folder = run_folder.find_run(wanted.log_dir)
+    config = run_folder.read_config(folder)
+    checkpoint = Checkpoints(folder).choose(wanted.checkpoint)
+    step = checkpoint.global_step
+    environment = dataclasses.replace(
+        config.environment,
+        env_type=wanted.env_type or config.environment.env_type,
+        env_kwargs=config.environment.env_kwargs | wanted.env_kwargs,
+    )
+    config = dataclasses.replace(config, environment=environment, recording=test_config.recording)
+    spec = describe(environment, config.network.parameters_type, training=False)
+    preflight.check_fit(config, spec)
+    seed = config.run.seed if wanted.seed is None else wanted.seed
+    step_cap = wanted.episode_step_cap or config.checkpoints.episode_step_cap
+    settings = TestSettings.of(spec, wanted.episode_count, wanted.greedy, seed, step_cap)
+
+    which = "" if wanted.checkpoint.isdecimal() else f"{wanted.checkpoint.lower()} "
+    log.info(
+        f"Testing the {which}checkpoint of {folder}, from step {step:,}, on {environment.env_type}"
+    )
+    if not wanted.redo and (line := TestLog(folder, step, settings).earlier()):
+        log.info(f"Already done: {describe_test(line)}")
+        log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")
+        return line
+
+    with preflight.open_recorder(folder, config.recording, spec) as recorder:
+        import_tensorflow()
+        from tfrl.algorithms.agent import Agent, make_compiler
+        from tfrl.runtime.evaluation import run_test
+        from tfrl.runtime.showing import Projector
+        from tfrl.runtime.tester import Tester
+
+        agent = Agent(config, spec, make_compiler(config, spec))
+        tester = Tester(agent, spec, wanted.thread_count, interrupt or threading.Event())
+        with contextlib.closing(tester):
+            projector = Projector(recorder, config, spec)
+            line = run_test(folder, tester, checkpoint.weights, step, settings, projector)
+        log.info(f"Result: {describe_test(line)}")
+    log.info(f"  Results  {folder / line['file']}")
+    if recorder.latest:
+        log.info(f"  Watch    {recorder.latest}")
+    return line

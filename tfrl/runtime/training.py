@@ -1,0 +1,142 @@
+"""A training run, from its flags to its last checkpoint."""
+
+import contextlib
+import shlex
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfrl.config.fields import flatten_config, format_value
+from tfrl.config.resolve import Resolved
+from tfrl.config.schema import TrainConfig
+from tfrl.environment.backends.choice import choose_backend
+from tfrl.environment.backends.in_process import Season
+from tfrl.environment.episodes import EpisodePlan
+from tfrl.environment.probe import describe
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import EnvironmentFailure, Interrupted
+from tfrl.notices import log
+from tfrl.runtime import preflight, run_folder
+from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
+from tfrl.runtime.startup import import_tensorflow
+from tfrl.runtime.test_log import TestSettings
+from tfrl.seeds import Purpose
+from tfrl.stats.recorder import EpisodeRecorder
+
+
+def train(flags: Mapping[str, Any], interrupt: threading.Event | None = None) -> Path:
+    """Returns the run's folder. Setting `interrupt` saves and raises `Interrupted`."""
+    folder, resolved = run_folder.plan_run(flags)
+    config = resolved.config
+    resumed = Checkpoints(folder).latest()
+    if resumed and resumed.global_step >= config.run.max_timestep:
+        log.info(
+            f"The run in {folder} is finished, at step {resumed.global_step:,}. "
+            "To train on, give a larger --max_timestep and --resume."
+        )
+        return folder
+    spec = describe(config.environment, config.network.parameters_type)
+    preflight.check_fit(config, spec)
+    backend = choose_backend(spec)
+    test_spec = _test_spec(config) if config.checkpoints.test_after_saving else None
+    _announce(folder, resolved, spec, backend, resumed)
+    with preflight.open_recorder(folder, config.recording, spec) as recorder:
+        import_tensorflow()
+        _run(folder, config, spec, test_spec, backend, recorder, interrupt or threading.Event())
+    _say_where_to_look(folder, recorder)
+    return folder
+
+
+def _run(
+    folder: Path,
+    config: TrainConfig,
+    spec: EnvironmentSpec,
+    test_spec: EnvironmentSpec | None,
+    backend: str,
+    recorder: EpisodeRecorder,
+    interrupt: threading.Event,
+) -> None:
+    from tfrl.algorithms.agent import make_compiler
+    from tfrl.algorithms.global_agent import GlobalAgent, Snapshot
+    from tfrl.runtime.loop import TrainingLoop, hire_workers
+    from tfrl.runtime.milestones import Milestones
+    from tfrl.runtime.monitor import Monitor
+    from tfrl.runtime.showing import Projector
+
+    master = GlobalAgent(config, spec, make_compiler(config, spec))
+    projector = Projector(recorder, config, spec)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.enter_context(run_folder.claim(folder))
+        # Read under the lock, in case another trainer went on since the first look.
+        resumed = Checkpoints(folder).latest()
+        if resumed:
+            master.restore(Snapshot(resumed.global_step, resumed.update_count, resumed.weights))
+        # Episodes take at least a step each, so their numbers so far lie below this one.
+        first_episode = master.global_step and master.global_step + config.run.environment_count
+        season = Season(
+            EpisodePlan(config.run.seed, Purpose.TRAINING, spec.dataset_size, first_episode),
+            config.run.environment_count,
+            live_probability=projector.probability if recorder.films_live else 0.0,
+            max_frames=config.recording.max_gif_frames,
+        )
+        workers = hire_workers(master, backend, season, cleanup)
+        run_folder.write_config(folder, config, master.global_step)
+        milestones = Milestones(folder, master, projector, test_spec, interrupt)
+        cleanup.callback(milestones.close)
+        monitor = Monitor(
+            folder, master, projector, milestones, resumed.progress if resumed else {}
+        )
+        cleanup.callback(monitor.close)
+        try:
+            TrainingLoop(master, workers, monitor, interrupt).run()
+            if interrupt.is_set():
+                raise Interrupted
+            monitor.finish()
+        except (EnvironmentFailure, Interrupted):
+            monitor.save_now()
+            if milestones.saved_step:
+                log.info(f"Saved at step {milestones.saved_step:,}. Resume with --log_dir={folder}")
+            raise
+
+
+def _test_spec(config: TrainConfig) -> EnvironmentSpec:
+    spec = describe(config.environment, config.network.parameters_type, training=False)
+    tests = config.checkpoints
+    TestSettings.of(
+        spec, tests.episode_count, tests.greedy, config.run.seed, tests.episode_step_cap
+    )
+    return spec
+
+
+def _announce(
+    folder: Path,
+    resolved: Resolved,
+    spec: EnvironmentSpec,
+    backend: str,
+    resumed: Checkpoint | None,
+) -> None:
+    config = resolved.config
+    start = f"Resuming at step {resumed.global_step:,}:" if resumed else "Training"
+    log.info(
+        f"{start} {config.run.algorithm.upper()} on {config.environment.env_type}, in {folder}"
+    )
+    values = flatten_config(config)
+    by_origin: dict[str, list[str]] = {}
+    for name, origin in resolved.origins.items():
+        by_origin.setdefault(origin, []).append(f"--{name}={format_value(values[name])}")
+    for origin, settings in by_origin.items():
+        log.info(f"  From {origin}: {' '.join(settings)}")
+    if backend == "graph" and not spec.is_graph_world:
+        backend = "graph, on the compiled twin; validation and tests use the Gymnasium original"
+    for line in [f"Back end: {backend}", *preflight.describe_heads(config, spec)]:
+        log.info(f"  {line}")
+
+
+def _say_where_to_look(folder: Path, recorder: EpisodeRecorder) -> None:
+    log.info("Done. Where to look:")
+    if recorder.latest:
+        log.info(f"  Watch  {recorder.latest}")
+    log.info(f"  Curve  {folder / 'learning_curve.png'}")
+    log.info(f"  Board  tensorboard --logdir={shlex.quote(str(folder))}")
+    log.info(f"  Test   tfrl test --log_dir={shlex.quote(str(folder))}")

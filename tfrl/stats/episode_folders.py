@@ -1,0 +1,63 @@
+"""Names the folders under episodes/, and keeps them within the disk budget."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+EPISODES_FOLDER = "episodes"
+
+
+class EpisodeFolders:
+    def __init__(self, run_folder: Path, budget_bytes: float) -> None:
+        self._root = run_folder / EPISODES_FOLDER
+        self._budget = budget_bytes
+        self._known: dict[Path, tuple[float, int, int]] = {}
+        """Reward, global step and bytes."""
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """A scratch folder, which takes the name only once it is whole."""
+        scratch = self._root.parent / f".episode-{os.getpid()}.partial"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            yield scratch
+            self._root.mkdir(exist_ok=True)
+            scratch.rename(self._root / name)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def free_name(self, summary: dict[str, Any]) -> str:
+        which = "episode" if "episode" in summary else "environment"
+        reward = summary["extrinsic_reward"]
+        shown = f"{reward:.2f}" if abs(reward) < 1e9 else f"{reward:.2e}"
+        first = f"{summary['source']}_step{summary['global_step']:09d}_reward{shown}_{which}{summary[which]}"
+        name, copy = first, 1
+        while (self._root / name).exists():
+            copy += 1
+            name = f"{first}_{copy}"
+        return name
+
+    def trim(self) -> int:
+        """Removes the lowest rewards, but never the best episode. Returns how many went."""
+        present = set(self._root.iterdir())
+        self._known = {path: known for path, known in self._known.items() if path in present}
+        for path in present - self._known.keys():
+            # A folder without our episode.json is the user's, and stays.
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+                summary = json.loads((path / "episode.json").read_bytes())["summary"]
+                size = sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
+                self._known[path] = summary["extrinsic_reward"], summary["global_step"], size
+        excess = sum(size for *_, size in self._known.values()) - self._budget
+        removed = 0
+        for path in sorted(self._known, key=self._known.__getitem__)[:-1]:
+            if excess <= 0:
+                break
+            excess -= self._known.pop(path)[2]
+            shutil.rmtree(path, ignore_errors=True)
+            removed += 1
+        return removed

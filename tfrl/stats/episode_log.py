@@ -1,0 +1,62 @@
+"""An episode's steps as rows of plain data, for episode.log and episode.json."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrl.environment.actions import ActionSpec, CategoricalHead, ContinuousHead
+from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.filming import Footage
+from tfrl.files import jsonable
+
+
+def step_rows(actions: ActionSpec, trace: EpisodeTrace, footage: Footage) -> list[dict[str, Any]]:
+    steps = trace.steps
+    described = [_describe(actions, head, steps.policy) for head in actions.heads]
+    taken = [values.tolist() for values in actions.decode_heads(steps.action)]
+    screens = {frame.step: frame.text for frame in footage.frames if frame.text is not None}
+
+    def by_head(columns: list[list[Any]], step: int) -> Any:
+        if not actions.heads[0].path:
+            return columns[0][step]
+        return {head.name: each[step] for head, each in zip(actions.heads, columns, strict=True)}
+
+    return [
+        {
+            "step": step,
+            "action": by_head(taken, step),
+            "logits": by_head([logits for logits, _ in described], step),
+            "distribution": by_head([distribution for _, distribution in described], step),
+            "value": _rounded(steps.value[step]),
+            "extrinsic_reward": float(steps.raw_reward[step]),
+            "manipulated_reward": float(steps.manipulated_reward[step]),
+            "info": footage.infos[step] if step < len(footage.infos) else None,
+        }
+        | ({"screen": screens[step]} if step in screens else {})
+        for step in range(len(trace))
+    ]
+
+
+def _describe(
+    actions: ActionSpec, head: CategoricalHead | ContinuousHead, policy: np.ndarray
+) -> tuple[list[Any], list[Any]]:
+    """Logits and distribution at each step, from policy [L, P]."""
+    logits, means, log_stds = actions.split_policy(policy.astype(np.float64))
+    if isinstance(head, ContinuousHead):
+        centres = _rounded(head.centre + head.radius * means[:, head.columns])
+        spreads = _rounded(head.radius * np.exp(log_stds[:, head.columns]))
+        gaussians = [{"mean": m, "std": s} for m, s in zip(centres, spreads, strict=True)]
+        return [None] * len(policy), gaussians
+    choices = np.split(logits[:, head.logits], np.cumsum(head.sizes)[:-1], axis=1)
+    weights = [np.exp(each - each.max(1, keepdims=True)) for each in choices]
+    probabilities = [each / each.sum(1, keepdims=True) for each in weights]
+
+    def by_step(per_choice: list[np.ndarray]) -> list[Any]:
+        rows = [_rounded(each) for each in per_choice]
+        return [list(each) for each in zip(*rows, strict=True)] if head.space.shape else rows[0]
+
+    return by_step(choices), by_step(probabilities)
+
+
+def _rounded(values: np.ndarray) -> Any:
+    return jsonable(np.round(np.float64(values), 7))

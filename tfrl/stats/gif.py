@@ -1,0 +1,44 @@
+"""Writes frames as a GIF with one palette."""
+
+from pathlib import Path
+
+import imageio.v3 as imageio
+import numpy as np
+from PIL import Image
+
+from tfrl.stats.storyboard import Storyboard
+
+_TICK_MS = 10
+_SHORTEST_MS = 20
+"""Browsers stretch shorter delays to 100 ms."""
+
+
+def delay_ms(seconds: float) -> int:
+    return max(_SHORTEST_MS, round(seconds * 1000 / _TICK_MS) * _TICK_MS)
+
+
+def write_gif(path: Path, frames: Storyboard, seconds_per_frame: float, compress: bool) -> None:
+    samples = [
+        frames.frame(index) for index in np.unique(np.linspace(0, len(frames) - 1, 5, dtype=int))
+    ]
+    strip = Image.fromarray(np.concatenate([np.asarray(each) for each in samples]))
+    palette = strip.quantize(48 if compress else 255, Image.Quantize.FASTOCTREE)
+    indexed = [
+        np.asarray(each.quantize(palette=palette, dither=Image.Dither.NONE)) for each in frames
+    ]
+    imageio.imwrite(
+        path,
+        indexed,
+        is_batch=True,
+        plugin="pillow",
+        palette=bytes(palette.getpalette() or ()),
+        duration=delay_ms(seconds_per_frame),
+        loop=0,
+        optimize=compress,
+    )
+
+
+def write_screens(folder: Path, frames: Storyboard, steps: list[int]) -> None:
+    folder.mkdir()
+    for step, frame in zip(steps, frames, strict=True):
+        imageio.imwrite(folder / f"step_{step:05d}.png", np.asarray(frame), compress_level=3)

@@ -1,0 +1,96 @@
+"""Chooses and computes an episode's heatmap: one grid of numbers for each frame."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tfrl.environment.filming import Frame, MapCells
+from tfrl.environment.observations import Observation, ObservationHead
+from tfrl.experience.arrays import concatenate, map_arrays
+
+
+class Critic(Protocol):
+    """The network, as the pictures need it. Observations are [N, ...] and states [N, S]."""
+
+    def states(self, observation: Observation) -> np.ndarray:
+        """The recurrent state before each of an episode's N observations."""
+
+    def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
+        """[N], in the units of the manipulated reward."""
+
+    def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
+        """[N, ...] like the head: how much each input moves the policy and the value."""
+
+
+class Views(NamedTuple):
+    """What the agent saw and remembered at each of F frames."""
+
+    observation: Observation
+    state: np.ndarray
+
+    def repeated(self, frame: int, count: int) -> "Views":
+        return map_arrays(lambda values: values[frame : frame + 1].repeat(count, 0), self)
+
+
+class Axis(NamedTuple):
+    label: str
+    low: float
+    high: float
+
+
+@dataclass
+class Heatmap:
+    title: str
+    grids: np.ndarray
+    """[F, rows, columns], top row first; NaN where there is nothing."""
+    markers: np.ndarray | None = None
+    """[F, 2]: the agent, as shares of the width from the left and of the height from the top."""
+    visits: np.ndarray | None = None
+    """[L, 2], likewise, for every step."""
+    axes: tuple[Axis, Axis | None] | None = None
+    backdrops: np.ndarray | None = None
+    """[F, rows, columns] in 0..1, to show through the colours."""
+
+
+def own_heatmap(frames: list[Frame]) -> Heatmap | None:
+    grids = [frame.heatmap for frame in frames if frame.heatmap is not None]
+    if len(grids) < len(frames) or len({grid.shape for grid in grids}) != 1:
+        return None
+    return Heatmap("Heatmap", np.stack(grids))
+
+
+def map_heatmap(frames: list[Frame], views: Views, critic: Critic) -> Heatmap | None:
+    maps: list[MapCells] = [frame.cells for frame in frames if frame.cells is not None]
+    if len(maps) < len(frames):
+        return None
+    shape = np.max([each.shape for each in maps], axis=0)
+    counts = [len(each.positions) for each in maps]
+    everywhere = concatenate([each.observations for each in maps], axis=0)
+    values = critic.values(everywhere, views.state.repeat(counts, 0))
+    grids = np.full((len(maps), *shape), np.nan, np.float32)
+    markers = np.full((len(maps), 2), np.nan)
+    for frame, cell_values in enumerate(np.split(values, np.cumsum(counts)[:-1])):
+        cells = maps[frame]
+        grids[frame][tuple(cells.positions.T)] = cell_values
+        is_here = np.ones(counts[frame], bool)
+        for name, seen in views.observation.items():
+            is_here &= (cells.observations[name] == seen[frame]).reshape(counts[frame], -1).all(1)
+        if is_here.sum() == 1:
+            markers[frame] = ((cells.positions[is_here][0] + 0.5) / shape)[::-1]
+    return Heatmap("Value of each cell", grids, markers)
+
+
+def saliency_heatmap(head: ObservationHead, views: Views, critic: Critic) -> Heatmap:
+    def as_images(values: np.ndarray) -> np.ndarray:
+        ordered = values.transpose(0, *(axis + 1 for axis in head.channels_last_order))
+        return ordered.reshape(len(values), *head.image_shape).mean(-1, np.float32)
+
+    grids = as_images(critic.saliency(head.name, *views))
+    if min(grids.shape[1:]) > 20:  # Gradients of single pixels are speckled.
+        for axis in (1, 2, 1, 2):
+            padded = np.pad(grids, [(int(each == axis),) * 2 for each in range(3)], "edge")
+            grids = np.lib.stride_tricks.sliding_window_view(padded, 3, axis).mean(-1)
+    grids /= np.maximum(grids.max((1, 2), keepdims=True), 1e-30)
+    seen = as_images(views.observation[head.name])
+    return Heatmap("Input saliency", grids, backdrops=(seen - seen.min()) / (np.ptp(seen) or 1))

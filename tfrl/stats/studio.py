@@ -1,0 +1,103 @@
+"""The drawing process: replays episodes and writes their files, away from the training threads."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.config.schema import RecordingConfig
+from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.filming import Footage
+from tfrl.environment.replay import film_again
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.files import json_line, jsonable
+from tfrl.stats.curve import draw_learning_curve
+from tfrl.stats.episode_folders import EpisodeFolders
+from tfrl.stats.episode_log import step_rows
+from tfrl.stats.gif import write_gif, write_screens
+from tfrl.stats.heatmaps import Heatmap
+from tfrl.stats.storyboard import Storyboard
+
+_DEFAULT_FRAMES_PER_SECOND = 8
+_SLOWEST_THINNED_FRAME = 0.1
+
+
+class Studio:
+    def __init__(self, run_folder: Path, config: RecordingConfig) -> None:
+        if hasattr(os, "nice"):
+            os.nice(10)
+        self._run_folder = run_folder
+        self._config = config
+        self._folders = EpisodeFolders(run_folder, config.episode_disk_budget * 1e6)
+
+    def draw_curve(self, title: str) -> None:
+        draw_learning_curve(self._run_folder, title)
+
+    def film(self, spec: EnvironmentSpec, trace: EpisodeTrace, render: bool) -> Footage | None:
+        return film_again(spec, trace, self._config.max_gif_frames, render)
+
+    def write(
+        self, spec: EnvironmentSpec, trace: EpisodeTrace, footage: Footage, heatmap: Heatmap | None
+    ) -> tuple[str, int]:
+        """Returns the folder's name, and how many folders the disk budget cost."""
+        config = self._config
+        rows = step_rows(spec.actions, trace, footage)
+        frame_steps = [frame.step for frame in footage.frames]
+        name = self._folders.free_name(trace.summary)
+        with self._folders.writing(name) as folder:
+            (folder / "episode.log").write_text("".join(map(json_line, rows)), encoding="utf-8")
+            data = {
+                "summary": jsonable(trace.summary),
+                "is_whole": trace.final_observation is not None,
+                "frame_steps": frame_steps,
+                "steps": rows,
+            }
+            (folder / "episode.json").write_text(json.dumps(data), encoding="utf-8")
+            if heatmap is not None:
+                captions = _captions(rows, frame_steps)
+                title = _title(spec, trace.summary)
+                frames = Storyboard(title, footage.frames, heatmap, trace.steps.value, captions)
+                if config.save_episode_gif:
+                    seconds = config.gif_speed or _natural_delay(spec, frame_steps)
+                    write_gif(folder / "episode.gif", frames, seconds, config.compress_gif)
+                is_deleted = config.save_episode_gif and config.delete_screens_after_making_gif
+                if config.save_episode_screen and not is_deleted:
+                    write_screens(folder / "screens", frames, frame_steps)
+        return name, self._folders.trim()
+
+    def close(self) -> None:
+        """Nothing stays open between episodes."""
+
+
+def _natural_delay(spec: EnvironmentSpec, frame_steps: list[int]) -> float:
+    one_decision = spec.config.action_repeat / (
+        spec.frames_per_second or _DEFAULT_FRAMES_PER_SECOND
+    )
+    stride = frame_steps[1] - frame_steps[0] if len(frame_steps) > 1 else 1
+    return min(one_decision * stride, max(one_decision, _SLOWEST_THINNED_FRAME))
+
+
+def _title(spec: EnvironmentSpec, summary: dict[str, Any]) -> str:
+    name = spec.config.env_type.rpartition(":")[2]
+    return f"{name} · {summary['source']} episode after {summary['global_step']:,} steps"
+
+
+def _captions(rows: list[dict[str, Any]], frame_steps: list[int]) -> list[str]:
+    returns = np.cumsum([0, *(row["extrinsic_reward"] for row in rows)])
+    captions = []
+    for step in frame_steps:
+        caption = f"step {step:>{len(str(len(rows)))}}/{len(rows)}  return {returns[step]:<8.5g}"
+        if step < len(rows):
+            caption += f" value {rows[step]['value']:<8.4g} action {_brief(rows[step]['action'])}"
+        captions.append(caption)
+    return captions
+
+
+def _brief(action: Any) -> str:
+    if isinstance(action, dict):
+        return " ".join(f"{name}={_brief(part)}" for name, part in action.items())
+    if isinstance(action, list):
+        return " ".join(map(_brief, action[:6])) + (" …" if len(action) > 6 else "")
+    return f"{action:+.2f}" if isinstance(action, float) else str(action)

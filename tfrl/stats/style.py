@@ -1,0 +1,17 @@
+"""The look that all pictures share."""
+
+from matplotlib.axes import Axes
+
+BACKGROUND = "#ffffff"
+INK = "#222838"
+MUTED = "#6b7385"
+FAINT = "#dfe2e9"
+BLANK = "#2b3245"
+ACCENT = "#2f7de1"
+HIGHLIGHT = "#e8590c"
+
+
+def tidy(axes: Axes, label_size: float) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(FAINT)
+    axes.tick_params(colors=MUTED, labelsize=label_size, length=2, pad=2)

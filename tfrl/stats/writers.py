@@ -1,0 +1,65 @@
+"""The training logs: metrics, TensorBoard events and each environment's episodes."""
+
+import collections
+import io
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from tfrl.files import append_text, atomic_file, json_line, read_json_lines
+
+METRICS_FILE = "metrics.jsonl"
+
+
+class TrainingLogs:
+    """Goes on from `global_step`. Later rows, from a run that was cut short, are removed."""
+
+    def __init__(self, folder: Path, global_step: int) -> None:
+        self._metrics = folder / METRICS_FILE
+        self._performance = folder / "performance"
+        self._waiting: dict[tuple[int, int], list[str]] = collections.defaultdict(list)
+        for name in ("performance", "events"):
+            (folder / name).mkdir(exist_ok=True)
+        for path in (self._metrics, *self._performance.glob("reward_*.log")):
+            _drop_rows_after(path, global_step)
+        self._events = folder / "events" / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
+        self._write_event(Event(file_version="brain.Event:2"))
+        if global_step:  # TensorBoard drops what it has from this step on.
+            restart = SessionLog(status=SessionLog.START)
+            self._write_event(Event(step=global_step + 1, session_log=restart))
+
+    def add_episode(self, group: int, environment: int, row: dict[str, Any]) -> None:
+        self._waiting[group, environment].append(json_line(row))
+
+    def flush(self) -> None:
+        while self._waiting:
+            (group, environment), lines = self._waiting.popitem()
+            append_text(self._performance / f"reward_{group}_{environment}.log", "".join(lines))
+
+    def write_report(self, row: dict[str, Any]) -> None:
+        self.flush()
+        append_text(self._metrics, json_line(row))
+        event = Event(step=row["global_step"])
+        for name, value in row.items():
+            if name != "global_step":
+                event.summary.value.add(tag=name, simple_value=value)
+        self._write_event(event)
+
+    def _write_event(self, event: Event) -> None:
+        event.wall_time = time.time()
+        record = io.BytesIO()
+        RecordWriter(record).write(event.SerializeToString())
+        with self._events.open("ab") as file:
+            file.write(record.getvalue())
+
+
+def _drop_rows_after(path: Path, global_step: int) -> None:
+    if path.exists():
+        with atomic_file(path) as file:
+            for row in read_json_lines(path):
+                if row["global_step"] <= global_step:
+                    file.write(json_line(row).encode())
