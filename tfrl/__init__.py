@@ -14,3 +14,8 @@ __version__ = "0.1.0"
 __all__ = ["GraphWorld"]
 
 gym.register(MAZE, "tfrl.environment.worlds.maze:KeyDoorMaze", max_episode_steps=STEP_LIMIT)
+gym.register(
+    "CartPoleHiddenVelocity-v1",
+    "tfrl.environment.worlds.hidden_velocity:CartPoleHiddenVelocity",
+    max_episode_steps=500,
+)

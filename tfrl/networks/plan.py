@@ -10,6 +10,7 @@ from tfrl.errors import UserError
 
 PICTURE_ENCODERS = ("nature_cnn", "impala")
 _LARGEST_BOARD = 20
+_WIDEST_SMALL_LAYER = 256
 _CONVOLUTION_WIDTHS = {"small_cnn": 128, "nature_cnn": 512, "impala": 256}
 
 
@@ -37,6 +38,11 @@ class NetworkPlan:
     @property
     def has_convolutions(self) -> bool:
         return any(each.keeps_grid for each in self.heads)
+
+    @property
+    def is_small(self) -> bool:
+        is_dense = not self.has_convolutions and not self.user_layer
+        return is_dense and max(self.hidden_sizes) <= _WIDEST_SMALL_LAYER
 
 
 def plan_network(config: NetworkConfig, observations: ObservationSpec) -> NetworkPlan:

@@ -11,6 +11,7 @@ from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.plan import plan_network
+from tfrl.runtime.startup import import_tensorflow
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_plane import check_dimensions
 
@@ -20,6 +21,10 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
     plan_network(config.network, spec.observations)
     repeat_filler(spec)
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
+
+
+def load_tensorflow(config: TrainConfig, spec: EnvironmentSpec) -> None:
+    import_tensorflow(on_calling_threads=plan_network(config.network, spec.observations).is_small)
 
 
 def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:

@@ -1,6 +1,7 @@
 """Imports TensorFlow without its start-up messages."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -8,12 +9,18 @@ import tempfile
 from collections.abc import Iterator
 
 
-def import_tensorflow() -> None:
+def import_tensorflow(on_calling_threads: bool = False) -> None:
+    """on_calling_threads: for small networks, whose operations are quicker than a hand-over to
+    TensorFlow's thread pools. The user's own environment variables win.
+    """
     if "tensorflow" in sys.modules:
         return
+    if on_calling_threads:
+        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with _standard_error_held_back():
+    with _standard_error_held_back(), _without_garbage_collection():
         import tensorflow as tf
 
         tf.get_logger().setLevel(logging.ERROR)
@@ -40,3 +47,16 @@ def _standard_error_held_back() -> Iterator[None]:
             sys.stderr.flush()
             os.dup2(original, 2)
             os.close(original)
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The import makes a million objects that live for ever. Each collection would visit them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()

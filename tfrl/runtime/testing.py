@@ -13,7 +13,6 @@ from tfrl.environment.probe import describe
 from tfrl.notices import log
 from tfrl.runtime import preflight, run_folder
 from tfrl.runtime.checkpoints import Checkpoints
-from tfrl.runtime.startup import import_tensorflow
 from tfrl.runtime.test_log import TestLog, TestSettings, describe_test
 
 
@@ -48,7 +47,7 @@ def test_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None)
         return line
 
     with preflight.open_recorder(folder, config.recording, spec) as recorder:
-        import_tensorflow()
+        preflight.load_tensorflow(config, spec)
         from tfrl.algorithms.agent import Agent, make_compiler
         from tfrl.runtime.evaluation import run_test
         from tfrl.runtime.showing import Projector

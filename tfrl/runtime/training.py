@@ -19,7 +19,6 @@ from tfrl.errors import EnvironmentFailure, Interrupted
 from tfrl.notices import log
 from tfrl.runtime import preflight, run_folder
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
-from tfrl.runtime.startup import import_tensorflow
 from tfrl.runtime.test_log import TestSettings
 from tfrl.seeds import Purpose
 from tfrl.stats.recorder import EpisodeRecorder
@@ -42,7 +41,7 @@ def train(flags: Mapping[str, Any], interrupt: threading.Event | None = None) ->
     test_spec = _test_spec(config) if config.checkpoints.test_after_saving else None
     _announce(folder, resolved, spec, backend, resumed)
     with preflight.open_recorder(folder, config.recording, spec) as recorder:
-        import_tensorflow()
+        preflight.load_tensorflow(config, spec)
         _run(folder, config, spec, test_spec, backend, recorder, interrupt or threading.Event())
     _say_where_to_look(folder, recorder)
     return folder

@@ -165,7 +165,7 @@ class Storyboard:
 
     def _draw_text(self, image: Image.Image, text: str) -> None:
         box = self._panels["ASCII"]
-        image.paste(style.BLANK, (*box[:2], box.left + box.width, box.top + box.height))
+        image.paste(style.TERMINAL, (*box[:2], box.left + box.width, box.top + box.height))
         left = box.left + (box.width - self._text_size[0]) // 2
         top = box.top + (box.height - self._text_size[1]) // 2
         _write(image, (left, top), text, self._font_size, style.BACKGROUND)
@@ -175,7 +175,7 @@ class Storyboard:
         grid = heatmap.grids[index]
         shares = np.asarray(self._scale(np.nan_to_num(grid, posinf=0, neginf=0)))
         pixels = self._colours(shares, bytes=True)[..., :3]
-        pixels[~np.isfinite(grid)] = ImageColor.getrgb(style.BLANK)
+        pixels[~np.isfinite(grid)] = ImageColor.getrgb(style.FAINT)
         if heatmap.backdrops is not None:
             grey = 150 * heatmap.backdrops[index] * (1 - shares)
             pixels = np.minimum(pixels + grey[..., None], 255).astype(np.uint8)

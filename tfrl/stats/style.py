@@ -6,7 +6,7 @@ BACKGROUND = "#ffffff"
 INK = "#222838"
 MUTED = "#6b7385"
 FAINT = "#dfe2e9"
-BLANK = "#2b3245"
+TERMINAL = "#2b3245"
 ACCENT = "#2f7de1"
 HIGHLIGHT = "#e8590c"
 
