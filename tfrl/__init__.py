@@ -9,9 +9,10 @@ import gymnasium as gym
 from tfrl.config.schema import MAZE
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.worlds.maze_rules import STEP_LIMIT
+from tfrl.opponents import AgainstOpponent
 
 __version__ = "0.1.0"
-__all__ = ["GraphWorld"]
+__all__ = ["AgainstOpponent", "GraphWorld"]
 
 gym.register(MAZE, "tfrl.environment.worlds.maze:KeyDoorMaze", max_episode_steps=STEP_LIMIT)
 gym.register(
@@ -19,3 +20,4 @@ gym.register(
     "tfrl.environment.worlds.hidden_velocity:CartPoleHiddenVelocity",
     max_episode_steps=500,
 )
+gym.register("CsvClassification-v0", "tfrl.environment.worlds.csv_classification:CsvClassification")

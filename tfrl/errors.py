@@ -25,3 +25,8 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
 
 def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def last_line(error: BaseException) -> str:
+    """Of a message that may be a whole traceback."""
+    return (str(error).strip() or repr(error)).splitlines()[-1]

@@ -29,6 +29,16 @@ def find_mask_source(env: gym.Env, observation: Any, info: dict[str, Any]) -> st
     return OBSERVATION if isinstance(observation, Mapping) and MASK_KEY in observation else None
 
 
+def current_mask(
+    actions: ActionSpec, hook: Callable[[], Any] | None, observation: Any, info: dict[str, Any]
+) -> np.ndarray:
+    """From the first source that has one, in the order of `find_mask_source`."""
+    if hook:
+        return read_mask(actions, hook())
+    holder = info if MASK_KEY in info or not isinstance(observation, Mapping) else observation
+    return read_mask(actions, holder.get(MASK_KEY))
+
+
 def read_mask(actions: ActionSpec, given: Any) -> np.ndarray:
     """Bool [logit_count], from the flat layout or from masks nested like the action space."""
     if given is None:

@@ -11,7 +11,7 @@ from tfrl.environment.episodes import MOST_TRACED_STEPS, Ending, EpisodeStart, n
 from tfrl.environment.factory import make_environment
 from tfrl.environment.filming import Camera, close_environment
 from tfrl.environment.nesting import assemble, leaves, pick
-from tfrl.environment.observations import MASK_KEY, Observation
+from tfrl.environment.observations import Observation
 from tfrl.environment.raw_reward import find_meter
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import EnvironmentFailure, UserError
@@ -165,11 +165,9 @@ class Player:
         self.observation = observations.stack(observations.read(self.raw_observation), previous)
         if source is None or is_over:
             return
-        if self._action_masks:
-            given = self._action_masks()
-        else:
-            given = (self.info if source == masks.INFO else self.raw_observation).get(MASK_KEY)
-        self.mask = masks.read_mask(self.spec.actions, given)
+        self.mask = masks.current_mask(
+            self.spec.actions, self._action_masks, self.raw_observation, self.info
+        )
         masks.check_some_action_is_legal(self.spec.actions, self.mask)
 
 

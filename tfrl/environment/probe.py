@@ -6,12 +6,11 @@ from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from tfrl import seeds
 from tfrl.config.schema import EnvironmentConfig
 from tfrl.environment import masks
-from tfrl.environment.actions import MASKED_LOGIT, ActionSpec
+from tfrl.environment.actions import ActionSpec
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
 from tfrl.environment.factory import make_environment
 from tfrl.environment.graph_world import GraphWorld
@@ -49,7 +48,7 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             return spec
         source = masks.find_mask_source(env, player.raw_observation, player.info)
         if source is None:  # Some environments leave the mask out of reset()'s info.
-            player.step(random_action(player, seeds.generator(0, "probe")))
+            player.step(spec.actions.random(player.mask, seeds.generator(0, "probe")))
             source = masks.find_mask_source(env, player.raw_observation, player.info)
         return dataclasses.replace(spec, mask_source=source)
 
@@ -58,22 +57,13 @@ def probe_start(spec: EnvironmentSpec, number: int) -> EpisodeStart:
     return EpisodePlan(1, seeds.Purpose.PROBE, spec.dataset_size).start(number)
 
 
-def random_action(player: Player, generator: np.random.Generator) -> Any:
-    """A legal action, as the environment receives it."""
-    actions = player.spec.actions
-    policy = np.zeros((1, actions.logit_count + 2 * actions.number_count))
-    policy[0, np.flatnonzero(~player.mask)] = MASKED_LOGIT
-    noise = actions.draw_noise(generator, (1,), np.float64)
-    return actions.decode(actions.sample(policy, noise))[0]
-
-
 def play_randomly(player: Player, number: int, most_steps: int) -> Iterator[Outcome | None]:
     """Yields None after the reset, then each decision's outcome."""
     generator = seeds.generator(number, "probe")
     player.reset(probe_start(player.spec, number))
     yield None
     for _ in range(most_steps):
-        outcome = player.step(random_action(player, generator))
+        outcome = player.step(player.spec.actions.random(player.mask, generator))
         yield outcome
         if outcome.is_over:
             return

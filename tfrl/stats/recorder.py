@@ -15,6 +15,7 @@ from tfrl.config.schema import RecordingConfig
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.filming import Footage, Frame, frame_stride, rendering_failed
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import last_line
 from tfrl.experience.arrays import concatenate, map_arrays
 from tfrl.notices import OnceEach
 from tfrl.processes import ChildDied, ChildFailed, ChildProcess
@@ -92,7 +93,7 @@ class EpisodeRecorder:
             try:
                 job()
             except Exception as error:
-                self._warn("drawing", f"A picture could not be made: {_last_line(error)}")
+                self._warn("drawing", f"A picture could not be made: {last_line(error)}")
 
     def _record(
         self, spec: EnvironmentSpec, trace: EpisodeTrace, critic: Callable[[], Critic]
@@ -120,9 +121,9 @@ class EpisodeRecorder:
             footage = self._call("film", spec, trace, self._renders)
         except (ChildDied, ChildFailed) as error:
             if not self._renders:
-                return Footage(problem=f"An episode could not be replayed: {_last_line(error)}")
+                return Footage(problem=f"An episode could not be replayed: {last_line(error)}")
             self._renders = False
-            self._warn("screens", rendering_failed(_last_line(error)))
+            self._warn("screens", rendering_failed(last_line(error)))
             return self._film(spec, trace)
         if footage is None:
             self.films_live = self.config.episode_capture == "auto"
@@ -168,7 +169,3 @@ class EpisodeRecorder:
     def _warn(self, topic: str, message: str) -> None:
         if not self._is_abandoned:
             self._warnings.warn(topic, message)
-
-
-def _last_line(error: Exception) -> str:
-    return (str(error).strip() or repr(error)).splitlines()[-1]

@@ -1,0 +1,1 @@
+"""Labelled CSV files, as spreadsheets save them."""

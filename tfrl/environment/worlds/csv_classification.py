@@ -1,0 +1,171 @@
+"""A labelled CSV file as a data-set environment: pay to reveal features, then name the class."""
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.environment.tables.table import Column, Table, TableOptions, read_table
+from tfrl.errors import UserError
+
+_MOST_LINES_SHOWN = 12
+
+
+class DataSet(NamedTuple):
+    table: Table
+    is_test: np.ndarray
+    encoded: np.ndarray
+    """[rows, entries]: standardised numbers and one-hot categories; 0 where missing."""
+    owners: np.ndarray
+    """[entries]: the feature that each entry belongs to."""
+
+
+class CsvClassification(gym.Env):
+    """Actions: one to reveal each feature, then one to name each class."""
+
+    metadata = {"render_fps": 1.5}  # noqa: RUF012
+
+    def __init__(
+        self,
+        path: str,
+        label: str | None = None,
+        feature_cost: float = 0.01,
+        test_share: float = 0.2,
+        split_seed: int = 0,
+        ignore: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        separator: str | None = None,
+        decimal: str | None = None,
+        header_line: int | None = None,
+        training: bool = True,
+    ) -> None:
+        if not isinstance(test_share, float) or not 0 < test_share < 1:
+            raise UserError(f'"test_share" must lie between 0 and 1, not {test_share!r}.')
+        for name, number in (("feature_cost", feature_cost), ("split_seed", split_seed)):
+            if not isinstance(number, int | float) or not number >= 0:
+                raise UserError(f'"{name}" must be a number of at least 0, not {number!r}.')
+        options = TableOptions(
+            label, _names(ignore), _names(categorical), separator, decimal, header_line
+        )
+        file = Path(str(path)).expanduser()
+        version = os.stat(file).st_mtime_ns if file.exists() else 0
+        self.data = _load(file, version, options, test_share, int(split_seed))
+        self._features, self._label = self.data.table.features, self.data.table.label
+        self._rows = np.flatnonzero(self.data.is_test != training)
+        self._cost = feature_cost
+        size = len(self.data.owners) + len(self._features)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
+        self.action_space = gym.spaces.Discrete(len(self._features) + len(self._label.categories))
+        self._row = 0
+        self._revealed: list[int] = []
+        self._prediction: str | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        item = (options or {}).get("data_id")
+        self._row = self.np_random.choice(self._rows) if item is None else self._rows[item]
+        self._revealed, self._prediction = [], None
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if action < len(self._features):
+            self._revealed.append(int(action))
+            return (
+                self._observe(),
+                -self._cost,
+                False,
+                False,
+                {"revealed": self._features[action].name},
+            )
+        self._prediction = self._label.categories[action - len(self._features)]
+        is_right = self._prediction == self._truth
+        info = {
+            "prediction": self._prediction,
+            "success": is_right,
+            "features_revealed": len(self._revealed),
+        }
+        return self._observe(), float(is_right), True, False, info
+
+    def action_masks(self) -> np.ndarray:
+        mask = np.ones(len(self._features) + len(self._label.categories), bool)
+        mask[self._revealed] = False
+        return mask
+
+    def get_dataset_size(self) -> int:
+        return len(self._rows)
+
+    def get_test_result(self) -> dict[str, Any]:
+        revealed = [self._features[index].name for index in self._revealed]
+        return {"label": self._truth, "prediction": self._prediction, "revealed": revealed}
+
+    def evaluate_test_results(self, results: list[dict[str, Any]]) -> dict[str, float]:
+        """F1 is the unweighted mean over the classes that occur as a label or a prediction."""
+        labels, predictions = (
+            np.array([each[key] for each in results], object) for key in ("label", "prediction")
+        )
+        scores = [
+            2 * np.sum((labels == name) & (predictions == name)) / occurrences
+            for name in self._label.categories
+            if (occurrences := np.sum(labels == name) + np.sum(predictions == name))
+        ]
+        return {"accuracy": float(np.mean(labels == predictions)), "f1": float(np.mean(scores))}
+
+    def get_screen(self) -> dict[str, str]:
+        lines = [f"{len(self._revealed)} of {len(self._features)} features revealed", ""]
+        for index in self._revealed[-_MOST_LINES_SHOWN:]:
+            lines.append(
+                f"{self._features[index].name[:26]:<26} {self._shown(self._features[index])}"
+            )
+        if self._prediction is not None:
+            lines += ["", f"predicted {self._prediction}", f"true      {self._truth}"]
+        return {"ASCII": "\n".join(lines)}
+
+    @property
+    def _truth(self) -> str:
+        return self._shown(self._label)
+
+    def _shown(self, column: Column) -> str:
+        value = column.values[self._row]
+        if np.isnan(value):
+            return "missing"
+        return column.categories[int(value)] if column.categories else f"{value:.5g}"
+
+    def _observe(self) -> np.ndarray:
+        """The revealed values, then for each feature 0 if hidden, 1 if revealed, -1 if missing."""
+        status = np.zeros(len(self._features), np.float32)
+        for index in self._revealed:
+            status[index] = -1 if np.isnan(self._features[index].values[self._row]) else 1
+        values = np.where(status[self.data.owners] > 0, self.data.encoded[self._row], 0)
+        return np.concatenate([values, status])
+
+
+def _names(given: Sequence[str]) -> tuple[str, ...]:
+    return tuple(given) if isinstance(given, list | tuple) else (str(given),)
+
+
+@functools.lru_cache(maxsize=2)
+def _load(path: Path, version: int, options: TableOptions, test_share: float, seed: int) -> DataSet:
+    """Cached, since every environment of a run reads the same file. `version` expires the cache."""
+    table = read_table(path, options)
+    generator = np.random.default_rng(seed)
+    is_test = np.zeros(len(table.label.values), bool)
+    for index in range(len(table.label.categories)):
+        members = generator.permutation(np.flatnonzero(table.label.values == index))
+        is_test[members[: np.clip(round(test_share * len(members)), 1, len(members) - 1)]] = True
+    blocks = [_encode(column, ~is_test) for column in table.features]
+    owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+    return DataSet(table, is_test, np.hstack(blocks, dtype=np.float32), owners)
+
+
+def _encode(column: Column, is_training: np.ndarray) -> np.ndarray:
+    """Numbers are standardised by the training rows alone."""
+    values = column.values[:, None]
+    if column.categories:
+        return values == np.arange(len(column.categories))
+    known = values[is_training & ~np.isnan(column.values)]
+    mean, spread = (known.mean(), known.std()) if known.size else (0, 1)
+    return np.nan_to_num((values - mean) / (spread or 1))

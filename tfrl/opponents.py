@@ -1,0 +1,89 @@
+"""Makes a two-player game a one-player environment, by playing the other side."""
+
+import os
+from collections.abc import Callable
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.environment.actions import ActionSpec
+from tfrl.environment.masks import current_mask, find_hook
+from tfrl.errors import UserError
+
+Opponent = Callable[[Any, np.ndarray, np.random.Generator], Any]
+"""From the observation, the flat mask and a seeded generator to an action."""
+
+
+class AgainstOpponent(gym.Wrapper):
+    """The game's `step` makes one move for whichever side is next, and the sides alternate.
+
+    Its observation is the view of the side to move next, and its reward goes to the side that
+    has just moved. The game is zero-sum, so the opponent's reward counts against the agent.
+
+    opponent: "random", a function as `Opponent` describes, or the folder of a run to play against.
+    first: "agent", "opponent" or "random".
+    checkpoint: for a run, "latest", "best" or a step.
+    """
+
+    def __init__(
+        self,
+        game: gym.Env,
+        opponent: str | os.PathLike[str] | Opponent = "random",
+        first: str = "random",
+        checkpoint: str | int = "latest",
+    ) -> None:
+        super().__init__(game)
+        if first not in ("agent", "opponent", "random"):
+            raise UserError(f'"first" must be agent, opponent or random, not {first!r}.')
+        self._first = first
+        self._actions = ActionSpec(game.action_space)
+        self._new_opponent: Callable[[], Opponent]
+        if callable(opponent):
+            self._new_opponent = lambda: opponent
+        elif opponent == "random":
+            self._new_opponent = lambda: lambda _, mask, rng: self._actions.random(mask, rng)
+        else:
+            from tfrl.runtime.frozen import FrozenPolicy
+
+            self._new_opponent = FrozenPolicy(os.fspath(opponent), str(checkpoint), game).new_game
+        self._opponent = self._new_opponent()
+        self._generator = np.random.default_rng()
+        self._score = self._owed = 0.0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        if seed is not None:
+            self._generator = np.random.default_rng([seed, 1])
+        self._opponent = self._new_opponent()
+        self._score = self._owed = 0.0
+        if self._first == "opponent" or (
+            self._first == "random" and self._generator.random() < 0.5
+        ):
+            observation, reward, terminated, truncated, info = self._reply(observation, info)
+            if terminated or truncated:
+                raise UserError('The game ended before the agent could move. Use first="agent".')
+            self._owed = float(reward)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, own, terminated, truncated, info = self.env.step(action)
+        reward, self._owed = float(own) - self._owed, 0.0
+        if terminated or truncated:
+            # This observation is the opponent's view, so no value may be bootstrapped from it.
+            terminated, truncated = True, False
+        else:
+            observation, theirs, terminated, truncated, info = self._reply(observation, info)
+            reward -= float(theirs)
+        self._score += reward
+        return observation, reward, terminated, truncated, info
+
+    def get_statistics(self) -> dict[str, Any]:
+        inner = find_hook(self.env, "get_statistics")
+        score = self._score
+        rates = {"win_rate": score > 0, "draw_rate": score == 0, "loss_rate": score < 0}
+        return {**(inner() if inner else {}), **rates}
+
+    def _reply(self, observation: Any, info: dict[str, Any]) -> tuple[Any, ...]:
+        mask = current_mask(self._actions, find_hook(self.env, "action_masks"), observation, info)
+        return self.env.step(self._opponent(observation, mask, self._generator))
