@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.fields import build_config, parse_values, settings_of
-from tfrl.config.schema import RunConfig, EnvironmentConfig, TrainConfig
+from tfrl.config.schema import EnvironmentConfig, RunConfig, TrainConfig
 from tfrl.config.validation import validate
 from tfrl.errors import UserError, suggestion
 

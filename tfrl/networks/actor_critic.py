@@ -133,8 +133,13 @@ class ActorCritic:
         return {
             f"{block}/{index}": variable
             for block, layers in blocks.items()
-            for index, variable in enumerate(v for layer in layers for v in layer.variables)
+            for index, variable in enumerate(_state_of(layers, is_users=block.endswith("/user")))
         }
+
+
+def _state_of(layers: Layers, is_users: bool) -> list[keras.Variable]:
+    """A user's layer may draw random numbers, and then its seed is state too."""
+    return [each for layer in layers for each in (layer.variables if is_users else layer.weights)]
 
 
 def _head(layer: keras.Layer, features: tf.Tensor) -> tf.Tensor:

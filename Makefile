@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: train test setup lint docs
+
+# Pass flags as in: make train FLAGS=--env_type=CartPole-v1
+train: .venv/.core
+	$(BIN)/python train.py $(FLAGS)
+
+test: setup
+	$(BIN)/python -m pytest
+
+setup: .venv/.dev
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/.core
+	$(BIN)/python -m tfrl.cli.reference > docs/flags.md
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e .
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e ".[dev]"
+	touch $@ .venv/.core

@@ -1,0 +1,55 @@
+import os
+import shutil
+
+import pytest
+
+from tfrl.runtime.startup import import_tensorflow
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+import_tensorflow(on_calling_threads=True)
+
+from tests.support import QUICK, ROOT, as_arguments  # noqa: E402
+from tfrl.cli.main import main  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def in_the_checkout(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a tfrl command in this process, and gives its status, output and errors."""
+
+    def run(name, *arguments, **flags):
+        capsys.readouterr()
+        status = main([name, *arguments, *as_arguments(flags)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def train(command, tmp_path):
+    """A quick run that must succeed. Gives its folder, and keeps its output in `train.output`."""
+
+    def run(name="run", **flags):
+        status, out, err = command("train", **QUICK | {"log_dir": tmp_path / name} | flags)
+        assert status == 0, err
+        run.output = out + err
+        return tmp_path / name
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def maze_run(tmp_path_factory):
+    """The default command on a small budget. Read only: `maze_copy` may be changed."""
+    folder = tmp_path_factory.mktemp("maze") / "run"
+    assert main(["train", f"--log_dir={folder}", "--max_timestep=120000"]) == 0
+    return folder
+
+
+@pytest.fixture
+def maze_copy(maze_run, tmp_path):
+    return shutil.copytree(maze_run, tmp_path / "maze", ignore=shutil.ignore_patterns("episodes"))

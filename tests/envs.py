@@ -1,0 +1,356 @@
+"""Small environments whose right answers are known. No TensorFlow: subprocesses import this."""
+
+import os
+import sys
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Base(gym.Env):
+    """Counts steps in `t`, and truncates at `limit`."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
+    limit = 5
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        self.begin(options)
+        return self.observe(), self.info()
+
+    def step(self, action):
+        self.t += 1
+        reward, terminated = self.act(action)
+        return self.observe(), reward, terminated, self.t >= self.limit, self.info()
+
+    def begin(self, options):
+        pass
+
+    def observe(self):
+        return np.zeros(1, np.float32)
+
+    def act(self, action):
+        return 1.0, False
+
+    def info(self):
+        return {}
+
+
+class Corridor(Base):
+    """From a random start, action 1 moves right. The screen's red channel is the position."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+    observation_space = spaces.Box(0, 20, (2,))
+
+    def __init__(self, render_mode=None, limit=6, prize=3.0):
+        self.render_mode, self.limit, self.prize = render_mode, limit, prize
+
+    def begin(self, options):
+        self.position = int(self.np_random.integers(4))
+
+    def observe(self):
+        return np.array([self.position, min(self.t, 20)], np.float32)
+
+    def act(self, action):
+        self.position = min(self.position + int(action), 20)
+        is_done = self.position == 6 and self.limit < 100
+        return self.prize if is_done else 0.1 * self.position, is_done
+
+    def info(self):
+        return {"position": self.position, "note": "text"}
+
+    def render(self):
+        return np.full((30, 40, 3), (30 * min(self.position, 8), 0, 255), np.uint8)
+
+
+gym.register("Corridor-v0", "tests.envs:Corridor")
+
+
+class Unseeded(Corridor):
+    def begin(self, options):
+        self.position = os.urandom(1)[0] % 4
+
+    def observe(self):
+        return super().observe() + np.float32([0, os.urandom(1)[0] / 256])
+
+
+class DriftsLater(Corridor):
+    """Repeats itself for as long as the start-up probe looks, and then no more."""
+
+    def observe(self):
+        return super().observe() + np.float32([0, os.urandom(1)[0] / 256 * (self.t > 60)])
+
+
+class BrokenRenderer(Corridor):
+    def render(self):
+        raise ImportError("no display")
+
+
+class CrashingRenderer(Corridor):
+    def render(self):
+        os._exit(3)
+
+
+class OwnHeatmap(Corridor):
+    def get_screen(self):
+        return {"ASCII": f"at {self.position}", "HeatMap": [[0, 1], [2, self.position]]}
+
+
+class Counter(Base):
+    """Reward t at step t. It reuses its array and its info, as some environments do."""
+
+    observation_space = spaces.Box(0, 100, (1,))
+
+    def __init__(self, limit=3, terminates=False):
+        self.limit, self.terminates = limit, terminates
+        self.array, self.dict = np.zeros(1, np.float32), {}
+        self.actions = []
+
+    def observe(self):
+        self.array[0] = self.t
+        return self.array
+
+    def act(self, action):
+        self.actions.append(int(action))
+        return float(self.t), self.terminates and self.t == self.limit
+
+    def info(self):
+        self.dict.update(last_t=self.t, step=99)
+        return self.dict
+
+    def get_statistics(self):
+        return {"has_tensorflow": "tensorflow" in sys.modules, "pid": os.getpid()}
+
+
+class Lives(Base):
+    """Six steps of reward 5, with a life lost at every second one."""
+
+    limit = 100
+
+    def act(self, action):
+        return 5.0, self.t == 6
+
+    def info(self):
+        return {"lives": 3 - self.t // 2}
+
+
+class EpisodicLife(gym.Wrapper):
+    is_over, lives = True, 0
+
+    def step(self, action):
+        observation, reward, self.is_over, truncated, info = self.env.step(action)
+        lost, self.lives = info["lives"] < self.lives, info["lives"]
+        self.last = observation, info
+        return observation, reward, self.is_over or lost, truncated, info
+
+    def reset(self, **arguments):
+        if self.is_over:
+            self.last = self.env.reset(**arguments)
+            self.lives = self.last[1]["lives"]
+        return self.last
+
+
+def clipped(env):
+    return gym.wrappers.ClipReward(env, -1, 1)
+
+
+def clipped_lives():
+    return clipped(Lives())
+
+
+def halve(reward):
+    return reward / 2
+
+
+class Bandit(Base):
+    """One step. The observation names the right action."""
+
+    def begin(self, options):
+        self.cue = int(self.np_random.integers(2))
+
+    def observe(self):
+        return np.array([2 * self.cue - 1], np.float32)
+
+    def act(self, action):
+        return float(action == self.cue), True
+
+
+class Target(Bandit):
+    """One step. The best action is 12 or 16, by the cue."""
+
+    action_space = spaces.Box(10, 20, (1,))
+
+    def act(self, action):
+        return -abs(float(action[0]) - 12 - 4 * self.cue), True
+
+
+class Recall(Base):
+    """Nested spaces, masks and memory at once: the cue shows at the first of three steps only."""
+
+    observation_space = spaces.Dict(
+        {
+            "seen": spaces.Tuple((spaces.Discrete(3, start=-1), spaces.Box(0, 3, ()))),
+            "action_mask": spaces.MultiBinary(3),
+            "story": spaces.Text(5),
+        }
+    )
+    action_space = spaces.Dict(
+        {"answer": spaces.Discrete(3, start=-1), "force": spaces.Box(-1, 1, (1,))}
+    )
+
+    def begin(self, options):
+        self.cue = int(self.np_random.choice([-1, 1]))
+
+    def observe(self):
+        seen = self.cue * (self.t == 0), np.array(self.t, np.float32)
+        return {"seen": seen, "action_mask": np.array([1, 0, 1], np.int8), "story": "x"}
+
+    def act(self, action):
+        assert action["answer"] != 0 and self.action_space.contains(action)
+        if self.t < 3:
+            return 0.0, False
+        return float(action["answer"] == self.cue) - 0.2 * abs(action["force"][0] - 0.5), True
+
+
+class Spaced(Base):
+    """Any pair of spaces. It refuses an action outside its space."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+        observation_space.seed(0)
+
+    def observe(self):
+        return self.observation_space.sample()
+
+    def act(self, action):
+        assert self.action_space.contains(action), action
+        return 1.0, False
+
+
+def picture(shape, high=255):
+    return Spaced(spaces.Box(0, high, tuple(shape), np.uint8), spaces.Discrete(2))
+
+
+def unsupported(side):
+    odd = spaces.Dict({"inner": spaces.Dict({"list": spaces.Sequence(spaces.Discrete(2))})})
+    return (
+        Spaced(odd, spaces.Discrete(2))
+        if side == "observation"
+        else Spaced(spaces.Discrete(2), odd)
+    )
+
+
+class Masked(Base):
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, source="method", empty_at=None):
+        self.source, self.empty_at = source, empty_at
+        if source == "method":
+            self.action_masks = self.mask
+        if source == "observation":
+            self.observation_space = spaces.Dict(
+                {"x": Base.observation_space, "action_mask": spaces.MultiBinary(3)}
+            )
+
+    def mask(self):
+        return np.array([1, 0, 1], np.int8) * (self.t != self.empty_at)
+
+    def observe(self):
+        plain = super().observe()
+        return {"x": plain, "action_mask": self.mask()} if self.source == "observation" else plain
+
+    def info(self):
+        return {"action_mask": self.mask()} if self.source == "info" else {}
+
+    def act(self, action):
+        assert action != 1
+        return float(action), False
+
+
+class HalfActive(Base):
+    action_space = spaces.Tuple((spaces.Box(-1, 1, (2,)), spaces.Discrete(2)))
+
+    def act(self, action):
+        return float(action[0][0] + action[0][1] + action[1]), False
+
+    def info(self):
+        return {"active_actions": ([True, False], False)}
+
+
+class Faulty(Base):
+    """Goes wrong at its `at`-th step."""
+
+    def __init__(self, fault, at=3):
+        self.fault, self.at, self.total = fault, at, 0
+
+    def is_due(self, fault):
+        return self.fault == fault and self.total >= self.at
+
+    def observe(self):
+        wrong = {"observation": [np.nan], "shape": [0, 0], "outside": [5000]}
+        return np.array(
+            wrong[self.fault] if self.fault in wrong and self.total >= self.at else [0], np.float32
+        )
+
+    def act(self, action):
+        self.total += 1
+        if self.is_due("raise"):
+            raise RuntimeError("the simulator broke")
+        if self.is_due("exit"):
+            os._exit(7)
+        return np.inf if self.is_due("reward") else 1.0, False
+
+
+class OldStyle(Base):
+    def step(self, action):
+        return self.observe(), 0.0, False, {}
+
+
+class LegacySeeding(Base):
+    def reset(self, *, seed=None, options=None):
+        self.legacy = np.random.RandomState(seed)
+        return super().reset(seed=seed)
+
+
+class Endless(Base):
+    limit = np.inf
+
+
+class Uneven(Base):
+    """Episodes of 1 or 100 steps."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def begin(self, options):
+        self.limit = self.np_random.choice([1, 100])
+
+    def observe(self):
+        return self.np_random.uniform(-1, 1, 1).astype(np.float32)
+
+    def act(self, action):
+        return float(action[0]), False
+
+
+class Items(Base):
+    limit = 1
+
+    def __init__(self, training=True):
+        self.training = training
+
+    def get_dataset_size(self):
+        return 8 if self.training else 37
+
+    def begin(self, options):
+        self.item = options["data_id"]
+
+    def info(self):
+        return {"item": self.item}
+
+    def get_test_result(self):
+        return {"item": self.item, "training": self.training}
+
+    def evaluate_test_results(self, results):
+        return {"item_sum": sum(each["item"] for each in results)}

@@ -1,0 +1,66 @@
+"""Users' networks and graph worlds, for the tests."""
+
+import gymnasium as gym
+import keras
+import tensorflow as tf
+
+import tfrl
+
+
+class Normed(keras.layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.dense, self.norm = keras.layers.Dense(4), keras.layers.BatchNormalization()
+
+    def call(self, inputs, training=False):
+        return self.norm(self.dense(inputs), training=training)
+
+
+class TakesDict(keras.layers.Layer):
+    def call(self, inputs):
+        return tf.concat([inputs["seen/0"], inputs["seen/1"]], axis=1)
+
+
+class WrongRank(keras.layers.Layer):
+    def call(self, inputs):
+        return inputs[..., None]
+
+
+class Explodes(keras.layers.Layer):
+    """A finite output with an infinite gradient."""
+
+    def build(self, shape):
+        self.zero = self.add_weight((), "zeros")
+
+    def call(self, inputs):
+        return inputs + tf.sqrt(self.zero)
+
+
+class CounterWorld(tfrl.GraphWorld):
+    """The graph form of `envs.Counter`, with a mask and the last action in its state."""
+
+    observation_space = gym.spaces.Box(0, 100, (1,))
+    action_space = gym.spaces.Discrete(3)
+    max_episode_steps = 3
+
+    def __init__(self, terminates=False):
+        self.terminates = terminates
+
+    def reset(self, noise):
+        return tf.zeros((noise.shape[0], 2))
+
+    def step(self, state, action, noise):
+        time = state[:, 0] + 1
+        return tf.stack([time, tf.cast(action, tf.float32)], 1), time, (time == 3) & self.terminates
+
+    def observe(self, state):
+        return state[:, :1]
+
+    def action_masks(self, state):
+        return tf.tile([[True, True, False]], (state.shape[0], 1))
+
+    def get_statistics(self, state):
+        return {"last_action": state[:, 1]}
+
+    def get_screen(self, state):
+        return {"ASCII": f"time {state[0]:.0f}"}

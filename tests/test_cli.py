@@ -1,0 +1,169 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import QUICK, ROOT
+from tfrl.cli import flags as declared
+from tfrl.cli.reference import markdown
+from tfrl.config.resolve import ALGORITHM_DEFAULTS, PRESET_FOLDER, resolve
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("--learning_rat=1", "Did you mean --learning_rate?"),
+        ("--env_type=Cartpole-v1", "Did you mean CartPole-v1?"),
+        ("--env_type=nowhere.py:Env", "no file"),
+        ("--env_type=tests/envs.py", "name the class"),
+        ("--env_type=tests/envs.py:Coridor", "Did you mean Corridor?"),
+        ("--env_type=nowhere:Env", "no module 'nowhere'"),
+        ("--env_type=builtins:object", "gymnasium.Env"),
+        ("--env_type=tests.envs:OldStyle", "terminated, truncated"),
+        (
+            '--env_type=tests.envs:Faulty --env_kwargs={"fault":"shape","at":0}',
+            "declares shape (1,)",
+        ),
+        ('--env_kwargs={"size":3}', "unexpected keyword argument 'size'"),
+        ("--env_kwargs={size:3}", "double quotes"),
+        ("--env_type=FrozenLake-v1 --env_backend=graph", "no graph twin"),
+        ("--env_backend=envpool --action_repeat=2", "--action_repeat"),
+        ("--optimizer=adamm", "Did you mean adam?"),
+        ("--optimizer=builtins:dict", "keras.Optimizer"),
+        ('--optimizer_kwargs={"nope":1}', "do not fit adam"),
+        ("--algorithm=dqn", "ppo, a2c, a3c"),
+        ("--gamma=1.5", "at most 1"),
+        ("--learning_rate=nan", "finite"),
+        ("--max_timestep=0", "above 0"),
+        ("--batch_size=2.5", "whole number"),
+        ("--hidden_sizes=64,x", "whole number"),
+        ("--hidden_sizes=", "at least one"),
+        ("--greedy=perhaps", "true or false"),
+        ("--seed", "--name=value"),
+        ("CartPole-v1", "--name=value"),
+        ("--flagfile=nowhere.txt", "nowhere.txt"),
+        ("--preset=cartpol", "Did you mean cartpole?"),
+        ("--thread_count=99", "--environment_count"),
+        ("--big_batch_size=33", "multiple of the 32"),
+        ("--policy_loss=vanilla", "--epoch_count=1"),
+        ("--algorithm=a3c --epoch_count=2", "--asynchronous"),
+        ("--algorithm=a2c --asynchronous", "a3c"),
+        ("--n_step=3", "--nouse_GAE"),
+        ("--extrinsic_reward_manipulator=scale:x", "scale:0.1"),
+        ("--extrinsic_reward_manipulator=lambda", "module:function"),
+        ("--action_repeat=2 --repeat_filler=9", "Discrete(4)"),
+        ("--heatmap_dimensions=0,99", "61 dimensions"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(command, tmp_path, arguments, advice):
+    status, _, error = command("train", f"--log_dir={tmp_path}/run", *arguments.split())
+    assert status == 2 and advice in error and error.count("\n") == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_folders_that_cannot_hold_a_run_are_left_alone(command, tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    assert "would overwrite" in command("train", log_dir=tmp_path, **QUICK)[2]
+    assert "is a file" in command("train", log_dir=tmp_path / "metrics.jsonl/run", **QUICK)[2]
+    (tmp_path / "config.json").write_text("{}")
+    assert "is not tfrl's" in command("train", log_dir=tmp_path, **QUICK)[2]
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"mine", "{}"}
+
+
+def test_help_and_flag_errors_do_not_import_tensorflow():
+    script = """
+import runpy, sys
+for command in (["train.py", "--help"], ["test.py", "--help"], ["train.py", "--gamma=2"],
+                ["train.py", "--env_type=No-v0"], ["test.py", "--log_dir=nowhere"]):
+    sys.argv = command
+    try:
+        runpy.run_path(command[0], run_name="__main__")
+    except SystemExit as stop:
+        print("status", stop.code, "tensorflow" in sys.modules)
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert re.findall(r"status (.*)", output) == ["0 False"] * 2 + ["2 False"] * 3
+    assert "\nOptimiser:\n  --optimizer" in output and "--redo" in output
+
+
+def test_flagfile_aliases_and_switches(tmp_path):
+    text = "# comment\n--alpha=0.5\n\n--lambd=0.25\n--nouse_GAE\n--beta=1\n--max_timestep=1e6\n"
+    (tmp_path / "flags.txt").write_text(text)
+    arguments = [f"--flagfile={tmp_path}/flags.txt", "--beta", "2", "--alpha_decay=auto"]
+    config = resolve(declared.train_flags().parse(arguments)).config
+    assert (config.optimizer.learning_rate, config.run.max_timestep) == (0.5, 1_000_000)
+    assert (config.loss.gae_lambda, config.loss.use_GAE, config.loss.entropy_coefficient) == (
+        0.25,
+        False,
+        2,
+    )
+
+
+def test_flags_win_over_the_preset_which_wins_over_the_algorithm(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        "gamma = 0.5\nseed = 7\n[a2c]\nbatch_size = 3\n[ppo]\nseed = 8\n"
+    )
+    resolved = resolve({"preset": str(tmp_path / "mine.toml"), "algorithm": "a2c", "gamma": 0.25})
+    config = resolved.config
+    assert (config.loss.gamma, config.run.seed, config.batches.batch_size) == (0.25, 7, 3)
+    assert [resolved.origins[name] for name in ("gamma", "seed", "optimizer")] == [
+        "flags",
+        "preset mine",
+        "a2c's defaults",
+    ]
+
+
+def test_auto_picks_the_preset_by_environment():
+    assert resolve({"env_type": "ALE/Pong-v5"}).origins["frame_stack"] == "preset atari"
+    assert "frame_stack" not in resolve({"env_type": "ALE/Pong-v5", "preset": "none"}).origins
+
+
+@pytest.mark.parametrize("preset", sorted(path.stem for path in PRESET_FOLDER.iterdir()))
+@pytest.mark.parametrize("algorithm", ALGORITHM_DEFAULTS)
+def test_every_preset_resolves(preset, algorithm):
+    assert resolve({"preset": preset, "algorithm": algorithm}).config.run.algorithm == algorithm
+
+
+def test_the_flag_reference_is_current():
+    assert (ROOT / "docs/flags.md").read_text() == markdown() + "\n", "run `make docs`"
+
+
+def test_some_test_names_every_flag():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("*.py"))
+    settings = [*declared.train_flags().settings, *declared.test_flags().settings]
+    assert [each.name for each in settings if not re.search(rf"\b{each.name}\b", tests)] == []
+
+
+def test_check_describes_a_sound_environment(command):
+    status, output, _ = command(
+        "check", env_type="tests.envs:Recall", network_has_internal_state=True
+    )
+    assert status == 0
+    for part in (
+        "seen/0: category",
+        "Leaves out story",
+        "force: Gaussian",
+        'observation["action_mask"]',
+        "LSTMCell 64",
+        "no renderer",
+    ):
+        assert part in output
+    assert "Rendering works: RGB, ASCII, a map" in command("check")[1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "findings"),
+    [
+        ("observation", ["is NaN or infinite at step 3"]),
+        ("reward", ["reward is inf"]),
+        ("outside", ["outside its space", "odd scale"]),
+    ],
+)
+def test_check_finds_faults(command, fault, findings):
+    status, output, _ = command("check", env_type="tests.envs:Faulty", env_kwargs={"fault": fault})
+    assert status == 1 and all(finding in output for finding in findings)
+
+
+def test_check_survives_a_renderer_that_crashes(command):
+    assert "Rendering failed" in command("check", env_type="tests.envs:CrashingRenderer")[1]

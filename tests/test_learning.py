@@ -1,0 +1,281 @@
+"""The agents and their training ops."""
+
+import functools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.support import Rig
+from tfrl.algorithms.objective import loss_of, samples_of, take
+from tfrl.config.schema import OPTIMIZERS
+from tfrl.experience.accumulator import BigBatchAccumulator
+from tfrl.experience.arrays import map_arrays
+
+RAW = {"normalize_rewards": False, "normalize_observations": False}
+
+
+@functools.cache
+def learned(**flags):
+    rig = Rig(**{"epoch_count": 2, "learning_rate": 0.05} | flags)
+    rig.learn(2)
+    return rig.weights()
+
+
+@pytest.mark.parametrize(
+    ("change", "context"),
+    [
+        ({"seed": 2}, {}),
+        ({"gamma": 0.5}, {}),
+        ({"gae_lambda": 0.5}, {}),
+        ({"use_GAE": False}, {}),
+        ({"n_step": 1}, {"use_GAE": False}),
+        ({"normalize_advantages": False}, {}),
+        ({"runtime_advantage": True}, {}),
+        ({"clip_range": 0.001}, {}),
+        ({"value_loss": "pvo"}, {}),
+        ({"value_clip_range": 0.001}, {"value_loss": "pvo"}),
+        ({"value_coefficient": 5}, {}),
+        ({"entropy_coefficient": 1}, {}),
+        ({"epoch_count": 3}, {}),
+        ({"minibatch_size": 8}, {}),
+        ({"learning_rate": 0.01}, {}),
+        ({"weight_decay": 0.5}, {}),
+        ({"optimizer_kwargs": '{"beta_1": 0.1}'}, {}),
+        ({"normalize_rewards": False}, {}),
+        ({"normalize_observations": False}, {}),
+        ({"observation_clip": 0.5}, {}),
+        ({"activation": "relu"}, {}),
+    ],
+    ids=str,
+)
+def test_flag_changes_what_is_learned(change, context):
+    assert np.abs(learned(**context | change) - learned(**context)).max() > 1e-4
+
+
+def test_each_optimizer_takes_its_own_steps():
+    names = [*(each for each in OPTIMIZERS if each != "adamw"), "keras.optimizers:Lamb"]
+    assert len({learned(optimizer=name).tobytes() for name in names}) == len(names)
+    assert_allclose(learned(optimizer="adamw", weight_decay=0.5), learned(weight_decay=0.5))
+
+
+def test_policy_loss_picks_the_objective():
+    flags = {"normalize_advantages": False, "env_type": "tests.envs:Counter"}
+    ppo, vanilla = (
+        Rig(policy_loss=name, **flags).learn()["policy_loss"] for name in ("ppo", "vanilla")
+    )
+    # At ratio 1 PPO's loss is -A, and a uniform policy's vanilla loss is A log 2.
+    assert vanilla == pytest.approx(-ppo * np.log(2), rel=0.02)
+
+
+def test_runtime_advantage_uses_the_current_critic():
+    rig = Rig(runtime_advantage=True, normalize_advantages=False, **RAW)
+    samples = samples_of(map_arrays(tf.constant, rig.collect().batch), rig.network, rig.config.loss)
+    before = loss_of(samples, rig.network, rig.config.loss, 0.2, 0.0)[1][1]
+    rig.network.value_head.bias.assign_add([2.0])
+    after = loss_of(samples, rig.network, rig.config.loss, 0.2, 0.0)[1][1]
+    assert float(after - before) == pytest.approx(2, 1e-4)
+
+
+def sgd_step(**flags):
+    rig = Rig(optimizer="sgd", learning_rate=1, **flags)
+    before = rig.weights()
+    rig.learn()
+    return rig.weights() - before
+
+
+def test_one_norm_clip_covers_actor_and_critic():
+    assert np.linalg.norm(sgd_step(max_gradient_norm=0.01)) == pytest.approx(0.01, 1e-3)
+    assert np.linalg.norm(sgd_step(max_gradient_norm=0)) > 0.5
+
+
+def test_clipping_by_value():
+    assert np.abs(sgd_step(max_gradient_value=0.001)).max() == pytest.approx(0.001, 1e-3)
+
+
+def test_a_time_limit_is_bootstrapped_so_the_value_nears_ten():
+    rig = Rig(env_type="tests.envs:Base", gamma=0.9, learning_rate=0.05, compilation="xla", **RAW)
+    rig.learn(400)
+    assert_allclose(rig.collect().batch.value, 10, atol=0.1)
+
+
+def test_truncation_bootstraps_from_the_true_final_observation():
+    rig = Rig(env_type="tests.envs:Counter", gamma=0.5, **RAW)
+    batch = rig.collect().batch
+    value_of_three = rig.master.actor(critic=True)(
+        {"observation": np.float32([[3]])}, np.ones((1, 0), bool), np.zeros((1, 0), np.float32)
+    )[1]
+    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config.loss)
+    assert_allclose(samples.target.numpy().reshape(8, 2)[2], 3 + 0.5 * value_of_three[0, 0], 1e-5)
+
+
+def test_a_repeated_action_is_discounted_by_its_steps():
+    rig = Rig(env_type="tests.envs:Counter", action_repeat=3, gamma=0.5, **RAW)
+    batch = rig.collect().batch
+    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config.loss)
+    assert_allclose(samples.target.numpy().ravel(), 2.75 + 0.125 * batch.final_value.ravel(), 1e-5)
+
+
+def test_padding_and_reset_only_rows_have_no_weight():
+    rig = Rig(env_type="CartPole-v1", env_backend="gymnasium", batch_size=100)
+    batch = rig.collect().batch
+    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config.loss)
+    assert 0 < samples.weight.numpy().sum() == batch.trajectory.steps.sum() < 200
+    assert_array_equal(take(samples, tf.constant([0, -1])).weight, [[1, 0]])
+    rig.master.learn(batch)
+    assert (
+        rig.network.return_moments.count.numpy()
+        == rig.master.global_step
+        == batch.trajectory.steps.sum()
+    )
+
+
+def test_awkward_shapes_and_constant_advantages_stay_finite():
+    rig = Rig(
+        env_type="tests.envs:Base", environment_count=1, batch_size=65, minibatch_size=64, gamma=0
+    )
+    assert np.isfinite([*rig.learn().values(), *rig.weights()]).all()
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("env_type", ["tests.envs:Recall", "tests.layers:CounterWorld"])
+def test_first_ratio_is_one_with_three_step_episodes_in_eight_step_batches(cell, env_type):
+    rig = Rig(
+        env_type=env_type,
+        network_has_internal_state=True,
+        recurrent_cell=cell,
+        recurrent_size=4,
+        learning_rate=0.1,
+    )
+    for _ in range(2):
+        metrics = rig.learn()
+        assert abs(metrics["kl"]) < 1e-6 and metrics["clip_frequency"] == 0
+    assert rig.collect().batch.trajectory.initial_state.shape == (1, 2, 16 if cell == "lstm" else 8)
+
+
+@pytest.mark.parametrize("env_type", ["tests.envs:Counter", "tests.layers:CounterWorld"])
+def test_memory_carries_over_batches_and_resets_with_each_episode(env_type):
+    rig = Rig(env_type=env_type, network_has_internal_state=True, recurrent_size=4)
+    values = np.concatenate([rig.collect().batch.value for _ in range(3)]).reshape(8, 3, 2)
+    assert_allclose(values, np.broadcast_to(values[0], values.shape), atol=1e-6)
+
+
+def test_normalisers_merge_after_the_update_and_only_divide_rewards():
+    rig = Rig(env_type="tests.envs:Counter", gamma=0.5)
+    batch = rig.collect().batch
+    assert rig.network.reward_scale() == 1
+    assert abs(rig.master.learn(batch)["kl"]) < 1e-6
+    moments = rig.network.inputs["observation"].moments
+    assert_allclose(moments.mean.numpy(), batch.trajectory.observation["observation"].mean())
+    assert_allclose(rig.network.reward_scale(), batch.return_so_far.std(), 1e-6)
+    assert_allclose(batch.return_so_far[:4, 0], [1, 2.5, 4.25, 1])
+
+
+def test_a_non_finite_gradient_is_skipped_and_counted():
+    rig = Rig(network_configuration="tests.layers:Explodes", epoch_count=2, compilation="xla")
+    before = rig.weights()
+    assert rig.learn()["skipped_steps"] == 2
+    assert_array_equal(rig.weights(), before)
+
+
+def test_inactive_actions_are_left_out_of_the_loss():
+    rig = Rig(env_type="tests.envs:HalfActive")
+    rig.learn(2)
+    logit_0, logit_1, mean_0, mean_1 = rig.network.policy_head.bias.numpy()
+    assert (logit_0, logit_1, mean_1) == (0, 0, 0) and mean_0 != 0
+    assert (rig.network.spread.log_std.numpy() != 0).tolist() == [True, False]
+
+
+def test_a_masked_option_has_no_probability_entropy_or_gradient():
+    rig = Rig(env_type="tests.envs:Masked")
+    assert rig.learn()["entropy"] == pytest.approx(np.log(2), 1e-3)
+    assert (rig.network.policy_head.bias.numpy() != 0).tolist() == [True, False, True]
+
+
+def test_parameters_type_reaches_every_weight():
+    rig = Rig(
+        env_type="Pendulum-v1",
+        parameters_type="float64",
+        compilation="xla",
+        network_has_internal_state=True,
+    )
+    assert np.isfinite(rig.learn()["loss"])
+    assert {each.dtype for each in rig.network.variables.values()} == {"float64"}
+
+
+def test_compilation_modes_agree():
+    rigs = [Rig(compilation=mode, learning_rate=0.01) for mode in ("eager", "graph", "xla")]
+    for rig in rigs:
+        rig.learn(2)
+        assert_allclose(rig.weights(), rigs[0].weights(), atol=1e-4)
+    graphs = [rig.master.compiler._traces.values() for rig in rigs]
+    uses_xla = [
+        {
+            "_XlaMustCompile" in t.graph.function_def.attr
+            and t.graph.function_def.attr["_XlaMustCompile"].b
+            for t in each
+        }
+        for each in graphs
+    ]
+    assert uses_xla == [set(), {False}, {True}]
+
+
+@pytest.mark.parametrize("flags", [{"algorithm": "a3c"}, {"asynchronous": True}], ids=str)
+def test_one_threads_update_reaches_another(flags):
+    rig = Rig(
+        thread_count=2,
+        compilation="xla",
+        learning_rate_schedule="linear",
+        max_timestep=100,
+        **flags,
+    )
+    first, second = (worker.agent for worker in rig.workers)
+    start = rig.weights()
+    stale = rig.collect(1).batch
+
+    assert first.learn(rig.collect(0).batch)["policy_lag"] == 0
+    after_first = rig.weights()
+    assert not np.array_equal(after_first, start)
+    assert_array_equal(rig.weights(agent=first), after_first)
+    assert_array_equal(rig.weights(agent=second), start)
+
+    metrics = second.learn(stale)
+    assert metrics["policy_lag"] == 1
+    assert abs(metrics["kl"]) < 1e-6, "it must have computed on its own, older weights"
+    everything = ("actor", "critic", "normalizer")
+    assert_array_equal(rig.weights(everything, second), rig.weights(everything))
+    assert rig.network.return_moments.count.numpy() == rig.master.global_step == 16
+    assert set(rig.master.compiler.trace_counts.values()) == {1}
+
+
+@pytest.mark.parametrize("flags", [{"algorithm": "a3c"}, {"asynchronous": True}], ids=str)
+def test_concurrent_changes_add_up(flags):
+    def change(*threads):
+        rig = Rig(thread_count=2, optimizer="sgd", learning_rate=0.1, **flags)
+        start, batches = rig.weights(), [rig.collect(thread).batch for thread in range(2)]
+        for thread in threads:
+            rig.workers[thread].agent.learn(batches[thread])
+        return rig.weights() - start
+
+    assert_allclose(change(0, 1), change(0) + change(1), atol=1e-6)
+
+
+def test_batch_normalisation_statistics_travel_with_the_weights():
+    rig = Rig(algorithm="a3c", network_configuration="tests.layers:Normed", compilation="xla")
+    name = next(k for k, v in rig.network.variables.items() if v.name == "moving_mean")
+    rig.learn()
+    rig.workers[1].sync()
+    shared = rig.workers[1].agent.network.variables[name].numpy()
+    assert shared.any()
+    assert_array_equal(shared, rig.workers[0].agent.network.variables[name].numpy())
+
+
+def test_accumulator_drops_nothing_and_passes_a_full_batch_on():
+    rig = Rig()
+    one, two = rig.collect().batch, rig.collect().batch
+    assert BigBatchAccumulator(2).add(one) is one
+    accumulator = BigBatchAccumulator(4)
+    assert accumulator.add(one) is None and accumulator.waiting_steps == 16
+    assert_array_equal(accumulator.add(two).log_prob, np.hstack([one.log_prob, two.log_prob]))
+    assert accumulator.waiting_steps == 0
