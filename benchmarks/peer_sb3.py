@@ -1,4 +1,7 @@
-"""Times Stable-Baselines3 on one workload. `speed.py` runs this in the peer's own environment."""
+"""Stable-Baselines3's side of `speed.py`, run in the peer's own environment.
+
+Arguments: a JSON description of the work, and the thread count. It prints one number.
+"""
 
 import json
 import sys
@@ -6,26 +9,89 @@ import time
 
 import torch
 from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecFrameStack
 
 
-def main(work: dict, threads: int) -> None:
-    torch.set_num_threads(threads)
+def training_speed(model: PPO, steps: int) -> float:
+    model.learn(1)  # One update warms up.
+    start, first = time.perf_counter(), model.num_timesteps
+    model.learn(steps, reset_num_timesteps=False)
+    return (model.num_timesteps - first) / (time.perf_counter() - start)
+
+
+def shapes(work: dict) -> dict:
+    return {
+        "n_steps": work["batch_size"],
+        "batch_size": work["minibatch_size"],
+        "n_epochs": work["epoch_count"],
+        "ent_coef": 0.01,
+        "seed": 1,
+        "device": "cpu",
+    }
+
+
+def cartpoles(count: int = 8) -> object:
+    return make_vec_env("CartPole-v1", count, seed=1)
+
+
+def mlp(work: dict) -> float:
+    return training_speed(
+        PPO("MlpPolicy", cartpoles(work["environment_count"]), **shapes(work)), work["steps"]
+    )
+
+
+def lstm(work: dict) -> float:
+    from sb3_contrib import RecurrentPPO
+
+    network = {"lstm_hidden_size": 64, "net_arch": [64, 64]}
+    model = RecurrentPPO("MlpLstmPolicy", cartpoles(), policy_kwargs=network, **shapes(work))
+    return training_speed(model, work["steps"])
+
+
+def pong(work: dict) -> float:
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    games = VecFrameStack(
+        make_atari_env("PongNoFrameskip-v4", work["environment_count"], seed=1), 4
+    )
+    return training_speed(PPO("CnnPolicy", games, **shapes(work)), work["steps"])
+
+
+def tuned(work: dict) -> float:
+    """RL Zoo's settings for CartPole-v1."""
     model = PPO(
         "MlpPolicy",
-        make_vec_env("CartPole-v1", work["environment_count"], seed=1),
-        n_steps=work["batch_size"],
-        batch_size=work["minibatch_size"],
-        n_epochs=work["epoch_count"],
-        ent_coef=0.01,
-        seed=1,
+        cartpoles(),
+        n_steps=32,
+        batch_size=256,
+        n_epochs=20,
+        gamma=0.98,
+        gae_lambda=0.8,
+        learning_rate=lambda left: 1e-3 * left,
+        clip_range=lambda left: 0.2 * left,
+        seed=work["seed"],
         device="cpu",
     )
-    model.learn(work["environment_count"] * work["batch_size"])  # Warms up.
-    start, first = time.perf_counter(), model.num_timesteps
-    model.learn(work["peer_steps"], reset_num_timesteps=False)
-    print((model.num_timesteps - first) / (time.perf_counter() - start))
+    model.learn(work["steps"]).save(work["path"])
+    return model.num_timesteps
+
+
+def score(work: dict) -> float:
+    return evaluate_policy(PPO.load(work["path"]), cartpoles(), 100)[0]
+
+
+def evaluation(work: dict) -> float:
+    model, environments = PPO.load(work["path"]), cartpoles()
+    start = time.perf_counter()
+    _, lengths = evaluate_policy(model, environments, work["episodes"], return_episode_rewards=True)
+    return sum(lengths) / (time.perf_counter() - start)
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), int(sys.argv[2]))
+    given = json.loads(sys.argv[1])
+    torch.set_num_threads(int(sys.argv[2]))
+    jobs = {job.__name__: job for job in (mlp, lstm, pong, tuned, score, evaluation)}
+    print(jobs[given["job"]](given))

@@ -66,7 +66,8 @@ class Corridor(Base):
         return np.full((30, 40, 3), (30 * min(self.position, 8), 0, 255), np.uint8)
 
 
-gym.register("Corridor-v0", "tests.envs:Corridor")
+if "Corridor-v0" not in gym.registry:
+    gym.register("Corridor-v0", "tests.envs:Corridor")
 
 
 class Unseeded(Corridor):

@@ -38,7 +38,6 @@ def test_the_two_files(play, maze_copy):
     assert (line["extrinsic_reward"], line["extrinsic_reward_std"]) == pytest.approx(
         (np.mean(returns), np.std(returns))
     )
-    assert not {e["seed"] for e in episodes} & {e["seed"] for e in training_episodes(maze_copy)}
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,9 @@ def test_other_settings_get_files_of_their_own(train, play):
     assert len({line["file"] for line, _ in results}) == 5
     plain, sampled, reseeded, short, moved = (episodes for _, episodes in results)
     assert [e["position"] for e in plain] != [e["position"] for e in sampled]
-    assert not {e["seed"] for e in plain} & {e["seed"] for e in reseeded}
+    assert not {e["seed"] for e in plain} & {
+        e["seed"] for e in reseeded + training_episodes(folder)
+    }
     assert {e["step"] for e in short} == {2}
     assert moved == plain and results[-1][0]["settings"]["env_type"] == "tests.envs:OwnHeatmap"
 

@@ -1,6 +1,5 @@
 """A Keras optimiser for each partition, behind one gradient clip."""
 
-import inspect
 from typing import Any
 
 import keras
@@ -73,7 +72,7 @@ class Optimizers:
 def _make_optimizer(config: OptimizerConfig) -> keras.Optimizer:
     name = config.optimizer
     kind, arguments = _BUILT_IN.get(name.lower()) or (load_object(name, "optimizer"), {})
-    if not (inspect.isclass(kind) and issubclass(kind, keras.Optimizer)):
+    if keras.Optimizer not in getattr(kind, "__mro__", ()):
         raise UserError(f"--optimizer={name} must be a subclass of keras.Optimizer.")
     if config.weight_decay or kind is keras.optimizers.AdamW:
         arguments = arguments | {"weight_decay": config.weight_decay}

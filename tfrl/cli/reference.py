@@ -34,7 +34,7 @@ def markdown() -> str:
         "`make docs` generates this page from the flags.",
         _SYNTAX.replace("--flagfile=PATH", "`--flagfile=PATH`"),
         "A [preset](training.md#presets) may change these defaults.",
-        "`tfrl check` takes `--preset` and the environment, network and normaliser flags of `train`.",
+        "`tfrl check` takes `--preset` and the environment, network and normaliser flags.",
     ]
     for flags in (train_flags(), test_flags()):
         lines += ["", f"## tfrl {flags.command}", "", flags.summary]

@@ -50,7 +50,7 @@ def resolve(given: Mapping[str, Any]) -> Resolved:
         "flags": flags,
     }
     values: dict[str, Any] = {}
-    origins = {}
+    origins: dict[str, str] = {}
     for origin, layer in layers.items():
         values |= layer
         origins |= dict.fromkeys(layer, origin)

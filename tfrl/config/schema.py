@@ -295,7 +295,7 @@ class RecordingConfig:
     )
     episode_capture: str = setting(
         "auto",
-        "Screens come from replaying an episode, or live as it runs; auto replays if that is exact.",
+        "Film by replaying an episode, or live as it runs; auto replays if that is exact.",
         choices=("auto", "replay", "live"),
     )
     save_episode_gif: bool = setting(True, "Draw episode.gif.")
@@ -305,7 +305,7 @@ class RecordingConfig:
     )
     gif_speed: float | None = setting(
         None,
-        "Seconds that a frame shows; auto follows the environment's frame rate.",
+        "Seconds that a frame shows; auto follows the environment.",
         Bounds(0, 600, True),
     )
     compress_gif: bool = setting(False, "Smaller GIFs with fewer colours.")

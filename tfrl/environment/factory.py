@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tfrl.config.schema import EnvironmentConfig
 from tfrl.environment import extras
@@ -31,7 +31,7 @@ def make_environment(config: EnvironmentConfig, training: bool, render: bool = F
     return env
 
 
-def find_source(env_type: str) -> gym.envs.registration.EnvSpec | Callable[..., Any]:
+def find_source(env_type: str) -> EnvSpec | Callable[..., Any]:
     """The registry's entry, or the user's class or factory."""
     location, _, name = env_type.rpartition(":")
     if not location and name.endswith(".py"):
@@ -68,19 +68,21 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
     entry = source.entry_point
     creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
     arguments = _arguments(creator, config, source.kwargs, training, render)
-    is_atari = extras.family_of(source.id) is extras.ATARI and arguments.get("obs_type") != "ram"
-    frame_skip = arguments.pop("frameskip", 4) if is_atari else None
+    limit = arguments.pop("max_episode_steps", None)
+    limit = config.max_episode_steps or limit
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*is out of date")
-        if not is_atari:
-            limit = arguments.pop("max_episode_steps", None)
-            limit = config.max_episode_steps or limit
-            return gym.make(source, limit, disable_env_checker=True, **arguments)
-        env = gym.make(source, disable_env_checker=True, frameskip=1, **arguments)
+        if extras.family_of(source.id) is extras.ATARI and arguments.get("obs_type") != "ram":
+            return _make_atari(source, limit, arguments)
+        return gym.make(source, limit, disable_env_checker=True, **arguments)
+
+
+def _make_atari(source: EnvSpec, limit: int | None, arguments: dict[str, Any]) -> gym.Env:
+    """Random no-ops at the start, skipped and max-pooled frames, 84x84 in grey."""
+    frame_skip = arguments.pop("frameskip", 4)
+    env: gym.Env = gym.make(source, disable_env_checker=True, frameskip=1, **arguments)
     env = gym.wrappers.AtariPreprocessing(env, frame_skip=frame_skip)
-    return (
-        gym.wrappers.TimeLimit(env, config.max_episode_steps) if config.max_episode_steps else env
-    )
+    return gym.wrappers.TimeLimit(env, limit) if limit else env
 
 
 def _arguments(

@@ -157,8 +157,9 @@ def frame_stride(length: int, max_frames: int) -> int:
 
 def rendering_failed(cause: str) -> str:
     return (
-        f"Rendering failed, so GIFs lack the screen: {cause[:200].rstrip('.')}. Classic environments "
-        "need `pip install pygame-ce`; MuJoCo without a display needs `apt install libosmesa6`."
+        f"Rendering failed, so GIFs lack the screen: {cause[:200].rstrip('.')}. "
+        "Classic environments need `pip install pygame-ce`, and MuJoCo without a display needs "
+        "`apt install libosmesa6`."
     )
 
 

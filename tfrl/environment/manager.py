@@ -120,7 +120,7 @@ class EnvironmentManager:
             "reward": rollout.outcome["raw_reward"],
             "manipulated reward": manipulated,
         }
-        faults = [
+        faults: list[tuple[Any, ...]] = [
             (*np.argwhere(~np.isfinite(values))[0][:2], order, name)
             for order, (name, values) in enumerate(fields.items())
             if values.dtype.kind == "f" and not np.isfinite(values).all()

@@ -145,7 +145,7 @@ def _head(
         kind, high, dtype = "category", low + counts - 1, "int32"
     else:
         raise UserError(
-            f"The observation '{name}' is a {type(space).__name__} space, which tfrl cannot encode. "
+            f"The observation '{name}' is a {type(space).__name__} space, which is unsupported. "
             "Leave it out with --observation_keys, or convert it to a Box in a wrapper."
         )
     frame_shape = tuple(int(size) for size in space.shape or ())
@@ -164,9 +164,7 @@ def _layout(name: str, shape: tuple[int, ...], chosen: str) -> str:
         return "hw" if len(shape) == 2 else ""
     if chosen != "auto":
         if len(chosen) != len(shape):
-            raise UserError(
-                f"--image_layout={chosen} does not fit '{name}', whose shape is {shape}."
-            )
+            raise UserError(f"--image_layout={chosen} does not fit '{name}', {shape}.")
         return chosen
     first, middle, last = shape[-3:]
     if (first == middle) != (middle == last):

@@ -106,7 +106,9 @@ def _input(head: HeadInput) -> Function:
 
 
 def _chain(layers: Layers) -> Function:
-    steps = [(*layer.get_weights(), _ACTIVATIONS[layer.activation]) for layer in layers]
+    steps = [
+        (each.kernel.numpy(), each.bias.numpy(), _ACTIVATIONS[each.activation]) for each in layers
+    ]
 
     def apply(x: np.ndarray) -> np.ndarray:
         for kernel, bias, activation in steps:

@@ -38,9 +38,7 @@ def check(flags: Mapping[str, Any]) -> bool:
     log.info(f"  Lengths: {', '.join(map(str, trial.lengths))}")
     log.info(f"Pictures\n  {_describe_screens(spec)}")
     if not trial.faults and not replays_exactly(spec):
-        log.info(
-            "  A seed does not repeat an episode, so episodes will be filmed live, and tests will vary."
-        )
+        log.info("  A seed does not repeat an episode, so filming is live and tests will vary.")
     for remark in trial.remarks(config):
         log.info(f"Note: {remark}")
     for fault in trial.faults.values():
@@ -69,7 +67,8 @@ class _Trial:
             is_odd = largest > _LARGE or 0 < largest < _TINY
             if head.kind == "number" and not plan.is_pixels and is_odd:
                 remarks.append(
-                    f"'{head.name}' has an odd scale, up to {largest:.3g}. Keep --normalize_observations on."
+                    f"'{head.name}' has an odd scale, up to {largest:.3g}. "
+                    "Keep --normalize_observations on."
                 )
         largest = max(map(abs, self._rewards), default=0)
         if largest > _LARGE or 0 < largest < _TINY:
@@ -116,7 +115,8 @@ class _Trial:
         for entry in np.flatnonzero(is_outside)[:1]:
             self.faults.setdefault(
                 (head.name, "bounds"),
-                f"'{head.name}' is outside its space {where}: entry {entry} is {values[entry]:.6g}, "
+                f"'{head.name}' is outside its space {where}: "
+                f"entry {entry} is {values[entry]:.6g}, "
                 f"and the space allows {head.dtype} from {low[entry]:.6g} to {high[entry]:.6g}.",
             )
 

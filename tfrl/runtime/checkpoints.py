@@ -34,7 +34,7 @@ class Checkpoint:
 def check_format(version: int, path: Path) -> None:
     if version > FORMAT_VERSION:
         raise UserError(
-            f"{path} has format {version}, and this tfrl reads up to {FORMAT_VERSION}. Upgrade tfrl."
+            f"{path} has format {version}, but this tfrl reads up to {FORMAT_VERSION}. Upgrade it."
         )
 
 

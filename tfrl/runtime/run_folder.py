@@ -84,6 +84,8 @@ def claim(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise _unwritable(folder, error.strerror) from None
     try:
+        for leftover in folder.glob("checkpoints/.*.partial"):  # From a kill during a save.
+            leftover.unlink()
         yield
     finally:
         lock.release()

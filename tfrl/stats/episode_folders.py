@@ -35,7 +35,8 @@ class EpisodeFolders:
         which = "episode" if "episode" in summary else "environment"
         reward = summary["extrinsic_reward"]
         shown = f"{reward:.2f}" if abs(reward) < 1e9 else f"{reward:.2e}"
-        first = f"{summary['source']}_step{summary['global_step']:09d}_reward{shown}_{which}{summary[which]}"
+        source, step = summary["source"], summary["global_step"]
+        first = f"{source}_step{step:09d}_reward{shown}_{which}{summary[which]}"
         name, copy = first, 1
         while (self._root / name).exists():
             copy += 1

@@ -18,10 +18,7 @@ def delay_ms(seconds: float) -> int:
 
 
 def write_gif(path: Path, frames: Storyboard, seconds_per_frame: float, compress: bool) -> None:
-    samples = [
-        frames.frame(index) for index in np.unique(np.linspace(0, len(frames) - 1, 5, dtype=int))
-    ]
-    strip = Image.fromarray(np.concatenate([np.asarray(each) for each in samples]))
+    strip = Image.fromarray(frames.colour_sample()[None])
     palette = strip.quantize(48 if compress else 255, Image.Quantize.FASTOCTREE)
     indexed = [
         np.asarray(each.quantize(palette=palette, dither=Image.Dither.NONE)) for each in frames

@@ -20,6 +20,7 @@ class Progress:
         self._printed = _LOSSES * config.print_loss + _POLICY_INFO * config.print_policy_info
         self._total = total
         self._last_line = -math.inf
+        self._is_first = True
         self._bar = tqdm(
             total=total,
             initial=min(start, total),
@@ -33,6 +34,9 @@ class Progress:
         step = report["global_step"]
         if figures := [f"{name} {report[name]:.4g}" for name in self._printed if name in report]:
             log.info(f"step {step:,}: {', '.join(figures)}")
+        is_first, self._is_first = self._is_first, False
+        if is_first and not is_last:
+            return  # Its speed includes the compiling.
         text = self._describe(report)
         if not self._bar.disable:
             self._bar.n = min(step, self._total)

@@ -108,11 +108,13 @@ class EpisodeRecorder:
         heatmap = self._heatmap(spec, trace, footage.frames, critic()) if self._draws else None
         footage.frames = [frame._replace(cells=None) for frame in footage.frames]
         slim = dataclasses.replace(trace, steps=trace.steps._replace(observation={}), footage=None)
-        name, removed = self._call("write", spec, slim, footage, heatmap)
+        name, problem, removed = self._call("write", spec, slim, footage, heatmap)
         folder = self._run_folder / EPISODES_FOLDER / name
         self.latest = next(
             (each for each in (folder / "episode.gif", folder) if each.exists()), self.latest
         )
+        if problem:
+            self._warn("drawing", f"A picture could not be made: {problem}")
         if removed:
             self._warn("budget", "episodes/ is at --episode_disk_budget, so the lowest rewards go.")
 

@@ -8,7 +8,7 @@ import functools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -75,6 +75,13 @@ class Storyboard:
 
     def __iter__(self) -> Iterator[Image.Image]:
         return map(self.frame, range(len(self)))
+
+    def colour_sample(self) -> np.ndarray:
+        """Pixels [N, 3] for a palette: one whole frame, and some of every RGB screen."""
+        screens = [frame.rgb for frame in self._frames if frame.rgb is not None]
+        step = 1 + int(np.sqrt(sum(screen.size for screen in screens) / 3e6))
+        parts = [np.asarray(self.frame(0)), *(screen[::step, ::step] for screen in screens)]
+        return np.concatenate([part.reshape(-1, 3) for part in parts])
 
     def frame(self, index: int) -> Image.Image:
         frame, image = self._frames[index], self._background.copy()
@@ -144,13 +151,22 @@ class Storyboard:
         box = self._panels["heatmap"]
         bar_axes = axes_at(Box(box.left + box.width + 8, box.top, 12, box.height))
         bar = figure.colorbar(ScalarMappable(self._scale, self._colours), bar_axes, format="%.4g")
-        bar.outline.set_visible(False)  # type: ignore[operator]
+        bar.outline.set_visible(False)
         if self._heatmap.axes:
             plane, (across, up) = axes_at(box), self._heatmap.axes
-            text = {"color": style.MUTED, "size": 8, "labelpad": 2, "parse_math": False}
-            plane.set(xlim=across[1:], **({"ylim": up[1:]} if up else {"yticks": []}))
-            plane.set_xlabel(across.label, text)
-            plane.set_ylabel(up.label if up else "", text)
+            text: dict[str, Any] = {
+                "color": style.MUTED,
+                "size": 8,
+                "labelpad": 2,
+                "parse_math": False,
+            }
+            plane.set_xlim(across.low, across.high)
+            if up:
+                plane.set_ylim(up.low, up.high)
+            else:
+                plane.set_yticks([])
+            plane.set_xlabel(across.label, **text)
+            plane.set_ylabel(up.label if up else "", **text)
             plane.locator_params(axis="both" if up else "x", nbins=5)
         label(_MARGIN, self._plot.top - 8, "Value along the episode", 8.5)
         plot = axes_at(self._plot)

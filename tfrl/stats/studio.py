@@ -12,6 +12,7 @@ from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.filming import Footage
 from tfrl.environment.replay import film_again
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import one_line
 from tfrl.files import json_line, jsonable
 from tfrl.stats.curve import draw_learning_curve
 from tfrl.stats.episode_folders import EpisodeFolders
@@ -40,32 +41,40 @@ class Studio:
 
     def write(
         self, spec: EnvironmentSpec, trace: EpisodeTrace, footage: Footage, heatmap: Heatmap | None
-    ) -> tuple[str, int]:
-        """Returns the folder's name, and how many folders the disk budget cost."""
-        config = self._config
+    ) -> tuple[str, str | None, int]:
+        """The folder's name, why it lacks pictures if it does, and the folders trimmed for it."""
         rows = step_rows(spec.actions, trace, footage)
-        frame_steps = [frame.step for frame in footage.frames]
-        name = self._folders.free_name(trace.summary)
+        data: dict[str, Any] = {
+            "summary": jsonable(trace.summary),
+            "is_whole": trace.final_observation is not None,
+            "frame_steps": [frame.step for frame in footage.frames],
+            "steps": rows,
+        }
+        name, problem = self._folders.free_name(trace.summary), None
         with self._folders.writing(name) as folder:
             (folder / "episode.log").write_text("".join(map(json_line, rows)), encoding="utf-8")
-            data = {
-                "summary": jsonable(trace.summary),
-                "is_whole": trace.final_observation is not None,
-                "frame_steps": frame_steps,
-                "steps": rows,
-            }
             (folder / "episode.json").write_text(json.dumps(data), encoding="utf-8")
-            if heatmap is not None:
-                captions = _captions(rows, frame_steps)
-                title = _title(spec, trace.summary)
-                frames = Storyboard(title, footage.frames, heatmap, trace.steps.value, captions)
-                if config.save_episode_gif:
-                    seconds = config.gif_speed or _natural_delay(spec, frame_steps)
-                    write_gif(folder / "episode.gif", frames, seconds, config.compress_gif)
-                is_deleted = config.save_episode_gif and config.delete_screens_after_making_gif
-                if config.save_episode_screen and not is_deleted:
-                    write_screens(folder / "screens", frames, frame_steps)
-        return name, self._folders.trim()
+            try:
+                if heatmap is not None:
+                    captions = _captions(rows, data["frame_steps"])
+                    title = _title(spec, trace.summary)
+                    frames = Storyboard(title, footage.frames, heatmap, trace.steps.value, captions)
+                    self._draw(folder, spec, frames, data["frame_steps"])
+            except Exception as error:  # The log is worth keeping without its pictures.
+                (folder / "episode.gif").unlink(missing_ok=True)
+                problem = one_line(error)
+        return name, problem, self._folders.trim()
+
+    def _draw(
+        self, folder: Path, spec: EnvironmentSpec, frames: Storyboard, steps: list[int]
+    ) -> None:
+        config = self._config
+        if config.save_episode_gif:
+            seconds = config.gif_speed or _natural_delay(spec, steps)
+            write_gif(folder / "episode.gif", frames, seconds, config.compress_gif)
+        is_deleted = config.save_episode_gif and config.delete_screens_after_making_gif
+        if config.save_episode_screen and not is_deleted:
+            write_screens(folder / "screens", frames, steps)
 
     def close(self) -> None:
         """Nothing stays open between episodes."""

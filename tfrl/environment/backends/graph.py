@@ -120,7 +120,7 @@ class GraphCollector:
         size = self._column_ends[0]
         states = tf.cast(tf.reshape(rows[..., : 2 * size], (-1, 2 * size)), tf.float32)
         before, after = states[:, :size], states[:, size:]
-        get_statistics = getattr(self._world, "get_statistics", lambda _: {})
+        get_statistics: Any = getattr(self._world, "get_statistics", lambda _: {})
         derived = (
             self._observe(before),
             self._observe(after),

@@ -3,6 +3,7 @@
 That step is marked as taking 0 steps, which keeps it out of every loss, counter and statistic.
 """
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -105,9 +106,11 @@ def open_vector_form(spec: EnvironmentSpec, count: int, seed: int) -> NextStepVe
     source = find_source(config.env_type)
     if callable(source) or not source.vector_entry_point or extras.family_of(source.id):
         return None
-    limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
+    arguments = dict(config.env_kwargs)
+    if config.max_episode_steps:
+        arguments["max_episode_steps"] = config.max_episode_steps
     try:
-        vector = gym.make_vec(source.id, count, "vector_entry_point", **config.env_kwargs | limit)
+        vector = gym.make_vec(source.id, count, "vector_entry_point", **arguments)
     except TypeError:  # It takes other arguments than the single environment does.
         return None
     next_step = gym.vector.AutoresetMode.NEXT_STEP
@@ -129,9 +132,12 @@ def open_envpool(spec: EnvironmentSpec, count: int, seed: int) -> NextStepVector
     if env_id not in envpool.list_all_envs():
         raise UserError(f"EnvPool has no {env_id}. Use --env_backend=subprocess.")
     try:
-        vector = envpool.make_gymnasium(
-            env_id, num_envs=count, seed=short_seed(seed) >> 1, **arguments
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*precision lowered")
+            vector = envpool.make_gymnasium(
+                env_id, num_envs=count, seed=short_seed(seed) >> 1, **arguments
+            )
+            vector.observation_space  # noqa: B018 (it is built, and warns, on first use)
     except (TypeError, ValueError) as error:
         raise UserError(f"EnvPool refuses these --env_kwargs. {one_line(error)}") from None
     return NextStepVector(spec, vector, count, seed=None)

@@ -27,7 +27,7 @@ class DataSet(NamedTuple):
 class CsvClassification(gym.Env):
     """Actions: one to reveal each feature, then one to name each class."""
 
-    metadata = {"render_fps": 1.5}  # noqa: RUF012
+    metadata = {"render_modes": [], "render_fps": 1.5}  # noqa: RUF012
 
     def __init__(
         self,

@@ -50,7 +50,7 @@ class Situation(NamedTuple):
     stage: Stage
 
 
-_PHASES = [(key, Stage.SEEKING_KEY) for key in KEY_CELLS]
+_PHASES: list[tuple[Cell | None, Stage]] = [(key, Stage.SEEKING_KEY) for key in KEY_CELLS]
 _PHASES += [(None, Stage.CARRYING_KEY), (None, Stage.DOOR_OPEN)]
 SITUATIONS = [Situation(cell, *phase) for phase, cell in itertools.product(_PHASES, OPEN_CELLS)]
 INDEX = {situation: index for index, situation in enumerate(SITUATIONS)}
