@@ -1,7 +1,11 @@
 """Environment families that need an optional install."""
 
+import ctypes.util
+import functools
 import importlib
+import os
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,9 +42,18 @@ def import_family(env_id: str) -> None:
     family = family_of(env_id)
     if family is None:
         return
+    if family.extra == "mujoco":
+        _render_in_software_without_a_display()
     modules = [import_extra(module, family.extra, env_id) for module in family.modules]
     if family is ATARI:
         modules[0].ALEInterface.setLoggerMode(modules[0].LoggerMode.Error)
+
+
+@functools.cache
+def _render_in_software_without_a_display() -> None:
+    has_display = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if not has_display and ctypes.util.find_library("OSMesa"):
+        os.environ.setdefault("MUJOCO_GL", "osmesa")
 
 
 def import_extra(module: str, extra: str, user: str) -> Any:

@@ -49,6 +49,7 @@ class Heatmap:
     visits: np.ndarray | None = None
     """[L, 2], likewise, for every step."""
     axes: tuple[Axis, Axis | None] | None = None
+    colours: str = "viridis"
     backdrops: np.ndarray | None = None
     """[F, rows, columns] in 0..1, to show through the colours."""
 
@@ -86,11 +87,16 @@ def saliency_heatmap(head: ObservationHead, views: Views, critic: Critic) -> Hea
         ordered = values.transpose(0, *(axis + 1 for axis in head.channels_last_order))
         return ordered.reshape(len(values), *head.image_shape).mean(-1, np.float32)
 
-    grids = as_images(critic.saliency(head.name, *views))
-    if min(grids.shape[1:]) > 20:  # Gradients of single pixels are speckled.
+    # A gradient says what would matter if it changed. Weighting it by how far each input is from
+    # its usual value brings out the things that do change, such as a ball.
+    seen = views.observation[head.name].astype(np.float32)
+    change = np.abs(seen - np.median(seen, axis=0))
+    grids = as_images(critic.saliency(head.name, *views) * (change + (0.02 * change.max() or 1)))
+    is_picture = min(grids.shape[1:]) > 20
+    if is_picture:  # Gradients of single pixels are speckled.
         for axis in (1, 2, 1, 2):
             padded = np.pad(grids, [(int(each == axis),) * 2 for each in range(3)], "edge")
             grids = np.lib.stride_tricks.sliding_window_view(padded, 3, axis).mean(-1)
     grids /= np.maximum(grids.max((1, 2), keepdims=True), 1e-30)
-    seen = as_images(views.observation[head.name])
-    return Heatmap("Input saliency", grids, backdrops=(seen - seen.min()) / (np.ptp(seen) or 1))
+    backdrops = (as_images(seen) - seen.min()) / (np.ptp(seen) or 1) if is_picture else None
+    return Heatmap("Input saliency", grids, colours="inferno", backdrops=backdrops)

@@ -59,7 +59,7 @@ class Storyboard:
         finite = heatmap.grids[np.isfinite(heatmap.grids)]
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
         self._scale = Normalize(low, max(high, low + 1e-4 * max(abs(low), 1)))
-        self._colours = matplotlib.colormaps["viridis" if heatmap.backdrops is None else "inferno"]
+        self._colours = matplotlib.colormaps[heatmap.colours]
         self._panels: dict[str, Box] = {}
         self._right = _MARGIN
         self._lay_out()
@@ -200,7 +200,7 @@ class Storyboard:
         if heatmap.visits is not None:
             visited = heatmap.visits[: self._frames[index].step] * box[2:]
             for x, y in visited[:: 1 + len(heatmap.visits) // 1000].tolist():
-                draw.rectangle([x - 1, y - 1, x + 1, y + 1], style.BACKGROUND)
+                draw.rectangle([x - 1, y - 1, x + 1, y + 1], style.HIGHLIGHT)
         if heatmap.markers is not None and np.isfinite(heatmap.markers[index]).all():
             x, y = heatmap.markers[index] * box[2:]
             draw.ellipse([x - 7, y - 7, x + 7, y + 7], style.HIGHLIGHT, style.BACKGROUND, 2)
