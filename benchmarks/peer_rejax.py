@@ -25,11 +25,10 @@ def training_speed(work: dict, threads: int) -> float:
         num_minibatches=rollout // work["minibatch_size"],
         total_timesteps=steps,
         eval_freq=steps,
-        eval_callback=lambda *_: (),
         skip_initial_evaluation=True,
         max_grad_norm=0.5,
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
-    )
+    ).replace(eval_callback=lambda *_: ())
     key = jax.random.PRNGKey(1)
     train = jax.jit(algorithm.train).lower(key).compile()
     start = time.perf_counter()

@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.support import Rig
 from tfrl.algorithms.agent import GraphActor
 from tfrl.errors import UserError
+from tfrl.networks.encoders import LayerMaker
 from tfrl.networks.mirror import MirrorActor
+from tfrl.networks.recurrent import RecurrentCore
 
 PICTURE = "tests.envs:picture"
 
@@ -151,3 +153,34 @@ def test_a_users_layer_gets_several_heads_by_name():
 def test_a_network_that_does_not_fit_is_refused(name, complaint):
     with pytest.raises(UserError, match=complaint):
         Rig(network_configuration=name)
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_unrolled_core_and_its_gradients_match_keras_cells(kind, compiled):
+    generator = np.random.default_rng(0)
+    core = RecurrentCore(kind, 3, 4, LayerMaker(generator, "float64"))
+    core.cell.bias.assign(generator.normal(size=core.cell.bias.shape))
+    features, first, weight = (tf.constant(generator.normal(size=s)) for s in ((6, 2, 3), (2, core.state_size), (6, 2, core.state_size)))
+    restarts = generator.random((6, 2)) < 0.3
+
+    def by_keras():
+        states = [first]
+        for time in range(6):
+            parts = tf.split(states[-1] * ~restarts[time, :, None], core.state_size // 4, axis=1)
+            states.append(tf.concat(tf.nest.flatten(core.cell(features[time], parts)[1]), 1))
+        return tf.stack(states[1:])
+
+    def with_gradients(unroll):
+        with tf.GradientTape() as tape:
+            tape.watch(features)
+            states = unroll()
+            loss = tf.reduce_sum(states * weight)
+        return [states, *tape.gradient(loss, [features, *(w.value for w in core.cell.weights)])]
+
+    def ours():
+        return with_gradients(lambda: core.unroll(features, first, tf.constant(restarts))[1])
+
+    found = tf.function(ours, jit_compile=True, autograph=False)() if compiled else ours()
+    for one, other in zip(found, with_gradients(by_keras), strict=True):
+        assert_allclose(one, other, atol=1e-9)

@@ -11,16 +11,14 @@ import numpy as np
 from tfrl.environment.actions import MASKED_LOGIT
 from tfrl.environment.observations import Observation
 from tfrl.networks.actor_critic import ActorCritic
+from tfrl.networks.cells import sigmoid
 from tfrl.networks.encoders import Layers
 from tfrl.networks.inputs import VARIANCE_FLOOR, HeadInput
+from tfrl.networks.recurrent import RecurrentCore
 from tfrl.networks.tower import Tower
 
 Function = Callable[[np.ndarray], np.ndarray]
 Cell = Callable[[np.ndarray, np.ndarray], np.ndarray]
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 0.5 * np.tanh(0.5 * x) + 0.5  # Cannot overflow, unlike the exponential form.
 
 
 _ACTIVATIONS: dict[object, Function] = {
@@ -28,7 +26,7 @@ _ACTIVATIONS: dict[object, Function] = {
     keras.activations.tanh: np.tanh,
     keras.activations.relu: lambda x: np.maximum(x, 0),
     keras.activations.elu: lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
-    keras.activations.silu: lambda x: x * _sigmoid(x),
+    keras.activations.silu: lambda x: x * sigmoid(x, np),
 }
 
 
@@ -81,8 +79,7 @@ class _MirrorTower:
     def __init__(self, tower: Tower) -> None:
         self._encoders = [_chain(layers) for layers in tower.encoders.values()]
         if tower.core:
-            is_lstm = isinstance(tower.core.cell, keras.layers.LSTMCell)
-            self.cell = (_lstm if is_lstm else _gru)(*tower.core.cell.get_weights())
+            self.cell = _cell(tower.core)
             self.core_size = tower.core.size
 
     def encode(self, inputs: list[np.ndarray]) -> np.ndarray:
@@ -120,27 +117,12 @@ def _chain(layers: Layers) -> Function:
     return apply
 
 
-def _lstm(kernel: np.ndarray, recurrent: np.ndarray, bias: np.ndarray) -> Cell:
-    size = len(recurrent)
+def _cell(core: RecurrentCore) -> Cell:
+    kernel, recurrent, bias = core.cell.get_weights()
+    input_bias, held_bias = core.split_bias(bias)
 
     def step(x: np.ndarray, state: np.ndarray) -> np.ndarray:
-        sums = x.dot(kernel) + state[:, :size].dot(recurrent) + bias
-        gates = _sigmoid(sums)
-        admit, keep, emit = gates[:, :size], gates[:, size : 2 * size], gates[:, 3 * size :]
-        memory = keep * state[:, size:] + admit * np.tanh(sums[:, 2 * size : 3 * size])
-        return np.concatenate([emit * np.tanh(memory), memory], axis=1)
-
-    return step
-
-
-def _gru(kernel: np.ndarray, recurrent: np.ndarray, bias: np.ndarray) -> Cell:
-    size = len(recurrent)
-
-    def step(x: np.ndarray, state: np.ndarray) -> np.ndarray:
-        fresh, held = x.dot(kernel) + bias[0], state.dot(recurrent) + bias[1]
-        gates = _sigmoid(fresh[:, : 2 * size] + held[:, : 2 * size])
-        keep, recall = gates[:, :size], gates[:, size:]
-        candidate = np.tanh(fresh[:, 2 * size :] + recall * held[:, 2 * size :])
-        return keep * state + (1 - keep) * candidate
+        held = state[:, : core.size].dot(recurrent) + held_bias
+        return np.concatenate(core.step(x.dot(kernel) + input_bias, held, state, np), axis=1)
 
     return step
