@@ -7,7 +7,7 @@ from tfrl.runtime.startup import import_tensorflow
 from tfrl.runtime.testing import test_run
 
 if __name__ == "__main__":
-    import_tensorflow(on_calling_threads=True)
+    import_tensorflow(is_small=True)
     start = time.perf_counter()
     line = test_run({"log_dir": sys.argv[1], "episode_count": sys.argv[2], "show_episodes": "none"})
     print(line["step"] * line["episode_count"] / (time.perf_counter() - start))

@@ -6,7 +6,8 @@ import pytest
 from tfrl.runtime.startup import import_tensorflow
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-import_tensorflow(on_calling_threads=True)
+os.environ["TFRL_CACHE_DIR"] = "off"
+import_tensorflow(is_small=True)
 
 from tests.support import QUICK, ROOT, as_arguments  # noqa: E402
 from tfrl.cli.main import main  # noqa: E402

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -355,3 +356,48 @@ class Items(Base):
 
     def evaluate_test_results(self, results):
         return {"item_sum": sum(each["item"] for each in results)}
+
+
+class InheritedItems(Items):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+
+
+def unsplit_items():
+    return Items()
+
+
+class Sloppy(Base):
+    """Common slips, at the third step."""
+
+    def __init__(self, slip):
+        self.slip = slip
+
+    def info(self):
+        slips = {"no info": None, "late mask": {"action_mask": [1, 0]}}
+        return slips.get(self.slip, {}) if self.t == 3 else {}
+
+    def act(self, action):
+        return sys.exit() if self.slip == "sys.exit" and self.t == 3 else (1.0, False)
+
+    def get_statistics(self):
+        return None if self.slip == "no statistics" else {}
+
+
+class Slow(Base):
+    def act(self, action):
+        time.sleep(0.02)
+        return 1.0, False
+
+
+class Scarce(Base):
+    """Counts the instances that are open."""
+
+    open_now = most_open = 0
+
+    def __init__(self):
+        Scarce.open_now += 1
+        Scarce.most_open = max(Scarce.most_open, Scarce.open_now)
+
+    def close(self):
+        Scarce.open_now -= 1

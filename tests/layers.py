@@ -64,3 +64,14 @@ class CounterWorld(tfrl.GraphWorld):
 
     def get_screen(self, state):
         return {"ASCII": f"time {state[0]:.0f}"}
+
+
+class BranchingWorld(CounterWorld):
+    def observe(self, state):
+        return state[:, :1] if state[0, 0] > 0 else -state[:, :1]
+
+
+class ColumnRewardWorld(CounterWorld):
+    def step(self, state, action, noise):
+        state, reward, terminated = super().step(state, action, noise)
+        return state, reward[:, None], terminated

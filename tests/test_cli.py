@@ -32,6 +32,10 @@ from tfrl.config.resolve import ALGORITHM_DEFAULTS, PRESET_FOLDER, resolve
         ("--optimizer=adamm", "Did you mean adam?"),
         ("--optimizer=builtins:dict", "keras.Optimizer"),
         ('--optimizer_kwargs={"nope":1}', "do not fit adam"),
+        ("--env_type=tests.layers:BranchingWorld", "tf.where"),
+        ("--env_type=tests.layers:ColumnRewardWorld", "reward must be of shape (3,)"),
+        ("--device=gpu:99", "GPUs"),
+        ("--device=tpu", "cpu, gpu"),
         ("--algorithm=dqn", "ppo, a2c, a3c"),
         ("--gamma=1.5", "at most 1"),
         ("--learning_rate=nan", "finite"),
@@ -167,3 +171,21 @@ def test_check_finds_faults(command, fault, findings):
 
 def test_check_survives_a_renderer_that_crashes(command):
     assert "Rendering failed" in command("check", env_type="tests.envs:CrashingRenderer")[1]
+
+
+@pytest.mark.parametrize(
+    ("slip", "advice"),
+    [
+        ("no info", "info is a dict"),
+        ("late mask", "reset() too"),
+        ("no statistics", "must return a dict"),
+        ("sys.exit", "SystemExit"),
+    ],
+)
+def test_an_environments_slips_fail_with_their_cause(command, tmp_path, slip, advice):
+    flags = {"env_type": "tests.envs:Sloppy", "env_kwargs": {"slip": slip}}
+    for status, _, error in (
+        command("train", log_dir=tmp_path, **QUICK | flags),
+        command("check", **flags),
+    ):
+        assert status and advice in error

@@ -161,7 +161,10 @@ def test_the_unrolled_core_and_its_gradients_match_keras_cells(kind, compiled):
     generator = np.random.default_rng(0)
     core = RecurrentCore(kind, 3, 4, LayerMaker(generator, "float64"))
     core.cell.bias.assign(generator.normal(size=core.cell.bias.shape))
-    features, first, weight = (tf.constant(generator.normal(size=s)) for s in ((6, 2, 3), (2, core.state_size), (6, 2, core.state_size)))
+    features, first, weight = (
+        tf.constant(generator.normal(size=s))
+        for s in ((6, 2, 3), (2, core.state_size), (6, 2, core.state_size))
+    )
     restarts = generator.random((6, 2)) < 0.3
 
     def by_keras():

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from tests import envs
 from tests.support import ROOT, rows, training_episodes
 from tfrl.runtime.checkpoints import Checkpoints
 
@@ -171,3 +172,24 @@ def test_a_stored_run_of_each_format_tests_and_resumes(stored, play, command, tm
         command("train", log_dir=folder, resume=True, max_timestep=line["global_step"] + 1)[0] == 0
     )
     assert Checkpoints(folder).latest().global_step > line["global_step"]
+
+
+def test_the_split_reaches_a_subclass_and_its_absence_is_pointed_out(train, play, command):
+    folder = train(env_type="tests.envs:InheritedItems")
+    assert play(folder)[0]["episode_count"] == 37
+    error = command(
+        "test", log_dir=folder, env_type="tests.envs:unsplit_items", show_episodes="none"
+    )[2]
+    assert "items that it trained on" in error
+
+
+def test_environment_count_limits_the_open_environments_and_changes_no_result(train, play):
+    folder = train(env_type="tests.envs:Scarce")
+    envs.Scarce.most_open = 0
+    few = play(folder, environment_count=3, thread_count=4, episode_count=20)[1]
+    assert (envs.Scarce.most_open, envs.Scarce.open_now) == (3, 0)
+    assert play(folder, episode_count=20, redo=True)[1] == few
+
+
+def test_a_test_takes_its_own_device(command, maze_copy):
+    assert "GPUs" in command("test", log_dir=maze_copy, device="gpu:99")[2]

@@ -15,9 +15,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.support import QUICK, ROOT, as_arguments, rows, training_episodes
 from tfrl.algorithms.local_agent import AsynchronousAgent
-from tfrl.errors import UserError
+from tfrl.environment.summaries import RESERVED_NAMES
+from tfrl.errors import Interrupted, UserError
 from tfrl.runtime import run_folder
 from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.milestones import Milestones
+from tfrl.stats.statistics import ACTIVITIES, means_of
 
 MODES = [
     {"algorithm": "ppo", "epoch_count": 4},
@@ -246,8 +249,58 @@ def test_train_py_is_quiet_saves_on_a_signal_and_the_same_command_resumes(tmp_pa
     while not (tmp_path / "metrics.jsonl").exists() and process.poll() is None:
         time.sleep(0.1)
     process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=120)[1] == "Stopped.\n"
+    assert process.communicate(timeout=120)[1].splitlines() == [
+        "",
+        "Stopping. Interrupt again to exit at once, without saving.",
+        "Stopped.",
+    ]
     assert process.returncode == 130
     step = Checkpoints(tmp_path).latest().global_step
     assert step == rows(tmp_path / "metrics.jsonl")[-1]["global_step"]
     assert run_folder.plan_run(flags)[1].origins["max_timestep"] == "the run"
+
+
+def test_a_run_stopped_in_its_last_validation_is_completed_by_resuming(
+    command, tmp_path, monkeypatch
+):
+    def interrupted(*_, **__):
+        raise Interrupted
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Milestones, "judge", interrupted)
+        assert command("train", log_dir=tmp_path, **QUICK)[0] == 130
+    assert "Done." in command("train", log_dir=tmp_path)[1]
+    assert Checkpoints(tmp_path).best().global_step == 32
+    assert "is finished" in command("train", log_dir=tmp_path)[1]
+    assert "cannot go on" in command("train", log_dir=tmp_path, algorithm="a2c", resume=True)[2]
+
+
+def test_an_unknown_best_metric_costs_no_training(train):
+    assert Checkpoints(train(best_metric="positon")).best() is None
+    assert "Did you mean position?" in train.output
+
+
+def test_reports_split_their_time_and_no_statistic_poses_as_theirs(train):
+    reports = rows(train(env_type="tests.envs:Slow") / "metrics.jsonl")
+    spent = {name: sum(row[f"time_{name}"] for row in reports) for name in ACTIVITIES}
+    assert spent["environment"] >= 32 * 0.02 and min(spent.values()) > 0
+    assert sum(spent.values()) <= reports[-1]["wall_time"]
+    assert {name.removeprefix("validation_") for name in reports[-1]} <= RESERVED_NAMES
+
+
+def test_a_mean_over_some_episodes_tells_their_share():
+    assert means_of([{"won": 1}, {}, {}, {"won": 1}]) == {"won": 1, "won_share": 0.5}
+
+
+def test_a_second_run_compiles_nothing_new_and_learns_the_same(tmp_path):
+    def run(name):
+        flags = QUICK | {"log_dir": tmp_path / name, "compilation": "xla"}
+        variables = os.environ | {"TFRL_CACHE_DIR": str(tmp_path / "a cache")}
+        subprocess.run(
+            [sys.executable, "train.py", *as_arguments(flags)], env=variables, check=True
+        )
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("a cache/*/*")}
+
+    first = run("first")
+    assert len(first) == 2 and run("second") == first
+    assert_array_equal(*(weights(tmp_path / name)["actor/head/0"] for name in ("first", "second")))

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from tfrl.errors import UserError, one_line, suggestion
+from tfrl.notices import without_tensorflow_noise
 
 _lock = threading.RLock()
 
@@ -25,7 +26,7 @@ def load_object(reference: str, flag: str) -> Any:
 
 
 def load_module(location: str, flag: str) -> ModuleType:
-    with _lock:
+    with _lock, without_tensorflow_noise():
         _search(Path.cwd())
         try:
             if location.endswith(".py"):

@@ -1,6 +1,12 @@
 """Messages for the user. The command line decides where they appear."""
 
+import contextlib
 import logging
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
 
 log = logging.getLogger("tfrl")
 
@@ -15,3 +21,26 @@ class OnceEach:
         if topic not in self._topics:
             self._topics.add(topic)
             log.warning(message)
+
+
+_NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 ).*\n", re.MULTILINE)
+
+
+@contextlib.contextmanager
+def without_tensorflow_noise() -> Iterator[None]:
+    """For imports. Some messages come from C++ before any log level applies, so standard error
+    is held back and filtered.
+    """
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+            held.seek(0)
+            os.write(2, _NOISE.sub(b"", held.read()))

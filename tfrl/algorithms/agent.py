@@ -27,10 +27,9 @@ Weights = dict[str, np.ndarray]
 def make_compiler(config: TrainConfig, spec: EnvironmentSpec) -> Compiler:
     mode = config.run.compilation
     if mode == "auto":
-        # On a CPU, TensorFlow's own convolutions beat XLA's.
-        mode = (
-            "graph" if plan_network(config.network, spec.observations).has_convolutions else "xla"
-        )
+        # On a CPU, TensorFlow's own convolutions beat XLA's: see benchmarks/compilation.py.
+        convolves = plan_network(config.network, spec.observations).has_convolutions
+        mode = "graph" if convolves and not tf.config.get_visible_devices("GPU") else "xla"
     return Compiler(mode)
 
 

@@ -12,6 +12,12 @@ OPTIMIZERS = ("adam", "adamw", "adamax", "nadam", "rmsprop", "sgd", "adagrad", "
 NETWORKS = ("auto", "mlp", "small_cnn", "nature_cnn", "impala")
 
 
+def _device() -> Any:
+    return setting(
+        "auto", "cpu, gpu or gpu:N; auto takes a GPU, if there is one, for large networks."
+    )
+
+
 @dataclass(frozen=True)
 class RunConfig:
     """Run."""
@@ -33,9 +39,10 @@ class RunConfig:
     seed: int = setting(1, "Seeds networks, actions and environments.", SEEDS)
     thread_count: int = setting(1, "Threads that share the environments.", POSITIVE)
     environment_count: int = setting(8, "Environments in all.", POSITIVE)
+    device: str = _device()
     compilation: str = setting(
         "auto",
-        "How TensorFlow runs the agent; auto is plain graphs for convolutions, otherwise XLA. "
+        "How TensorFlow runs the agent; auto is plain graphs for convolutions on a CPU, otherwise XLA. "
         "Eager is for debugging.",
         choices=("auto", "xla", "graph", "eager"),
     )
@@ -331,8 +338,12 @@ class TesterConfig:
     episode_step_cap: int | None = _step_cap()
     seed: int | None = setting(None, "Seeds the episodes; auto is the run's seed.", SEEDS)
     thread_count: int = setting(2, "Threads that share the episodes. Results stay equal.", POSITIVE)
+    environment_count: int | None = setting(
+        None, "The most environments open at once; auto is up to 16 for each thread.", POSITIVE
+    )
     env_type: str | None = setting(None, "The environment, if it has moved; auto is the run's.")
     env_kwargs: dict[str, Any] = setting({}, "JSON arguments that override the run's.")
+    device: str = _device()
     redo: bool = setting(False, "Play the test again even if it was done with these settings.")
 
 

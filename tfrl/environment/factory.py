@@ -26,7 +26,7 @@ def make_environment(config: EnvironmentConfig, training: bool, render: bool = F
         raise
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise UserError(f"{config.env_type} lacks a package. {one_line(error)}") from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise EnvironmentFailure(f"Creating {config.env_type} failed.") from error
     return env
 
@@ -65,9 +65,7 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
         limit = config.max_episode_steps or getattr(env.unwrapped, "graph_step_limit", None)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
-    entry = source.entry_point
-    creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
-    arguments = _arguments(creator, config, source.kwargs, training, render)
+    arguments = _arguments(_creator_of(source), config, source.kwargs, training, render)
     limit = arguments.pop("max_episode_steps", None)
     limit = config.max_episode_steps or limit
     with warnings.catch_warnings():
@@ -96,7 +94,7 @@ def _arguments(
     parameters = signature.parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     arguments = dict(config.env_kwargs)
-    if "training" in parameters:
+    if _takes_training(creator):
         arguments["training"] = training
     declared = getattr(creator, "metadata", None)
     modes = declared.get("render_modes") if isinstance(declared, dict) else None
@@ -117,6 +115,27 @@ def _arguments(
             f"It takes: {', '.join(parameters) or 'no arguments'}."
         ) from None
     return arguments
+
+
+def has_splits(config: EnvironmentConfig) -> bool:
+    source = find_source(config.env_type)
+    return _takes_training(source if callable(source) else _creator_of(source))
+
+
+def _creator_of(source: EnvSpec) -> Any:
+    entry = source.entry_point
+    return load_env_creator(entry) if isinstance(entry, str) else entry
+
+
+def _takes_training(creator: Callable[..., Any]) -> bool:
+    """By name, or through **kwargs on the way to a base class that names it."""
+    for each in getattr(creator, "__mro__", [creator]):
+        parameters = inspect.signature(each.__init__ if inspect.isclass(each) else each).parameters
+        if "training" in parameters:
+            return True
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+            break
+    return False
 
 
 def _check_is_environment(env: Any, origin: str) -> None:

@@ -115,7 +115,7 @@ class Camera:
                     None if text is None else _plain_text(text),
                     None if heatmap is None else _grid(heatmap),
                 )
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._get_screen, self._renders = None, False
             self.footage.problem = rendering_failed(one_line(error))
             return Frame(step)
@@ -125,7 +125,7 @@ class Camera:
             return None
         try:
             return self._read_cells(self._get_cells())
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._get_cells = None
             self.footage.problem = f"get_heatmap_observations() is left out. {one_line(error)}"
             return None

@@ -8,10 +8,12 @@ import tensorflow as tf
 
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.nesting import assemble, leaves, pick
+from tfrl.errors import UserError
 
 
 class GraphWorldEnv(gym.Env):
     def __init__(self, world: GraphWorld) -> None:
+        check_world(world)
         self.world = world
         self.observation_space = world.observation_space
         self.action_space = world.action_space
@@ -50,3 +52,38 @@ class GraphWorldEnv(gym.Env):
 
 def _first(nested: Any) -> Any:
     return tf.nest.map_structure(lambda tensor: np.asarray(tensor)[0], nested)
+
+
+def check_world(world: GraphWorld) -> None:
+    """Traces the world once, so that what the compiled rollout cannot use gets a short error."""
+    count = 3
+
+    def expect(what: str, tensor: Any, shape: tuple[int, ...], dtype: Any = None) -> None:
+        found = tf.convert_to_tensor(tensor)
+        if not found.shape.is_compatible_with(shape) or found.dtype != (dtype or found.dtype):
+            raise UserError(
+                f"The graph world's {what} must be {dtype.name if dtype else 'of shape'} {shape} "
+                f"for {count} environments, not {found.dtype.name} {found.shape}."
+            )
+
+    def play() -> None:
+        noise = tf.zeros((count, world.noise_size))
+        state = world.reset(noise)
+        shape = (count, state.shape[-1])
+        expect("first state", state, shape, tf.float32)
+        heads = (
+            tf.zeros((count, *(s.shape or ())), s.dtype) for _, s in leaves(world.action_space)
+        )
+        state, reward, terminated = world.step(state, assemble(world.action_space, heads), noise)
+        expect("next state", state, shape, tf.float32)
+        expect("reward", reward, (count,))
+        expect("terminated", terminated, (count,), tf.bool)
+        for path, leaf in leaves(world.observation_space):
+            expect("observation", pick(world.observe(state), path), (count, *(leaf.shape or ())))
+
+    try:
+        tf.function(play, autograph=False).get_concrete_function()
+    except tf.errors.OperatorNotAllowedInGraphError:
+        raise UserError(
+            "The graph world uses a tensor in a Python if, and, or, or loop. Use tf.where, & and |."
+        ) from None

@@ -1,6 +1,7 @@
 """The environment manager: turns a thread's rollouts into experience batches and episodes."""
 
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from tfrl.environment.episodes import Steps
 from tfrl.environment.observations import Observation
 from tfrl.environment.rollout import Collector, Rollout
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.tracer import PendingTrace, Tracer
 from tfrl.errors import UserError
 from tfrl.experience.batch import ExperienceBatch, Scores, Trajectory
@@ -27,6 +29,8 @@ class Collected(NamedTuple):
     episodes: list[Episode]
     step_count: int
     raw_reward: float
+    seconds: dict[str, float]
+    """Spent on the environment, on acting and on recording."""
 
 
 class EnvironmentManager:
@@ -51,6 +55,7 @@ class EnvironmentManager:
         self._steps_taken = np.zeros(len(indices), np.int64)
 
     def collect(self) -> Collected:
+        start = perf_counter()
         rollout = self._collector.collect()
         outcome = rollout.outcome
         steps = np.ascontiguousarray(outcome["steps"])
@@ -70,7 +75,9 @@ class EnvironmentManager:
             truncated=outcome["truncated"] & ~outcome["terminated"],
             initial_state=rollout.initial_state[None],
         )
+        collected = perf_counter()
         scores = self._score(trajectory)
+        scored = perf_counter()
         reward = rewards.discount_repeats(step_rewards, self._gammas)
         ended = trajectory.terminated | trajectory.truncated
         batch = ExperienceBatch(
@@ -91,7 +98,12 @@ class EnvironmentManager:
             world_state=rollout.world_state,
         )
         episodes = self._episodes(rollout, made)
-        return Collected(batch, episodes, int(steps.sum()), float(made.raw_reward.sum()))
+        seconds = {
+            "environment": collected - start - rollout.acting_seconds,
+            "acting": scored - collected + rollout.acting_seconds,
+            "recording": perf_counter() - scored,
+        }
+        return Collected(batch, episodes, int(steps.sum()), float(made.raw_reward.sum()), seconds)
 
     def _episodes(self, rollout: Rollout, made: Steps) -> list[Episode]:
         steps = rollout.outcome["steps"]
@@ -144,33 +156,3 @@ def non_finite_error(environment: str, field: str, step: int) -> UserError:
         f"{environment} gave a NaN or infinite {field} at its step {step}. "
         "Fix the environment; `tfrl check` may find the cause."
     )
-
-
-def episode_summary(
-    raw_reward: float, manipulated_reward: float, value: float, steps: float, decisions: float
-) -> dict[str, Any]:
-    """From an episode's sums."""
-    return {
-        "extrinsic_reward": raw_reward,
-        "manipulated_reward": manipulated_reward,
-        "step": int(steps),
-        "extrinsic_reward_per_step": raw_reward / steps,
-        "value": value,
-        "value_per_step": value / decisions,
-    }
-
-
-def with_statistics(summary: dict[str, Any], statistics: dict[str, float]) -> dict[str, Any]:
-    """Adds the environment's numbers, renaming any that would pose as one of tfrl's own."""
-    for name, value in statistics.items():
-        summary[f"info_{name}" if name in RESERVED_NAMES else name] = value
-    return summary
-
-
-RESERVED_NAMES = frozenset(
-    [
-        *episode_summary(0, 0, 0, 1, 1),
-        *("seed", "episode", "data_id", "capped", "result", "global_step", "wall_time"),
-        *("episode_count", "environment", "source", "settings", "file", "checkpoint"),
-    ]
-)

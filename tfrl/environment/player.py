@@ -1,6 +1,7 @@
 """One Python environment, stepped decision by decision."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from tfrl.environment.episodes import MOST_TRACED_STEPS, Ending, EpisodeStart, n
 from tfrl.environment.factory import make_environment
 from tfrl.environment.filming import Camera, close_environment
 from tfrl.environment.nesting import assemble, leaves, pick
-from tfrl.environment.observations import Observation
+from tfrl.environment.observations import MASK_KEY, Observation
 from tfrl.environment.raw_reward import find_meter
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import EnvironmentFailure, UserError
@@ -53,6 +54,7 @@ class Player:
         self.info: dict[str, Any] = {}
         self.step_count = 0
         self.camera: Camera | None = None
+        self.expects_no_mask = not spec.mask_source and spec.actions.choice_count > 0
         self._decisions = 0
         self._meter = find_meter(self.env)
         self._action_masks = masks.find_hook(self.env, "action_masks")
@@ -72,7 +74,7 @@ class Player:
             self._receive(None, is_over=False)
         except UserError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise EnvironmentFailure(f"{self.name} failed in reset().") from error
         self._lives = self.info.get("lives", 0)
         if self._meter:
@@ -87,7 +89,7 @@ class Player:
             self._receive(self.observation, outcome.is_over)
         except UserError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise EnvironmentFailure(
                 f"{self.name} failed at step {self.step_count} of an episode."
             ) from error
@@ -102,7 +104,7 @@ class Player:
     def ending(self) -> Ending:
         statistics = numeric_fields(self.info)
         if self._get_statistics:
-            statistics |= numeric_fields(self.call_hook("get_statistics"))
+            statistics |= numeric_fields(self.call_for_dict("get_statistics"))
         return Ending(self.start, statistics, self.camera.footage if self.camera else None)
 
     def call_hook(self, name: str, *arguments: Any) -> Any:
@@ -112,8 +114,15 @@ class Player:
             return hook(*arguments) if hook else None
         except UserError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise EnvironmentFailure(f"{self.name} failed in {name}().") from error
+
+    def call_for_dict(self, name: str, *arguments: Any) -> Mapping[Any, Any]:
+        """Empty if the environment lacks the hook."""
+        result = self.call_hook(name, *arguments)
+        if not isinstance(result, Mapping) and masks.find_hook(self.env, name):
+            raise UserError(f"The environment's {name}() must return a dict, not {result!r:.60}.")
+        return result or {}
 
     def close(self) -> None:
         close_environment(self.env)
@@ -136,10 +145,10 @@ class Player:
         for steps in range(1, config.action_repeat + 1):
             self.step_count += 1
             result = self.env.step(action)
-            if len(result) != 5:
+            if len(result) != 5 or not isinstance(result[4], dict):
                 raise UserError(
                     "The environment's step() must return "
-                    "(observation, reward, terminated, truncated, info)."
+                    "(observation, reward, terminated, truncated, info), where info is a dict."
                 )
             self.raw_observation, reward, terminated, truncated, self.info = result
             rewards[steps - 1] = reward if type(reward) is float else _scalar_reward(reward)
@@ -163,6 +172,8 @@ class Player:
     def _receive(self, previous: Observation | None, is_over: bool) -> None:
         observations, source = self.spec.observations, self.spec.mask_source
         self.observation = observations.stack(observations.read(self.raw_observation), previous)
+        if self.expects_no_mask and MASK_KEY in self.info:
+            raise masks.late_mask_error()
         if source is None or is_over:
             return
         self.mask = masks.current_mask(

@@ -12,13 +12,14 @@ from tfrl.config.schema import EnvironmentConfig
 from tfrl.environment import masks
 from tfrl.environment.actions import ActionSpec
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
-from tfrl.environment.factory import make_environment
+from tfrl.environment.factory import has_splits, make_environment
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.observations import ObservationSpec
 from tfrl.environment.player import Outcome, Player
 from tfrl.environment.raw_reward import wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import UserError
+from tfrl.notices import log
 
 _PROBE_STEPS = 50
 
@@ -42,15 +43,20 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
         size = player.call_hook("get_dataset_size")
         if size is not None and size < 1:
             raise UserError(f"The {'training' if training else 'test'} split has no items.")
+        if size and not training and not has_splits(config):
+            log.warning(
+                f"{config.env_type} has no `training` argument, so it cannot be told to use a "
+                "test split. These are the items that it trained on."
+            )
         spec = dataclasses.replace(spec, dataset_size=None if size is None else int(size))
-        player.reset(probe_start(spec, 0))
-        if not spec.actions.choice_count:
-            return spec
-        source = masks.find_mask_source(env, player.raw_observation, player.info)
-        if source is None:  # Some environments leave the mask out of reset()'s info.
-            player.step(spec.actions.random(player.mask, seeds.generator(0, "probe")))
-            source = masks.find_mask_source(env, player.raw_observation, player.info)
-        return dataclasses.replace(spec, mask_source=source)
+        player.expects_no_mask = False
+        source = None
+        player.spec = spec
+        # Some environments leave the mask out of reset()'s info.
+        for _ in play_randomly(player, 0, most_steps=1):
+            if source := masks.find_mask_source(env, player.raw_observation, player.info):
+                break
+        return dataclasses.replace(spec, mask_source=source if spec.actions.choice_count else None)
 
 
 def probe_start(spec: EnvironmentSpec, number: int) -> EpisodeStart:

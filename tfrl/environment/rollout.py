@@ -1,5 +1,6 @@
 """A thread's raw steps, and how Python environments produce them."""
 
+from time import perf_counter
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -28,6 +29,8 @@ class Rollout(NamedTuple):
     """[T, B, S], before and after each decision; S is 0 where the back end gives no states."""
     endings: dict[tuple[int, int], Ending]
     """By time and column, in order of time."""
+    acting_seconds: float = 0.0
+    """0 on a graph world, where acting is compiled into the environment's loop."""
 
 
 class Collector(Protocol):
@@ -71,13 +74,16 @@ class PythonCollector:
         noise = actions.draw_noise(self._generator, self._shape, state.dtype)
         rollout = self._empty_rollout()
         self._actor.refresh()
+        acting_seconds = 0.0
         for time in range(self._shape[0]):
             for name, values in view.observation.items():
                 rollout.observation[name][time] = values
             rollout.mask[time] = view.mask
             rollout.world_state[time] = view.world_state
+            start = perf_counter()
             policy, _, state = self._actor(view.observation, view.mask, state)
             action = actions.sample(policy, noise[time])
+            acting_seconds += perf_counter() - start
             rollout.action.choices[time], rollout.action.numbers[time] = action
             view, outcome, active, finals = self._environments.step(action)
             rollout.outcome[time] = outcome
@@ -95,7 +101,7 @@ class PythonCollector:
                 restarts = outcome["terminated"] | outcome["truncated"] | (outcome["steps"] == 0)
                 state = np.where(restarts[:, None], 0, state)
         self._view, self._state = view, state
-        return rollout
+        return rollout._replace(acting_seconds=acting_seconds)
 
     def _empty_rollout(self) -> Rollout:
         spec, shape = self._spec, self._shape

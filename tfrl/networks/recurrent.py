@@ -85,7 +85,9 @@ class RecurrentCore:
                     with tf.GradientTape() as tape:
                         tape.watch(inputs)
                         state = self._step(*inputs)
-                    by_fresh, by_held, by_state = tape.gradient(state, inputs, carried + upstream[time])
+                    by_fresh, by_held, by_state = tape.gradient(
+                        state, inputs, carried + upstream[time]
+                    )
                     by_output = tf.pad(by_held @ transposed, [[0, 0], [0, self.state_size - size]])
                     return (by_state + by_output) * keeps[time], tf.stack([by_fresh, by_held])
 
@@ -100,7 +102,9 @@ class RecurrentCore:
 
 
 def _loop(
-    body: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]], start: tf.Tensor, length: int
+    body: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
+    start: tf.Tensor,
+    length: int,
 ) -> tf.Tensor:
     """Stacks the rows of `body(carried, index) -> (carried, row)`."""
     shapes = []

@@ -96,6 +96,7 @@ class _Trial:
             elif outcome:
                 self._rewards.append(outcome.raw_reward)
                 self._has_ended |= outcome.is_over
+        player.ending()
         self.returns.append(sum(self._rewards[first:]))
         self.lengths.append(player.step_count)
 

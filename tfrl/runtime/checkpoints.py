@@ -28,7 +28,7 @@ class Checkpoint:
     update_count: int
     weights: dict[str, np.ndarray]
     progress: dict[str, Any]
-    """wall_time and episode_count; for the best one also best_metric and best_score."""
+    """wall_time and episode_count; at the end is_finished; for the best, its metric and score."""
 
 
 def check_format(version: int, path: Path) -> None:

@@ -5,10 +5,11 @@ from typing import Any
 
 from tfrl.algorithms.agent import Weights
 from tfrl.environment.episodes import EpisodePlan, numeric_fields
-from tfrl.environment.manager import with_statistics
+from tfrl.environment.summaries import with_statistics
 from tfrl.runtime.showing import Projector, Selection
+from tfrl.runtime.table import Schedule
 from tfrl.runtime.test_log import TestLog, TestSettings
-from tfrl.runtime.tester import Schedule, Tester
+from tfrl.runtime.tester import Tester
 from tfrl.seeds import Purpose
 from tfrl.stats.statistics import episode_statistics
 

@@ -7,6 +7,7 @@ team of all workers. Asynchronous training gives each worker a team, and a threa
 import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -111,7 +112,9 @@ class TrainingLoop:
         while self._goes_on(config.run.max_timestep):
             for batch in self._collect(team, accumulator.waiting_steps):
                 if big_batch := accumulator.add(batch):
-                    self._monitor.on_update(learn(big_batch))
+                    start = time.perf_counter()
+                    metrics = learn(big_batch)
+                    self._monitor.on_update(metrics, time.perf_counter() - start)
 
     def _learner(self, team: list[Worker]) -> Callable[[ExperienceBatch], dict[str, float]]:
         if isinstance(team[0].agent, AsynchronousAgent):

@@ -11,13 +11,14 @@ from tfrl.algorithms.agent import Agent
 from tfrl.algorithms.global_agent import GlobalAgent
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import UserError, suggestion
-from tfrl.notices import log
+from tfrl.errors import suggestion
+from tfrl.notices import OnceEach, log
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, DamagedCheckpoint
 from tfrl.runtime.evaluation import evaluate, run_test
 from tfrl.runtime.showing import Projector
+from tfrl.runtime.table import Schedule
 from tfrl.runtime.test_log import TestSettings, describe_test
-from tfrl.runtime.tester import Schedule, Tester
+from tfrl.runtime.tester import Tester
 from tfrl.seeds import Purpose
 
 
@@ -38,9 +39,10 @@ class Milestones:
         self._checkpoints = Checkpoints(folder)
         self.saved_step = master.global_step
         judge = Agent(master.config, master.spec, master.compiler)
-        threads = master.config.run.thread_count
-        self._validator = Tester(judge, master.spec, threads, interrupt)
-        self._tester = Tester(judge, test_spec, threads, interrupt) if test_spec else None
+        threads, most = master.config.run.thread_count, master.config.run.environment_count
+        self._validator = Tester(judge, master.spec, threads, most, interrupt)
+        self._tester = Tester(judge, test_spec, threads, most, interrupt) if test_spec else None
+        self._warnings = OnceEach()
         self._best_score = -math.inf
         with contextlib.suppress(DamagedCheckpoint):
             best = self._checkpoints.best()
@@ -89,10 +91,12 @@ class Milestones:
         metric = self._config.best_metric
         name = metric.removeprefix("-")
         if name not in statistics:
-            raise UserError(
-                f"--best_metric={metric} is not among {', '.join(statistics)}."
-                f"{suggestion(name, statistics)} Correct it and add --resume."
+            self._warnings.warn(
+                "metric",
+                f"--best_metric={metric} is not among {', '.join(statistics)}, so this "
+                f"checkpoint cannot be the best.{suggestion(name, statistics)}",
             )
+            return
         score = statistics[name] if name == metric else -statistics[name]
         if score >= self._best_score:
             self._best_score = score

@@ -51,18 +51,22 @@ class Monitor:
 
     def on_rollout(self, thread: int, collected: Collected, global_step: int) -> None:
         """global_step counts this rollout, although it has not been learned from yet."""
+        start = time.perf_counter()
         rows = [{"global_step": global_step, **episode.summary} for episode in collected.episodes]
         with self._lock:
             self._statistics.add_rollout(rows, collected.step_count, collected.raw_reward)
+            self._statistics.add_seconds(collected.seconds)
             for episode, row in zip(collected.episodes, rows, strict=True):
                 self._logs.add_episode(thread, episode.environment, row)
         for index, episode in enumerate(collected.episodes):
             if episode.trace and self._may_show(episode, global_step << 20 | index):
                 summary = rows[index] | {"environment": episode.environment}
                 self._selection.offer(summary, global_step, episode.trace.build)
+        self._count_as_recording(start)
 
-    def on_update(self, metrics: dict[str, float]) -> None:
+    def on_update(self, metrics: dict[str, float], seconds: float) -> None:
         with self._lock:
+            self._statistics.add_seconds({"learning": seconds})
             self._statistics.add_update(metrics)
             self._faulty_updates = self._faulty_updates + 1 if metrics["skipped_steps"] else 0
             if self._faulty_updates:
@@ -87,6 +91,8 @@ class Monitor:
 
     def finish(self) -> None:
         self._checkpoint(is_last=True)
+        # Marked only now, so that a run stopped during its last validation is resumed for it.
+        self._milestones.save(self._progress_so_far() | {"is_finished": True})
 
     def save_now(self) -> None:
         """For a run that is cut short."""
@@ -96,6 +102,10 @@ class Monitor:
 
     def close(self) -> None:
         self._progress.close()
+
+    def _count_as_recording(self, start: float) -> None:
+        with self._lock:
+            self._statistics.add_seconds({"recording": time.perf_counter() - start})
 
     def _may_show(self, episode: Episode, fallback_key: int) -> bool:
         assert episode.trace is not None
@@ -109,6 +119,7 @@ class Monitor:
         return self._selection.is_candidate(start.seed if start else fallback_key)
 
     def _checkpoint(self, is_last: bool) -> None:
+        start = time.perf_counter()
         with self._lock:
             self._logs.flush()
         checkpoint = self._milestones.save(self._progress_so_far())
@@ -116,6 +127,7 @@ class Monitor:
         # Validation episodes stand in where training had none that could be shown.
         stand_in, self._had_showable = not self._had_showable, False
         validation = self._milestones.judge(checkpoint, show=stand_in)
+        self._count_as_recording(start)
         self._report(validation, is_last)
         if is_last or time.monotonic() - self._curve_time >= _SECONDS_BETWEEN_CURVES:
             self._curve_time = time.monotonic()

@@ -24,7 +24,7 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
 
 
 def load_tensorflow(config: TrainConfig, spec: EnvironmentSpec) -> None:
-    import_tensorflow(on_calling_threads=plan_network(config.network, spec.observations).is_small)
+    import_tensorflow(plan_network(config.network, spec.observations).is_small, config.run.device)
 
 
 def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
@@ -43,6 +43,10 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         kind = "categorical" if isinstance(action, CategoricalHead) else "Gaussian"
         lines.append(f"Acts on {action.name}: {kind}, {' '.join(str(action.space).split())[:80]}")
     lines.append(f"Action masks: {spec.mask_source or 'none'}")
+    masked = [head for head in spec.actions.heads if isinstance(head, CategoricalHead)]
+    if spec.mask_source and len(masked) > 1:
+        order = ", ".join(f"{head.name} ({sum(head.sizes)})" for head in masked)
+        lines[-1] += f"; a flat mask is read as {order}"
     if spec.dataset_size:
         lines.append(
             f"Data set: {spec.dataset_size:,} {'training' if spec.training else 'test'} items"

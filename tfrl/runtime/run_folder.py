@@ -29,7 +29,14 @@ _PACKAGES = ("tensorflow", "tensorflow-probability", "keras", "gymnasium", "nump
 _OUR_NAMES = ("metrics.jsonl", "checkpoints", "episodes", "performance", "events")
 _FIXED_SETTINGS = (
     *("env_type", "env_kwargs", "env_wrappers", "observation_keys", "image_layout", "frame_stack"),
-    *("optimizer", "optimizer_kwargs", "normalize_observations", "normalize_rewards", "preset"),
+    *(
+        "optimizer",
+        "optimizer_kwargs",
+        "normalize_observations",
+        "normalize_rewards",
+        "preset",
+        "algorithm",
+    ),
 )
 
 

@@ -1,52 +1,87 @@
-"""Imports TensorFlow without its start-up messages."""
+"""Imports TensorFlow quietly, and sets up its threads, its device and its compile cache."""
 
 import contextlib
 import gc
+import hashlib
+import importlib.metadata
 import logging
 import os
+import platform
+import re
 import sys
-import tempfile
 from collections.abc import Iterator
+from pathlib import Path
+
+from tfrl.errors import UserError
+from tfrl.notices import without_tensorflow_noise
+
+_MOST_CACHED_PROGRAMS = 300
 
 
-def import_tensorflow(on_calling_threads: bool = False) -> None:
-    """on_calling_threads: for small networks, whose operations are quicker than a hand-over to
-    TensorFlow's thread pools. The user's own environment variables win.
+def import_tensorflow(is_small: bool = False, device: str = "auto") -> None:
+    """is_small: the network's operations are quicker than a hand-over to a thread pool or a GPU.
+
+    The first call in a process decides, and the user's own environment variables win.
     """
-    if "tensorflow" in sys.modules:
-        return
-    if on_calling_threads:
+    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", device := device.lower()):
+        raise UserError(f"--device={device}: give auto, cpu, gpu or gpu:N.")
+    if is_small and device in ("auto", "cpu"):
+        device = "cpu"
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if "tensorflow_probability" in sys.modules:
+        _choose_device(device)
+        return
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with _standard_error_held_back(), _without_garbage_collection():
+    _use_compile_cache()
+    with without_tensorflow_noise(), _without_garbage_collection():
         import tensorflow as tf
 
         tf.get_logger().setLevel(logging.ERROR)
+        _choose_device(device)
         tf.constant(0)  # The first tensor sets up devices, which also prints.
         import tensorflow_probability as tfp
 
         tfp.distributions.Normal  # noqa: B018 (it loads on first use)
 
 
-@contextlib.contextmanager
-def _standard_error_held_back() -> Iterator[None]:
-    """Some messages come from C++ before any log level applies. They are shown on failure."""
-    sys.stderr.flush()
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        except Exception:
-            held.seek(0)
-            os.write(original, held.read())
-            raise
-        finally:
-            sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
+def _choose_device(device: str) -> None:
+    """TensorFlow places everything on the first visible GPU, if there is one."""
+    import tensorflow as tf
+
+    gpus = tf.config.list_physical_devices("GPU")
+    index = int(device.partition(":")[2] or 0)
+    if device.startswith("gpu") and index >= len(gpus):
+        raise UserError(f"--device={device}: TensorFlow sees {len(gpus)} GPUs. Use --device=auto.")
+    if gpus and device != "auto":
+        # Devices are fixed once a tensor exists, as after an earlier run in this process.
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices([] if device == "cpu" else [gpus[index]], "GPU")
+
+
+def _use_compile_cache() -> None:
+    chosen = os.environ.get("TFRL_CACHE_DIR")
+    if chosen == "off" or "persistent_cache" in os.environ.get("TF_XLA_FLAGS", ""):
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # Without a cache, runs only start slower.
+        root = chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfrl")
+        folder = Path(root, f"xla-{_machine_key()}").absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        by_age = sorted(folder.glob("*.pb"), key=lambda path: path.stat().st_mtime)
+        for path in by_age[:-_MOST_CACHED_PROGRAMS]:
+            path.unlink()
+        if os.access(folder, os.W_OK):
+            flag = f'--tf_xla_persistent_cache_directory="{folder}"'
+            os.environ["TF_XLA_FLAGS"] = f"{os.environ.get('TF_XLA_FLAGS', '')} {flag}".strip()
+
+
+def _machine_key() -> str:
+    """Compiled code suits one TensorFlow and one kind of processor, and homes may be shared."""
+    cpu = Path("/proc/cpuinfo")
+    features = re.search(r"^(flags|Features).*", cpu.read_text(), re.M) if cpu.exists() else None
+    parts = [importlib.metadata.version("tensorflow"), os.environ.get("XLA_FLAGS", "")]
+    parts.append(features[0] if features else platform.node())
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]
 
 
 @contextlib.contextmanager

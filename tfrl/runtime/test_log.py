@@ -10,6 +10,7 @@ from typing import Any
 import filelock
 
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.errors import UserError
 from tfrl.files import json_line, jsonable, read_json_lines, write_text
 
@@ -96,17 +97,12 @@ def describe_test(line: dict[str, Any]) -> str:
         f"return {line['extrinsic_reward']:.5g} ± {line['extrinsic_reward_std']:.3g} over "
         f"{line['episode_count']} {actions} episodes, mean length {line['step']:.4g}"
     )
-    own = (
-        "extrinsic_reward",
-        "manipulated_reward",
-        "step",
-        "value",
-        "global_step",
-        "episode_count",
-        "capped",
-    )
-    others = [(k, v) for k, v in line.items() if isinstance(v, float) and not k.startswith(own)]
-    text += "".join(f", {name} {value:.4g}" for name, value in others[:8])
+    others = [
+        (name, value)
+        for name, value in line.items()
+        if isinstance(value, float) and name not in RESERVED_NAMES
+    ]
+    text += "".join(f", {name} {value:.4g}" for name, value in others[:12])
     if line["capped"]:
         text += f"; {round(line['capped'] * line['episode_count'])} stopped at --episode_step_cap"
     return text

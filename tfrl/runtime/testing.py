@@ -30,7 +30,10 @@ def test_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None)
         env_type=wanted.env_type or config.environment.env_type,
         env_kwargs=config.environment.env_kwargs | wanted.env_kwargs,
     )
-    config = dataclasses.replace(config, environment=environment, recording=test_config.recording)
+    run = dataclasses.replace(config.run, device=wanted.device)
+    config = dataclasses.replace(
+        config, run=run, environment=environment, recording=test_config.recording
+    )
     spec = describe(environment, config.network.parameters_type, training=False)
     preflight.check_fit(config, spec)
     seed = config.run.seed if wanted.seed is None else wanted.seed
@@ -54,7 +57,13 @@ def test_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None)
         from tfrl.runtime.tester import Tester
 
         agent = Agent(config, spec, make_compiler(config, spec))
-        tester = Tester(agent, spec, wanted.thread_count, interrupt or threading.Event())
+        tester = Tester(
+            agent,
+            spec,
+            wanted.thread_count,
+            wanted.environment_count,
+            interrupt or threading.Event(),
+        )
         with contextlib.closing(tester):
             projector = Projector(recorder, config, spec)
             line = run_test(folder, tester, checkpoint.weights, step, settings, projector)

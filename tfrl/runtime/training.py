@@ -29,7 +29,11 @@ def train(flags: Mapping[str, Any], interrupt: threading.Event | None = None) ->
     folder, resolved = run_folder.plan_run(flags)
     config = resolved.config
     resumed = Checkpoints(folder).latest()
-    if resumed and resumed.global_step >= config.run.max_timestep:
+    if (
+        resumed
+        and resumed.progress.get("is_finished")
+        and resumed.global_step >= config.run.max_timestep
+    ):
         log.info(
             f"The run in {folder} is finished, at step {resumed.global_step:,}. "
             "To train on, give a larger --max_timestep and --resume."

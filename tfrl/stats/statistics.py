@@ -2,25 +2,34 @@
 
 import collections
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+ACTIVITIES = ("environment", "acting", "learning", "recording")
 _IDENTIFIERS = ("seed", "episode", "data_id", "global_step", "environment")
 
 
-def means_of(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """Each numeric field's mean over the rows in which it is finite."""
+def means_of(rows: Collection[Mapping[str, Any]]) -> dict[str, float]:
+    """Each numeric field's mean over the rows in which it is finite.
+
+    If that is not all of them, `{field}_share` tells how many.
+    """
     columns = collections.defaultdict(list)
     for row in rows:
         for name, value in row.items():
-            if isinstance(value, int | float) and math.isfinite(value):
+            if isinstance(value, int | float) and math.isfinite(value) and name not in _IDENTIFIERS:
                 columns[name].append(value)
-    return {k: math.fsum(v) / len(v) for k, v in columns.items() if k not in _IDENTIFIERS}
+    means = {}
+    for name, values in columns.items():
+        means[name] = math.fsum(values) / len(values)
+        if len(values) < len(rows):
+            means[f"{name}_share"] = len(values) / len(rows)
+    return means
 
 
-def episode_statistics(episodes: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+def episode_statistics(episodes: Collection[Mapping[str, Any]]) -> dict[str, float]:
     """`means_of`, with the spread of the return."""
     rewards = np.array([episode["extrinsic_reward"] for episode in episodes])
     if not len(rewards):
@@ -39,6 +48,7 @@ class TrainingStatistics:
         self._updates: list[dict[str, float]] = []
         self._steps = 0
         self._reward = 0.0
+        self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
 
     def add_rollout(self, episodes: list[dict[str, Any]], steps: int, raw_reward: float) -> None:
         self._episodes.extend(episodes)
@@ -49,6 +59,10 @@ class TrainingStatistics:
     def add_update(self, metrics: dict[str, float]) -> None:
         self._updates.append(metrics)
 
+    def add_seconds(self, seconds: Mapping[str, float]) -> None:
+        for activity, spent in seconds.items():
+            self._seconds[activity] += spent
+
     def take_report(self) -> dict[str, float]:
         """Episode figures cover the window; the others cover the time since the last report."""
         report = episode_statistics(self._episodes) | {"episode_count": self.episode_count}
@@ -57,5 +71,7 @@ class TrainingStatistics:
         if self._updates:
             report |= means_of(self._updates)
             report["skipped_steps"] = sum(each["skipped_steps"] for each in self._updates)
+        report |= {f"time_{activity}": spent for activity, spent in self._seconds.items()}
+        self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
         self._updates, self._steps, self._reward = [], 0, 0.0
         return report

@@ -15,7 +15,9 @@ from tfrl.environment.actions import Action
 from tfrl.environment.backends.vector import VectorStep, View
 from tfrl.environment.episodes import Ending, numeric_fields
 from tfrl.environment.factory import find_source
+from tfrl.environment.masks import late_mask_error
 from tfrl.environment.nesting import assemble, pick
+from tfrl.environment.observations import MASK_KEY
 from tfrl.environment.player import outcome_dtype
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import EnvironmentFailure, UserError, one_line
@@ -49,8 +51,10 @@ class NextStepVector:
         decoded = assemble(actions.space, iter(actions.decode_heads(action)))
         try:
             observation, reward, terminated, truncated, info = self._vector.step(decoded)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise EnvironmentFailure("The vector environment failed in step().") from error
+        if MASK_KEY in info:
+            raise late_mask_error()
         view = self._view(observation)
         is_live = ~self._is_resetting
         outcome = np.empty(self.count, self._outcome_dtype)

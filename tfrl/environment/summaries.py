@@ -1,0 +1,37 @@
+"""An episode's row in the logs."""
+
+from typing import Any
+
+
+def episode_summary(
+    raw_reward: float, manipulated_reward: float, value: float, steps: float, decisions: float
+) -> dict[str, Any]:
+    """From an episode's sums."""
+    return {
+        "extrinsic_reward": raw_reward,
+        "manipulated_reward": manipulated_reward,
+        "step": int(steps),
+        "extrinsic_reward_per_step": raw_reward / steps,
+        "value": value,
+        "value_per_step": value / decisions,
+    }
+
+
+def with_statistics(summary: dict[str, Any], statistics: dict[str, float]) -> dict[str, Any]:
+    """Adds the environment's numbers, renaming any that would pose as one of tfrl's own."""
+    for name, value in statistics.items():
+        summary[f"info_{name}" if name in RESERVED_NAMES else name] = value
+    return summary
+
+
+RESERVED_NAMES = frozenset(
+    """
+    extrinsic_reward manipulated_reward step extrinsic_reward_per_step value value_per_step
+    extrinsic_reward_std extrinsic_reward_min extrinsic_reward_max rollout_reward_per_step
+    seed episode data_id capped result environment source settings file
+    global_step wall_time steps_per_second episode_count update_count
+    loss policy_loss value_loss entropy kl clip_frequency explained_variance gradient_norm
+    skipped_steps policy_lag learning_rate clip_range entropy_coefficient
+    time_environment time_acting time_learning time_recording
+    """.split()  # noqa: SIM905
+)

@@ -1,0 +1,181 @@
+"""One test thread's episodes, played as a batch of fixed width."""
+
+import collections
+import math
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfrl import seeds
+from tfrl.environment import rewards
+from tfrl.environment.actions import Action
+from tfrl.environment.episodes import EpisodePlan, EpisodeTrace, Steps, traced_steps_limit
+from tfrl.environment.manager import named_observations, non_finite_error
+from tfrl.environment.player import Outcome, Player
+from tfrl.environment.rollout import Actor
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.summaries import episode_summary, with_statistics
+from tfrl.errors import Interrupted
+from tfrl.experience.arrays import map_arrays
+from tfrl.runtime.showing import Selection
+
+DEFAULT_STEP_CAP = 30_000
+MOST_FILMED_LIVE = 5
+"""Under --show_episodes=best, where episodes cannot be replayed."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    plan: EpisodePlan
+    episode_count: int
+    greedy: bool
+    step_cap: int | None
+    global_step: int
+
+
+@dataclass
+class _Game:
+    """One episode in progress."""
+
+    number: int
+    player: Player
+    is_filmed: bool
+    noise: np.random.Generator | None
+    decisions: list[tuple[Any, ...]] | None
+    """The trace so far, if the episode may be shown."""
+    outcomes: list[Outcome] = field(default_factory=list)
+    value: float = 0.0
+
+
+class Table:
+    """Keeps its environments open from one test to the next."""
+
+    def __init__(
+        self, spec: EnvironmentSpec, width: int, seats: int, interrupt: threading.Event
+    ) -> None:
+        """seats: the most episodes at once."""
+        self.players: list[Player] = []
+        self._idle: dict[bool, list[Player]] = {True: [], False: []}
+        """By whether they can render."""
+        self._spec, self._width, self._seats, self._interrupt = spec, width, seats, interrupt
+        self._manipulator = rewards.make_manipulator(spec.config.extrinsic_reward_manipulator)
+        self._trace_limit = traced_steps_limit(spec.observations.bytes_per_step)
+        self._observation = spec.observations.zeros(width)
+        self._mask = np.ones((width, spec.mask_size), bool)
+
+    def play(
+        self,
+        numbers: list[int],
+        schedule: Schedule,
+        actor: Actor,
+        reward_scale: float,
+        selection: Selection | None,
+        failed: threading.Event,
+    ) -> dict[int, dict[str, Any]]:
+        actions = self._spec.actions
+        step_cap = schedule.step_cap or (math.inf if self._spec.step_limit else DEFAULT_STEP_CAP)
+        state = actor.initial_state(self._width)
+        noise = np.zeros((self._width, actions.logit_count + actions.number_count), state.dtype)
+        waiting = collections.defaultdict(list)
+        for number in reversed(numbers):
+            waiting[number % self._width].append(number)
+        games: dict[int, _Game] = {}
+        results = {}
+        while (games or waiting) and not failed.is_set():
+            if self._interrupt.is_set():
+                raise Interrupted
+            for row in sorted(waiting.keys() - games.keys())[: self._seats - len(games)]:
+                games[row] = self._begin(waiting[row].pop(), schedule, selection)
+                state[row] = 0
+                if not waiting[row]:
+                    del waiting[row]
+            self._look(games, noise)
+            policy, values, state = actor(self._observation, self._mask, state)
+            assert values is not None
+            action = actions.sample(policy, noise)
+            decoded, estimates = actions.decode(action), values[:, 0].tolist()
+            for row, game in list(games.items()):
+                player, value = game.player, estimates[row] * reward_scale
+                if game.decisions is not None and len(game.decisions) < self._trace_limit:
+                    game.decisions.append((player.observation, action, policy, row, value))
+                outcome = player.step(decoded[row])
+                if not math.isfinite(outcome.raw_reward):
+                    raise non_finite_error(player.name, "reward", player.step_count)
+                game.outcomes.append(outcome)
+                game.value += value
+                if outcome.is_over or player.step_count >= step_cap:
+                    results[game.number] = self._finish(games.pop(row), schedule, selection)
+                elif outcome.terminated:
+                    state[row] = 0
+        return results
+
+    def _begin(self, number: int, schedule: Schedule, selection: Selection | None) -> _Game:
+        start = schedule.plan.start(number)
+        is_traced, max_frames = bool(selection and selection.is_candidate(start.seed)), 0
+        if is_traced and selection and selection.projector.recorder.films_live:
+            is_traced = selection.projector.mode != "best" or number < MOST_FILMED_LIVE
+            max_frames = selection.projector.recorder.config.max_gif_frames * is_traced
+        is_filmed = max_frames > 0
+        if not self._idle[is_filmed]:
+            self.players.append(Player(self._spec, "", render=is_filmed))
+            self._idle[is_filmed].append(self.players[-1])
+        player = self._idle[is_filmed].pop()
+        player.name = f"The environment of episode {number}"
+        player.reset(start, max_frames)
+        noise = None if schedule.greedy else seeds.generator(start.seed, "actions")
+        return _Game(number, player, is_filmed, noise, [] if is_traced else None)
+
+    def _look(self, games: dict[int, _Game], noise: np.ndarray) -> None:
+        """Fills each running episode's row of the observation, the mask and the noise."""
+        for row, game in games.items():
+            for name, value in game.player.observation.items():
+                self._observation[name][row] = value
+            if self._spec.mask_source:
+                self._mask[row] = game.player.mask
+            if game.noise is not None:
+                noise[row] = self._spec.actions.draw_noise(game.noise, (), noise.dtype)
+        for label, values in named_observations(self._observation).items():
+            if not np.isfinite(values).all():
+                player = games[np.argwhere(~np.isfinite(values))[0][0]].player
+                raise non_finite_error(player.name, label, player.step_count)
+
+    def _finish(
+        self, game: _Game, schedule: Schedule, selection: Selection | None
+    ) -> dict[str, Any]:
+        player = game.player
+        self._idle[game.is_filmed].append(player)
+        raw, step_rewards, steps, *_ = map(np.array, zip(*game.outcomes, strict=True))
+        manipulated = rewards.manipulate(self._manipulator, step_rewards, steps).sum(-1)
+        ending = player.ending()
+        row: dict[str, Any] = {"episode": game.number, "seed": player.start.seed}
+        row |= episode_summary(
+            float(raw.sum()), float(manipulated.sum()), game.value, player.step_count, len(raw)
+        )
+        row["capped"] = not game.outcomes[-1].is_over
+        row = with_statistics(row, ending.statistics)
+        if player.start.data_id is not None:
+            row["data_id"] = player.start.data_id
+        if (result := player.call_hook("get_test_result")) is not None:
+            row["result"] = result
+        if selection and (decisions := game.decisions):
+            final = player.observation if len(decisions) == len(raw) else None
+
+            def build() -> EpisodeTrace:
+                made = _steps(decisions, raw, manipulated)
+                return EpisodeTrace(made, final, None, ending.start, ending.footage)
+
+            summary = {"global_step": schedule.global_step, **row}
+            selection.offer(summary, -game.number, build)
+        return row
+
+
+def _steps(decisions: list[tuple[Any, ...]], raw: np.ndarray, manipulated: np.ndarray) -> Steps:
+    length = len(decisions)
+    rows = [
+        (observation, Action(action.choices[row], action.numbers[row]), policy[row], value)
+        for observation, action, policy, row, value in decisions
+    ]
+    stacked = map_arrays(lambda *parts: np.array(parts), *rows)
+    return Steps(*stacked, raw[:length], manipulated[:length], np.empty((length, 0)))  # type: ignore[call-arg]
