@@ -37,6 +37,7 @@ def read(tmp_path):
         PLAIN.replace(",", " , "),
         PLAIN.replace("-1200.25", '"\u22121,200.25"').replace("\n,", "\nN/A,"),
         PLAIN.replace("1.5", '"1,5"').replace("-1200.25", '"-1 200,25"'),
+        PLAIN.replace("1.5,red", "\uff11\uff0e\uff15,\uff32ed"),
         "Survey of 2024\n\n" + PLAIN,
         "Survey, spring;;\n;;\n" + GERMAN,
         PLAIN.replace("\n4,", "\nsize,colour,kind\n4,"),

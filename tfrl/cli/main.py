@@ -92,7 +92,9 @@ class _ConsoleHandler(logging.Handler):
         with contextlib.suppress(BrokenPipeError):
             is_warning = record.levelno >= logging.WARNING
             stream = sys.stderr if is_warning else sys.stdout
-            tqdm.write("warning: " * is_warning + record.getMessage(), stream)
+            text = "warning: " * is_warning + record.getMessage()
+            encoding = stream.encoding or "utf-8"
+            tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), stream)
             stream.flush()
 
 

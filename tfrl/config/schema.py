@@ -13,9 +13,7 @@ NETWORKS = ("auto", "mlp", "small_cnn", "nature_cnn", "impala")
 
 
 def _device() -> Any:
-    return setting(
-        "auto", "cpu, gpu or gpu:N; auto takes a GPU, if there is one, for large networks."
-    )
+    return setting("auto", "cpu, gpu or gpu:N; auto takes a GPU, if any, for large networks.")
 
 
 @dataclass(frozen=True)
@@ -266,7 +264,7 @@ class CheckpointConfig:
     )
     checkpoints_to_keep: int = setting(3, "Latest checkpoints kept beside the best.", POSITIVE)
     validation_episode_count: int = setting(
-        10, "Episodes that judge each checkpoint; 0 keeps no best one.", NOT_NEGATIVE
+        8, "Episodes that judge each checkpoint; 0 keeps no best one.", NOT_NEGATIVE
     )
     best_metric: str = setting(
         "extrinsic_reward", "The validation statistic to maximise; a leading - minimises it."

@@ -1,5 +1,6 @@
 """Hears of every rollout and update, and turns them into logs, pictures and checkpoints."""
 
+import math
 import threading
 import time
 from pathlib import Path
@@ -16,7 +17,7 @@ from tfrl.stats.statistics import TrainingStatistics
 from tfrl.stats.writers import TrainingLogs
 
 SECONDS_BETWEEN_REPORTS = 1.0
-_SECONDS_BETWEEN_CURVES = 30.0
+_SECONDS_BETWEEN_PICTURES = 10.0
 _MOST_FAULTY_UPDATES = 5
 
 
@@ -45,7 +46,8 @@ class Monitor:
         self._saving = threading.Lock()
         self._faulty_updates = 0
         self._had_showable = False
-        self._curve_time = now = time.monotonic()
+        self._picture_time = -math.inf
+        now = time.monotonic()
         self._start_time = now - progress.get("wall_time", 0.0)
         self._reported = now, master.global_step
 
@@ -123,14 +125,19 @@ class Monitor:
         with self._lock:
             self._logs.flush()
         checkpoint = self._milestones.save(self._progress_so_far())
-        self._selection.show_best(may_be_replaced=True)
+        # Drawing at every checkpoint of a quick run would take as long as the run.
+        draws = is_last or time.monotonic() - self._picture_time >= _SECONDS_BETWEEN_PICTURES
+        if draws:
+            self._picture_time = time.monotonic()
+            self._selection.show_best(may_be_replaced=True)
+        self._selection.forget_best()
         # Validation episodes stand in where training had none that could be shown.
-        stand_in, self._had_showable = not self._had_showable, False
+        stand_in = not self._had_showable and (draws or self._projector.mode != "best")
+        self._had_showable = False
         validation = self._milestones.judge(checkpoint, show=stand_in)
         self._count_as_recording(start)
         self._report(validation, is_last)
-        if is_last or time.monotonic() - self._curve_time >= _SECONDS_BETWEEN_CURVES:
-            self._curve_time = time.monotonic()
+        if draws:
             self._projector.recorder.draw_curve(self._title)
 
     def _progress_so_far(self) -> dict[str, Any]:

@@ -24,7 +24,8 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
 
 
 def load_tensorflow(config: TrainConfig, spec: EnvironmentSpec) -> None:
-    import_tensorflow(plan_network(config.network, spec.observations).is_small, config.run.device)
+    is_small = plan_network(config.network, spec.observations).is_small
+    import_tensorflow(is_small, config.run.device, config.run.thread_count)
 
 
 def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:

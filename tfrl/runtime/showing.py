@@ -69,11 +69,12 @@ class Selection:
                 self._best = rank, summary, build
 
     def show_best(self, may_be_replaced: bool) -> None:
-        """Shows the best episode offered since the last call, if there was one."""
-        with self._lock:
-            best, self._best = self._best, None
-        if best:
+        if best := self._best:
             self._show(*best[1:], self._source if may_be_replaced else None)
+
+    def forget_best(self) -> None:
+        with self._lock:
+            self._best = None
 
     def _show(
         self, summary: dict[str, Any], build: Callable[[], EpisodeTrace], replaces: str | None

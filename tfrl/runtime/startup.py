@@ -18,7 +18,7 @@ from tfrl.notices import without_tensorflow_noise
 _MOST_CACHED_PROGRAMS = 300
 
 
-def import_tensorflow(is_small: bool = False, device: str = "auto") -> None:
+def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count: int = 1) -> None:
     """is_small: the network's operations are quicker than a hand-over to a thread pool or a GPU.
 
     The first call in a process decides, and the user's own environment variables win.
@@ -28,7 +28,8 @@ def import_tensorflow(is_small: bool = False, device: str = "auto") -> None:
     if is_small and device in ("auto", "cpu"):
         device = "cpu"
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+        # XLA still computes in this pool, so each training thread needs a place in it.
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(thread_count))
     if "tensorflow_probability" in sys.modules:
         _choose_device(device)
         return

@@ -94,7 +94,7 @@ def describe_test(line: dict[str, Any]) -> str:
     """A line of statistics, for the console."""
     actions = "greedy" if line["settings"]["greedy"] else "sampled"
     text = (
-        f"return {line['extrinsic_reward']:.5g} ± {line['extrinsic_reward_std']:.3g} over "
+        f"return {line['extrinsic_reward']:.5g} +/- {line['extrinsic_reward_std']:.3g} over "
         f"{line['episode_count']} {actions} episodes, mean length {line['step']:.4g}"
     )
     others = [

@@ -19,6 +19,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
 class Row(NamedTuple):
@@ -95,7 +96,7 @@ def _split(path: Path, text: str, separator: str) -> list[Row]:
 
 def tidy_text(text: str) -> str:
     visible = re.sub("[\ufeff\u200b\u200e\u200f]", "", unicodedata.normalize("NFC", text))
-    return " ".join(visible.split())
+    return " ".join(visible.translate(_FULL_WIDTH).split())
 
 
 def _usual_width(rows: list[Row]) -> int:
