@@ -75,3 +75,8 @@ class ColumnRewardWorld(CounterWorld):
     def step(self, state, action, noise):
         state, reward, terminated = super().step(state, action, noise)
         return state, reward[:, None], terminated
+
+
+class CallsPython(keras.layers.Layer):
+    def call(self, inputs):
+        return tf.ensure_shape(tf.numpy_function(abs, [inputs], inputs.dtype), inputs.shape)

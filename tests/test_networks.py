@@ -187,3 +187,11 @@ def test_the_unrolled_core_and_its_gradients_match_keras_cells(kind, compiled):
     found = tf.function(ours, jit_compile=True, autograph=False)() if compiled else ours()
     for one, other in zip(found, with_gradients(by_keras), strict=True):
         assert_allclose(one, other, atol=1e-9)
+
+
+def test_a_layer_that_xla_cannot_compile_points_to_plain_graphs():
+    with pytest.raises(UserError, match="--compilation=graph"):
+        Rig(network_configuration="tests.layers:CallsPython", compilation="xla").learn()
+    assert np.isfinite(
+        Rig(network_configuration="tests.layers:CallsPython", compilation="graph").learn()["loss"]
+    )

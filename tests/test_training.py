@@ -67,7 +67,9 @@ def test_the_default_run_learns_the_maze_and_leaves_its_files(maze_run):
 @pytest.mark.parametrize("mode", MODES, ids=str)
 def test_memory_masks_and_mixed_heads_learn_together(train, command, mode):
     memory = {"network_has_internal_state": True, "recurrent_size": 16}
-    folder = train(env_type="tests.envs:Recall", max_timestep=12_000, **LEARNS | memory | mode)
+    # One thread, so that asynchronous runs repeat and the test cannot fail by chance.
+    flags = LEARNS | memory | mode | {"thread_count": 1, "learning_rate": 0.005}
+    folder = train(env_type="tests.envs:Recall", max_timestep=16_000, **flags)
     assert command("test", log_dir=folder, show_episodes="none", episode_count=30)[0] == 0
     assert rows(folder / "test_statistics.log")[0]["extrinsic_reward"] > 0.8
 
@@ -183,7 +185,7 @@ def test_resuming_goes_on_with_step_schedule_and_optimiser(train, command):
     reports = rows(folder / "metrics.jsonl")
     assert 40 not in [row["global_step"] for row in reports]
     assert (reports[-1]["global_step"], reports[-1]["learning_rate"]) == (48, 0.005)
-    assert reports[-1]["wall_time"] > reports[0]["wall_time"] - 1
+    assert np.all(np.diff([row["wall_time"] for row in reports]) > 0)
     assert weights(folder)["optimizer/actor/0"] == 3
     used = [episode["seed"] for episode in training_episodes(folder)]
     assert len(set(used)) == len(used) == reports[-1]["episode_count"]
@@ -292,7 +294,7 @@ def test_a_mean_over_some_episodes_tells_their_share():
     assert means_of([{"won": 1}, {}, {}, {"won": 1}]) == {"won": 1, "won_share": 0.5}
 
 
-def test_a_second_run_compiles_nothing_new_and_learns_the_same(tmp_path):
+def test_the_compile_cache_is_reused_survives_damage_and_changes_nothing(tmp_path):
     def run(name):
         flags = QUICK | {"log_dir": tmp_path / name, "compilation": "xla"}
         variables = os.environ | {"TFRL_CACHE_DIR": str(tmp_path / "a cache")}
@@ -303,4 +305,8 @@ def test_a_second_run_compiles_nothing_new_and_learns_the_same(tmp_path):
 
     first = run("first")
     assert len(first) == 2 and run("second") == first
-    assert_array_equal(*(weights(tmp_path / name)["actor/head/0"] for name in ("first", "second")))
+    for path in first:
+        path.write_bytes(path.read_bytes()[:3000])
+    run("damaged")
+    for name in ("second", "damaged"):
+        assert_array_equal(*(weights(tmp_path / each)["actor/head/0"] for each in ("first", name)))

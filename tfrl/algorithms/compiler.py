@@ -13,6 +13,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl import compile_cache
+from tfrl.errors import UserError
 from tfrl.experience.arrays import flat_arrays, map_arrays
 
 
@@ -28,6 +30,7 @@ class Compiler:
         self.mode = mode
         self.trace_counts: collections.Counter[str] = collections.Counter()
         self._traces: dict[Any, _Trace] = {}
+        self._retried: set[Any] = set()
         self._lock = threading.Lock()
 
     def compile(
@@ -46,17 +49,32 @@ class Compiler:
         def call(*arguments: Any) -> Any:
             arrays = flat_arrays(arguments)
             shapes = tuple(array.shape for array in arrays)
-            if shapes not in bound:
+            if shapes in bound:
+                return _run(*bound[shapes], arrays)
+            while True:
                 trace = self._trace((name, shapes), function, variables, arguments)
                 bound[shapes] = trace, _captures(trace, variables)
-            trace, captures = bound[shapes]
-            # The flat call skips tf.function's argument matching, which outlasts a small graph.
-            results = iter(
-                trace.graph.inference_fn.call_flat(*map(tf.constant, arrays), *captures) or ()
-            )
-            return map_arrays(lambda _: np.asarray(next(results).numpy()), trace.result_structure)
+                try:
+                    return _run(*bound[shapes], arrays)  # The first call compiles.
+                except tf.errors.OpError as error:
+                    if self.mode != "xla":
+                        raise
+                    self._forget(name, shapes, trace, error)
 
         return call
+
+    def _forget(self, name: str, shapes: Any, trace: _Trace, error: tf.errors.OpError) -> None:
+        """A damaged cache entry fails as a bad graph does, so each graph gets one more try."""
+        with self._lock:
+            if self._traces.get((name, shapes)) is not trace:
+                return  # Another thread met the failure first.
+            if (name, shapes) in self._retried or not compile_cache.clear():
+                raise UserError(
+                    f"XLA cannot compile the {name}. Try --compilation=graph. "
+                    + " ".join(error.message.split())[:300]
+                ) from error
+            self._retried.add((name, shapes))
+            del self._traces[name, shapes]
 
     def _trace(
         self,
@@ -84,6 +102,12 @@ class Compiler:
                 self._traces[key] = _Trace(graph, variables, structures[-1])
                 self.trace_counts[key[0]] += 1
             return self._traces[key]
+
+
+def _run(trace: _Trace, captures: list[tf.Tensor], arrays: list[Any]) -> Any:
+    # The flat call skips tf.function's argument matching, which outlasts a small graph.
+    results = iter(trace.graph.inference_fn.call_flat(*map(tf.constant, arrays), *captures) or ())
+    return map_arrays(lambda _: np.asarray(next(results).numpy()), trace.result_structure)
 
 
 def _captures(trace: _Trace, variables: Sequence[keras.Variable]) -> list[tf.Tensor]:

@@ -40,7 +40,7 @@ class RunConfig:
     device: str = _device()
     compilation: str = setting(
         "auto",
-        "How TensorFlow runs the agent; auto is plain graphs for convolutions on a CPU, otherwise XLA. "
+        "How TensorFlow runs the agent; auto is XLA, but plain graphs for convolutions on a CPU. "
         "Eager is for debugging.",
         choices=("auto", "xla", "graph", "eager"),
     )

@@ -2,20 +2,15 @@
 
 import contextlib
 import gc
-import hashlib
-import importlib.metadata
 import logging
 import os
-import platform
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
+from tfrl import compile_cache
 from tfrl.errors import UserError
 from tfrl.notices import without_tensorflow_noise
-
-_MOST_CACHED_PROGRAMS = 300
 
 
 def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count: int = 1) -> None:
@@ -34,7 +29,7 @@ def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count
         _choose_device(device)
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    _use_compile_cache()
+    compile_cache.enable()
     with without_tensorflow_noise(), _without_garbage_collection():
         import tensorflow as tf
 
@@ -58,31 +53,6 @@ def _choose_device(device: str) -> None:
         # Devices are fixed once a tensor exists, as after an earlier run in this process.
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices([] if device == "cpu" else [gpus[index]], "GPU")
-
-
-def _use_compile_cache() -> None:
-    chosen = os.environ.get("TFRL_CACHE_DIR")
-    if chosen == "off" or "persistent_cache" in os.environ.get("TF_XLA_FLAGS", ""):
-        return
-    with contextlib.suppress(OSError, RuntimeError):  # Without a cache, runs only start slower.
-        root = chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfrl")
-        folder = Path(root, f"xla-{_machine_key()}").absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        by_age = sorted(folder.glob("*.pb"), key=lambda path: path.stat().st_mtime)
-        for path in by_age[:-_MOST_CACHED_PROGRAMS]:
-            path.unlink()
-        if os.access(folder, os.W_OK):
-            flag = f'--tf_xla_persistent_cache_directory="{folder}"'
-            os.environ["TF_XLA_FLAGS"] = f"{os.environ.get('TF_XLA_FLAGS', '')} {flag}".strip()
-
-
-def _machine_key() -> str:
-    """Compiled code suits one TensorFlow and one kind of processor, and homes may be shared."""
-    cpu = Path("/proc/cpuinfo")
-    features = re.search(r"^(flags|Features).*", cpu.read_text(), re.M) if cpu.exists() else None
-    parts = [importlib.metadata.version("tensorflow"), os.environ.get("XLA_FLAGS", "")]
-    parts.append(features[0] if features else platform.node())
-    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]
 
 
 @contextlib.contextmanager

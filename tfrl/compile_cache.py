@@ -1,0 +1,47 @@
+"""XLA's compiled programs, kept between runs. `TFRL_CACHE_DIR` moves them, or is `off`."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+
+_MOST_CACHED_PROGRAMS = 300
+_ENTRIES = "xla_compile_cache_*.pb"
+
+
+def enable() -> None:
+    """Must come before TensorFlow's import."""
+    chosen = os.environ.get("TFRL_CACHE_DIR")
+    if chosen == "off" or "persistent_cache" in os.environ.get("TF_XLA_FLAGS", ""):
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # Without a cache, runs only start slower.
+        root = chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfrl")
+        folder = Path(root, f"xla-{_machine_key()}").absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        by_age = sorted(folder.glob(_ENTRIES), key=lambda path: path.stat().st_mtime)
+        for path in by_age[:-_MOST_CACHED_PROGRAMS]:
+            path.unlink()
+        if os.access(folder, os.W_OK):
+            flag = f'--tf_xla_persistent_cache_directory="{folder}"'
+            os.environ["TF_XLA_FLAGS"] = f"{os.environ.get('TF_XLA_FLAGS', '')} {flag}".strip()
+
+
+def clear() -> bool:
+    """Empties the cache that `enable` chose. False if there was nothing in it."""
+    chosen = re.search(r'cache_directory="(.*xla-\w+)"', os.environ.get("TF_XLA_FLAGS", ""))
+    entries = list(Path(chosen[1]).glob(_ENTRIES)) if chosen else []
+    for path in entries:
+        path.unlink(missing_ok=True)
+    return bool(entries)
+
+
+def _machine_key() -> str:
+    """Compiled code suits one TensorFlow and one kind of processor, and homes may be shared."""
+    cpu = Path("/proc/cpuinfo")
+    features = re.search(r"^(flags|Features).*", cpu.read_text(), re.M) if cpu.exists() else None
+    parts = [importlib.metadata.version("tensorflow"), os.environ.get("XLA_FLAGS", "")]
+    parts.append(features[0] if features else platform.node())
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]
