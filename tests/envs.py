@@ -401,3 +401,23 @@ class Scarce(Base):
 
     def close(self):
         Scarce.open_now -= 1
+
+
+class StopsAtFirstLife(EpisodicLife):
+    def reset(self, **arguments):
+        self.is_over = True
+        return super().reset(**arguments)
+
+
+class Moves(spaces.Discrete):
+    pass
+
+
+class OwnSpace(Base):
+    action_space = Moves(2)
+
+
+class BadLevel(Base):
+    def begin(self, options):
+        if self.np_random_seed == (1 << 32) + 3:
+            raise ValueError("no such level")

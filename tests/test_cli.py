@@ -36,6 +36,12 @@ from tfrl.config.resolve import ALGORITHM_DEFAULTS, PRESET_FOLDER, resolve
         ("--env_type=tests.layers:ColumnRewardWorld", "reward must be of shape (3,)"),
         ("--device=gpu:99", "GPUs"),
         ("--device=tpu", "cpu, gpu"),
+        ("--env_type=tests.envs:Masked --action_repeat=2", "--repeat_filler"),
+        (
+            "--env_type=examples/tic_tac_toe.py:TicTacToe --env_wrappers=tfrl:AgainstOpponent",
+            "factory",
+        ),
+        ('--env_type=tests.envs:Counter --env_kwargs={"max_episode_steps":3}', "do not fit"),
         ("--algorithm=dqn", "ppo, a2c, a3c"),
         ("--gamma=1.5", "at most 1"),
         ("--learning_rate=nan", "finite"),

@@ -261,3 +261,22 @@ def test_extras_train_with_their_presets(env_type, backend, shapes):
     with Rig(env_type=env_type, env_backend=backend, preset="auto") as rig:
         assert [head.shape for head in rig.spec.observations.heads] == shapes
         assert np.isfinite(rig.learn()["loss"])
+
+
+def test_a_wrapper_that_restarts_at_a_lost_life_ends_the_episode():
+    episodes = (
+        Rig(env_type="tests.envs:Lives", env_wrappers="tests.envs:StopsAtFirstLife")
+        .collect()
+        .episodes
+    )
+    assert {(e.summary["step"], e.summary["lives"]) for e in episodes} == {(2, 2)}
+
+
+def test_a_fault_of_one_seed_is_not_taken_for_a_seed_too_long():
+    with pytest.raises(EnvironmentFailure, match="reset"):
+        Rig(env_type="tests.envs:BadLevel").collect()
+
+
+def test_subprocesses_find_a_space_class_from_the_users_file():
+    with Rig(env_type="tests/envs.py:OwnSpace", env_backend="subprocess") as rig:
+        assert rig.collect().step_count == 16

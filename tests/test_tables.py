@@ -38,6 +38,7 @@ def read(tmp_path):
         PLAIN.replace("-1200.25", '"\u22121,200.25"').replace("\n,", "\nN/A,"),
         PLAIN.replace("1.5", '"1,5"').replace("-1200.25", '"-1 200,25"'),
         PLAIN.replace("1.5,red", "\uff11\uff0e\uff15,\uff32ed"),
+        PLAIN.replace("-1200.25", '"($1,200.25)"'),
         "Survey of 2024\n\n" + PLAIN,
         "Survey, spring;;\n;;\n" + GERMAN,
         PLAIN.replace("\n4,", "\nsize,colour,kind\n4,"),
@@ -123,3 +124,19 @@ def test_accuracy_and_f1(path):
     results = [{"label": a, "prediction": b} for a, b in ("aa", "ab", "bb", "bb")]
     scores = CsvClassification(path).evaluate_test_results(results)
     assert scores == pytest.approx({"accuracy": 0.75, "f1": (2 / 3 + 4 / 5) / 2})
+
+
+def test_an_unnamed_column_and_class_codes_keep_their_meaning(read):
+    table = read("colour,size,,c\n" + "red,big,u,038\nblue,small,v,38\n" * 2)
+    assert [each.name for each in table.features] == ["colour", "size", "column 3"]
+    assert table.label.categories == ("038", "38")
+
+
+def test_sorting_the_file_keeps_the_split(path, tmp_path):
+    def test_items(file):
+        env = CsvClassification(file, training=False)
+        return set(env.data.table.features[0].values[env._rows])
+
+    header, *lines = (tmp_path / "items.csv").read_text().split()
+    (tmp_path / "sorted.csv").write_text("\n".join([header, *reversed(lines)]))
+    assert test_items(path) == test_items(tmp_path / "sorted.csv")

@@ -115,6 +115,7 @@ def test_checkpoint_choice(play, command, maze_copy):
     assert status == 2 and f"latest, best, {first}" in error
     shutil.rmtree(maze_copy / "checkpoints")
     assert "no checkpoint yet" in command("test", log_dir=maze_copy)[2]
+    assert "lost its checkpoints" in command("train", log_dir=maze_copy)[2]
 
 
 def test_without_a_folder_the_newest_run_is_tested(command, train, tmp_path, monkeypatch):

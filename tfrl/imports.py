@@ -13,6 +13,8 @@ from tfrl.errors import UserError, one_line, suggestion
 from tfrl.notices import without_tensorflow_noise
 
 _lock = threading.RLock()
+loaded_files: dict[str, str] = {}
+"""Paths by module name, so that child processes can find the classes that they are sent."""
 
 
 def load_object(reference: str, flag: str) -> Any:
@@ -66,4 +68,5 @@ def _load_file(path: Path, flag: str) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
+    loaded_files[name] = str(path)
     return module

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrl.environment.actions import ActionSpec
 from tfrl.environment.masks import current_mask, find_hook
+from tfrl.environment.raw_reward import RawRewardMeter
 from tfrl.errors import UserError
 
 Opponent = Callable[[Any, np.ndarray, np.random.Generator], Any]
@@ -36,6 +37,11 @@ class AgainstOpponent(gym.Wrapper):
         super().__init__(game)
         if first not in ("agent", "opponent", "random"):
             raise UserError(f'"first" must be agent, opponent or random, not {first!r}.')
+        if isinstance(game, RawRewardMeter):
+            raise UserError(
+                "AgainstOpponent defines the reward, so it cannot be one of --env_wrappers. "
+                "Apply it in a factory, and give that as --env_type."
+            )
         self._first = first
         self._actions = ActionSpec(game.action_space)
         self._new_opponent: Callable[[], Opponent]

@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from tfrl import imports
 from tfrl.errors import EnvironmentFailure, UserError
 
 _SECONDS_TO_CLOSE = 5
@@ -40,6 +41,7 @@ class ChildProcess:
             # Ctrl-C goes to the parent alone, which then closes its children in order.
             start_new_session=True,
         )
+        self._write(imports.loaded_files)
         self._write((build, arguments))
 
     def send(self, method: str, *arguments: Any) -> None:
@@ -81,16 +83,24 @@ class ChildProcess:
             self._process.stdin.flush()
 
 
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module in imports.loaded_files:
+            imports.load_module(imports.loaded_files[module], "env_type")
+        return super().find_class(module, name)
+
+
 def serve() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # The hosted code may print.
     threading.Thread(target=_exit_when_orphaned, args=(os.getppid(),), daemon=True).start()
     hosted = None
     with contextlib.suppress(EOFError, BrokenPipeError):
-        build, build_arguments = pickle.load(requests)
+        imports.loaded_files.update(pickle.load(requests))
+        build, build_arguments = _Unpickler(requests).load()
         failure, hosted = _attempt(build, *build_arguments)
         while True:
-            method, arguments = pickle.load(requests)
+            method, arguments = _Unpickler(requests).load()
             answer = (failure, None) if failure else _attempt(getattr(hosted, method), *arguments)
             pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()

@@ -56,7 +56,7 @@ def find_source(env_type: str) -> EnvSpec | Callable[..., Any]:
 def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.Env:
     source = find_source(config.env_type)
     if callable(source):
-        env = source(**_arguments(source, config, {}, training, render))
+        env = source(**_arguments(source, config, config.env_kwargs, training, render))
         if isinstance(env, GraphWorld):
             from tfrl.environment.graph_adapter import GraphWorldEnv
 
@@ -65,19 +65,20 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
         limit = config.max_episode_steps or getattr(env.unwrapped, "graph_step_limit", None)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
-    arguments = _arguments(_creator_of(source), config, source.kwargs, training, render)
-    limit = arguments.pop("max_episode_steps", None)
+    given = dict(config.env_kwargs)
+    limit = given.pop("max_episode_steps", None)
     limit = config.max_episode_steps or limit
+    arguments = _arguments(_creator_of(source), config, source.kwargs | given, training, render)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*is out of date")
         if extras.family_of(source.id) is extras.ATARI and arguments.get("obs_type") != "ram":
-            return _make_atari(source, limit, arguments)
+            return _make_atari(source, limit, arguments | {"frameskip": given.get("frameskip", 4)})
         return gym.make(source, limit, disable_env_checker=True, **arguments)
 
 
 def _make_atari(source: EnvSpec, limit: int | None, arguments: dict[str, Any]) -> gym.Env:
     """Random no-ops at the start, skipped and max-pooled frames, 84x84 in grey."""
-    frame_skip = arguments.pop("frameskip", 4)
+    frame_skip = arguments.pop("frameskip")
     env: gym.Env = gym.make(source, disable_env_checker=True, frameskip=1, **arguments)
     env = gym.wrappers.AtariPreprocessing(env, frame_skip=frame_skip)
     return gym.wrappers.TimeLimit(env, limit) if limit else env
@@ -86,14 +87,14 @@ def _make_atari(source: EnvSpec, limit: int | None, arguments: dict[str, Any]) -
 def _arguments(
     creator: Callable[..., Any],
     config: EnvironmentConfig,
-    registered: dict[str, Any],
+    given: dict[str, Any],
     training: bool,
     render: bool,
 ) -> dict[str, Any]:
     signature = inspect.signature(creator)
     parameters = signature.parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    arguments = dict(config.env_kwargs)
+    arguments = dict(given)
     if _takes_training(creator):
         arguments["training"] = training
     declared = getattr(creator, "metadata", None)
@@ -102,13 +103,7 @@ def _arguments(
         mode = next((m for m in ("rgb_array", "ansi") if m in (modes or ["rgb_array"])), None)
         arguments["render_mode"] = mode
     try:
-        signature.bind(
-            **{
-                k: v
-                for k, v in (registered | arguments).items()
-                if k != "max_episode_steps" or k in parameters
-            }
-        )
+        signature.bind(**arguments)
     except TypeError as error:
         raise UserError(
             f"--env_kwargs do not fit {config.env_type}: {error}. "

@@ -29,13 +29,6 @@ def find_mask_source(env: gym.Env, observation: Any, info: dict[str, Any]) -> st
     return OBSERVATION if isinstance(observation, Mapping) and MASK_KEY in observation else None
 
 
-def late_mask_error() -> UserError:
-    return UserError(
-        f"{INFO} appeared in the middle of an episode, too late to be used. "
-        "Put it in the info of reset() too."
-    )
-
-
 def current_mask(
     actions: ActionSpec, hook: Callable[[], Any] | None, observation: Any, info: dict[str, Any]
 ) -> np.ndarray:

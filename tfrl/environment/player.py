@@ -1,5 +1,6 @@
 """One Python environment, stepped decision by decision."""
 
+import copy
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,10 +14,9 @@ from tfrl.environment.factory import make_environment
 from tfrl.environment.filming import Camera, close_environment
 from tfrl.environment.nesting import assemble, leaves, pick
 from tfrl.environment.observations import MASK_KEY, Observation
-from tfrl.environment.raw_reward import find_meter
+from tfrl.environment.raw_reward import RawRewardMeter, find_meter
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import EnvironmentFailure, UserError
-from tfrl.seeds import short_seed
 
 
 class Outcome(NamedTuple):
@@ -60,8 +60,8 @@ class Player:
         self._action_masks = masks.find_hook(self.env, "action_masks")
         self._get_statistics = masks.find_hook(self.env, "get_statistics")
         self._filler = repeat_filler(spec)
-        self._needs_short_seeds = False
         self._lives = 0
+        self._counts_lives = spec.config.terminal_on_life_loss or self._meter is not None
 
     def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
         """With `max_frames`, the episode is filmed live."""
@@ -129,14 +129,7 @@ class Player:
 
     def _seeded_reset(self, start: EpisodeStart) -> Any:
         options = {} if start.data_id is None else {"options": {"data_id": start.data_id}}
-        if not self._needs_short_seeds:
-            try:
-                self.start = start
-                return self.env.reset(seed=start.seed, **options)
-            except (ValueError, OverflowError, TypeError):
-                # np.random.seed and many simulators stop at 32 bits. Other faults recur below.
-                self._needs_short_seeds = True
-        self.start = start._replace(seed=short_seed(start.seed) if start.seed >> 31 else start.seed)
+        self.start = start._replace(seed=self.spec.usable_seed(start.seed))
         return self.env.reset(seed=self.start.seed, **options)
 
     def _repeat(self, action: Any) -> Outcome:
@@ -153,27 +146,36 @@ class Player:
             self.raw_observation, reward, terminated, truncated, self.info = result
             rewards[steps - 1] = reward if type(reward) is float else _scalar_reward(reward)
             is_over = bool(terminated or truncated)
-            if config.terminal_on_life_loss:
-                lives, self._lives = self._lives, self.info.get("lives", 0)
-                terminated = terminated or self._lives < lives
+            lives, self._lives = self._lives, self.info.get("lives", 0)
+            lost_life = self._counts_lives and self._lives < lives
+            terminated = terminated or (lost_life and config.terminal_on_life_loss)
             if terminated or truncated:
                 break
             action = action if self._filler is None else self._filler
         if self._meter is None:
             return Outcome(sum(rewards), rewards, steps, bool(terminated), bool(truncated), is_over)
-        if is_over and not truncated and not self._meter.game_is_over and self.info.get("lives"):
-            # A wrapper ended the episode at a lost life, and its reset() carries the game on.
-            self.raw_observation, self.info = self.env.reset()
-            is_over = False
+        if is_over and lost_life and not self._meter.game_is_over:
+            is_over = self._wrapper_restarts_the_game(self._meter)
         return Outcome(
             self._meter.take(), rewards, steps, bool(terminated), bool(truncated), is_over
         )
+
+    def _wrapper_restarts_the_game(self, meter: RawRewardMeter) -> bool:
+        """A wrapper ended the episode at a lost life. Its reset() may only carry the game on."""
+        last, games = copy.deepcopy((self.raw_observation, self.info)), meter.game_count
+        after = self.env.reset()
+        restarts = meter.game_count > games
+        self.raw_observation, self.info = last if restarts else after
+        return restarts
 
     def _receive(self, previous: Observation | None, is_over: bool) -> None:
         observations, source = self.spec.observations, self.spec.mask_source
         self.observation = observations.stack(observations.read(self.raw_observation), previous)
         if self.expects_no_mask and MASK_KEY in self.info:
-            raise masks.late_mask_error()
+            raise UserError(
+                f"{masks.INFO} appeared in the middle of an episode, too late to be used. "
+                "Put it in the info of reset() too."
+            )
         if source is None or is_over:
             return
         self.mask = masks.current_mask(

@@ -18,7 +18,7 @@ from tfrl.environment.observations import ObservationSpec
 from tfrl.environment.player import Outcome, Player
 from tfrl.environment.raw_reward import wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import UserError
+from tfrl.errors import EnvironmentFailure, UserError
 from tfrl.notices import log
 
 _PROBE_STEPS = 50
@@ -37,6 +37,7 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             ActionSpec(env.action_space),
             step_limit=min(limits, default=None),
             frames_per_second=env.metadata.get("render_fps"),
+            has_statistics=env.has_wrapper_attr("get_statistics"),
             is_graph_world=isinstance(getattr(env.unwrapped, "world", None), GraphWorld),
         )
         player = Player(spec, config.env_type, env=env)
@@ -52,6 +53,10 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
         player.expects_no_mask = False
         source = None
         player.spec = spec
+        try:
+            player.reset(probe_start(spec, 0))
+        except EnvironmentFailure:  # If the seed's length was not the cause, it recurs below.
+            player.spec = spec = dataclasses.replace(spec, needs_short_seeds=True)
         # Some environments leave the mask out of reset()'s info.
         for _ in play_randomly(player, 0, most_steps=1):
             if source := masks.find_mask_source(env, player.raw_observation, player.info):

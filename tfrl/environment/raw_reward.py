@@ -13,6 +13,11 @@ class RawRewardMeter(gym.Wrapper):
         super().__init__(env)
         self._unread = 0.0
         self.game_is_over = False
+        self.game_count = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.game_count += 1
+        return self.env.reset(seed=seed, **({} if options is None else {"options": options}))
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         result = self.env.step(action)

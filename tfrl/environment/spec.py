@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tfrl.config.schema import EnvironmentConfig
 from tfrl.environment.actions import ActionSpec
 from tfrl.environment.observations import ObservationSpec
+from tfrl.seeds import short_seed
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,12 @@ class EnvironmentSpec:
     step_limit: int | None = None
     frames_per_second: float | None = None
     is_graph_world: bool = False
+    has_statistics: bool = False
+    needs_short_seeds: bool = False
+    """np.random.seed and many simulators stop at 32 bits."""
+
+    def usable_seed(self, seed: int) -> int:
+        return short_seed(seed) if self.needs_short_seeds and seed >> 31 else seed
 
     @property
     def mask_size(self) -> int:

@@ -14,8 +14,9 @@ from tfrl.environment.observations import Observation, ObservationSpec, stack_ob
 from tfrl.environment.rollout import Actor
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import UserError
-from tfrl.runtime import preflight, run_folder
+from tfrl.runtime import run_folder
 from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.startup import import_tensorflow
 
 
 class FrozenPolicy:
@@ -62,6 +63,8 @@ class _Spaces:
 def _load(folder: Path, checkpoint: str, spaces: _Spaces) -> tuple[EnvironmentSpec, Actor]:
     """Cached, so that all environments of a process face the same weights."""
     config = run_folder.read_config(folder)
+    if config.environment.env_wrappers:
+        raise UserError(f"The run in {folder} cannot be an opponent without its --env_wrappers.")
     weights = Checkpoints(folder).choose(checkpoint).weights
     observations = ObservationSpec(
         spaces.both[0], config.environment, config.network.parameters_type
@@ -69,7 +72,7 @@ def _load(folder: Path, checkpoint: str, spaces: _Spaces) -> tuple[EnvironmentSp
     spec = EnvironmentSpec(
         config.environment, False, observations, ActionSpec(spaces.both[1]), METHOD
     )
-    preflight.load_tensorflow(config, spec)
+    import_tensorflow()
     from tfrl.algorithms.agent import Agent, make_compiler
 
     agent = Agent(config, spec, make_compiler(config, spec))

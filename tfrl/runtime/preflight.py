@@ -10,6 +10,7 @@ from tfrl.environment.player import repeat_filler
 from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import UserError
 from tfrl.networks.plan import plan_network
 from tfrl.runtime.startup import import_tensorflow
 from tfrl.stats.recorder import EpisodeRecorder
@@ -19,7 +20,11 @@ from tfrl.stats.value_plane import check_dimensions
 def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
     make_manipulator(config.environment.extrinsic_reward_manipulator)
     plan_network(config.network, spec.observations)
-    repeat_filler(spec)
+    if repeat_filler(spec) is None and spec.mask_source and spec.config.action_repeat > 1:
+        raise UserError(
+            "--action_repeat would repeat actions that the mask has since forbidden. "
+            "Give an action that is always legal as --repeat_filler."
+        )
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
 
 

@@ -21,6 +21,7 @@ from tfrl.config.validation import validate
 from tfrl.errors import UserError
 from tfrl.files import write_text
 from tfrl.runtime.checkpoints import FORMAT_VERSION, Checkpoints, check_format
+from tfrl.runtime.test_log import STATISTICS_FILE
 
 LOGS = Path("logs")
 _CONFIG = "config.json"
@@ -171,6 +172,10 @@ def _new_folder(config: TrainConfig) -> Path:
 def _check_is_ours(folder: Path) -> None:
     if (folder / _CONFIG).exists():
         _read(folder)
+        if (folder / STATISTICS_FILE).exists() and not Checkpoints(folder).steps():
+            raise UserError(
+                f"The run in {folder} has lost its checkpoints. Choose another --log_dir."
+            )
     elif taken := [name for name in _OUR_NAMES if (folder / name).exists()]:
         raise UserError(
             f"{folder} has no {_CONFIG}, and training would overwrite its {taken[0]}. "

@@ -6,6 +6,7 @@ from tfrl.environment.backends.in_process import InProcessVector, Season
 from tfrl.environment.backends.next_step import open_envpool, open_vector_form
 from tfrl.environment.backends.spawned import SpawnedVector
 from tfrl.environment.backends.vector import VectorEnvironment
+from tfrl.environment.factory import has_splits
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.worlds.twins import TWINS
 from tfrl.errors import UserError
@@ -26,12 +27,13 @@ def choose_backend(spec: EnvironmentSpec) -> str:
 def open_vector(
     spec: EnvironmentSpec, backend: str, indices: range, season: Season
 ) -> VectorEnvironment:
-    seed = season.plan.start(indices[0]).seed
+    seed = spec.usable_seed(season.plan.start(indices[0]).seed)
     if backend == "subprocess":
         return SpawnedVector(spec, indices, season)
     if backend == "envpool":
         return open_envpool(spec, len(indices), seed)
     may_batch = spec.config.use_vector_form and not _batched_obstacle(spec)
+    may_batch = may_batch and not spec.has_statistics and not has_splits(spec.config)
     vector_form = open_vector_form(spec, len(indices), seed) if may_batch else None
     return vector_form or InProcessVector(spec, indices, season)
 

@@ -15,7 +15,6 @@ from tfrl.environment.actions import Action
 from tfrl.environment.backends.vector import VectorStep, View
 from tfrl.environment.episodes import Ending, numeric_fields
 from tfrl.environment.factory import find_source
-from tfrl.environment.masks import late_mask_error
 from tfrl.environment.nesting import assemble, pick
 from tfrl.environment.observations import MASK_KEY
 from tfrl.environment.player import outcome_dtype
@@ -53,8 +52,8 @@ class NextStepVector:
             observation, reward, terminated, truncated, info = self._vector.step(decoded)
         except (Exception, SystemExit) as error:
             raise EnvironmentFailure("The vector environment failed in step().") from error
-        if MASK_KEY in info:
-            raise late_mask_error()
+        if MASK_KEY in info or "active_actions" in info:
+            raise UserError("Vector forms cannot pass on masks. Add --nouse_vector_form.")
         view = self._view(observation)
         is_live = ~self._is_resetting
         outcome = np.empty(self.count, self._outcome_dtype)

@@ -115,9 +115,10 @@ def _find_header(path: Path, rows: list[Row], width: int, header_line: int | Non
     else:
         full = [row for row in rows if len(row.cells) == width]
         used = [i for i in range(width) if sum(bool(row.cells[i]) for row in full) > 1]
-        # A column of row numbers comes first, and often has no name.
-        needed = used[1:] if len(used) > 2 else used
-        found = [row for row in rows if all(row.cells[i : i + 1] not in ([], [""]) for i in needed)]
+        # One name may be missing: any among many, and otherwise that of a column of row numbers.
+        needed = used[1:] if len(used) == 3 else used
+        least = len(needed) - (len(used) > 3)
+        found = [row for row in rows if sum(any(row.cells[i : i + 1]) for i in needed) >= least]
         found = [row for row in found if not _is_comment(row)] or found
     if not found:
         raise UserError(f'{path}: found no header row. Name every column, or give "header_line".')

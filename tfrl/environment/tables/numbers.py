@@ -17,8 +17,8 @@ _PATTERNS = {
 
 def readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that makes it a number."""
-    text = re.sub(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$", r"\1", cell.replace("\u2212", "-").lstrip("'"))
-    scale = 1.0
+    text, scale = cell.replace("\u2212", "-").lstrip("'"), 1.0
+    text = re.sub(r"^([+(-]?) ?[$€£¥] ?| ?[$€£¥](?=\)?$)", r"\1", text)
     if text.startswith("(") and text.endswith(")"):
         text, scale = text[1:-1], -1.0
     if text.endswith("%"):

@@ -21,6 +21,11 @@ class Column:
     """[rows]: a number, or an index into `categories`; NaN where missing."""
     categories: tuple[str, ...] = ()
 
+    def text(self, value: float) -> str:
+        if np.isnan(value):
+            return "missing"
+        return self.categories[int(value)] if self.categories else f"{value:.6g}"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -182,7 +187,9 @@ def _counts_rows(cells: list[str]) -> bool:
 
 
 def _whole_number(cell: str) -> str | None:
-    """So that the classes 1 and 1.0 are one."""
+    """So that the classes 1 and 1.0 are one. A code such as 038 stays as it is."""
+    if cell.isdecimal():
+        return None
     values = set(readings(cell).values())
     return str(int(*values)) if len(values) == 1 and min(values).is_integer() else None
 

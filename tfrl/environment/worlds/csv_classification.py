@@ -1,6 +1,7 @@
 """A labelled CSV file as a data-set environment: pay to reveal features, then name the class."""
 
 import functools
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,7 +50,12 @@ class CsvClassification(gym.Env):
             if not isinstance(number, int | float) or not number >= 0:
                 raise UserError(f'"{name}" must be a number of at least 0, not {number!r}.')
         options = TableOptions(
-            label, _names(ignore), _names(categorical), separator, decimal, header_line
+            None if label is None else str(label),
+            _names(ignore),
+            _names(categorical),
+            separator,
+            decimal,
+            header_line,
         )
         file = Path(str(path)).expanduser()
         version = os.stat(file).st_mtime_ns if file.exists() else 0
@@ -129,10 +135,7 @@ class CsvClassification(gym.Env):
         return self._shown(self._label)
 
     def _shown(self, column: Column) -> str:
-        value = column.values[self._row]
-        if np.isnan(value):
-            return "missing"
-        return column.categories[int(value)] if column.categories else f"{value:.5g}"
+        return column.text(column.values[self._row])
 
     def _observe(self) -> np.ndarray:
         """The revealed values, then for each feature 0 if hidden, 1 if revealed, -1 if missing."""
@@ -151,10 +154,13 @@ def _names(given: Sequence[str]) -> tuple[str, ...]:
 def _load(path: Path, version: int, options: TableOptions, test_share: float, seed: int) -> DataSet:
     """Cached, since every environment of a run reads the same file. `version` expires the cache."""
     table = read_table(path, options)
-    generator = np.random.default_rng(seed)
-    is_test = np.zeros(len(table.label.values), bool)
+    # Rows are ranked by their content, so that sorting or editing the file barely moves the split.
+    contents = zip(*(map(column.text, column.values) for column in table.features), strict=True)
+    ranks = np.array([hashlib.sha256(repr((seed, row)).encode()).hexdigest() for row in contents])
+    is_test = np.zeros(len(ranks), bool)
     for index in range(len(table.label.categories)):
-        members = generator.permutation(np.flatnonzero(table.label.values == index))
+        members = np.flatnonzero(table.label.values == index)
+        members = members[np.argsort(ranks[members], kind="stable")]
         is_test[members[: np.clip(round(test_share * len(members)), 1, len(members) - 1)]] = True
     blocks = [_encode(column, ~is_test) for column in table.features]
     owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
