@@ -59,13 +59,13 @@ class Bench:
         self._best_threads: dict[str, int] = {}
 
     def sb3(self):
-        return {"sb3": self._peer("sb3", SHAPES | {"job": "mlp", "steps": 40_000})}
+        return {"sb3": self._peer("sb3", SHAPES | {"job": "mlp", "steps": 100_000})}
 
     def gymnasium(self):
-        return {"gymnasium": self._speed(400_000, env_backend="gymnasium")}
+        return {"gymnasium": self._speed(1_000_000, env_backend="gymnasium")}
 
     def singly(self):
-        return {"singly": self._speed(400_000, env_backend="gymnasium", use_vector_form=False)}
+        return {"singly": self._speed(500_000, env_backend="gymnasium", use_vector_form=False)}
 
     def graph(self):
         return {"graph": self._speed(2_000_000)}
@@ -74,10 +74,10 @@ class Bench:
         return {"unrecorded": self._speed(2_000_000, show_episodes="none")}
 
     def rejax(self):
-        return {"rejax": self._peer("rejax", SHAPES | {"steps": 500_000})}
+        return {"rejax": self._peer("rejax", SHAPES | {"steps": 1_500_000})}
 
     def wide(self):
-        theirs = self._peer("rejax", WIDE | {"steps": 1_000_000})
+        theirs = self._peer("rejax", WIDE | {"steps": 1_500_000})
         return {"wide": self._speed(3_000_000, **WIDE), "rejax_wide": theirs}
 
     def asynchronous(self):
@@ -118,15 +118,20 @@ class Bench:
         }
 
     def scaling(self):
-        _, short = self._train(500_000)
-        _, long = self._train(5_000_000)
+        shorter, short = self._train(500_000)
+        longer, long = self._train(5_000_000)
         many, crowded = self._train(2_000_000, environment_count=80)
         return {
             "megabytes": short / 1e6,
             "megabytes_longer": long / 1e6,
             "megabytes_crowded": crowded / 1e6,
+            "shorter": shorter,
+            "longer": longer,
             "crowded": many,
         }
+
+    def limits(self):
+        return json.loads(subprocess.check_output([sys.executable, HERE / "limits.py"]))
 
     def _speed(self, steps: int, **flags: object) -> float:
         return self._train(steps, **flags)[0]
@@ -186,7 +191,8 @@ ROWS = [
     Row("Test of 1,000 episodes / evaluate_policy", "test", "sb3_test", 3),
     Row("Peak MB, ten times the steps", "megabytes_longer", "megabytes", 1.1, True),
     Row("Peak MB, ten times the environments", "megabytes_crowded", "megabytes", 1.1, True),
-    Row("Speed, ten times the environments", "crowded", "graph", 1),
+    Row("Speed, ten times the steps", "longer", "shorter", 1),
+    Row("Speed, ten times the environments", "crowded", "shorter", 1),
 ]
 MEASUREMENTS = [name for name in vars(Bench) if not name.startswith("_")]
 
@@ -200,6 +206,9 @@ def report(rounds: list[dict[str, float]]) -> None:
             medians = [statistics.median(each[name] for each in rounds) for name in (ours, theirs)]
             verdict = f"{target} {'met' if is_met else 'MISSED'}"
             print(f"| {work} | {medians[0]:,.0f} | {medians[1]:,.0f} | {ratio:.2f} | {verdict} |")
+    shown = {name for row in ROWS for name in (row.ours, row.theirs)}
+    for name in (each for each in rounds[0] if each not in shown):
+        print(f"{name}: {statistics.median(each[name] for each in rounds):,.1f}")
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ class Agent:
         self.spec = spec
         self.compiler = compiler
         self.network = ActorCritic(config, spec)
-        self.score: Callable[[Trajectory], Scores] = self.compile("score", self._score)
+        self.score: Callable[[Trajectory], Scores] = self.compile("score", self.score_graph)
 
     def compile(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """For functions that use this agent's network alone."""
@@ -67,7 +67,7 @@ class Agent:
     def load(self, weights: Weights) -> None:
         assign(self.network.variables, weights)
 
-    def _score(self, trajectory: Trajectory) -> Scores:
+    def score_graph(self, trajectory: Trajectory) -> Scores:
         network = self.network
         policy, value, states = network(
             trajectory.observation,

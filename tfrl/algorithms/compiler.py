@@ -21,7 +21,8 @@ from tfrl.experience.arrays import flat_arrays, map_arrays
 class _Trace(NamedTuple):
     graph: Any
     variables: Sequence[keras.Variable]
-    result_structure: Any
+    blank_result: Any
+    """Nested like the result: None for each output of the graph, and its empty arrays."""
 
 
 class Compiler:
@@ -83,31 +84,44 @@ class Compiler:
         variables: Sequence[keras.Variable],
         arguments: tuple[Any, ...],
     ) -> _Trace:
-        structures = []
+        blanks = []
 
         def flat_function(*tensors: tf.Tensor) -> list[tf.Tensor]:
             remaining = iter(tensors)
-            result = function(*map_arrays(lambda _: next(remaining), arguments))
-            structures.append(map_arrays(lambda _: None, result))
-            return flat_arrays(result)
+            given = map_arrays(lambda x: next(remaining) if x.size else tf.constant(x), arguments)
+            result = function(*given)
+            blanks.append(map_arrays(_blank, result))
+            return [each for each in flat_arrays(result) if _blank(each) is None]
 
         flat_function.__name__ = key[0]
         with self._lock:
             if key not in self._traces:
-                specs = [tf.TensorSpec(each.shape, each.dtype) for each in flat_arrays(arguments)]
+                arrays = [each for each in flat_arrays(arguments) if each.size]
+                specs = [tf.TensorSpec(each.shape, each.dtype) for each in arrays]
                 compiled = tf.function(
                     flat_function, jit_compile=self.mode == "xla", autograph=False
                 )
                 graph = compiled.get_concrete_function(*specs)
-                self._traces[key] = _Trace(graph, variables, structures[-1])
+                self._traces[key] = _Trace(graph, variables, blanks[-1])
                 self.trace_counts[key[0]] += 1
             return self._traces[key]
 
 
+def _blank(tensor: tf.Tensor) -> np.ndarray | None:
+    """Unused features leave many empty arrays, which cost as much to pass as full ones."""
+    is_empty = tensor.shape.num_elements() == 0
+    return np.empty(tensor.shape, tensor.dtype.as_numpy_dtype) if is_empty else None
+
+
 def _run(trace: _Trace, captures: list[tf.Tensor], arrays: list[Any]) -> Any:
+    with tf.device("CPU:0"):  # Without a device, each conversion runs an op to find one.
+        tensors = [tf.constant(each) for each in arrays if each.size]
     # The flat call skips tf.function's argument matching, which outlasts a small graph.
-    results = iter(trace.graph.inference_fn.call_flat(*map(tf.constant, arrays), *captures) or ())
-    return map_arrays(lambda _: np.asarray(next(results).numpy()), trace.result_structure)
+    results = iter(trace.graph.inference_fn.call_flat(*tensors, *captures) or ())
+    return map_arrays(
+        lambda blank: np.asarray(next(results).numpy()) if blank is None else blank,
+        trace.blank_result,
+    )
 
 
 def _captures(trace: _Trace, variables: Sequence[keras.Variable]) -> list[tf.Tensor]:

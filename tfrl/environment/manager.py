@@ -76,7 +76,7 @@ class EnvironmentManager:
             initial_state=rollout.initial_state[None],
         )
         collected = perf_counter()
-        scores = self._score(trajectory)
+        scores = rollout.scores or self._score(trajectory)
         scored = perf_counter()
         reward = rewards.discount_repeats(step_rewards, self._gammas)
         ended = trajectory.terminated | trajectory.truncated

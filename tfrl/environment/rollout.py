@@ -11,6 +11,7 @@ from tfrl.environment.episodes import Ending
 from tfrl.environment.observations import Observation
 from tfrl.environment.player import outcome_dtype
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.batch import Scores
 
 
 class Rollout(NamedTuple):
@@ -31,6 +32,8 @@ class Rollout(NamedTuple):
     """By time and column, in order of time."""
     acting_seconds: float = 0.0
     """0 on a graph world, where acting is compiled into the environment's loop."""
+    scores: Scores | None = None
+    """From a graph world, which spares a call by scoring its own rollout."""
 
 
 class Collector(Protocol):

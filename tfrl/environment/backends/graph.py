@@ -16,6 +16,7 @@ from tfrl.environment.player import outcome_dtype, repeat_filler
 from tfrl.environment.rollout import Rollout
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.worlds.twins import make_twin
+from tfrl.experience.batch import Scores, Trajectory
 
 _NO_LIMIT = 2**31 - 1
 
@@ -26,6 +27,8 @@ class GraphPolicy(Protocol):
     def act(
         self, observation: Observation, mask: Any, state: Any, noise: Any
     ) -> tuple[Action, Any]: ...
+
+    def score_graph(self, trajectory: Trajectory) -> Scores: ...
 
     def compile(self, name: str, function: Any) -> Any: ...
 
@@ -71,7 +74,7 @@ class GraphCollector:
 
     def collect(self) -> Rollout:
         spec, shape, memory = self._spec, self._shape, self._carry.memory
-        self._carry, rows, observation, final_observation, mask, statistics = self._unroll(
+        self._carry, rows, observation, final_observation, mask, statistics, scores = self._unroll(
             self._carry,
             spec.actions.draw_noise(self._generator, shape, self._dtype),
             self._world_noise(shape[0], spec.config.action_repeat + 1, shape[1]),
@@ -99,6 +102,7 @@ class GraphCollector:
             world_state=before,
             final_world_state=after,
             endings=endings,
+            scores=scores,
         )
 
     def _world_noise(self, *shape: int) -> np.ndarray:
@@ -113,10 +117,10 @@ class GraphCollector:
             return time + 1, carry, rows.write(time, row)
 
         start = (tf.constant(0), carry, tf.TensorArray(self._dtype, length))
-        _, carry, written = tf.while_loop(lambda time, *_: time < length, step, start)
+        _, last, written = tf.while_loop(lambda time, *_: time < length, step, start)
         # The loop writes one packed row a step. What follows from the states is computed after
         # it, for all steps at once.
-        rows = written.stack()
+        rows = tf.ensure_shape(written.stack(), (*self._shape, self._column_ends[-1] + 1))
         size = self._column_ends[0]
         states = tf.cast(tf.reshape(rows[..., : 2 * size], (-1, 2 * size)), tf.float32)
         before, after = states[:, :size], states[:, size:]
@@ -127,10 +131,26 @@ class GraphCollector:
             self._mask(before),
             get_statistics(after),
         )
-        shaped = tf.nest.map_structure(
+        observation, final_observation, mask, statistics = tf.nest.map_structure(
             lambda x: tf.reshape(x, (*self._shape, *x.shape[1:])), derived
         )
-        return carry, rows, *shaped
+        choices_start, choices_end, numbers_end = self._column_ends[1:4]
+        trajectory = Trajectory(
+            observation,
+            final_observation,
+            mask,
+            Action(
+                tf.cast(rows[..., choices_start:choices_end], tf.int32),
+                rows[..., choices_end:numbers_end],
+            ),
+            active=tf.ones((*self._shape, self._spec.actions.component_count), tf.bool),
+            steps=tf.cast(rows[..., -3], tf.int32),
+            terminated=rows[..., -2] > 0,
+            truncated=rows[..., -1] > 0,
+            initial_state=carry.memory[None],
+        )
+        scores = self._policy.score_graph(trajectory)
+        return last, rows, observation, final_observation, mask, statistics, scores
 
     def _decide(
         self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor
