@@ -33,7 +33,7 @@ TASKS = {
     "cartpole_gymnasium": Task(on("CartPole-v1", 100_000, env_backend="gymnasium"), 495),
     "cartpole_a3c": Task(on("CartPole-v1", 500_000, algorithm="a3c", thread_count=2), 400),
     "cartpole_asynchronous": Task(
-        on("CartPole-v1", 200_000, asynchronous=True, thread_count=2, environment_count=16), 475
+        on("CartPole-v1", 200_000, asynchronous=True, thread_count=2, environment_count=32), 475
     ),
     "pendulum": Task(on("Pendulum-v1", 100_000), -200),
     "pendulum_gymnasium": Task(on("Pendulum-v1", 200_000, env_backend="gymnasium"), -200),

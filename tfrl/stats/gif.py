@@ -20,15 +20,12 @@ def delay_ms(seconds: float) -> int:
 def write_gif(path: Path, frames: Storyboard, seconds_per_frame: float, compress: bool) -> None:
     strip = Image.fromarray(frames.colour_sample()[None])
     palette = strip.quantize(48 if compress else 255, Image.Quantize.FASTOCTREE)
-    indexed = [
-        np.asarray(each.quantize(palette=palette, dither=Image.Dither.NONE)) for each in frames
-    ]
-    imageio.imwrite(
+    first, *rest = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in frames)
+    # Pillow itself, since naming a palette through imageio has it searched anew for each frame.
+    first.save(
         path,
-        indexed,
-        is_batch=True,
-        plugin="pillow",
-        palette=bytes(palette.getpalette() or ()),
+        save_all=True,
+        append_images=rest,
         duration=delay_ms(seconds_per_frame),
         loop=0,
         optimize=compress,
