@@ -1,5 +1,6 @@
 """Small environments whose right answers are known. No TensorFlow: subprocesses import this."""
 
+import copy
 import os
 import sys
 import time
@@ -421,3 +422,56 @@ class BadLevel(Base):
     def begin(self, options):
         if self.np_random_seed == (1 << 32) + 3:
             raise ValueError("no such level")
+
+
+MARKUP = "</script><img src=x onerror=window.hacked=1>"
+
+
+class Hostile(Corridor):
+    """All its text is markup."""
+
+    def info(self):
+        return {MARKUP: 1.0, "note": MARKUP}
+
+    def get_screen(self):
+        return {"ASCII": MARKUP}
+
+    def get_action_meanings(self):
+        return [MARKUP, "right"]
+
+
+class Mixed(Base):
+    """Every kind of head, under awkward names, with a mask that changes."""
+
+    observation_space = spaces.Dict(
+        {
+            "Far away": spaces.Box(900, 1100, (2,), np.float64),
+            "far/away": spaces.Tuple((spaces.Discrete(3, start=-1), spaces.MultiBinary(2))),
+            "board": spaces.Box(0, 255, (3, 3, 2), np.uint8),
+        }
+    )
+    action_space = spaces.Dict(
+        {
+            "mask": spaces.MultiDiscrete([3, 2], start=[-1, 5]),
+            "push": spaces.Box(10, 20, (2,)),
+            "count": spaces.Box(-500, 500, (), np.int64),
+        }
+    )
+
+    def begin(self, options):
+        self.source = copy.deepcopy(self.observation_space)
+        self.source.seed(int(self.np_random.integers(1000)))
+
+    def observe(self):
+        return self.source.sample()
+
+    def action_masks(self):
+        return np.arange(5) != self.t
+
+
+class Unlucky(Faulty):
+    """Goes wrong only in the run of seed 2."""
+
+    def reset(self, *, seed=None, options=None):
+        self.at = 3 if seed >> 32 == 2 else np.inf
+        return super().reset(seed=seed)

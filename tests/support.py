@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +11,13 @@ import numpy as np
 from tfrl.algorithms.agent import make_compiler
 from tfrl.algorithms.global_agent import GlobalAgent
 from tfrl.config.resolve import resolve
+from tfrl.config.stored import write_config
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.backends.in_process import Season
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.probe import describe
 from tfrl.files import read_json_lines
+from tfrl.report.server import Server
 from tfrl.runtime.loop import hire_workers
 from tfrl.seeds import Purpose
 
@@ -75,3 +79,56 @@ class Rig(contextlib.ExitStack):
     def weights(self, prefix=("actor", "critic"), agent=None):
         variables = (agent or self.master).network.variables
         return np.concatenate([np.ravel(v) for k, v in variables.items() if k.startswith(prefix)])
+
+
+def write_rows(path, given, mode="w"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open(mode) as file:
+        file.writelines(json.dumps(row) + "\n" for row in given)
+
+
+def made_up_run(folder, returns=(1, 2, 3, 4), score=None, metrics=None, **flags):
+    """A run's files without the training: one report and one episode every 100 steps."""
+    steps = [100 * (index + 1) for index in range(len(returns))]
+    config = resolve({"preset": "none", "max_timestep": steps[-1]} | flags).config
+    folder.mkdir(parents=True)
+    write_config(folder, config, 0)
+    episodes = [
+        {"global_step": s, "extrinsic_reward": r} for s, r in zip(steps, returns, strict=True)
+    ]
+    write_rows(folder / "performance/reward_0_0.log", episodes)
+    reports = [
+        row | {"wall_time": row["global_step"] / 50} | {k: v[i] for k, v in (metrics or {}).items()}
+        for i, row in enumerate(episodes)
+    ]
+    write_rows(folder / "metrics.jsonl", reports)
+    if score is not None:
+        settings = {
+            "episode_count": 10,
+            "greedy": True,
+            "env_kwargs": config.environment.env_kwargs,
+        }
+        test = episodes[-1] | {"extrinsic_reward": score, "episode_count": 10, "settings": settings}
+        write_rows(folder / "test_statistics.log", [test | {"file": "test_results.log"}])
+    return folder
+
+
+def page_data(page):
+    """Of a page's text, or of its file."""
+    text = page.read_text() if isinstance(page, Path) else page
+    return json.loads(re.search(r'id="data">(.*?)</script>', text)[1])
+
+
+def player_data(episode):
+    text = (episode / "player.js").read_text()
+    return json.loads(text.removeprefix("receiveEpisode(").removesuffix(");\n"))
+
+
+@contextlib.contextmanager
+def serving(folder):
+    with Server(folder, 0) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

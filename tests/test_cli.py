@@ -63,6 +63,10 @@ from tfrl.config.resolve import ALGORITHM_DEFAULTS, PRESET_FOLDER, resolve
         ("--extrinsic_reward_manipulator=scale:x", "scale:0.1"),
         ("--extrinsic_reward_manipulator=lambda", "module:function"),
         ("--action_repeat=2 --repeat_filler=9", "Discrete(4)"),
+        ("--seeds=1,1", "different numbers"),
+        ("--seeds=", "different numbers"),
+        ("--seeds=1,2 --seed=3", "either"),
+        ("--seeds=1,2 --env_type=Cartpole-v1", "Did you mean"),
         ("--heatmap_dimensions=0,99", "61 dimensions"),
     ],
 )
@@ -141,7 +145,7 @@ def test_the_flag_reference_is_current():
 
 def test_some_test_names_every_flag():
     tests = "".join(path.read_text() for path in (ROOT / "tests").glob("*.py"))
-    settings = [*declared.train_flags().settings, *declared.test_flags().settings]
+    settings = [each for command in declared.all_commands() for each in command.settings]
     assert [each.name for each in settings if not re.search(rf"\b{each.name}\b", tests)] == []
 
 

@@ -128,3 +128,4 @@ def test_the_wheel_holds_the_package_alone_and_trains_outside_the_checkout(tmp_p
     trained = subprocess.run([site / "bin/tfrl", "train", "--max_timestep=8000"], **run)
     assert (trained.returncode, trained.stderr) == (0, "") and "preset maze" in trained.stdout
     assert list(tmp_path.glob("logs/*/episodes/*/episode.gif"))
+    assert list(tmp_path.glob("logs/*/index.html"))

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.support import QUICK, ROOT, as_arguments, rows, training_episodes
 from tfrl.algorithms.local_agent import AsynchronousAgent
+from tfrl.config.stored import read_stored
 from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.errors import Interrupted, UserError
 from tfrl.runtime import run_folder
@@ -212,7 +213,7 @@ def test_a_damaged_checkpoint_falls_back_and_a_newer_format_is_refused(maze_copy
     assert "is damaged" in caplog.text
     (maze_copy / "config.json").write_text('{"format_version": 99}')
     with pytest.raises(UserError, match="format 99"):
-        run_folder.read_config(maze_copy)
+        read_stored(maze_copy)
 
 
 def test_a_second_trainer_is_refused(command, tmp_path):

@@ -4,15 +4,58 @@ The names in `__all__` are the public Python API; every other module is internal
 Importing tfrl registers its worlds with Gymnasium, and does not import TensorFlow.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 import gymnasium as gym
 
 from tfrl.config.schema import MAZE
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.worlds.maze_rules import STEP_LIMIT
+from tfrl.errors import EnvironmentFailure, UserError
 from tfrl.opponents import AgainstOpponent
 
+if TYPE_CHECKING:
+    from tfrl.api import (
+        TestResult,
+        TrainResult,
+        Validation,
+        export,
+        load_policy,
+        save_preset,
+        test,
+        train,
+    )
+    from tfrl.runtime.policy import Policy
+
 __version__ = "0.1.0"
-__all__ = ["AgainstOpponent", "GraphWorld"]
+__all__ = [
+    "AgainstOpponent",
+    "EnvironmentFailure",
+    "GraphWorld",
+    "Policy",
+    "TestResult",
+    "TrainResult",
+    "UserError",
+    "Validation",
+    "export",
+    "load_policy",
+    "save_preset",
+    "test",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The functions load on first use, so that `--help` and child processes start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'tfrl' has no attribute '{name}'")
+    return getattr(importlib.import_module("tfrl.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 gym.register(MAZE, "tfrl.environment.worlds.maze:KeyDoorMaze", max_episode_steps=STEP_LIMIT)
 gym.register(

@@ -5,11 +5,13 @@ import json
 import math
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+
+_LONGEST_ROW = 1 << 18
 
 
 @contextlib.contextmanager
@@ -60,9 +62,22 @@ def append_text(path: Path, text: str) -> None:
 
 def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
     """The rows of a log, without any that a kill left torn. A missing log has none."""
+    if path.exists():
+        with path.open("rb") as file:
+            yield from _rows(file)
+
+
+def last_json_line(path: Path) -> dict[str, Any]:
+    """The last whole row, or nothing. Only the file's end is read."""
     if not path.exists():
-        return
-    with path.open(encoding="utf-8", errors="replace") as file:
-        for line in file:
-            with contextlib.suppress(json.JSONDecodeError):
-                yield json.loads(line)
+        return {}
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_ROW))
+        return next(_rows(reversed(file.readlines())), {})
+
+
+def _rows(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        with contextlib.suppress(json.JSONDecodeError):
+            if isinstance(row := json.loads(line.decode("utf-8-sig", "replace")), dict):
+                yield row

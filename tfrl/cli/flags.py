@@ -10,13 +10,20 @@ from typing import Any
 
 from absl import flags
 
+from tfrl.config.commands import BrowseConfig, CompareConfig, ExportConfig
 from tfrl.config.fields import Setting, settings_of
 from tfrl.config.schema import TestConfig, TrainConfig
 from tfrl.errors import UserError, suggestion
 
+OPERANDS = "operands"
+
 
 class CommandFlags:
-    def __init__(self, command: str, summary: str, settings: Sequence[Setting]) -> None:
+    def __init__(
+        self, command: str, summary: str, settings: Sequence[Setting], operands: str = ""
+    ) -> None:
+        """operands: what the command takes besides flags, as its usage line shows it."""
+        self.operands = operands
         self.command = command
         self.summary = summary
         self.settings = settings
@@ -32,14 +39,14 @@ class CommandFlags:
         return values
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
-        """The flags that were given, by name."""
+        """The flags that were given, by name, and any other arguments as `OPERANDS`."""
         values = self.define()
         try:
             expanded = values.read_flags_from_files(list(arguments))
             automatic = self._automatic_switches(expanded)
-            stray = values([self.command, *(each for each in expanded if each not in automatic)])[
-                1:
-            ]
+            _, *stray = values(
+                [self.command, *(each for each in expanded if each not in automatic)]
+            )
         except flags.UnrecognizedFlagError as error:
             hint = suggestion(error.flagname, values, "--")
             raise UserError(
@@ -52,9 +59,10 @@ class CommandFlags:
             raise UserError("--flagfile is not UTF-8 text. Save it as UTF-8.") from None
         except flags.Error as error:
             raise UserError(_reworded(error)) from None
-        if stray:
+        if stray and not self.operands:
             raise UserError(f"Unexpected '{stray[0]}'. Write flags as --name=value.")
         given = {each.name: values[each.name].value for each in self.settings}
+        given[OPERANDS] = stray if self.operands else None
         return dict.fromkeys(automatic.values()) | {k: v for k, v in given.items() if v is not None}
 
     def _automatic_switches(self, arguments: list[str]) -> dict[str, str]:
@@ -91,3 +99,23 @@ def check_flags() -> CommandFlags:
         if each.section in ("environment", "network", "normalizers") or each.name == "preset"
     ]
     return CommandFlags("check", summary, settings)
+
+
+def browse_flags() -> CommandFlags:
+    summary = "Serve a run's report, or the list of a folder's runs, by default those of logs/."
+    return CommandFlags("browse", summary, list(settings_of(BrowseConfig).values()), "[FOLDER]")
+
+
+def compare_flags() -> CommandFlags:
+    summary = "Compare runs, grouping those that differ only in their seed."
+    return CommandFlags("compare", summary, list(settings_of(CompareConfig).values()), "RUN...")
+
+
+def export_flags() -> CommandFlags:
+    summary = "Write a run's greedy policy as a SavedModel."
+    return CommandFlags("export", summary, list(settings_of(ExportConfig).values()))
+
+
+def all_commands() -> list[CommandFlags]:
+    makers = (train_flags, test_flags, check_flags, browse_flags, compare_flags, export_flags)
+    return [make() for make in makers]

@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 import tfrl
-from tfrl.cli.flags import CommandFlags, check_flags, test_flags, train_flags
+from tfrl.cli.flags import OPERANDS, CommandFlags, all_commands
 from tfrl.cli.reference import help_text
 from tfrl.errors import EnvironmentFailure, Interrupted, UserError, suggestion
 from tfrl.notices import log
@@ -24,14 +24,14 @@ FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    commands = {each.command: each for each in (train_flags(), test_flags(), check_flags())}
+    commands = {each.command: each for each in all_commands()}
     if name in commands:
         return run(commands[name], rest)
     if name == "--version":
         print(f"tfrl {tfrl.__version__}")
     elif name in _HELP:
         print("Usage: tfrl COMMAND [flags]\n")
-        print("\n".join(f"  {each.command:7}{each.summary}" for each in commands.values()))
+        print("\n".join(f"  {each.command:9}{each.summary}" for each in commands.values()))
         print("\n`tfrl COMMAND --help` lists a command's flags.")
     else:
         _complain(
@@ -66,14 +66,24 @@ def run(flags: CommandFlags, arguments: Sequence[str]) -> int:
 
 
 def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -> int:
-    if command == "train":
-        from tfrl.runtime.training import train
+    """Each command imports its own parts, so that none waits for another's."""
+    operands = given.pop(OPERANDS, [])
+    if command in ("train", "test"):
+        from tfrl.runtime.several_seeds import test_all, train_all
 
-        train(given, interrupt)
-    elif command == "test":
-        from tfrl.runtime.testing import test_run
+        (train_all if command == "train" else test_all)(given, interrupt)
+    elif command == "browse":
+        from tfrl.runtime.browsing import browse
 
-        test_run(given, interrupt)
+        browse(operands, given, interrupt)
+    elif command == "compare":
+        from tfrl.runtime.comparing import compare_runs
+
+        compare_runs(operands, given)
+    elif command == "export":
+        from tfrl.runtime.exporting import export_run
+
+        export_run(given)
     else:
         from tfrl.runtime.checking import check
 
@@ -120,7 +130,7 @@ def _interruption() -> Iterator[threading.Event]:
         if interrupt.is_set():
             os._exit(INTERRUPTED)
         interrupt.set()
-        os.write(2, b"\nStopping. Interrupt again to exit at once, without saving.\n")
+        os.write(2, b"\nStopping. Interrupt again to exit at once.\n")
 
     before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -4,7 +4,7 @@ import itertools
 import textwrap
 from collections.abc import Iterator
 
-from tfrl.cli.flags import CommandFlags, test_flags, train_flags
+from tfrl.cli.flags import CommandFlags, all_commands
 from tfrl.config.fields import Setting, format_value
 from tfrl.config.resolve import ALGORITHM_DEFAULTS
 
@@ -15,7 +15,7 @@ _SYNTAX = (
 
 
 def help_text(flags: CommandFlags) -> str:
-    lines = [f"tfrl {flags.command}: {flags.summary}", "", *textwrap.wrap(_SYNTAX, 96)]
+    lines = [f"{_usage(flags)}: {flags.summary}", "", *textwrap.wrap(_SYNTAX, 96)]
     for topic, settings in _by_topic(flags):
         lines += ["", f"{topic}:"]
         for each in settings:
@@ -36,8 +36,8 @@ def markdown() -> str:
         "A [preset](training.md#presets) may change these defaults.",
         "`tfrl check` takes `--preset` and the environment, network and normaliser flags.",
     ]
-    for flags in (train_flags(), test_flags()):
-        lines += ["", f"## tfrl {flags.command}", "", flags.summary]
+    for flags in (each for each in all_commands() if each.command != "check"):
+        lines += ["", f"## {_usage(flags)}", "", flags.summary]
         for topic, settings in _by_topic(flags):
             lines += ["", f"### {topic}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
             for each in settings:
@@ -46,6 +46,10 @@ def markdown() -> str:
                     f"| `--{each.name}`{alias} | {_default(flags, each)} | {_meaning(each)} |"
                 )
     return "\n".join(lines)
+
+
+def _usage(flags: CommandFlags) -> str:
+    return f"tfrl {flags.command} {flags.operands}".strip()
 
 
 def _by_topic(flags: CommandFlags) -> Iterator[tuple[str, Iterator[Setting]]]:

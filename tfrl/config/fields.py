@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import math
+import os
 import types
 import typing
 from collections.abc import Mapping
@@ -112,7 +113,9 @@ def _number(kind: type, value: Any) -> float:
 
 def _json_object(value: Any) -> dict[str, Any]:
     try:
-        parsed = json.loads(value or "{}") if isinstance(value, str) else value
+        # Through text, so that the run sees what config.json will hold.
+        text = value if isinstance(value, str) else json.dumps(value, default=_plain)
+        parsed = json.loads(text or "{}")
     except json.JSONDecodeError:
         parsed = None
     if not isinstance(parsed, dict):
@@ -120,12 +123,20 @@ def _json_object(value: Any) -> dict[str, Any]:
     return parsed
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise ValueError(f"JSON cannot hold a {type(value).__name__}. Pass it through a factory.")
+
+
 def format_value(value: Any) -> str:
     """A value as one would type it after `--flag=`."""
     if value is None:
         return "auto"
     if isinstance(value, bool | dict):
-        return json.dumps(value, ensure_ascii=False)
+        return json.dumps(value, ensure_ascii=False, default=repr)
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return str(value)
@@ -138,7 +149,7 @@ def settings_of(config_type: type) -> dict[str, Setting]:
     for section, section_type in typing.get_type_hints(config_type).items():
         defaults = section_type()
         topic = section_type.__doc__.splitlines()[0].rstrip(".")
-        for field in dataclasses.fields(section_type):
+        for field in filter(lambda each: each.metadata, dataclasses.fields(section_type)):
             allows_auto = isinstance(field.type, types.UnionType)
             kind = typing.get_args(field.type)[0] if allows_auto else field.type
             default = getattr(defaults, field.name)
@@ -175,9 +186,10 @@ def build_config(config_type: type[ConfigT], values: Mapping[str, Any]) -> Confi
     return config_type(**sections)
 
 
-def flatten_config(config: Any) -> dict[str, Any]:
+def flatten_config(config: Any, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    """without: sections to leave out."""
     return {
-        name: value
-        for section in dataclasses.asdict(config).values()
-        for name, value in section.items()
+        name: getattr(getattr(config, each.section), name)
+        for name, each in settings_of(type(config)).items()
+        if each.section not in without
     }

@@ -1,18 +1,23 @@
 """Layers a new run's settings: defaults, the algorithm's, a preset's, then the flags."""
 
 import fnmatch
+import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfrl.config.fields import build_config, parse_values, settings_of
+import tomli_w
+
+from tfrl.config.fields import build_config, flatten_config, parse_values, settings_of
 from tfrl.config.schema import EnvironmentConfig, RunConfig, TrainConfig
 from tfrl.config.validation import validate
 from tfrl.errors import UserError, suggestion
+from tfrl.files import write_text
 
 PRESET_FOLDER = Path(__file__).parent / "presets"
+_NOT_FOR_PRESETS = {"log_dir", "resume", "seeds", "preset"}
 
 _ONE_GRADIENT = {
     "policy_loss": "vanilla",
@@ -60,6 +65,21 @@ def resolve(given: Mapping[str, Any]) -> Resolved:
     return Resolved(config, {k: v for k, v in origins.items() if values[k] != settings[k].default})
 
 
+def write_preset(path: Path, given: Mapping[str, Any]) -> None:
+    """Naming a preset replaces the automatic one, so the file takes in what that would add."""
+    flags = parse_values(TrainConfig, given)
+    config = resolve(flags).config
+    preset = _find_preset(config.run.preset, config.environment.env_type)
+    names = {*flags, *_preset_values(preset, None), *_preset_values(preset, config.run.algorithm)}
+    kept = {
+        name: "auto" if value is None else json.dumps(value) if isinstance(value, dict) else value
+        for name, value in flatten_config(config).items()
+        if name in names - _NOT_FOR_PRESETS
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, tomli_w.dumps(kept))
+
+
 def _find_preset(choice: str, env_type: str) -> Path | None:
     built_in = {path.stem: path for path in sorted(PRESET_FOLDER.glob("*.toml"))}
     if choice.lower() == "none":
@@ -97,7 +117,7 @@ def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:
         parsed = parse_values(TrainConfig, values)
     except UserError as error:
         raise UserError(f"The preset {path}: {error}") from None
-    for name in parsed.keys() & {"log_dir", "resume", "preset"}:
+    for name in parsed.keys() & _NOT_FOR_PRESETS:
         raise UserError(f"The preset {path} cannot set {name}. Give it as a flag.")
     return parsed
 

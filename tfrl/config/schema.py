@@ -1,6 +1,6 @@
 """Every setting, by topic. Flags, `--help` and the flag reference are made from this file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Bounds, setting
@@ -35,6 +35,9 @@ class RunConfig:
         POSITIVE,
     )
     seed: int = setting(1, "Seeds networks, actions and environments.", SEEDS)
+    seeds: tuple[int, ...] = setting(
+        (), "Trains these seeds side by side, each in a subfolder of --log_dir.", SEEDS
+    )
     thread_count: int = setting(1, "Threads that share the environments.", POSITIVE)
     environment_count: int = setting(8, "Environments in all.", POSITIVE)
     device: str = _device()
@@ -87,6 +90,8 @@ class EnvironmentConfig:
     extrinsic_reward_manipulator: str = setting(
         "identity", "Rewards to learn from: identity, clip, sign, scale:K or module:function."
     )
+    factory: Any = field(default=None, compare=False, repr=False)
+    """No setting: a Python caller's `GivenFactory`, which stands in for `env_type`."""
 
 
 @dataclass(frozen=True)
@@ -329,7 +334,9 @@ class RecordingConfig:
 class TesterConfig:
     """Test."""
 
-    log_dir: str | None = setting(None, "The run to test; auto is the newest under logs/.")
+    log_dir: str | None = setting(
+        None, "The run to test, or the folder of several seeds; auto is the newest under logs/."
+    )
     checkpoint: str = setting("latest", "latest, best or a step.")
     episode_count: int | None = _episode_count()
     greedy: bool = _greedy()

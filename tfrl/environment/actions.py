@@ -136,10 +136,14 @@ class ActionSpec:
         choices = scores.reshape(len(policy), *self.is_option.shape).argmax(-1)
         return Action(choices.astype(np.int32), numbers)
 
+    def masked(self, policy: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Changes policy [B, P] in place. mask: bool [B, logit_count], or zero-width."""
+        policy[:, : mask.shape[1]][~mask] = MASKED_LOGIT
+        return policy
+
     def random(self, mask: np.ndarray, generator: np.random.Generator) -> Any:
         """One legal action, as the environment receives it. mask: bool [logit_count], or empty."""
-        policy = np.zeros((1, self.logit_count + 2 * self.number_count))
-        policy[0, np.flatnonzero(~mask)] = MASKED_LOGIT
+        policy = self.masked(np.zeros((1, self.logit_count + 2 * self.number_count)), mask[None])
         return self.decode(self.sample(policy, self.draw_noise(generator, (1,), np.float64)))[0]
 
     def decode_heads(self, action: Action) -> list[np.ndarray]:

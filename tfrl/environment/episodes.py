@@ -79,6 +79,10 @@ class Steps(NamedTuple):
     """In the units of the manipulated reward."""
     raw_reward: np.ndarray
     manipulated_reward: np.ndarray
+    discounted_reward: np.ndarray
+    """The manipulated reward, discounted over repeated steps."""
+    discount: np.ndarray
+    """Of what follows the decision; 0 after termination."""
     world_state: np.ndarray
     """Zero-width where the back end gives no states."""
 

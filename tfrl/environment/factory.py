@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tfrl.config.schema import EnvironmentConfig
 from tfrl.environment import extras
+from tfrl.environment.given import UNNAMED
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.raw_reward import meter_beneath_scaling
 from tfrl.errors import EnvironmentFailure, UserError, one_line, suggestion
@@ -31,8 +32,16 @@ def make_environment(config: EnvironmentConfig, training: bool, render: bool = F
     return env
 
 
-def find_source(env_type: str) -> EnvSpec | Callable[..., Any]:
+def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     """The registry's entry, or the user's class or factory."""
+    env_type = config.env_type
+    if config.factory:
+        return config.factory.open()
+    if env_type.startswith(UNNAMED):
+        raise UserError(
+            "This run's environment came from a Python function that cannot be imported. "
+            "Name it with --env_type, or in Python pass it again as `env`."
+        )
     location, _, name = env_type.rpartition(":")
     if not location and name.endswith(".py"):
         raise UserError(f"--env_type={env_type}: name the class too, as in {env_type}:MyEnv.")
@@ -54,7 +63,7 @@ def find_source(env_type: str) -> EnvSpec | Callable[..., Any]:
 
 
 def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.Env:
-    source = find_source(config.env_type)
+    source = find_source(config)
     if callable(source):
         env = source(**_arguments(source, config, config.env_kwargs, training, render))
         if isinstance(env, GraphWorld):
@@ -113,7 +122,7 @@ def _arguments(
 
 
 def has_splits(config: EnvironmentConfig) -> bool:
-    source = find_source(config.env_type)
+    source = find_source(config)
     return _takes_training(source if callable(source) else _creator_of(source))
 
 

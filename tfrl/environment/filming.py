@@ -98,7 +98,7 @@ class Camera:
             frames[:] = [frame for frame in frames if frame.step % self._stride == 0]
             if step % self._stride or len(frames) >= self._max_frames - 1:
                 return
-        frames.append(self._screens(step)._replace(cells=self._cells()))
+        frames.append(self._screens(step)._replace(cells=self.cells()))
 
     def _screens(self, step: int) -> Frame:
         try:
@@ -120,7 +120,7 @@ class Camera:
             self.footage.problem = rendering_failed(one_line(error))
             return Frame(step)
 
-    def _cells(self) -> MapCells | None:
+    def cells(self) -> MapCells | None:
         if self._get_cells is None:
             return None
         try:

@@ -95,6 +95,8 @@ class EnvironmentManager:
             value=scores.value[..., 0] * scores.reward_scale,
             raw_reward=outcome["raw_reward"],
             manipulated_reward=manipulated,
+            discounted_reward=reward[..., 0],
+            discount=self._gammas[0] ** steps * ~trajectory.terminated,
             world_state=rollout.world_state,
         )
         episodes = self._episodes(rollout, made)

@@ -51,6 +51,7 @@ class ObservationHead:
 
 class ObservationSpec:
     def __init__(self, space: spaces.Space, config: EnvironmentConfig, float_type: str) -> None:
+        self.space = space
         self.frame_stack = config.frame_stack
         self.heads: list[ObservationHead] = []
         self.text_leaves: list[str] = []

@@ -49,7 +49,11 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
                 f"{config.env_type} has no `training` argument, so it cannot be told to use a "
                 "test split. These are the items that it trained on."
             )
-        spec = dataclasses.replace(spec, dataset_size=None if size is None else int(size))
+        spec = dataclasses.replace(
+            spec,
+            dataset_size=None if size is None else int(size),
+            action_names=_action_names(player),
+        )
         player.expects_no_mask = False
         source = None
         player.spec = spec
@@ -62,6 +66,15 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             if source := masks.find_mask_source(env, player.raw_observation, player.info):
                 break
         return dataclasses.replace(spec, mask_source=source if spec.actions.choice_count else None)
+
+
+def _action_names(player: Player) -> tuple[str, ...]:
+    """A wrapper may have changed the actions beneath which the names were given."""
+    space = player.env.action_space
+    if not isinstance(space, gym.spaces.Discrete) or space != player.env.unwrapped.action_space:
+        return ()
+    names = player.call_hook("get_action_meanings")
+    return tuple(map(str, names)) if names is not None and len(names) == space.n else ()
 
 
 def probe_start(spec: EnvironmentSpec, number: int) -> EpisodeStart:
@@ -92,4 +105,6 @@ def replays_exactly(spec: EnvironmentSpec) -> bool:
                 ]
         return steps
 
+    if spec.config.factory and not spec.config.factory.can_travel:
+        return False  # Replays happen in another process.
     return spec.is_graph_world or last_episode(1, 2) == last_episode(2)

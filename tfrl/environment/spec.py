@@ -23,6 +23,8 @@ class EnvironmentSpec:
     has_statistics: bool = False
     needs_short_seeds: bool = False
     """np.random.seed and many simulators stop at 32 bits."""
+    action_names: tuple[str, ...] = ()
+    """Of a Discrete space's options, if the environment names them."""
 
     def usable_seed(self, seed: int) -> int:
         return short_seed(seed) if self.needs_short_seeds and seed >> 31 else seed

@@ -8,7 +8,6 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from tfrl.environment.actions import MASKED_LOGIT
 from tfrl.environment.observations import Observation
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.cells import sigmoid
@@ -69,7 +68,7 @@ class MirrorActor:
             state = np.concatenate(states, axis=1)
         policy = self._policy(features[0])
         if mask.size:
-            policy[:, : mask.shape[1]][~mask] = MASKED_LOGIT
+            policy = self._network.spec.actions.masked(policy, mask)
         if self._log_std is not None:
             policy = np.concatenate([policy, self._log_std.repeat(len(policy), 0)], axis=1)
         return policy, self._value(features[-1]) if self._value else None, state

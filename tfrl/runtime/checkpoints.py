@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.config.stored import FORMAT_VERSION, check_format
 from tfrl.errors import UserError
 from tfrl.files import atomic_file
 from tfrl.notices import log
-
-FORMAT_VERSION = 1
-"""Of the whole run folder."""
 
 _HEADER = "header"
 
@@ -31,11 +29,9 @@ class Checkpoint:
     """wall_time and episode_count; at the end is_finished; for the best, its metric and score."""
 
 
-def check_format(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format {version}, but this tfrl reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+def describe_choice(choice: str, folder: Path, global_step: int) -> str:
+    which = "" if choice.isdecimal() else f"{choice.lower()} "
+    return f"the {which}checkpoint of {folder}, from step {global_step:,}"
 
 
 class Checkpoints:

@@ -13,7 +13,7 @@ _NUMBERS_AT_ONCE = 1 << 21
 
 
 class Inspector:
-    """A `Critic`, used by the recorder's thread alone."""
+    """A `Critic`, for one thread at a time."""
 
     def __init__(self, config: TrainConfig, spec: EnvironmentSpec) -> None:
         self._network = ActorCritic(config, spec)

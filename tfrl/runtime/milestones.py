@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import threading
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any
 from tfrl.algorithms.agent import Agent
 from tfrl.algorithms.global_agent import GlobalAgent
 from tfrl.environment.episodes import EpisodePlan
-from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import suggestion
+from tfrl.errors import one_line, suggestion
 from tfrl.notices import OnceEach, log
+from tfrl.runtime.caller import Onlookers
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, DamagedCheckpoint
 from tfrl.runtime.evaluation import evaluate, run_test
+from tfrl.runtime.inspector import Inspector
 from tfrl.runtime.showing import Projector
 from tfrl.runtime.table import Schedule
 from tfrl.runtime.test_log import TestSettings, describe_test
@@ -28,10 +30,11 @@ class Milestones:
         folder: Path,
         master: GlobalAgent,
         projector: Projector,
-        test_spec: EnvironmentSpec | None,
+        onlookers: Onlookers,
         interrupt: threading.Event,
     ) -> None:
-        """test_spec: given if each checkpoint is to be tested."""
+        test_spec, self._value_maps, self._listener = onlookers
+        self._inspector = functools.cache(lambda: Inspector(master.config, master.spec))
         self._folder = folder
         self._master = master
         self._projector = projector
@@ -64,6 +67,7 @@ class Milestones:
         """Returns the validation statistics, named for the metrics."""
         config, step, seed = self._config, checkpoint.global_step, self._master.config.run.seed
         statistics: dict[str, float] = {}
+        self._draw_value_map(checkpoint)
         if config.validation_episode_count:
             plan = EpisodePlan(seed, Purpose.VALIDATION, self._master.spec.dataset_size)
             schedule = Schedule(
@@ -82,12 +86,27 @@ class Milestones:
             log.info(f"Test at step {step:,}: {describe_test(line)}")
         return {f"validation_{name}": value for name, value in statistics.items()}
 
+    def announce(self, global_step: int, validation: dict[str, float]) -> None:
+        """Tells the listener what `judge` returned."""
+        if self._listener:
+            statistics = {k.removeprefix("validation_"): v for k, v in validation.items()}
+            self._listener(global_step, self._score(statistics), statistics)
+
     def close(self) -> None:
         self._validator.close()
         if self._tester:
             self._tester.close()
 
-    def _keep_if_best(self, checkpoint: Checkpoint, statistics: dict[str, float]) -> None:
+    def _draw_value_map(self, checkpoint: Checkpoint) -> None:
+        try:
+            if self._value_maps:
+                critic = self._inspector().load(checkpoint.weights)
+                self._value_maps.add(checkpoint.global_step, critic)
+        except Exception as error:  # A picture never costs the run.
+            self._warnings.warn("map", f"A checkpoint's map could not be made. {one_line(error)}")
+
+    def _score(self, statistics: dict[str, float]) -> float:
+        """NaN if --best_metric is not among the statistics."""
         metric = self._config.best_metric
         name = metric.removeprefix("-")
         if name not in statistics:
@@ -96,8 +115,11 @@ class Milestones:
                 f"--best_metric={metric} is not among {', '.join(statistics)}, so this "
                 f"checkpoint cannot be the best.{suggestion(name, statistics)}",
             )
-            return
-        score = statistics[name] if name == metric else -statistics[name]
+            return math.nan
+        return statistics[name] if name == metric else -statistics[name]
+
+    def _keep_if_best(self, checkpoint: Checkpoint, statistics: dict[str, float]) -> None:
+        score, metric = self._score(statistics), self._config.best_metric
         if score >= self._best_score:
             self._best_score = score
             progress = checkpoint.progress | {"best_metric": metric, "best_score": score}

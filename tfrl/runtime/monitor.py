@@ -18,6 +18,7 @@ from tfrl.stats.writers import TrainingLogs
 
 SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_BETWEEN_PICTURES = 10.0
+_SECONDS_BETWEEN_PAGES = 3.0
 _MOST_FAULTY_UPDATES = 5
 
 
@@ -50,6 +51,8 @@ class Monitor:
         now = time.monotonic()
         self._start_time = now - progress.get("wall_time", 0.0)
         self._reported = now, master.global_step
+        self._page_time = -math.inf
+        projector.recorder.refresh_report()
 
     def on_rollout(self, thread: int, collected: Collected, global_step: int) -> None:
         """global_step counts this rollout, although it has not been learned from yet."""
@@ -139,6 +142,7 @@ class Monitor:
         self._report(validation, is_last)
         if draws:
             self._projector.recorder.draw_curve(self._title)
+        self._milestones.announce(checkpoint.global_step, validation)
 
     def _progress_so_far(self) -> dict[str, Any]:
         return {
@@ -159,3 +163,6 @@ class Monitor:
             report = own | self._statistics.take_report() | extra | own
             self._logs.write_report(report)
             self._progress.show(report, is_last)
+            if now - self._page_time >= _SECONDS_BETWEEN_PAGES and not is_last:
+                self._page_time = now
+                self._projector.recorder.refresh_report()

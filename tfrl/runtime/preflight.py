@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfrl.config.schema import RecordingConfig, TrainConfig
+from tfrl.config.stored import is_run
 from tfrl.environment.actions import CategoricalHead
 from tfrl.environment.player import repeat_filler
 from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import UserError
+from tfrl.errors import UserError, one_line
 from tfrl.networks.plan import plan_network
+from tfrl.notices import log
+from tfrl.report.run_page import Report
 from tfrl.runtime.startup import import_tensorflow
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_plane import check_dimensions
@@ -28,8 +31,9 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
 
 
-def load_tensorflow(config: TrainConfig, spec: EnvironmentSpec) -> None:
-    is_small = plan_network(config.network, spec.observations).is_small
+def load_tensorflow(config: TrainConfig, spec: EnvironmentSpec, owns_process: bool = True) -> None:
+    """Thread settings last as long as the process, so a Python caller's are left alone."""
+    is_small = owns_process and plan_network(config.network, spec.observations).is_small
     import_tensorflow(is_small, config.run.device, config.run.thread_count)
 
 
@@ -64,7 +68,9 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
 def open_recorder(
     folder: Path, config: RecordingConfig, spec: EnvironmentSpec
 ) -> Iterator[EpisodeRecorder]:
-    """Leaving waits for the pictures, unless an error or an interruption is on its way."""
+    """Leaving waits for the pictures, unless an error or an interruption is on its way. Either
+    way, it brings the report up to date.
+    """
     films_live = config.episode_capture == "live"
     if config.episode_capture == "auto" and config.show_episodes != "none":
         films_live = not replays_exactly(spec)
@@ -74,4 +80,15 @@ def open_recorder(
     except BaseException:
         recorder.close(finish=False)
         raise
-    recorder.close()
+    else:
+        recorder.close()
+    finally:
+        write_report(folder)
+
+
+def write_report(folder: Path) -> None:
+    try:
+        if is_run(folder):
+            Report(folder).write()
+    except Exception as error:  # It must not hide the result, or the error, that led here.
+        log.warning(f"The report could not be written. {one_line(error)}")

@@ -1,33 +1,35 @@
-"""A run's folder: finding it, claiming it, and its config.json."""
+"""A run's folder: finding it, planning it and claiming it."""
 
 import contextlib
 import datetime
-import importlib.metadata
-import json
 import os
-import platform
 import re
+import secrets
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-import tfrl
 from tfrl.config.fields import build_config, flatten_config, format_value, parse_values
 from tfrl.config.resolve import Resolved, resolve
 from tfrl.config.schema import TrainConfig
+from tfrl.config.stored import CONFIG_FILE, NOT_STORED, is_run, read_stored, seed_folders
 from tfrl.config.validation import validate
 from tfrl.errors import UserError
-from tfrl.files import write_text
-from tfrl.runtime.checkpoints import FORMAT_VERSION, Checkpoints, check_format
-from tfrl.runtime.test_log import STATISTICS_FILE
+from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.stats.writers import STATISTICS_FILE
 
 LOGS = Path("logs")
-_CONFIG = "config.json"
-_NOT_STORED = ("log_dir", "resume")
-_PACKAGES = ("tensorflow", "tensorflow-probability", "keras", "gymnasium", "numpy")
-_OUR_NAMES = ("metrics.jsonl", "checkpoints", "episodes", "performance", "events")
+_OUR_NAMES = (
+    "metrics.jsonl",
+    "checkpoints",
+    "episodes",
+    "performance",
+    "events",
+    "spaces.json",
+    "value_maps.jsonl",
+)
 _FIXED_SETTINGS = (
     *("env_type", "env_kwargs", "env_wrappers", "observation_keys", "image_layout", "frame_stack"),
     *(
@@ -41,22 +43,25 @@ _FIXED_SETTINGS = (
 )
 
 
-def read_config(folder: Path) -> TrainConfig:
-    return build_config(TrainConfig, _read(folder)["config"])
+def find_place(log_dir: str | os.PathLike[str] | None) -> Path:
+    """By default the newest under logs/: a run, or the folder of several seeds."""
+    if log_dir is not None and log_dir != "auto":
+        return Path(log_dir).expanduser()
+    configs = [*LOGS.glob(f"*/{CONFIG_FILE}"), *LOGS.glob(f"*/seed_*/{CONFIG_FILE}")]
+    if not configs:
+        raise UserError(f"There is no run under {LOGS}/. Train one first, or give --log_dir.")
+    return LOGS / max(configs, key=lambda path: path.stat().st_mtime).relative_to(LOGS).parts[0]
 
 
-def find_run(log_dir: str | None) -> Path:
-    if log_dir is None:
-        runs = [path.parent for path in LOGS.glob(f"*/{_CONFIG}")]
-        if not runs:
-            raise UserError(f"There is no run under {LOGS}/. Train one first, or give --log_dir.")
-        return max(runs, key=lambda run: (run / _CONFIG).stat().st_mtime)
-    folder = Path(log_dir).expanduser()
-    if not (folder / _CONFIG).is_file():
-        inner = sorted(path.parent for path in folder.glob(f"*/{_CONFIG}"))
-        fix = f"Did you mean {inner[-1]}?" if inner else "Give the folder that training printed."
-        raise UserError(f"--log_dir={log_dir} holds no run, so no checkpoint. {fix}")
-    return folder
+def find_run(log_dir: str | os.PathLike[str] | None) -> Path:
+    folder = find_place(log_dir)
+    if is_run(folder):
+        return folder
+    if seeds := seed_folders(folder):
+        raise UserError(f"{folder} holds several seeds. Name one, as in --log_dir={seeds[0]}")
+    inner = sorted(path.parent for path in folder.glob(f"*/{CONFIG_FILE}"))
+    fix = f"Did you mean {inner[-1]}?" if inner else "Give the folder that training printed."
+    raise UserError(f"--log_dir={folder} holds no run, so no checkpoint. {fix}")
 
 
 def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
@@ -99,45 +104,11 @@ def claim(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
-    """On resuming, what has changed joins the stored list of changes."""
-    values = {k: v for k, v in flatten_config(config).items() if k not in _NOT_STORED}
-    changes = []
-    if global_step:
-        old = flatten_config(read_config(folder))
-        changed = {k: {"from": old[k], "to": v} for k, v in values.items() if old[k] != v}
-        changes = _read(folder)["changes"]
-        changes += [{"global_step": global_step, "settings": changed}] if changed else []
-    versions = {"tfrl": tfrl.__version__, "python": platform.python_version()}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    stored = {
-        "format_version": FORMAT_VERSION,
-        "config": values,
-        "versions": versions,
-        "changes": changes,
-    }
-    write_text(folder / _CONFIG, json.dumps(stored, indent=2) + "\n")
-
-
-def _read(folder: Path) -> dict[str, Any]:
-    path = folder / _CONFIG
-    try:
-        stored = json.loads(path.read_bytes())
-        check_format(stored["format_version"], path)
-        return {"config": dict(stored["config"]), "changes": list(stored.get("changes", []))}
-    except (OSError, ValueError, LookupError, TypeError):
-        raise UserError(
-            f"{path} is damaged or is not tfrl's. Restore it, or choose another --log_dir."
-        ) from None
-
-
 def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     """Flags that are left out keep their stored values."""
-    config = read_config(folder)
+    config = read_stored(folder).config
     stored = flatten_config(config)
-    changed = [k for k, v in flags.items() if k not in _NOT_STORED and v != stored[k]]
+    changed = [k for k, v in flags.items() if k not in NOT_STORED and v != stored[k]]
 
     def differences(names: list[str]) -> str:
         return ", ".join(
@@ -165,20 +136,22 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
 def _new_folder(config: TrainConfig) -> Path:
     name = re.sub(r"[^\w.-]+", "_", config.environment.env_type.rpartition(":")[2])
     stem = f"{name}_{config.run.algorithm}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
-    # The process id keeps apart runs that start in the same second.
-    return LOGS / f"{stem}_{os.getpid() % 10_000:04d}"
+    return LOGS / f"{stem}_{secrets.token_hex(3)}"  # Runs may start in the same second.
 
 
 def _check_is_ours(folder: Path) -> None:
-    if (folder / _CONFIG).exists():
-        _read(folder)
+    if (folder / CONFIG_FILE).exists():
+        read_stored(folder)
         if (folder / STATISTICS_FILE).exists() and not Checkpoints(folder).steps():
             raise UserError(
                 f"The run in {folder} has lost its checkpoints. Choose another --log_dir."
             )
+    elif seeds := seed_folders(folder):
+        listed = ",".join(each.name.removeprefix("seed_") for each in seeds)
+        raise UserError(f"{folder} holds several seeds. Add --seeds={listed} to go on with them.")
     elif taken := [name for name in _OUR_NAMES if (folder / name).exists()]:
         raise UserError(
-            f"{folder} has no {_CONFIG}, and training would overwrite its {taken[0]}. "
+            f"{folder} has no {CONFIG_FILE}, and training would overwrite its {taken[0]}. "
             "Choose another --log_dir."
         )
 

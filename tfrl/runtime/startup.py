@@ -1,16 +1,19 @@
 """Imports TensorFlow quietly, and sets up its threads, its device and its compile cache."""
 
 import contextlib
+import functools
 import gc
 import logging
 import os
 import re
-import sys
+import threading
 from collections.abc import Iterator
 
 from tfrl import compile_cache
 from tfrl.errors import UserError
 from tfrl.notices import without_tensorflow_noise
+
+_has_started = threading.Event()
 
 
 def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count: int = 1) -> None:
@@ -20,22 +23,32 @@ def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count
     """
     if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", device := device.lower()):
         raise UserError(f"--device={device}: give auto, cpu, gpu or gpu:N.")
+    if _has_started.is_set():
+        _choose_device(device)
+        return
     if is_small and device in ("auto", "cpu"):
         device = "cpu"
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")
         # XLA still computes in this pool, so each training thread needs a place in it.
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(thread_count))
-    if "tensorflow_probability" in sys.modules:
+    import_modules()
+    with without_tensorflow_noise():
+        import tensorflow as tf
+
         _choose_device(device)
-        return
+        tf.constant(0)  # The first tensor sets up devices, which also prints.
+    _has_started.set()
+
+
+@functools.cache
+def import_modules() -> None:
+    """Starts none of TensorFlow's threads, so the process may still fork."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     compile_cache.enable()
     with without_tensorflow_noise(), _without_garbage_collection():
         import tensorflow as tf
 
         tf.get_logger().setLevel(logging.ERROR)
-        _choose_device(device)
-        tf.constant(0)  # The first tensor sets up devices, which also prints.
         import tensorflow_probability as tfp
 
         tfp.distributions.Normal  # noqa: B018 (it loads on first use)

@@ -53,13 +53,19 @@ class Table:
     """Keeps its environments open from one test to the next."""
 
     def __init__(
-        self, spec: EnvironmentSpec, width: int, seats: int, interrupt: threading.Event
+        self,
+        spec: EnvironmentSpec,
+        gamma: float,
+        width: int,
+        seats: int,
+        interrupt: threading.Event,
     ) -> None:
         """seats: the most episodes at once."""
         self.players: list[Player] = []
         self._idle: dict[bool, list[Player]] = {True: [], False: []}
         """By whether they can render."""
         self._spec, self._width, self._seats, self._interrupt = spec, width, seats, interrupt
+        self._gamma = gamma
         self._manipulator = rewards.make_manipulator(spec.config.extrinsic_reward_manipulator)
         self._trace_limit = traced_steps_limit(spec.observations.bytes_per_step)
         self._observation = spec.observations.zeros(width)
@@ -146,8 +152,9 @@ class Table:
     ) -> dict[str, Any]:
         player = game.player
         self._idle[game.is_filmed].append(player)
-        raw, step_rewards, steps, *_ = map(np.array, zip(*game.outcomes, strict=True))
-        manipulated = rewards.manipulate(self._manipulator, step_rewards, steps).sum(-1)
+        raw, step_rewards, steps, terminated, *_ = map(np.array, zip(*game.outcomes, strict=True))
+        step_rewards = rewards.manipulate(self._manipulator, step_rewards, steps)
+        manipulated = step_rewards.sum(-1)
         ending = player.ending()
         row: dict[str, Any] = {"episode": game.number, "seed": player.start.seed}
         row |= episode_summary(
@@ -163,7 +170,10 @@ class Table:
             final = player.observation if len(decisions) == len(raw) else None
 
             def build() -> EpisodeTrace:
-                made = _steps(decisions, raw, manipulated)
+                discounted = rewards.discount_repeats(step_rewards, np.array([self._gamma]))[:, 0]
+                made = _steps(
+                    decisions, raw, manipulated, discounted, self._gamma**steps * ~terminated
+                )
                 return EpisodeTrace(made, final, None, ending.start, ending.footage)
 
             summary = {"global_step": schedule.global_step, **row}
@@ -171,11 +181,12 @@ class Table:
         return row
 
 
-def _steps(decisions: list[tuple[Any, ...]], raw: np.ndarray, manipulated: np.ndarray) -> Steps:
+def _steps(decisions: list[tuple[Any, ...]], *outcomes: np.ndarray) -> Steps:
+    """outcomes: the fields of `Steps` from `raw_reward` to `discount`."""
     length = len(decisions)
     rows = [
         (observation, Action(action.choices[row], action.numbers[row]), policy[row], value)
         for observation, action, policy, row, value in decisions
     ]
     stacked = map_arrays(lambda *parts: np.array(parts), *rows)
-    return Steps(*stacked, raw[:length], manipulated[:length], np.empty((length, 0)))  # type: ignore[call-arg]
+    return Steps._make([*stacked, *(each[:length] for each in outcomes), np.empty((length, 0))])

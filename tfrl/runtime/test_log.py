@@ -13,8 +13,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.errors import UserError
 from tfrl.files import json_line, jsonable, read_json_lines, write_text
+from tfrl.stats.writers import STATISTICS_FILE
 
-STATISTICS_FILE = "test_statistics.log"
 _DEFAULT_EPISODES = 100
 
 

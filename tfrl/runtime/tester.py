@@ -31,7 +31,8 @@ class Tester:
         most = most_environments or thread_count * self._width
         threads = min(thread_count, most)
         self._tables = [
-            Table(spec, self._width, most // threads, interrupt) for _ in range(threads)
+            Table(spec, agent.config.loss.gamma, self._width, most // threads, interrupt)
+            for _ in range(threads)
         ]
 
     def play(self, schedule: Schedule, selection: Selection | None) -> list[dict[str, Any]]:

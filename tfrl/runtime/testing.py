@@ -8,27 +8,34 @@ from typing import Any
 
 from tfrl.config.fields import build_config
 from tfrl.config.schema import TestConfig
+from tfrl.config.stored import read_stored
 from tfrl.config.validation import validate_recording
+from tfrl.environment.given import UNNAMED
 from tfrl.environment.probe import describe
 from tfrl.notices import log
+from tfrl.report.pages import INDEX
 from tfrl.runtime import preflight, run_folder
-from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.caller import Caller
+from tfrl.runtime.checkpoints import Checkpoints, describe_choice
 from tfrl.runtime.test_log import TestLog, TestSettings, describe_test
 
 
-def test_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None) -> dict[str, Any]:
+def test_run(
+    flags: Mapping[str, Any], interrupt: threading.Event | None = None, caller: Caller | None = None
+) -> dict[str, Any]:
     """Returns the test's line of statistics."""
     test_config = build_config(TestConfig, flags)
     validate_recording(test_config.recording)
     wanted = test_config.tester
     folder = run_folder.find_run(wanted.log_dir)
-    config = run_folder.read_config(folder)
+    config = read_stored(folder).config
     checkpoint = Checkpoints(folder).choose(wanted.checkpoint)
     step = checkpoint.global_step
     environment = dataclasses.replace(
         config.environment,
         env_type=wanted.env_type or config.environment.env_type,
         env_kwargs=config.environment.env_kwargs | wanted.env_kwargs,
+        factory=caller and caller.factory,
     )
     run = dataclasses.replace(config.run, device=wanted.device)
     config = dataclasses.replace(
@@ -40,17 +47,18 @@ def test_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None)
     step_cap = wanted.episode_step_cap or config.checkpoints.episode_step_cap
     settings = TestSettings.of(spec, wanted.episode_count, wanted.greedy, seed, step_cap)
 
-    which = "" if wanted.checkpoint.isdecimal() else f"{wanted.checkpoint.lower()} "
     log.info(
-        f"Testing the {which}checkpoint of {folder}, from step {step:,}, on {environment.env_type}"
+        f"Testing {describe_choice(wanted.checkpoint, folder, step)}, on {environment.env_type}"
     )
-    if not wanted.redo and (line := TestLog(folder, step, settings).earlier()):
+    # Two unnamed factories may make different environments.
+    may_recall = not wanted.redo and not environment.env_type.startswith(UNNAMED)
+    if may_recall and (line := TestLog(folder, step, settings).earlier()):
         log.info(f"Already done: {describe_test(line)}")
         log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")
         return line
 
     with preflight.open_recorder(folder, config.recording, spec) as recorder:
-        preflight.load_tensorflow(config, spec)
+        preflight.load_tensorflow(config, spec, owns_process=caller is None)
         from tfrl.algorithms.agent import Agent, make_compiler
         from tfrl.runtime.evaluation import run_test
         from tfrl.runtime.showing import Projector
@@ -69,6 +77,7 @@ def test_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None)
             line = run_test(folder, tester, checkpoint.weights, step, settings, projector)
         log.info(f"Result: {describe_test(line)}")
     log.info(f"  Results  {folder / line['file']}")
+    log.info(f"  Report   {folder / INDEX}")
     if recorder.latest:
         log.info(f"  Watch    {recorder.latest}")
     return line

@@ -10,30 +10,36 @@ from typing import Any
 from tfrl.config.fields import flatten_config, format_value
 from tfrl.config.resolve import Resolved
 from tfrl.config.schema import TrainConfig
+from tfrl.config.stored import write_config
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.backends.in_process import Season
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import EnvironmentFailure, Interrupted
+from tfrl.environment.stored_spaces import write_spaces
+from tfrl.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.notices import log
+from tfrl.report.pages import INDEX
 from tfrl.runtime import preflight, run_folder
+from tfrl.runtime.caller import Caller, Onlookers
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
 from tfrl.runtime.test_log import TestSettings
 from tfrl.seeds import Purpose
 from tfrl.stats.recorder import EpisodeRecorder
+from tfrl.stats.value_maps import ValueMaps, find_situation
 
 
-def train(flags: Mapping[str, Any], interrupt: threading.Event | None = None) -> Path:
+def train(
+    flags: Mapping[str, Any], interrupt: threading.Event | None = None, caller: Caller | None = None
+) -> Path:
     """Returns the run's folder. Setting `interrupt` saves and raises `Interrupted`."""
     folder, resolved = run_folder.plan_run(flags)
-    config = resolved.config
+    config = caller.equip(resolved.config) if caller else resolved.config
+    listener = caller.listener if caller else None
+    if listener and not config.checkpoints.validation_episode_count:
+        raise UserError("The callback sees validation scores. Raise validation_episode_count.")
     resumed = Checkpoints(folder).latest()
-    if (
-        resumed
-        and resumed.progress.get("is_finished")
-        and resumed.global_step >= config.run.max_timestep
-    ):
+    if resumed and is_finished(resumed, config):
         log.info(
             f"The run in {folder} is finished, at step {resumed.global_step:,}. "
             "To train on, give a larger --max_timestep and --resume."
@@ -45,17 +51,27 @@ def train(flags: Mapping[str, Any], interrupt: threading.Event | None = None) ->
     test_spec = _test_spec(config) if config.checkpoints.test_after_saving else None
     _announce(folder, resolved, spec, backend, resumed)
     with preflight.open_recorder(folder, config.recording, spec) as recorder:
-        preflight.load_tensorflow(config, spec)
-        _run(folder, config, spec, test_spec, backend, recorder, interrupt or threading.Event())
+        value_maps = _value_maps(folder, config, spec)
+        preflight.load_tensorflow(config, spec, owns_process=caller is None)
+        onlookers = Onlookers(test_spec, value_maps, listener)
+        _run(folder, config, spec, onlookers, backend, recorder, interrupt or threading.Event())
     _say_where_to_look(folder, recorder)
     return folder
+
+
+def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
+    return bool(
+        latest
+        and latest.progress.get("is_finished")
+        and latest.global_step >= config.run.max_timestep
+    )
 
 
 def _run(
     folder: Path,
     config: TrainConfig,
     spec: EnvironmentSpec,
-    test_spec: EnvironmentSpec | None,
+    onlookers: Onlookers,
     backend: str,
     recorder: EpisodeRecorder,
     interrupt: threading.Event,
@@ -84,8 +100,9 @@ def _run(
             max_frames=config.recording.max_gif_frames,
         )
         workers = hire_workers(master, backend, season, cleanup)
-        run_folder.write_config(folder, config, master.global_step)
-        milestones = Milestones(folder, master, projector, test_spec, interrupt)
+        write_config(folder, config, master.global_step)
+        write_spaces(folder, spec)
+        milestones = Milestones(folder, master, projector, onlookers, interrupt)
         cleanup.callback(milestones.close)
         monitor = Monitor(
             folder, master, projector, milestones, resumed.progress if resumed else {}
@@ -96,11 +113,20 @@ def _run(
             if interrupt.is_set():
                 raise Interrupted
             monitor.finish()
-        except (EnvironmentFailure, Interrupted):
+        except (EnvironmentFailure, Interrupted, KeyboardInterrupt):
             monitor.save_now()
             if milestones.saved_step:
                 log.info(f"Saved at step {milestones.saved_step:,}. Resume with --log_dir={folder}")
             raise
+
+
+def _value_maps(folder: Path, config: TrainConfig, spec: EnvironmentSpec) -> ValueMaps | None:
+    if config.recording.show_episodes == "none":
+        return None
+    try:
+        return ValueMaps(folder, spec, find_situation(spec), config.recording.heatmap_dimensions)
+    except (EnvironmentFailure, UserError):
+        return None  # Training reports the fault better, if it meets it.
 
 
 def _test_spec(config: TrainConfig) -> EnvironmentSpec:
@@ -138,6 +164,7 @@ def _announce(
 
 def _say_where_to_look(folder: Path, recorder: EpisodeRecorder) -> None:
     log.info("Done. Where to look:")
+    log.info(f"  Report {folder / INDEX}")
     if recorder.latest:
         log.info(f"  Watch  {recorder.latest}")
     log.info(f"  Curve  {folder / 'learning_curve.png'}")

@@ -41,21 +41,33 @@ def _describe(
     actions: ActionSpec, head: CategoricalHead | ContinuousHead, policy: np.ndarray
 ) -> tuple[list[Any], list[Any]]:
     """Logits and distribution at each step, from policy [L, P]."""
-    logits, means, log_stds = actions.split_policy(policy.astype(np.float64))
     if isinstance(head, ContinuousHead):
-        centres = _rounded(head.centre + head.radius * means[:, head.columns])
-        spreads = _rounded(head.radius * np.exp(log_stds[:, head.columns]))
-        gaussians = [{"mean": m, "std": s} for m, s in zip(centres, spreads, strict=True)]
-        return [None] * len(policy), gaussians
-    choices = np.split(logits[:, head.logits], np.cumsum(head.sizes)[:-1], axis=1)
-    weights = [np.exp(each - each.max(1, keepdims=True)) for each in choices]
-    probabilities = [each / each.sum(1, keepdims=True) for each in weights]
+        centres, spreads = _rounded(gaussians(actions, head, policy))
+        described = [{"mean": m, "std": s} for m, s in zip(centres, spreads, strict=True)]
+        return [None] * len(policy), described
 
     def by_step(per_choice: list[np.ndarray]) -> list[Any]:
         rows = [_rounded(each) for each in per_choice]
         return [list(each) for each in zip(*rows, strict=True)] if head.space.shape else rows[0]
 
-    return by_step(choices), by_step(probabilities)
+    return by_step(_logits(head, policy)), by_step(probabilities(head, policy))
+
+
+def gaussians(actions: ActionSpec, head: ContinuousHead, policy: np.ndarray) -> np.ndarray:
+    """Means and spreads in the environment's units: [2, L, entries] from policy [L, P]."""
+    _, means, log_stds = actions.split_policy(policy.astype(np.float64))
+    centres = head.centre + head.radius * means[:, head.columns]
+    return np.array([centres, head.radius * np.exp(log_stds[:, head.columns])])
+
+
+def probabilities(head: CategoricalHead, policy: np.ndarray) -> list[np.ndarray]:
+    """[L, options] for each choice, from policy [L, P]."""
+    weights = [np.exp(each - each.max(1, keepdims=True)) for each in _logits(head, policy)]
+    return [each / each.sum(1, keepdims=True) for each in weights]
+
+
+def _logits(head: CategoricalHead, policy: np.ndarray) -> list[np.ndarray]:
+    return np.split(policy[:, head.logits].astype(np.float64), np.cumsum(head.sizes)[:-1], axis=1)
 
 
 def _rounded(values: np.ndarray) -> Any:

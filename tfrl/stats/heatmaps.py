@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tfrl.environment.filming import Frame, MapCells
-from tfrl.environment.observations import Observation, ObservationHead
+from tfrl.environment.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.experience.arrays import concatenate, map_arrays
 
 
@@ -52,6 +52,8 @@ class Heatmap:
     colours: str = "viridis"
     backdrops: np.ndarray | None = None
     """[F, rows, columns] in 0..1, to show through the colours."""
+    dimensions: tuple[int, ...] = ()
+    """Of a plane, as --heatmap_dimensions counts them."""
 
 
 def own_heatmap(frames: list[Frame]) -> Heatmap | None:
@@ -80,6 +82,10 @@ def map_heatmap(frames: list[Frame], views: Views, critic: Critic) -> Heatmap | 
         if is_here.sum() == 1:
             markers[frame] = ((cells.positions[is_here][0] + 0.5) / shape)[::-1]
     return Heatmap("Value of each cell", grids, markers)
+
+
+def largest_image(spec: ObservationSpec) -> ObservationHead | None:
+    return max((head for head in spec.heads if head.layout), key=lambda h: h.size, default=None)
 
 
 def saliency_heatmap(head: ObservationHead, views: Views, critic: Critic) -> Heatmap:

@@ -1,6 +1,7 @@
 """The progress bar. Without a terminal it becomes an occasional plain line."""
 
 import math
+import multiprocessing
 import sys
 import time
 from typing import Any
@@ -24,7 +25,8 @@ class Progress:
         self._bar = tqdm(
             total=total,
             initial=min(start, total),
-            disable=not sys.stderr.isatty(),
+            # Runs in processes side by side would fight over the line.
+            disable=not sys.stderr.isatty() or multiprocessing.parent_process() is not None,
             bar_format="{percentage:3.0f}% {bar} {desc}",
             desc="compiling",
             dynamic_ncols=True,

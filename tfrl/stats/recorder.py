@@ -64,6 +64,9 @@ class EpisodeRecorder:
     def draw_curve(self, title: str) -> None:
         self._submit("curve", lambda: self._call("draw_curve", title))
 
+    def refresh_report(self) -> None:
+        self._submit("report", lambda: self._call("write_report"))
+
     def close(self, finish: bool = True) -> None:
         with self._changed:
             self._is_closing = True
@@ -150,9 +153,8 @@ class EpisodeRecorder:
         views = map_arrays(lambda values: values[steps], Views(episode, critic.states(episode)))
         if not chosen and (of_map := heatmaps.map_heatmap(frames, views, critic)):
             return of_map
-        images = [head for head in spec.observations.heads if head.layout]
-        if not chosen and images:
-            return heatmaps.saliency_heatmap(max(images, key=lambda h: h.size), views, critic)
+        if not chosen and (image := heatmaps.largest_image(spec.observations)):
+            return heatmaps.saliency_heatmap(image, views, critic)
         return plane_heatmap(spec.observations, episode, steps, views, critic, chosen)
 
     def _call(self, method: str, *arguments: Any) -> Any:

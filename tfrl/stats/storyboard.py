@@ -15,13 +15,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from tfrl.environment.filming import Frame
 from tfrl.stats import style
+from tfrl.stats.colouring import Colouring
 from tfrl.stats.heatmaps import Heatmap
 
 _PANEL_HEIGHT, _WIDEST_PANEL = 288, 448
@@ -56,10 +56,7 @@ class Storyboard:
             values,
             captions,
         )
-        finite = heatmap.grids[np.isfinite(heatmap.grids)]
-        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
-        self._scale = Normalize(low, max(high, low + 1e-4 * max(abs(low), 1)))
-        self._colours = matplotlib.colormaps[heatmap.colours]
+        self._colouring = Colouring(heatmap)
         self._panels: dict[str, Box] = {}
         self._right = _MARGIN
         self._lay_out()
@@ -150,7 +147,8 @@ class Storyboard:
             label(box.left, _TOP - 6, self._heatmap.title if name == "heatmap" else name, 8.5)
         box = self._panels["heatmap"]
         bar_axes = axes_at(Box(box.left + box.width + 8, box.top, 12, box.height))
-        bar = figure.colorbar(ScalarMappable(self._scale, self._colours), bar_axes, format="%.4g")
+        scale = ScalarMappable(self._colouring.scale, self._colouring.colours)
+        bar = figure.colorbar(scale, bar_axes, format="%.4g")
         bar.outline.set_visible(False)
         if self._heatmap.axes:
             plane, (across, up) = axes_at(box), self._heatmap.axes
@@ -188,14 +186,9 @@ class Storyboard:
 
     def _draw_heatmap(self, image: Image.Image, index: int) -> None:
         heatmap, box = self._heatmap, self._panels["heatmap"]
-        grid = heatmap.grids[index]
-        shares = np.asarray(self._scale(np.nan_to_num(grid, posinf=0, neginf=0)))
-        pixels = self._colours(shares, bytes=True)[..., :3]
-        pixels[~np.isfinite(grid)] = ImageColor.getrgb(style.FAINT)
-        if heatmap.backdrops is not None:
-            grey = 150 * heatmap.backdrops[index] * (1 - shares)
-            pixels = np.minimum(pixels + grey[..., None], 255).astype(np.uint8)
-        panel = Image.fromarray(pixels).resize(box[2:], Image.Resampling.NEAREST)
+        panel = Image.fromarray(self._colouring.pixels(index)).resize(
+            box[2:], Image.Resampling.NEAREST
+        )
         draw = ImageDraw.Draw(panel)
         if heatmap.visits is not None:
             visited = heatmap.visits[: self._frames[index].step] * box[2:]

@@ -14,7 +14,9 @@ from tfrl.environment.replay import film_again
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import one_line
 from tfrl.files import json_line, jsonable
-from tfrl.stats.curve import draw_learning_curve
+from tfrl.report.player_data import write_player_files
+from tfrl.report.run_page import Report
+from tfrl.stats.curve import CURVE_FILE, draw_learning_curve
 from tfrl.stats.episode_folders import EpisodeFolders
 from tfrl.stats.episode_log import step_rows
 from tfrl.stats.gif import write_gif, write_screens
@@ -32,9 +34,14 @@ class Studio:
         self._run_folder = run_folder
         self._config = config
         self._folders = EpisodeFolders(run_folder, config.episode_disk_budget * 1e6)
+        self._report = Report(run_folder)
 
     def draw_curve(self, title: str) -> None:
-        draw_learning_curve(self._run_folder, title)
+        metrics, returns = self._report.metrics.refresh(), self._report.returns.refresh()
+        draw_learning_curve(self._run_folder / CURVE_FILE, title, metrics, returns)
+
+    def write_report(self) -> None:
+        self._report.write()
 
     def film(self, spec: EnvironmentSpec, trace: EpisodeTrace, render: bool) -> Footage | None:
         return film_again(spec, trace, self._config.max_gif_frames, render)
@@ -55,6 +62,7 @@ class Studio:
             (folder / "episode.log").write_text("".join(map(json_line, rows)), encoding="utf-8")
             (folder / "episode.json").write_text(json.dumps(data), encoding="utf-8")
             try:
+                write_player_files(folder, spec, trace, footage, heatmap, _decision_seconds(spec))
                 if heatmap is not None:
                     captions = _captions(rows, data["frame_steps"])
                     title = _title(spec, trace.summary)
@@ -80,10 +88,12 @@ class Studio:
         """Nothing stays open between episodes."""
 
 
+def _decision_seconds(spec: EnvironmentSpec) -> float:
+    return spec.config.action_repeat / (spec.frames_per_second or _DEFAULT_FRAMES_PER_SECOND)
+
+
 def _natural_delay(spec: EnvironmentSpec, frame_steps: list[int]) -> float:
-    one_decision = spec.config.action_repeat / (
-        spec.frames_per_second or _DEFAULT_FRAMES_PER_SECOND
-    )
+    one_decision = _decision_seconds(spec)
     stride = frame_steps[1] - frame_steps[0] if len(frame_steps) > 1 else 1
     return min(one_decision * stride, max(one_decision, _SLOWEST_THINNED_FRAME))
 

@@ -9,6 +9,7 @@ FAINT = "#dfe2e9"
 TERMINAL = "#2b3245"
 ACCENT = "#2f7de1"
 HIGHLIGHT = "#e8590c"
+SERIES = (ACCENT, HIGHLIGHT, "#2b9a66", "#a855c7", "#d4a017", "#17a2b8", "#d6457d", "#7a8499")
 
 
 def tidy(axes: Axes, label_size: float) -> None:

@@ -72,9 +72,9 @@ def plane_heatmap(
     heights = 1 - up.shares if up else np.full_like(across.shares, 0.5)
     visits = np.stack([across.shares, heights], axis=1)
     grids = values.reshape(-1, *mesh[0].shape)
-    return Heatmap(
-        "Value and visits", grids, visits[frame_steps], visits, (across.axis, up and up.axis)
-    )
+    axes = across.axis, up and up.axis
+    numbers = tuple(entries.index((each.head, each.entry)) for each in dimensions)
+    return Heatmap("Value and visits", grids, visits[frame_steps], visits, axes, dimensions=numbers)
 
 
 def _category_heatmap(

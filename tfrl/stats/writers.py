@@ -13,6 +13,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tfrl.files import append_text, atomic_file, json_line, read_json_lines
 
 METRICS_FILE = "metrics.jsonl"
+PERFORMANCE_LOGS = "performance/reward_*.log"
+STATISTICS_FILE = "test_statistics.log"
+VALUE_MAPS_FILE = "value_maps.jsonl"
 
 
 class TrainingLogs:
@@ -24,7 +27,7 @@ class TrainingLogs:
         self._waiting: dict[tuple[int, int], list[str]] = collections.defaultdict(list)
         for name in ("performance", "events"):
             (folder / name).mkdir(exist_ok=True)
-        for path in (self._metrics, *self._performance.glob("reward_*.log")):
+        for path in (self._metrics, folder / VALUE_MAPS_FILE, *folder.glob(PERFORMANCE_LOGS)):
             _drop_rows_after(path, global_step)
         self._events = folder / "events" / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
         self._write_event(Event(file_version="brain.Event:2"))

@@ -106,7 +106,7 @@ def _statistics(info: Mapping[str, Any], column: int) -> dict[str, float]:
 def open_vector_form(spec: EnvironmentSpec, count: int, seed: int) -> NextStepVector | None:
     """None if the environment has no vector form that resets on the next step."""
     config = spec.config
-    source = find_source(config.env_type)
+    source = find_source(config)
     if callable(source) or not source.vector_entry_point or extras.family_of(source.id):
         return None
     arguments = dict(config.env_kwargs)

@@ -43,6 +43,9 @@ class KeyDoorMaze(gym.Env):
         draw = {"rgb_array": _picture, "ansi": _text}.get(self.render_mode or "")
         return draw(self._situation) if draw else None
 
+    def get_action_meanings(self) -> list[str]:
+        return ["up", "right", "down", "left"]
+
     def get_screen(self) -> dict[str, Any]:
         return {"RGB": _picture(self._situation), "ASCII": _text(self._situation)}
 

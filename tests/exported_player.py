@@ -1,0 +1,48 @@
+"""Replays tests with exported models, as docs/export.md says. It must not import tfrl.
+
+Argument: a JSON list of [model folder, environment in envs.py, seeds]. It prints the actions.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import envs
+import numpy as np
+import tensorflow as tf
+
+
+def play(folder, name, seeds):
+    """All episodes as one batch. They must be equally long."""
+    act = tf.saved_model.load(folder).signatures["serving_default"]
+    signature = json.loads(Path(folder, "signature.json").read_text())
+    games = [getattr(envs, name)() for _ in seeds]
+    seen = [game.reset(seed=seed)[0] for game, seed in zip(games, seeds, strict=True)]
+    inputs, steps, is_over = {}, [], False
+    if state := signature["inputs"].get("state"):
+        inputs["state"] = np.zeros((len(seeds), state["shape"][1]), state["dtype"])
+    while not is_over:
+        for key, each in signature["inputs"].items():
+            if key.startswith("observation"):
+                parts = seen
+                for part in each.get("path", []):
+                    parts = [nested[part] for nested in parts]
+                inputs[key] = np.array(parts, each["dtype"])
+        if "action_mask" in signature["inputs"]:
+            inputs["action_mask"] = np.array([game.action_masks() for game in games])
+        outputs = {key: value.numpy() for key, value in act(**inputs).items()}
+        if state:
+            inputs["state"] = outputs.pop("next_state")
+        # These environments' actions are plain, or a Dict of one level.
+        outputs = {signature["outputs"][k].get("path", [k])[0]: v for k, v in outputs.items()}
+        steps.append({key: value.tolist() for key, value in outputs.items()})
+        for row, game in enumerate(games):
+            action = {key: value[row] for key, value in outputs.items() if key != "value"}
+            seen[row], _, terminated, truncated, _ = game.step(action.get("action", action))
+            is_over = terminated or truncated
+    return steps
+
+
+results = [play(*job) for job in json.loads(sys.argv[1])]
+assert "tfrl" not in sys.modules
+print(json.dumps(results))

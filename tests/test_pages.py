@@ -1,0 +1,211 @@
+"""Clicks through the pages in headless Chromium."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.envs import MARKUP
+from tests.support import made_up_run, player_data, rows, serving, write_rows
+from tfrl.cli.main import main
+from tfrl.report.run_page import Report
+
+NO_BACKGROUND_TRAFFIC = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=NO_BACKGROUND_TRAFFIC)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on a script error, or a request that leaves the disk and this machine."""
+    page, troubles = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    expect.set_options(timeout=20_000)
+    page.on("pageerror", troubles.append)
+    page.on("console", lambda m: "attribute" in m.text and troubles.append(m.text))
+    local = ("file:", "data:", "http://127.0.0.1:")
+    page.on("request", lambda r: r.url.startswith(local) or troubles.append(r.url))
+    yield page
+    page.close()
+    assert troubles == []
+
+
+@pytest.fixture(scope="module")
+def moved(maze_run, tmp_path_factory):
+    """The maze's run, tested, zipped and unpacked elsewhere."""
+    scratch = tmp_path_factory.mktemp("moved")
+    run = shutil.copytree(maze_run, scratch / "run")
+    assert main(["test", f"--log_dir={run}", "--episode_count=3"]) == 0
+    shutil.unpack_archive(shutil.make_archive(scratch / "run", "zip", run), scratch / "a #b ü%20")
+    shutil.rmtree(run)
+    return scratch / "a #b ü%20"
+
+
+def open_report(page, run):
+    page.goto((run / "index.html").as_uri())
+    expect(page.locator(".episode")).to_have_count(1)
+
+
+def open_episode(page, run):
+    return run / "episodes" / page.locator(".tile.open").get_attribute("data-name")
+
+
+def test_the_report_shows_curves_tests_maps_and_settings(page, moved):
+    open_report(page, moved)
+    for title in ("Return", "Policy loss", "Value loss", "KL", "Entropy", "Steps a second"):
+        expect(page.locator(f'svg[aria-label="{title}"] .stroke').first).to_be_attached()
+    expect(page.locator("#tests")).to_contain_text("3 greedy")
+    expect(page.locator("#settings tr", has_text="--max_timestep").first).to_contain_text("120000")
+    expect(page.locator(".thumbnail img").first).to_have_js_property("naturalHeight", 160)
+    expect(page.locator("#checkpoints canvas")).to_have_count(10)
+    # Only the map with the highest value of all reaches the top colour.
+    yellowest = page.locator("canvas").evaluate_all("""(all) => all.map((each) => {
+        const { data } = each.getContext("2d").getImageData(0, 0, each.width, each.height);
+        return Math.max(...data.filter((_, i) => i % 4 == 1));
+    })""")
+    assert max(yellowest) == 231 and yellowest[0] < 215
+
+
+def test_the_player_plays_scrubs_steps_and_jumps(page, moved):
+    open_report(page, moved)
+    episode, step = open_episode(page, moved), page.locator(".step")
+    data, log = player_data(episode), rows(episode / "episode.log")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Shift+ArrowRight")
+    page.keyboard.press("ArrowLeft")
+    expect(step).to_have_text("10")
+    page.locator("#scrubber").fill("5")
+    expect(page.get_by_alt_text("Screen")).to_have_attribute("src", data["screens"][5])
+    expect(page.locator(".map img")).to_have_attribute("src", data["heatmap"]["images"][5])
+    expect(page.locator(".text pre")).to_have_text(log[5]["screen"])
+    value, _, actions = page.locator(".plots .chart").all()
+    assert float(value.locator("b").first.inner_text()) == pytest.approx(log[5]["value"], 1e-3)
+    *shares, taken = actions.locator("b").all_inner_texts()
+    assert [int(each[:-1]) / 100 for each in shares] == pytest.approx(
+        log[5]["distribution"], abs=0.006
+    )
+    assert taken == ["up", "right", "down", "left"][log[5]["action"]]
+
+    errors = [abs(v - g) for v, g in zip(data["value"], data["followed"], strict=True)]
+    page.locator(".value-errors button").first.click()
+    expect(step).to_have_text(str(errors.index(max(errors))))
+    value.locator(".canvas").click(position={"x": 2, "y": 40})
+    expect(step).to_have_text("0")
+
+    page.click("#play")
+    expect(step).not_to_have_text("0")
+    page.get_by_role("button", name="Pause").click()
+    paused = step.inner_text()
+    page.wait_for_timeout(400)
+    assert step.inner_text() == paused
+    page.reload()
+    expect(step).to_have_text(paused)
+    page.select_option("#speed", "16")
+    page.click("#play")
+    expect(step).to_have_text(str(len(log)))
+    expect(page.locator("#play")).to_have_text("Play")
+
+
+def test_two_episodes_move_together_also_in_a_narrow_window(page, moved):
+    open_report(page, moved)
+    page.click("#early-late")
+    expect(page.locator(".episode")).to_have_count(2)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".step")).to_have_text(["1", "1"])
+    early, late = (each.bounding_box() for each in page.locator(".episode").all())
+    assert early["y"] == late["y"] and early["x"] < late["x"]
+    expect(page.locator(".episode > header")).to_contain_text(["train episode", "after 120,"])
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_function("document.documentElement.scrollWidth <= 360")
+    page.locator(".close").first.click()
+    expect(page.locator(".episode")).to_have_count(1)
+    page.locator(".beside").last.click()
+    expect(page.locator(".episode")).to_have_count(2)
+
+
+def test_a_thousand_episodes_sort_and_filter(page, tmp_path):
+    run = made_up_run(tmp_path / "run")
+    for n in range(1000):
+        summary = {"source": "train" if n % 10 else "test", "global_step": n}
+        summary |= {"extrinsic_reward": n * 7 % 1000 - 500, "step": 1 + n * 3 % 1000}
+        (run / f"episodes/{n}").mkdir(parents=True)
+        (run / f"episodes/{n}/episode.json").write_text(json.dumps({"summary": summary}))
+    Report(run).write()
+    page.goto((run / "index.html").as_uri())
+    tiles = page.locator(".tile")
+    expect(tiles).to_have_count(24)
+    expect(page.locator(".missing")).to_contain_text("999 cannot be played")
+    firsts = {"step": 0, "-step": 999, "-reward": 857, "reward": 0, "-length": 333, "length": 0}
+    for order, name in firsts.items():
+        page.select_option("#order", order)
+        expect(tiles.first).to_have_attribute("data-name", str(name))
+    page.click("#more")
+    expect(tiles).to_have_count(120)
+    page.select_option("#source", "test")
+    expect(page.locator("#episode-count")).to_contain_text("of 100 episodes")
+    for name, bound in {"reward-from": "0", "step-to": "500", "length-from": "900"}.items():
+        page.fill(f"#{name}", bound)
+    kept = [n for n in range(0, 501, 10) if n * 7 % 1000 >= 500 and n * 3 % 1000 >= 899]
+    expect(tiles).to_have_count(len(kept))
+    page.fill("#length-from", "600")
+    kept = [n for n in range(0, 501, 10) if n * 7 % 1000 >= 500 and n * 3 % 1000 >= 599]
+    page.reload()
+    expect(tiles).to_have_count(len(kept))
+    assert kept
+
+
+def test_continuous_heads_show_mean_and_spread(page, train):
+    run = train(env_type="tests.envs:Mixed", show_episodes="best", initial_log_std=-1)
+    open_report(page, run)
+    first = rows(open_episode(page, run) / "episode.log")[0]["distribution"]["push"]
+    reading = page.locator(".plots .chart", has_text="push[1]").locator("b").first.inner_text()
+    mean, spread = map(float, reading.split(" ± "))
+    assert (mean, spread) == pytest.approx((first["mean"][1], first["std"][1]), abs=0.06)
+    expect(page.locator(".plots .title", has_text="probabilities")).to_have_count(2)
+
+
+def test_users_text_stays_text(page, train, tmp_path, command):
+    name = "<img src=x onerror=window.hacked=1>"
+    run = train(name, env_type="tests.envs:Hostile", show_episodes="best", best_metric=MARKUP)
+    made_up_run(tmp_path / "other", env_kwargs={"note": MARKUP + "<!--"})
+    command("compare", str(tmp_path), output=tmp_path / "compared")
+    open_report(page, run)
+    expect(page.locator("h1")).to_have_text(name)
+    for place in (".text pre", ".info", ".plots", "#training", "#settings"):
+        expect(page.locator(place)).to_contain_text(MARKUP)
+    assert page.locator("img[src=x]").count() == 0 and page.evaluate("window.hacked") is None
+    page.goto((tmp_path / "compared/comparison.html").as_uri())
+    expect(page.locator("#differences")).to_contain_text(MARKUP)
+    expect(page.locator("#curves svg")).to_have_count(2)
+    page.get_by_role("link", name=name).click()
+    expect(page.locator("h1")).to_have_text(name)
+
+
+def test_served_pages_follow_training_and_leave_the_player_alone(page, moved, tmp_path):
+    run = shutil.copytree(moved, tmp_path / moved.name)
+    with serving(tmp_path) as server:
+        page.goto(server.url)
+        made_up_run(tmp_path / "later/seed_1", [0] * 12)
+        page.get_by_role("link", name="later/seed_1").click()
+        expect(page.get_by_role("note")).to_contain_text("No reward seen yet")
+        page.goto(server.url)
+        page.fill("#search", "#B")
+        expect(page.locator("#runs a")).to_have_count(1)
+        page.click("#runs a")
+        expect(page.locator(".episode")).to_have_count(1)
+        page.locator("#scrubber").fill("4")
+        write_rows(run / "metrics.jsonl", [{"global_step": 777_000, "wall_time": 99}], "a")
+        expect(page.locator(".facts")).to_contain_text("777,000")
+        expect(page.locator(".step")).to_have_text("4")

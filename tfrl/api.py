@@ -1,0 +1,141 @@
+"""What the commands do, as functions. docs/python.md describes them.
+
+Settings are given by their flag names, without the dashes.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.config.resolve import write_preset
+from tfrl.environment.given import GivenFactory
+from tfrl.environment.graph_world import GraphWorld
+from tfrl.errors import Interrupted, UserError
+from tfrl.files import read_json_lines
+from tfrl.runtime import exporting, run_folder, testing, training
+from tfrl.runtime.caller import Caller
+from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.policy import Policy, load_agent
+
+Place = str | os.PathLike[str]
+Environment = str | Callable[..., gym.Env[Any, Any] | GraphWorld]
+
+
+@dataclass(frozen=True)
+class Validation:
+    """How a checkpoint did in its validation episodes."""
+
+    global_step: int
+    score: float
+    """The `best_metric`, by default the mean return. Higher is always better."""
+    statistics: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    log_dir: Path
+    global_step: int
+    best_score: float | None
+    """The best checkpoint's validation score."""
+    was_stopped: bool
+    """By the callback. The same call, with this `log_dir`, goes on from there."""
+
+
+@dataclass(frozen=True)
+class TestResult:
+    global_step: int
+    mean_return: float
+    statistics: Mapping[str, float]
+    episodes: list[dict[str, Any]]
+    """The rows of the test's results file."""
+
+
+def train(
+    env: Environment | None = None,
+    config: Mapping[str, Any] | None = None,
+    *,
+    callback: Callable[[Validation], bool | None] | None = None,
+) -> TrainResult:
+    """As `tfrl train`. env: an `--env_type`, or a function or class that makes an environment.
+
+    The callback sees each checkpoint's validation, and stops the run by returning True. What it
+    raises reaches the caller.
+    """
+    flags, factory = _with_environment(env, config)
+    if "seeds" in flags:
+        raise UserError("'seeds' belongs to the command line. Call train() for each 'seed'.")
+    stop = threading.Event()
+
+    def hear(global_step: int, score: float, statistics: dict[str, float]) -> None:
+        if callback and callback(Validation(global_step, score, statistics)):
+            stop.set()
+
+    caller = Caller(factory, hear if callback else None)
+    flags["log_dir"] = folder = run_folder.plan_run(flags)[0]
+    try:
+        training.train(flags, stop, caller)
+        was_stopped = False
+    except Interrupted:
+        was_stopped = True
+    checkpoints = Checkpoints(folder)
+    best = checkpoints.best()
+    score = best.progress["best_score"] if best else None
+    return TrainResult(folder, checkpoints.steps()[-1], score, was_stopped)
+
+
+def test(
+    log_dir: Place, config: Mapping[str, Any] | None = None, *, env: Environment | None = None
+) -> TestResult:
+    """As `tfrl test`. env: needed if the run's was a factory that cannot be imported."""
+    flags, factory = _with_environment(env, config)
+    folder = run_folder.find_run(log_dir)
+    line = testing.test_run(flags | {"log_dir": folder}, caller=Caller(factory))
+    statistics = {name: value for name, value in line.items() if isinstance(value, float)}
+    episodes = list(read_json_lines(folder / line["file"]))
+    return TestResult(line["global_step"], line["extrinsic_reward"], statistics, episodes)
+
+
+def load_policy(log_dir: Place, checkpoint: str | int = "latest", *, seed: int = 0) -> Policy:
+    """checkpoint: "latest", "best" or a step. seed: for actions that are not greedy."""
+    return Policy(load_agent(log_dir, checkpoint), np.random.default_rng(seed))
+
+
+def export(log_dir: Place, output: Place | None = None, checkpoint: str | int = "latest") -> Path:
+    """As `tfrl export`. Returns the SavedModel's folder."""
+    return exporting.export_run({"log_dir": log_dir, "output": output, "checkpoint": checkpoint})
+
+
+def save_preset(path: Place, config: Mapping[str, Any]) -> None:
+    """Checks the settings, and writes them as a file for `--preset`."""
+    write_preset(Path(path).expanduser(), config)
+
+
+def _with_environment(
+    env: Environment | None, config: Mapping[str, Any] | None
+) -> tuple[dict[str, Any], GivenFactory | None]:
+    if not isinstance(config, Mapping | None):
+        raise UserError(f"The config must be a dict of settings, not {config!r:.60}.")
+    flags = dict(config or {})
+    if env is None:
+        return flags, None
+    if "env_type" in flags:
+        raise UserError("Give the environment either as `env` or as 'env_type'.")
+    if isinstance(env, str):
+        return flags | {"env_type": env}, None
+    if not callable(env):
+        raise UserError(
+            f"tfrl opens several environments, so it needs an id or a function that makes one, "
+            f"not a {type(env).__name__}. Try `lambda: gymnasium.make(...)`."
+        )
+    factory = GivenFactory(env)
+    return flags | {"env_type": factory.env_type}, factory
+
+
+# pytest would collect these from any test module that imports them.
+test.__test__ = TestResult.__test__ = False  # type: ignore[attr-defined]

@@ -1,0 +1,53 @@
+"""An environment factory that a Python caller handed over, in place of a name."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from tfrl.errors import UserError
+
+UNNAMED = "<python>:"
+"""Starts the `env_type` of a factory that another process could not import."""
+
+
+class GivenFactory:
+    """It reaches child processes by value, if it can. It is never stored."""
+
+    def __init__(self, factory: Callable[..., Any]) -> None:
+        self._factory: Callable[..., Any] | None = factory
+
+    @property
+    def env_type(self) -> str:
+        factory = self.open()
+        module, name = getattr(factory, "__module__", ""), getattr(factory, "__name__", "factory")
+        is_importable = (
+            module != "__main__" and getattr(sys.modules.get(module), name, 0) is factory
+        )
+        return f"{module}:{name}" if is_importable else UNNAMED + name.strip("<>")
+
+    @property
+    def can_travel(self) -> bool:
+        return self._packed is not None
+
+    def open(self) -> Callable[..., Any]:
+        if self._factory is None:
+            if self._packed is None:
+                raise UserError(
+                    "The environment factory holds something that cannot be sent to another "
+                    "process, such as a lock or a connection. Use env_backend='gymnasium'."
+                )
+            self._factory = cloudpickle.loads(self._packed)
+        return self._factory
+
+    @functools.cached_property
+    def _packed(self) -> bytes | None:
+        with contextlib.suppress(Exception):
+            return cloudpickle.dumps(self._factory)
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_factory": None, "_packed": self._packed}

@@ -1,0 +1,124 @@
+"""Plain warnings for the known ways in which training goes wrong."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.report.digest import Digest, Series
+
+_COLLAPSED_SHARE = 0.03
+"""Of a categorical policy's first entropy."""
+_COLLAPSED_NATS = 3.0
+"""For each continuous action: its spread has shrunk twentyfold."""
+_LARGE_KL = 0.1
+_LITTLE_EXPLAINED = 0.05
+_FEWEST_UPDATES = 20
+
+
+class Advice(NamedTuple):
+    title: str
+    finding: str
+    remedy: str
+
+
+def advise(metrics: Digest, returns: Digest, continuous_actions: int) -> list[Advice]:
+    """An agent that has mastered its task is sure of itself, and leaves its critic little to
+    explain. So those two signs count only while the return has not risen.
+    """
+    episodes, rates = returns.series("extrinsic_reward"), metrics.series("rollout_reward_per_step")
+    found = [_no_reward(episodes, rates), _exploding_kl(metrics.series("kl"))]
+    curves = (episodes, metrics.series("extrinsic_reward"), rates)
+    is_stuck = not _has_risen(next((each for each in curves if len(each.step) > 1), rates))
+    if is_stuck:
+        found.append(_collapse(metrics.series("entropy"), continuous_actions))
+    if is_stuck and metrics.last.get("update_count", _FEWEST_UPDATES) >= _FEWEST_UPDATES:
+        found.append(_blind_critic(metrics.series("explained_variance")))
+    found.append(_skipped(metrics.series("skipped_steps")))
+    return [each for each in found if each]
+
+
+def _lately(series: Series) -> np.ndarray:
+    """Bool: the last fifth of the run."""
+    return series.step >= 0.8 * series.step.max(initial=0)
+
+
+def _has_risen(rewards: Series) -> bool:
+    """Lately, the mean is at least half way from its start to its peak, and clear of the noise."""
+    if len(rewards.step) < 2:
+        return False
+    early = np.arange(len(rewards.step)) <= len(rewards.step) // 20
+    late = _lately(rewards) & ~early
+    start, now = (np.average(rewards.mean[k], weights=rewards.rows[k]) for k in (early, late))
+    noise = np.sqrt(np.mean(rewards.spread[early] ** 2) + rewards.mean[early].var())
+    return bool(now - start > max(noise, (np.quantile(rewards.mean, 0.9) - start) / 2))
+
+
+def _no_reward(episodes: Series, rates: Series) -> Advice | None:
+    remedy = (
+        "Check the reward with `tfrl check`. If it is only rare, train longer, raise "
+        "--entropy_coefficient, or reward steps towards the goal."
+    )
+    bounds = np.concatenate([episodes.low, episodes.high, rates.low, rates.high])
+    if len(bounds) and not bounds.any():
+        return Advice("No reward seen yet", "Every reward so far was 0.", remedy)
+    if episodes.rows.sum() >= 10 and episodes.low.min() == episodes.high.max():
+        finding = f"Every episode so far returned {episodes.low[0]:.5g}, so none shows the way."
+        return Advice("No reward seen yet", finding, remedy)
+    return None
+
+
+def _exploding_kl(kl: Series) -> Advice | None:
+    if not len(kl.step):
+        return None
+    lately, worst = float(kl.mean[_lately(kl)].mean()), int(kl.high.argmax())
+    if lately > _LARGE_KL:
+        finding = f"Updates lately move the policy by a KL of {lately:.3g}."
+    elif kl.high[worst] > 10 * _LARGE_KL:
+        finding = f"KL reached {kl.high[worst]:.3g} near step {kl.step[worst]:,.0f}."
+    else:
+        return None
+    return Advice(
+        "Exploding KL",
+        f"{finding} Steady learning stays below about 0.03.",
+        "Lower --learning_rate or --epoch_count.",
+    )
+
+
+def _collapse(entropy: Series, continuous_actions: int) -> Advice | None:
+    if not len(entropy.step):
+        return None
+    first, now = entropy.high.max(), entropy.mean[-1]
+    if continuous_actions:
+        has_collapsed = first - now > _COLLAPSED_NATS * continuous_actions
+    else:
+        has_collapsed = first > 0 and now < max(_COLLAPSED_SHARE * first, 0.01)
+    if not has_collapsed:
+        return None
+    return Advice(
+        "Entropy collapse",
+        f"Entropy is down to {now:.3g} from {first:.3g}, with no lasting gain in return. "
+        "The agent has stopped exploring.",
+        "Raise --entropy_coefficient, or lower --learning_rate.",
+    )
+
+
+def _blind_critic(explained: Series) -> Advice | None:
+    lately = float(np.median(explained.mean[_lately(explained)])) if len(explained.step) else 1
+    if lately >= _LITTLE_EXPLAINED:
+        return None
+    return Advice(
+        "The critic explains nothing",
+        f"Explained variance is {lately:.2g}, so advantages are mostly noise.",
+        "Keep both normalisers on, and lower --gamma. If the observation hides what matters, "
+        "add --network_has_internal_state.",
+    )
+
+
+def _skipped(skipped: Series) -> Advice | None:
+    if not (count := round(float(skipped.mean @ skipped.rows))):
+        return None
+    return Advice(
+        "Gradients that were not finite",
+        f"{count:,} gradient steps were skipped.",
+        "Lower --learning_rate, or turn the normalisers on.",
+    )

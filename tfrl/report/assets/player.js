@@ -1,0 +1,112 @@
+// The player: one or two episodes under one set of controls.
+
+const SLOTS = ["episode", "beside"];
+const SPEEDS = [0.25, 0.5, 1, 2, 4, 16];
+
+class Player {
+  constructor(onChange) {
+    this.onChange = onChange;
+    this.cards = [];
+    this.chosen = [null, null];
+    this.views = [null, null];
+    this.step = 0;
+    this.toggle = make("button.primary", { id: "play", onclick: () => this.playOrPause() }, "Play");
+    this.scrubber = make("input", { id: "scrubber", type: "range", min: 0, value: 0, "aria-label": "Step",
+      oninput: () => this.goTo(Number(this.scrubber.value)) });
+    this.speed = make("select", { id: "speed", "aria-label": "Speed" },
+      SPEEDS.map((each) => make("option", { value: each, selected: each === 1 }, `${each}×`)));
+    this.contrast = make("button", { id: "early-late", onclick: () => this.earlyAgainstLate() }, "Early against late");
+    this.slots = SLOTS.map(() => make("div.slot"));
+    this.node = make("div.card.player", { hidden: true },
+      make("div.controls", {}, this.toggle, this.scrubber, this.speed, this.contrast),
+      make("div.slots", {}, this.slots));
+    document.addEventListener("keydown", (event) => this.onKey(event));
+  }
+
+  get length() {
+    return Math.max(0, ...this.views.map((view) => view?.length ?? 0));
+  }
+
+  // The first episodes to arrive open the player. After that, only the user changes it.
+  offer(cards) {
+    this.cards = cards;
+    this.contrast.disabled = cards.length < 2;
+    if (this.chosen[0] || !cards.length) return;
+    const [first, second] = SLOTS.map((slot) => cards.find((card) => card.name === choices.get(slot)));
+    this.load([first ?? cards.at(-1), second ?? null], Number(choices.get("step")) || 0);
+  }
+
+  open(cards) {
+    SLOTS.forEach((slot, i) => choices.set(slot, cards[i]?.name));
+    choices.set("step", null);
+    this.load(cards, 0);
+  }
+
+  earlyAgainstLate() {
+    this.open([this.cards[0], this.cards.at(-1)]);
+  }
+
+  async load(cards, step) {
+    this.pause();
+    this.chosen = cards;
+    this.node.hidden = false;
+    this.onChange();
+    const loaded = await Promise.all(cards.map((card) => card && loadEpisode(card).catch(() => null)));
+    if (this.chosen !== cards) return; // A later click has overtaken this one.
+    this.views = cards.map((card, i) => loaded[i] && new EpisodeView(card, loaded[i],
+      (to) => this.goTo(to), cards[1] && (() => this.open([cards[1 - i], null]))));
+    this.slots.forEach((slot, i) => fill(slot, this.views[i]?.node ?? (cards[i] && make("p.missing", {},
+      `${cards[i].name} cannot be played. Its folder may have been removed to keep within the disk budget.`))));
+    this.node.classList.toggle("pair", Boolean(cards[1]));
+    this.scrubber.max = this.length;
+    this.show(step);
+  }
+
+  show(step) {
+    this.step = Math.max(0, Math.min(this.length, Math.floor(step)));
+    this.scrubber.value = this.step;
+    for (const view of this.views) view?.show(this.step);
+  }
+
+  goTo(step) {
+    this.show(step);
+    this.pause();
+    // Browsers limit how often the address may change, and dragging would pass that.
+    clearTimeout(this.noting);
+    this.noting = setTimeout(() => choices.set("step", this.step || null), 150);
+  }
+
+  pause() {
+    cancelAnimationFrame(this.playing);
+    this.playing = null;
+    this.toggle.textContent = "Play";
+  }
+
+  playOrPause() {
+    const view = this.views.find(Boolean);
+    if (this.playing || !view) return this.goTo(this.step);
+    let position = this.step < this.length ? this.step : 0, before = null;
+    const advance = (now) => {
+      const seconds = Math.min(0.25, (now - (before ?? now)) / 1000);
+      position += (seconds * Number(this.speed.value)) / view.data.secondsPerStep;
+      before = now;
+      if (Math.floor(position) !== this.step) this.show(position);
+      if (position < this.length) this.playing = requestAnimationFrame(advance);
+      else this.pause();
+    };
+    this.playing = requestAnimationFrame(advance);
+    this.toggle.textContent = "Pause";
+  }
+
+  onKey(event) {
+    const { target, key } = event, { top, bottom } = this.node.getBoundingClientRect();
+    const isTyping = target.matches("select, input:not(#scrubber)");
+    if (isTyping || event.altKey || event.ctrlKey || event.metaKey || !this.length) return;
+    const stride = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    if (stride) this.goTo(this.step + stride * (event.shiftKey ? 10 : 1));
+    // Elsewhere on the page, the space bar scrolls and presses as it always does.
+    else if (key === " " && bottom > 0 && top < innerHeight && !target.matches("button, summary")) this.playOrPause();
+    else return;
+    event.preventDefault();
+  }
+}

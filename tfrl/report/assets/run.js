@@ -1,0 +1,150 @@
+// A run's report.
+
+const TRAINING_CHARTS = [
+  ["Loss", "loss"], ["Policy loss", "policy_loss"], ["Value loss", "value_loss"], ["KL", "kl"],
+  ["Entropy", "entropy"], ["Explained variance", "explained_variance"],
+  ["Clip frequency", "clip_frequency"], ["Episode length", "step"], ["Steps a second", "steps_per_second"],
+];
+const ACTIVITIES = ["environment", "acting", "learning", "recording"];
+const NOT_CHARTED = ["global_step", "wall_time", "update_count", "episode_count"];
+const TEST_FIELDS = ["global_step", "episode_count", "extrinsic_reward", "step", "file", "url", "settings"];
+const TFRL_STATISTICS = /^(extrinsic_reward|manipulated_reward|value)(_|$)/;
+
+function overview(run) {
+  const { last } = run, step = last.global_step ?? 0, test = run.tests.at(-1);
+  const fact = (label, value, note) =>
+    make("div.fact", {}, make("span.hint", {}, label), make("b", {}, value), make("span.hint", {}, note));
+  const hasEpisodes = "extrinsic_reward" in last || !("rollout_reward_per_step" in last);
+  return [
+    make("div.facts", {},
+      hasEpisodes
+        ? fact("Return", figure(last.extrinsic_reward), "latest training episodes")
+        : fact("Reward per step", figure(last.rollout_reward_per_step), "no episode has ended"),
+      fact("Test return", figure(test?.extrinsic_reward),
+        test ? `${test.episode_count} episodes at step ${brief(test.global_step)}` : "run tfrl test"),
+      fact("Steps", figure(step, 9), `${Math.floor(100 * Math.min(1, step / run.budget))}% of ${brief(run.budget)}`),
+      fact("Time", duration(last.wall_time), last.wall_time ? `${figure(step / last.wall_time)} steps a second` : "starting")),
+    run.advice.map(({ title, finding, remedy }) =>
+      make("div.warning", { role: "note" }, make("b", {}, `${title}. `), finding, " ", make("span.hint", {}, remedy))),
+  ];
+}
+
+function learningCurve(run, metrics, xRange) {
+  const pointsOf = (name) => ({ x: metrics.get(name)?.x ?? [], y: metrics.get(name)?.y });
+  const episodes = run.returns.x.length ? run.returns : metrics.get("extrinsic_reward");
+  const { x, y, spread, low, high } = episodes ?? metrics.get("rollout_reward_per_step") ?? { x: [] };
+  const band = spread && {
+    low: y.map((mean, i) => Math.max(low[i], mean - spread[i])),
+    high: y.map((mean, i) => Math.min(high[i], mean + spread[i])),
+  };
+  if (!x.length) return make("p.hint", {}, "Nothing has been reported yet.");
+  const tests = { x: run.tests.map((t) => t.global_step), y: run.tests.map((t) => t.extrinsic_reward) };
+  return make("div.card", {}, new Chart([
+    { label: "training, mean and spread", colour: colourOf(0), x, y, ...band },
+    ...(episodes ? [
+      { label: "validation", colour: colourOf(1), kind: "dots", ...pointsOf("validation_extrinsic_reward") },
+      { label: "test", colour: colourOf(2), kind: "dots", ...tests },
+    ] : []),
+  ], { title: episodes ? "Return" : "Reward per step", height: 200, xRange }).node);
+}
+
+function metricCharts(named, metrics, xRange) {
+  return named.filter(([, name]) => metrics.has(name)).map(([title, name]) =>
+    new Chart([{ colour: colourOf(0), ...metrics.get(name) }], { title, xRange }).node);
+}
+
+function timeSplit(metrics) {
+  const total = (name) => (metrics.get(`time_${name}`)?.y ?? []).reduce((sum, each) => sum + each, 0);
+  const seconds = ACTIVITIES.map(total), whole = seconds.reduce((sum, each) => sum + each);
+  return whole > 0 && make("figure.chart.wide", {},
+    make("figcaption", {}, make("span.title", {}, "Where the time goes"), ACTIVITIES.map((name, i) =>
+      make("span.key", {}, make("i", { style: { background: colourOf(i) } }), `${name} `,
+        make("b", {}, `${Math.round((100 * seconds[i]) / whole)}%`)))),
+    make("div.split", {}, seconds.map((each, i) =>
+      make("i", { style: { background: colourOf(i), flexGrow: each / whole } }))));
+}
+
+function testTable(tests) {
+  if (!tests.length) return make("p.hint", {}, "No test yet. Run tfrl test on this folder.");
+  const others = (test) => Object.entries(test)
+    .filter(([name]) => !TEST_FIELDS.includes(name) && !TFRL_STATISTICS.test(name))
+    .filter(([name, value]) => typeof value === "number" && (value || name !== "capped"))
+    .map(([name, value]) => `${name} ${figure(value)}`).join(" · ");
+  const overrides = (kwargs) => Object.keys(kwargs ?? {}).length > 0 && ` · ${JSON.stringify(kwargs)}`;
+  return table(
+    [["Step", "number"], ["Return", "number"], ["Spread", "number"], ["Length", "number"], ["Episodes"], ["Also"]],
+    tests.toReversed().map((test) => [
+      figure(test.global_step, 9), make("b", {}, figure(test.extrinsic_reward, 5)),
+      figure(test.extrinsic_reward_std, 3), figure(test.step),
+      [make("a", { href: `./${test.url}` }, `${test.episode_count} ${test.settings?.greedy ? "greedy" : "sampled"}`),
+        overrides(test.settings?.env_kwargs)],
+      others(test),
+    ]));
+}
+
+function settingsTable(settings) {
+  return table([["Flag", "code"], ["Value", "code wraps"], ["Default", "code hint"], ["Meaning", "hint prose"]],
+    settings.map((each) => [`--${each.name}`, each.value, each.default, each.meaning]));
+}
+
+function provenance(run) {
+  const describe = (settings) => Object.entries(settings).map(([name, { from, to }]) =>
+    `--${name} from ${JSON.stringify(from)} to ${JSON.stringify(to)}`).join(", ");
+  return [
+    run.changes.map((each) => make("p", {}, `Resumed at step ${figure(each.global_step, 9)}, with ${describe(each.settings)}.`)),
+    make("p.hint", {}, Object.entries(run.versions).map((each) => each.join(" ")).join(" · ")),
+  ];
+}
+
+const SECTIONS = {
+  overview: "Overview", watch: "Player", episodes: "Episodes", checkpoints: "Checkpoints",
+  training: "Training", tests: "Tests", settings: "Settings",
+};
+const player = new Player(() => gallery.draw());
+const gallery = new Gallery(player);
+const parts = {}, drawnFrom = {};
+const part = (name, description = "div") => (parts[name] = make(description));
+
+// A part is rebuilt only when its data change, so a refresh leaves the rest, and the selection, alone.
+function update(name, data, build) {
+  const text = JSON.stringify(data);
+  if (text !== drawnFrom[name]) fill(parts[name], build());
+  drawnFrom[name] = text;
+}
+
+document.body.append(
+  make("header.top", {}, part("heading"), make("nav", {}, Object.entries(SECTIONS).map(([id, title]) =>
+    make("button", { onclick: () => document.getElementById(id).scrollIntoView() }, title)))),
+  make("main", {},
+    make("section", { id: "overview" }, part("overview"), part("curve")),
+    section("watch", "Player", "Space plays. ← and → step, ten at a time with Shift. Drag across any plot.", part("empty"), player.node),
+    section("episodes", "Episodes", null, gallery.node),
+    section("checkpoints", "Across checkpoints", "Each checkpoint's critic, asked about the same situation.", part("maps")),
+    section("training", "Training", null, make("div.card", {}, part("charts", "div.charts"),
+      make("details", {}, make("summary", {}, "All other statistics"), part("others", "div.charts")))),
+    section("tests", "Tests", null, part("tests", "div.card")),
+    section("settings", "Settings", "Those that differ from the defaults.", make("div.card", {}, part("changed"),
+      make("details", {}, make("summary", {}, "All settings"), part("all")), part("history")))));
+
+start((run) => {
+  const metrics = new Map(run.metrics), xRange = [0, extent([run.returns.x, [run.last.global_step ?? 1],
+    run.tests.map((test) => test.global_step)])[1]];
+  const charted = new Set([...TRAINING_CHARTS.map(([, name]) => name), ...NOT_CHARTED]);
+  const others = [...metrics.keys()].filter((name) => !charted.has(name)).map((name) => [name, name]);
+  update("heading", run.name, () => [
+    make("h1", {}, run.name), make("span.hint", {}, `${run.algorithm} on ${run.environment} · seed ${run.seed}`)]);
+  update("overview", [run.last, run.tests, run.advice, run.budget], () => overview(run));
+  update("curve", [run.last, run.returns, run.tests], () => learningCurve(run, metrics, xRange));
+  update("empty", !run.episodes.length, () => !run.episodes.length &&
+    make("p.hint", {}, "No episode has been kept yet. --show_episodes chooses which are."));
+  update("maps", run.valueMaps, () => run.valueMaps.length
+    ? valueMaps(run.valueMaps) : make("p.hint", {}, "A map is drawn at each checkpoint, unless --show_episodes=none."));
+  update("charts", run.last, () => [metricCharts(TRAINING_CHARTS, metrics, xRange), timeSplit(metrics)]);
+  update("others", run.last, () => metricCharts(others, metrics, xRange));
+  update("tests", run.tests, () => testTable(run.tests));
+  update("changed", run.settings, () => settingsTable(run.settings.filter((each) => each.value !== each.default)));
+  update("all", run.settings, () => settingsTable(run.settings));
+  update("history", [run.changes, run.versions], () => provenance(run));
+  gallery.offer(run.episodes);
+  player.offer(run.episodes);
+});

@@ -1,0 +1,149 @@
+"""Groups runs that differ only in their seed, and sets the groups side by side."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.config.fields import flatten_config, format_value
+from tfrl.config.stored import read_stored
+from tfrl.report.aggregate import Estimate, estimate, estimate_curve
+from tfrl.report.digest import metrics_digest, returns_digest
+from tfrl.report.run_page import tests_of
+
+_NO_BEARING_ON_LEARNING = ("recording", "statistics", "checkpoints")
+_FINISHED_SHARE = 0.999
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        config = read_stored(folder).config
+        metrics, returns = metrics_digest(folder).refresh(), returns_digest(folder).refresh()
+        self.folder = folder
+        self.config = config
+        self.seed = config.run.seed
+        self.settings = flatten_config(config, without=_NO_BEARING_ON_LEARNING)
+        del self.settings["seed"], self.settings["preset"]  # The preset's values are all here.
+        self.steps = int(metrics.last.get("global_step", 0))
+        clock = metrics.series("wall_time")
+        self.seconds = float(clock.high.max(initial=0))
+        self.test = _final_test(tests_of(folder))
+        sources = (returns.series("extrinsic_reward"), metrics.series("extrinsic_reward"))
+        rewards = next((each for each in sources if len(each.step)), None)
+        self.has_episodes = rewards is not None
+        rewards = rewards or metrics.series("rollout_reward_per_step")
+        self.curves: dict[str, Curve] = {}
+        if len(rewards.step) and len(clock.step):
+            seconds = np.interp(rewards.step, [0, *clock.step], [0, *clock.mean])
+            self.curves = {"steps": (rewards.step, rewards.mean), "time": (seconds, rewards.mean)}
+
+
+def _final_test(tests: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Of the latest checkpoint that has one: greedy before sampled, and then the largest."""
+
+    def rank(test: dict[str, Any]) -> tuple[Any, ...]:
+        settings = test.get("settings", {})
+        return test["global_step"], settings.get("greedy", True), test.get("episode_count", 0)
+
+    return max(tests, key=rank, default=None)
+
+
+class Band(NamedTuple):
+    x: np.ndarray
+    estimate: Estimate
+
+
+@dataclass
+class Group:
+    label: str
+    runs: list[Run]
+    bands: dict[str, Band]
+    """Against 'steps' and 'time'."""
+    score: Estimate | None
+    """Of the final tests."""
+
+
+class Comparison:
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.runs = [Run(folder) for folder in folders]
+        by_settings: dict[str, list[Run]] = {}
+        for run in self.runs:
+            by_settings.setdefault(json.dumps(run.settings, sort_keys=True), []).append(run)
+        self.differing = [
+            name
+            for name, value in self.runs[0].settings.items()
+            if any(run.settings[name] != value for run in self.runs)
+        ]
+        self.groups = [
+            self._group(runs, number) for number, runs in enumerate(by_settings.values())
+        ]
+        self.measure = "return" if any(r.has_episodes for r in self.runs) else "reward per step"
+
+    def warnings(self) -> list[str]:
+        found = self._about_budgets() + self._about_tests()
+        if "env_type" in self.differing or "env_kwargs" in self.differing:
+            found.append("The environments differ, so the returns may not be comparable.")
+        if len({run.has_episodes for run in self.runs if run.curves}) > 1:
+            found.append("Some runs have finished no episode, and show their reward per step.")
+        for group in self.groups:
+            seeds = [run.seed for run in group.runs]
+            if len(set(seeds)) < len(seeds):
+                found.append(f"{group.label} repeats a seed, so its interval is too narrow.")
+            elif len(seeds) < 3:
+                found.append(f"{group.label} has fewer than 3 seeds, too few to trust.")
+        return found
+
+    def _about_budgets(self) -> list[str]:
+        found = []
+        budgets = sorted({run.config.run.max_timestep for run in self.runs})
+        if len(budgets) > 1:
+            listed = ", ".join(f"{each:,}" for each in budgets)
+            found.append(f"Unequal budgets: {listed} steps. Final scores favour the longer runs.")
+        for run in self.runs:
+            if run.steps < _FINISHED_SHARE * (budget := run.config.run.max_timestep):
+                found.append(
+                    f"Unequal budgets: {run.folder} is at {run.steps:,} of {budget:,} steps. "
+                    "A group's curve ends with its shortest run."
+                )
+        return found
+
+    def _about_tests(self) -> list[str]:
+        found, kinds = [], set()
+        if untested := [str(run.folder) for run in self.runs if not run.test]:
+            found.append(f"No test score for {', '.join(untested)}. Run `tfrl test` there.")
+        for run in self.runs:
+            if run.test:
+                settings = run.test.get("settings", {})
+                overrides = settings.get("env_kwargs") != run.config.environment.env_kwargs
+                kinds.add(
+                    (
+                        *map(settings.get, ("episode_count", "greedy", "episode_step_cap")),
+                        overrides and json.dumps(settings.get("env_kwargs"), sort_keys=True),
+                    )
+                )
+                if (step := run.test["global_step"]) < run.steps:
+                    found.append(f"{run.folder} was tested at step {step:,}, before its end.")
+        return found + ["The tests were played with different settings."] * (len(kinds) > 1)
+
+    def _group(self, runs: list[Run], number: int) -> Group:
+        runs = sorted(runs, key=lambda run: run.seed)
+        with_curves = [run for run in runs if run.curves]
+        bands = {
+            axis: Band(*estimate_curve([run.curves[axis] for run in with_curves]))
+            for axis in ("steps", "time") * bool(with_curves)
+        }
+        scores = [run.test["extrinsic_reward"] for run in runs if run.test]
+        score = estimate(np.array([scores], float)) if scores else None
+        return Group(self._label(runs[0], number), runs, bands, score)
+
+    def _label(self, run: Run, number: int) -> str:
+        """The settings that differ, or the first few behind a number that keeps labels apart."""
+        if not self.differing:
+            return f"{run.config.run.algorithm.upper()} on {run.config.environment.env_type}"
+        ranked = sorted(self.differing, key=lambda name: name not in ("algorithm", "env_type"))
+        named = " ".join(f"{name}={format_value(run.settings[name])}" for name in ranked[:2])
+        return named if len(ranked) <= 2 else f"{number + 1}: {named} …"

@@ -1,0 +1,50 @@
+"""A comparison as a figure for papers and slides."""
+
+import textwrap
+import warnings
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from tfrl.files import atomic_file
+from tfrl.report.comparison import Comparison
+from tfrl.report.pages import printable
+from tfrl.stats import style
+
+_AXES = {"steps": "environment steps", "time": "seconds of training"}
+
+
+def draw_comparison(comparison: Comparison, path: Path) -> None:
+    """The path's suffix gives the format."""
+    groups = comparison.groups
+    figure = Figure(figsize=(10, 3.9 + 0.22 * len(groups)), dpi=130, layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    colours = [style.SERIES[number % len(style.SERIES)] for number in range(len(groups))]
+    for axes, (axis, label) in zip(panels, _AXES.items(), strict=True):
+        for group, colour in zip(groups, colours, strict=True):
+            if axis in group.bands:
+                x, (centre, low, high) = group.bands[axis]
+                axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
+                axes.plot(x, centre, color=colour, marker="o" if len(x) == 1 else "")
+        axes.set_xlabel(label, color=style.MUTED)
+        axes.set_xlim(left=0)
+        axes.grid(color=style.FAINT, linewidth=0.6)
+        style.tidy(axes, 9)
+    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    panels[0].set_ylabel(f"training {comparison.measure}", color=style.MUTED)
+    title = "Interquartile mean over seeds, with 95% bootstrap intervals"
+    panels[0].set_title(title, loc="left", color=style.INK, size=11)
+    legend = figure.legend(
+        [Line2D([], [], color=colour) for colour in colours],
+        [f"{textwrap.fill(printable(each.label), 110)} (n={len(each.runs)})" for each in groups],
+        loc="outside lower left",
+        frameon=False,
+        fontsize=9,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    with atomic_file(path) as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Users' names may hold letters that the font lacks.
+        figure.savefig(file, format=path.suffix[1:])

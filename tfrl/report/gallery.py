@@ -1,0 +1,54 @@
+"""The list of a run's episodes."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from tfrl.stats.episode_folders import EPISODES_FOLDER
+
+PLAYER_FILE = "player.js"
+THUMBNAIL_FILE = "thumbnail.png"
+_OPENING = '{"summary": '
+
+
+class Gallery:
+    def __init__(self, run_folder: Path) -> None:
+        self._root = run_folder / EPISODES_FOLDER
+        self._cards: dict[str, dict[str, Any]] = {}
+
+    def cards(self) -> list[dict[str, Any]]:
+        """Oldest first. Episode folders never change, so each is read once."""
+        known, self._cards = self._cards, {}
+        for folder in self._root.glob("*"):
+            # A folder without our episode.json is the user's.
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+                if not folder.is_symlink():
+                    self._cards[folder.name] = known.get(folder.name) or _card(folder)
+        return sorted(self._cards.values(), key=lambda card: (card["step"], card["name"]))
+
+
+def _card(folder: Path) -> dict[str, Any]:
+    summary, files = _summary(folder / "episode.json"), set(os.listdir(folder))
+    return {
+        "name": folder.name,
+        "url": f"{EPISODES_FOLDER}/{quote(os.fsencode(folder.name))}/",
+        "source": str(summary["source"]),
+        "step": int(summary["global_step"]),
+        "reward": float(summary["extrinsic_reward"]),
+        "length": int(summary["step"]),
+        "hasGif": "episode.gif" in files,
+        "hasThumbnail": THUMBNAIL_FILE in files,
+    }
+
+
+def _summary(path: Path) -> dict[str, Any]:
+    """It opens the file, so the megabytes of steps behind it need no reading."""
+    with path.open(encoding="utf-8") as file:
+        start = file.read(8192)
+        if start.startswith(_OPENING):
+            with contextlib.suppress(ValueError):
+                return json.JSONDecoder().raw_decode(start, len(_OPENING))[0]
+        return json.loads(start + file.read())["summary"]

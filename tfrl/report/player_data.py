@@ -1,0 +1,148 @@
+"""An episode's files for the player.
+
+Browsers let a page on disk load scripts but not JSON, so the data are one call in a script.
+"""
+
+import base64
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tfrl.environment.actions import CategoricalHead, ContinuousHead
+from tfrl.environment.episodes import EpisodeTrace, Steps
+from tfrl.environment.filming import Footage
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.files import jsonable
+from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE
+from tfrl.report.pages import compact
+from tfrl.stats.colouring import Colouring
+from tfrl.stats.episode_log import gaussians, probabilities
+from tfrl.stats.heatmaps import Heatmap
+
+MOST_ACTION_PLOTS = 24
+MOST_OPTIONS = 8
+_LONGEST_INFO = 400
+_THUMBNAIL = (240, 160)
+
+
+def write_player_files(
+    folder: Path,
+    spec: EnvironmentSpec,
+    trace: EpisodeTrace,
+    footage: Footage,
+    heatmap: Heatmap | None,
+    seconds_per_step: float,
+) -> None:
+    steps, frames = trace.steps, footage.frames
+    followed, surprise = hindsight(steps)
+    plots = [plot for head in spec.actions.heads for plot in _action_plots(spec, head, steps)]
+    data = {
+        "isWhole": trace.final_observation is not None,
+        "secondsPerStep": seconds_per_step,
+        "value": compact(steps.value),
+        "followed": compact(followed),
+        "surprise": compact(surprise),
+        "reward": compact(steps.raw_reward, 7),
+        "actions": plots[:MOST_ACTION_PLOTS],
+        "actionsLeftOut": max(0, len(plots) - MOST_ACTION_PLOTS),
+        "infos": [_brief(each) for each in footage.infos] if any(footage.infos) else [],
+        "frameSteps": [frame.step for frame in frames],
+        "screens": [None if frame.rgb is None else _data_url(frame.rgb) for frame in frames],
+        "texts": [frame.text for frame in frames],
+        "heatmap": heatmap and _heatmap(heatmap),
+    }
+    text = json.dumps(data, separators=(",", ":"))
+    (folder / PLAYER_FILE).write_text(f"receiveEpisode({text});\n", encoding="utf-8")
+    # Late, since the last frame is often blank, and the first the same in every episode.
+    telling = (len(frames) - 1) * 3 // 4
+    if (rgb := frames[telling].rgb) is not None:
+        _write_thumbnail(folder, rgb)
+    elif heatmap:
+        _write_thumbnail(folder, Colouring(heatmap).pixels(telling))
+
+
+def hindsight(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """The discounted return that followed each decision, and its one-step TD error: both [L].
+
+    Where the episode was cut short, the critic's last value stands for the rest.
+    """
+    value, reward, discount = np.array(
+        [steps.value, steps.discounted_reward, steps.discount], float
+    )
+    if discount[-1]:
+        reward[-1] = value[-1]
+    followed = reward.copy()
+    for step in reversed(range(len(value) - 1)):
+        followed[step] += discount[step] * followed[step + 1]
+    return followed, reward + discount * np.append(value[1:], 0) - value
+
+
+def _action_plots(
+    spec: EnvironmentSpec, head: CategoricalHead | ContinuousHead, steps: Steps
+) -> list[dict[str, Any]]:
+    taken = head.decode(steps.action, np)
+    names = [f"{head.name}[{i}]" if taken.shape[1] > 1 else head.name for i in range(len(taken[0]))]
+    if isinstance(head, ContinuousHead):
+        means, spreads = gaussians(spec.actions, head, steps.policy)
+        columns = zip(names, taken.T, means.T, spreads.T, strict=True)
+        return [
+            {"name": name, "taken": compact(t, 4), "mean": compact(m, 4), "spread": compact(s, 4)}
+            for name, t, m, s in columns
+        ]
+    plots = []
+    for index, shares in enumerate(probabilities(head, steps.policy)):
+        start, options = head.start[index], range(shares.shape[1])
+        labels = spec.action_names or [str(start + option) for option in options]
+        likeliest = np.sort(np.argsort(-shares.max(0), kind="stable")[:MOST_OPTIONS])
+        plots.append(
+            {
+                "name": names[index],
+                "taken": [labels[option] for option in taken[:, index] - start],
+                "options": [labels[option] for option in likeliest],
+                "shares": jsonable(shares.T[likeliest].round(3)),
+            }
+        )
+    return plots
+
+
+def _heatmap(heatmap: Heatmap) -> dict[str, Any]:
+    colouring = Colouring(heatmap)
+    return jsonable(
+        {
+            "title": heatmap.title,
+            "low": colouring.scale.vmin,
+            "high": colouring.scale.vmax,
+            "colours": colouring.colours(np.linspace(0, 1, 9), bytes=True)[:, :3],
+            "axes": heatmap.axes,
+            "images": [_data_url(colouring.pixels(i)) for i in range(len(heatmap.grids))],
+            "markers": None if heatmap.markers is None else heatmap.markers.round(3),
+            "visits": None if heatmap.visits is None else heatmap.visits.round(3),
+        }
+    )
+
+
+def _data_url(pixels: np.ndarray) -> str:
+    """Drawings and small grids keep their edges as PNG, and photographs are smaller as JPEG."""
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    is_drawing = max(image.size) <= 100 or image.getcolors(256) is not None
+    kind = "png" if is_drawing else "jpeg"
+    image.save(file, kind, compress_level=3, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _write_thumbnail(folder: Path, pixels: np.ndarray) -> None:
+    image = Image.fromarray(pixels)
+    factor = min(most / size for most, size in zip(_THUMBNAIL, image.size, strict=True))
+    size = max(1, round(image.width * factor)), max(1, round(image.height * factor))
+    method = Image.Resampling.NEAREST if factor > 1 else Image.Resampling.LANCZOS
+    image.resize(size, method).save(folder / THUMBNAIL_FILE)
+
+
+def _brief(info: dict[str, Any]) -> str:
+    parts = (f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in info.items())
+    text = " · ".join(parts)
+    return text if len(text) <= _LONGEST_INFO else text[:_LONGEST_INFO] + "…"

@@ -1,0 +1,108 @@
+"""A run's report: index.html."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import orjson
+
+from tfrl.config.fields import flatten_config, format_value, settings_of
+from tfrl.config.schema import TrainConfig
+from tfrl.config.stored import NOT_STORED, read_stored
+from tfrl.environment.actions import ActionSpec
+from tfrl.environment.stored_spaces import read_spaces
+from tfrl.errors import UserError
+from tfrl.files import read_json_lines
+from tfrl.report.advice import advise
+from tfrl.report.digest import Series, metrics_digest, returns_digest
+from tfrl.report.gallery import Gallery
+from tfrl.report.pages import INDEX, compact, render, write_page
+from tfrl.stats.writers import STATISTICS_FILE, VALUE_MAPS_FILE
+
+MOST_VALUE_MAPS = 24
+
+
+class Report:
+    """Keeps what it has read, so that a refresh costs only what is new."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.metrics, self.returns = metrics_digest(folder), returns_digest(folder)
+        self._gallery = Gallery(folder)
+
+    def write(self) -> None:
+        write_page(self._folder / INDEX, self.page())
+        self.metrics.save()
+        self.returns.save()
+
+    def page(self) -> str:
+        data = self.data()
+        return render("run", data["name"], data)
+
+    def data(self) -> dict[str, Any]:
+        stored = read_stored(self._folder)
+        config, metrics, returns = stored.config, self.metrics.refresh(), self.returns.refresh()
+        advice = advise(metrics, returns, self._continuous_actions())
+        return {
+            "name": self._folder.resolve().name,
+            "environment": config.environment.env_type,
+            "algorithm": config.run.algorithm.upper(),
+            "seed": config.run.seed,
+            "budget": config.run.max_timestep,
+            "last": metrics.last,
+            "advice": [each._asdict() for each in advice],
+            "returns": _curve(returns.series("extrinsic_reward")),
+            "metrics": [[name, _curve(metrics.series(name))] for name in metrics.fields],
+            "tests": [row | {"url": quote(str(row.get("file")))} for row in tests_of(self._folder)],
+            "episodes": self._gallery.cards(),
+            "valueMaps": _value_maps(self._folder / VALUE_MAPS_FILE),
+            "settings": _settings(config),
+            "changes": stored.changes,
+            "versions": stored.versions,
+        }
+
+    def _continuous_actions(self) -> int:
+        with contextlib.suppress(UserError):
+            return ActionSpec(read_spaces(self._folder).action).number_count
+        return 0
+
+
+def tests_of(folder: Path) -> list[dict[str, Any]]:
+    """By step, and then in the order in which they were played."""
+    rows = read_json_lines(folder / STATISTICS_FILE)
+    whole = (row for row in rows if {"global_step", "extrinsic_reward"} <= row.keys())
+    return sorted(whole, key=lambda row: row["global_step"])
+
+
+def _curve(series: Series) -> dict[str, Any]:
+    curve = {"x": series.step.round().astype(int), "y": compact(series.mean)}
+    if series.spread.any():
+        curve |= {name: compact(getattr(series, name)) for name in ("low", "high", "spread")}
+    return curve
+
+
+def _value_maps(path: Path) -> list[Any]:
+    """Evenly chosen, with the first and the last."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    maps = []
+    for index in np.linspace(0, len(lines) - 1, min(len(lines), MOST_VALUE_MAPS)):
+        with contextlib.suppress(ValueError):
+            maps.append(orjson.loads(lines[round(index)]))
+    return maps
+
+
+def _settings(config: TrainConfig) -> list[dict[str, Any]]:
+    values = flatten_config(config)
+    return [
+        {
+            "topic": each.topic,
+            "name": name,
+            "value": format_value(values[name]),
+            "default": format_value(each.default),
+            "meaning": each.description,
+        }
+        for name, each in settings_of(TrainConfig).items()
+        if name not in NOT_STORED
+    ]

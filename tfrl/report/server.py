@@ -1,0 +1,181 @@
+"""Serves one folder's runs to this machine. It writes nothing."""
+
+import hashlib
+import mimetypes
+import os
+import shutil
+import socketserver
+import threading
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote_to_bytes
+
+from tfrl.config.stored import CONFIG_FILE, find_runs, is_run, read_stored, seed_folders
+from tfrl.errors import UserError
+from tfrl.files import last_json_line
+from tfrl.report.comparison import Comparison
+from tfrl.report.comparison_files import comparison_page
+from tfrl.report.pages import INDEX, printable, render
+from tfrl.report.run_page import Report, tests_of
+from tfrl.stats.writers import METRICS_FILE
+
+HOST = "127.0.0.1"
+_MOST_OPEN_REPORTS = 16
+_SAFE_TYPES = ("image/png", "image/gif", "image/jpeg", "application/pdf", "text/javascript")
+
+
+class Site:
+    """What each path under the root shows."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self._reports: dict[Path, Report] = {}
+        self._lock = threading.Lock()
+
+    def locate(self, url_path: str) -> Path | None:
+        """None for what is hidden, or outside the root once links are followed."""
+        parts = [part for part in os.fsdecode(unquote_to_bytes(url_path)).split("/") if part]
+        if any(part.startswith(".") or "\0" in part for part in parts):
+            return None
+        path = self.root.joinpath(*parts)
+        return path if self._is_inside(path) else None
+
+    def page(self, folder: Path) -> str:
+        if is_run(folder):
+            self._check(folder)
+            with self._lock:
+                report = self._reports.pop(folder, None) or Report(folder)
+                self._reports[folder] = report
+                if len(self._reports) > _MOST_OPEN_REPORTS:
+                    del self._reports[next(iter(self._reports))]
+                return report.page()
+        if seeds := seed_folders(folder):
+            return comparison_page(Comparison([self._check(each) for each in seeds]), folder)
+        runs = [self._row(each, folder) for each in find_runs(folder) if self._is_inside(each)]
+        return render("runs", folder.name, {"name": folder.name, "runs": runs})
+
+    def _is_inside(self, path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self.root)
+
+    def _check(self, run: Path) -> Path:
+        """A page must not pass on what a link brings in from outside."""
+        for path in (run, *run.iterdir(), *run.glob("performance/*")):
+            is_read = path == run or path.suffix in (".json", ".jsonl", ".log")
+            if (is_read or path.name in ("episodes", "performance")) and not self._is_inside(path):
+                raise UserError(f"{path.name} is a link that leaves the served folder.")
+        return run
+
+    def _row(self, run: Path, home: Path) -> dict[str, Any]:
+        name = run.relative_to(home).as_posix()
+        row: dict[str, Any] = {"name": name, "url": quote(os.fsencode(name)) + "/"}
+        try:
+            config = read_stored(self._check(run)).config
+        except UserError as error:
+            return row | {"problem": str(error), "changed": 0}
+        metrics, tests = run / METRICS_FILE, tests_of(run)
+        last = last_json_line(metrics)
+        if run in seed_folders(run.parent):
+            row["seedsUrl"] = quote(os.fsencode(run.parent.relative_to(home).as_posix())) + "/"
+        return row | {
+            "environment": config.environment.env_type,
+            "algorithm": config.run.algorithm.upper(),
+            "budget": config.run.max_timestep,
+            "step": last.get("global_step", 0),
+            "reward": last.get("extrinsic_reward"),
+            "test": tests[-1]["extrinsic_reward"] if tests else None,
+            "changed": (metrics if last else run / CONFIG_FILE).stat().st_mtime,
+        }
+
+
+class Server(socketserver.ThreadingTCPServer):
+    """Unlike `HTTPServer`, it asks no name server for its own name."""
+
+    allow_reuse_address = os.name == "posix"
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, root: Path, port: int) -> None:
+        self.site = Site(root)
+        super().__init__((HOST, port), _Handler)
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.server_address[1]}/"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+
+    def do_GET(self) -> None:
+        try:
+            self._answer()
+        except ConnectionError:
+            pass  # The browser has moved on.
+        except UserError as error:
+            self._refuse(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
+        except OSError:
+            self._refuse(HTTPStatus.NOT_FOUND, "That cannot be read.")
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_: Any) -> None:
+        """Polling would fill the console."""
+
+    def _answer(self) -> None:
+        # A foreign site can point its own name at this machine, and the browser then sends it.
+        if self.headers.get("Host", HOST).partition(":")[0].lower() not in (HOST, "localhost"):
+            return self._refuse(HTTPStatus.FORBIDDEN, f"Open this page as {self.server.url}")
+        site, url_path = self.server.site, self.path.partition("?")[0]
+        path = site.locate(url_path)
+        if path and path.name == INDEX and path.parent.is_dir():
+            return self._send_page(site.page(path.parent))
+        if path and path.is_dir() and url_path.endswith("/"):
+            return self._send_page(site.page(path))
+        if path and path.is_dir():
+            moved = {"Location": f"./{quote(os.fsencode(path.name))}/"}
+            return self._start(HTTPStatus.FOUND, "text/plain", 0, moved)
+        if path and path.is_file():
+            return self._send_file(path)
+        return self._refuse(HTTPStatus.NOT_FOUND, "There is no such file in this folder.")
+
+    def _send_page(self, page: str) -> None:
+        body = page.encode()
+        tag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+        is_known = self.headers.get("If-None-Match") == tag
+        status = HTTPStatus.NOT_MODIFIED if is_known else HTTPStatus.OK
+        self._start(status, "text/html; charset=utf-8", len(body), {"ETag": tag})
+        if not is_known and self.command == "GET":
+            self.wfile.write(body)
+
+    def _send_file(self, path: Path) -> None:
+        kind = "text/javascript" if path.suffix == ".js" else mimetypes.guess_type(path.name)[0]
+        if path.suffix == ".npz":
+            kind = "application/octet-stream"
+        elif kind not in _SAFE_TYPES:
+            kind = "text/plain; charset=utf-8"  # Nothing but our own pages may run as a page.
+        with path.open("rb") as file:
+            self._start(HTTPStatus.OK, kind, None, {})  # A log may grow meanwhile.
+            if self.command == "GET":
+                shutil.copyfileobj(file, self.wfile)
+
+    def _refuse(self, status: HTTPStatus, reason: str) -> None:
+        body = printable(reason).encode()
+        self._start(status, "text/plain; charset=utf-8", len(body), {})
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def _start(self, status: int, kind: str, length: int | None, headers: dict[str, str]) -> None:
+        self.send_response(status)
+        headers = headers | {
+            "Content-Type": kind,
+            "Cache-Control": "no-cache",
+            "X-Content-Type-Options": "nosniff",
+            "Cross-Origin-Resource-Policy": "same-origin",  # Or any site could load player.js.
+        }
+        for name, value in headers.items():
+            self.send_header(name, value)
+        if length is not None:
+            self.send_header("Content-Length", str(length))
+        self.end_headers()

@@ -1,0 +1,61 @@
+"""`tfrl export`: from its flags to a folder that holds a SavedModel."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfrl.config.commands import ExportConfig
+from tfrl.config.fields import build_config
+from tfrl.errors import UserError
+from tfrl.notices import log
+from tfrl.runtime import run_folder
+from tfrl.runtime.checkpoints import describe_choice
+from tfrl.runtime.policy import load_agent
+
+SIGNATURE_FILE = "signature.json"
+_MODEL_FILES = {SIGNATURE_FILE, "saved_model.pb", "fingerprint.pb", "variables", "assets"}
+
+
+def export_run(flags: Mapping[str, Any]) -> Path:
+    wanted = build_config(ExportConfig, flags).model
+    folder = run_folder.find_run(wanted.log_dir)
+    output = Path(wanted.output).expanduser() if wanted.output else folder / "export"
+    _check_is_free(output)
+    loaded = load_agent(folder, wanted.checkpoint)
+    log.info(f"Exporting {describe_choice(wanted.checkpoint, folder, loaded.global_step)}")
+    from tfrl.runtime.saved_model import save_model
+
+    place = output.resolve()
+    place.parent.mkdir(parents=True, exist_ok=True)
+    # An older export stays until the new one is whole.
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=place.parent) as scratch:
+        model = Path(scratch, "model")
+        signature = save_model(loaded.agent, model)
+        about = {
+            "env_type": loaded.spec.config.env_type,
+            "global_step": loaded.global_step,
+            "action_repeat": loaded.spec.config.action_repeat,
+            "repeat_filler": json.loads(loaded.spec.config.repeat_filler or "null"),
+        }
+        (model / SIGNATURE_FILE).write_text(json.dumps(about | signature, indent=2) + "\n")
+        shutil.rmtree(place, ignore_errors=True)
+        model.rename(place)
+    for side, tensors in signature.items():
+        for name, each in tensors.items():
+            shape = ", ".join(str(size if size is not None else "batch") for size in each["shape"])
+            log.info(f"  {side[:-1].title():7}{name}: {each['dtype']} [{shape}]")
+    log.info(f"  Model  {output}")
+    return output
+
+
+def _check_is_free(output: Path) -> None:
+    present = set(os.listdir(output)) if output.is_dir() else set()
+    is_ours = SIGNATURE_FILE in present and present <= _MODEL_FILES
+    if output.is_file() or (present and not is_ours):
+        raise UserError(f"{output} holds something besides an export. Choose another --output.")
+    if output.resolve() == Path.cwd():
+        raise UserError("An export replaces its folder, so it cannot be the current one.")

@@ -1,0 +1,88 @@
+"""A trained policy that acts one decision at a time."""
+
+import os
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.config.stored import read_stored
+from tfrl.environment import masks
+from tfrl.environment.observations import MASK_KEY, Observation, stack_observations
+from tfrl.environment.rollout import Actor
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stored_spaces import read_spaces
+from tfrl.errors import UserError
+from tfrl.runtime import run_folder
+from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.startup import import_tensorflow
+
+
+class Loaded(NamedTuple):
+    spec: EnvironmentSpec
+    agent: Any
+    actor: Actor
+    global_step: int
+
+
+def load_agent(log_dir: str | os.PathLike[str] | None, checkpoint: str | int) -> Loaded:
+    """Needs neither the environment nor its packages."""
+    folder = run_folder.find_run(log_dir)
+    config = read_stored(folder).config
+    chosen = Checkpoints(folder).choose(str(checkpoint))
+    spec = read_spaces(folder).spec(config)
+    import_tensorflow()
+    from tfrl.algorithms.agent import Agent, make_compiler
+
+    agent = Agent(config, spec, make_compiler(config, spec))
+    agent.load(chosen.weights)
+    return Loaded(spec, agent, agent.actor(critic=False), chosen.global_step)
+
+
+class Policy:
+    """Follows one episode at a time. `tfrl.load_policy` makes it."""
+
+    def __init__(self, loaded: Loaded, generator: np.random.Generator) -> None:
+        self._spec, self._actor, self._generator = loaded.spec, loaded.actor, generator
+        self.observation_space: gym.Space[Any] = loaded.spec.observations.space
+        self.action_space: gym.Space[Any] = loaded.spec.actions.space
+        self.global_step: int = loaded.global_step
+        self.reset()
+
+    def reset(self) -> None:
+        """Call it before each episode. It clears the recurrent state and the stacked frames."""
+        self._seen: Observation | None = None
+        self._state = self._actor.initial_state(1)
+
+    def act(self, observation: Any, mask: Any = None, *, greedy: bool = True) -> Any:
+        """From an observation as the environment gives it, to an action as it takes it.
+
+        mask: the legal actions, in any form that training accepts. It is required if the run was
+        trained with masks, unless the observation holds them.
+        """
+        observations, actions = self._spec.observations, self._spec.actions
+        legal, frame = self._read_mask(observation, mask), observations.read(observation)
+        for name, values in frame.items():
+            if not np.isfinite(values).all():
+                raise UserError(f"The '{name}' given to the policy is NaN or infinite.")
+        self._seen = observations.stack(frame, self._seen)
+        policy, _, self._state = self._actor(
+            stack_observations([self._seen]), legal[None, : self._spec.mask_size], self._state
+        )
+        policy = actions.masked(policy, legal[None])
+        noise = np.zeros((1, actions.logit_count + actions.number_count), policy.dtype)
+        if not greedy:
+            noise = actions.draw_noise(self._generator, (1,), policy.dtype)
+        return actions.decode(actions.sample(policy, noise))[0]
+
+    def _read_mask(self, observation: Any, mask: Any) -> np.ndarray:
+        source, actions = self._spec.mask_source, self._spec.actions
+        if mask is None and source and isinstance(observation, dict):
+            mask = observation.get(MASK_KEY)
+        if mask is None and source:
+            raise UserError(f"This policy was trained with masks. Pass the {source} as `mask`.")
+        if not actions.choice_count:
+            return np.ones(0, bool)
+        legal = masks.read_mask(actions, mask)
+        masks.check_some_action_is_legal(actions, legal)
+        return legal
