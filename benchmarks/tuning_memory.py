@@ -1,4 +1,4 @@
-"""Prints this process's memory after each of 30 Optuna trials. Linux only.
+"""Prints the memory of this process and its children after each of 30 Optuna trials. Linux only.
 
 python benchmarks/tuning_memory.py
 """
@@ -22,7 +22,9 @@ if __name__ == "__main__":
 
     def measured(*arguments, **keywords):
         result = train(*arguments, **keywords)
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+        sizes = (Path(f"/proc/{each}/statm").read_text() for each in ("self", *children))
+        pages = sum(int(each.split()[1]) for each in sizes)
         megabytes.append(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
         print(f"trial {len(megabytes)}: {megabytes[-1]:,.0f} MB", flush=True)
         return result

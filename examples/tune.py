@@ -30,7 +30,7 @@ def tune(env: str, fixed: dict, trial_count: int, preset: str) -> optuna.Study:
         scores: list[float] = []
         with tempfile.TemporaryDirectory() as folder:
             scratch = {"log_dir": folder, "show_episodes": "none"}
-            result = tfrl.train(env, fixed | tried | scratch, callback=should_stop)
+            result = tfrl.train(env, fixed | tried | scratch, callback=should_stop, isolate=True)
         if result.was_stopped:
             raise optuna.TrialPruned
         return sum(scores) / len(scores)  # Favours trials that learn early, and keep it up.

@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -20,7 +21,8 @@ from tfrl.environment.stored_spaces import build_space, describe_space
 SMALL = {name: value for name, value in QUICK.items() if name != "env_type"}
 
 
-def test_a_callback_sees_validations_and_stops_the_run_which_then_goes_on(tmp_path):
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_callback_sees_validations_and_stops_the_run_which_then_goes_on(tmp_path, isolate):
     config = SMALL | {"log_dir": tmp_path, "max_timestep": 96, "save_interval_step": 32}
     config |= {"best_metric": "-step"}
     seen = []
@@ -29,9 +31,9 @@ def test_a_callback_sees_validations_and_stops_the_run_which_then_goes_on(tmp_pa
         seen.append(validation)
         return validation.global_step == 64
 
-    result = tfrl.train(envs.Corridor, config, callback=stop_at_64)
+    result = tfrl.train(envs.Corridor, config, callback=stop_at_64, isolate=isolate)
     assert (result.global_step, result.was_stopped) == (64, True)
-    result = tfrl.train(envs.Corridor, config, callback=stop_at_64)
+    result = tfrl.train(envs.Corridor, config, callback=stop_at_64, isolate=isolate)
     assert (result.global_step, result.was_stopped) == (96, False)
     logged = [row for row in rows(tmp_path / "metrics.jsonl") if "validation_step" in row]
     assert [
@@ -44,12 +46,15 @@ def test_a_callback_sees_validations_and_stops_the_run_which_then_goes_on(tmp_pa
     assert len(tfrl.test(tmp_path, {"episode_count": 2, "show_episodes": "none"}).episodes) == 2
 
 
-def test_a_callbacks_error_reaches_the_caller_and_leaves_no_thread(tmp_path):
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_callbacks_error_reaches_the_caller_and_leaves_no_thread(tmp_path, isolate):
     before = set(threading.enumerate())
     config = QUICK | {"log_dir": tmp_path, "max_timestep": 1000, "save_interval_step": 16}
     with pytest.raises(ZeroDivisionError):
         tfrl.train(
-            config=config | {"asynchronous": True, "thread_count": 2}, callback=lambda _: 1 / 0
+            config=config | {"asynchronous": True, "thread_count": 2},
+            callback=lambda _: 1 / 0,
+            isolate=isolate,
         )
     assert {each.name for each in set(threading.enumerate()) - before} <= {"tqdm_monitor"}
     assert tfrl.load_policy(tmp_path).global_step >= 16
@@ -71,6 +76,19 @@ def test_a_closure_trains_draws_and_tests(tmp_path, command, can_travel):
     wanted = {"episode_count": 3, "show_episodes": "none"}
     assert tfrl.test(tmp_path, wanted, env=make).statistics["step"] == 2
     assert tfrl.test(tmp_path, wanted, env=lambda: envs.Corridor(limit=1)).statistics["step"] == 1
+
+
+def test_an_isolated_run_has_its_own_process_and_the_callers_registry_and_folder(
+    tmp_path, monkeypatch
+):
+    entry = gym.envs.registration.EnvSpec("Here-v0", lambda: envs.Counter(limit=2))
+    monkeypatch.setitem(gym.registry, entry.id, entry)
+    monkeypatch.chdir(tmp_path)
+    runs = [tfrl.train("Here-v0", SMALL, isolate=True).log_dir for _ in range(2)]
+    first, second = (rows(tmp_path / run / "metrics.jsonl")[-1] for run in runs)
+    assert len({first["pid"], second["pid"], os.getpid()}) == 3 and first["step"] == 2
+    with pytest.raises(tfrl.EnvironmentFailure, match="the simulator broke"):
+        tfrl.train(lambda: envs.Faulty("raise"), SMALL, isolate=True)
 
 
 def test_a_closure_reaches_subprocesses(tmp_path):
@@ -182,7 +200,13 @@ def test_a_saved_preset_gives_the_same_settings(tmp_path):
 
 def test_the_optuna_example_prunes_and_saves_its_winner(tmp_path):
     tune = runpy.run_path(ROOT / "examples/tune.py")["tune"]
-    fixed = SMALL | {"max_timestep": 64, "save_interval_step": 16, "validation_episode_count": 8}
+    fixed = SMALL | {
+        "max_timestep": 48,
+        "save_interval_step": 16,
+        "validation_episode_count": 8,
+        "environment_count": 8,
+        "batch_size": 2,
+    }
     study = tune("tests.envs:Target", fixed, 7, tmp_path / "tuned.toml")
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
     values = flatten_config(resolve({"preset": tmp_path / "tuned.toml"}).config)

@@ -3,6 +3,7 @@
 Settings are given by their flag names, without the dashes.
 """
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -13,18 +14,25 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfrl.config.fields import parse_values
 from tfrl.config.resolve import write_preset
+from tfrl.config.schema import TrainConfig
 from tfrl.environment.given import GivenFactory
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.errors import Interrupted, UserError
 from tfrl.files import read_json_lines
+from tfrl.notices import log
 from tfrl.runtime import exporting, run_folder, testing, training
 from tfrl.runtime.caller import Caller
 from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.isolation import train_isolated
 from tfrl.runtime.policy import Policy, load_agent
 
 Place = str | os.PathLike[str]
 Environment = str | Callable[..., gym.Env[Any, Any] | GraphWorld]
+
+_MANY_RUNS = 10
+_runs_in_this_process = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -61,11 +69,15 @@ def train(
     config: Mapping[str, Any] | None = None,
     *,
     callback: Callable[[Validation], bool | None] | None = None,
+    isolate: bool = False,
 ) -> TrainResult:
     """As `tfrl train`. env: an `--env_type`, or a function or class that makes an environment.
 
     The callback sees each checkpoint's validation, and stops the run by returning True. What it
     raises reaches the caller.
+
+    isolate: train in a child process. TensorFlow never frees compiled programs, so use it for long
+    series of runs.
     """
     flags, factory = _with_environment(env, config)
     if "seeds" in flags:
@@ -76,10 +88,13 @@ def train(
         if callback and callback(Validation(global_step, score, statistics)):
             stop.set()
 
-    caller = Caller(factory, hear if callback else None)
+    caller = Caller(factory, hear if callback else None, lends_process=True)
+    flags = parse_values(TrainConfig, flags)
     flags["log_dir"] = folder = run_folder.plan_run(flags)[0]
+    if not isolate and next(_runs_in_this_process) == _MANY_RUNS:
+        log.warning("Each run leaves its compiled programs in memory. isolate=True avoids that.")
     try:
-        training.train(flags, stop, caller)
+        (train_isolated if isolate else training.train)(flags, stop, caller)
         was_stopped = False
     except Interrupted:
         was_stopped = True
@@ -95,7 +110,7 @@ def test(
     """As `tfrl test`. env: needed if the run's was a factory that cannot be imported."""
     flags, factory = _with_environment(env, config)
     folder = run_folder.find_run(log_dir)
-    line = testing.test_run(flags | {"log_dir": folder}, caller=Caller(factory))
+    line = testing.test_run(flags | {"log_dir": folder}, caller=Caller(factory, lends_process=True))
     statistics = {name: value for name, value in line.items() if isinstance(value, float)}
     episodes = list(read_json_lines(folder / line["file"]))
     return TestResult(line["global_step"], line["extrinsic_reward"], statistics, episodes)
@@ -122,12 +137,13 @@ def _with_environment(
     if not isinstance(config, Mapping | None):
         raise UserError(f"The config must be a dict of settings, not {config!r:.60}.")
     flags = dict(config or {})
-    if env is None:
+    if env is None and (env := flags.pop("env_type", None)) is None:
         return flags, None
     if "env_type" in flags:
         raise UserError("Give the environment either as `env` or as 'env_type'.")
     if isinstance(env, str):
-        return flags | {"env_type": env}, None
+        entry = gym.registry.get(env)
+        return flags | {"env_type": env}, GivenFactory(entry) if entry else None
     if not callable(env):
         raise UserError(
             f"tfrl opens several environments, so it needs an id or a function that makes one, "

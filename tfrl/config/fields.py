@@ -188,8 +188,9 @@ def build_config(config_type: type[ConfigT], values: Mapping[str, Any]) -> Confi
 
 def flatten_config(config: Any, without: tuple[str, ...] = ()) -> dict[str, Any]:
     """without: sections to leave out."""
+    config_type: type = type(config)
     return {
         name: getattr(getattr(config, each.section), name)
-        for name, each in settings_of(type(config)).items()
+        for name, each in settings_of(config_type).items()
         if each.section not in without
     }

@@ -57,7 +57,7 @@ def read_stored(folder: Path) -> Stored:
 def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
     """On resuming, what has changed joins the stored list of changes."""
     values = {k: v for k, v in flatten_config(config).items() if k not in NOT_STORED}
-    changes = []
+    changes: list[dict[str, Any]] = []
     if global_step:
         before, changes, _ = read_stored(folder)
         old = flatten_config(before)

@@ -36,6 +36,7 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     """The registry's entry, or the user's class or factory."""
     env_type = config.env_type
     if config.factory:
+        extras.import_family(env_type)
         return config.factory.open()
     if env_type.startswith(UNNAMED):
         raise UserError(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
+from gymnasium.envs.registration import EnvSpec
 
 from tfrl.errors import UserError
 
@@ -15,14 +16,17 @@ UNNAMED = "<python>:"
 
 
 class GivenFactory:
-    """It reaches child processes by value, if it can. It is never stored."""
+    """It reaches child processes by value, if it can, and is never stored. So does an entry of
+    Gymnasium's registry, which the caller's own program may have made.
+    """
 
-    def __init__(self, factory: Callable[..., Any]) -> None:
-        self._factory: Callable[..., Any] | None = factory
+    def __init__(self, factory: Callable[..., Any] | EnvSpec) -> None:
+        self._factory: Callable[..., Any] | EnvSpec | None = factory
 
     @property
     def env_type(self) -> str:
-        factory = self.open()
+        if isinstance(factory := self.open(), EnvSpec):
+            return factory.id
         module, name = getattr(factory, "__module__", ""), getattr(factory, "__name__", "factory")
         is_importable = (
             module != "__main__" and getattr(sys.modules.get(module), name, 0) is factory
@@ -33,13 +37,16 @@ class GivenFactory:
     def can_travel(self) -> bool:
         return self._packed is not None
 
-    def open(self) -> Callable[..., Any]:
+    def check_can_travel(self) -> None:
+        if not self.can_travel:
+            raise UserError(
+                "The environment factory holds something that cannot be sent to another process, "
+                "such as a lock or a connection. Make that inside the factory."
+            )
+
+    def open(self) -> Callable[..., Any] | EnvSpec:
         if self._factory is None:
-            if self._packed is None:
-                raise UserError(
-                    "The environment factory holds something that cannot be sent to another "
-                    "process, such as a lock or a connection. Use env_backend='gymnasium'."
-                )
+            self.check_can_travel()
             self._factory = cloudpickle.loads(self._packed)
         return self._factory
 

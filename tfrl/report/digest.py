@@ -44,6 +44,7 @@ class Digest:
     ) -> None:
         self._folder, self._pattern, self._bins, self._only = folder, pattern, bins, only
         self._cache = folder / f".digest_{name}.npz"
+        self._saved_size = 0
         self._reset()
         self._load()
 

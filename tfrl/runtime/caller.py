@@ -22,11 +22,14 @@ class Onlookers(NamedTuple):
 
 
 class Caller(NamedTuple):
-    """A Python program that calls tfrl."""
-
     factory: GivenFactory | None = None
     listener: Listener | None = None
+    lends_process: bool = False
+    """TensorFlow's thread settings last as long as the process, so a lent one keeps its own."""
 
     def equip(self, config: TrainConfig) -> TrainConfig:
         environment = dataclasses.replace(config.environment, factory=self.factory)
         return dataclasses.replace(config, environment=environment)
+
+
+COMMAND_LINE = Caller()

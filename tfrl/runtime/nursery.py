@@ -16,22 +16,47 @@ import traceback
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
+from tfrl.environment.given import GivenFactory
 from tfrl.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.notices import log
+from tfrl.runtime.caller import COMMAND_LINE, Caller
 from tfrl.runtime.startup import import_modules
 from tfrl.runtime.training import train
 
 _SECONDS_TO_SAVE = 60
 
 
+class Job(NamedTuple):
+    key: int
+    flags: dict[str, Any]
+    factory: GivenFactory | None
+    reports_validations: bool
+    folder: str
+    import_path: list[str]
+    variables: dict[str, str]
+    """These three as the caller has them now. The nursery may be older."""
+
+    @classmethod
+    def of(cls, key: int, flags: dict[str, Any], caller: Caller = COMMAND_LINE) -> "Job":
+        listens = caller.listener is not None
+        return cls(key, flags, caller.factory, listens, os.getcwd(), sys.path, dict(os.environ))
+
+
 class Said(NamedTuple):
-    seed: int
+    key: int
     level: int
     text: str
 
 
+class Validated(NamedTuple):
+    """The run waits for an `answer`."""
+
+    key: int
+    validation: tuple[int, float, dict[str, float]]
+
+
 class Ended(NamedTuple):
-    seed: int
+    key: int
     error: Exception | None
 
 
@@ -45,32 +70,36 @@ class Nursery:
         )
         if sys.platform == "linux":
             import_modules()
-        self._running: dict[Any, tuple[int, Any]] = {}
-        """Seed and process, by the pipe that it speaks through."""
+        self._running: dict[int, tuple[Connection, Any]] = {}
 
-    def start(self, flags: dict[str, Any]) -> None:
-        listening, speaking = self._context.Pipe(duplex=False)
-        process = self._context.Process(target=_train, args=(flags, speaking, os.getpid()))
+    def start(self, job: Job) -> None:
+        ours, theirs = self._context.Pipe()
+        process = self._context.Process(target=_train, args=(job, theirs, os.getpid()))
         process.start()
-        speaking.close()
-        self._running[listening] = flags["seed"], process
+        theirs.close()
+        self._running[job.key] = ours, process
 
-    def listen(self, seconds: float) -> list[Said | Ended]:
+    def listen(self, seconds: float) -> list[Said | Validated | Ended]:
         heard = []
-        pipe: Any
-        for pipe in wait(list(self._running), seconds):
-            seed, process = self._running[pipe]
-            try:
-                heard.append(pipe.recv())
-            except (EOFError, OSError):
+        ready = wait([pipe for pipe, _ in self._running.values()], seconds)
+        for key, (pipe, process) in list(self._running.items()):
+            # A process that the run has forked may hold the pipe open after its death.
+            if pipe not in ready and process.is_alive():
+                continue
+            message = None
+            with contextlib.suppress(EOFError, OSError):
+                message = pipe.recv() if pipe.poll() else None
+            if message is None or isinstance(message, Ended):
                 process.join()
-                died = EnvironmentFailure(f"Its process ended with status {process.exitcode}.")
-                heard.append(Ended(seed, died))
-            if isinstance(heard[-1], Ended):
-                process.join()
-                del self._running[pipe]
                 pipe.close()
+                del self._running[key]
+            died = EnvironmentFailure(f"The run's process ended with status {process.exitcode}.")
+            heard.append(message or Ended(key, died))
         return heard
+
+    def answer(self, key: int, should_stop: bool) -> None:
+        with contextlib.suppress(OSError):  # `listen` reports a death.
+            self._running[key][0].send(should_stop)
 
     def stop(self) -> None:
         for _, process in self._running.values():
@@ -78,34 +107,56 @@ class Nursery:
 
     def close(self) -> None:
         self.stop()
+        for _, process in self._running.values():
+            process.join(_SECONDS_TO_SAVE)
 
 
-class _Forwarder(logging.Handler):
-    def __init__(self, seed: int, pipe: Connection) -> None:
+class _Line(logging.Handler):
+    """A run's end of its pipe."""
+
+    def __init__(self, key: int, pipe: Connection, interrupt: threading.Event) -> None:
         super().__init__()
-        self._seed, self._pipe = seed, pipe
+        self._key, self._pipe, self._interrupt = key, pipe, interrupt
+        self._sending = threading.Lock()
 
     def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(OSError):
-            self._pipe.send(Said(self._seed, record.levelno, record.getMessage()))
+        self.send(Said(self._key, record.levelno, record.getMessage()))
+
+    def ask(self, *validation: Any) -> None:
+        self.send(Validated(self._key, validation))
+        while not self._pipe.poll(0.2):
+            if self._interrupt.is_set():
+                return
+        if self._pipe.recv():
+            self._interrupt.set()
+
+    def send(self, message: Said | Validated | Ended) -> None:
+        with self._sending, contextlib.suppress(OSError):
+            self._pipe.send(message)
 
 
-def _train(flags: dict[str, Any], pipe: Connection, nursery: int) -> None:
+def _train(job: Job, pipe: Connection, nursery: int) -> None:
     interrupt = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: interrupt.set())
     threading.Thread(target=_stop_when_orphaned, args=(nursery, interrupt), daemon=True).start()
-    log.addHandler(_Forwarder(flags["seed"], pipe))
+    os.chdir(job.folder)
+    sys.path[:] = job.import_path
+    os.environ.update({k: v for k, v in job.variables.items() if k != "TF_XLA_FLAGS"})
+    line = _Line(job.key, pipe, interrupt)
+    log.addHandler(line)
     log.setLevel(logging.INFO)
     log.propagate = False
     failure: Exception | None = None
     try:
-        train(flags, interrupt)
+        train(
+            job.flags, interrupt, Caller(job.factory, line.ask if job.reports_validations else None)
+        )
     except (UserError, Interrupted) as error:
         failure = error
     except Exception:
         failure = EnvironmentFailure(traceback.format_exc().rstrip())
-    with contextlib.suppress(OSError):
-        pipe.send(Ended(flags["seed"], failure))
+    line.send(Ended(job.key, failure))
+    sys.stdout.flush()
     os._exit(0)  # An environment's own threads must not hold up the other runs.
 
 

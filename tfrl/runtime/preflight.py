@@ -15,6 +15,7 @@ from tfrl.errors import UserError, one_line
 from tfrl.networks.plan import plan_network
 from tfrl.notices import log
 from tfrl.report.run_page import Report
+from tfrl.runtime.caller import COMMAND_LINE, Caller
 from tfrl.runtime.startup import import_tensorflow
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_plane import check_dimensions
@@ -31,9 +32,10 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
 
 
-def load_tensorflow(config: TrainConfig, spec: EnvironmentSpec, owns_process: bool = True) -> None:
-    """Thread settings last as long as the process, so a Python caller's are left alone."""
-    is_small = owns_process and plan_network(config.network, spec.observations).is_small
+def load_tensorflow(
+    config: TrainConfig, spec: EnvironmentSpec, caller: Caller = COMMAND_LINE
+) -> None:
+    is_small = not caller.lends_process and plan_network(config.network, spec.observations).is_small
     import_tensorflow(is_small, config.run.device, config.run.thread_count)
 
 

@@ -20,7 +20,7 @@ from tfrl.report.comparison_files import comparison_page, describe_group
 from tfrl.report.pages import INDEX, write_page
 from tfrl.runtime import preflight, run_folder
 from tfrl.runtime.checkpoints import Checkpoints
-from tfrl.runtime.nursery import Ended, Nursery
+from tfrl.runtime.nursery import Ended, Job, Nursery
 from tfrl.runtime.testing import test_run
 from tfrl.runtime.training import is_finished, train
 
@@ -114,17 +114,18 @@ def _train_side_by_side(
             if interrupt.is_set():
                 nursery.call("stop")
             elif waiting and running < most:
-                nursery.call("start", waiting.pop(0))
+                flags = waiting.pop(0)
+                nursery.call("start", Job.of(flags["seed"], flags))
                 running += 1
                 continue
             for message in nursery.call("listen", 0.2):
                 if not isinstance(message, Ended):
                     for line in message.text.splitlines():
-                        log.log(message.level, f"seed {message.seed}: {line}")
+                        log.log(message.level, f"seed {message.key}: {line}")
                     continue
                 running -= 1
                 if message.error:
-                    failures[message.seed] = message.error
+                    failures[message.key] = message.error
     return failures
 
 

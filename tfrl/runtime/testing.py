@@ -15,13 +15,15 @@ from tfrl.environment.probe import describe
 from tfrl.notices import log
 from tfrl.report.pages import INDEX
 from tfrl.runtime import preflight, run_folder
-from tfrl.runtime.caller import Caller
+from tfrl.runtime.caller import COMMAND_LINE, Caller
 from tfrl.runtime.checkpoints import Checkpoints, describe_choice
 from tfrl.runtime.test_log import TestLog, TestSettings, describe_test
 
 
 def test_run(
-    flags: Mapping[str, Any], interrupt: threading.Event | None = None, caller: Caller | None = None
+    flags: Mapping[str, Any],
+    interrupt: threading.Event | None = None,
+    caller: Caller = COMMAND_LINE,
 ) -> dict[str, Any]:
     """Returns the test's line of statistics."""
     test_config = build_config(TestConfig, flags)
@@ -35,7 +37,7 @@ def test_run(
         config.environment,
         env_type=wanted.env_type or config.environment.env_type,
         env_kwargs=config.environment.env_kwargs | wanted.env_kwargs,
-        factory=caller and caller.factory,
+        factory=caller.factory,
     )
     run = dataclasses.replace(config.run, device=wanted.device)
     config = dataclasses.replace(
@@ -58,7 +60,7 @@ def test_run(
         return line
 
     with preflight.open_recorder(folder, config.recording, spec) as recorder:
-        preflight.load_tensorflow(config, spec, owns_process=caller is None)
+        preflight.load_tensorflow(config, spec, caller)
         from tfrl.algorithms.agent import Agent, make_compiler
         from tfrl.runtime.evaluation import run_test
         from tfrl.runtime.showing import Projector

@@ -21,7 +21,7 @@ from tfrl.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.notices import log
 from tfrl.report.pages import INDEX
 from tfrl.runtime import preflight, run_folder
-from tfrl.runtime.caller import Caller, Onlookers
+from tfrl.runtime.caller import COMMAND_LINE, Caller, Onlookers
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
 from tfrl.runtime.test_log import TestSettings
 from tfrl.seeds import Purpose
@@ -30,13 +30,14 @@ from tfrl.stats.value_maps import ValueMaps, find_situation
 
 
 def train(
-    flags: Mapping[str, Any], interrupt: threading.Event | None = None, caller: Caller | None = None
+    flags: Mapping[str, Any],
+    interrupt: threading.Event | None = None,
+    caller: Caller = COMMAND_LINE,
 ) -> Path:
     """Returns the run's folder. Setting `interrupt` saves and raises `Interrupted`."""
     folder, resolved = run_folder.plan_run(flags)
-    config = caller.equip(resolved.config) if caller else resolved.config
-    listener = caller.listener if caller else None
-    if listener and not config.checkpoints.validation_episode_count:
+    config = caller.equip(resolved.config)
+    if caller.listener and not config.checkpoints.validation_episode_count:
         raise UserError("The callback sees validation scores. Raise validation_episode_count.")
     resumed = Checkpoints(folder).latest()
     if resumed and is_finished(resumed, config):
@@ -52,8 +53,8 @@ def train(
     _announce(folder, resolved, spec, backend, resumed)
     with preflight.open_recorder(folder, config.recording, spec) as recorder:
         value_maps = _value_maps(folder, config, spec)
-        preflight.load_tensorflow(config, spec, owns_process=caller is None)
-        onlookers = Onlookers(test_spec, value_maps, listener)
+        preflight.load_tensorflow(config, spec, caller)
+        onlookers = Onlookers(test_spec, value_maps, caller.listener)
         _run(folder, config, spec, onlookers, backend, recorder, interrupt or threading.Event())
     _say_where_to_look(folder, recorder)
     return folder

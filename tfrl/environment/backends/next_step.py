@@ -113,7 +113,7 @@ def open_vector_form(spec: EnvironmentSpec, count: int, seed: int) -> NextStepVe
     if config.max_episode_steps:
         arguments["max_episode_steps"] = config.max_episode_steps
     try:
-        vector = gym.make_vec(source.id, count, "vector_entry_point", **arguments)
+        vector = gym.make_vec(source, count, "vector_entry_point", **arguments)
     except TypeError:  # It takes other arguments than the single environment does.
         return None
     next_step = gym.vector.AutoresetMode.NEXT_STEP
