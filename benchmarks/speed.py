@@ -59,13 +59,13 @@ class Bench:
         self._best_threads: dict[str, int] = {}
 
     def sb3(self):
-        return {"sb3": self._peer("sb3", SHAPES | {"job": "mlp", "steps": 100_000})}
+        return {"sb3": self._peer("sb3", SHAPES | {"job": "mlp", "steps": 60_000})}
 
     def gymnasium(self):
-        return {"gymnasium": self._speed(1_000_000, env_backend="gymnasium")}
+        return {"gymnasium": self._speed(800_000, env_backend="gymnasium")}
 
     def singly(self):
-        return {"singly": self._speed(500_000, env_backend="gymnasium", use_vector_form=False)}
+        return {"singly": self._speed(300_000, env_backend="gymnasium", use_vector_form=False)}
 
     def graph(self):
         return {"graph": self._speed(2_000_000)}
@@ -82,10 +82,10 @@ class Bench:
 
     def asynchronous(self):
         flags = {"asynchronous": True, "thread_count": 2, "environment_count": 16}
-        return {"asynchronous": self._speed(3_000_000, **flags)}
+        return {"asynchronous": self._speed(2_500_000, **flags)}
 
     def lstm(self):
-        ours = self._speed(150_000, env_backend="gymnasium", network_has_internal_state=True)
+        ours = self._speed(120_000, env_backend="gymnasium", network_has_internal_state=True)
         return {
             "lstm": ours,
             "sb3_lstm": self._peer("sb3", SHAPES | {"job": "lstm", "steps": 5000}),
@@ -118,9 +118,9 @@ class Bench:
         }
 
     def scaling(self):
-        shorter, short = self._train(500_000)
-        longer, long = self._train(5_000_000)
-        many, crowded = self._train(2_000_000, environment_count=80)
+        shorter, short = self._train(400_000)
+        longer, long = self._train(4_000_000)
+        many, crowded = self._train(1_000_000, environment_count=80)
         return {
             "megabytes": short / 1e6,
             "megabytes_longer": long / 1e6,

@@ -92,7 +92,7 @@ def test_the_player_plays_scrubs_steps_and_jumps(page, moved):
     expect(page.locator(".text pre")).to_have_text(log[5]["screen"])
     value, _, actions = page.locator(".plots .chart").all()
     assert float(value.locator("b").first.inner_text()) == pytest.approx(log[5]["value"], 1e-3)
-    *shares, taken = actions.locator("b").all_inner_texts()
+    taken, *shares = actions.locator("b").all_inner_texts()
     assert [int(each[:-1]) / 100 for each in shares] == pytest.approx(
         log[5]["distribution"], abs=0.006
     )

@@ -15,12 +15,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.support import QUICK, ROOT, as_arguments, rows, training_episodes
 from tfrl.algorithms.local_agent import AsynchronousAgent
+from tfrl.config.resolve import resolve
 from tfrl.config.stored import read_stored
 from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.errors import Interrupted, UserError
 from tfrl.runtime import run_folder
 from tfrl.runtime.checkpoints import Checkpoints
 from tfrl.runtime.milestones import Milestones
+from tfrl.runtime.preflight import computing_threads
 from tfrl.stats.statistics import ACTIVITIES, means_of
 
 MODES = [
@@ -311,3 +313,10 @@ def test_the_compile_cache_is_reused_survives_damage_and_changes_nothing(tmp_pat
     run("damaged")
     for name in ("second", "damaged"):
         assert_array_equal(*(weights(tmp_path / each)["actor/head/0"] for each in ("first", name)))
+
+
+def test_only_wide_or_recurrent_updates_take_more_cores(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 3)
+    cases = [{}, {"minibatch_size": 1024}, {"network_has_internal_state": True, "thread_count": 2}]
+    counts = [computing_threads(resolve(each | {"preset": "none"}).config) for each in cases]
+    assert counts == [1, 2, 3]

@@ -18,6 +18,8 @@ from tfrl.stats.writers import TrainingLogs
 
 SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_BETWEEN_PICTURES = 10.0
+_LONG_EPISODE = 200
+"""A shorter one is quicker to draw, and shortens the pause after it in proportion."""
 _SECONDS_BETWEEN_PAGES = 3.0
 _MOST_FAULTY_UPDATES = 5
 
@@ -47,7 +49,7 @@ class Monitor:
         self._saving = threading.Lock()
         self._faulty_updates = 0
         self._had_showable = False
-        self._picture_time = -math.inf
+        self._next_picture_time = -math.inf
         now = time.monotonic()
         self._start_time = now - progress.get("wall_time", 0.0)
         self._reported = now, master.global_step
@@ -129,9 +131,10 @@ class Monitor:
             self._logs.flush()
         checkpoint = self._milestones.save(self._progress_so_far())
         # Drawing at every checkpoint of a quick run would take as long as the run.
-        draws = is_last or time.monotonic() - self._picture_time >= _SECONDS_BETWEEN_PICTURES
+        draws = is_last or time.monotonic() >= self._next_picture_time
         if draws:
-            self._picture_time = time.monotonic()
+            share = min(1, (self._selection.best_length or _LONG_EPISODE) / _LONG_EPISODE)
+            self._next_picture_time = time.monotonic() + _SECONDS_BETWEEN_PICTURES * max(share, 0.1)
             self._selection.show_best(may_be_replaced=True)
         self._selection.forget_best()
         # Validation episodes stand in where training had none that could be shown.

@@ -20,7 +20,7 @@ from tfrl.environment.given import GivenFactory
 from tfrl.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.notices import log
 from tfrl.runtime.caller import COMMAND_LINE, Caller
-from tfrl.runtime.startup import import_modules
+from tfrl.runtime.startup import import_modules, prefer_onednn
 from tfrl.runtime.training import train
 
 _SECONDS_TO_SAVE = 60
@@ -69,6 +69,7 @@ class Nursery:
             "fork" if sys.platform == "linux" else "spawn"
         )
         if sys.platform == "linux":
+            prefer_onednn()
             import_modules()
         self._running: dict[int, tuple[Connection, Any]] = {}
 

@@ -1,6 +1,7 @@
 """Checks and describes a run before TensorFlow loads, so that mistakes are reported quickly."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,9 +17,11 @@ from tfrl.networks.plan import plan_network
 from tfrl.notices import log
 from tfrl.report.run_page import Report
 from tfrl.runtime.caller import COMMAND_LINE, Caller
-from tfrl.runtime.startup import import_tensorflow
+from tfrl.runtime.startup import import_tensorflow, prefer_onednn
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_plane import check_dimensions
+
+_WIDE_MINIBATCH = 1024
 
 
 def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
@@ -35,8 +38,21 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
 def load_tensorflow(
     config: TrainConfig, spec: EnvironmentSpec, caller: Caller = COMMAND_LINE
 ) -> None:
-    is_small = not caller.lends_process and plan_network(config.network, spec.observations).is_small
-    import_tensorflow(is_small, config.run.device, config.run.thread_count)
+    if caller.lends_process:
+        import_tensorflow(device=config.run.device)
+        return
+    prefer_onednn()
+    is_small = plan_network(config.network, spec.observations).is_small
+    import_tensorflow(is_small, config.run.device, computing_threads(config))
+
+
+def computing_threads(config: TrainConfig) -> int:
+    """For a small network. Wide minibatches and recurrence are worth a second core a thread."""
+    batches, run = config.batches, config.run
+    whole = batches.batch_size * (batches.big_batch_size or run.environment_count)
+    is_wide = min(batches.minibatch_size or whole, whole) >= _WIDE_MINIBATCH
+    is_divisible = is_wide or config.network.network_has_internal_state
+    return max(run.thread_count, min(os.cpu_count() or 1, run.thread_count * (1 + is_divisible)))
 
 
 def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:

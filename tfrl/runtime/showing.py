@@ -68,6 +68,10 @@ class Selection:
             if self._best is None or rank >= self._best[0]:
                 self._best = rank, summary, build
 
+    @property
+    def best_length(self) -> int | None:
+        return self._best[1]["step"] if self._best else None
+
     def show_best(self, may_be_replaced: bool) -> None:
         if best := self._best:
             self._show(*best[1:], self._source if may_be_replaced else None)

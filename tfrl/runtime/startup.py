@@ -40,6 +40,13 @@ def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count
     _has_started.set()
 
 
+def prefer_onednn() -> None:
+    """TensorFlow uses it by default only with AVX-512, but its convolutions are quicker with AVX2
+    too. This must come before the import.
+    """
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
 @functools.cache
 def import_modules() -> None:
     """Starts none of TensorFlow's threads, so the process may still fork."""

@@ -45,7 +45,8 @@ class Chart {
     this.readings = this.series.map(() => make("b"));
     this.place = make("span.place");
     this.keys = this.series.map((each, i) => make("span.key", {},
-      make("i", { style: { background: each.colour } }), each.label, " ", this.readings[i]));
+      each.colour && (each.label || series.length > 1) && make("i", { style: { background: each.colour } }),
+      each.label, " ", this.readings[i]));
     this.canvas = make("div.canvas", { style: { height: `${this.options.height}px` } });
     this.node = make("figure.chart", {},
       make("figcaption", {}, make("span.title", {}, options.title), this.keys, this.place),
@@ -97,7 +98,7 @@ class Chart {
     fill(this.canvas, make("svg", { width, height, role: "img", "aria-label": this.options.title },
       ticks(y0, y1, Math.max(2, (bottom - top) / 40)).map((y) => [
         make("line.rule", { x1: left, x2: right, y1: toY(y), y2: toY(y) }),
-        make("text", { x: left - 6, y: toY(y) + 3.5, "text-anchor": "end" }, brief(y)),
+        make("text", { x: left - 6, y: toY(y) + 3.5, "text-anchor": "end" }, brief(y, 4)),
       ]),
       across.filter((x) => !wholeX || Number.isInteger(x)).map((x) =>
         make("text", { x: toX(x), y: height - 5, "text-anchor": "middle" }, xLabel(x))),

@@ -1,6 +1,6 @@
 // One episode in the player: its screens and plots at a step.
 
-const JUMPS = 4;
+const JUMPS = 3;
 const episodeRequests = new Map();
 
 // Each episode's player.js calls this.
@@ -170,8 +170,8 @@ class EpisodeView {
       return { label: action.options[number], colour: colourOf(number), kind: "area", x, y: twice(shares),
         low: twice(low), high: twice(below), reading: (i) => `${Math.round(100 * shares[i >> 1])}%` };
     });
-    const taken = { label: "taken", colour: "transparent", y: this.steps.map(() => null),
+    const taken = { label: "taken", y: this.steps.map(() => null),
       reading: (step) => action.taken[step] };
-    return this.plot(`${title} probabilities`, [...layers, taken], { yRange: [0, 1], height: 110 });
+    return this.plot(`${title} probabilities`, [taken, ...layers], { yRange: [0, 1], height: 110 });
   }
 }

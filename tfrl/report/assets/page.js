@@ -35,11 +35,11 @@ function figure(value, digits = 4) {
   return String(Number(value.toPrecision(digits)));
 }
 
-function brief(value) {
+function brief(value, digits = 3) {
   const size = Math.abs(value);
   if (size < 1000 || size >= 1e12) return figure(value);
   const [unit, letter] = size >= 1e9 ? [1e9, "G"] : size >= 1e6 ? [1e6, "M"] : [1e3, "k"];
-  return figure(value / unit) + letter;
+  return figure(value / unit, digits) + letter;
 }
 
 function duration(seconds) {

@@ -40,7 +40,7 @@ function learningCurve(run, metrics, xRange) {
   if (!x.length) return make("p.hint", {}, "Nothing has been reported yet.");
   const tests = { x: run.tests.map((t) => t.global_step), y: run.tests.map((t) => t.extrinsic_reward) };
   return make("div.card", {}, new Chart([
-    { label: "training, mean and spread", colour: colourOf(0), x, y, ...band },
+    { label: band ? "training, mean and spread" : "training", colour: colourOf(0), x, y, ...band },
     ...(episodes ? [
       { label: "validation", colour: colourOf(1), kind: "dots", ...pointsOf("validation_extrinsic_reward") },
       { label: "test", colour: colourOf(2), kind: "dots", ...tests },
