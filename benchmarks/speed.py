@@ -112,6 +112,7 @@ class Bench:
             "process_seconds": ours,
             "sb3_process_seconds": theirs,
             "process_score": tested(folder)["extrinsic_reward"],
+            "needed_score": 495,
             "sb3_process_score": self._run_peer("sb3", work | {"job": "score"}, 1)[0],
             "test": float(subprocess.check_output(test)),
             "sb3_test": self._peer("sb3", work | {"job": "evaluation", "episodes": 1000}),
@@ -172,7 +173,7 @@ class Row(NamedTuple):
 
 
 ROWS = [
-    Row("Gymnasium's CartPole / Stable-Baselines3", "gymnasium", "sb3", 4),
+    Row("Gymnasium's CartPole, vector form / Stable-Baselines3", "gymnasium", "sb3", 4),
     Row("The same, without its vector form", "singly", "sb3", 2),
     Row("Graph CartPole / Stable-Baselines3", "graph", "sb3", 18),
     Row("Graph CartPole / rejax", "graph", "rejax", 1.1),
@@ -187,6 +188,7 @@ ROWS = [
         0.35,
         True,
     ),
+    Row("Whole process, test return / 495", "process_score", "needed_score", 1),
     Row("Default recording / none", "graph", "unrecorded", 0.9),
     Row("Test of 1,000 episodes / evaluate_policy", "test", "sb3_test", 3),
     Row("Peak MB, ten times the steps", "megabytes_longer", "megabytes", 1.1, True),

@@ -3,10 +3,11 @@
 import sys
 import time
 
-from tfrl.runtime.startup import import_tensorflow
+from tfrl.runtime.startup import import_tensorflow, take_over_process
 from tfrl.runtime.testing import test_run
 
 if __name__ == "__main__":
+    take_over_process()
     import_tensorflow(is_small=True)
     start = time.perf_counter()
     line = test_run({"log_dir": sys.argv[1], "episode_count": sys.argv[2], "show_episodes": "none"})

@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
-from tfrl.runtime.startup import import_tensorflow, prefer_onednn
+from tfrl.runtime.startup import import_tensorflow, take_over_process
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ["TFRL_CACHE_DIR"] = "off"
-prefer_onednn()
+take_over_process()
 import_tensorflow(is_small=True)
 
 from tests.support import QUICK, ROOT, as_arguments  # noqa: E402

@@ -17,6 +17,7 @@ from tests.test_spaces import random_space
 from tfrl.config.fields import flatten_config
 from tfrl.config.resolve import resolve
 from tfrl.environment.stored_spaces import build_space, describe_space
+from tfrl.runtime import isolation
 
 SMALL = {name: value for name, value in QUICK.items() if name != "env_type"}
 
@@ -76,6 +77,17 @@ def test_a_closure_trains_draws_and_tests(tmp_path, command, can_travel):
     wanted = {"episode_count": 3, "show_episodes": "none"}
     assert tfrl.test(tmp_path, wanted, env=make).statistics["step"] == 2
     assert tfrl.test(tmp_path, wanted, env=lambda: envs.Corridor(limit=1)).statistics["step"] == 1
+    assert len(rows(tmp_path / "test_statistics.log")) == 2
+
+
+def test_lambdas_with_other_values_are_other_environments(tmp_path):
+    def factory(limit):
+        return lambda: envs.Corridor(limit=limit)
+
+    config = SMALL | {"log_dir": tmp_path}
+    assert tfrl.train(factory(2), config) == tfrl.train(factory(2), config)
+    with pytest.raises(tfrl.UserError, match="cannot go on"):
+        tfrl.train(factory(3), config)
 
 
 def test_an_isolated_run_has_its_own_process_and_the_callers_registry_and_folder(
@@ -87,6 +99,8 @@ def test_an_isolated_run_has_its_own_process_and_the_callers_registry_and_folder
     runs = [tfrl.train("Here-v0", SMALL, isolate=True).log_dir for _ in range(2)]
     first, second = (rows(tmp_path / run / "metrics.jsonl")[-1] for run in runs)
     assert len({first["pid"], second["pid"], os.getpid()}) == 3 and first["step"] == 2
+    isolation._idle[-1].kill()
+    isolation._idle[-1].close()
     with pytest.raises(tfrl.EnvironmentFailure, match="the simulator broke"):
         tfrl.train(lambda: envs.Faulty("raise"), SMALL, isolate=True)
 
@@ -122,7 +136,7 @@ def test_mistakes_raise_and_leave_nothing(tmp_path, monkeypatch, arguments, advi
 
 def test_a_script_trains_twice_and_its_process_stays_its_own(tmp_path):
     (tmp_path / "script.py").write_text(f"""
-import logging, os, signal, sys
+import gc, logging, os, signal, sys
 sys.path.append({str(ROOT)!r})
 import tfrl
 from absl import flags
@@ -139,7 +153,7 @@ assert first.log_dir != second.log_dir and first.best_score == second.best_score
 assert list(second.log_dir.glob("episodes/*/episode.gif"))
 assert flags.FLAGS["seed"].value == 7 and "gamma" not in flags.FLAGS and not flags.FLAGS.is_parsed()
 assert handler is signal.getsignal(signal.SIGINT) and not logging.getLogger("tfrl").handlers
-assert "TF_NUM_INTEROP_THREADS" not in os.environ
+assert "TF_NUM_INTEROP_THREADS" not in os.environ and not gc.get_freeze_count()
 """)
     script = tmp_path / "script.py"
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True)

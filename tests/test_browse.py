@@ -21,6 +21,8 @@ def port(tmp_path):
     run = made_up_run(tmp_path / "logs/run", score=3)
     secret = made_up_run(tmp_path / "logs_private/run", env_type="secret")
     (run / ".hidden").write_text("secret")
+    (run / "visible").symlink_to(run / ".hidden")
+    (tmp_path / "logs/config.json").write_text("{}")
     (run / "page.html").write_text("<script></script>")
     (run / "link.txt").symlink_to(secret / "config.json")
     (tmp_path / "logs/linked").symlink_to(secret)
@@ -39,6 +41,7 @@ def test_nothing_outside_the_folder_is_served(port, tmp_path):
         f"/{tmp_path}/logs_private/run/config.json",
         "/run/link.txt",
         "/run/.hidden",
+        "/run/visible",
         "/run/%00",
         "/" + "x" * 5000,
         "/linked/",
@@ -85,3 +88,11 @@ def test_the_command_serves_logs_without_tensorflow(tmp_path):
             process.send_signal(signal.SIGINT)
         assert process.stdout.read().endswith("0 False\n")
     assert "runs" in pages[0] and "groups" in pages[1] and "episodes" in pages[2]
+
+
+def test_a_folder_with_more_than_sound_seeds_is_listed(port, tmp_path):
+    for name in ("mixed/seed_1", "mixed/baseline", "torn/seed_1", "torn/seed_2"):
+        made_up_run(tmp_path / "logs" / name)
+    (tmp_path / "logs/torn/seed_2/config.json").write_text("{")
+    for path in ("/mixed/", "/torn/"):
+        assert len(page_data(get(port, path)[1])["runs"]) == 2

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.support import QUICK, as_arguments, made_up_run, page_data, rows
+from tests.support import QUICK, as_arguments, made_up_run, page_data, rows, write_rows
 from tfrl.config.stored import read_stored
 from tfrl.report.aggregate import estimate, estimate_curve, interquartile_mean
 from tfrl.runtime.checkpoints import Checkpoints
@@ -123,3 +123,14 @@ def test_one_seeds_failure_leaves_the_others(command, tmp_path, fault):
     cause = "the simulator broke" if fault == "raise" else "status 7"
     assert status == 1 and "seed 2: " in err and cause in err
     assert Checkpoints(tmp_path / "seed_1").latest().progress["is_finished"]
+
+
+def test_a_test_on_another_environment_is_no_final_score(command, tmp_path):
+    changed = {"global_step": 400, "extrinsic_reward": 99, "episode_count": 500}
+    changed["settings"] = {"env_kwargs": {"gravity": 0}}
+    for name, score in (("both", 1), ("only", None)):
+        write_rows(
+            made_up_run(tmp_path / name, score=score) / "test_statistics.log", [changed], "a"
+        )
+    _, out, err = command("compare", str(tmp_path), output=tmp_path / "out")
+    assert "seed 1: 1, seed 1: 99" in out and err.count("another environment") == 1

@@ -96,7 +96,7 @@ def test_the_player_plays_scrubs_steps_and_jumps(page, moved):
     assert [int(each[:-1]) / 100 for each in shares] == pytest.approx(
         log[5]["distribution"], abs=0.006
     )
-    assert taken == ["up", "right", "down", "left"][log[5]["action"]]
+    assert taken.split()[0] == ["up", "right", "down", "left"][log[5]["action"]]
 
     errors = [abs(v - g) for v, g in zip(data["value"], data["followed"], strict=True)]
     page.locator(".value-errors button").first.click()
@@ -124,6 +124,8 @@ def test_two_episodes_move_together_also_in_a_narrow_window(page, moved):
     expect(page.locator(".episode")).to_have_count(2)
     page.keyboard.press("ArrowRight")
     expect(page.locator(".step")).to_have_text(["1", "1"])
+    page.keyboard.press("Space")
+    expect(page.locator("#play")).to_have_text("Pause")
     early, late = (each.bounding_box() for each in page.locator(".episode").all())
     assert early["y"] == late["y"] and early["x"] < late["x"]
     expect(page.locator(".episode > header")).to_contain_text(["train episode", "after 120,"])

@@ -81,6 +81,9 @@ FALLING_ENTROPY = {"entropy": np.geomspace(0.69, 0.001, 40).tolist()}
         (FLAT, {"explained_variance": [-0.1] * 40}, ["The critic explains nothing"]),
         (FLAT, {"explained_variance": [0] * 40, "update_count": [3] * 40}, []),
         (RISING, {"explained_variance": [0] * 40}, []),
+        ([0, 1] * 30 + [1] * 300, {"explained_variance": [0] * 360}, []),
+        (RISING[:37] + [0] * 3, FALLING_ENTROPY, ["Entropy collapse"]),
+        (RISING, {"kl": [0.02] * 40, "kl_max": [2] + [0.03] * 39}, ["Exploding KL"]),
         ([0] * 3, {}, ["No reward seen yet"]),
         ([-200] * 40, {}, ["No reward seen yet"]),
         ([0] * 39 + [1], {}, []),
@@ -131,6 +134,8 @@ def test_maps_keep_their_axes_and_lose_undone_steps_on_resuming(train):
     train(env_type="tests.envs:Mixed", max_timestep=48, resume=True, heatmap_dimensions="", **flags)
     maps = rows(run / "value_maps.jsonl")
     assert [each["global_step"] for each in maps] == [16, 32, 48]
+    cards = page_data(run / "index.html")["episodes"]
+    assert [card["step"] for card in cards if card["source"] == "undone"] == [32]
     assert all((each["dimensions"], each["axes"]) == ([18, 20], maps[0]["axes"]) for each in maps)
 
 

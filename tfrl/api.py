@@ -82,13 +82,15 @@ def train(
     flags, factory = _with_environment(env, config)
     if "seeds" in flags:
         raise UserError("'seeds' belongs to the command line. Call train() for each 'seed'.")
+    if callback is not None and not callable(callback):
+        raise UserError(f"The callback must be a function, not {callback!r:.60}.")
     stop = threading.Event()
 
     def hear(global_step: int, score: float, statistics: dict[str, float]) -> None:
         if callback and callback(Validation(global_step, score, statistics)):
             stop.set()
 
-    caller = Caller(factory, hear if callback else None, lends_process=True)
+    caller = Caller(factory, hear if callback else None)
     flags = parse_values(TrainConfig, flags)
     flags["log_dir"] = folder = run_folder.plan_run(flags)[0]
     if not isolate and next(_runs_in_this_process) == _MANY_RUNS:
@@ -110,7 +112,7 @@ def test(
     """As `tfrl test`. env: needed if the run's was a factory that cannot be imported."""
     flags, factory = _with_environment(env, config)
     folder = run_folder.find_run(log_dir)
-    line = testing.test_run(flags | {"log_dir": folder}, caller=Caller(factory, lends_process=True))
+    line = testing.test_run(flags | {"log_dir": folder}, caller=Caller(factory))
     statistics = {name: value for name, value in line.items() if isinstance(value, float)}
     episodes = list(read_json_lines(folder / line["file"]))
     return TestResult(line["global_step"], line["extrinsic_reward"], statistics, episodes)

@@ -64,13 +64,17 @@ class ChildProcess:
     def kill(self) -> None:
         self._process.kill()
 
-    def close(self) -> None:
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self, seconds: float = _SECONDS_TO_CLOSE) -> None:
         for pipe in (self._process.stdin, self._process.stdout):
             assert pipe is not None
             with contextlib.suppress(OSError):
                 pipe.close()
         try:
-            self._process.wait(_SECONDS_TO_CLOSE)
+            self._process.wait(seconds)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()

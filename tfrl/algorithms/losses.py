@@ -46,6 +46,10 @@ def standardized(advantage: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
 
 
 def explained_variance(value: tf.Tensor, target: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
-    """1 - Var(target - V) / Var(target), a scalar; 0 when the targets are constant."""
+    """1 - Var(target - V) / Var(target), a scalar; 0 when the targets are constant.
+
+    It stops at -1, since nearly constant targets would drown every mean and plot.
+    """
     total = weighted_variance(target, weight)
-    return tf.math.divide_no_nan(total - weighted_variance(target - value, weight), total)
+    explained = tf.math.divide_no_nan(total - weighted_variance(target - value, weight), total)
+    return tf.maximum(explained, -1)

@@ -17,6 +17,7 @@ from tfrl.cli.flags import OPERANDS, CommandFlags, all_commands
 from tfrl.cli.reference import help_text
 from tfrl.errors import EnvironmentFailure, Interrupted, UserError, suggestion
 from tfrl.notices import log
+from tfrl.runtime.startup import take_over_process
 
 _HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
@@ -67,6 +68,7 @@ def run(flags: CommandFlags, arguments: Sequence[str]) -> int:
 
 def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -> int:
     """Each command imports its own parts, so that none waits for another's."""
+    take_over_process()
     operands = given.pop(OPERANDS, [])
     if command in ("train", "test"):
         from tfrl.runtime.several_seeds import test_all, train_all

@@ -77,7 +77,12 @@ def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
 
 
 def is_run(folder: Path) -> bool:
-    return os.path.isfile(folder / CONFIG_FILE)
+    """Other programs have a config.json too. A run whose own is damaged is known by its logs."""
+    try:
+        with (folder / CONFIG_FILE).open("rb") as file:
+            return b'"format_version"' in file.read(1 << 16) or (folder / "performance").is_dir()
+    except OSError:
+        return False
 
 
 def seed_folder(parent: Path, seed: int) -> Path:

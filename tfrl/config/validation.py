@@ -1,5 +1,7 @@
 """Refuses combinations of settings that make no sense, before any work starts."""
 
+import re
+
 from tfrl.config.schema import NETWORKS, OPTIMIZERS, RecordingConfig, TrainConfig
 from tfrl.errors import UserError, suggestion
 
@@ -7,6 +9,7 @@ from tfrl.errors import UserError, suggestion
 def validate(config: TrainConfig) -> None:
     _check_name("optimizer", config.optimizer.optimizer, OPTIMIZERS)
     _check_name("network_configuration", config.network.network_configuration, NETWORKS)
+    validate_device(config.run.device)
     _check_threads(config)
     _check_learning(config)
     validate_recording(config.recording)
@@ -14,6 +17,11 @@ def validate(config: TrainConfig) -> None:
         raise UserError("--repeat_filler fills repeated steps. Add --action_repeat=2 or more.")
     if config.network.hidden_sizes == () and ":" not in config.network.network_configuration:
         raise UserError("--hidden_sizes needs at least one width, such as --hidden_sizes=64,64.")
+
+
+def validate_device(device: str) -> None:
+    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", device.lower()):
+        raise UserError(f"--device={device}: give auto, cpu, gpu or gpu:N.")
 
 
 def validate_recording(recording: RecordingConfig) -> None:

@@ -2,7 +2,11 @@
 
 import contextlib
 import functools
+import inspect
+import os
 import sys
+import types
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +35,11 @@ class GivenFactory:
         is_importable = (
             module != "__main__" and getattr(sys.modules.get(module), name, 0) is factory
         )
-        return f"{module}:{name}" if is_importable else UNNAMED + name.strip("<>")
+        return (
+            f"{module}:{name}"
+            if is_importable
+            else f"{UNNAMED}{name.strip('<>')}-{_fingerprint(factory)}"
+        )
 
     @property
     def can_travel(self) -> bool:
@@ -58,3 +66,24 @@ class GivenFactory:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_factory": None, "_packed": self._packed}
+
+
+def _fingerprint(factory: Callable[..., Any]) -> str:
+    """Tells apart factories of one name, such as two lambdas, by the plain values in them."""
+    return f"{zlib.crc32(repr(_outline(factory, depth=5)).encode()):08x}"
+
+
+def _outline(value: Any, depth: int) -> Any:
+    if isinstance(value, int | float | str | bytes | os.PathLike | None):
+        return value
+    parts: Any = ()
+    if isinstance(value, functools.partial):
+        parts = value.func, value.args, value.keywords
+    elif isinstance(value, types.FunctionType):
+        code, held = value.__code__, inspect.getclosurevars(value)
+        parts = code.co_consts, code.co_names, value.__defaults__, value.__kwdefaults__
+        parts += tuple(sorted({**held.globals, **held.nonlocals}.items()))
+    elif isinstance(value, list | tuple | dict):
+        parts = value.items() if isinstance(value, dict) else value
+    inner = [_outline(each, depth - 1) for each in parts] if depth else []
+    return getattr(value, "__name__", type(value).__name__), inner

@@ -31,7 +31,7 @@ RESERVED_NAMES = frozenset(
     seed episode data_id capped result environment source settings file
     global_step wall_time steps_per_second episode_count update_count
     loss policy_loss value_loss entropy kl clip_frequency explained_variance gradient_norm
-    skipped_steps policy_lag learning_rate clip_range entropy_coefficient
+    kl_max skipped_steps policy_lag learning_rate clip_range entropy_coefficient
     time_environment time_acting time_learning time_recording
     """.split()  # noqa: SIM905
 )

@@ -7,12 +7,13 @@ import numpy as np
 from tfrl.report.digest import Digest, Series
 
 _COLLAPSED_SHARE = 0.03
-"""Of a categorical policy's first entropy."""
+"""Of a categorical policy's highest entropy."""
 _COLLAPSED_NATS = 3.0
 """For each continuous action: its spread has shrunk twentyfold."""
 _LARGE_KL = 0.1
 _LITTLE_EXPLAINED = 0.05
 _FEWEST_UPDATES = 20
+_FIRST_EPISODES = 50
 
 
 class Advice(NamedTuple):
@@ -26,7 +27,7 @@ def advise(metrics: Digest, returns: Digest, continuous_actions: int) -> list[Ad
     explain. So those two signs count only while the return has not risen.
     """
     episodes, rates = returns.series("extrinsic_reward"), metrics.series("rollout_reward_per_step")
-    found = [_no_reward(episodes, rates), _exploding_kl(metrics.series("kl"))]
+    found = [_no_reward(episodes, rates), _exploding_kl(metrics)]
     curves = (episodes, metrics.series("extrinsic_reward"), rates)
     is_stuck = not _has_risen(next((each for each in curves if len(each.step) > 1), rates))
     if is_stuck:
@@ -43,13 +44,15 @@ def _lately(series: Series) -> np.ndarray:
 
 
 def _has_risen(rewards: Series) -> bool:
-    """Lately, the mean is at least half way from its start to its peak, and clear of the noise."""
+    """The mean ends at least half way from its start to its peak, and clear of the noise."""
     if len(rewards.step) < 2:
         return False
-    early = np.arange(len(rewards.step)) <= len(rewards.step) // 20
-    late = _lately(rewards) & ~early
+    count = len(rewards.step)
+    enough = np.searchsorted(np.cumsum(rewards.rows), _FIRST_EPISODES)
+    early, late = slice(1 + min(enough, count // 5)), slice(-max(1, count // 20), None)
     start, now = (np.average(rewards.mean[k], weights=rewards.rows[k]) for k in (early, late))
-    noise = np.sqrt(np.mean(rewards.spread[early] ** 2) + rewards.mean[early].var())
+    variance = np.mean(rewards.spread[early] ** 2) + rewards.mean[early].var()
+    noise = 3 * np.sqrt(variance * sum(1 / rewards.rows[k].sum() for k in (early, late)))
     return bool(now - start > max(noise, (np.quantile(rewards.mean, 0.9) - start) / 2))
 
 
@@ -67,14 +70,18 @@ def _no_reward(episodes: Series, rates: Series) -> Advice | None:
     return None
 
 
-def _exploding_kl(kl: Series) -> Advice | None:
+def _exploding_kl(metrics: Digest) -> Advice | None:
+    kl, peaks = (
+        metrics.series("kl"),
+        metrics.series("kl_max" if "kl_max" in metrics.fields else "kl"),
+    )
     if not len(kl.step):
         return None
-    lately, worst = float(kl.mean[_lately(kl)].mean()), int(kl.high.argmax())
+    lately, worst = float(kl.mean[_lately(kl)].mean()), int(peaks.high.argmax())
     if lately > _LARGE_KL:
         finding = f"Updates lately move the policy by a KL of {lately:.3g}."
-    elif kl.high[worst] > 10 * _LARGE_KL:
-        finding = f"KL reached {kl.high[worst]:.3g} near step {kl.step[worst]:,.0f}."
+    elif peaks.high[worst] > 10 * _LARGE_KL:
+        finding = f"KL reached {peaks.high[worst]:.3g} near step {peaks.step[worst]:,.0f}."
     else:
         return None
     return Advice(
@@ -87,16 +94,16 @@ def _exploding_kl(kl: Series) -> Advice | None:
 def _collapse(entropy: Series, continuous_actions: int) -> Advice | None:
     if not len(entropy.step):
         return None
-    first, now = entropy.high.max(), entropy.mean[-1]
+    peak, now = entropy.high.max(), entropy.mean[-1]
     if continuous_actions:
-        has_collapsed = first - now > _COLLAPSED_NATS * continuous_actions
+        has_collapsed = peak - now > _COLLAPSED_NATS * continuous_actions
     else:
-        has_collapsed = first > 0 and now < max(_COLLAPSED_SHARE * first, 0.01)
+        has_collapsed = peak > 0 and now < max(_COLLAPSED_SHARE * peak, 0.01)
     if not has_collapsed:
         return None
     return Advice(
         "Entropy collapse",
-        f"Entropy is down to {now:.3g} from {first:.3g}, with no lasting gain in return. "
+        f"Entropy is down to {now:.3g} from {peak:.3g}, with no lasting gain in return. "
         "The agent has stopped exploring.",
         "Raise --entropy_coefficient, or lower --learning_rate.",
     )

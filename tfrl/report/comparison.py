@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tfrl.config.fields import flatten_config, format_value
 from tfrl.config.stored import read_stored
 from tfrl.report.aggregate import Estimate, estimate, estimate_curve
 from tfrl.report.digest import metrics_digest, returns_digest
-from tfrl.report.run_page import tests_of
+from tfrl.report.run_page import final_test, is_on_own_environment
 
 _NO_BEARING_ON_LEARNING = ("recording", "statistics", "checkpoints")
 _FINISHED_SHARE = 0.999
@@ -31,7 +31,7 @@ class Run:
         self.steps = int(metrics.last.get("global_step", 0))
         clock = metrics.series("wall_time")
         self.seconds = float(clock.high.max(initial=0))
-        self.test = _final_test(tests_of(folder))
+        self.test = final_test(folder, config)
         sources = (returns.series("extrinsic_reward"), metrics.series("extrinsic_reward"))
         rewards = next((each for each in sources if len(each.step)), None)
         self.has_episodes = rewards is not None
@@ -40,16 +40,6 @@ class Run:
         if len(rewards.step) and len(clock.step):
             seconds = np.interp(rewards.step, [0, *clock.step], [0, *clock.mean])
             self.curves = {"steps": (rewards.step, rewards.mean), "time": (seconds, rewards.mean)}
-
-
-def _final_test(tests: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """Of the latest checkpoint that has one: greedy before sampled, and then the largest."""
-
-    def rank(test: dict[str, Any]) -> tuple[Any, ...]:
-        settings = test.get("settings", {})
-        return test["global_step"], settings.get("greedy", True), test.get("episode_count", 0)
-
-    return max(tests, key=rank, default=None)
 
 
 class Band(NamedTuple):
@@ -118,13 +108,9 @@ class Comparison:
         for run in self.runs:
             if run.test:
                 settings = run.test.get("settings", {})
-                overrides = settings.get("env_kwargs") != run.config.environment.env_kwargs
-                kinds.add(
-                    (
-                        *map(settings.get, ("episode_count", "greedy", "episode_step_cap")),
-                        overrides and json.dumps(settings.get("env_kwargs"), sort_keys=True),
-                    )
-                )
+                kinds.add(tuple(map(settings.get, ("episode_count", "greedy", "episode_step_cap"))))
+                if not is_on_own_environment(run.test, run.config):
+                    found.append(f"{run.folder} was tested only with another environment.")
                 if (step := run.test["global_step"]) < run.steps:
                     found.append(f"{run.folder} was tested at step {step:,}, before its end.")
         return found + ["The tests were played with different settings."] * (len(kinds) > 1)

@@ -183,10 +183,10 @@ def _number(value: Any) -> float:
 
 
 def _goes_on(path: Path | None, offset: int, checksum: int) -> bool:
-    if path is None:
-        return False
-    with path.open("rb") as file:
-        return _fingerprint(file, offset) == checksum
+    if path:
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            return _fingerprint(file, offset) == checksum
+    return False
 
 
 def _fingerprint(file: IO[bytes], offset: int) -> int:

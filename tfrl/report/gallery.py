@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tfrl.stats.episode_folders import EPISODES_FOLDER
+from tfrl.stats.episode_folders import EPISODES_FOLDER, UNDONE
 
 PLAYER_FILE = "player.js"
 THUMBNAIL_FILE = "thumbnail.png"
@@ -35,7 +35,7 @@ def _card(folder: Path) -> dict[str, Any]:
     return {
         "name": folder.name,
         "url": f"{EPISODES_FOLDER}/{quote(os.fsencode(folder.name))}/",
-        "source": str(summary["source"]),
+        "source": UNDONE if folder.name.startswith(UNDONE) else str(summary["source"]),
         "step": int(summary["global_step"]),
         "reward": float(summary["extrinsic_reward"]),
         "length": int(summary["step"]),

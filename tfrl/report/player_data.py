@@ -98,12 +98,17 @@ def _action_plots(
         start, options = head.start[index], range(shares.shape[1])
         labels = spec.action_names or [str(start + option) for option in options]
         likeliest = np.sort(np.argsort(-shares.max(0), kind="stable")[:MOST_OPTIONS])
+        named, shown = [labels[option] for option in likeliest], shares.T[likeliest]
+        if len(options) > MOST_OPTIONS:
+            named, shown = [*named, "others"], np.vstack([shown, 1 - shown.sum(0)])
+        chosen = taken[:, index] - start
         plots.append(
             {
                 "name": names[index],
-                "taken": [labels[option] for option in taken[:, index] - start],
-                "options": [labels[option] for option in likeliest],
-                "shares": jsonable(shares.T[likeliest].round(3)),
+                "taken": [labels[option] for option in chosen],
+                "takenShare": compact(shares[np.arange(len(chosen)), chosen], 3),
+                "options": named,
+                "shares": jsonable(shown.round(3)),
             }
         )
     return plots

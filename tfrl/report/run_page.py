@@ -19,7 +19,7 @@ from tfrl.report.advice import advise
 from tfrl.report.digest import Series, metrics_digest, returns_digest
 from tfrl.report.gallery import Gallery
 from tfrl.report.pages import INDEX, compact, render, write_page
-from tfrl.stats.writers import STATISTICS_FILE, VALUE_MAPS_FILE
+from tfrl.stats.writers import METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
 
 MOST_VALUE_MAPS = 24
 
@@ -45,17 +45,21 @@ class Report:
         stored = read_stored(self._folder)
         config, metrics, returns = stored.config, self.metrics.refresh(), self.returns.refresh()
         advice = advise(metrics, returns, self._continuous_actions())
+        place, log = self._folder.resolve(), self._folder / METRICS_FILE
         return {
-            "name": self._folder.resolve().name,
+            "name": "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name,
             "environment": config.environment.env_type,
             "algorithm": config.run.algorithm.upper(),
             "seed": config.run.seed,
             "budget": config.run.max_timestep,
+            "window": config.statistics.episode_count_for_evaluation,
             "last": metrics.last,
+            "changed": log.stat().st_mtime if log.exists() else None,
             "advice": [each._asdict() for each in advice],
             "returns": _curve(returns.series("extrinsic_reward")),
             "metrics": [[name, _curve(metrics.series(name))] for name in metrics.fields],
             "tests": [row | {"url": quote(str(row.get("file")))} for row in tests_of(self._folder)],
+            "finalTest": final_test(self._folder, config),
             "episodes": self._gallery.cards(),
             "valueMaps": _value_maps(self._folder / VALUE_MAPS_FILE),
             "settings": _settings(config),
@@ -72,8 +76,27 @@ class Report:
 def tests_of(folder: Path) -> list[dict[str, Any]]:
     """By step, and then in the order in which they were played."""
     rows = read_json_lines(folder / STATISTICS_FILE)
-    whole = (row for row in rows if {"global_step", "extrinsic_reward"} <= row.keys())
+    needed = ("global_step", "extrinsic_reward")
+    whole = (row for row in rows if all(isinstance(row.get(k), int | float) for k in needed))
     return sorted(whole, key=lambda row: row["global_step"])
+
+
+def is_on_own_environment(test: dict[str, Any], config: TrainConfig) -> bool:
+    settings, own = test.get("settings", {}), config.environment
+    return all(
+        settings.get(k, getattr(own, k)) == getattr(own, k) for k in ("env_type", "env_kwargs")
+    )
+
+
+def final_test(folder: Path, config: TrainConfig) -> dict[str, Any] | None:
+    """On the run's own environment if there is one; then the latest, greedy, and largest."""
+
+    def rank(test: dict[str, Any]) -> tuple[Any, ...]:
+        is_greedy = test.get("settings", {}).get("greedy", True)
+        size = test.get("episode_count", 0)
+        return is_on_own_environment(test, config), test["global_step"], is_greedy, size
+
+    return max(tests_of(folder), key=rank, default=None)
 
 
 def _curve(series: Series) -> dict[str, Any]:
@@ -88,8 +111,9 @@ def _value_maps(path: Path) -> list[Any]:
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     maps = []
     for index in np.linspace(0, len(lines) - 1, min(len(lines), MOST_VALUE_MAPS)):
-        with contextlib.suppress(ValueError):
-            maps.append(orjson.loads(lines[round(index)]))
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            row = orjson.loads(lines[round(index)])
+            maps += [row] if np.array(row["grid"], float).ndim == 2 else []
     return maps
 
 

@@ -1,5 +1,6 @@
 """Serves one folder's runs to this machine. It writes nothing."""
 
+import contextlib
 import hashlib
 import mimetypes
 import os
@@ -18,7 +19,7 @@ from tfrl.files import last_json_line
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page
 from tfrl.report.pages import INDEX, printable, render
-from tfrl.report.run_page import Report, tests_of
+from tfrl.report.run_page import Report, final_test
 from tfrl.stats.writers import METRICS_FILE
 
 HOST = "127.0.0.1"
@@ -51,13 +52,17 @@ class Site:
                 if len(self._reports) > _MOST_OPEN_REPORTS:
                     del self._reports[next(iter(self._reports))]
                 return report.page()
-        if seeds := seed_folders(folder):
-            return comparison_page(Comparison([self._check(each) for each in seeds]), folder)
-        runs = [self._row(each, folder) for each in find_runs(folder) if self._is_inside(each)]
-        return render("runs", folder.name, {"name": folder.name, "runs": runs})
+        runs = [each for each in find_runs(folder) if self._is_inside(each)]
+        if runs and set(runs) == set(seed_folders(folder)):
+            with contextlib.suppress(UserError):  # The list names the damage.
+                return comparison_page(Comparison([self._check(each) for each in runs]), folder)
+        rows = [self._row(each, folder) for each in runs]
+        return render("runs", folder.name, {"name": folder.name, "runs": rows})
 
     def _is_inside(self, path: Path) -> bool:
-        return Path(os.path.realpath(path)).is_relative_to(self.root)
+        real = Path(os.path.realpath(path))
+        beneath = real.parts[len(self.root.parts) :]
+        return real.is_relative_to(self.root) and not any(each[0] == "." for each in beneath)
 
     def _check(self, run: Path) -> Path:
         """A page must not pass on what a link brings in from outside."""
@@ -74,7 +79,7 @@ class Site:
             config = read_stored(self._check(run)).config
         except UserError as error:
             return row | {"problem": str(error), "changed": 0}
-        metrics, tests = run / METRICS_FILE, tests_of(run)
+        metrics, test = run / METRICS_FILE, final_test(run, config)
         last = last_json_line(metrics)
         if run in seed_folders(run.parent):
             row["seedsUrl"] = quote(os.fsencode(run.parent.relative_to(home).as_posix())) + "/"
@@ -84,7 +89,7 @@ class Site:
             "budget": config.run.max_timestep,
             "step": last.get("global_step", 0),
             "reward": last.get("extrinsic_reward"),
-            "test": tests[-1]["extrinsic_reward"] if tests else None,
+            "test": test and test["extrinsic_reward"],
             "changed": (metrics if last else run / CONFIG_FILE).stat().st_mtime,
         }
 

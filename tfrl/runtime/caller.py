@@ -24,8 +24,6 @@ class Onlookers(NamedTuple):
 class Caller(NamedTuple):
     factory: GivenFactory | None = None
     listener: Listener | None = None
-    lends_process: bool = False
-    """TensorFlow's thread settings last as long as the process, so a lent one keeps its own."""
 
     def equip(self, config: TrainConfig) -> TrainConfig:
         environment = dataclasses.replace(config.environment, factory=self.factory)

@@ -27,6 +27,8 @@ def compare_runs(places: Sequence[str], flags: Mapping[str, Any]) -> None:
     from tfrl.report.comparison_figure import draw_comparison
 
     output = Path(wanted.output).expanduser()
+    if output.is_file():
+        raise UserError(f"--output={output} is a file. Give a folder.")
     page, figure = output / "comparison.html", output / f"comparison.{wanted.figure_format}"
     output.mkdir(parents=True, exist_ok=True)
     write_page(page, files.comparison_page(comparison, output))

@@ -17,6 +17,14 @@ from tfrl.runtime.checkpoints import describe_choice
 from tfrl.runtime.policy import load_agent
 
 SIGNATURE_FILE = "signature.json"
+_LEFT_TO_THE_CALLER = (
+    "env_type",
+    "env_kwargs",
+    "env_wrappers",
+    "action_repeat",
+    "repeat_filler",
+    "terminal_on_life_loss",
+)
 _MODEL_FILES = {SIGNATURE_FILE, "saved_model.pb", "fingerprint.pb", "variables", "assets"}
 
 
@@ -35,11 +43,9 @@ def export_run(flags: Mapping[str, Any]) -> Path:
     with tempfile.TemporaryDirectory(prefix=".export-", dir=place.parent) as scratch:
         model = Path(scratch, "model")
         signature = save_model(loaded.agent, model)
-        about = {
-            "env_type": loaded.spec.config.env_type,
-            "global_step": loaded.global_step,
-            "action_repeat": loaded.spec.config.action_repeat,
-            "repeat_filler": json.loads(loaded.spec.config.repeat_filler or "null"),
+        environment = loaded.spec.config
+        about = {"global_step": loaded.global_step} | {
+            name: getattr(environment, name) for name in _LEFT_TO_THE_CALLER
         }
         (model / SIGNATURE_FILE).write_text(json.dumps(about | signature, indent=2) + "\n")
         shutil.rmtree(place, ignore_errors=True)

@@ -1,12 +1,13 @@
 """A Python caller's run in a process of its own, whose memory all returns when it ends."""
 
+import contextlib
 import threading
 from typing import Any
 
 from tfrl.notices import log
 from tfrl.processes import ChildProcess
 from tfrl.runtime.caller import Caller
-from tfrl.runtime.nursery import Ended, Job, Nursery, Said
+from tfrl.runtime.nursery import SECONDS_TO_SAVE, Ended, Job, Nursery, Said
 
 _idle: list[ChildProcess] = []
 """Nurseries stay for the next run, which then skips TensorFlow's import. They end with us."""
@@ -16,19 +17,24 @@ def train_isolated(flags: dict[str, Any], stop: threading.Event, caller: Caller)
     """As `training.train`. The listener still runs here, while the run waits for it."""
     if caller.factory:
         caller.factory.check_can_travel()
-    try:
-        nursery = _idle.pop()
-    except IndexError:
-        nursery = ChildProcess(Nursery)
+    nursery = _take_nursery()
     try:
         nursery.call("start", Job.of(0, flags, caller))
         error = _attend(nursery, stop, caller)
     except BaseException:
-        nursery.close()  # The run saves and stops.
+        nursery.close(SECONDS_TO_SAVE)  # The run saves and stops.
         raise
     _idle.append(nursery)
     if error:
         raise error
+
+
+def _take_nursery() -> ChildProcess:
+    with contextlib.suppress(IndexError):
+        while not (nursery := _idle.pop()).is_alive:
+            nursery.close()
+        return nursery
+    return ChildProcess(Nursery)
 
 
 def _attend(nursery: ChildProcess, stop: threading.Event, caller: Caller) -> Exception | None:

@@ -103,8 +103,9 @@ class Monitor:
 
     def save_now(self) -> None:
         """For a run that is cut short."""
-        if self._master.global_step > self._milestones.saved_step:
+        if self._master.global_step > self._reported[1]:
             self._report({}, is_last=True)
+        if self._master.global_step > self._milestones.saved_step:
             self._milestones.save(self._progress_so_far())
 
     def close(self) -> None:

@@ -20,10 +20,10 @@ from tfrl.environment.given import GivenFactory
 from tfrl.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.notices import log
 from tfrl.runtime.caller import COMMAND_LINE, Caller
-from tfrl.runtime.startup import import_modules, prefer_onednn
+from tfrl.runtime.startup import import_modules, take_over_process
 from tfrl.runtime.training import train
 
-_SECONDS_TO_SAVE = 60
+SECONDS_TO_SAVE = 60
 
 
 class Job(NamedTuple):
@@ -69,7 +69,7 @@ class Nursery:
             "fork" if sys.platform == "linux" else "spawn"
         )
         if sys.platform == "linux":
-            prefer_onednn()
+            take_over_process()
             import_modules()
         self._running: dict[int, tuple[Connection, Any]] = {}
 
@@ -109,7 +109,7 @@ class Nursery:
     def close(self) -> None:
         self.stop()
         for _, process in self._running.values():
-            process.join(_SECONDS_TO_SAVE)
+            process.join(SECONDS_TO_SAVE)
 
 
 class _Line(logging.Handler):
@@ -137,6 +137,7 @@ class _Line(logging.Handler):
 
 
 def _train(job: Job, pipe: Connection, nursery: int) -> None:
+    take_over_process()
     interrupt = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: interrupt.set())
     threading.Thread(target=_stop_when_orphaned, args=(nursery, interrupt), daemon=True).start()
@@ -165,5 +166,5 @@ def _stop_when_orphaned(nursery: int, interrupt: threading.Event) -> None:
     while os.getppid() == nursery:
         time.sleep(0.5)
     interrupt.set()
-    time.sleep(_SECONDS_TO_SAVE)
+    time.sleep(SECONDS_TO_SAVE)
     os._exit(1)

@@ -61,7 +61,11 @@ class Policy:
         trained with masks, unless the observation holds them.
         """
         observations, actions = self._spec.observations, self._spec.actions
-        legal, frame = self._read_mask(observation, mask), observations.read(observation)
+        legal = self._read_mask(observation, mask)
+        try:
+            frame = observations.read(observation)
+        except UserError:
+            raise UserError(f"The observation does not fit {observations.space!s:.200}.") from None
         for name, values in frame.items():
             if not np.isfinite(values).all():
                 raise UserError(f"The '{name}' given to the policy is NaN or infinite.")

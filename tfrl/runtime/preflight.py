@@ -16,8 +16,7 @@ from tfrl.errors import UserError, one_line
 from tfrl.networks.plan import plan_network
 from tfrl.notices import log
 from tfrl.report.run_page import Report
-from tfrl.runtime.caller import COMMAND_LINE, Caller
-from tfrl.runtime.startup import import_tensorflow, prefer_onednn
+from tfrl.runtime.startup import import_tensorflow
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_plane import check_dimensions
 
@@ -35,13 +34,7 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
 
 
-def load_tensorflow(
-    config: TrainConfig, spec: EnvironmentSpec, caller: Caller = COMMAND_LINE
-) -> None:
-    if caller.lends_process:
-        import_tensorflow(device=config.run.device)
-        return
-    prefer_onednn()
+def load_tensorflow(config: TrainConfig, spec: EnvironmentSpec) -> None:
     is_small = plan_network(config.network, spec.observations).is_small
     import_tensorflow(is_small, config.run.device, computing_threads(config))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfrl.config.fields import flatten_config, parse_values
 from tfrl.config.schema import TrainConfig
-from tfrl.config.stored import NOT_STORED, is_run, seed_folder, seed_folders
+from tfrl.config.stored import NOT_STORED, is_run, read_stored, seed_folder, seed_folders
 from tfrl.environment.probe import describe
 from tfrl.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.notices import log
@@ -87,6 +87,10 @@ def _plan(flags: dict[str, Any]) -> tuple[Path, list[dict[str, Any]]]:
     if begun := [each for each in seed_folders(parent) if Checkpoints(each).steps()]:
         model = run_folder.plan_run(flags | {"log_dir": begun[0]})[1].config
         inherited = {k: v for k, v in flatten_config(model).items() if k not in NOT_STORED}
+        for folder in set(begun) - {seed_folder(parent, seed) for seed in seeds}:
+            theirs = flatten_config(read_stored(folder).config)
+            if any(theirs[name] != value for name, value in inherited.items() if name != "seed"):
+                log.warning(f"{folder} is not among --seeds, and keeps its other settings.")
     waiting = []
     for seed in seeds:
         own = flags | {"seed": seed, "log_dir": str(folder := seed_folder(parent, seed))}
@@ -132,6 +136,10 @@ def _train_side_by_side(
 def _write_comparison(parent: Path) -> Comparison | None:
     if not (folders := seed_folders(parent)):
         return None
-    comparison = Comparison(folders)
+    try:
+        comparison = Comparison(folders)
+    except UserError as error:  # It must not hide the result, or the error, that led here.
+        log.warning(f"The seeds cannot be compared. {error}")
+        return None
     write_page(parent / INDEX, comparison_page(comparison, parent))
     return comparison

@@ -5,15 +5,21 @@ import functools
 import gc
 import logging
 import os
-import re
 import threading
 from collections.abc import Iterator
 
 from tfrl import compile_cache
 from tfrl.errors import UserError
-from tfrl.notices import without_tensorflow_noise
+from tfrl.notices import log, without_tensorflow_noise
 
-_has_started = threading.Event()
+_has_started, _owns_process = threading.Event(), threading.Event()
+
+
+def take_over_process() -> None:
+    """Allows settings that last as long as the process, which a Python caller would not expect."""
+    _owns_process.set()
+    # By default it needs AVX-512, but its convolutions are quicker with AVX2 too.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count: int = 1) -> None:
@@ -21,12 +27,11 @@ def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count
 
     The first call in a process decides, and the user's own environment variables win.
     """
-    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", device := device.lower()):
-        raise UserError(f"--device={device}: give auto, cpu, gpu or gpu:N.")
+    device = device.lower()
     if _has_started.is_set():
         _choose_device(device)
         return
-    if is_small and device in ("auto", "cpu"):
+    if _owns_process.is_set() and is_small and device in ("auto", "cpu"):
         device = "cpu"
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")
         # XLA still computes in this pool, so each training thread needs a place in it.
@@ -40,13 +45,6 @@ def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count
     _has_started.set()
 
 
-def prefer_onednn() -> None:
-    """TensorFlow uses it by default only with AVX-512, but its convolutions are quicker with AVX2
-    too. This must come before the import.
-    """
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-
-
 @functools.cache
 def import_modules() -> None:
     """Starts none of TensorFlow's threads, so the process may still fork."""
@@ -55,7 +53,8 @@ def import_modules() -> None:
     with without_tensorflow_noise(), _without_garbage_collection():
         import tensorflow as tf
 
-        tf.get_logger().setLevel(logging.ERROR)
+        if _owns_process.is_set():
+            tf.get_logger().setLevel(logging.ERROR)
         import tensorflow_probability as tfp
 
         tfp.distributions.Normal  # noqa: B018 (it loads on first use)
@@ -70,9 +69,10 @@ def _choose_device(device: str) -> None:
     if device.startswith("gpu") and index >= len(gpus):
         raise UserError(f"--device={device}: TensorFlow sees {len(gpus)} GPUs. Use --device=auto.")
     if gpus and device != "auto":
-        # Devices are fixed once a tensor exists, as after an earlier run in this process.
-        with contextlib.suppress(RuntimeError):
+        try:
             tf.config.set_visible_devices([] if device == "cpu" else [gpus[index]], "GPU")
+        except RuntimeError:
+            log.warning(f"--device={device} is ignored: TensorFlow has already chosen its devices.")
 
 
 @contextlib.contextmanager
@@ -83,6 +83,7 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()
+        if _owns_process.is_set():
+            gc.freeze()
         if was_enabled:
             gc.enable()

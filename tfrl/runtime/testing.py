@@ -9,7 +9,7 @@ from typing import Any
 from tfrl.config.fields import build_config
 from tfrl.config.schema import TestConfig
 from tfrl.config.stored import read_stored
-from tfrl.config.validation import validate_recording
+from tfrl.config.validation import validate_device, validate_recording
 from tfrl.environment.given import UNNAMED
 from tfrl.environment.probe import describe
 from tfrl.notices import log
@@ -29,6 +29,7 @@ def test_run(
     test_config = build_config(TestConfig, flags)
     validate_recording(test_config.recording)
     wanted = test_config.tester
+    validate_device(wanted.device)
     folder = run_folder.find_run(wanted.log_dir)
     config = read_stored(folder).config
     checkpoint = Checkpoints(folder).choose(wanted.checkpoint)
@@ -52,7 +53,7 @@ def test_run(
     log.info(
         f"Testing {describe_choice(wanted.checkpoint, folder, step)}, on {environment.env_type}"
     )
-    # Two unnamed factories may make different environments.
+    # An unnamed factory may have changed in ways that its name does not show.
     may_recall = not wanted.redo and not environment.env_type.startswith(UNNAMED)
     if may_recall and (line := TestLog(folder, step, settings).earlier()):
         log.info(f"Already done: {describe_test(line)}")
@@ -60,7 +61,7 @@ def test_run(
         return line
 
     with preflight.open_recorder(folder, config.recording, spec) as recorder:
-        preflight.load_tensorflow(config, spec, caller)
+        preflight.load_tensorflow(config, spec)
         from tfrl.algorithms.agent import Agent, make_compiler
         from tfrl.runtime.evaluation import run_test
         from tfrl.runtime.showing import Projector

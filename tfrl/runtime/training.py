@@ -1,6 +1,7 @@
 """A training run, from its flags to its last checkpoint."""
 
 import contextlib
+import multiprocessing
 import shlex
 import threading
 from collections.abc import Mapping
@@ -25,6 +26,7 @@ from tfrl.runtime.caller import COMMAND_LINE, Caller, Onlookers
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
 from tfrl.runtime.test_log import TestSettings
 from tfrl.seeds import Purpose
+from tfrl.stats.episode_folders import mark_undone
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_maps import ValueMaps, find_situation
 
@@ -53,7 +55,7 @@ def train(
     _announce(folder, resolved, spec, backend, resumed)
     with preflight.open_recorder(folder, config.recording, spec) as recorder:
         value_maps = _value_maps(folder, config, spec)
-        preflight.load_tensorflow(config, spec, caller)
+        preflight.load_tensorflow(config, spec)
         onlookers = Onlookers(test_spec, value_maps, caller.listener)
         _run(folder, config, spec, onlookers, backend, recorder, interrupt or threading.Event())
     _say_where_to_look(folder, recorder)
@@ -103,6 +105,7 @@ def _run(
         workers = hire_workers(master, backend, season, cleanup)
         write_config(folder, config, master.global_step)
         write_spaces(folder, spec)
+        mark_undone(folder, master.global_step)
         milestones = Milestones(folder, master, projector, onlookers, interrupt)
         cleanup.callback(milestones.close)
         monitor = Monitor(
@@ -117,7 +120,9 @@ def _run(
         except (EnvironmentFailure, Interrupted, KeyboardInterrupt):
             monitor.save_now()
             if milestones.saved_step:
-                log.info(f"Saved at step {milestones.saved_step:,}. Resume with --log_dir={folder}")
+                hint = f" Resume with --log_dir={shlex.quote(str(folder))}"
+                is_alone = multiprocessing.parent_process() is None  # Or the parent advises.
+                log.info(f"Saved at step {milestones.saved_step:,}.{hint * is_alone}")
             raise
 
 

@@ -3,12 +3,24 @@
 import contextlib
 import json
 import os
+import re
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 EPISODES_FOLDER = "episodes"
+UNDONE = "undone"
+
+
+def mark_undone(run_folder: Path, global_step: int) -> None:
+    """Renames the episodes of training that a resumed run has lost, and will do differently."""
+    for folder in (run_folder / EPISODES_FOLDER).glob("*"):
+        named = re.match(r"(train|validation)_step(\d+)_reward", folder.name)
+        if named and int(named[2]) > global_step:
+            with contextlib.suppress(OSError):
+                folder.rename(folder.with_name(f"{UNDONE}_{int(time.time())}_{folder.name}"))
 
 
 class EpisodeFolders:

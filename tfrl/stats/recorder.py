@@ -66,6 +66,9 @@ class EpisodeRecorder:
 
     def refresh_report(self) -> None:
         self._submit("report", lambda: self._call("write_report"))
+        with self._changed:
+            if "report" in self._jobs:  # It is quick, and would grow stale behind GIFs.
+                self._jobs.move_to_end("report", last=False)
 
     def close(self, finish: bool = True) -> None:
         with self._changed:

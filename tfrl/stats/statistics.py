@@ -70,6 +70,7 @@ class TrainingStatistics:
             report["rollout_reward_per_step"] = self._reward / self._steps
         if self._updates:
             report |= means_of(self._updates)
+            report["kl_max"] = max(each["kl"] for each in self._updates)
             report["skipped_steps"] = sum(each["skipped_steps"] for each in self._updates)
         report |= {f"time_{activity}": spent for activity, spent in self._seconds.items()}
         self._seconds = dict.fromkeys(ACTIVITIES, 0.0)

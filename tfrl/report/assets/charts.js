@@ -123,7 +123,7 @@ function shapesOf({ x, y, low, high, colour, kind = "line" }, toX, toY) {
     d && make("path.stroke", { d, stroke: colour, "stroke-width": width, ...more });
   const outline = low ? [...points(high), ...points(low).reverse()] : [];
   const band = outline.length > 0 && make("path", {
-    d: `M${outline.join("L")}Z`, fill: colour, opacity: kind === "area" ? 0.85 : 0.16,
+    d: `M${outline.join("L")}Z`, style: { fill: colour }, opacity: kind === "area" ? 0.85 : 0.16,
   });
   const line = points(y);
   if (kind === "area" || !line.length) return band;

@@ -1,7 +1,7 @@
 // Groups of runs, side by side.
 
 const content = make("main");
-document.body.append(make("header.top", {}, make("div", {}, make("h1", {}, "Comparison"),
+document.body.append(make("header.top", {}, make("div", {}, upLink(), make("h1", {}, "Comparison"),
   make("span.hint", {}, "Runs that differ only in their seed form a group."))), content);
 
 start(({ groups, warnings, differing, measure }) => {

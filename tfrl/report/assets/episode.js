@@ -167,11 +167,11 @@ class EpisodeView {
     const layers = action.shares.map((shares, number) => {
       const low = below;
       below = low.map((each, step) => each + shares[step]);
-      return { label: action.options[number], colour: colourOf(number), kind: "area", x, y: twice(shares),
+      return { label: action.options[number], colour: SERIES_COLOURS[number] ?? "var(--faint)", kind: "area", x, y: twice(shares),
         low: twice(low), high: twice(below), reading: (i) => `${Math.round(100 * shares[i >> 1])}%` };
     });
     const taken = { label: "taken", y: this.steps.map(() => null),
-      reading: (step) => action.taken[step] };
+      reading: (step) => `${action.taken[step]} at ${figure(100 * action.takenShare[step], 3)}%` };
     return this.plot(`${title} probabilities`, [taken, ...layers], { yRange: [0, 1], height: 110 });
   }
 }

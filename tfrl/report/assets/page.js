@@ -60,6 +60,12 @@ function section(id, title, hint, ...content) {
   return make("section", { id }, make("h2", {}, title), hint && make("p.hint", {}, hint), content);
 }
 
+// To the list of runs, on a served page that lies beneath one.
+function upLink() {
+  const isNested = location.pathname.replace(/index\.html$/, "") !== "/";
+  return location.protocol.startsWith("http") && isNested && make("a", { href: "/" }, "← All runs");
+}
+
 // Choices live in the address, so that a reload or a shared link keeps them.
 const choices = {
   values: new URLSearchParams(location.hash.slice(1)),
@@ -88,3 +94,6 @@ function start(show) {
   }
   if (location.protocol.startsWith("http")) setTimeout(refresh, SECONDS_BETWEEN_REFRESHES * 1000);
 }
+
+// The page's own changes raise no such event: this is a link pasted into the same tab.
+addEventListener("hashchange", () => location.reload());

@@ -20,6 +20,9 @@ class Player {
     this.node = make("div.card.player", { hidden: true },
       make("div.controls", {}, this.toggle, this.scrubber, this.speed, this.contrast),
       make("div.slots", {}, this.slots));
+    // A control that was clicked gives up the focus, so that the keys keep their meaning.
+    this.node.addEventListener("click", (event) => event.detail && event.target.closest("button, summary")?.blur());
+    this.speed.addEventListener("change", () => this.speed.blur());
     document.addEventListener("keydown", (event) => this.onKey(event));
   }
 
@@ -29,17 +32,22 @@ class Player {
 
   // The first episodes to arrive open the player. After that, only the user changes it.
   offer(cards) {
-    this.cards = cards;
-    this.contrast.disabled = cards.length < 2;
+    this.cards = cards.filter((card) => card.source !== "undone");
+    this.contrast.disabled = this.cards.length < 2;
     if (this.chosen[0] || !cards.length) return;
     const [first, second] = SLOTS.map((slot) => cards.find((card) => card.name === choices.get(slot)));
-    this.load([first ?? cards.at(-1), second ?? null], Number(choices.get("step")) || 0);
+    this.load([first ?? this.cards.at(-1) ?? cards.at(-1), second ?? null], Number(choices.get("step")) || 0);
   }
 
   open(cards) {
-    SLOTS.forEach((slot, i) => choices.set(slot, cards[i]?.name));
-    choices.set("step", null);
+    this.step = 0;
     this.load(cards, 0);
+    this.note();
+  }
+
+  note() {
+    SLOTS.forEach((slot, i) => choices.set(slot, this.chosen[i]?.name));
+    choices.set("step", this.step || null);
   }
 
   earlyAgainstLate() {
@@ -56,7 +64,7 @@ class Player {
     this.views = cards.map((card, i) => loaded[i] && new EpisodeView(card, loaded[i],
       (to) => this.goTo(to), cards[1] && (() => this.open([cards[1 - i], null]))));
     this.slots.forEach((slot, i) => fill(slot, this.views[i]?.node ?? (cards[i] && make("p.missing", {},
-      `${cards[i].name} cannot be played. Its folder may have been removed to keep within the disk budget.`))));
+      `${cards[i].name} cannot be played. Its player.js is missing or damaged, or the disk budget has taken the folder.`))));
     this.node.classList.toggle("pair", Boolean(cards[1]));
     this.scrubber.max = this.length;
     this.show(step);
@@ -73,7 +81,7 @@ class Player {
     this.pause();
     // Browsers limit how often the address may change, and dragging would pass that.
     clearTimeout(this.noting);
-    this.noting = setTimeout(() => choices.set("step", this.step || null), 150);
+    this.noting = setTimeout(() => this.note(), 150);
   }
 
   pause() {

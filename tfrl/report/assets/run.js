@@ -11,19 +11,19 @@ const TEST_FIELDS = ["global_step", "episode_count", "extrinsic_reward", "step",
 const TFRL_STATISTICS = /^(extrinsic_reward|manipulated_reward|value)(_|$)/;
 
 function overview(run) {
-  const { last } = run, step = last.global_step ?? 0, test = run.tests.at(-1);
+  const { last } = run, step = last.global_step ?? 0, test = run.finalTest;
   const fact = (label, value, note) =>
     make("div.fact", {}, make("span.hint", {}, label), make("b", {}, value), make("span.hint", {}, note));
   const hasEpisodes = "extrinsic_reward" in last || !("rollout_reward_per_step" in last);
   return [
     make("div.facts", {},
       hasEpisodes
-        ? fact("Return", figure(last.extrinsic_reward), "latest training episodes")
+        ? fact("Return", figure(last.extrinsic_reward), `last ${figure(Math.min(run.window, last.episode_count ?? 0))} training episodes`)
         : fact("Reward per step", figure(last.rollout_reward_per_step), "no episode has ended"),
       fact("Test return", figure(test?.extrinsic_reward),
         test ? `${test.episode_count} episodes at step ${brief(test.global_step)}` : "run tfrl test"),
       fact("Steps", figure(step, 9), `${Math.floor(100 * Math.min(1, step / run.budget))}% of ${brief(run.budget)}`),
-      fact("Time", duration(last.wall_time), last.wall_time ? `${figure(step / last.wall_time)} steps a second` : "starting")),
+      fact("Time", duration(last.wall_time), last.wall_time ? `last report ${new Date(1000 * run.changed).toLocaleString()}` : "starting")),
     run.advice.map(({ title, finding, remedy }) =>
       make("div.warning", { role: "note" }, make("b", {}, `${title}. `), finding, " ", make("span.hint", {}, remedy))),
   ];
@@ -38,13 +38,12 @@ function learningCurve(run, metrics, xRange) {
     high: y.map((mean, i) => Math.min(high[i], mean + spread[i])),
   };
   if (!x.length) return make("p.hint", {}, "Nothing has been reported yet.");
-  const tests = { x: run.tests.map((t) => t.global_step), y: run.tests.map((t) => t.extrinsic_reward) };
+  const measure = episodes ? "extrinsic_reward" : "extrinsic_reward_per_step";
+  const tests = { x: run.tests.map((t) => t.global_step), y: run.tests.map((t) => t[measure] ?? null) };
   return make("div.card", {}, new Chart([
     { label: band ? "training, mean and spread" : "training", colour: colourOf(0), x, y, ...band },
-    ...(episodes ? [
-      { label: "validation", colour: colourOf(1), kind: "dots", ...pointsOf("validation_extrinsic_reward") },
-      { label: "test", colour: colourOf(2), kind: "dots", ...tests },
-    ] : []),
+    { label: "validation", colour: colourOf(1), kind: "dots", ...pointsOf(`validation_${measure}`) },
+    { label: "test", colour: colourOf(2), kind: "dots", ...tests },
   ], { title: episodes ? "Return" : "Reward per step", height: 200, xRange }).node);
 }
 
@@ -56,15 +55,17 @@ function metricCharts(named, metrics, xRange) {
 function timeSplit(metrics) {
   const total = (name) => (metrics.get(`time_${name}`)?.y ?? []).reduce((sum, each) => sum + each, 0);
   const seconds = ACTIVITIES.map(total), whole = seconds.reduce((sum, each) => sum + each);
+  // On a graph world, acting is compiled into the environment's loop.
+  const names = seconds[1] > whole / 1000 ? ACTIVITIES : ["environment and acting", null, ...ACTIVITIES.slice(2)];
   return whole > 0 && make("figure.chart.wide", {},
-    make("figcaption", {}, make("span.title", {}, "Where the time goes"), ACTIVITIES.map((name, i) =>
-      make("span.key", {}, make("i", { style: { background: colourOf(i) } }), `${name} `,
+    make("figcaption", {}, make("span.title", {}, "Where the time goes"), names.map((name, i) =>
+      name && make("span.key", {}, make("i", { style: { background: colourOf(i) } }), `${name} `,
         make("b", {}, `${Math.round((100 * seconds[i]) / whole)}%`)))),
     make("div.split", {}, seconds.map((each, i) =>
       make("i", { style: { background: colourOf(i), flexGrow: each / whole } }))));
 }
 
-function testTable(tests) {
+function testTable(tests, environment) {
   if (!tests.length) return make("p.hint", {}, "No test yet. Run tfrl test on this folder.");
   const others = (test) => Object.entries(test)
     .filter(([name]) => !TEST_FIELDS.includes(name) && !TFRL_STATISTICS.test(name))
@@ -77,13 +78,13 @@ function testTable(tests) {
       figure(test.global_step, 9), make("b", {}, figure(test.extrinsic_reward, 5)),
       figure(test.extrinsic_reward_std, 3), figure(test.step),
       [make("a", { href: `./${test.url}` }, `${test.episode_count} ${test.settings?.greedy ? "greedy" : "sampled"}`),
-        overrides(test.settings?.env_kwargs)],
+        test.settings?.env_type !== environment && ` · ${test.settings?.env_type}`, overrides(test.settings?.env_kwargs)],
       others(test),
     ]));
 }
 
 function settingsTable(settings) {
-  return table([["Flag", "code"], ["Value", "code wraps"], ["Default", "code hint"], ["Meaning", "hint prose"]],
+  return table([["Flag", "code"], ["Value", "code wraps"], ["Default", "code hint optional"], ["Meaning", "hint prose optional"]],
     settings.map((each) => [`--${each.name}`, each.value, each.default, each.meaning]));
 }
 
@@ -132,7 +133,7 @@ start((run) => {
   const charted = new Set([...TRAINING_CHARTS.map(([, name]) => name), ...NOT_CHARTED]);
   const others = [...metrics.keys()].filter((name) => !charted.has(name)).map((name) => [name, name]);
   update("heading", run.name, () => [
-    make("h1", {}, run.name), make("span.hint", {}, `${run.algorithm} on ${run.environment} · seed ${run.seed}`)]);
+    upLink(), make("h1", {}, run.name), make("span.hint", {}, `${run.algorithm} on ${run.environment} · seed ${run.seed}`)]);
   update("overview", [run.last, run.tests, run.advice, run.budget], () => overview(run));
   update("curve", [run.last, run.returns, run.tests], () => learningCurve(run, metrics, xRange));
   update("empty", !run.episodes.length, () => !run.episodes.length &&
@@ -141,7 +142,7 @@ start((run) => {
     ? valueMaps(run.valueMaps) : make("p.hint", {}, "A map is drawn at each checkpoint, unless --show_episodes=none."));
   update("charts", run.last, () => [metricCharts(TRAINING_CHARTS, metrics, xRange), timeSplit(metrics)]);
   update("others", run.last, () => metricCharts(others, metrics, xRange));
-  update("tests", run.tests, () => testTable(run.tests));
+  update("tests", run.tests, () => testTable(run.tests, run.environment));
   update("changed", run.settings, () => settingsTable(run.settings.filter((each) => each.value !== each.default)));
   update("all", run.settings, () => settingsTable(run.settings));
   update("history", [run.changes, run.versions], () => provenance(run));

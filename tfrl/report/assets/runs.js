@@ -8,7 +8,7 @@ document.body.append(make("header.top", {}, heading, search), make("main", {}, l
 function draw() {
   const wanted = search.value.toLowerCase();
   const found = runs.filter((run) => `${run.name} ${run.environment} ${run.algorithm}`.toLowerCase().includes(wanted));
-  const columns = [["Run", "wraps"], ["Environment", "wraps"], ["Algorithm"], ["Steps", "number"], ["Return", "number"], ["Test", "number"], ["Changed"]];
+  const columns = [["Run", "wraps"], ["Environment", "wraps optional"], ["Algorithm", "optional"], ["Steps", "number"], ["Return", "number"], ["Test", "number"], ["Changed", "optional"]];
   fill(list, runs.length
     ? table(columns, found.map((run) => run.problem ? [run.name, make("span.hint", {}, run.problem)] : [
       [make("a", { href: `./${run.url}` }, run.name), run.seedsUrl && [" · ", make("a", { href: `./${run.seedsUrl}` }, "all seeds")]],
