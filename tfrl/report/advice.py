@@ -48,7 +48,7 @@ def _has_risen(rewards: Series) -> bool:
     if len(rewards.step) < 2:
         return False
     count = len(rewards.step)
-    enough = np.searchsorted(np.cumsum(rewards.rows), _FIRST_EPISODES)
+    enough = int(np.searchsorted(np.cumsum(rewards.rows), _FIRST_EPISODES))
     early, late = slice(1 + min(enough, count // 5)), slice(-max(1, count // 20), None)
     start, now = (np.average(rewards.mean[k], weights=rewards.rows[k]) for k in (early, late))
     variance = np.mean(rewards.spread[early] ** 2) + rewards.mean[early].var()
