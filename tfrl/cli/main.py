@@ -132,7 +132,7 @@ def _interruption() -> Iterator[threading.Event]:
         if interrupt.is_set():
             os._exit(INTERRUPTED)
         interrupt.set()
-        os.write(2, b"\nStopping. Interrupt again to exit at once.\n")
+        os.write(2, b"\nStopping. Interrupt again to exit at once, without saving.\n")
 
     before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
