@@ -18,7 +18,7 @@ from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.probe import describe
 from tfrl.files import read_json_lines
 from tfrl.report.server import Server
-from tfrl.runtime.loop import hire_workers
+from tfrl.runtime.workers import hire_workers
 from tfrl.seeds import Purpose
 
 ROOT = Path(__file__).parent.parent

@@ -8,7 +8,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.support import Rig
-from tfrl.algorithms.objective import loss_of, samples_of, take
+from tfrl.algorithms.objective import loss_of
+from tfrl.algorithms.samples import samples_of, take
 from tfrl.config.schema import OPTIMIZERS
 from tfrl.experience.accumulator import BigBatchAccumulator
 from tfrl.experience.arrays import map_arrays
@@ -71,10 +72,10 @@ def test_policy_loss_picks_the_objective():
 
 def test_runtime_advantage_uses_the_current_critic():
     rig = Rig(runtime_advantage=True, normalize_advantages=False, **RAW)
-    samples = samples_of(map_arrays(tf.constant, rig.collect().batch), rig.network, rig.config.loss)
-    before = loss_of(samples, rig.network, rig.config.loss, 0.2, 0.0)[1][1]
+    samples = samples_of(map_arrays(tf.constant, rig.collect().batch), rig.network, rig.config)
+    before = loss_of(samples, rig.network, rig.config, 0.2, 0.0)[1][1]
     rig.network.value_head.bias.assign_add([2.0])
-    after = loss_of(samples, rig.network, rig.config.loss, 0.2, 0.0)[1][1]
+    after = loss_of(samples, rig.network, rig.config, 0.2, 0.0)[1][1]
     assert float(after - before) == pytest.approx(2, 1e-4)
 
 
@@ -106,21 +107,21 @@ def test_truncation_bootstraps_from_the_true_final_observation():
     value_of_three = rig.master.actor(critic=True)(
         {"observation": np.float32([[3]])}, np.ones((1, 0), bool), np.zeros((1, 0), np.float32)
     )[1]
-    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config.loss)
+    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config)
     assert_allclose(samples.target.numpy().reshape(8, 2)[2], 3 + 0.5 * value_of_three[0, 0], 1e-5)
 
 
 def test_a_repeated_action_is_discounted_by_its_steps():
     rig = Rig(env_type="tests.envs:Counter", action_repeat=3, gamma=0.5, **RAW)
     batch = rig.collect().batch
-    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config.loss)
+    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config)
     assert_allclose(samples.target.numpy().ravel(), 2.75 + 0.125 * batch.final_value.ravel(), 1e-5)
 
 
 def test_padding_and_reset_only_rows_have_no_weight():
     rig = Rig(env_type="CartPole-v1", env_backend="gymnasium", batch_size=100)
     batch = rig.collect().batch
-    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config.loss)
+    samples = samples_of(map_arrays(tf.constant, batch), rig.network, rig.config)
     assert 0 < samples.weight.numpy().sum() == batch.trajectory.steps.sum() < 200
     assert_array_equal(take(samples, tf.constant([0, -1])).weight, [[1, 0]])
     rig.master.learn(batch)
@@ -169,7 +170,7 @@ def test_normalisers_merge_after_the_update_and_only_divide_rewards():
     moments = rig.network.inputs["observation"].moments
     assert_allclose(moments.mean.numpy(), batch.trajectory.observation["observation"].mean())
     assert_allclose(rig.network.reward_scale(), batch.return_so_far.std(), 1e-6)
-    assert_allclose(batch.return_so_far[:4, 0], [1, 2.5, 4.25, 1])
+    assert_allclose(batch.return_so_far[:4, 0, 0], [1, 2.5, 4.25, 1])
 
 
 def test_a_non_finite_gradient_is_skipped_and_counted():

@@ -125,7 +125,7 @@ def test_return_filter_goes_along_time_for_each_environment():
 
 @pytest.mark.parametrize(("count", "most"), [(65, 64), (64, 64), (1, 64), (100, 7)])
 def test_minibatches_hold_every_sample_once_an_epoch(count, most):
-    order = deal(count, most, 3, np.random.default_rng(0))
+    order = deal(np.zeros(count, bool), most, 3, np.random.default_rng(0))
     assert order.shape[1] <= most
     assert np.ptp((order >= 0).sum(1)) <= 1
     for epoch in np.split(order, 3):

@@ -88,7 +88,7 @@ def test_the_player_plays_scrubs_steps_and_jumps(page, moved):
     expect(step).to_have_text("10")
     page.locator("#scrubber").fill("5")
     expect(page.get_by_alt_text("Screen")).to_have_attribute("src", data["screens"][5])
-    expect(page.locator(".map img")).to_have_attribute("src", data["heatmap"]["images"][5])
+    expect(page.locator(".map img")).to_have_attribute("src", data["heatmaps"][0]["images"][5])
     expect(page.locator(".text pre")).to_have_text(log[5]["screen"])
     value, _, actions = page.locator(".plots .chart").all()
     assert float(value.locator("b").first.inner_text()) == pytest.approx(log[5]["value"], 1e-3)

@@ -13,7 +13,7 @@ from tfrl.config.schema import RecordingConfig
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.filming import LARGEST_SCREEN, Camera, Frame
 from tfrl.environment.player import Player
-from tfrl.environment.replay import film_again
+from tfrl.environment.refilming import film_again
 from tfrl.experience.arrays import map_arrays
 from tfrl.runtime.inspector import Inspector
 from tfrl.stats import heatmaps
@@ -263,7 +263,7 @@ def test_saliency_lights_the_pixel_that_the_network_reads():
 def test_screens_stand_side_by_side_and_titles_stay_text():
     def first_frame(frame):
         heatmap = Heatmap("$x^$", np.float32([[[0, 1]]]))
-        return next(iter(Storyboard(r"$\nope$ 迷路", [frame], heatmap, np.zeros(1), ["caption"])))
+        return next(iter(Storyboard(r"$\nope$ 迷路", [frame], [heatmap], np.zeros(1), ["caption"])))
 
     rgb = np.zeros((10, 20, 3), np.uint8)
     frames = [Frame(0), Frame(0, rgb), Frame(0, rgb, "text")]

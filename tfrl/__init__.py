@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfrl.config.schema import MAZE
+from tfrl.config.schema import MAZE, ROOMS
 from tfrl.environment.graph_world import GraphWorld
-from tfrl.environment.worlds.maze_rules import STEP_LIMIT
+from tfrl.environment.worlds import maze_rules
 from tfrl.errors import EnvironmentFailure, UserError
 from tfrl.opponents import AgainstOpponent
 
@@ -57,7 +57,10 @@ def __dir__() -> list[str]:
     return __all__
 
 
-gym.register(MAZE, "tfrl.environment.worlds.maze:KeyDoorMaze", max_episode_steps=STEP_LIMIT)
+gym.register(
+    MAZE, "tfrl.environment.worlds.maze:KeyDoorMaze", max_episode_steps=maze_rules.STEP_LIMIT
+)
+gym.register(ROOMS, "tfrl.environment.worlds.rooms:Rooms", max_episode_steps=200)
 gym.register(
     "CartPoleHiddenVelocity-v1",
     "tfrl.environment.worlds.hidden_velocity:CartPoleHiddenVelocity",

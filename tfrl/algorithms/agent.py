@@ -8,14 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.algorithms.compiler import Compiler
-from tfrl.algorithms.objective import restarts_of
+from tfrl.algorithms.reanalysis import appraise, held_out_losses, reanalyze
+from tfrl.algorithms.samples import Samples, ends_of, next_observation_of, restarts_of
 from tfrl.config.schema import TrainConfig
 from tfrl.environment.actions import Action
 from tfrl.environment.observations import Observation
 from tfrl.environment.rollout import Actor
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import UserError
-from tfrl.experience.batch import Scores, Trajectory
+from tfrl.experience.batch import Reanalysis, Scores, Sequences, Trajectory
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.mirror import MirrorActor, can_mirror
@@ -40,6 +41,11 @@ class Agent:
         self.compiler = compiler
         self.network = ActorCritic(config, spec)
         self.score: Callable[[Trajectory], Scores] = self.compile("score", self.score_graph)
+        self.appraise = self.compile(
+            "appraise", lambda batch: appraise(batch, self.network, config)
+        )
+        self.held_out_losses = self.compile("held_out", self._held_out_graph)
+        self.intrinsic_reward = self.compile("intrinsic_reward", self._intrinsic_reward_graph)
 
     def compile(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """For functions that use this agent's network alone."""
@@ -74,14 +80,42 @@ class Agent:
         assign(self.network.variables, weights)
 
     def score_graph(self, trajectory: Trajectory) -> Scores:
-        network = self.network
+        network, restarts = self.network, restarts_of(trajectory)
         policy, value, states = network(
-            trajectory.observation,
-            trajectory.initial_state[0],
-            trajectory.mask,
-            restarts_of(trajectory),
+            trajectory.observation, trajectory.initial_state[0], trajectory.mask, restarts
         )
+        novelty = state = value[..., :0]
+        if network.novelty:
+            errors = network.novelty.error(next_observation_of(trajectory))
+            is_live = trajectory.steps[..., None] > 0
+            novelty = tf.where(is_live, tf.reshape(errors, is_live.shape), 0)
+        if network.state_size and self.config.uses_composites:
+            state = tf.concat([trajectory.initial_state, states[:-1]], 0)
+            state = tf.where(restarts[..., None], tf.zeros_like(state), state)
         distribution = ActionDistribution(self.spec.actions, policy)
+        log_prob = distribution.log_prob(trajectory.action, trajectory.active)
+        final_value = self._final_value(trajectory, value, states)
+        return Scores(policy, log_prob, value, final_value, network.reward_scales(), novelty, state)
+
+    def reanalyze(self, stored: Sequences, importance: tf.Tensor) -> tuple[Samples, Reanalysis]:
+        """Inside a graph; importance [1, N]."""
+        scores = self.score_graph(stored.trajectory)
+        return reanalyze(stored, scores, importance, self.network, self.config)
+
+    def _held_out_graph(self, stored: Sequences) -> dict[str, tf.Tensor]:
+        samples, _ = self.reanalyze(stored, tf.ones_like(stored.reward[:1]))
+        return held_out_losses(samples, self.network)
+
+    def _intrinsic_reward_graph(self, observation: Observation) -> tf.Tensor:
+        """[N]: the reward for reaching each of N observations."""
+        assert self.network.novelty is not None
+        return self.network.novelty.error(observation) / self.network.reward_scales()[1]
+
+    def _final_value(
+        self, trajectory: Trajectory, value: tf.Tensor, states: tf.Tensor
+    ) -> tf.Tensor:
+        """[T, B, R] like value; states [T, B, S], after each row."""
+        network = self.network
         rows = tf.range(value.shape[0])
 
         # Few rows hold a cut episode, so the critic visits those alone.
@@ -96,8 +130,14 @@ class Agent:
         _, final_value = tf.while_loop(
             lambda waiting, _: tf.reduce_any(waiting), bootstrap, (is_cut, tf.zeros_like(value))
         )
-        log_prob = distribution.log_prob(trajectory.action, trajectory.active)
-        return Scores(policy, log_prob, value, final_value, network.reward_scale())
+        if not self.config.has_endless_head:
+            return final_value
+        following = network(trajectory.following_observation, tf.zeros_like(states[0]), actor=False)
+        is_endless = tf.constant([not head.is_episodic for head in self.config.value_heads])
+        goes_on = ends_of(trajectory)[-1:, :, None] & is_endless
+        return tf.concat(
+            [final_value[:-1], tf.where(goes_on, following.value, final_value[-1:])], 0
+        )
 
 
 class GraphActor:

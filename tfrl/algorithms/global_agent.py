@@ -9,12 +9,15 @@ import tensorflow as tf
 from tfrl import seeds
 from tfrl.algorithms.agent import Agent, Weights, assign
 from tfrl.algorithms.compiler import Compiler
-from tfrl.algorithms.learner import METRICS, Learner
+from tfrl.algorithms.learner import Learner
+from tfrl.algorithms.samples import samples_of
 from tfrl.algorithms.schedules import SCHEDULED, scheduled_values
 from tfrl.config.schema import TrainConfig
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.experience.batch import ExperienceBatch
+from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
 from tfrl.experience.minibatches import deal
+
+Metrics = dict[str, float]
 
 
 class Snapshot(NamedTuple):
@@ -33,16 +36,27 @@ class GlobalAgent(Agent):
         self.update_count = 0
         self.lock = threading.RLock()
         """Held for each write to the variables and counters, and for each consistent read."""
-        self._update = compiler.compile("update", self._update_graph, list(self.variables.values()))
+        own = list(self.variables.values())
+        self._update = compiler.compile("update", self._update_graph, own)
+        self._replay = compiler.compile("replayed_update", self._replay_graph, own)
         self._observe = self.compile("observe", self._observe_graph)
 
-    def learn(self, batch: ExperienceBatch) -> dict[str, float]:
+    def learn(self, batch: ExperienceBatch) -> Metrics:
         """The synchronous update."""
         with self.lock:
             scheduled = scheduled_values(self.config, self.global_step)
             metrics = self._update(batch, self.minibatch_order(batch), scheduled)
             self.count_update(batch)
-        return named_metrics(metrics, scheduled, policy_lag=0)
+        return self.named_metrics(batch, metrics, scheduled, policy_lag=0)
+
+    def relearn(self, stored: Sequences, importance: np.ndarray) -> tuple[Metrics, Reanalysis]:
+        """The synchronous update on replayed data; importance [1, N]."""
+        with self.lock:
+            scheduled = scheduled_values(self.config, self.global_step)
+            order = self.minibatch_order(stored)
+            metrics, reanalysis = self._replay(stored, importance, order, scheduled)
+            self.count_update(stored)
+        return self.named_metrics(stored, metrics, scheduled, policy_lag=0), reanalysis
 
     def observe(self, batch: ExperienceBatch) -> None:
         """Feeds the normalisers without learning."""
@@ -50,17 +64,30 @@ class GlobalAgent(Agent):
             self._observe(batch)
             self.global_step += int(batch.trajectory.steps.sum())
 
-    def count_update(self, batch: ExperienceBatch) -> None:
-        self.global_step += int(batch.trajectory.steps.sum())
+    def count_update(self, batch: ExperienceBatch | Sequences) -> None:
+        if isinstance(batch, ExperienceBatch):
+            self.global_step += int(batch.trajectory.steps.sum())
         self.update_count += 1
 
-    def minibatch_order(self, batch: ExperienceBatch, thread: int = 0) -> np.ndarray:
+    def minibatch_order(self, batch: ExperienceBatch | Sequences, thread: int = 0) -> np.ndarray:
         batches = self.config.batches
         length, width = batch.log_prob.shape
         sequence = length if self.network.state_size else 1
         most = max(1, (batches.minibatch_size or length * width) // sequence)
+        is_newest = batch.probability[0] == 0 if isinstance(batch, Sequences) else [False] * width
         generator = seeds.generator(self.config.run.seed, "minibatches", self.update_count, thread)
-        return deal(length * width // sequence, most, batches.epoch_count, generator)
+        return deal(np.tile(is_newest, length // sequence), most, batches.epoch_count, generator)
+
+    def named_metrics(
+        self,
+        batch: ExperienceBatch | Sequences,
+        metrics: np.ndarray,
+        scheduled: np.ndarray,
+        policy_lag: int,
+    ) -> Metrics:
+        names = self.learner.metrics(isinstance(batch, Sequences))
+        values = [*metrics.tolist(), *scheduled.tolist(), policy_lag]
+        return dict(zip((*names, *SCHEDULED, "policy_lag"), values, strict=True))
 
     def snapshot(self) -> Snapshot:
         with self.lock:
@@ -75,15 +102,18 @@ class GlobalAgent(Agent):
     def _update_graph(
         self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
     ) -> tf.Tensor:
-        metrics = self.learner.update(batch, order, scheduled)
+        metrics = self.learner.update(
+            samples_of(batch, self.network, self.config), order, scheduled
+        )
         self._observe_graph(batch)  # Last, so that the update sees the normalisers that acted.
         return metrics
+
+    def _replay_graph(
+        self, stored: Sequences, importance: tf.Tensor, order: tf.Tensor, scheduled: tf.Tensor
+    ) -> tuple[tf.Tensor, Reanalysis]:
+        samples, reanalysis = self.reanalyze(stored, importance)
+        return self.learner.update(samples, order, scheduled), reanalysis
 
     def _observe_graph(self, batch: ExperienceBatch) -> tuple[()]:
         self.learner.merge(self.learner.batch_moments(batch))
         return ()
-
-
-def named_metrics(metrics: np.ndarray, scheduled: np.ndarray, policy_lag: int) -> dict[str, float]:
-    values = [*metrics.tolist(), *scheduled.tolist(), policy_lag]
-    return dict(zip((*METRICS, *SCHEDULED, "policy_lag"), values, strict=True))

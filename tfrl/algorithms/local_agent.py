@@ -1,18 +1,21 @@
 """Local agents: a thread's copy of the networks, and the two ways to learn without a barrier."""
 
 import abc
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.algorithms.agent import Agent
-from tfrl.algorithms.global_agent import GlobalAgent, named_metrics
+from tfrl.algorithms.global_agent import GlobalAgent, Metrics
 from tfrl.algorithms.learner import Learner
+from tfrl.algorithms.samples import Samples, samples_of
 from tfrl.algorithms.schedules import scheduled_values
-from tfrl.experience.batch import ExperienceBatch
+from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
 from tfrl.networks.moments import Moments
 
 
@@ -58,29 +61,62 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
         own = list((self.network.variables | self.learner.optimizers.variables).values())
         self._sync = self.compiler.compile("sync_learner", self._sync_graph, own)
         self._compute = self.compiler.compile("compute", self._compute_graph, own)
-        self._exchange = self.compiler.compile("exchange", self._exchange_graph, own)
+        self._exchanges = {
+            is_replayed: self.compiler.compile(
+                name, functools.partial(self._exchange_graph, is_replayed), own
+            )
+            for is_replayed, name in ((False, "exchange"), (True, "replayed_exchange"))
+        }
+        self._recompute = self.compiler.compile("replayed_compute", self._recompute_graph, own)
 
-    def learn(self, batch: ExperienceBatch) -> dict[str, float]:
-        master = self.master
-        scheduled = scheduled_values(self.config, master.global_step)
-        order = master.minibatch_order(batch, self.thread)
-        contribution, metrics, moments = self._compute(batch, order, scheduled)
+    def learn(self, batch: ExperienceBatch) -> Metrics:
+        scheduled = scheduled_values(self.config, self.master.global_step)
+        order = self.master.minibatch_order(batch, self.thread)
+        return self._hand_over(batch, scheduled, *self._compute(batch, order, scheduled))
+
+    def relearn(self, stored: Sequences, importance: np.ndarray) -> tuple[Metrics, Reanalysis]:
+        """importance [1, N]"""
+        scheduled = scheduled_values(self.config, self.master.global_step)
+        order = self.master.minibatch_order(stored, self.thread)
+        contribution, metrics, reanalysis = self._recompute(stored, importance, order, scheduled)
+        return self._hand_over(stored, scheduled, contribution, metrics, ()), reanalysis
+
+    def _hand_over(
+        self,
+        batch: ExperienceBatch | Sequences,
+        scheduled: np.ndarray,
+        contribution: np.ndarray,
+        metrics: np.ndarray,
+        moments: tuple[Any, ...],
+    ) -> Metrics:
+        master, exchange = self.master, self._exchanges[isinstance(batch, Sequences)]
         with master.lock:
-            metrics = np.concatenate([metrics, self._exchange(contribution, moments, scheduled)])
+            metrics = np.concatenate([metrics, exchange(contribution, moments, scheduled)])
             lag = master.update_count - self.synced_update
             master.count_update(batch)
             self.synced_update = master.update_count
-        return named_metrics(metrics, scheduled, lag)
+        return master.named_metrics(batch, metrics, scheduled, lag)
 
     def _compute_graph(
         self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tuple[Moments, ...]]:
-        return *self._contribute(batch, order, scheduled), self.learner.batch_moments(batch)
+        samples = samples_of(batch, self.network, self.config)
+        return *self._contribute(samples, order, scheduled), self.learner.batch_moments(batch)
+
+    def _recompute_graph(
+        self, stored: Sequences, importance: tf.Tensor, order: tf.Tensor, scheduled: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, Reanalysis]:
+        samples, reanalysis = self.reanalyze(stored, importance)
+        return *self._contribute(samples, order, scheduled), reanalysis
 
     def _exchange_graph(
-        self, contribution: tf.Tensor, moments: tuple[Moments, ...], scheduled: tf.Tensor
+        self,
+        is_replayed: bool,
+        contribution: tf.Tensor,
+        moments: tuple[Moments, ...],
+        scheduled: tf.Tensor,
     ) -> tf.Tensor:
-        metrics = self._apply(_unflattened(contribution, self._weights), scheduled)
+        metrics = self._apply(_unflattened(contribution, self._weights), scheduled, is_replayed)
         self.master.learner.merge(moments)
         for name in self._handed_over:
             self.master.variables[name].assign(self.variables[name])
@@ -93,13 +129,15 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
 
     @abc.abstractmethod
     def _contribute(
-        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """A flat vector with an entry for each weight, and the leading `METRICS`."""
+        """A flat vector with an entry for each weight, and the leading metrics."""
 
     @abc.abstractmethod
-    def _apply(self, contribution: list[tf.Tensor], scheduled: tf.Tensor) -> tf.Tensor:
-        """Changes the global weights, and returns the remaining `METRICS`."""
+    def _apply(
+        self, contribution: list[tf.Tensor], scheduled: tf.Tensor, is_replayed: bool
+    ) -> tf.Tensor:
+        """Changes the global weights, and returns the remaining metrics."""
 
 
 class GradientAgent(AsynchronousAgent):
@@ -109,13 +147,17 @@ class GradientAgent(AsynchronousAgent):
         return {}
 
     def _contribute(
-        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        gradients, metrics = self.learner.gradients(batch, scheduled)
+        gradients, metrics = self.learner.gradients(samples, scheduled)
         return _flattened(gradients), metrics
 
-    def _apply(self, contribution: list[tf.Tensor], scheduled: tf.Tensor) -> tf.Tensor:
-        return tf.stack(self.master.learner.optimizers.step(contribution, scheduled[0]))
+    def _apply(
+        self, contribution: list[tf.Tensor], scheduled: tf.Tensor, is_replayed: bool
+    ) -> tf.Tensor:
+        return tf.stack(
+            self.master.learner.optimizers.step(contribution, scheduled[0], is_replayed)
+        )
 
 
 class WeightChangeAgent(AsynchronousAgent):
@@ -125,13 +167,15 @@ class WeightChangeAgent(AsynchronousAgent):
         return self.learner.optimizers.variables
 
     def _contribute(
-        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         before = _flattened(self._weights)
-        metrics = self.learner.update(batch, order, scheduled)
+        metrics = self.learner.update(samples, order, scheduled)
         return _flattened(self._weights) - before, metrics
 
-    def _apply(self, contribution: list[tf.Tensor], scheduled: tf.Tensor) -> tf.Tensor:
+    def _apply(
+        self, contribution: list[tf.Tensor], scheduled: tf.Tensor, is_replayed: bool
+    ) -> tf.Tensor:
         for weight, change in zip(self._master_weights, contribution, strict=True):
             weight.assign_add(change)
         return tf.zeros(0, self.network.dtype)

@@ -1,16 +1,16 @@
-"""A Keras optimiser for each partition, behind one gradient clip."""
+"""A Keras optimiser for each partition, behind the gradient clip."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfrl.config.schema import OptimizerConfig
+from tfrl.config.schema import OptimizerConfig, TrainConfig
 from tfrl.errors import UserError, one_line
 from tfrl.imports import load_object
 from tfrl.networks.actor_critic import ActorCritic
 
-PARTITIONS = ("actor", "critic")
+PARTITIONS = ("actor", "critic", "intrinsic")
 
 _BUILT_IN: dict[str, tuple[Any, dict[str, float]]] = {
     "adam": (keras.optimizers.Adam, {"epsilon": 1e-5}),
@@ -27,38 +27,57 @@ _BUILT_IN: dict[str, tuple[Any, dict[str, float]]] = {
 
 
 class Optimizers:
-    def __init__(self, config: OptimizerConfig, network: ActorCritic) -> None:
-        self._config = config
-        self._partitions = []
+    def __init__(self, config: TrainConfig, network: ActorCritic) -> None:
+        self._config = config.optimizer
+        self._intrinsic_rate = config.novelty.intrinsic_learning_rate
+        self._replays_critic = config.replay.train_critic_when_replaying
+        self._partitions: dict[str, tuple[keras.Optimizer, slice]] = {}
         self.weights: list[keras.Variable] = []
         """What `step` takes gradients for, in order."""
         self.variables: dict[str, keras.Variable] = {}
         """The optimisers' own state."""
         for name in PARTITIONS:
-            weights = [each for each in network.partition(name) if each.trainable]
-            optimizer = _make_optimizer(config)
-            optimizer.build(weights)
-            self._partitions.append((optimizer, weights))
-            self.weights += weights
-            self.variables |= {
-                f"optimizer/{name}/{i}": v for i, v in enumerate(optimizer.variables)
-            }
+            if weights := [each for each in network.partition(name) if each.trainable]:
+                optimizer = _make_optimizer(config.optimizer)
+                optimizer.build(weights)
+                first = len(self.weights)
+                self.weights += weights
+                self._partitions[name] = optimizer, slice(first, len(self.weights))
+                self.variables |= {
+                    f"optimizer/{name}/{i}": v for i, v in enumerate(optimizer.variables)
+                }
 
     def step(
-        self, gradients: list[tf.Tensor], learning_rate: tf.Tensor
+        self, gradients: list[tf.Tensor], learning_rate: tf.Tensor, is_replayed: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the norm before clipping, and 1 if it was not finite and the step was skipped."""
-        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(each)) for each in gradients]))
+        """Returns the norm of actor and critic before clipping, and 1 if a step was skipped.
+
+        A partition that rests is left out, since Adam moves weights on zero gradients too.
+        """
+        names = ("actor", "critic") if self._replays_critic or not is_replayed else ("actor",)
+        norm = self._step(names, gradients, learning_rate)
         is_finite = tf.math.is_finite(norm)
+        if "intrinsic" in self._partitions and not is_replayed:
+            is_finite &= tf.math.is_finite(
+                self._step(("intrinsic",), gradients, self._intrinsic_rate)
+            )
+        return norm, tf.cast(~is_finite, norm.dtype)
+
+    def _step(
+        self, names: tuple[str, ...], gradients: list[tf.Tensor], learning_rate: tf.Tensor | float
+    ) -> tf.Tensor:
+        """Steps these partitions under one clip, if their norm is finite. Returns that norm."""
+        partitions = [self._partitions[name] for name in names]
+        own = [each for _, part in partitions for each in gradients[part]]
+        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(each)) for each in own]))
 
         def apply() -> None:
-            remaining = iter(self._clipped(gradients, norm))
-            for optimizer, weights in self._partitions:
+            for optimizer, part in partitions:
                 optimizer.learning_rate = tf.cast(learning_rate, optimizer.learning_rate.dtype)
-                optimizer.apply([next(remaining) for _ in weights], weights)
+                optimizer.apply(self._clipped(gradients[part], norm), self.weights[part])
 
-        tf.cond(is_finite, apply, lambda: None)
-        return norm, tf.cast(~is_finite, norm.dtype)
+        tf.cond(tf.math.is_finite(norm), apply, lambda: None)
+        return norm
 
     def _clipped(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> list[tf.Tensor]:
         if most := self._config.max_gradient_norm:

@@ -16,7 +16,7 @@ class Transitions(NamedTuple):
     value: tf.Tensor
     next_value: tf.Tensor
     continues: tf.Tensor
-    """1 where the following row belongs to the same episode, otherwise 0."""
+    """1 where the following row belongs to the same return, otherwise 0."""
 
 
 def transitions(
@@ -38,7 +38,7 @@ def transitions(
     )
 
 
-def lambda_returns(steps: Transitions, trace_decay: float) -> tf.Tensor:
+def lambda_returns(steps: Transitions, trace_decay: tf.Tensor | float) -> tf.Tensor:
     """V_t + A_t, where A_t = delta_t + gamma lambda A_{t+1}: GAE's target.
 
     With lambda = 1 this is the bootstrapped reward-to-go.
@@ -58,11 +58,19 @@ def n_step_returns(steps: Transitions, n: int) -> tf.Tensor:
     """sum_{k<n} gamma^k r_{t+k} + gamma^n V_{t+n}, with n shortened wherever the rows are cut."""
 
     def lengthen(returns: tf.Tensor) -> tuple[tf.Tensor]:
-        following = tf.where(steps.continues > 0, _shifted(returns, 1), steps.next_value)
+        following = steps.next_value + steps.continues * (_shifted(returns, 1) - steps.next_value)
         return (steps.reward + steps.discount * following,)
 
     longest = min(n, steps.value.shape[0])
     return tf.while_loop(lambda _: True, lengthen, (steps.value,), maximum_iterations=longest)[0]
+
+
+def off_policy(steps: Transitions, ratio: tf.Tensor) -> Transitions:
+    """V-trace, for ratio = min(1, pi / mu). The returns of the result are V_t + A_t.
+
+    v_t - V_t = ratio_t A_t, so A_t = delta_t + gamma lambda ratio_{t+1} A_{t+1}.
+    """
+    return steps._replace(continues=steps.continues * _shifted(ratio, 1))
 
 
 def _shifted(values: tf.Tensor, rows: int) -> tf.Tensor:

@@ -65,6 +65,18 @@ def resolve(given: Mapping[str, Any]) -> Resolved:
     return Resolved(config, {k: v for k, v in origins.items() if values[k] != settings[k].default})
 
 
+def idle_flags(resolved: Resolved) -> dict[str, str]:
+    """The given flags of features that are off, each with the flag that would switch it on."""
+    switches = {"novelty": "intrinsic_reward", "replay": "replay_mean"}
+    settings, values = settings_of(TrainConfig), flatten_config(resolved.config)
+    needs = {name: switches.get(settings[name].section) for name in resolved.origins}
+    return {
+        name: switch
+        for name, switch in needs.items()
+        if switch and switch != name and not values[switch] and resolved.origins[name] == "flags"
+    }
+
+
 def write_preset(path: Path, given: Mapping[str, Any]) -> None:
     """Naming a preset replaces the automatic one, so the file takes in what that would add."""
     flags = parse_values(TrainConfig, given)

@@ -1,11 +1,12 @@
 """Every setting, by topic. Flags, `--help` and the flag reference are made from this file."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Bounds, setting
 
 MAZE = "KeyDoorMaze-v0"
+ROOMS = "Rooms-v0"
 SEEDS = Bounds(0, 2**31 - 1)
 SCHEDULES = ("constant", "linear", "exponential", "inverse_time", "stepwise")
 OPTIMIZERS = ("adam", "adamw", "adamax", "nadam", "rmsprop", "sgd", "adagrad", "adadelta", "lion")
@@ -154,6 +155,9 @@ class LossConfig:
     n_step: int | None = setting(
         None, "Without GAE, bootstrap after this many decisions; auto is the batch's end.", POSITIVE
     )
+    episode_return: bool = setting(
+        False, "Without GAE, every step's target is its whole episode's return."
+    )
     normalize_advantages: bool = setting(True, "Standardise advantages in each minibatch.")
     runtime_advantage: bool = setting(
         False, "The baseline is the critic's value at each gradient step."
@@ -241,6 +245,101 @@ class NormalizerConfig:
     normalizer_warmup_steps: int = setting(
         0, "Steps of the untrained, random policy that only feed the normalisers.", NOT_NEGATIVE
     )
+
+
+@dataclass(frozen=True)
+class NoveltyConfig:
+    """Intrinsic reward."""
+
+    intrinsic_reward: bool = setting(False, "Reward novelty, by random network distillation.")
+    split_values: bool = setting(
+        True, "The critic has a head for each reward; otherwise one head learns their sum."
+    )
+    extrinsic_coefficient: float = setting(2.0, "Weight of the extrinsic advantage.", NOT_NEGATIVE)
+    intrinsic_coefficient: float = setting(1.0, "Weight of the intrinsic advantage.", NOT_NEGATIVE)
+    intrinsic_gamma: float = setting(0.99, "The discount of the intrinsic return.", FRACTION)
+    episodic_extrinsic_return: bool = setting(True, "An episode's end ends the extrinsic return.")
+    episodic_intrinsic_return: bool = setting(False, "An episode's end ends the intrinsic return.")
+    intrinsic_learning_rate: float = setting(3e-4, "The predictor's step size.", NOT_NEGATIVE)
+    intrinsic_size: int = setting(64, "Width of the predictor and of its target.", POSITIVE)
+    intrinsic_observation_clip: float = setting(
+        5.0, "Bounds the standardised observation that they see.", POSITIVE
+    )
+    training_state_size: int = setting(
+        0, "Features that tell actor and critic how far the predictor has come.", NOT_NEGATIVE
+    )
+
+
+@dataclass(frozen=True)
+class ReplayConfig:
+    """Replay."""
+
+    replay_mean: float = setting(
+        0.0, "Mean replayed batches for each fresh one; 0 is off.", Bounds(0, 1000)
+    )
+    replay_start: int = setting(0, "Decisions to store before replay begins.", NOT_NEGATIVE)
+    replay_buffer_size: int = setting(
+        20_000,
+        "The most decisions stored. A trajectory's last observation counts as one.",
+        POSITIVE,
+    )
+    replay_eviction: str = setting(
+        "oldest", "Which trajectory leaves a full store.", choices=("oldest", "lowest")
+    )
+    composite_batch_size: int | None = setting(
+        None,
+        "The most decisions in a stored trajectory; auto is a batch, or two sequences if longer.",
+        POSITIVE,
+    )
+    replay_sequence_length: int = setting(16, "Decisions in a drawn sequence.", POSITIVE)
+    train_critic_when_replaying: bool = setting(True, "Replay trains the critic too.")
+    replay_priority: str = setting(
+        "uniform",
+        "What makes a step likelier to be drawn.",
+        choices=("uniform", "value_error", "reward", "curiosity"),
+    )
+    replay_new_priority: str = setting(
+        "measured",
+        "Of a new step: its own, or the largest so far.",
+        choices=("measured", "largest"),
+    )
+    replay_priority_exponent: float = setting(
+        0.6, "Alpha: a step's chance follows its priority to this power.", Bounds(0, 2)
+    )
+    replay_importance_exponent: float = setting(
+        0.4, "Beta: how far weights undo those chances. It rises to 1 over the run.", FRACTION
+    )
+    replay_importance_floor: float = setting(0.0, "The least such weight.", FRACTION)
+    replay_draws_per_episode: int = setting(
+        0, "The most draws from one episode in a sample; 0 is no cap.", NOT_NEGATIVE
+    )
+    replay_only_best_batches: bool = setting(False, "Store only episodes with extrinsic reward.")
+    replay_admits_by_priority: bool = setting(
+        False, "A full store takes trajectories above its mean priority, and a fifth of the rest."
+    )
+    replay_only_good_steps: bool = setting(
+        False, "Replay only the steps that lead up to one with info['good_step']."
+    )
+    replay_good_step_reach: int = setting(
+        20, "How many decisions ahead that step may lie.", NOT_NEGATIVE
+    )
+    replay_recency_window: int = setting(
+        0, "Replay only this many of the newest decisions; 0 is all.", NOT_NEGATIVE
+    )
+    replay_cleaning: bool = setting(
+        False, "Mask steps whose action has become 4 times more or less likely."
+    )
+    replay_state_refresh: int = setting(
+        8, "Draws after which a stored recurrent state is replaced by a new one.", POSITIVE
+    )
+    constraining_replay: bool = setting(False, "Pull the policy towards the replayed actions.")
+    replay_fresh_fraction: float = setting(
+        0.0, "The share of each replayed minibatch that is the newest experience.", Bounds(0, 0.9)
+    )
+    replay_hold_out: float = setting(
+        0.0, "The share of episodes kept for validation losses, such as 0.05.", Bounds(0, 0.9)
+    )
+    replay_snapshots: bool = setting(False, "Store the environment's state with each step.")
 
 
 def _episode_count() -> Any:
@@ -352,6 +451,13 @@ class TesterConfig:
     redo: bool = setting(False, "Play the test again even if it was done with these settings.")
 
 
+class ValueHead(NamedTuple):
+    gamma: float
+    is_episodic: bool
+    coefficient: float
+    """Of its advantage."""
+
+
 @dataclass(frozen=True)
 class TrainConfig:
     run: RunConfig
@@ -362,6 +468,8 @@ class TrainConfig:
     optimizer: OptimizerConfig
     schedules: ScheduleConfig
     normalizers: NormalizerConfig
+    novelty: NoveltyConfig
+    replay: ReplayConfig
     checkpoints: CheckpointConfig
     statistics: StatisticsConfig
     recording: RecordingConfig
@@ -374,6 +482,44 @@ class TrainConfig:
     def thread_environments(self) -> list[range]:
         """The environments of each thread."""
         return split_evenly(range(self.run.environment_count), self.run.thread_count)
+
+    @property
+    def reward_heads(self) -> tuple[ValueHead, ...]:
+        """The extrinsic reward's, then the intrinsic reward's if there is one."""
+        gamma, own = self.loss.gamma, self.novelty
+        if not own.intrinsic_reward:
+            return (ValueHead(gamma, True, 1.0),)
+        return (
+            ValueHead(gamma, own.episodic_extrinsic_return, own.extrinsic_coefficient),
+            ValueHead(
+                own.intrinsic_gamma, own.episodic_intrinsic_return, own.intrinsic_coefficient
+            ),
+        )
+
+    @property
+    def value_heads(self) -> tuple[ValueHead, ...]:
+        return self.reward_heads[: 1 + self.novelty.split_values]
+
+    @property
+    def has_endless_head(self) -> bool:
+        """Such a head needs the observation after each reset."""
+        return not all(head.is_episodic for head in self.value_heads)
+
+    @property
+    def warmup_steps(self) -> int:
+        """Novelty needs a rollout for its observations' moments, and a second for its spread."""
+        rollout = self.batches.batch_size * self.run.environment_count
+        needed = (rollout * self.environment.action_repeat + 1) * self.novelty.intrinsic_reward
+        return min(max(self.normalizers.normalizer_warmup_steps, needed), self.run.max_timestep)
+
+    @property
+    def uses_composites(self) -> bool:
+        return self.replay.replay_mean > 0 or self.loss.episode_return
+
+    @property
+    def composite_length(self) -> int:
+        automatic = max(self.batches.batch_size, 2 * self.replay.replay_sequence_length)
+        return self.replay.composite_batch_size or automatic
 
     @property
     def save_interval(self) -> int:

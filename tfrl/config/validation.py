@@ -12,6 +12,8 @@ def validate(config: TrainConfig) -> None:
     validate_device(config.run.device)
     _check_threads(config)
     _check_learning(config)
+    _check_novelty(config)
+    _check_replay(config)
     validate_recording(config.recording)
     if config.environment.repeat_filler is not None and config.environment.action_repeat == 1:
         raise UserError("--repeat_filler fills repeated steps. Add --action_repeat=2 or more.")
@@ -71,6 +73,8 @@ def _check_learning(config: TrainConfig) -> None:
         )
     if loss.n_step is not None and loss.use_GAE:
         raise UserError("--n_step is an alternative to GAE. Add --nouse_GAE.")
+    if loss.episode_return and (loss.use_GAE or loss.n_step):
+        raise UserError("--episode_return is an alternative to GAE and --n_step. Add --nouse_GAE.")
     schedules = config.schedules
     for name in ("learning_rate", "clip", "entropy"):
         schedule = getattr(schedules, f"{name}_schedule")
@@ -78,3 +82,36 @@ def _check_learning(config: TrainConfig) -> None:
             raise UserError(f"--{name}_decay_rate=0 suits only --{name}_schedule=linear.")
     if "learning_rate" in config.optimizer.optimizer_kwargs:
         raise UserError("Give the learning rate as --learning_rate, not in --optimizer_kwargs.")
+
+
+def _check_novelty(config: TrainConfig) -> None:
+    novelty = config.novelty
+    if not novelty.intrinsic_reward:
+        return
+    if config.loss.episode_return:
+        raise UserError("Novelty belongs to single steps, so drop --episode_return.")
+    if not novelty.split_values and not novelty.extrinsic_coefficient:
+        raise UserError("--extrinsic_coefficient=0 needs --split_values.")
+    for flag, head in zip(("gamma", "intrinsic_gamma"), config.reward_heads, strict=True):
+        if head.gamma == 1 and not head.is_episodic:
+            raise UserError(f"A return that episodes do not end needs --{flag} below 1.")
+
+
+def _check_replay(config: TrainConfig) -> None:
+    replay = config.replay
+    if not replay.replay_mean:
+        return
+    if replay.replay_buffer_size < (least := config.composite_length + 2):
+        raise UserError(
+            f"--replay_buffer_size={replay.replay_buffer_size} cannot hold one trajectory. "
+            f"Raise it to {least} or more, or lower --composite_batch_size."
+        )
+    by_priority = {
+        "--replay_eviction=lowest": replay.replay_eviction == "lowest",
+        "--replay_admits_by_priority": replay.replay_admits_by_priority,
+    }
+    for flag, is_on in by_priority.items():
+        if is_on and replay.replay_priority == "uniform":
+            raise UserError(f"{flag} needs priorities. Add --replay_priority=value_error.")
+    if replay.replay_admits_by_priority and replay.replay_new_priority == "largest":
+        raise UserError("--replay_admits_by_priority needs --replay_new_priority=measured.")

@@ -12,6 +12,7 @@ from tfrl.environment.actions import Action
 from tfrl.environment.filming import Footage
 from tfrl.environment.observations import Observation
 
+INTRINSIC = ("intrinsic_reward", "intrinsic_value")
 MOST_TRACED_STEPS = 10_000
 TRACE_BYTES = 256 << 20
 """For the traces of running episodes on one thread."""
@@ -85,6 +86,8 @@ class Steps(NamedTuple):
     """Of what follows the decision; 0 after termination."""
     world_state: np.ndarray
     """Zero-width where the back end gives no states."""
+    intrinsic: np.ndarray
+    """[L, K]: the first K of `INTRINSIC`, in the units that the agent learns from."""
 
 
 @dataclass

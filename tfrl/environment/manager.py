@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.tracer import PendingTrace, Tracer
 from tfrl.errors import UserError
-from tfrl.experience.batch import ExperienceBatch, Scores, Trajectory
+from tfrl.experience.batch import Appraisal, ExperienceBatch, Scores, Trajectory
+from tfrl.experience.composite import Composer, CompositeBatch
 
 
 class Episode(NamedTuple):
@@ -30,7 +31,14 @@ class Collected(NamedTuple):
     step_count: int
     raw_reward: float
     seconds: dict[str, float]
-    """Spent on the environment, on acting and on recording."""
+    """Spent on each activity."""
+    composites: list[CompositeBatch]
+    """Those that this rollout completed, if any are wanted."""
+
+
+class Scorer(Protocol):
+    score: Callable[[Trajectory], Scores]
+    appraise: Callable[[ExperienceBatch], Appraisal]
 
 
 class EnvironmentManager:
@@ -40,19 +48,29 @@ class EnvironmentManager:
         spec: EnvironmentSpec,
         indices: range,
         collector: Collector,
-        score: Callable[[Trajectory], Scores],
+        scorer: Scorer,
+        first_episode: int,
     ) -> None:
+        """first_episode: above the number of every earlier episode of the run."""
         self._indices = indices
         self._collector = collector
-        self._score = score
+        self._scorer = scorer
         self._float_type = config.network.parameters_type
-        self._gammas = np.array([config.loss.gamma])
+        self._heads = config.reward_heads
+        self._looks_past_resets = config.has_endless_head
         self._manipulator = rewards.make_manipulator(spec.config.extrinsic_reward_manipulator)
-        self._return_filter = rewards.ReturnFilter(len(indices), config.loss.gamma)
+        self._filters = [rewards.ReturnFilter(len(indices), head.gamma) for head in self._heads]
+        self._composer = (
+            Composer(config, indices, first_episode) if config.uses_composites else None
+        )
         shows = config.recording.show_episodes != "none"
         self._tracer = Tracer(spec, len(indices)) if shows else None
-        self._totals = np.zeros((len(indices), 5))
+        self._totals = np.zeros((len(indices), 3 + len(self._heads) + len(config.value_heads)))
         self._steps_taken = np.zeros(len(indices), np.int64)
+
+    @property
+    def uncomposed_steps(self) -> int:
+        return self._composer.waiting_steps if self._composer else 0
 
     def collect(self) -> Collected:
         start = perf_counter()
@@ -74,16 +92,27 @@ class EnvironmentManager:
             terminated=np.ascontiguousarray(outcome["terminated"]),
             truncated=outcome["truncated"] & ~outcome["terminated"],
             initial_state=rollout.initial_state[None],
+            following_observation={
+                name: values[None]
+                for name, values in rollout.following_observation.items()
+                if self._looks_past_resets
+            },
         )
         collected = perf_counter()
-        scores = rollout.scores or self._score(trajectory)
+        scores = rollout.scores or self._scorer.score(trajectory)
         scored = perf_counter()
-        reward = rewards.discount_repeats(step_rewards, self._gammas)
+        gamma = self._heads[0].gamma
+        extrinsic = rewards.discount_repeats(step_rewards, np.array([gamma]))
+        reward = np.concatenate([extrinsic, scores.novelty], -1)
         ended = trajectory.terminated | trajectory.truncated
+        returns = [
+            so_far(reward[..., index], steps, ended & head.is_episodic)
+            for index, (head, so_far) in enumerate(zip(self._heads, self._filters, strict=True))
+        ]
         batch = ExperienceBatch(
             trajectory=trajectory,
             reward=reward.astype(self._float_type),
-            return_so_far=self._return_filter(reward[..., 0], steps, ended),
+            return_so_far=np.stack(returns, -1),
             log_prob=scores.log_prob,
             value=scores.value,
             final_value=scores.final_value,
@@ -92,28 +121,38 @@ class EnvironmentManager:
             observation=rollout.observation,
             action=rollout.action,
             policy=scores.policy,
-            value=scores.value[..., 0] * scores.reward_scale,
+            value=scores.value[..., 0] * scores.reward_scale[0],
             raw_reward=outcome["raw_reward"],
             manipulated_reward=manipulated,
             discounted_reward=reward[..., 0],
-            discount=self._gammas[0] ** steps * ~trajectory.terminated,
+            discount=gamma**steps * ~trajectory.terminated,
             world_state=rollout.world_state,
+            intrinsic=np.concatenate(
+                [scores.novelty / scores.reward_scale[1:], scores.value[..., 1:]], -1
+            ),
         )
         episodes = self._episodes(rollout, made)
+        recorded = perf_counter()
+        composites = []
+        if self._composer:
+            appraisal = self._scorer.appraise(batch)
+            composites = self._composer.add(
+                batch, appraisal, scores.state, outcome["is_flagged"], rollout.snapshot
+            )
         seconds = {
             "environment": collected - start - rollout.acting_seconds,
             "acting": scored - collected + rollout.acting_seconds,
-            "recording": perf_counter() - scored,
+            "recording": recorded - scored,
+            "learning": perf_counter() - recorded,
         }
-        return Collected(batch, episodes, int(steps.sum()), float(made.raw_reward.sum()), seconds)
+        raw_reward = float(made.raw_reward.sum())
+        return Collected(batch, episodes, int(steps.sum()), raw_reward, seconds, composites)
 
     def _episodes(self, rollout: Rollout, made: Steps) -> list[Episode]:
         steps = rollout.outcome["steps"]
         is_live = steps > 0
-        figures = np.stack(
-            [made.raw_reward, made.manipulated_reward, made.value * is_live, steps, is_live],
-            axis=-1,
-        )
+        summed = [made.raw_reward, made.manipulated_reward, made.value, steps, is_live]
+        figures = np.dstack([*summed, made.intrinsic]) * is_live[..., None]
         traces = self._tracer.follow(rollout, made) if self._tracer else {}
         episodes = []
         for (time, column), ending in rollout.endings.items():

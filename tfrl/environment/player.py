@@ -18,6 +18,8 @@ from tfrl.environment.raw_reward import RawRewardMeter, find_meter
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import EnvironmentFailure, UserError
 
+GOOD_STEP = "good_step"
+
 
 class Outcome(NamedTuple):
     """What one decision led to."""
@@ -30,10 +32,12 @@ class Outcome(NamedTuple):
     truncated: bool
     is_over: bool
     """False after a lost life, which ends the return but not the episode."""
+    is_flagged: bool
+    """By `info[GOOD_STEP]`."""
 
 
 def outcome_dtype(action_repeat: int) -> np.dtype:
-    kinds = [np.float64, (np.float64, (action_repeat,)), np.int32, bool, bool, bool]
+    kinds = [np.float64, (np.float64, (action_repeat,)), np.int32, bool, bool, bool, bool]
     return np.dtype(list(zip(Outcome._fields, kinds, strict=True)))
 
 
@@ -107,6 +111,25 @@ class Player:
             statistics |= numeric_fields(self.call_for_dict("get_statistics"))
         return Ending(self.start, statistics, self.camera.footage if self.camera else None)
 
+    def snapshot(self) -> np.ndarray:
+        """Uint8 [bytes]: from `get_snapshot()`, or else the environment's `state`."""
+        state = self.call_hook("get_snapshot")
+        try:
+            if state is None:
+                state = np.asarray(self.env.unwrapped.state, np.float64)  # type: ignore[attr-defined]
+            snapshot = np.frombuffer(
+                state if isinstance(state, bytes) else state.tobytes(), np.uint8
+            )
+            is_plain = isinstance(state, bytes) or not state.dtype.hasobject
+        except (AttributeError, TypeError, ValueError):
+            is_plain = False
+        if not is_plain or len(snapshot) != (self.spec.snapshot_size or len(snapshot)):
+            raise UserError(
+                "--replay_snapshots needs a get_snapshot() method on the environment that returns "
+                "bytes or an array of numbers, always of one size."
+            )
+        return snapshot
+
     def call_hook(self, name: str, *arguments: Any) -> Any:
         """None if the environment lacks the hook."""
         hook = masks.find_hook(self.env, name)
@@ -134,7 +157,7 @@ class Player:
 
     def _repeat(self, action: Any) -> Outcome:
         config = self.spec.config
-        rewards = [0.0] * config.action_repeat
+        rewards, is_flagged = [0.0] * config.action_repeat, False
         for steps in range(1, config.action_repeat + 1):
             self.step_count += 1
             result = self.env.step(action)
@@ -146,19 +169,17 @@ class Player:
             self.raw_observation, reward, terminated, truncated, self.info = result
             rewards[steps - 1] = reward if type(reward) is float else _scalar_reward(reward)
             is_over = bool(terminated or truncated)
+            is_flagged = is_flagged or bool(self.info.get(GOOD_STEP))
             lives, self._lives = self._lives, self.info.get("lives", 0)
             lost_life = self._counts_lives and self._lives < lives
             terminated = terminated or (lost_life and config.terminal_on_life_loss)
             if terminated or truncated:
                 break
             action = action if self._filler is None else self._filler
-        if self._meter is None:
-            return Outcome(sum(rewards), rewards, steps, bool(terminated), bool(truncated), is_over)
-        if is_over and lost_life and not self._meter.game_is_over:
+        if self._meter and is_over and lost_life and not self._meter.game_is_over:
             is_over = self._wrapper_restarts_the_game(self._meter)
-        return Outcome(
-            self._meter.take(), rewards, steps, bool(terminated), bool(truncated), is_over
-        )
+        raw = self._meter.take() if self._meter else sum(rewards)
+        return Outcome(raw, rewards, steps, bool(terminated), bool(truncated), is_over, is_flagged)
 
     def _wrapper_restarts_the_game(self, meter: RawRewardMeter) -> bool:
         """A wrapper ended the episode at a lost life. Its reset() may only carry the game on."""

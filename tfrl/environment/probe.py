@@ -68,6 +68,12 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
         return dataclasses.replace(spec, mask_source=source if spec.actions.choice_count else None)
 
 
+def with_snapshots(spec: EnvironmentSpec) -> EnvironmentSpec:
+    with closing(Player(spec, spec.config.env_type)) as player:
+        player.reset(probe_start(spec, 0))
+        return dataclasses.replace(spec, snapshot_size=len(player.snapshot()))
+
+
 def _action_names(player: Player) -> tuple[str, ...]:
     """A wrapper may have changed the actions beneath which the names were given."""
     space = player.env.action_space

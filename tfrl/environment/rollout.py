@@ -28,6 +28,10 @@ class Rollout(NamedTuple):
     world_state: np.ndarray
     final_world_state: np.ndarray
     """[T, B, S], before and after each decision; S is 0 where the back end gives no states."""
+    following_observation: Observation
+    """[B, ...]: what the next rollout starts with."""
+    snapshot: np.ndarray
+    """Uint8 [T, B, bytes], before each decision."""
     endings: dict[tuple[int, int], Ending]
     """By time and column, in order of time."""
     acting_seconds: float = 0.0
@@ -77,12 +81,14 @@ class PythonCollector:
         noise = actions.draw_noise(self._generator, self._shape, state.dtype)
         rollout = self._empty_rollout()
         self._actor.refresh()
-        acting_seconds = 0.0
+        acting_seconds, counts_lives = 0.0, self._spec.config.terminal_on_life_loss
         for time in range(self._shape[0]):
             for name, values in view.observation.items():
                 rollout.observation[name][time] = values
             rollout.mask[time] = view.mask
             rollout.world_state[time] = view.world_state
+            if view.snapshot.size:
+                rollout.snapshot[time] = view.snapshot
             start = perf_counter()
             policy, _, state = self._actor(view.observation, view.mask, state)
             action = actions.sample(policy, noise[time])
@@ -93,7 +99,7 @@ class PythonCollector:
             rollout.final_world_state[time] = view.world_state
             for column, flags in active.items():
                 rollout.active[time, column] = flags
-            if time == self._shape[0] - 1:
+            if time == self._shape[0] - 1 or (counts_lives and outcome["terminated"].any()):
                 for name, values in view.observation.items():
                     rollout.final_observation[name][time] = values
             for column, (final_observation, ending) in finals.items():
@@ -104,7 +110,9 @@ class PythonCollector:
                 restarts = outcome["terminated"] | outcome["truncated"] | (outcome["steps"] == 0)
                 state = np.where(restarts[:, None], 0, state)
         self._view, self._state = view, state
-        return rollout._replace(acting_seconds=acting_seconds)
+        return rollout._replace(
+            following_observation=view.observation, acting_seconds=acting_seconds
+        )
 
     def _empty_rollout(self) -> Rollout:
         spec, shape = self._spec, self._shape
@@ -122,5 +130,7 @@ class PythonCollector:
             initial_state=self._state,
             world_state=np.empty(states),
             final_world_state=np.empty(states),
+            following_observation={},
+            snapshot=np.empty((*shape, spec.snapshot_size), np.uint8),
             endings={},
         )

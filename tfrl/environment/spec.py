@@ -25,6 +25,8 @@ class EnvironmentSpec:
     """np.random.seed and many simulators stop at 32 bits."""
     action_names: tuple[str, ...] = ()
     """Of a Discrete space's options, if the environment names them."""
+    snapshot_size: int = 0
+    """Bytes of the environment's state, if replay stores it."""
 
     def usable_seed(self, seed: int) -> int:
         return short_seed(seed) if self.needs_short_seeds and seed >> 31 else seed

@@ -2,12 +2,19 @@
 
 from typing import Any
 
+from tfrl.environment.episodes import INTRINSIC
+
 
 def episode_summary(
-    raw_reward: float, manipulated_reward: float, value: float, steps: float, decisions: float
+    raw_reward: float,
+    manipulated_reward: float,
+    value: float,
+    steps: float,
+    decisions: float,
+    *intrinsic: float,
 ) -> dict[str, Any]:
     """From an episode's sums."""
-    return {
+    summary = {
         "extrinsic_reward": raw_reward,
         "manipulated_reward": manipulated_reward,
         "step": int(steps),
@@ -15,6 +22,9 @@ def episode_summary(
         "value": value,
         "value_per_step": value / decisions,
     }
+    for name, total in zip(INTRINSIC, intrinsic, strict=False):
+        summary |= {name: total, f"{name}_per_step": total / decisions}
+    return summary
 
 
 def with_statistics(summary: dict[str, Any], statistics: dict[str, float]) -> dict[str, Any]:
@@ -32,6 +42,11 @@ RESERVED_NAMES = frozenset(
     global_step wall_time steps_per_second episode_count update_count
     loss policy_loss value_loss entropy kl clip_frequency explained_variance gradient_norm
     kl_max skipped_steps policy_lag learning_rate clip_range entropy_coefficient
+    intrinsic_reward intrinsic_reward_per_step intrinsic_value intrinsic_value_per_step
+    predictor_loss replay_size replay_update_count replay_value_drift replay_masked_share
+    replay_loss replay_policy_loss replay_value_loss replay_entropy replay_kl replay_clip_frequency
+    replay_constraint_loss replay_inverse_loss replay_explained_variance replay_gradient_norm
+    replay_importance held_out_value_loss held_out_inverse_loss
     time_environment time_acting time_learning time_recording
     """.split()  # noqa: SIM905
 )

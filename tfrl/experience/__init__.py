@@ -1,1 +1,1 @@
-"""Experience batches and their accumulation. No TensorFlow."""
+"""Experience batches, their accumulation, and the replay store. No TensorFlow."""

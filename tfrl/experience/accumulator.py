@@ -1,20 +1,28 @@
 """Gathers experience batches into big batches of a fixed shape."""
 
+from typing import Generic, TypeVar
+
 from tfrl.experience.arrays import concatenate
-from tfrl.experience.batch import ExperienceBatch
+from tfrl.experience.batch import ExperienceBatch, Sequences
+
+Batch = TypeVar("Batch", ExperienceBatch, Sequences)
 
 
-class BigBatchAccumulator:
+class BigBatchAccumulator(Generic[Batch]):
     def __init__(self, big_batch_size: int) -> None:
         self._big_batch_size = big_batch_size
-        self._waiting: list[ExperienceBatch] = []
+        self._waiting: list[Batch] = []
         self._width = 0
 
     @property
     def waiting_steps(self) -> int:
         return sum(int(batch.trajectory.steps.sum()) for batch in self._waiting)
 
-    def add(self, batch: ExperienceBatch) -> ExperienceBatch | None:
+    @property
+    def room(self) -> int:
+        return self._big_batch_size - self._width
+
+    def add(self, batch: Batch) -> Batch | None:
         """Takes B batches as [T, B], and returns the big batch that they complete, if they do."""
         width = self._width + batch.log_prob.shape[1]
         if width > self._big_batch_size:

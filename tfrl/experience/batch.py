@@ -16,7 +16,7 @@ class Trajectory(NamedTuple):
     observation: Observation
     """[T, B, ...]"""
     final_observation: Observation
-    """[T, B, ...]: the true next observation, where an episode is over and in the last row."""
+    """[T, B, ...]: the true next observation, where a return ends and in the last row."""
     mask: Any
     """Bool [T, B, logits]: the legal options. Zero-width without masks."""
     action: Action
@@ -29,6 +29,8 @@ class Trajectory(NamedTuple):
     """Bool [T, B]; never both."""
     initial_state: Any
     """[1, B, S]: the recurrent state before the first row. Zero-width without memory."""
+    following_observation: Observation
+    """[1, B, ...]: what comes after the last row and its reset. Only endless heads need it."""
 
 
 class Scores(NamedTuple):
@@ -40,18 +42,62 @@ class Scores(NamedTuple):
     value: Any
     final_value: Any
     reward_scale: Any
-    """Turns the critic's values into the units of the manipulated reward."""
+    """[rewards]. The first turns the critic's values into the units of the manipulated reward."""
+    novelty: Any
+    """[T, B, 1]: the predictor's error on the next observation. Zero-width without it."""
+    state: Any
+    """[T, B, S]: the recurrent state before each row. Zero-width unless steps are stored."""
 
 
 class ExperienceBatch(NamedTuple):
     trajectory: Trajectory
     reward: Any
-    """[T, B, R]: manipulated, and discounted over repeated steps. Not normalised."""
+    """[T, B, rewards], not normalised: the manipulated reward, discounted over repeated steps,
+    and the novelty if that is on."""
     return_so_far: Any
-    """[T, B]: the discounted return up to here, which feeds the reward normaliser."""
+    """[T, B, rewards]: the discounted return up to here, which feeds the reward normalisers."""
     log_prob: Any
     """[T, B], under the behaviour policy."""
     value: Any
     """[T, B, R]"""
     final_value: Any
     """[T, B, R]: of `final_observation`, where truncated and in the last row."""
+
+
+class Sequences(NamedTuple):
+    """N replayed sequences of L decisions, [L, N, ...]. Padding rows take 0 steps."""
+
+    trajectory: Trajectory
+    reward: Any
+    """[L, N]: the extrinsic one."""
+    log_prob: Any
+    """Under the behaviour policy."""
+    is_cut: Any
+    """Bool: truncated only by the end of its composite batch, while the episode went on."""
+    is_trained: Any
+    """Bool: the other rows serve the targets, and reach no loss."""
+    ids: Any
+    """Int64; -1 past the end."""
+    value: Any
+    """As last written back."""
+    probability: Any
+    """[1, N]: the chance of the drawn step. 0 marks an even draw, which needs no weight."""
+
+
+class Appraisal(NamedTuple):
+    """What the current networks make of steps, [T, B], in the units of the manipulated reward."""
+
+    value: Any
+    target: Any
+    curiosity: Any
+    """Zeros without an inverse model."""
+
+
+class Reanalysis(NamedTuple):
+    """What a replayed update writes back."""
+
+    appraisal: Appraisal
+    state: Any
+    """[L, N, S], before each row."""
+    is_stale: Any
+    """Bool [L, N]: masked by cleaning."""

@@ -5,13 +5,16 @@ import numpy as np
 PADDING = -1
 
 
-def deal(sample_count: int, most: int, epochs: int, generator: np.random.Generator) -> np.ndarray:
+def deal(kinds: np.ndarray, most: int, epochs: int, generator: np.random.Generator) -> np.ndarray:
     """Int32 [gradient steps, size]: each epoch holds every sample once.
 
-    A remainder is spread over the minibatches, so none is tiny; `PADDING` fills the gaps.
+    kinds: bool [samples]; every minibatch gets an equal share of each. A remainder is spread over
+    the minibatches, so none is tiny; `PADDING` fills the gaps.
     """
-    count = -(-sample_count // most)
-    size = -(-sample_count // count)
+    count = -(-len(kinds) // most)
+    size = -(-len(kinds) // count)
     order = np.full((epochs, size * count), PADDING, np.int32)
-    order[:, :sample_count] = [generator.permutation(sample_count) for _ in range(epochs)]
+    for epoch in order:
+        shuffled = generator.permutation(len(kinds))
+        epoch[: len(kinds)] = shuffled[np.argsort(kinds[shuffled], kind="stable")]
     return order.reshape(epochs, size, count).transpose(0, 2, 1).reshape(epochs * count, size)

@@ -11,12 +11,12 @@ from tfrl.environment.actions import MASKED_LOGIT
 from tfrl.environment.observations import Observation
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.encoders import LayerMaker, Layers, built
-from tfrl.networks.inputs import VARIANCE_FLOOR, HeadInput
+from tfrl.networks.inputs import HeadInput
+from tfrl.networks.inverse import InverseModel
 from tfrl.networks.moments import RunningMoments
+from tfrl.networks.novelty import Novelty
 from tfrl.networks.plan import plan_network
 from tfrl.networks.tower import Tower
-
-VALUE_HEADS = 1
 
 
 class Outputs(NamedTuple):
@@ -47,37 +47,52 @@ class ActorCritic:
             each.head.name: HeadInput(each, config.normalizers, self.dtype)
             for each in self.plan.heads
         }
+        self.novelty = Novelty(config, self.plan) if config.novelty.intrinsic_reward else None
         self.towers = [
-            Tower(self.plan, network, self.inputs, make) for _ in range(1 + self.plan.is_separate)
+            Tower(self.plan, network, self.inputs, make, self._summary_layer(config, make))
+            for _ in range(1 + self.plan.is_separate)
         ]
         self.state_size = sum(tower.state_size for tower in self.towers)
         # A small gain starts the policy near uniform.
         self.policy_head = make.dense(actions.logit_count + actions.number_count, None, gain=0.01)
-        self.value_head = make.dense(VALUE_HEADS, None, gain=1.0)
+        self.value_head = make.dense(len(config.value_heads), None, gain=1.0)
         built([self.policy_head], (self.towers[0].width,))
         built([self.value_head], (self.towers[0].width,))
         self.spread = None
         if actions.number_count:
             self.spread = LogSpread(actions.number_count, network.initial_log_std, self.dtype)
         self.return_moments = RunningMoments(1) if config.normalizers.normalize_rewards else None
+        is_curious = config.replay.replay_priority == "curiosity"
+        self.inverse = InverseModel(actions, self.inputs, make) if is_curious else None
         self.variables = self._name_variables()
 
     def partition(self, name: str) -> list[keras.Variable]:
-        """The variables of 'actor', 'critic' or 'normalizer'. A shared tower is the actor's."""
+        """name: actor, critic, intrinsic or normalizer. A shared tower is the actor's."""
         return [each for path, each in self.variables.items() if path.startswith(f"{name}/")]
 
     @property
     def normalizers(self) -> dict[str, RunningMoments]:
         found = {f"observation_{i}": each.moments for i, each in enumerate(self.inputs.values())}
         found["return"] = self.return_moments
+        if novelty := self.novelty:
+            found |= {
+                f"novelty_{i}": each.moments for i, each in enumerate(novelty.inputs.values())
+            }
+            found["intrinsic_return"] = novelty.return_moments
         return {name: moments for name, moments in found.items() if moments is not None}
 
     def reward_scale(self) -> tf.Tensor:
-        """What rewards are divided by. It stays 1 until returns have varied."""
-        if self.return_moments is None:
-            return tf.ones((), self.dtype)
-        variance = self.return_moments.variance[0]
-        return tf.cast(tf.where(variance > VARIANCE_FLOOR, tf.sqrt(variance), 1), self.dtype)
+        """What extrinsic rewards are divided by."""
+        return self.reward_scales()[0]
+
+    def reward_scales(self) -> tf.Tensor:
+        """[rewards]: the extrinsic reward's divisor, then the intrinsic reward's."""
+        scales = [self.return_moments.spread() if self.return_moments else tf.ones((), tf.float64)]
+        scales += [self.novelty.return_moments.spread()] if self.novelty else []
+        return tf.cast(tf.stack(scales), self.dtype)
+
+    def training_state(self) -> tf.Tensor | None:
+        return self.novelty.training_state() if self.novelty and self.towers[0].summary else None
 
     def __call__(
         self,
@@ -95,16 +110,13 @@ class ActorCritic:
         The output of a part that is switched off has zero width.
         """
         shape = tuple(next(iter(observation.values())).shape[:2])
-        inputs = {
-            name: each(tf.reshape(observation[name], (-1, *each.plan.head.shape)))
-            for name, each in self.inputs.items()
-        }
+        inputs = {name: each(observation[name]) for name, each in self.inputs.items()}
         needed = (actor, critic) if self.plan.is_separate else (True,)
         features, states = [], []
         for index, tower in enumerate(self.towers):
             if needed[index] or tower.core:  # Memory must see every step.
                 own = state[:, index * tower.state_size : (index + 1) * tower.state_size]
-                output, own_states = tower(inputs, own, restarts, training)
+                output, own_states = tower(inputs, own, restarts, training, self.training_state())
                 features.append(tf.reshape(output, (*shape, tower.width)))
                 states.append(own_states)
         nothing = tf.zeros((*shape, 0), self.dtype)
@@ -113,6 +125,11 @@ class ActorCritic:
             _head(self.value_head, features[-1]) if critic else nothing,
             tf.concat(states, axis=-1) if self.state_size else nothing,
         )
+
+    def _summary_layer(self, config: TrainConfig, make: LayerMaker) -> keras.Layer | None:
+        if not (self.novelty and (size := config.novelty.training_state_size)):
+            return None
+        return built([make.dense(size, "tanh")], (self.novelty.state_size,))[0]
 
     def _policy(self, features: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         logits, means, _ = self.spec.actions.split_policy(_head(self.policy_head, features))
@@ -129,6 +146,11 @@ class ActorCritic:
             blocks |= {f"{owner}/{name}": layers for name, layers in tower.blocks.items()}
         blocks["actor/head"] = [self.policy_head] + ([self.spread] if self.spread else [])
         blocks["critic/head"] = [self.value_head]
+        if self.inverse:
+            blocks["actor/inverse"] = self.inverse.embedding.layers
+        if self.novelty:
+            blocks["intrinsic/predictor"] = self.novelty.predictor.layers
+            blocks["intrinsic/target"] = self.novelty.target.layers
         blocks |= {f"normalizer/{name}": [each] for name, each in self.normalizers.items()}
         return {
             f"{block}/{index}": variable

@@ -39,6 +39,21 @@ class ActionDistribution:
             parts.append(self._gaussian().entropy())
         return _sum_active(parts, active)
 
+    def choice_log_probs(self, action: Action) -> tf.Tensor:
+        """[..., choices]"""
+        if not self._actions.choice_count:
+            return self._logits
+        return self._categorical().log_prob(action.choices)
+
+    def distance(self, action: Action, active: tf.Tensor) -> tf.Tensor:
+        """[...]: half the squared distance of probabilities and means from the action."""
+        parts = [tf.square(self._means - action.numbers)]
+        if self._actions.choice_count:
+            shares = self._categorical().probs_parameter()
+            taken = tf.one_hot(action.choices, shares.shape[-1], dtype=shares.dtype)
+            parts.insert(0, tf.reduce_sum(tf.square(shares - taken), -1))
+        return _sum_active(parts, active) / 2
+
     def _categorical(self) -> tfp.distributions.Categorical:
         return tfp.distributions.Categorical(self._table(self._logits))
 

@@ -1,17 +1,17 @@
 """Turns an observation head into the numbers that its encoder sees."""
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
 from tfrl.config.schema import NormalizerConfig
-from tfrl.networks.moments import RunningMoments
+from tfrl.networks.moments import VARIANCE_FLOOR, Moments, RunningMoments, moments_of
 from tfrl.networks.plan import HeadPlan
-
-VARIANCE_FLOOR = 1e-8
 
 
 class HeadInput:
-    """[N, *head.shape] to [N, features], or to [N, height, width, channels] for convolutions."""
+    """[..., *head.shape] to [N, features], or to [N, height, width, channels] for convolutions."""
 
     def __init__(self, plan: HeadPlan, config: NormalizerConfig, dtype: str) -> None:
         head = plan.head
@@ -39,7 +39,14 @@ class HeadInput:
             return features
         mean = tf.cast(self.moments.mean, self.dtype)
         scale = tf.cast(tf.math.rsqrt(self.moments.variance + VARIANCE_FLOOR), self.dtype)
-        return tf.clip_by_value((features - mean) * scale, -self.clip, self.clip)
+        standard = (tf.reshape(features, (-1, mean.shape[0])) - mean) * scale
+        return tf.reshape(tf.clip_by_value(standard, -self.clip, self.clip), (-1, *self.shape))
+
+    def batch_moments(self, values: tf.Tensor, is_live: tf.Tensor) -> Moments:
+        """What the rows that are live, bool [N], add to `moments`."""
+        assert self.moments is not None
+        columns = tf.reshape(self.unnormalized(values), (-1, self.moments.mean.shape[0]))
+        return moments_of(columns, tf.repeat(is_live, columns.shape[0] // is_live.shape[0]))
 
     def unnormalized(self, values: tf.Tensor) -> tf.Tensor:
         head = self.plan.head
@@ -47,6 +54,15 @@ class HeadInput:
             entries = tf.gather(tf.reshape(values, (-1, head.size)), self.entries, axis=1)
             return tf.cast(tf.equal(entries, self.categories), self.dtype)
         if self.plan.keeps_grid:
+            values = tf.reshape(values, (-1, *head.shape))
             values = tf.transpose(values, [0, *(axis + 1 for axis in head.channels_last_order)])
         features = tf.cast(tf.reshape(values, (-1, *self.shape)), self.dtype)
         return features * (1 / 255) if self.plan.is_pixels else features
+
+
+class NoveltyInput(HeadInput):
+    """Standardises every entry on its own, even pixels and categories, so rare ones stand out."""
+
+    def __init__(self, plan: HeadPlan, clip: float, dtype: str) -> None:
+        super().__init__(plan, NormalizerConfig(False, observation_clip=clip), dtype)
+        self.moments = RunningMoments(math.prod(self.shape))

@@ -12,7 +12,8 @@ from tfrl.environment.observations import Observation
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.cells import sigmoid
 from tfrl.networks.encoders import Layers
-from tfrl.networks.inputs import VARIANCE_FLOOR, HeadInput
+from tfrl.networks.inputs import HeadInput
+from tfrl.networks.moments import VARIANCE_FLOOR
 from tfrl.networks.recurrent import RecurrentCore
 from tfrl.networks.tower import Tower
 
@@ -49,8 +50,8 @@ class MirrorActor:
         towers = network.towers if self._critic or network.state_size else network.towers[:1]
         self._inputs = {name: _input(each) for name, each in network.inputs.items()}
         self._towers = [_MirrorTower(tower) for tower in towers]
-        self._policy = _chain([*towers[0].hidden, network.policy_head])
-        self._value = _chain([*towers[-1].hidden, network.value_head]) if self._critic else None
+        self._policy = _top(network, towers[0], network.policy_head)
+        self._value = _top(network, towers[-1], network.value_head) if self._critic else None
         self._log_std = network.spread.log_std.numpy()[None] if network.spread else None
 
     def __call__(
@@ -99,6 +100,15 @@ def _input(head: HeadInput) -> Function:
     scale = ((head.moments.variance.numpy() + VARIANCE_FLOOR) ** -0.5).astype(dtype)
     low, high = np.array(-head.clip, dtype), np.array(head.clip, dtype)
     return lambda x: np.minimum(np.maximum((x.reshape(len(x), -1) - mean) * scale, low), high)
+
+
+def _top(network: ActorCritic, tower: Tower, head: keras.Layer) -> Function:
+    """From a tower's features, after its core, to a head's output."""
+    dense = _chain([*tower.hidden, head])
+    if not tower.summary:
+        return dense
+    summary = _chain([tower.summary])(np.asarray(network.training_state()))
+    return lambda x: dense(np.concatenate([x, summary.repeat(len(x), 0)], axis=1))
 
 
 def _chain(layers: Layers) -> Function:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
+VARIANCE_FLOOR = 1e-8
+
 
 class Moments(NamedTuple):
     """float64: a scalar count, and mean and variance [F]."""
@@ -44,3 +46,7 @@ class RunningMoments(keras.layers.Layer):
         old = Moments(*(tf.convert_to_tensor(variable) for variable in variables))
         for variable, value in zip(variables, merged(old, new), strict=True):
             variable.assign(value)
+
+    def spread(self) -> tf.Tensor:
+        """Of the first feature. It stays 1 until that has varied."""
+        return tf.where(self.variance[0] > VARIANCE_FLOOR, tf.sqrt(self.variance[0]), 1)

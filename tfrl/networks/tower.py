@@ -18,7 +18,10 @@ class Tower:
         config: NetworkConfig,
         inputs: dict[str, HeadInput],
         make: LayerMaker,
+        summary: keras.Layer | None = None,
     ) -> None:
+        """summary: a built layer, whose output joins the features ahead of the dense layers."""
+        self.summary = summary
         self.user_layer: keras.Layer | None = None
         self.encoders: dict[str, Layers] = {}
         sizes = plan.hidden_sizes
@@ -32,6 +35,7 @@ class Tower:
         if config.network_has_internal_state:
             self.core = RecurrentCore(config.recurrent_cell, width, config.recurrent_size, make)
             width = config.recurrent_size
+        width += summary.units if summary else 0
         self.hidden = built([make.dense(size, plan.activation) for size in sizes], (width,))
         self.width = sizes[-1] if sizes else width
         self.state_size = self.core.state_size if self.core else 0
@@ -41,6 +45,8 @@ class Tower:
         blocks = {f"encoder_{index}": each for index, each in enumerate(self.encoders.values())}
         if self.user_layer is not None:
             blocks["user"] = [self.user_layer]
+        if self.summary:
+            blocks["training_state"] = [self.summary]
         return blocks | {"core": [self.core.cell] if self.core else [], "hidden": self.hidden}
 
     def __call__(
@@ -49,10 +55,11 @@ class Tower:
         state: tf.Tensor,
         restarts: tf.Tensor | None,
         training: bool,
+        training_state: tf.Tensor | None,
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Features [T * B, width], and the states [T, B, state_size] if there is a core.
 
-        inputs [T * B, ...]; state [B, state_size]; restarts [T, B].
+        inputs [T * B, ...]; state [B, state_size]; restarts [T, B]; training_state [1, F].
         """
         if self.user_layer is not None:
             features = self.user_layer(user_input(inputs), training=training)
@@ -64,4 +71,7 @@ class Tower:
             sequences = tf.reshape(features, (-1, state.shape[0], features.shape[1]))
             outputs, states = self.core.unroll(sequences, state, restarts)
             features = tf.reshape(outputs, (-1, self.core.size))
+        if self.summary:
+            summary = tf.tile(self.summary(training_state), (tf.shape(features)[0], 1))
+            features = tf.concat([features, summary], axis=1)
         return apply(self.hidden, features), states

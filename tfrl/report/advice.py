@@ -58,8 +58,8 @@ def _has_risen(rewards: Series) -> bool:
 
 def _no_reward(episodes: Series, rates: Series) -> Advice | None:
     remedy = (
-        "Check the reward with `tfrl check`. If it is only rare, train longer, raise "
-        "--entropy_coefficient, or reward steps towards the goal."
+        "Check the reward with `tfrl check`. If it is only rare, add --intrinsic_reward, "
+        "raise --entropy_coefficient, or reward steps towards the goal."
     )
     bounds = np.concatenate([episodes.low, episodes.high, rates.low, rates.high])
     if len(bounds) and not bounds.any():

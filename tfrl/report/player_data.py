@@ -34,7 +34,7 @@ def write_player_files(
     spec: EnvironmentSpec,
     trace: EpisodeTrace,
     footage: Footage,
-    heatmap: Heatmap | None,
+    heatmaps: list[Heatmap],
     seconds_per_step: float,
 ) -> None:
     steps, frames = trace.steps, footage.frames
@@ -47,13 +47,14 @@ def write_player_files(
         "followed": compact(followed),
         "surprise": compact(surprise),
         "reward": compact(steps.raw_reward, 7),
+        "intrinsic": [compact(each) for each in steps.intrinsic.T],
         "actions": plots[:MOST_ACTION_PLOTS],
         "actionsLeftOut": max(0, len(plots) - MOST_ACTION_PLOTS),
         "infos": [_brief(each) for each in footage.infos] if any(footage.infos) else [],
         "frameSteps": [frame.step for frame in frames],
         "screens": [None if frame.rgb is None else _data_url(frame.rgb) for frame in frames],
         "texts": [frame.text for frame in frames],
-        "heatmap": heatmap and _heatmap(heatmap),
+        "heatmaps": [_heatmap(each) for each in heatmaps],
     }
     text = json.dumps(data, separators=(",", ":"))
     (folder / PLAYER_FILE).write_text(f"receiveEpisode({text});\n", encoding="utf-8")
@@ -61,8 +62,8 @@ def write_player_files(
     telling = (len(frames) - 1) * 3 // 4
     if (rgb := frames[telling].rgb) is not None:
         _write_thumbnail(folder, rgb)
-    elif heatmap:
-        _write_thumbnail(folder, Colouring(heatmap).pixels(telling))
+    elif heatmaps:
+        _write_thumbnail(folder, Colouring(heatmaps[0]).pixels(telling))
 
 
 def hindsight(steps: Steps) -> tuple[np.ndarray, np.ndarray]:

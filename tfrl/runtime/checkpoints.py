@@ -10,10 +10,13 @@ import numpy as np
 
 from tfrl.config.stored import FORMAT_VERSION, check_format
 from tfrl.errors import UserError
+from tfrl.experience.replay_store import ReplayStore
+from tfrl.experience.store_file import read_store, write_store
 from tfrl.files import atomic_file
 from tfrl.notices import log
 
 _HEADER = "header"
+_UNREADABLE = (OSError, ValueError, EOFError, LookupError, zipfile.BadZipFile)
 
 
 class DamagedCheckpoint(UserError):
@@ -48,6 +51,26 @@ class Checkpoints:
         earlier = [step for step in self.steps() if step <= checkpoint.global_step]
         for step in earlier[:-keep]:
             self._path(step).unlink()
+        kept = {self._replay_path(step) for step in self.steps()}
+        for path in set(self._folder.glob("replay_*.npz")) - kept:
+            path.unlink()
+
+    def save_replay(self, global_step: int, store: ReplayStore) -> None:
+        """Ahead of its checkpoint, so that none lacks it."""
+        self._folder.mkdir(exist_ok=True)
+        with atomic_file(self._replay_path(global_step)) as file:
+            write_store(store, file)
+
+    def load_replay(self, global_step: int, store: ReplayStore) -> None:
+        """A checkpoint from before replay was switched on has none."""
+        path = self._replay_path(global_step)
+        try:
+            if path.exists():
+                read_store(store, path)
+        except _UNREADABLE:
+            raise DamagedCheckpoint(
+                f"{path} is damaged. Restore it, or delete it to go on with an empty store."
+            ) from None
 
     def save_best(self, checkpoint: Checkpoint) -> None:
         self._write(self._best, checkpoint)
@@ -91,6 +114,9 @@ class Checkpoints:
     def _path(self, step: int) -> Path:
         return self._folder / f"step_{step:09d}.npz"
 
+    def _replay_path(self, step: int) -> Path:
+        return self._folder / f"replay_{step:09d}.npz"
+
     def _write(self, path: Path, checkpoint: Checkpoint) -> None:
         header = {
             "format_version": FORMAT_VERSION,
@@ -113,7 +139,7 @@ def _read(path: Path) -> Checkpoint:
         return Checkpoint(
             header["global_step"], header["update_count"], weights, header["progress"]
         )
-    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+    except _UNREADABLE:
         raise DamagedCheckpoint(
             f"{path} is damaged. Restore it, or use another checkpoint."
         ) from None

@@ -1,5 +1,7 @@
 """Answers the recorder's questions about a network, eagerly, on a copy of its own."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
@@ -8,6 +10,7 @@ from tfrl.config.schema import TrainConfig
 from tfrl.environment.observations import Observation
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.actor_critic import ActorCritic
+from tfrl.stats.heatmaps import Gauge
 
 _NUMBERS_AT_ONCE = 1 << 21
 
@@ -19,6 +22,9 @@ class Inspector:
         self._network = ActorCritic(config, spec)
         inputs = sum(head.size for head in spec.observations.heads)
         self._rows = max(1, _NUMBERS_AT_ONCE // max(inputs, 128))
+        self.novelty: Gauge | None = (
+            _NoveltyGauge(self._network, self._chunks) if self._network.novelty else None
+        )
 
     def load(self, weights: Weights) -> "Inspector":
         assign(self._network.variables, weights)
@@ -61,6 +67,29 @@ class Inspector:
 
     def _chunks(self, count: int) -> list[slice]:
         return [slice(first, first + self._rows) for first in range(0, count, self._rows)]
+
+
+class _NoveltyGauge:
+    """A `Gauge` of the reward for reaching an observation. Memory plays no part in it."""
+
+    def __init__(self, network: ActorCritic, chunks: Callable[[int], list[slice]]) -> None:
+        assert network.novelty is not None
+        self._network, self._error, self._chunks = network, network.novelty.error, chunks
+
+    def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
+        errors = [self._error(_one_step(observation, rows)) for rows in self._chunks(len(state))]
+        return np.concatenate(errors) / self._network.reward_scales()[1].numpy()
+
+    def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
+        parts = []
+        for rows in self._chunks(len(state)):
+            step = _one_step(observation, rows)
+            image = step[head] = tf.cast(step[head], self._network.dtype)
+            with tf.GradientTape() as tape:
+                tape.watch(image)
+                error = self._error(step)
+            parts.append(_unit_peak(tape.gradient(error, image)[0]))
+        return np.concatenate(parts)
 
 
 def _one_step(observation: Observation, rows: slice) -> Observation:

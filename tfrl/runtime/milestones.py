@@ -12,6 +12,7 @@ from tfrl.algorithms.agent import Agent
 from tfrl.algorithms.global_agent import GlobalAgent
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.errors import one_line, suggestion
+from tfrl.experience.replay_store import ReplayStore
 from tfrl.notices import OnceEach, log
 from tfrl.runtime.caller import Onlookers
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, DamagedCheckpoint
@@ -29,6 +30,7 @@ class Milestones:
         self,
         folder: Path,
         master: GlobalAgent,
+        store: ReplayStore | None,
         projector: Projector,
         onlookers: Onlookers,
         interrupt: threading.Event,
@@ -36,7 +38,7 @@ class Milestones:
         test_spec, self._value_maps, self._listener = onlookers
         self._inspector = functools.cache(lambda: Inspector(master.config, master.spec))
         self._folder = folder
-        self._master = master
+        self._master, self._store = master, store
         self._projector = projector
         self._config = master.config.checkpoints
         self._checkpoints = Checkpoints(folder)
@@ -59,6 +61,8 @@ class Milestones:
 
     def save(self, progress: dict[str, Any]) -> Checkpoint:
         checkpoint = Checkpoint(*self._master.snapshot(), progress)
+        if self._store is not None and checkpoint.global_step != self.saved_step:
+            self._checkpoints.save_replay(checkpoint.global_step, self._store)
         self._checkpoints.save(checkpoint, self._config.checkpoints_to_keep)
         self.saved_step = checkpoint.global_step
         return checkpoint

@@ -9,7 +9,7 @@ from typing import Any
 from tfrl.algorithms.global_agent import GlobalAgent
 from tfrl.environment.manager import Collected, Episode
 from tfrl.errors import UserError
-from tfrl.notices import OnceEach
+from tfrl.notices import OnceEach, log
 from tfrl.runtime.milestones import Milestones
 from tfrl.runtime.showing import Projector, Selection
 from tfrl.stats.progress import Progress
@@ -47,7 +47,7 @@ class Monitor:
         self._warnings = OnceEach()
         self._lock = threading.Lock()
         self._saving = threading.Lock()
-        self._faulty_updates = 0
+        self._faulty_updates = {"fresh": 0, "replayed": 0}
         self._had_showable = False
         self._next_picture_time = -math.inf
         now = time.monotonic()
@@ -75,16 +75,7 @@ class Monitor:
         with self._lock:
             self._statistics.add_seconds({"learning": seconds})
             self._statistics.add_update(metrics)
-            self._faulty_updates = self._faulty_updates + 1 if metrics["skipped_steps"] else 0
-            if self._faulty_updates:
-                self._warnings.warn(
-                    "gradient", "A gradient was not finite, and its step was skipped."
-                )
-            if self._faulty_updates >= _MOST_FAULTY_UPDATES:
-                raise UserError(
-                    f"Gradients were not finite in {_MOST_FAULTY_UPDATES} updates in a row. "
-                    "Lower --learning_rate, or turn the normalisers on."
-                )
+            self._count_faults("fresh", metrics["skipped_steps"])
         if self._master.global_step >= self._master.config.run.max_timestep:
             return  # `finish` reports and saves, once all threads have stopped.
         # Other threads train on while one saves.
@@ -96,7 +87,17 @@ class Monitor:
         elif time.monotonic() - self._reported[0] >= SECONDS_BETWEEN_REPORTS:
             self._report({})
 
+    def on_replay(self, metrics: dict[str, float]) -> None:
+        with self._lock:
+            self._statistics.add_replay(metrics)
+            self._count_faults("replayed", metrics["replay_skipped_steps"])
+
     def finish(self) -> None:
+        if self._master.config.replay.replay_mean and not self._statistics.has_replayed:
+            log.warning(
+                "Nothing was replayed. The store had less than --replay_start, or no step that "
+                "the --replay_only_* flags allow."
+            )
         self._checkpoint(is_last=True)
         # Marked only now, so that a run stopped during its last validation is resumed for it.
         self._milestones.save(self._progress_so_far() | {"is_finished": True})
@@ -110,6 +111,16 @@ class Monitor:
 
     def close(self) -> None:
         self._progress.close()
+
+    def _count_faults(self, kind: str, skipped_steps: float) -> None:
+        self._faulty_updates[kind] = self._faulty_updates[kind] + 1 if skipped_steps else 0
+        if skipped_steps:
+            self._warnings.warn("gradient", "A gradient was not finite, and its step was skipped.")
+        if self._faulty_updates[kind] >= _MOST_FAULTY_UPDATES:
+            raise UserError(
+                f"Gradients were not finite in {_MOST_FAULTY_UPDATES} updates in a row. "
+                "Lower --learning_rate, or turn the normalisers on."
+            )
 
     def _count_as_recording(self, start: float) -> None:
         with self._lock:

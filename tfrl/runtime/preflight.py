@@ -13,6 +13,7 @@ from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import UserError, one_line
+from tfrl.experience.store_layout import check_store_fits
 from tfrl.networks.plan import plan_network
 from tfrl.notices import log
 from tfrl.report.run_page import Report
@@ -32,6 +33,21 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
             "Give an action that is always legal as --repeat_filler."
         )
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
+
+
+def check_experience(config: TrainConfig, spec: EnvironmentSpec) -> None:
+    """What only training needs."""
+    if config.replay.replay_mean:
+        check_store_fits(config, spec)
+    if not config.loss.episode_return:
+        return
+    if not spec.step_limit:
+        raise UserError("--episode_return waits for whole episodes. Add --max_episode_steps.")
+    if config.replay.replay_mean and config.replay.replay_buffer_size <= spec.step_limit:
+        raise UserError(
+            f"--episode_return stores whole episodes. Raise --replay_buffer_size above their "
+            f"limit of {spec.step_limit} steps."
+        )
 
 
 def load_tensorflow(config: TrainConfig, spec: EnvironmentSpec) -> None:

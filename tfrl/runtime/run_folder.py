@@ -40,6 +40,9 @@ _FIXED_SETTINGS = (
         "preset",
         "algorithm",
     ),
+    *("intrinsic_reward", "split_values", "intrinsic_size", "training_state_size"),
+    *("episodic_extrinsic_return", "episodic_intrinsic_return"),
+    *("replay_priority", "replay_only_good_steps", "replay_snapshots"),
 )
 
 

@@ -19,6 +19,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.errors import Interrupted
 from tfrl.experience.arrays import map_arrays
+from tfrl.runtime.novelty_tally import IntrinsicReward, NoveltyTally
 from tfrl.runtime.showing import Selection
 
 DEFAULT_STEP_CAP = 30_000
@@ -46,7 +47,9 @@ class _Game:
     decisions: list[tuple[Any, ...]] | None
     """The trace so far, if the episode may be shown."""
     outcomes: list[Outcome] = field(default_factory=list)
-    value: float = 0.0
+    values: list[list[float]] = field(default_factory=list)
+    """Each value head's, at each decision."""
+    novelty: NoveltyTally | None = None
 
 
 class Table:
@@ -59,8 +62,10 @@ class Table:
         width: int,
         seats: int,
         interrupt: threading.Event,
+        intrinsic_reward: IntrinsicReward | None,
     ) -> None:
         """seats: the most episodes at once."""
+        self._intrinsic_reward = intrinsic_reward
         self.players: list[Player] = []
         self._idle: dict[bool, list[Player]] = {True: [], False: []}
         """By whether they can render."""
@@ -101,18 +106,21 @@ class Table:
             policy, values, state = actor(self._observation, self._mask, state)
             assert values is not None
             action = actions.sample(policy, noise)
-            decoded, estimates = actions.decode(action), values[:, 0].tolist()
+            decoded, estimates = actions.decode(action), values.tolist()
             for row, game in list(games.items()):
-                player, value = game.player, estimates[row] * reward_scale
+                player = game.player
                 if game.decisions is not None and len(game.decisions) < self._trace_limit:
-                    game.decisions.append((player.observation, action, policy, row, value))
+                    game.decisions.append((player.observation, action, policy, row))
                 outcome = player.step(decoded[row])
                 if not math.isfinite(outcome.raw_reward):
                     raise non_finite_error(player.name, "reward", player.step_count)
                 game.outcomes.append(outcome)
-                game.value += value
+                game.values.append(estimates[row])
+                if game.novelty:
+                    game.novelty.add(player.observation)
                 if outcome.is_over or player.step_count >= step_cap:
-                    results[game.number] = self._finish(games.pop(row), schedule, selection)
+                    del games[row]
+                    results[game.number] = self._finish(game, schedule, reward_scale, selection)
                 elif outcome.terminated:
                     state[row] = 0
         return results
@@ -131,7 +139,8 @@ class Table:
         player.name = f"The environment of episode {number}"
         player.reset(start, max_frames)
         noise = None if schedule.greedy else seeds.generator(start.seed, "actions")
-        return _Game(number, player, is_filmed, noise, [] if is_traced else None)
+        tally = self._intrinsic_reward and NoveltyTally(self._spec, self._intrinsic_reward)
+        return _Game(number, player, is_filmed, noise, [] if is_traced else None, novelty=tally)
 
     def _look(self, games: dict[int, _Game], noise: np.ndarray) -> None:
         """Fills each running episode's row of the observation, the mask and the noise."""
@@ -148,7 +157,7 @@ class Table:
                 raise non_finite_error(player.name, label, player.step_count)
 
     def _finish(
-        self, game: _Game, schedule: Schedule, selection: Selection | None
+        self, game: _Game, schedule: Schedule, reward_scale: float, selection: Selection | None
     ) -> dict[str, Any]:
         player = game.player
         self._idle[game.is_filmed].append(player)
@@ -157,9 +166,12 @@ class Table:
         manipulated = step_rewards.sum(-1)
         ending = player.ending()
         row: dict[str, Any] = {"episode": game.number, "seed": player.start.seed}
-        row |= episode_summary(
-            float(raw.sum()), float(manipulated.sum()), game.value, player.step_count, len(raw)
-        )
+        values = np.array(game.values)
+        value, intrinsic = values[:, 0] * reward_scale, values[:, 1:]
+        if game.novelty:
+            intrinsic = np.column_stack([game.novelty.rewards(), intrinsic])
+        sums = [float(each.sum()) for each in (raw, manipulated, value)]
+        row |= episode_summary(*sums, *(player.step_count, len(raw)), *intrinsic.sum(0).tolist())
         row["capped"] = not game.outcomes[-1].is_over
         row = with_statistics(row, ending.statistics)
         if player.start.data_id is not None:
@@ -171,8 +183,9 @@ class Table:
 
             def build() -> EpisodeTrace:
                 discounted = rewards.discount_repeats(step_rewards, np.array([self._gamma]))[:, 0]
+                discount, no_states = self._gamma**steps * ~terminated, np.empty((len(raw), 0))
                 made = _steps(
-                    decisions, raw, manipulated, discounted, self._gamma**steps * ~terminated
+                    decisions, value, raw, manipulated, discounted, discount, no_states, intrinsic
                 )
                 return EpisodeTrace(made, final, None, ending.start, ending.footage)
 
@@ -182,11 +195,11 @@ class Table:
 
 
 def _steps(decisions: list[tuple[Any, ...]], *outcomes: np.ndarray) -> Steps:
-    """outcomes: the fields of `Steps` from `raw_reward` to `discount`."""
+    """outcomes: the fields of `Steps` from `value` on."""
     length = len(decisions)
     rows = [
-        (observation, Action(action.choices[row], action.numbers[row]), policy[row], value)
-        for observation, action, policy, row, value in decisions
+        (observation, Action(action.choices[row], action.numbers[row]), policy[row])
+        for observation, action, policy, row in decisions
     ]
     stacked = map_arrays(lambda *parts: np.array(parts), *rows)
-    return Steps._make([*stacked, *(each[:length] for each in outcomes), np.empty((length, 0))])
+    return Steps._make([*stacked, *(each[:length] for each in outcomes)])

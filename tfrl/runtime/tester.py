@@ -30,8 +30,9 @@ class Tester:
         self._width = 16 if spec.observations.bytes_per_step * 16_000 < TRACE_BYTES else 4
         most = most_environments or thread_count * self._width
         threads = min(thread_count, most)
+        novelty = agent.intrinsic_reward if agent.network.novelty else None
         self._tables = [
-            Table(spec, agent.config.loss.gamma, self._width, most // threads, interrupt)
+            Table(spec, agent.config.loss.gamma, self._width, most // threads, interrupt, novelty)
             for _ in range(threads)
         ]
 

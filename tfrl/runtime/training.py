@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.fields import flatten_config, format_value
-from tfrl.config.resolve import Resolved
+from tfrl.config.resolve import Resolved, idle_flags
 from tfrl.config.schema import TrainConfig
 from tfrl.config.stored import write_config
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.backends.in_process import Season
 from tfrl.environment.episodes import EpisodePlan
-from tfrl.environment.probe import describe
+from tfrl.environment.probe import describe, with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stored_spaces import write_spaces
 from tfrl.errors import EnvironmentFailure, Interrupted, UserError
+from tfrl.experience.replay_store import ReplayStore
+from tfrl.experience.store_layout import blank_step
 from tfrl.notices import log
 from tfrl.report.pages import INDEX
 from tfrl.runtime import preflight, run_folder
@@ -50,6 +52,9 @@ def train(
         return folder
     spec = describe(config.environment, config.network.parameters_type)
     preflight.check_fit(config, spec)
+    if config.replay.replay_mean and config.replay.replay_snapshots:
+        spec = with_snapshots(spec)
+    preflight.check_experience(config, spec)
     backend = choose_backend(spec)
     test_spec = _test_spec(config) if config.checkpoints.test_after_saving else None
     _announce(folder, resolved, spec, backend, resumed)
@@ -81,10 +86,11 @@ def _run(
 ) -> None:
     from tfrl.algorithms.agent import make_compiler
     from tfrl.algorithms.global_agent import GlobalAgent, Snapshot
-    from tfrl.runtime.loop import TrainingLoop, hire_workers
+    from tfrl.runtime.loop import TrainingLoop
     from tfrl.runtime.milestones import Milestones
     from tfrl.runtime.monitor import Monitor
     from tfrl.runtime.showing import Projector
+    from tfrl.runtime.workers import hire_workers
 
     master = GlobalAgent(config, spec, make_compiler(config, spec))
     projector = Projector(recorder, config, spec)
@@ -94,6 +100,9 @@ def _run(
         resumed = Checkpoints(folder).latest()
         if resumed:
             master.restore(Snapshot(resumed.global_step, resumed.update_count, resumed.weights))
+        store = _replay_store(config, spec)
+        if store is not None and resumed:
+            Checkpoints(folder).load_replay(resumed.global_step, store)
         # Episodes take at least a step each, so their numbers so far lie below this one.
         first_episode = master.global_step and master.global_step + config.run.environment_count
         season = Season(
@@ -106,14 +115,14 @@ def _run(
         write_config(folder, config, master.global_step)
         write_spaces(folder, spec)
         mark_undone(folder, master.global_step)
-        milestones = Milestones(folder, master, projector, onlookers, interrupt)
+        milestones = Milestones(folder, master, store, projector, onlookers, interrupt)
         cleanup.callback(milestones.close)
         monitor = Monitor(
             folder, master, projector, milestones, resumed.progress if resumed else {}
         )
         cleanup.callback(monitor.close)
         try:
-            TrainingLoop(master, workers, monitor, interrupt).run()
+            TrainingLoop(master, workers, store, monitor, interrupt).run()
             if interrupt.is_set():
                 raise Interrupted
             monitor.finish()
@@ -124,6 +133,12 @@ def _run(
                 is_alone = multiprocessing.parent_process() is None  # Or the parent advises.
                 log.info(f"Saved at step {milestones.saved_step:,}.{hint * is_alone}")
             raise
+
+
+def _replay_store(config: TrainConfig, spec: EnvironmentSpec) -> ReplayStore | None:
+    if not config.replay.replay_mean:
+        return None
+    return ReplayStore(config.replay, blank_step(config, spec), 1 + config.has_endless_head)
 
 
 def _value_maps(folder: Path, config: TrainConfig, spec: EnvironmentSpec) -> ValueMaps | None:
@@ -166,6 +181,8 @@ def _announce(
         backend = "graph, on the compiled twin; validation and tests use the Gymnasium original"
     for line in [f"Back end: {backend}", *preflight.describe_heads(config, spec)]:
         log.info(f"  {line}")
+    for name, switch in idle_flags(resolved).items():
+        log.warning(f"--{name} does nothing without --{switch}.")
 
 
 def _say_where_to_look(folder: Path, recorder: EpisodeRecorder) -> None:

@@ -2,7 +2,7 @@
 
 import matplotlib
 import numpy as np
-from matplotlib.colors import Normalize
+from matplotlib.colors import LogNorm, Normalize
 from PIL import ImageColor
 
 from tfrl.stats import style
@@ -15,6 +15,8 @@ class Colouring:
         finite = heatmap.grids[np.isfinite(heatmap.grids)]
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
         self.scale = Normalize(low, max(high, low + 1e-4 * max(abs(low), 1)))
+        if heatmap.is_logarithmic and high > 0:
+            self.scale = LogNorm(min(max(low, 1e-6 * high), high / 2), high, clip=True)
         self.colours = matplotlib.colormaps[heatmap.colours]
 
     def pixels(self, frame: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.actions import ActionSpec, CategoricalHead, ContinuousHead
-from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.episodes import INTRINSIC, EpisodeTrace
 from tfrl.environment.filming import Footage
 from tfrl.files import jsonable
 
@@ -30,6 +30,7 @@ def step_rows(actions: ActionSpec, trace: EpisodeTrace, footage: Footage) -> lis
             "value": _rounded(steps.value[step]),
             "extrinsic_reward": float(steps.raw_reward[step]),
             "manipulated_reward": float(steps.manipulated_reward[step]),
+            **dict(zip(INTRINSIC, _rounded(steps.intrinsic[step]), strict=False)),
             "info": footage.infos[step] if step < len(footage.infos) else None,
         }
         | ({"screen": screens[step]} if step in screens else {})

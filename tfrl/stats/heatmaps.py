@@ -1,6 +1,6 @@
-"""Chooses and computes an episode's heatmap: one grid of numbers for each frame."""
+"""Chooses and computes an episode's heatmaps: one grid of numbers for each frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,18 +9,28 @@ from tfrl.environment.filming import Frame, MapCells
 from tfrl.environment.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.experience.arrays import concatenate, map_arrays
 
+_SALIENCY = "Input saliency"
 
-class Critic(Protocol):
-    """The network, as the pictures need it. Observations are [N, ...] and states [N, S]."""
+
+class Gauge(Protocol):
+    """A number for each situation. Observations are [N, ...] and recurrent states [N, S]."""
+
+    def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
+        """[N]"""
+
+    def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
+        """[N, ...] like the head: how much each input matters."""
+
+
+class Critic(Gauge, Protocol):
+    """The network, as the pictures need it. Values are in the units of the manipulated reward,
+    and saliency covers the policy too.
+    """
+
+    novelty: Gauge | None
 
     def states(self, observation: Observation) -> np.ndarray:
         """The recurrent state before each of an episode's N observations."""
-
-    def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
-        """[N], in the units of the manipulated reward."""
-
-    def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
-        """[N, ...] like the head: how much each input moves the policy and the value."""
 
 
 class Views(NamedTuple):
@@ -54,6 +64,15 @@ class Heatmap:
     """[F, rows, columns] in 0..1, to show through the colours."""
     dimensions: tuple[int, ...] = ()
     """Of a plane, as --heatmap_dimensions counts them."""
+    is_logarithmic: bool = False
+
+
+def as_novelty(heatmap: Heatmap) -> Heatmap:
+    """Relabels a heatmap that was made with the novelty gauge, whose values span decades."""
+    if heatmap.title == _SALIENCY:
+        return replace(heatmap, title="What looks new")
+    title = heatmap.title.replace("Value", "Novelty")
+    return replace(heatmap, title=title, colours="cividis", is_logarithmic=True)
 
 
 def own_heatmap(frames: list[Frame]) -> Heatmap | None:
@@ -63,7 +82,7 @@ def own_heatmap(frames: list[Frame]) -> Heatmap | None:
     return Heatmap("Heatmap", np.stack(grids))
 
 
-def map_heatmap(frames: list[Frame], views: Views, critic: Critic) -> Heatmap | None:
+def map_heatmap(frames: list[Frame], views: Views, critic: Gauge) -> Heatmap | None:
     maps: list[MapCells] = [frame.cells for frame in frames if frame.cells is not None]
     if len(maps) < len(frames):
         return None
@@ -88,7 +107,7 @@ def largest_image(spec: ObservationSpec) -> ObservationHead | None:
     return max((head for head in spec.heads if head.layout), key=lambda h: h.size, default=None)
 
 
-def saliency_heatmap(head: ObservationHead, views: Views, critic: Critic) -> Heatmap:
+def saliency_heatmap(head: ObservationHead, views: Views, critic: Gauge) -> Heatmap:
     def as_images(values: np.ndarray) -> np.ndarray:
         ordered = values.transpose(0, *(axis + 1 for axis in head.channels_last_order))
         return ordered.reshape(len(values), *head.image_shape).mean(-1, np.float32)
@@ -105,4 +124,4 @@ def saliency_heatmap(head: ObservationHead, views: Views, critic: Critic) -> Hea
             grids = np.lib.stride_tricks.sliding_window_view(padded, 3, axis).mean(-1)
     grids /= np.maximum(grids.max((1, 2), keepdims=True), 1e-30)
     backdrops = (as_images(seen) - seen.min()) / (np.ptp(seen) or 1) if is_picture else None
-    return Heatmap("Input saliency", grids, colours="inferno", backdrops=backdrops)
+    return Heatmap(_SALIENCY, grids, colours="inferno", backdrops=backdrops)

@@ -12,7 +12,7 @@ from tfrl.config.schema import StatisticsConfig
 from tfrl.notices import log
 
 _SECONDS_BETWEEN_LINES = 10
-_LOSSES = ("loss", "policy_loss", "value_loss")
+_LOSSES = ("loss", "policy_loss", "value_loss", "predictor_loss", "replay_loss")
 _POLICY_INFO = ("kl", "clip_frequency", "entropy", "explained_variance", "policy_lag")
 
 

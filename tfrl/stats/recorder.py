@@ -21,7 +21,7 @@ from tfrl.notices import OnceEach
 from tfrl.processes import ChildDied, ChildFailed, ChildProcess
 from tfrl.stats import heatmaps
 from tfrl.stats.episode_folders import EPISODES_FOLDER
-from tfrl.stats.heatmaps import Critic, Heatmap, Views
+from tfrl.stats.heatmaps import Critic, Gauge, Heatmap, Views
 from tfrl.stats.value_plane import plane_heatmap
 
 MOST_WAITING = 4
@@ -111,10 +111,10 @@ class EpisodeRecorder:
         if not footage.frames:
             stride = frame_stride(len(trace), self.config.max_gif_frames)
             footage.frames = [Frame(step) for step in (*range(0, len(trace), stride), len(trace))]
-        heatmap = self._heatmap(spec, trace, footage.frames, critic()) if self._draws else None
+        maps = self._heatmaps(spec, trace, footage.frames, critic()) if self._draws else []
         footage.frames = [frame._replace(cells=None) for frame in footage.frames]
         slim = dataclasses.replace(trace, steps=trace.steps._replace(observation={}), footage=None)
-        name, problem, removed = self._call("write", spec, slim, footage, heatmap)
+        name, problem, removed = self._call("write", spec, slim, footage, maps)
         folder = self._run_folder / EPISODES_FOLDER / name
         self.latest = next(
             (each for each in (folder / "episode.gif", folder) if each.exists()), self.latest
@@ -142,23 +142,28 @@ class EpisodeRecorder:
             )
         return footage or Footage()
 
-    def _heatmap(
+    def _heatmaps(
         self, spec: EnvironmentSpec, trace: EpisodeTrace, frames: list[Frame], critic: Critic
-    ) -> Heatmap:
+    ) -> list[Heatmap]:
         chosen = self.config.heatmap_dimensions
-        if not chosen and (own := heatmaps.own_heatmap(frames)):
-            return own
         last = trace.final_observation or trace.observation_at(len(trace) - 1)
         episode = concatenate(
             [trace.steps.observation, map_arrays(lambda x: x[None], last)], axis=0
         )
         steps = [frame.step for frame in frames]
         views = map_arrays(lambda values: values[steps], Views(episode, critic.states(episode)))
-        if not chosen and (of_map := heatmaps.map_heatmap(frames, views, critic)):
-            return of_map
-        if not chosen and (image := heatmaps.largest_image(spec.observations)):
-            return heatmaps.saliency_heatmap(image, views, critic)
-        return plane_heatmap(spec.observations, episode, steps, views, critic, chosen)
+
+        def heatmap_of(gauge: Gauge, dimensions: tuple[int, ...]) -> Heatmap:
+            if not dimensions and (of_map := heatmaps.map_heatmap(frames, views, gauge)):
+                return of_map
+            if not dimensions and (image := heatmaps.largest_image(spec.observations)):
+                return heatmaps.saliency_heatmap(image, views, gauge)
+            return plane_heatmap(spec.observations, episode, steps, views, gauge, dimensions)
+
+        first = (not chosen and heatmaps.own_heatmap(frames)) or heatmap_of(critic, chosen)
+        if critic.novelty is None:
+            return [first]
+        return [first, heatmaps.as_novelty(heatmap_of(critic.novelty, first.dimensions))]
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:

@@ -46,6 +46,8 @@ class TrainingStatistics:
         self.episode_count = episode_count
         self._episodes: collections.deque[dict[str, Any]] = collections.deque(maxlen=window)
         self._updates: list[dict[str, float]] = []
+        self._replays: list[dict[str, float]] = []
+        self.has_replayed = False
         self._steps = 0
         self._reward = 0.0
         self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
@@ -58,6 +60,10 @@ class TrainingStatistics:
 
     def add_update(self, metrics: dict[str, float]) -> None:
         self._updates.append(metrics)
+
+    def add_replay(self, metrics: dict[str, float]) -> None:
+        self._replays.append(metrics)
+        self.has_replayed = True
 
     def add_seconds(self, seconds: Mapping[str, float]) -> None:
         for activity, spent in seconds.items():
@@ -72,6 +78,11 @@ class TrainingStatistics:
             report |= means_of(self._updates)
             report["kl_max"] = max(each["kl"] for each in self._updates)
             report["skipped_steps"] = sum(each["skipped_steps"] for each in self._updates)
+        if self._replays:
+            report |= means_of(self._replays) | {"replay_update_count": len(self._replays)}
+            skipped = report.pop("replay_skipped_steps") * len(self._replays)
+            report["skipped_steps"] = report.get("skipped_steps", 0) + round(skipped)
+            report["replay_size"], self._replays = self._replays[-1]["replay_size"], []
         report |= {f"time_{activity}": spent for activity, spent in self._seconds.items()}
         self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
         self._updates, self._steps, self._reward = [], 0, 0.0

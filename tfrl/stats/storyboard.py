@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageColor, ImageDraw, ImageFont
@@ -22,7 +23,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from tfrl.environment.filming import Frame
 from tfrl.stats import style
 from tfrl.stats.colouring import Colouring
-from tfrl.stats.heatmaps import Heatmap
+from tfrl.stats.heatmaps import Axis, Heatmap
 
 _PANEL_HEIGHT, _WIDEST_PANEL = 288, 448
 _MARGIN, _TOP, _COLOUR_BAR_ROOM, _AXIS_ROOM, _PLOT_HEIGHT = 18, 66, 74, 52, 56
@@ -45,23 +46,18 @@ class Storyboard:
         self,
         title: str,
         frames: list[Frame],
-        heatmap: Heatmap,
+        heatmaps: list[Heatmap],
         values: np.ndarray,
         captions: list[str],
     ) -> None:
         """values [L]: the critic's at each decision; captions: one for each frame."""
-        self._frames, self._heatmap, self._values, self._captions = (
-            frames,
-            heatmap,
-            values,
-            captions,
-        )
-        self._colouring = Colouring(heatmap)
+        self._frames, self._values, self._captions = frames, values, captions
+        self._maps = {each.title: (each, Colouring(each)) for each in heatmaps}
         self._panels: dict[str, Box] = {}
         self._right = _MARGIN
         self._lay_out()
-        below = _TOP + _PANEL_HEIGHT + (50 if heatmap.axes else 30)
-        self._size = max(self._right + _COLOUR_BAR_ROOM - _MARGIN, 560), below + _PLOT_HEIGHT + 28
+        below = _TOP + _PANEL_HEIGHT + (50 if any(each.axes for each in heatmaps) else 30)
+        self._size = max(self._right, 560), below + _PLOT_HEIGHT + 28
         self._plot = Box(_MARGIN + 40, below, self._size[0] - 2 * _MARGIN - 46, _PLOT_HEIGHT)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Users' names may hold letters that the font lacks.
@@ -90,7 +86,8 @@ class Storyboard:
             image.paste(Image.fromarray(frame.rgb).resize(box[2:], method), box[:2])
         if frame.text is not None:
             self._draw_text(image, frame.text)
-        self._draw_heatmap(image, index)
+        for title in self._maps:
+            self._draw_heatmap(image, title, index)
         x = self._plot.at(frame.step / len(self._values), 0)[0]
         draw.line([x, self._plot.top, x, self._plot.top + self._plot.height], style.HIGHLIGHT, 2)
         _write(image, (_MARGIN, 28), self._captions[index], 12, style.MUTED)
@@ -111,9 +108,11 @@ class Storyboard:
             self._add_panel(
                 "ASCII", max(self._text_size[0] + 20, 60) / _PANEL_HEIGHT, may_shrink=False
             )
-        _, rows, columns = self._heatmap.grids.shape
-        self._right += _AXIS_ROOM if self._heatmap.axes else 0
-        self._add_panel("heatmap", 1.0 if self._heatmap.axes else columns / rows)
+        for title, (heatmap, _) in self._maps.items():
+            _, rows, columns = heatmap.grids.shape
+            self._right += _AXIS_ROOM if heatmap.axes else 0
+            self._add_panel(title, 1.0 if heatmap.axes else columns / rows)
+            self._right += _COLOUR_BAR_ROOM - _MARGIN
 
     def _add_panel(self, name: str, aspect: float, may_shrink: bool = True) -> None:
         width = max(24, round(_PANEL_HEIGHT * aspect))
@@ -144,28 +143,13 @@ class Storyboard:
 
         label(_MARGIN, 21, title, 10.5, "bold")
         for name, box in self._panels.items():
-            label(box.left, _TOP - 6, self._heatmap.title if name == "heatmap" else name, 8.5)
-        box = self._panels["heatmap"]
-        bar_axes = axes_at(Box(box.left + box.width + 8, box.top, 12, box.height))
-        scale = ScalarMappable(self._colouring.scale, self._colouring.colours)
-        bar = figure.colorbar(scale, bar_axes, format="%.4g")
-        bar.outline.set_visible(False)
-        if self._heatmap.axes:
-            plane, (across, up) = axes_at(box), self._heatmap.axes
-            text: dict[str, Any] = {
-                "color": style.MUTED,
-                "size": 8,
-                "labelpad": 2,
-                "parse_math": False,
-            }
-            plane.set_xlim(across.low, across.high)
-            if up:
-                plane.set_ylim(up.low, up.high)
-            else:
-                plane.set_yticks([])
-            plane.set_xlabel(across.label, **text)
-            plane.set_ylabel(up.label if up else "", **text)
-            plane.locator_params(axis="both" if up else "x", nbins=5)
+            label(box.left, _TOP - 6, name, 8.5)
+        for name, (heatmap, colouring) in self._maps.items():
+            box = self._panels[name]
+            bar_axes = axes_at(Box(box.left + box.width + 8, box.top, 12, box.height))
+            _draw_colour_bar(bar_axes, colouring)
+            if heatmap.axes:
+                _label_plane(axes_at(box), *heatmap.axes)
         label(_MARGIN, self._plot.top - 8, "Value along the episode", 8.5)
         plot = axes_at(self._plot)
         plot.plot([*self._values, self._values[-1]], color=style.ACCENT, linewidth=1.3)
@@ -184,11 +168,9 @@ class Storyboard:
         top = box.top + (box.height - self._text_size[1]) // 2
         _write(image, (left, top), text, self._font_size, style.BACKGROUND)
 
-    def _draw_heatmap(self, image: Image.Image, index: int) -> None:
-        heatmap, box = self._heatmap, self._panels["heatmap"]
-        panel = Image.fromarray(self._colouring.pixels(index)).resize(
-            box[2:], Image.Resampling.NEAREST
-        )
+    def _draw_heatmap(self, image: Image.Image, title: str, index: int) -> None:
+        (heatmap, colouring), box = self._maps[title], self._panels[title]
+        panel = Image.fromarray(colouring.pixels(index)).resize(box[2:], Image.Resampling.NEAREST)
         draw = ImageDraw.Draw(panel)
         if heatmap.visits is not None:
             visited = heatmap.visits[: self._frames[index].step] * box[2:]
@@ -198,6 +180,28 @@ class Storyboard:
             x, y = heatmap.markers[index] * box[2:]
             draw.ellipse([x - 7, y - 7, x + 7, y + 7], style.HIGHLIGHT, style.BACKGROUND, 2)
         image.paste(panel, box[:2])
+
+
+def _draw_colour_bar(axes: Axes, colouring: Colouring) -> None:
+    scale = colouring.scale
+    bar = axes.figure.colorbar(ScalarMappable(scale, colouring.colours), axes, format="%.4g")
+    bar.outline.set_visible(False)
+    if isinstance(scale, LogNorm):  # Its own ticks are whole decades, of which there may be none.
+        ticks = scale.inverse(np.linspace(0, 1, 5)).tolist()
+        bar.set_ticks(ticks, labels=[f"{each:.2g}" for each in ticks])
+        bar.minorticks_off()
+
+
+def _label_plane(plane: Axes, across: Axis, up: Axis | None) -> None:
+    text: dict[str, Any] = {"color": style.MUTED, "size": 8, "labelpad": 2, "parse_math": False}
+    plane.set_xlim(across.low, across.high)
+    if up:
+        plane.set_ylim(up.low, up.high)
+    else:
+        plane.set_yticks([])
+    plane.set_xlabel(across.label, **text)
+    plane.set_ylabel(up.label if up else "", **text)
+    plane.locator_params(axis="both" if up else "x", nbins=5)
 
 
 def _lines(text: str) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from tfrl.config.schema import RecordingConfig
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.filming import Footage
-from tfrl.environment.replay import film_again
+from tfrl.environment.refilming import film_again
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import one_line
 from tfrl.files import json_line, jsonable
@@ -47,7 +47,7 @@ class Studio:
         return film_again(spec, trace, self._config.max_gif_frames, render)
 
     def write(
-        self, spec: EnvironmentSpec, trace: EpisodeTrace, footage: Footage, heatmap: Heatmap | None
+        self, spec: EnvironmentSpec, trace: EpisodeTrace, footage: Footage, heatmaps: list[Heatmap]
     ) -> tuple[str, str | None, int]:
         """The folder's name, why it lacks pictures if it does, and the folders trimmed for it."""
         rows = step_rows(spec.actions, trace, footage)
@@ -62,11 +62,13 @@ class Studio:
             (folder / "episode.log").write_text("".join(map(json_line, rows)), encoding="utf-8")
             (folder / "episode.json").write_text(json.dumps(data), encoding="utf-8")
             try:
-                write_player_files(folder, spec, trace, footage, heatmap, _decision_seconds(spec))
-                if heatmap is not None:
+                write_player_files(folder, spec, trace, footage, heatmaps, _decision_seconds(spec))
+                if heatmaps:
                     captions = _captions(rows, data["frame_steps"])
                     title = _title(spec, trace.summary)
-                    frames = Storyboard(title, footage.frames, heatmap, trace.steps.value, captions)
+                    frames = Storyboard(
+                        title, footage.frames, heatmaps, trace.steps.value, captions
+                    )
                     self._draw(folder, spec, frames, data["frame_steps"])
             except Exception as error:  # The log is worth keeping without its pictures.
                 (folder / "episode.gif").unlink(missing_ok=True)
@@ -109,7 +111,11 @@ def _captions(rows: list[dict[str, Any]], frame_steps: list[int]) -> list[str]:
     for step in frame_steps:
         caption = f"step {step:>{len(str(len(rows)))}}/{len(rows)}  return {returns[step]:<8.5g}"
         if step < len(rows):
-            caption += f" value {rows[step]['value']:<8.4g} action {_brief(rows[step]['action'])}"
+            row = rows[step]
+            caption += f" value {row['value']:<8.4g}"
+            if "intrinsic_reward" in row:
+                caption += f" novelty {row['intrinsic_reward']:<8.3g}"
+            caption += f" action {_brief(row['action'])}"
         captions.append(caption)
     return captions
 

@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.environment.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.errors import UserError
 from tfrl.experience.arrays import concatenate
-from tfrl.stats.heatmaps import Axis, Critic, Heatmap, Views
+from tfrl.stats.heatmaps import Axis, Gauge, Heatmap, Views
 
 _RESOLUTION = 20
 _MOST_CATEGORIES = 1024
@@ -53,7 +53,7 @@ def plane_heatmap(
     episode: Observation,
     frame_steps: list[int],
     views: Views,
-    critic: Critic,
+    critic: Gauge,
     chosen: tuple[int, ...],
 ) -> Heatmap:
     """episode: all L observations; views: those at `frame_steps`."""
@@ -78,7 +78,7 @@ def plane_heatmap(
 
 
 def _category_heatmap(
-    states: _Dimension, frame_steps: list[int], views: Views, critic: Critic
+    states: _Dimension, frame_steps: list[int], views: Views, critic: Gauge
 ) -> Heatmap:
     """One Discrete observation, wrapped into a square as grid worlds number their cells."""
     count = len(states.points)
@@ -93,7 +93,7 @@ def _category_heatmap(
 
 
 def _sweep(
-    views: Views, critic: Critic, settings: list[tuple[_Dimension, np.ndarray]]
+    views: Views, critic: Gauge, settings: list[tuple[_Dimension, np.ndarray]]
 ) -> np.ndarray:
     """[F, N]: each frame's value under N settings of the dimensions."""
     count, frames = len(settings[0][1]), len(views.state)
@@ -112,7 +112,7 @@ def _sweep(
 
 
 def _most_influential(
-    dimensions: list[_Dimension], views: Views, critic: Critic
+    dimensions: list[_Dimension], views: Views, critic: Gauge
 ) -> list[_Dimension]:
     frames = np.linspace(0, len(views.state) - 1, 6).astype(int)
     trials = []

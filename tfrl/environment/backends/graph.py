@@ -12,7 +12,7 @@ from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.masks import check_some_action_is_legal
 from tfrl.environment.nesting import assemble, leaves, pick
 from tfrl.environment.observations import Observation
-from tfrl.environment.player import outcome_dtype, repeat_filler
+from tfrl.environment.player import GOOD_STEP, outcome_dtype, repeat_filler
 from tfrl.environment.rollout import Rollout
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.worlds.twins import make_twin
@@ -23,6 +23,7 @@ _NO_LIMIT = 2**31 - 1
 
 class GraphPolicy(Protocol):
     network: Any
+    config: Any
 
     def act(
         self, observation: Observation, mask: Any, state: Any, noise: Any
@@ -74,7 +75,7 @@ class GraphCollector:
 
     def collect(self) -> Rollout:
         spec, shape, memory = self._spec, self._shape, self._carry.memory
-        self._carry, rows, observation, final_observation, mask, statistics, scores = self._unroll(
+        self._carry, rows, seen, mask, statistics, scores = self._unroll(
             self._carry,
             spec.actions.draw_noise(self._generator, shape, self._dtype),
             self._world_noise(shape[0], spec.config.action_repeat + 1, shape[1]),
@@ -85,6 +86,10 @@ class GraphCollector:
         for name, values in zip(("steps", "terminated", "truncated"), flags, strict=True):
             outcome[name] = values[..., 0]
         outcome["is_over"] = outcome["terminated"] | outcome["truncated"]
+        outcome["is_flagged"] = statistics.get(GOOD_STEP, False)
+        snapshot = np.empty((*shape, 0), np.uint8)
+        if spec.snapshot_size:
+            snapshot = before.astype(np.float64, order="C").view(np.uint8)
         if spec.mask_size:
             check_some_action_is_legal(spec.actions, mask)
         endings = {
@@ -92,8 +97,8 @@ class GraphCollector:
             for time, column in np.argwhere(outcome["is_over"]).tolist()
         }
         return Rollout(
-            observation=observation,
-            final_observation=final_observation,
+            observation=seen[0],
+            final_observation=seen[1],
             mask=mask,
             action=Action(choices.astype(np.int32), numbers),
             active=np.ones((*shape, spec.actions.component_count), bool),
@@ -101,6 +106,8 @@ class GraphCollector:
             initial_state=memory,
             world_state=before,
             final_world_state=after,
+            following_observation=seen[2],
+            snapshot=snapshot,
             endings=endings,
             scores=scores,
         )
@@ -135,6 +142,7 @@ class GraphCollector:
             lambda x: tf.reshape(x, (*self._shape, *x.shape[1:])), derived
         )
         choices_start, choices_end, numbers_end = self._column_ends[1:4]
+        following = self._observe(last.world) if self._policy.config.has_endless_head else {}
         trajectory = Trajectory(
             observation,
             final_observation,
@@ -148,9 +156,10 @@ class GraphCollector:
             terminated=rows[..., -2] > 0,
             truncated=rows[..., -1] > 0,
             initial_state=carry.memory[None],
+            following_observation={name: each[None] for name, each in following.items()},
         )
         scores = self._policy.score_graph(trajectory)
-        return last, rows, observation, final_observation, mask, statistics, scores
+        return last, rows, (observation, final_observation, following), mask, statistics, scores
 
     def _decide(
         self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor

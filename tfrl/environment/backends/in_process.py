@@ -73,4 +73,8 @@ class InProcessVector:
     def _view(self) -> View:
         players = self._players
         mask = np.array([each.mask for each in players]) if self._spec.mask_size else self._nothing
-        return View(stack_observations([each.observation for each in players]), mask, self._nothing)
+        snapshot = self._nothing
+        if self._spec.snapshot_size:
+            snapshot = np.array([each.snapshot() for each in players])
+        observation = stack_observations([each.observation for each in players])
+        return View(observation, mask, self._nothing, snapshot)

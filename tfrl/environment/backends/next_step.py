@@ -17,7 +17,7 @@ from tfrl.environment.episodes import Ending, numeric_fields
 from tfrl.environment.factory import find_source
 from tfrl.environment.nesting import assemble, pick
 from tfrl.environment.observations import MASK_KEY
-from tfrl.environment.player import outcome_dtype
+from tfrl.environment.player import GOOD_STEP, outcome_dtype
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import EnvironmentFailure, UserError, one_line
 from tfrl.seeds import short_seed
@@ -56,7 +56,7 @@ class NextStepVector:
             raise UserError("Vector forms cannot pass on masks. Add --nouse_vector_form.")
         view = self._view(observation)
         is_live = ~self._is_resetting
-        outcome = np.empty(self.count, self._outcome_dtype)
+        outcome = np.zeros(self.count, self._outcome_dtype)
         outcome["raw_reward"] = outcome["step_rewards"][:, 0] = reward * is_live
         outcome["steps"] = is_live
         outcome["terminated"], outcome["truncated"] = terminated, truncated
@@ -64,6 +64,8 @@ class NextStepVector:
         if self._spec.config.terminal_on_life_loss and "lives" in info:
             outcome["terminated"] |= is_live & (info["lives"] < self._lives)
             self._lives = np.array(info["lives"])
+        if GOOD_STEP in info:
+            outcome["is_flagged"] = info[GOOD_STEP]
         finals = {
             column: (
                 {name: values[column] for name, values in view.observation.items()},
@@ -87,7 +89,7 @@ class NextStepVector:
                 )
             observation[head.name] = values.reshape(self.count, *head.shape)
         states = self._vector.unwrapped.state.T.copy() if self._shows_states else self._nothing
-        return View(observation, self._nothing, states)
+        return View(observation, self._nothing, states, self._nothing)
 
 
 def _statistics(info: Mapping[str, Any], column: int) -> dict[str, float]:

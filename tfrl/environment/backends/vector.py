@@ -15,6 +15,7 @@ class View(NamedTuple):
     observation: Observation
     mask: np.ndarray
     world_state: np.ndarray
+    snapshot: np.ndarray
 
 
 class VectorStep(NamedTuple):

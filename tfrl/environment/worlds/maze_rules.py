@@ -1,4 +1,4 @@
-"""The key-and-door maze as tables, which its Gymnasium and graph forms both read.
+"""The key-and-door maze as tables.
 
 The agent starts left of the wall, the key lies at one of three places, and the door opens when
 the agent walks into it with the key.
@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.environment.worlds.tabular import MOVES, Cell, Tables, cells_of
+
 LAYOUT = (
     "#############",
     "#k..#...#..G#",
@@ -22,20 +24,11 @@ LAYOUT = (
     "#k#..#.k#...#",
     "#############",
 )
-MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
-"""Up, right, down, left."""
 STEP_LIMIT = 100
 KEY_REWARD, DOOR_REWARD, GOAL_REWARD = 0.25, 0.25, 0.5
 
-Cell = tuple[int, int]
-
-
-def _cells(symbols: str) -> list[Cell]:
-    return [(r, c) for r, row in enumerate(LAYOUT) for c, s in enumerate(row) if s in symbols]
-
-
-OPEN_CELLS, KEY_CELLS = _cells(".kDG"), _cells("k")
-(DOOR,), (GOAL,) = _cells("D"), _cells("G")
+OPEN_CELLS, KEY_CELLS = cells_of(LAYOUT, ".kDG"), cells_of(LAYOUT, "k")
+(DOOR,), (GOAL,) = cells_of(LAYOUT, "D"), cells_of(LAYOUT, "G")
 
 
 class Stage(enum.IntEnum):
@@ -71,19 +64,9 @@ def _move(situation: Situation, move: Cell) -> tuple[Situation, float]:
     return situation._replace(agent=target), GOAL_REWARD if target == GOAL else 0.0
 
 
-class Tables(NamedTuple):
-    """Indexed by situation, then by action."""
-
-    following: np.ndarray
-    reward: np.ndarray
-    is_goal: np.ndarray
-    observation: np.ndarray
-    """The agent's cell, one-hot; then where the key lies, or that it is held, or used."""
-    starts: np.ndarray
-
-
 @functools.cache
 def tables() -> Tables:
+    """An observation is the agent's cell, one-hot; then where the key lies, or is held, or used."""
     results = [[_move(situation, move) for move in MOVES] for situation in SITUATIONS]
     phase, cell = np.divmod(np.arange(len(SITUATIONS)), len(OPEN_CELLS))
     starts = [

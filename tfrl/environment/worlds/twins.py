@@ -5,11 +5,12 @@ A twin's state equals the Gymnasium environment's `state`, so Gymnasium can draw
 
 import importlib
 
-from tfrl.config.schema import MAZE
+from tfrl.config.schema import MAZE, ROOMS
 from tfrl.environment.graph_world import GraphWorld
 
 TWINS = {
-    MAZE: ("maze_graph", "MazeWorld"),
+    MAZE: ("tabular_graph", "MazeWorld"),
+    ROOMS: ("tabular_graph", "RoomsWorld"),
     "CartPole-v1": ("classic_control", "CartPole"),
     "Pendulum-v1": ("classic_control", "Pendulum"),
     "Acrobot-v1": ("classic_control", "Acrobot"),

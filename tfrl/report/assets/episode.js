@@ -43,7 +43,8 @@ class EpisodeView {
     this.status = make("p.status");
     this.info = make("p.info");
     this.painters = [];
-    this.plots = [this.valuePlot(), this.rewardPlot(), ...data.actions.map((a) => this.actionPlot(a))];
+    this.plots = [this.valuePlot(), this.rewardPlot(), ...this.intrinsicPlots(),
+      ...data.actions.map((a) => this.actionPlot(a))];
     this.node = make("article.episode", {},
       make("header", {},
         make("h3", {}, `Return ${figure(card.reward)}`),
@@ -53,7 +54,7 @@ class EpisodeView {
           make("a", { href: `${card.url}episode.log` }, "log"),
           close && make("button.close", { onclick: close }, "Close"))),
       make("div.stage", {},
-        make("div.screens", {}, this.screen(), this.heatmap(), this.text()),
+        make("div.screens", {}, this.screen(), data.heatmaps.map((map) => this.heatmap(map)), this.text()),
         this.status,
         data.infos.length > 0 && this.info,
         !data.isWhole && make("p.hint", {}, `Only the first ${figure(this.length)} decisions were kept.`),
@@ -108,9 +109,7 @@ class EpisodeView {
     return make("details.text", { open: !screens.some(isThere) }, summary, screen);
   }
 
-  heatmap() {
-    const map = this.data.heatmap;
-    if (!map) return null;
+  heatmap(map) {
     const marker = make("i.marker"), trail = make("path.trail");
     const dots = (map.visits ?? []).map(([x, y]) => `M${x} ${y}h0`);
     this.painters.push((frame, step) => {
@@ -148,6 +147,12 @@ class EpisodeView {
 
   rewardPlot() {
     return this.plot("Reward", [{ colour: colourOf(2), y: this.data.reward, kind: "bars" }], { height: 72 });
+  }
+
+  intrinsicPlots() {
+    const kinds = [["Intrinsic reward", "bars"], ["Intrinsic value", "line"]];
+    return this.data.intrinsic.map((y, i) =>
+      this.plot(kinds[i][0], [{ colour: colourOf(4), y, kind: kinds[i][1] }], { height: 72 }));
   }
 
   actionPlot(action) {

@@ -4,11 +4,14 @@ const TRAINING_CHARTS = [
   ["Loss", "loss"], ["Policy loss", "policy_loss"], ["Value loss", "value_loss"], ["KL", "kl"],
   ["Entropy", "entropy"], ["Explained variance", "explained_variance"],
   ["Clip frequency", "clip_frequency"], ["Episode length", "step"], ["Steps a second", "steps_per_second"],
+  ["Intrinsic reward per step", "intrinsic_reward_per_step"], ["Intrinsic value", "intrinsic_value_per_step"],
+  ["Predictor loss", "predictor_loss"], ["Replay: KL", "replay_kl"], ["Replay: value loss", "replay_value_loss"],
+  ["Replay: stored steps", "replay_size"],
 ];
 const ACTIVITIES = ["environment", "acting", "learning", "recording"];
 const NOT_CHARTED = ["global_step", "wall_time", "update_count", "episode_count"];
 const TEST_FIELDS = ["global_step", "episode_count", "extrinsic_reward", "step", "file", "url", "settings"];
-const TFRL_STATISTICS = /^(extrinsic_reward|manipulated_reward|value)(_|$)/;
+const TFRL_STATISTICS = /^(extrinsic_reward|manipulated_reward|value|intrinsic)(_|$)/;
 
 function overview(run) {
   const { last } = run, step = last.global_step ?? 0, test = run.finalTest;

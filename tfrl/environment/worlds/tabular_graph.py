@@ -1,18 +1,16 @@
-"""The graph twin of the key-and-door maze. Its state is the situation's index."""
+"""The graph twins of the tabular worlds. Their state is the situation's index."""
 
+import gymnasium as gym
 import tensorflow as tf
 
-from tfrl.config.schema import MAZE
-from tfrl.environment.worlds import maze_rules
+from tfrl.config.schema import MAZE, ROOMS
 from tfrl.environment.worlds.classic_control import Transition, Twin
 
 
-class MazeWorld(Twin):
-    env_id = MAZE
-
+class TabularTwin(Twin):
     def __init__(self) -> None:
         super().__init__()
-        self._tables = maze_rules.tables()
+        self._tables = gym.make(self.env_id).get_wrapper_attr("tables")
 
     def reset(self, noise: tf.Tensor) -> tf.Tensor:
         count = len(self._tables.starts)
@@ -30,6 +28,14 @@ class MazeWorld(Twin):
 
     def get_statistics(self, state: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"success": tf.gather(self._tables.is_goal, _index(state))}
+
+
+class MazeWorld(TabularTwin):
+    env_id = MAZE
+
+
+class RoomsWorld(TabularTwin):
+    env_id = ROOMS
 
 
 def _index(state: tf.Tensor) -> tf.Tensor:

@@ -1,0 +1,152 @@
+"""From an experience batch to samples with targets."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfrl.algorithms import returns
+from tfrl.config.schema import TrainConfig
+from tfrl.environment.actions import Action
+from tfrl.environment.observations import Observation
+from tfrl.experience.batch import ExperienceBatch, Trajectory
+from tfrl.networks.actor_critic import ActorCritic
+
+
+class Correction(NamedTuple):
+    """What makes up for data being replayed."""
+
+    ratio: tf.Tensor
+    """min(1, pi / mu), for the policy at the start of the update."""
+    importance: tf.Tensor
+
+
+class Samples(NamedTuple):
+    """N sequences of L decisions, [L, N, ...]. Without memory, L is 1."""
+
+    observation: Observation
+    next_observation: Observation
+    """Empty unless a side model learns from it."""
+    mask: tf.Tensor
+    action: Action
+    active: tf.Tensor
+    restarts: tf.Tensor
+    initial_state: tf.Tensor
+    """[1, N, S]"""
+    log_prob: tf.Tensor
+    value: tf.Tensor
+    outcome: tf.Tensor
+    """[L, N, R]: the value plus the advantage."""
+    weight: tf.Tensor
+    """0 for padding, reset-only and masked rows, otherwise 1."""
+    correction: Correction | tuple[()] = ()
+    """Empty for fresh data."""
+
+    @property
+    def target(self) -> tf.Tensor:
+        """The critic's, [L, N, R]."""
+        if not self.correction:
+            return self.outcome
+        return self.value + self.correction.ratio[..., None] * (self.outcome - self.value)
+
+
+def ends_of(trajectory: Trajectory) -> tf.Tensor:
+    """Bool [T, B]: the rows after which the recurrent state is zeroed."""
+    return trajectory.terminated | trajectory.truncated | tf.equal(trajectory.steps, 0)
+
+
+def restarts_of(trajectory: Trajectory) -> tf.Tensor:
+    """Bool [T, B]: the rows before which it is."""
+    ends = ends_of(trajectory)
+    return tf.concat([tf.zeros_like(ends[:1]), ends[:-1]], axis=0)
+
+
+def next_observation_of(trajectory: Trajectory) -> Observation:
+    """[T, B, ...]: what each decision led to, before any reset."""
+    ended = trajectory.terminated | trajectory.truncated
+    following = {}
+    for name, seen in trajectory.observation.items():
+        final = trajectory.final_observation[name]
+        is_final = tf.reshape(ended, (*ended.shape, *[1] * (seen.shape.rank - 2)))
+        following[name] = tf.where(is_final, final, tf.concat([seen[1:], final[-1:]], axis=0))
+    return following
+
+
+def outcomes_of(
+    batch: ExperienceBatch,
+    network: ActorCritic,
+    config: TrainConfig,
+    ratio: tf.Tensor | None = None,
+    is_cut: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """[T, B, R]: value plus advantage. Replayed data have a ratio and `is_cut`, both [T, B]."""
+    loss, heads, trajectory = config.loss, config.value_heads, batch.trajectory
+    reward = batch.reward / network.reward_scales()
+    if len(heads) < reward.shape[-1]:  # The one head stays in the extrinsic reward's units.
+        shares = [head.coefficient / heads[0].coefficient for head in config.reward_heads]
+        reward = tf.reduce_sum(reward * shares, -1, keepdims=True)
+    if loss.episode_return:
+        return reward  # Composite batches have put that return in its place.
+
+    elapsed = tf.cast(trajectory.steps, network.dtype)[..., None]
+    terminated, truncated = trajectory.terminated[..., None], trajectory.truncated[..., None]
+    value, trace_decay = batch.value, loss.gae_lambda if loss.use_GAE else 1.0
+    if config.has_endless_head:
+        is_episodic = tf.constant([head.is_episodic for head in heads])
+        terminated &= is_episodic
+        truncated &= is_episodic if is_cut is None else is_episodic | is_cut[..., None]
+        # A return passes through a reset-only row as if it were not there.
+        is_gap = tf.equal(elapsed, 0)
+        value = tf.where(is_gap, tf.concat([value[1:], batch.final_value[-1:]], 0), value)
+        trace_decay = trace_decay + (1 - trace_decay) * tf.cast(is_gap, network.dtype)
+    discount = tf.pow(tf.constant([head.gamma for head in heads], network.dtype), elapsed)
+    steps = returns.transitions(reward, discount, value, batch.final_value, terminated, truncated)
+    if ratio is not None:
+        steps = returns.off_policy(steps, ratio[..., None])
+    if loss.n_step is None:
+        return returns.lambda_returns(steps, trace_decay)
+    return returns.n_step_returns(steps, loss.n_step)
+
+
+def samples_of(batch: ExperienceBatch, network: ActorCritic, config: TrainConfig) -> Samples:
+    """Of fresh data."""
+    outcome = outcomes_of(batch, network, config)
+    return flattened(sequences_of(batch, outcome, bool(network.novelty)), network)
+
+
+def sequences_of(batch: ExperienceBatch, outcome: tf.Tensor, looks_ahead: bool) -> Samples:
+    """Samples in the batch's own shape."""
+    trajectory = batch.trajectory
+    return Samples(
+        observation=trajectory.observation,
+        next_observation=next_observation_of(trajectory) if looks_ahead else {},
+        mask=trajectory.mask,
+        action=trajectory.action,
+        active=trajectory.active,
+        restarts=restarts_of(trajectory),
+        initial_state=trajectory.initial_state,
+        log_prob=batch.log_prob,
+        value=batch.value,
+        outcome=outcome,
+        weight=tf.cast(trajectory.steps > 0, outcome.dtype),
+    )
+
+
+def flattened(samples: Samples, network: ActorCritic) -> Samples:
+    """Without memory, every decision is a sequence of its own."""
+    if network.state_size:
+        return samples
+    count = samples.weight.shape.num_elements()
+    return tf.nest.map_structure(lambda x: tf.reshape(x, (1, count, *x.shape[2:])), samples)
+
+
+def take(samples: Samples, indices: tf.Tensor) -> Samples:
+    """The sequences at indices [M]. A negative index is padding, and gets no weight."""
+    places = tf.maximum(indices, 0)
+
+    def gather(values: tf.Tensor) -> tf.Tensor:
+        if not values.shape.num_elements():
+            return tf.zeros((values.shape[0], *indices.shape, *values.shape[2:]), values.dtype)
+        return tf.gather(values, places, axis=1)
+
+    taken = tf.nest.map_structure(gather, samples)
+    return taken._replace(weight=taken.weight * tf.cast(indices >= 0, taken.weight.dtype))

@@ -1,0 +1,57 @@
+"""Decides which composite batches enter the replay store, and how."""
+
+import collections
+
+from tfrl import seeds
+from tfrl.config.schema import TrainConfig
+from tfrl.experience.batch import Appraisal
+from tfrl.experience.composite import CompositeBatch
+from tfrl.experience.priorities import priorities_of
+from tfrl.experience.replay_store import ReplayStore
+
+_LUCKY_SHARE = 0.2
+"""Of the trajectories that do not beat a full store's mean priority."""
+
+
+class Admission:
+    """For one thread at a time."""
+
+    def __init__(self, config: TrainConfig, store: ReplayStore) -> None:
+        self._config, self._seed, self._store = config.replay, config.run.seed, store
+        share = config.replay.replay_buffer_size // config.run.environment_count
+        self._most_unrewarded = max(1, share // config.composite_length)
+        self._unrewarded: dict[int, collections.deque[CompositeBatch]] = {}
+        self._rewarded: set[int] = set()
+        self._generator = seeds.generator(self._seed, "admission", store.shelf.next_id)
+
+    def offer(self, composite: CompositeBatch) -> None:
+        if not self._config.replay_only_best_batches:
+            self._add(composite)
+            return
+        # An episode's earlier parts wait until it is known whether a reward follows.
+        episode = composite.episode
+        waiting = self._unrewarded.pop(episode, collections.deque(maxlen=self._most_unrewarded))
+        if episode in self._rewarded or composite.steps.reward.any():
+            self._rewarded.add(episode)
+            for each in (*waiting, composite):
+                self._add(each)
+        elif not composite.ends_episode:
+            waiting.append(composite)
+            self._unrewarded[episode] = waiting
+        if composite.ends_episode:
+            self._rewarded.discard(episode)
+
+    def _add(self, composite: CompositeBatch) -> None:
+        config, store, steps = self._config, self._store, composite.steps
+        appraisal = Appraisal(steps.value, steps.target, composite.curiosity)
+        priority = priorities_of(config.replay_priority, steps.reward, appraisal)
+        if config.replay_admits_by_priority and store.is_full(composite.length):
+            is_better = priority.mean() > store.mean_priority
+            if not is_better and self._generator.random() >= _LUCKY_SHARE:
+                return
+        is_held_out = bool(config.replay_hold_out) and (
+            seeds.generator(self._seed, "hold-out", composite.episode).random()
+            < config.replay_hold_out
+        )
+        is_measured = config.replay_new_priority == "measured"
+        store.add(composite, priority if is_measured else None, is_held_out)

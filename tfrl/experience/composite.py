@@ -1,0 +1,158 @@
+"""Composite batches: one environment's consecutive steps, across the batches that held them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.config.schema import TrainConfig
+from tfrl.environment.actions import Action
+from tfrl.environment.observations import Observation
+from tfrl.experience.arrays import concatenate, map_arrays
+from tfrl.experience.batch import Appraisal, ExperienceBatch
+
+
+class StoredSteps(NamedTuple):
+    """Decisions, [L, ...]. Fields that `ExperienceBatch` has too mean the same."""
+
+    observation: Observation
+    mask: Any
+    action: Action
+    active: Any
+    steps: Any
+    terminated: Any
+    truncated: Any
+    reward: Any
+    """The extrinsic one. Novelty fades, so it is measured anew at each draw."""
+    log_prob: Any
+    value: Any
+    target: Any
+    """Both as in `Appraisal`."""
+    state: Any
+    """[L, S], before each decision."""
+    is_good: Any
+    """Bool [L, 1]: a flagged step lies within reach. Zero-width unless only those are replayed."""
+    snapshot: Any
+    """Uint8 [L, bytes]: the environment's state before each decision."""
+
+
+class CompositeBatch(NamedTuple):
+    steps: StoredSteps
+    beyond: Observation
+    """[1, ...]: the true next observation. Endless heads add a row: the one after any reset."""
+    curiosity: np.ndarray
+    episode: int
+    """Shared by the composite batches of one episode, and by no others of the run."""
+
+    @property
+    def length(self) -> int:
+        return len(self.curiosity)
+
+    @property
+    def ends_episode(self) -> bool:
+        return bool(self.steps.terminated[-1] or self.steps.truncated[-1])
+
+
+class _Rows(NamedTuple):
+    steps: StoredSteps
+    next_observation: Observation
+    curiosity: np.ndarray
+
+
+class Composer:
+    """Cuts each environment's steps at an episode's end, or at the maximum length."""
+
+    def __init__(self, config: TrainConfig, indices: range, first_episode: int) -> None:
+        replay = config.replay
+        self._longest = np.inf if config.loss.episode_return else config.composite_length
+        self._reach = replay.replay_good_step_reach * replay.replay_only_good_steps
+        self._flags = int(replay.replay_only_good_steps)
+        self._looks_past_resets = config.has_endless_head
+        self._uses_episode_return = config.loss.episode_return
+        self._stride = config.run.environment_count
+        self._episodes = [first_episode * self._stride + index for index in indices]
+        self._waiting: list[_Rows | None] = [None] * len(indices)
+
+    @property
+    def waiting_steps(self) -> int:
+        return sum(int(rows.steps.steps.sum()) for rows in self._waiting if rows)
+
+    def add(
+        self,
+        batch: ExperienceBatch,
+        appraisal: Appraisal,
+        state: np.ndarray,
+        is_flagged: np.ndarray,
+        snapshot: np.ndarray,
+    ) -> list[CompositeBatch]:
+        """Arguments are [T, B, ...]. Returns what they complete, environment by environment."""
+        trajectory = batch.trajectory
+        ended = trajectory.terminated | trajectory.truncated
+        ended[-1] = True
+
+        def following(seen: np.ndarray, final: np.ndarray) -> np.ndarray:
+            shifted = np.roll(seen, -1, axis=0)
+            shifted[ended] = final[ended]
+            return shifted
+
+        steps = StoredSteps(
+            trajectory.observation,
+            trajectory.mask,
+            trajectory.action,
+            trajectory.active,
+            trajectory.steps,
+            trajectory.terminated,
+            trajectory.truncated,
+            batch.reward[..., 0],
+            batch.log_prob,
+            appraisal.value,
+            appraisal.target,
+            state,
+            is_flagged[..., None][..., : self._flags],
+            snapshot,
+        )
+        seen = map_arrays(following, trajectory.observation, trajectory.final_observation)
+        rows = _Rows(steps, seen, appraisal.curiosity)
+        composites: list[CompositeBatch] = []
+        for column, waiting in enumerate(self._waiting):
+            new = _select(rows, (np.flatnonzero(trajectory.steps[:, column]), column))
+            composites += self._cut(column, concatenate([waiting, new], 0) if waiting else new)
+        return composites
+
+    def _cut(self, column: int, rows: _Rows) -> Iterator[CompositeBatch]:
+        count, start = len(rows.curiosity), 0
+        ends = (np.flatnonzero(rows.steps.terminated | rows.steps.truncated) + 1).tolist()
+        while start < count:
+            end = ends[0] if ends else np.inf
+            stop = min(start + self._longest, end)
+            needed = stop + self._looks_past_resets if stop == end else min(stop + self._reach, end)
+            if needed > count:
+                break
+            yield self._composite(column, rows, slice(start, int(stop)), int(min(end, count)))
+            start = int(stop)
+            if stop == end:
+                ends.pop(0)
+                self._episodes[column] += self._stride
+        self._waiting[column] = _select(rows, slice(start, None)) if start < count else None
+
+    def _composite(self, column: int, rows: _Rows, part: slice, known: int) -> CompositeBatch:
+        """known: the rows before this one are of the same episode."""
+        steps, following, curiosity = _select(rows, part)
+        beyond = _select(following, slice(-1, None))
+        if self._looks_past_resets:
+            restart = _select(rows.steps.observation, slice(part.stop, part.stop + 1))
+            has_ended = steps.terminated[-1] or steps.truncated[-1]
+            beyond = concatenate([beyond, restart if has_ended else beyond], 0)
+        if self._flags:
+            before = np.append(0, rows.steps.is_good[part.start : known].cumsum())
+            times = np.arange(len(curiosity))
+            horizon = np.minimum(times + self._reach + 1, len(before) - 1)
+            steps = steps._replace(is_good=(before[horizon] > before[times])[:, None])
+        if self._uses_episode_return:
+            whole = np.full_like(steps.reward, steps.reward.sum())
+            steps = steps._replace(reward=whole, target=whole)
+        return CompositeBatch(steps, beyond, curiosity, self._episodes[column])
+
+
+def _select(nest: Any, index: Any) -> Any:
+    return map_arrays(lambda values: values[index], nest)

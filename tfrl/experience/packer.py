@@ -1,0 +1,49 @@
+"""Lays whole episodes end to end, as batches of the usual shape, for --episode_return."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfrl.experience.arrays import concatenate, map_arrays
+from tfrl.experience.batch import ExperienceBatch, Trajectory
+from tfrl.experience.composite import CompositeBatch, StoredSteps
+
+
+class EpisodePacker:
+    def __init__(self, length: int, width: int) -> None:
+        self._length, self._width = length, width
+        self._waiting: list[StoredSteps] = []
+
+    @property
+    def waiting_steps(self) -> int:
+        return sum(int(each.steps.sum()) for each in self._waiting)
+
+    def add(self, episodes: list[CompositeBatch], reward_scale: float) -> Iterator[ExperienceBatch]:
+        self._waiting += [each.steps for each in episodes]
+        size = self._length * self._width
+        while sum(len(each.reward) for each in self._waiting) >= size:
+            joined = concatenate(self._waiting, axis=0)
+            self._waiting = [map_arrays(lambda values: values[size:], joined)]
+            yield _batch(map_arrays(self._columns, joined), reward_scale)
+
+    def _columns(self, values: np.ndarray) -> np.ndarray:
+        shape = self._width, self._length, *values.shape[1:]
+        return values[: self._length * self._width].reshape(shape).swapaxes(0, 1)
+
+
+def _batch(steps: StoredSteps, reward_scale: float) -> ExperienceBatch:
+    """An episode's return needs no bootstrap, so what follows a cut is left out."""
+    trajectory = Trajectory(
+        steps.observation,
+        {},
+        steps.mask,
+        steps.action,
+        steps.active,
+        steps.steps,
+        steps.terminated,
+        steps.truncated,
+        steps.state[:1],
+        {},
+    )
+    returns, value = steps.reward[..., None], steps.value[..., None] / reward_scale
+    return ExperienceBatch(trajectory, returns, returns, steps.log_prob, value, value[..., :0])

@@ -1,0 +1,36 @@
+"""Prioritised replay's arithmetic. Arguments share one shape unless said."""
+
+import numpy as np
+
+from tfrl.config.schema import ReplayConfig
+from tfrl.experience.batch import Appraisal
+
+LEAST_PRIORITY = 1e-3
+"""Added to each, so that every step keeps a chance."""
+
+
+def priorities_of(source: str, reward: np.ndarray, appraisal: Appraisal) -> np.ndarray:
+    if source == "uniform":
+        return np.ones(reward.shape)
+    sizes = {
+        "value_error": appraisal.target - appraisal.value,
+        "reward": reward,
+        "curiosity": appraisal.curiosity,
+    }
+    # A network that has diverged stops the run with a better message than the store's.
+    return np.nan_to_num(np.abs(sizes[source]), posinf=0) + LEAST_PRIORITY
+
+
+def importance_weights(
+    probability: np.ndarray, config: ReplayConfig, progress: float
+) -> np.ndarray:
+    """(N P)^-beta over its maximum, in which N cancels. Even draws, with a P of 0, weigh 1.
+
+    progress: the share of the run that is done, over which beta rises to 1.
+    """
+    start = config.replay_importance_exponent
+    beta = start + (1 - start) * min(progress, 1)
+    least = probability[probability > 0].min(initial=1)
+    return np.maximum(
+        (least / np.maximum(probability, least)) ** beta, config.replay_importance_floor
+    )

@@ -1,0 +1,205 @@
+"""The replay store: which steps stay, and which are drawn. Threads may share it."""
+
+import collections
+import threading
+
+import numpy as np
+
+from tfrl.config.schema import ReplayConfig
+from tfrl.experience.batch import Reanalysis, Sequences
+from tfrl.experience.composite import CompositeBatch, StoredSteps
+from tfrl.experience.ledger import spans
+from tfrl.experience.shelf import Shelf
+from tfrl.experience.store_layout import row_count
+from tfrl.experience.sum_tree import SumTree
+
+
+class ReplayStore:
+    def __init__(self, config: ReplayConfig, blank: StoredSteps, end_rows: int) -> None:
+        """blank: one decision's zeros; end_rows: the rows of a composite batch's `beyond`."""
+        self.config = config
+        self.lock = threading.RLock()
+        self.shelf = Shelf(blank, row_count(config), end_rows)
+        self.draw_count = 0
+        self.largest_priority = 0.0
+        self._tree = SumTree(self.shelf.size)
+
+    def __len__(self) -> int:
+        return self.shelf.step_count
+
+    @property
+    def mean_priority(self) -> float:
+        with self.lock:
+            return float(self.shelf.ledger.entries["priority"].sum()) / max(len(self), 1)
+
+    def is_full(self, length: int) -> bool:
+        """Whether a trajectory of this length would evict another."""
+        with self.lock:
+            rows = self.shelf.used_rows + length + self.shelf.end_rows
+            return rows > self.config.replay_buffer_size
+
+    def add(
+        self,
+        composite: CompositeBatch,
+        priority: np.ndarray | None = None,
+        is_held_out: bool = False,
+    ) -> np.ndarray:
+        """Returns the steps' ids. Without a priority [L], they get the largest so far."""
+        length, shelf = composite.length, self.shelf
+        if length + shelf.end_rows > self.config.replay_buffer_size:
+            raise ValueError(f"A trajectory of {length} steps is larger than the store.")
+        with self.lock:
+            if priority is None:
+                priority = np.full(length, self.largest_priority or 1.0)
+            _check_priorities(priority)
+            while self.is_full(length):
+                self.evict()
+            if not shelf.has_room(length):
+                shelf.close_gaps()
+                self.rebuild_tree()
+            oldest_recent = self._oldest_recent_id
+            ids = shelf.put(composite, is_held_out, self.draw_count)
+            self.set_priorities(ids, priority)
+            if self._oldest_recent_id > oldest_recent:
+                self._weigh(np.arange(oldest_recent, self._oldest_recent_id))
+            return ids
+
+    def evict(self) -> None:
+        with self.lock:
+            entries, index = self.shelf.ledger.entries, 0
+            if self.config.replay_eviction == "lowest":
+                index = int((entries["priority"] / entries["length"]).argmin())
+            self._tree[self.shelf.remove(index)] = 0
+
+    def set_priorities(self, ids: np.ndarray, priority: np.ndarray) -> None:
+        """Both [N]. Ids that are not held are ignored; of repeated ones, the first counts."""
+        _check_priorities(priority)
+        ids, firsts = np.unique(ids, return_index=True)
+        with self.lock:
+            shelf = self.shelf
+            is_held, index, rows = shelf.find(ids)
+            new = priority[firsts[is_held]].astype(np.float32)
+            change = new.astype(float) - shelf.priority[rows]
+            np.add.at(shelf.ledger.entries["priority"], index, change)
+            shelf.priority[rows] = new
+            self.largest_priority = max(self.largest_priority, float(new.max(initial=0)))
+            self._tree[rows] = self._masses(ids[is_held], index, rows)
+
+    def write_back(self, ids: np.ndarray, reanalysis: Reanalysis, priority: np.ndarray) -> None:
+        """ids and priority [L, N], of drawn sequences. Behaviour log-probabilities stay."""
+        with self.lock:
+            self.set_priorities(ids.ravel(), priority.ravel())
+            shelf = self.shelf
+            is_held, _, rows = shelf.find(ids.ravel())
+            shelf.steps.value[rows] = reanalysis.appraisal.value.ravel()[is_held]
+            shelf.steps.target[rows] = reanalysis.appraisal.target.ravel()[is_held]
+            if shelf.state_draw.size:
+                places = np.flatnonzero(is_held)
+                age = self.draw_count - shelf.state_draw[rows, 0]
+                # A sequence's first state is the stored one, and no newer for having been read.
+                is_due = (age >= self.config.replay_state_refresh) & (places >= ids.shape[1])
+                states = reanalysis.state.reshape(ids.size, -1)
+                shelf.steps.state[rows[is_due]] = states[places[is_due]]
+                shelf.state_draw[rows[is_due]] = self.draw_count
+
+    def draw(self, count: int, length: int, generator: np.random.Generator) -> Sequences | None:
+        """`count` sequences, each around a step drawn by priority; None if no step can be drawn.
+
+        Where the cap for each episode leaves too few, the rest are wholly masked.
+        """
+        with self.lock:
+            if not (total := self._tree.total):
+                return None
+            self.draw_count += 1
+            found = self._drawn_rows(count, generator)
+            rows = np.resize(found, count)
+            sequences = self._around(*self.shelf.locate_rows(rows), length, generator)
+            sequences.is_trained[:] &= sequences.ids >= self._oldest_recent_id
+            sequences.is_trained[:, len(found) :] = False
+            return sequences._replace(probability=self._tree[rows][None].astype(float) / total)
+
+    def draw_evenly(
+        self,
+        count: int,
+        length: int,
+        generator: np.random.Generator,
+        newest: int | None = None,
+        held_out: bool = False,
+    ) -> Sequences | None:
+        """As `draw`, but from all steps alike, or from the `newest`, or from the held-out ones."""
+        with self.lock:
+            entries = self.shelf.ledger.entries
+            index = np.flatnonzero(entries["is_held_out"] == held_out)
+            if not len(index):
+                return None
+            ends = entries["length"][index].cumsum()
+            drawn = generator.integers(max(0, ends[-1] - (newest or ends[-1])), ends[-1], count)
+            chosen = np.searchsorted(ends, drawn, "right")
+            offset = drawn - ends[chosen] + entries["length"][index[chosen]]
+            return self._around(index[chosen], offset, length, generator)
+
+    def snapshot(self, step_id: int) -> bytes:
+        with self.lock:
+            is_held, _, rows = self.shelf.find(np.array([step_id]))
+            if not is_held[0]:
+                raise KeyError(f"The store does not hold step {step_id}.")
+            return self.shelf.steps.snapshot[rows[0]].tobytes()
+
+    def rebuild_tree(self) -> None:
+        """After the shelf's rows have moved, or been loaded."""
+        entries = self.shelf.ledger.entries
+        self._tree = SumTree(self.shelf.size)
+        self._weigh(spans(entries["first_id"], entries["length"]))
+
+    @property
+    def _oldest_recent_id(self) -> int:
+        window = self.config.replay_recency_window
+        return max(0, self.shelf.next_id - window) if window else 0
+
+    def _weigh(self, ids: np.ndarray) -> None:
+        is_held, index, rows = self.shelf.find(ids)
+        self._tree[rows] = self._masses(ids[is_held], index, rows)
+
+    def _masses(self, ids: np.ndarray, index: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """priority^alpha, or 0 for a step that may not be drawn."""
+        priority = self.shelf.priority[rows].astype(float)
+        is_open = (priority > 0) & (ids >= self._oldest_recent_id)
+        is_open &= self.shelf.steps.is_good[rows].all(-1)
+        is_open &= ~self.shelf.ledger.entries["is_held_out"][index]
+        masses = priority**self.config.replay_priority_exponent * is_open
+        return np.minimum(masses, np.finfo(np.float32).max)
+
+    def _drawn_rows(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        if not (cap := self.config.replay_draws_per_episode):
+            return self._tree.find(generator.random(count))
+        entries = self.shelf.ledger.entries
+        kept: list[int] = []
+        taken: collections.Counter[int] = collections.Counter()
+        closed = np.zeros(len(entries), bool)
+        while self._tree.total:
+            rows = self._tree.find(generator.random(count - len(kept)))
+            for row, episode in zip(
+                rows, entries["episode"][self.shelf.locate_rows(rows)[0]], strict=True
+            ):
+                taken[episode] += 1
+                kept += [row] * (taken[episode] <= cap)
+            if len(kept) == count:
+                break
+            closed = np.isin(entries["episode"], [k for k, times in taken.items() if times >= cap])
+            self._tree[self.shelf.rows_of(entries[closed])] = 0
+        self._weigh(spans(entries["first_id"][closed], entries["length"][closed]))
+        return np.array(kept)
+
+    def _around(
+        self, index: np.ndarray, offset: np.ndarray, length: int, generator: np.random.Generator
+    ) -> Sequences:
+        """A step may lie anywhere in its sequence, so that what led to it is replayed too."""
+        entries = self.shelf.ledger.entries[index]
+        first = offset - generator.integers(length, size=len(offset))
+        first = np.maximum(np.minimum(first, entries["length"] - length), 0)
+        return self.shelf.read(entries, first, length)
+
+
+def _check_priorities(priority: np.ndarray) -> None:
+    if not np.all((priority >= 0) & (priority <= np.finfo(np.float32).max)):
+        raise ValueError("Priorities must be finite, and not negative.")

@@ -1,0 +1,83 @@
+"""The replay store as a NumPy archive, without pickle. docs/replay.md describes the format."""
+
+import json
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from tfrl.config.stored import FORMAT_VERSION, check_format
+from tfrl.experience.ledger import ENTRY, Ledger, spans
+from tfrl.experience.replay_store import ReplayStore
+from tfrl.experience.shelf import Shelf
+
+
+def write_store(store: ReplayStore, file: IO[bytes]) -> None:
+    """Writes the rows where they lie, so it needs no second copy of them."""
+    with store.lock:
+        shelf = store.shelf
+        header = {
+            "format_version": FORMAT_VERSION,
+            "rows": shelf.size,
+            "next_id": shelf.next_id,
+            "next_place": shelf.next_place,
+            "draw_count": store.draw_count,
+            "largest_priority": store.largest_priority,
+        }
+        arrays: dict[str, Any] = {k: v[: shelf.next_place] for k, v in _named(shelf).items()}
+        arrays |= {f"trajectory/{name}": shelf.ledger.entries[name] for name in ENTRY.names or ()}
+        np.savez(file, header=json.dumps(header), **arrays)
+
+
+def read_store(store: ReplayStore, path: Path) -> None:
+    """Fills an empty store. A smaller one than was saved takes the newest trajectories."""
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as stored, store.lock:
+        header, shelf = json.loads(str(stored["header"])), store.shelf
+        check_format(header["format_version"], path)
+        entries = np.zeros(len(stored["trajectory/length"]), ENTRY)
+        for name in ENTRY.names or ():
+            entries[name] = stored[f"trajectory/{name}"]
+        lengths = entries["length"] + shelf.end_rows
+        fits = lengths[::-1].cumsum()[::-1] <= store.config.replay_buffer_size
+        entries, lengths = entries[fits], lengths[fits]
+        source = spans(entries["start"], lengths) % header["rows"]
+        is_same_size = header["rows"] == shelf.size
+        if not is_same_size:
+            entries["start"] = lengths.cumsum() - lengths
+        for name, values in _named(shelf).items():
+            _read_rows(stored.zip.open(f"{name}.npy"), values, source, is_same_size)
+        shelf.ledger, shelf.step_count = Ledger(entries), int(entries["length"].sum())
+        shelf.next_id = header["next_id"]
+        shelf.next_place = header["next_place"] if is_same_size else len(source)
+        store.draw_count, store.largest_priority = header["draw_count"], header["largest_priority"]
+        store.rebuild_tree()
+
+
+def _read_rows(member: IO[bytes], values: np.ndarray, source: np.ndarray, in_place: bool) -> None:
+    """Piece by piece, since the store may fill most of the memory.
+
+    The rows go where they were, or else those in `source` go to the start, in its order.
+    """
+    with member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if shape[1:] != values.shape[1:] or dtype.hasobject:
+            raise ValueError(f"An array of {dtype} {shape} does not fit {values.shape}.")
+        goal = np.arange(shape[0]) if in_place else np.full(shape[0], -1)
+        if not in_place:
+            goal[source] = np.arange(len(source))
+        size = values[0].size * dtype.itemsize
+        rows_at_once = 1 + (16 << 20) // max(size, 1)
+        for first in range(0, shape[0] if size else 0, rows_at_once):
+            rows = goal[first : first + rows_at_once]
+            piece = np.frombuffer(member.read(len(rows) * size), dtype)
+            values[rows[rows >= 0]] = piece.reshape(len(rows), *shape[1:])[rows >= 0]
+
+
+def _named(shelf: Shelf) -> dict[str, np.ndarray]:
+    """These names are part of the format."""
+    fields = shelf.steps._asdict()
+    observation, action = fields.pop("observation"), fields.pop("action")
+    fields |= {f"observation/{index}": each for index, each in enumerate(observation.values())}
+    fields |= {f"action/{name}": each for name, each in action._asdict().items()}
+    return fields | {"priority": shelf.priority, "state_draw": shelf.state_draw}

@@ -1,0 +1,53 @@
+"""Draws indices in proportion to their masses, in logarithmic time."""
+
+import numpy as np
+
+_FAN_OUT = 32
+"""Wide nodes mean few levels, each one NumPy call, and little memory beside the leaves."""
+_MOST_UNSETTLED = 256
+
+
+class SumTree:
+    """Sums are always recomputed from their terms, so they depend on the leaves alone."""
+
+    def __init__(self, size: int) -> None:
+        self._levels: list[np.ndarray] = [np.zeros((-(-size // _FAN_OUT), _FAN_OUT), np.float32)]
+        while len(self._levels[-1]) > 1:
+            self._levels.append(np.zeros((-(-len(self._levels[-1]) // _FAN_OUT), _FAN_OUT)))
+        self._unsettled: list[np.ndarray] = []
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return self._levels[0].reshape(-1)[indices]
+
+    def __setitem__(self, indices: np.ndarray, masses: np.ndarray | float) -> None:
+        self._levels[0].reshape(-1)[indices] = masses
+        self._unsettled.append(indices // _FAN_OUT)
+        if len(self._unsettled) > _MOST_UNSETTLED:
+            self._settle()
+
+    @property
+    def total(self) -> float:
+        self._settle()
+        return float(self._levels[-1].sum(dtype=float))
+
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """The leaf at each share of the total, [N] in 0..1. It always has some mass."""
+        rest, nodes = shares * self.total, np.zeros(len(shares), np.int64)
+        each = np.arange(len(shares))
+        for level in reversed(self._levels):
+            masses = level[nodes]
+            ends = masses.cumsum(1, dtype=float)
+            rest = np.clip(rest, 0, np.nextafter(ends[:, -1], 0))  # Rounding must not pass the end.
+            child = (ends > rest[:, None]).argmax(1)
+            rest -= ends[each, child] - masses[each, child]
+            nodes = nodes * _FAN_OUT + child
+        return nodes
+
+    def _settle(self) -> None:
+        if not self._unsettled:
+            return
+        nodes, self._unsettled = np.concatenate(self._unsettled), []
+        for below, level in zip(self._levels, self._levels[1:], strict=False):
+            nodes = np.unique(nodes)
+            level.reshape(-1)[nodes] = below[nodes].sum(1, dtype=float)
+            nodes //= _FAN_OUT

@@ -1,0 +1,50 @@
+"""The inverse model behind curiosity priorities: it guesses an action from what it changed."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.environment.actions import Action, ActionSpec, ContinuousHead
+from tfrl.environment.observations import Observation
+from tfrl.networks.distribution import ActionDistribution
+from tfrl.networks.embedding import Embedding
+from tfrl.networks.encoders import LayerMaker
+from tfrl.networks.inputs import HeadInput
+
+_WIDTH = 64
+_RANGE = 2.0
+"""Of a continuous action, in the network's units."""
+
+
+class InverseModel:
+    def __init__(self, actions: ActionSpec, inputs: dict[str, HeadInput], make: LayerMaker) -> None:
+        self._actions = actions
+        sizes = _WIDTH, _WIDTH, actions.logit_count + actions.number_count
+        self.embedding = Embedding(inputs, sizes, make, views=2)
+        heads = [each for each in actions.heads if isinstance(each, ContinuousHead)]
+        bounds = [
+            (np.array([h.low, h.high]) - h.centre) / np.maximum(h.radius, 1e-9) for h in heads
+        ]
+        self._low, self._high = np.hstack([np.empty((2, 0)), *bounds]).clip(-1e9, 1e9)
+
+    def __call__(
+        self, before: Observation, after: Observation, action: Action, active: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The loss and the curiosity, [L, N], of arguments [L, N, ...]."""
+        guess = tf.reshape(self.embedding(before, after), (*active.shape[:2], -1))
+        distribution = ActionDistribution(self._actions, guess)
+        # The environment saw the clipped action, so only that can be guessed.
+        taken = tf.minimum(tf.maximum(action.numbers, self._low), self._high)
+        errors = self._actions.split_policy(guess)[1] - taken
+        log_probs = distribution.choice_log_probs(action)
+        weight = tf.cast(active, guess.dtype)
+        loss = tf.reduce_sum(tf.concat([-log_probs, tf.square(errors) / 2], -1) * weight, -1)
+        return loss, curiosity(tf.exp(log_probs), errors, weight)
+
+
+def curiosity(probabilities: tf.Tensor, errors: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    """The mean of 1 - p(a) over choices and min(1, error / range)^2 over numbers.
+
+    probabilities [..., choices]; errors [..., numbers]; weight [..., choices + numbers].
+    """
+    parts = tf.concat([1 - probabilities, tf.square(tf.minimum(tf.abs(errors) / _RANGE, 1))], -1)
+    return tf.math.divide_no_nan(tf.reduce_sum(parts * weight, -1), tf.reduce_sum(weight, -1))

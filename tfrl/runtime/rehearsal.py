@@ -1,0 +1,97 @@
+"""Replay in the training loop: stores a team's composite batches, and learns from drawn ones."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from tfrl import seeds
+from tfrl.config.schema import TrainConfig
+from tfrl.experience.accumulator import BigBatchAccumulator
+from tfrl.experience.admission import Admission
+from tfrl.experience.arrays import concatenate
+from tfrl.experience.batch import Reanalysis, Sequences
+from tfrl.experience.composite import CompositeBatch
+from tfrl.experience.priorities import importance_weights, priorities_of
+from tfrl.experience.replay_store import ReplayStore
+
+_NOT_OF_REPLAY = ("learning_rate", "clip_range", "entropy_coefficient", "policy_lag")
+
+
+class Pupil(Protocol):
+    held_out_losses: Callable[[Sequences], dict[str, np.ndarray]]
+
+    def relearn(
+        self, stored: Sequences, importance: np.ndarray
+    ) -> tuple[dict[str, float], Reanalysis]: ...
+
+
+class Rehearsal:
+    """A replayed batch is as many sequences as cover a fresh batch's decisions."""
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        store: ReplayStore,
+        pupil: Pupil,
+        big_batch_size: int,
+        thread: int,
+    ) -> None:
+        self._admission = Admission(config, store)
+        self._config, self._store, self._pupil, self._thread = config, store, pupil, thread
+        self._big_batch_size = big_batch_size
+        self._length = min(config.replay.replay_sequence_length, config.batches.batch_size)
+        self._batch_width = -(-config.batches.batch_size // self._length)
+        self._width = big_batch_size * self._batch_width
+        self._accumulator = BigBatchAccumulator[Sequences](self._width)
+        fraction = config.replay.replay_fresh_fraction
+        self._newest_count = max(round(self._width * fraction / (1 - fraction)), int(fraction > 0))
+
+    def remember(self, composites: list[CompositeBatch]) -> None:
+        for composite in composites:
+            self._admission.offer(composite)
+
+    def updates(self, global_step: int) -> Iterator[dict[str, float]]:
+        """Makes those that follow a fresh big batch, and gives their metrics."""
+        replay, store = self._config.replay, self._store
+        if store.shelf.next_id < replay.replay_start:
+            return
+        generator = seeds.generator(self._config.run.seed, "replay", global_step, self._thread)
+        owed = generator.poisson(replay.replay_mean * self._big_batch_size) * self._batch_width
+        while owed:
+            count = min(owed, self._accumulator.room)
+            if (drawn := store.draw(count, self._length, generator)) is None:
+                return
+            owed -= count
+            if big_batch := self._accumulator.add(drawn):
+                metrics = self._learn(self._with_newest(big_batch, generator), global_step)
+                yield metrics | self._held_out_losses(generator)
+
+    def _with_newest(self, stored: Sequences, generator: np.random.Generator) -> Sequences:
+        if not self._newest_count:
+            return stored
+        newest = self._big_batch_size * self._config.batches.batch_size
+        fresh = self._store.draw_evenly(self._newest_count, self._length, generator, newest)
+        return concatenate([stored, fresh], axis=1) if fresh else stored
+
+    def _learn(self, stored: Sequences, global_step: int) -> dict[str, float]:
+        replay, progress = self._config.replay, global_step / self._config.run.max_timestep
+        importance = importance_weights(stored.probability, replay, progress)
+        metrics, reanalysis = self._pupil.relearn(stored, importance.astype(stored.reward.dtype))
+        priority = priorities_of(replay.replay_priority, stored.reward, reanalysis.appraisal)
+        self._store.write_back(stored.ids, reanalysis, priority * ~reanalysis.is_stale)
+        is_live = stored.ids >= 0
+        metrics |= {
+            "importance": float(importance.mean()),
+            "value_drift": float(np.abs(reanalysis.appraisal.value - stored.value)[is_live].mean()),
+            "masked_share": float((~stored.is_trained | reanalysis.is_stale)[is_live].mean()),
+            "size": len(self._store),
+        }
+        return {f"replay_{k}": v for k, v in metrics.items() if k not in _NOT_OF_REPLAY}
+
+    def _held_out_losses(self, generator: np.random.Generator) -> dict[str, float]:
+        if not self._config.replay.replay_hold_out:
+            return {}
+        unseen = self._store.draw_evenly(self._width, self._length, generator, held_out=True)
+        losses = self._pupil.held_out_losses(unseen) if unseen else {}
+        return {f"held_out_{name}": float(loss) for name, loss in losses.items()}
