@@ -475,3 +475,28 @@ class Unlucky(Faulty):
     def reset(self, *, seed=None, options=None):
         self.at = 3 if seed >> 32 == 2 else np.inf
         return super().reset(seed=seed)
+
+
+class Flagged(Counter):
+    """Its `flag`-th step is a good one, and the only one with a reward."""
+
+    def __init__(self, limit=12, flag=9, snapshot="bytes"):
+        super().__init__(limit)
+        self.flag, self.kind = flag, snapshot
+
+    def act(self, action):
+        return float(self.t == self.flag), False
+
+    def info(self):
+        return {"good_step": self.t == self.flag}
+
+    def get_snapshot(self):
+        kinds = {"bytes": b"at %03d" % self.t, "growing": bytes(self.t + 1), "object": {"t": 1}}
+        return kinds[self.kind]
+
+
+class CountedLives(Lives):
+    observation_space = spaces.Box(0, 100, (1,))
+
+    def observe(self):
+        return np.array([self.t], np.float32)

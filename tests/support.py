@@ -16,8 +16,11 @@ from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.backends.in_process import Season
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.probe import describe
+from tfrl.experience.replay_store import ReplayStore
+from tfrl.experience.store_layout import blank_step
 from tfrl.files import read_json_lines
 from tfrl.report.server import Server
+from tfrl.runtime.rehearsal import Rehearsal
 from tfrl.runtime.workers import hire_workers
 from tfrl.seeds import Purpose
 
@@ -79,6 +82,26 @@ class Rig(contextlib.ExitStack):
     def weights(self, prefix=("actor", "critic"), agent=None):
         variables = (agent or self.master).network.variables
         return np.concatenate([np.ravel(v) for k, v in variables.items() if k.startswith(prefix)])
+
+
+class ReplayRig(Rig):
+    """With a store, which `fill` feeds and `rehearse` learns from."""
+
+    def __init__(self, **flags):
+        super().__init__(**{"replay_mean": 3, "replay_sequence_length": 4} | flags)
+        config, worker = self.config, self.workers[0]
+        blank = blank_step(config, self.spec)
+        self.store = ReplayStore(config.replay, blank, 1 + config.has_endless_head)
+        self.rehearsal = Rehearsal(config, self.store, worker.agent, worker.environment_count, 0)
+
+    def fill(self, rollouts=4):
+        for _ in range(rollouts):
+            self.rehearsal.remember(self.collect().composites)
+        return self
+
+    def rehearse(self, global_step=0):
+        """Each replayed update's metrics."""
+        return list(self.rehearsal.updates(global_step))
 
 
 def write_rows(path, given, mode="w"):

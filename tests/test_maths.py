@@ -8,6 +8,7 @@ from tfrl.algorithms.schedules import scheduled_values
 from tfrl.config.resolve import resolve
 from tfrl.environment import rewards
 from tfrl.experience.minibatches import deal
+from tfrl.networks.inverse import curiosity
 from tfrl.networks.moments import merged, moments_of
 
 
@@ -174,3 +175,26 @@ def test_decay_and_entropy_switches():
     assert scheduled(25, alpha_decay=True)[0] == 0.75
     assert scheduled(25, learning_rate_decay=False, learning_rate_schedule="linear")[0] == 1
     assert scheduled(25, entropy_regularization=False)[2] == 0
+
+
+def test_v_trace(run):
+    ratio, values = tf.constant([1.0, 1, 0.5]), np.array([1, 2, 1])
+    steps = returns.off_policy(example(), ratio)
+    advantage = run(lambda: returns.lambda_returns(steps, 1.0)) - values
+    assert_allclose(advantage, [0.625, -0.75, 3])
+    assert_allclose(values + ratio * advantage, [1.625, 1.25, 2.5])
+    assert_allclose(run(lambda: returns.n_step_returns(steps, 3)) - values, advantage)
+
+
+def test_curiosity(run):
+    nothing, errors = tf.zeros(0), tf.constant([0.5, -1]) - [0, 1]
+    assert run(lambda: curiosity(nothing, errors, tf.ones(2))) == 0.53125
+    assert (
+        run(lambda: curiosity(tf.constant([0.25]), 9 * errors, tf.constant([1.0, 1, 0]))) == 0.875
+    )
+
+
+def test_each_minibatch_has_its_share_of_each_kind():
+    kinds = np.arange(60) % 4 == 0
+    order = deal(kinds, 12, 2, np.random.default_rng(0))
+    assert kinds[order].sum(1).tolist() == [3] * 10

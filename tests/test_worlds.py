@@ -5,7 +5,7 @@ import tensorflow as tf
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
-from tfrl.environment.worlds import maze_rules
+from tfrl.environment.worlds import maze_rules, rooms
 from tfrl.environment.worlds.twins import TWINS, make_twin
 
 
@@ -39,7 +39,7 @@ def test_twin_matches_gymnasium_step_for_step(env_id):
     assert_allclose(twin.observe(after), observations, atol=2e-4, rtol=1e-4)
     assert_allclose(reward, rewards, atol=1e-4, rtol=1e-4)
     assert (terminated.numpy() == ends).all()
-    assert ends.any() or env_id in ("Pendulum-v1", "KeyDoorMaze-v0")
+    assert ends.any() or env_id in ("Pendulum-v1", "KeyDoorMaze-v0", "Rooms-v0")
     assert twin.max_episode_steps == env.spec.max_episode_steps
 
 
@@ -103,3 +103,22 @@ def test_built_in_worlds_pass_gymnasiums_checks(env_id, shape):
     env = gym.make(env_id)
     check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
     assert env.reset(seed=0)[0].shape == shape
+
+
+def test_chance_does_not_cross_the_rooms_but_a_plan_does():
+    env, tables = gym.make("Rooms-v0"), rooms.tables()
+    check_env(env.unwrapped)
+    chance, distance = tables.is_goal.astype(float), np.where(tables.is_goal, 0, np.inf)
+    for _ in range(env.spec.max_episode_steps):
+        chance = np.where(tables.is_goal, 1, chance[tables.following].mean(1))
+        distance = np.minimum(distance, 1 + distance[tables.following].min(1))
+    assert chance[tables.starts].max() < 1e-9
+
+    observation, _ = env.reset(seed=0)
+    rewards, terminated = [], False
+    while not terminated:
+        action = distance[tables.following[observation.argmax()]].argmin()
+        observation, reward, terminated, truncated, info = env.step(action)
+        rewards.append(reward)
+        assert not truncated
+    assert rewards == [0] * (len(rewards) - 1) + [1] and info["success"]

@@ -8,6 +8,8 @@ from tfrl.config.schema import TrainConfig
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.distribution import ActionDistribution
 
+_LARGEST_LOG_RATIO = 10.0
+
 
 def loss_metrics(config: TrainConfig, is_replayed: bool) -> tuple[str, ...]:
     optional = {
@@ -35,12 +37,14 @@ def loss_of(
     distribution = ActionDistribution(network.spec.actions, policy)
     log_prob = distribution.log_prob(samples.action, samples.active)
     log_ratio = log_prob - samples.log_prob
-    ratio = tf.exp(log_ratio)
+    if correction:  # In a Gaussian's far tail, where old actions lie, a ratio can overflow.
+        log_ratio = tf.minimum(log_ratio, _LARGEST_LOG_RATIO)
+    ratio, relevance = tf.exp(log_ratio), correction.ratio if correction else 1
     terms = {
         "policy_loss": _policy_loss(samples, log_prob, ratio, value, config, clip_range),
         "value_loss": _value_loss(samples, value, config),
         "entropy": distribution.entropy(samples.active),
-        "kl": ratio - 1 - log_ratio,
+        "kl": (ratio - 1 - log_ratio) * relevance,
         "clip_frequency": tf.cast(tf.abs(ratio - 1) > clip_range, ratio.dtype),
     }
 
@@ -78,10 +82,11 @@ def _policy_loss(
     baseline = tf.stop_gradient(value) if config.loss.runtime_advantage else samples.value
     coefficients = [head.coefficient for head in config.value_heads]
     advantage = tf.reduce_sum((samples.outcome - baseline) * coefficients, -1)
+    relevance = samples.correction.ratio if samples.correction else 1
     if config.loss.normalize_advantages:
-        advantage = losses.standardized(advantage, samples.weight)
-    if samples.correction:
-        advantage *= samples.correction.ratio
+        # Actions that the policy has given up would lower the mean, and so flatter all others.
+        advantage = losses.standardized(advantage, samples.weight * relevance)
+    advantage *= relevance
     if config.loss.policy_loss == "ppo":
         return losses.ppo_policy_loss(ratio, advantage, clip_range)
     return losses.vanilla_policy_loss(log_prob, advantage)

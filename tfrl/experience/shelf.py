@@ -1,7 +1,7 @@
 """Where the replay store keeps trajectories: a ring of preallocated rows.
 
 A trajectory takes consecutive places: a row for each decision, then its end rows, which hold only
-the observations beyond it. Ids count decisions, and places count rows; both only grow.
+the observations beyond it. Ids count decisions and only grow. Places count rows without wrapping.
 """
 
 import numpy as np

@@ -1,0 +1,135 @@
+"""Reproduces the tables in docs/novelty.md and docs/replay.md.
+
+python benchmarks/novelty_and_replay.py [--only rooms,store] [--jobs 2] [--tune]
+
+--tune tries each task's candidates, the same for every side, on other seeds. `chosen` holds the
+winners. The store's times need an idle machine.
+"""
+
+import argparse
+import statistics
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from runs import lines_of
+from store_costs import report_store_costs
+
+import tfrl
+
+SEEDS = (101, 102, 103, 104, 105)
+NOVELTY = {"with novelty": {"intrinsic_reward": True}, "without": {}}
+# The last two sides both take four times the gradient steps of the first.
+REPLAY = {
+    "PPO": {"epoch_count": 4},
+    "with replay": {"epoch_count": 4, "replay_mean": 3},
+    "with as many extra epochs": {"epoch_count": 16},
+}
+BOLDER = [{}, {"entropy_coefficient": 0.03}, {"learning_rate": 3e-3}]
+QUICKER = [{}, {"learning_rate": 3e-3}, {"learning_rate": 3e-4}, {"batch_size": 128}]
+
+
+class Task(NamedTuple):
+    flags: dict
+    sides: dict[str, dict]
+    candidates: list[dict]
+    chosen: tuple[int, ...]
+    """Each side's candidate."""
+    metric: str = "extrinsic_reward"
+    goal: float | None = None
+    """With one, the figure is the steps until validation reaches it; otherwise the final test."""
+    seeds: tuple[int, ...] = SEEDS
+    tuning: dict | None = None
+    """A shorter budget for --tune."""
+
+
+def minigrid(name: str, steps: int) -> dict:
+    return {"env_type": f"MiniGrid-{name}-v0", "env_backend": "envpool", "max_timestep": steps}
+
+
+def race(env_type: str) -> dict:
+    shapes = {"environment_count": 8, "batch_size": 32, "save_interval_step": 1024}
+    return {"env_type": env_type, "max_timestep": 100_000, "validation_episode_count": 16} | shapes
+
+
+TASKS = {
+    "rooms": Task(
+        {"env_type": "Rooms-v0", "max_timestep": 10**6}, NOVELTY, BOLDER, (0, 0), "success"
+    ),
+    "mountain_car": Task({"env_type": "MountainCar-v0"}, NOVELTY, BOLDER, (0, 0)),
+    "key_corridor": Task(
+        minigrid("KeyCorridorS3R2", 3 * 10**6),
+        NOVELTY,
+        BOLDER[:2],
+        (0, 0),
+        tuning={"max_timestep": 10**6},
+    ),
+    "multi_room": Task(
+        minigrid("MultiRoom-N4-S5", 10**7),
+        {"with novelty": NOVELTY["with novelty"]},
+        [{}],
+        (0,),
+        seeds=SEEDS[:1],
+    ),
+    "cartpole": Task(race("CartPole-v1"), REPLAY, QUICKER, (0, 0, 0), goal=495),
+    "acrobot": Task(race("Acrobot-v1"), REPLAY, QUICKER, (0, 0, 0), goal=-85),
+}
+
+
+def figure(task: Task, flags: dict) -> float:
+    """A race that is never won counts as its budget."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = task.flags | flags | {"log_dir": folder, "show_episodes": "none"}
+        if task.goal is not None:
+            return tfrl.train(
+                None, flags, callback=lambda v: v.score >= task.goal, isolate=True
+            ).global_step
+        once = {"save_interval_step": 10**9, "validation_episode_count": 0}
+        tfrl.train(None, flags | once | {"test_after_saving": True}, isolate=True)
+        return lines_of(Path(folder, "test_statistics.log"))[-1][task.metric]
+
+
+def trials(task: Task, tunes: bool) -> list[tuple[str, dict, tuple[int, ...]]]:
+    """Each one's label, flags and seeds."""
+    found = []
+    for (side, flags), chosen in zip(task.sides.items(), task.chosen, strict=True):
+        for candidate in task.candidates if tunes else [task.candidates[chosen]]:
+            label = " ".join([side, *(f"--{k}={v}" for k, v in candidate.items())])
+            if tunes:
+                found.append(
+                    (label, flags | candidate | (task.tuning or {}), (1, 2) if task.goal else (1,))
+                )
+            else:
+                found.append((label, flags | candidate, task.seeds))
+    return found
+
+
+def main() -> None:
+    known = [*TASKS, "store"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default=",".join(known), help="among " + ", ".join(known))
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--tune", action="store_true")
+    options = parser.parse_args()
+    names = options.only.split(",")
+    if unknown := set(names) - set(known):
+        parser.error(f"unknown tasks: {', '.join(unknown)}")
+    print("| Task | Side | Seeds | Mean |\n|---|---|---|---|")
+    with ThreadPoolExecutor(options.jobs) as pool:
+        pending = [
+            (name, label, [pool.submit(figure, TASKS[name], flags | {"seed": s}) for s in seeds])
+            for name in names
+            if name in TASKS
+            for label, flags, seeds in trials(TASKS[name], options.tune)
+        ]
+        for name, label, futures in pending:
+            figures = [each.result() for each in futures]
+            listed = ", ".join(f"{each:.5g}" for each in figures)
+            print(f"| {name} | {label} | {listed} | {statistics.mean(figures):.5g} |", flush=True)
+    if "store" in names:
+        report_store_costs()
+
+
+if __name__ == "__main__":
+    main()
