@@ -26,8 +26,9 @@ REPLAY = {
     "with replay": {"epoch_count": 4, "replay_mean": 3},
     "with as many extra epochs": {"epoch_count": 16},
 }
-BOLDER = [{}, {"entropy_coefficient": 0.03}, {"learning_rate": 3e-3}]
-QUICKER = [{}, {"learning_rate": 3e-3}, {"learning_rate": 3e-4}, {"batch_size": 128}]
+QUICK, QUICKER, SLOW = ({"learning_rate": each} for each in (1e-3, 3e-3, 3e-4))
+EXPLORING = [QUICK, QUICK | {"entropy_coefficient": 0.03}, QUICKER]
+RACING = [QUICK, QUICKER, SLOW, QUICK | {"batch_size": 128}]
 
 
 class Task(NamedTuple):
@@ -55,13 +56,13 @@ def race(env_type: str) -> dict:
 
 TASKS = {
     "rooms": Task(
-        {"env_type": "Rooms-v0", "max_timestep": 10**6}, NOVELTY, BOLDER, (0, 0), "success"
+        {"env_type": "Rooms-v0", "max_timestep": 10**6}, NOVELTY, EXPLORING, (0, 0), "success"
     ),
-    "mountain_car": Task({"env_type": "MountainCar-v0"}, NOVELTY, BOLDER, (0, 0)),
+    "mountain_car": Task({"env_type": "MountainCar-v0"}, NOVELTY, EXPLORING, (2, 2)),
     "key_corridor": Task(
         minigrid("KeyCorridorS3R2", 3 * 10**6),
         NOVELTY,
-        BOLDER[:2],
+        EXPLORING[:2],
         (0, 0),
         tuning={"max_timestep": 10**6},
     ),
@@ -72,8 +73,8 @@ TASKS = {
         (0,),
         seeds=SEEDS[:1],
     ),
-    "cartpole": Task(race("CartPole-v1"), REPLAY, QUICKER, (0, 0, 0), goal=495),
-    "acrobot": Task(race("Acrobot-v1"), REPLAY, QUICKER, (0, 0, 0), goal=-85),
+    "cartpole": Task(race("CartPole-v1"), REPLAY, RACING, (2, 0, 2), goal=495),
+    "acrobot": Task(race("Acrobot-v1"), REPLAY, RACING, (0, 1, 0), goal=-85),
 }
 
 
@@ -125,7 +126,7 @@ def main() -> None:
         ]
         for name, label, futures in pending:
             figures = [each.result() for each in futures]
-            listed = ", ".join(f"{each:.5g}" for each in figures)
+            listed = ", ".join(f"{each:.6g}" for each in figures)
             print(f"| {name} | {label} | {listed} | {statistics.mean(figures):.5g} |", flush=True)
     if "store" in names:
         report_store_costs()
