@@ -62,8 +62,8 @@ TASKS = {
     "key_corridor": Task(
         minigrid("KeyCorridorS3R2", 3 * 10**6),
         NOVELTY,
-        EXPLORING[:2],
-        (0, 0),
+        [{"entropy_coefficient": each} for each in (0.01, 0.03)],
+        (1, 1),
         tuning={"max_timestep": 10**6},
     ),
     "multi_room": Task(
