@@ -10,12 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import tfrl
-from tests.support import Rig, page_data, player_data, rows, training_episodes
+from tests.support import Rig, made_up_run, page_data, player_data, rows, training_episodes
 from tfrl.algorithms.agent import GraphActor
 from tfrl.algorithms.objective import loss_of
 from tfrl.algorithms.samples import outcomes_of, samples_of
 from tfrl.experience.arrays import map_arrays
 from tfrl.networks.mirror import MirrorActor
+from tfrl.report.run_page import Report
 
 ON = {"intrinsic_reward": True, "intrinsic_size": 8}
 RAW = {"normalize_rewards": False, "normalize_observations": False}
@@ -238,3 +239,11 @@ def test_a_run_with_novelty_resumes_tests_and_exports(train, tmp_path):
         observation=tf.ones((1, 1))
     )
     assert outputs["action"][0] == tfrl.load_policy(folder).act(np.ones(1, np.float32))
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_advice_on_a_missing_reward_knows_whether_novelty_is_on(tmp_path, is_on):
+    metrics = {"explained_variance": [-1] * 30}
+    folder = made_up_run(tmp_path / "run", [0] * 30, metrics=metrics, intrinsic_reward=is_on)
+    no_reward, *others = Report(folder).data()["advice"]
+    assert ("--intrinsic_reward" in no_reward["remedy"], len(others)) == (not is_on, not is_on)

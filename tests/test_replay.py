@@ -143,6 +143,49 @@ def test_reanalysis_corrects_for_the_old_policy_and_clips_around_the_new():
     assert (kl, clip_frequency) == (0, 0)
 
 
+def test_a_trace_passes_an_old_action_only_by_its_ratio():
+    flags = {"env_type": "tests.envs:Counter", "gamma": 0.5, "gae_lambda": 1}
+    rig = shifted_rig(**flags)
+    rig.network.value_head.kernel.assign(0 * rig.network.value_head.kernel)
+    _, samples, _ = reanalyzed(rig, length=3)
+    _, second, third = np.reshape(samples.correction.ratio, (3, 8))
+    assert second.min() < 0.3 and third.min() < 0.3
+    assert_allclose(samples.outcome[0, :8, 0], 1 + second * (2 + third * 3 / 2) / 2, 1e-5)
+
+
+@pytest.mark.parametrize("mode", [{}, {"algorithm": "a3c", "thread_count": 1}], ids=str)
+def test_importance_weights_reach_the_loss_and_harden_over_the_run(mode):
+    flags = {"replay_priority": "reward", "replay_importance_exponent": 0, "max_timestep": 100}
+    flags |= {"learning_rate": 0, "normalize_advantages": False, "value_coefficient": 100}
+    rig = ReplayRig(**flags | mode).fill()
+    for step, is_weighted in ((0, False), (100, True)):
+        metrics = rig.rehearse(step)
+        share = np.mean([each["replay_loss"] / each["replay_value_loss"] for each in metrics]) / 100
+        assert (share < 0.9) == is_weighted
+        assert any(each["replay_importance"] < 1 for each in metrics) == is_weighted
+
+
+def test_a_big_batch_that_is_drawn_in_parts_has_even_weights_and_keeps_the_cap():
+    rig = ReplayRig(replay_mean=0.3, replay_draws_per_episode=1, environment_count=4).fill(1)
+    found, relearn = [], rig.master.relearn
+    rig.master.relearn = lambda *given: found.append(given) or relearn(*given)
+    for step in range(20):
+        rig.fill(step % 2).rehearse(step)
+    assert len(found) > 3
+    for stored, importance in found:
+        episodes = rig.store.shelf.ledger.locate(stored.ids[0, stored.weight.any(0)])[0]
+        assert len(set(episodes)) == len(episodes) > 1 and (importance == 1).all()
+
+
+def test_the_inverse_model_rests_on_fresh_data():
+    rig = ReplayRig(replay_priority="curiosity").fill()
+    untrained = rig.weights("inverse")
+    rig.rehearse()
+    trained = rig.weights("inverse")
+    rig.learn()
+    assert (trained != untrained).any() and (trained == rig.weights("inverse")).all()
+
+
 @pytest.mark.parametrize("policy_loss", ["ppo", "vanilla"])
 def test_the_loss_is_weighted_by_the_ratio_and_by_importance(policy_loss):
     rig = ReplayRig(policy_loss=policy_loss, normalize_advantages=False).fill()
@@ -165,7 +208,7 @@ def test_actions_that_the_policy_has_given_up_neither_bias_nor_overflow_the_loss
         outcome=samples.outcome - 500 * is_stale[..., None],
         correction=Correction(tf.constant(~is_stale, tf.float32), tf.ones((1, 32))),
     )
-    assert (samples.weight[is_stale] == 1).numpy().any()
+    assert (samples.weight[is_stale] > 0).numpy().any()
     _, (_, policy_loss, _, _, kl, _) = loss_of(stale, rig.network, rig.config, 0.2, 0.0)
     assert_allclose([policy_loss, kl], 0, atol=1e-5)
 
@@ -174,7 +217,7 @@ def test_cleaning_masks_steps_that_became_unlikely_and_takes_their_priority():
     rig = shifted_rig(replay_cleaning=True, learning_rate=0, replay_mean=20)
     drawn, samples, _ = reanalyzed(rig)
     taken = drawn.trajectory.action.choices[..., 0]
-    assert_array_equal(np.reshape(samples.weight, taken.shape), (taken == 1) & (drawn.ids >= 0))
+    assert_array_equal(np.reshape(samples.weight > 0, taken.shape), (taken == 1) & (drawn.ids >= 0))
     assert rig.rehearse()[0]["replay_masked_share"] > 0.2
     assert rig.store.draw(200, 1, np.random.default_rng(0)).trajectory.action.choices.all()
 
@@ -183,9 +226,9 @@ def test_constraining_adds_half_the_squared_distance_from_the_stored_action():
     rig = ReplayRig(env_type="tests.envs:Recall", constraining_replay=True).fill()
     _, samples, _ = reanalyzed(rig)
     _, (loss, policy, value, *_, constraint) = loss_of(samples, rig.network, rig.config, 0.2, 0.0)
-    forces = samples.action.numbers[samples.weight > 0]
+    forces = np.average(samples.action.numbers[..., 0] ** 2, weights=samples.weight)
     # The two legal answers are equally likely, and the mean force is 0.
-    assert_allclose(constraint, (0.5 + np.mean(forces**2)) / 2, 0.02)
+    assert_allclose(constraint, (0.5 + forces) / 2, 0.02)
     assert_allclose(loss, policy + 0.5 * value + constraint, 1e-5)
     assert not any("constraint" in name for name in rig.learn())
 
@@ -232,7 +275,7 @@ def test_a_share_of_each_minibatch_is_the_newest_experience(monkeypatch):
     rig, found = ReplayRig(replay_fresh_fraction=0.2, minibatch_size=5).fill(30), []
     monkeypatch.setattr(rig.rehearsal, "_learn", lambda each, _: found.append(each) or {})
     rig.rehearse()
-    is_new = found[0].probability[0] == 0
+    is_new = found[0].mass[0] == 0
     assert (
         found[0].ids[:, is_new].max() >= len(rig.store) - 16 > found[0].ids[:, ~is_new].max(0).min()
     )
@@ -252,7 +295,7 @@ def test_value_errors_become_priorities_and_weights():
 
 def test_curiosity_falls_as_the_inverse_model_learns_and_held_out_episodes_confirm_it():
     flags = {"replay_priority": "curiosity", "replay_hold_out": 0.3, "compilation": "graph"}
-    rig = ReplayRig(**flags, learning_rate=0.01, replay_mean=150, epoch_count=2).fill(20)
+    rig = ReplayRig(**flags, learning_rate=0.01, replay_mean=150, epoch_count=2, gamma=0.5).fill(20)
     assert rig.store.mean_priority == pytest.approx(0.5, abs=0.2)
     first, *_, last = rig.rehearse()
     assert last["held_out_inverse_loss"] < 0.2 * first["held_out_inverse_loss"]
@@ -270,7 +313,7 @@ def replayed(**flags):
 
 
 @pytest.mark.parametrize(
-    "change", [{"replay_sequence_length": 2}, {"replay_buffer_size": 12}], ids=str
+    "change", [{"replay_sequence_length": 5}, {"replay_buffer_size": 12}], ids=str
 )
 def test_flag_changes_what_is_replayed(change):
     assert np.abs(replayed(**change) - replayed()).max() > 1e-4
@@ -321,6 +364,9 @@ def test_the_store_is_saved_with_each_checkpoint_and_resumed(train, command):
     assert_array_equal(after["observation/0"][: len(before["reward"])], before["observation/0"])
     assert len(set(after["trajectory/episode"])) == len(after["trajectory/episode"])
     assert len(after["trajectory/episode"]) > len(before["trajectory/episode"])
+
+    changed = {"extrinsic_reward_manipulator": "sign", "max_timestep": 128}
+    assert "cannot go on" in command("train", log_dir=folder, resume=True, **changed)[2]
 
     path = max(folder.glob("checkpoints/replay_*.npz"))
     path.write_bytes(path.read_bytes().replace(after["log_prob"][:2].tobytes(), bytes(8)))

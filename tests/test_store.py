@@ -70,10 +70,10 @@ def drawn_ids(store, count=2000):
 def test_the_worked_priorities():
     store = store_of(replay_priority_exponent=0.5, replay_importance_exponent=1)
     add(store, [1, 4, 16])
-    drawn = store.draw(200, 1, rng())
+    drawn = store.draw(20_000, 1, rng())
     ids = drawn.ids[0]
-    assert_allclose(drawn.probability[0], np.array([1, 2, 4])[ids] / 7)
-    weights = importance_weights(drawn.probability, store.config, progress=0)
+    assert_allclose(np.bincount(ids) / len(ids), np.array([1, 2, 4]) / 7, atol=0.01)
+    weights = importance_weights(drawn.mass, store.config, progress=0)
     assert_allclose(weights[0], np.array([1, 0.5, 0.25])[ids])
 
 
@@ -126,10 +126,14 @@ class NaiveStore:
 
     def add(self, priority):
         while sum(len(each) + 1 for each in (*self.trajectories, priority)) > self.size:
-            means = [np.mean(list(each.values())) for each in self.trajectories]
+            means = [self.mean_of(each) for each in self.trajectories]
             del self.trajectories[0 if self.eviction == "oldest" else np.argmin(means)]
         self.trajectories.append(dict(enumerate(priority, self.next_id)))
         self.next_id += len(priority)
+
+    def mean_of(self, trajectory):
+        oldest = self.next_id - (self.window or self.next_id)
+        return np.mean([p for step, p in trajectory.items() if step >= oldest] or [0])
 
     def update(self, ids, priority):
         for step, new in zip(ids, priority, strict=True):
@@ -140,10 +144,10 @@ class NaiveStore:
     def priorities(self):
         return {step: each[step] for each in self.trajectories for step in each}
 
-    def chances(self):
+    def masses(self):
         oldest = self.next_id - (self.window or self.next_id)
         masses = {step: p**0.6 for step, p in self.priorities.items() if step >= oldest}
-        return {step: mass / sum(masses.values()) for step, mass in masses.items()}
+        return masses
 
 
 def check_sequences(drawn, trajectories=None):
@@ -153,7 +157,7 @@ def check_sequences(drawn, trajectories=None):
     assert_array_equal(trajectory.observation["number"][is_live], ids[is_live])
     assert_array_equal(trajectory.final_observation["number"][is_live], ids[is_live] + 1)
     assert_array_equal(trajectory.steps, is_live)
-    assert not (drawn.is_trained | trajectory.terminated | trajectory.truncated)[~is_live].any()
+    assert not ((drawn.weight > 0) | trajectory.terminated | trajectory.truncated)[~is_live].any()
     for column in ids.T if trajectories else ():
         (own,) = [each for each in trajectories if column[0] in each]
         assert set(column[column >= 0]) <= set(own)
@@ -181,13 +185,14 @@ def test_the_store_equals_a_naive_one(seed, eviction, window):
         naive.update(ids, priority)
 
         assert held_ids(store) == list(naive.priorities) and len(store) == len(naive.priorities)
-        assert_allclose(store.mean_priority, np.mean(list(naive.priorities.values())), 1e-5)
-        chances, single = naive.chances(), store.draw(20, 1, generator)
-        assert_allclose(single.probability[0], [chances[each] for each in single.ids[0]], 1e-5)
+        means = [mean for each in naive.trajectories if (mean := naive.mean_of(each)) for _ in each]
+        assert_allclose(store.mean_priority, np.mean(means), 1e-5)
+        masses, single = naive.masses(), store.draw(20, 1, generator)
+        assert_allclose(single.mass[0], [masses[each] for each in single.ids[0]], 1e-5)
         drawn = store.draw(7, 5, generator)
         assert drawn.ids.shape == (5, 7)
         check_sequences(drawn, naive.trajectories)
-        assert set(drawn.ids[drawn.is_trained]) == set(drawn.ids.ravel()) & set(chances)
+        assert set(drawn.ids[drawn.weight > 0]) == set(drawn.ids.ravel()) & set(masses)
     assert store.shelf.next_id > 5 * store.shelf.size
 
 
@@ -217,7 +222,7 @@ def test_threads_share_a_store(eviction):
     ids, seen = drawn.ids[0], drawn.trajectory.observation["number"][0]
     assert_array_equal(seen - ids, [owners[each] for each in ids])
     assert set(ids) == set(held_ids(store))
-    assert_allclose(drawn.probability[0, np.unique(ids, return_index=True)[1]].sum(), 1)
+    assert_allclose(drawn.mass[0], store.shelf.priority[store.shelf.find(ids)[2]] ** 0.6, 1e-6)
 
 
 @pytest.mark.parametrize("bad", [np.nan, -1, np.inf])
@@ -253,6 +258,24 @@ def test_a_sequence_holds_its_drawn_step_anywhere_and_marks_a_cut():
     assert_array_equal(drawn.trajectory.truncated, drawn.is_cut)
 
 
+@pytest.mark.parametrize("length", [1, 4, 16])
+def test_all_steps_count_alike_wherever_they_lie(length):
+    store = store_of()
+    for size in (1, 5, 16, 17, 32, 50):
+        add(store, [1] * size)
+    drawn = store.draw(200_000, length, rng())
+    totals = np.bincount(drawn.ids[drawn.ids >= 0], drawn.weight[drawn.ids >= 0])
+    assert_allclose(totals / totals.mean(), 1, atol=0.1)
+
+
+def test_held_out_steps_keep_their_share_when_the_lowest_go():
+    store = store_of(replay_eviction="lowest", replay_hold_out=0.1, replay_buffer_size=400)
+    for turn in range(2000):
+        add(store, [9 if turn % 10 == 0 else 1 + turn / 1000], is_held_out=turn % 10 == 0)
+    held_out = store.shelf.ledger.entries[store.shelf.ledger.entries["is_held_out"]]
+    assert len(held_out) == pytest.approx(20, abs=2) and held_out["first_id"].min() > 1700
+
+
 def test_the_cap_on_draws_from_one_episode():
     store = store_of(replay_draws_per_episode=2)
     for episode, priority in ((7, 1e9), (8, 1e-3), (7, 1e9), (9, 1e-3)):
@@ -260,17 +283,17 @@ def test_the_cap_on_draws_from_one_episode():
     before = store.draw(1, 1, rng())
     for count, trained in ((6, 6), (9, 6)):
         drawn = store.draw(count, 1, rng())
-        episodes = np.array([7, 8, 7, 9])[drawn.ids[drawn.is_trained] // 5]
+        episodes = np.array([7, 8, 7, 9])[drawn.ids[drawn.weight > 0] // 5]
         assert drawn.ids.shape == (1, count) and len(episodes) == trained
         assert collections.Counter(episodes.tolist()) == {7: 2, 8: 2, 9: 2}
-    assert store.draw(1, 1, rng()).probability == before.probability
+    assert store.draw(1, 1, rng()).mass == before.mass
 
 
 def test_steps_that_are_not_good_are_masked_and_kept():
     store = store_of()
     add(store, [1] * 4, is_good=[0, 1, 1, 0])
     assert drawn_ids(store) == {1, 2} and len(store) == 4
-    assert store.draw(1, 4, rng()).is_trained[:, 0].tolist() == [False, True, True, False]
+    assert store.draw(1, 4, rng()).weight[:, 0].tolist() == [0, 1, 1, 0]
 
 
 def test_even_draws_of_all_steps_the_newest_and_the_held_out():
@@ -281,7 +304,7 @@ def test_even_draws_of_all_steps_the_newest_and_the_held_out():
     assert drawn_ids(store, 50_000) == {0, 1, 2, 5, 6}
     even = store.draw_evenly(5000, 1, rng())
     assert_allclose(np.bincount(even.ids[0]), [1000, 1000, 1000, 0, 0, 1000, 1000], 0.1)
-    assert not even.probability.any()
+    assert not even.mass.any()
     assert set(store.draw_evenly(99, 1, rng(), newest=3).ids[0]) == {2, 5, 6}
     assert set(store.draw_evenly(99, 1, rng(), held_out=True).ids[0]) == {3, 4}
 
@@ -378,7 +401,7 @@ def test_the_priority_of_new_steps(rule, second):
     add(store, [7])
     store.set_priorities(np.array([0]), np.array([0.0]))
     admission.offer(composite(1, 1, reward=1))
-    assert 2 * store.mean_priority == pytest.approx(second, abs=0.01)
+    assert store.mean_priority == pytest.approx(second, abs=0.01)
 
 
 def test_whole_episodes_are_held_out():

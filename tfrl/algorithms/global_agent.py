@@ -74,7 +74,7 @@ class GlobalAgent(Agent):
         length, width = batch.log_prob.shape
         sequence = length if self.network.state_size else 1
         most = max(1, (batches.minibatch_size or length * width) // sequence)
-        is_newest = batch.probability[0] == 0 if isinstance(batch, Sequences) else [False] * width
+        is_newest = batch.mass[0] == 0 if isinstance(batch, Sequences) else [False] * width
         generator = seeds.generator(self.config.run.seed, "minibatches", self.update_count, thread)
         return deal(np.tile(is_newest, length // sequence), most, batches.epoch_count, generator)
 

@@ -10,7 +10,7 @@ from tfrl.errors import UserError, one_line
 from tfrl.imports import load_object
 from tfrl.networks.actor_critic import ActorCritic
 
-PARTITIONS = ("actor", "critic", "intrinsic")
+PARTITIONS = ("actor", "critic", "intrinsic", "inverse")
 
 _BUILT_IN: dict[str, tuple[Any, dict[str, float]]] = {
     "adam": (keras.optimizers.Adam, {"epsilon": 1e-5}),
@@ -57,10 +57,11 @@ class Optimizers:
         names = ("actor", "critic") if self._replays_critic or not is_replayed else ("actor",)
         norm = self._step(names, gradients, learning_rate)
         is_finite = tf.math.is_finite(norm)
-        if "intrinsic" in self._partitions and not is_replayed:
-            is_finite &= tf.math.is_finite(
-                self._step(("intrinsic",), gradients, self._intrinsic_rate)
-            )
+        side, rate = (
+            ("inverse", learning_rate) if is_replayed else ("intrinsic", self._intrinsic_rate)
+        )
+        if side in self._partitions:
+            is_finite &= tf.math.is_finite(self._step((side,), gradients, rate))
         return norm, tf.cast(~is_finite, norm.dtype)
 
     def _step(

@@ -44,7 +44,7 @@ def reanalyze(
     is_stale = tf.abs(log_ratio) > farthest
     outcome = outcomes_of(batch, network, config, ratio, stored.is_cut)
     samples = sequences_of(batch, outcome, bool(network.inverse))._replace(
-        weight=tf.cast(stored.is_trained & ~is_stale, network.dtype),
+        weight=stored.weight * tf.cast(~is_stale, network.dtype),
         correction=Correction(ratio, tf.broadcast_to(importance, ratio.shape)),
     )
     reanalysis = Reanalysis(_appraisal(samples, network), scores.state, is_stale)

@@ -37,7 +37,7 @@ class Samples(NamedTuple):
     outcome: tf.Tensor
     """[L, N, R]: the value plus the advantage."""
     weight: tf.Tensor
-    """0 for padding, reset-only and masked rows, otherwise 1."""
+    """0 for padding, reset-only and masked rows. Fresh rows otherwise weigh 1."""
     correction: Correction | tuple[()] = ()
     """Empty for fresh data."""
 

@@ -311,7 +311,7 @@ class ReplayConfig:
     )
     replay_importance_floor: float = setting(0.0, "The least such weight.", FRACTION)
     replay_draws_per_episode: int = setting(
-        0, "The most draws from one episode in a sample; 0 is no cap.", NOT_NEGATIVE
+        0, "The most draws from one episode in a big batch; 0 is no cap.", NOT_NEGATIVE
     )
     replay_only_best_batches: bool = setting(False, "Store only episodes with extrinsic reward.")
     replay_admits_by_priority: bool = setting(
@@ -507,7 +507,7 @@ class TrainConfig:
 
     @property
     def warmup_steps(self) -> int:
-        """Novelty needs a rollout for its observations' moments, and a second for its spread."""
+        """Novelty takes two rollouts, since only the second has standardised observations."""
         rollout = self.batches.batch_size * self.run.environment_count
         needed = (rollout * self.environment.action_repeat + 1) * self.novelty.intrinsic_reward
         return min(max(self.normalizers.normalizer_warmup_steps, needed), self.run.max_timestep)

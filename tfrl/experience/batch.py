@@ -74,14 +74,14 @@ class Sequences(NamedTuple):
     """Under the behaviour policy."""
     is_cut: Any
     """Bool: truncated only by the end of its composite batch, while the episode went on."""
-    is_trained: Any
-    """Bool: the other rows serve the targets, and reach no loss."""
+    weight: Any
+    """Makes up for rows that fewer sequences cover. Rows with 0 only serve the targets."""
     ids: Any
     """Int64; -1 past the end."""
     value: Any
     """As last written back."""
-    probability: Any
-    """[1, N]: the chance of the drawn step. 0 marks an even draw, which needs no weight."""
+    mass: Any
+    """[1, N]: the drawn step's priority^alpha. 0 marks a draw that ignored priorities."""
 
 
 class Appraisal(NamedTuple):

@@ -7,7 +7,7 @@ ENTRY = np.dtype(
         ("first_id", np.int64),
         ("start", np.int64),  # The first row's place. Modulo the store's rows, it is the row.
         ("episode", np.int64),
-        ("priority", np.float64),  # The sum over its steps.
+        ("priority", np.float64),  # The mean of its steps that can be drawn, or 0.
         ("length", np.int32),
         ("is_held_out", bool),
     ],

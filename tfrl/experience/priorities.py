@@ -21,16 +21,12 @@ def priorities_of(source: str, reward: np.ndarray, appraisal: Appraisal) -> np.n
     return np.nan_to_num(np.abs(sizes[source]), posinf=0) + LEAST_PRIORITY
 
 
-def importance_weights(
-    probability: np.ndarray, config: ReplayConfig, progress: float
-) -> np.ndarray:
-    """(N P)^-beta over its maximum, in which N cancels. Even draws, with a P of 0, weigh 1.
+def importance_weights(mass: np.ndarray, config: ReplayConfig, progress: float) -> np.ndarray:
+    """(N P)^-beta over its maximum, in which N and the total mass cancel. A mass of 0 weighs 1.
 
     progress: the share of the run that is done, over which beta rises to 1.
     """
     start = config.replay_importance_exponent
     beta = start + (1 - start) * min(progress, 1)
-    least = probability[probability > 0].min(initial=1)
-    return np.maximum(
-        (least / np.maximum(probability, least)) ** beta, config.replay_importance_floor
-    )
+    least = mass[mass > 0].min(initial=mass.max() or 1)
+    return np.maximum((least / np.maximum(mass, least)) ** beta, config.replay_importance_floor)

@@ -29,8 +29,11 @@ class ReplayStore:
 
     @property
     def mean_priority(self) -> float:
+        """Of the trajectories that can be drawn, weighted by their lengths."""
         with self.lock:
-            return float(self.shelf.ledger.entries["priority"].sum()) / max(len(self), 1)
+            entries = self.shelf.ledger.entries
+            lengths = entries["length"] * (entries["priority"] > 0)
+            return float(entries["priority"] @ lengths) / max(lengths.sum(), 1)
 
     def is_full(self, length: int) -> bool:
         """Whether a trajectory of this length would evict another."""
@@ -66,9 +69,7 @@ class ReplayStore:
 
     def evict(self) -> None:
         with self.lock:
-            entries, index = self.shelf.ledger.entries, 0
-            if self.config.replay_eviction == "lowest":
-                index = int((entries["priority"] / entries["length"]).argmin())
+            index = self._least_wanted() if self.config.replay_eviction == "lowest" else 0
             self._tree[self.shelf.remove(index)] = 0
 
     def set_priorities(self, ids: np.ndarray, priority: np.ndarray) -> None:
@@ -77,13 +78,11 @@ class ReplayStore:
         ids, firsts = np.unique(ids, return_index=True)
         with self.lock:
             shelf = self.shelf
-            is_held, index, rows = shelf.find(ids)
-            new = priority[firsts[is_held]].astype(np.float32)
-            change = new.astype(float) - shelf.priority[rows]
-            np.add.at(shelf.ledger.entries["priority"], index, change)
-            shelf.priority[rows] = new
-            self.largest_priority = max(self.largest_priority, float(new.max(initial=0)))
-            self._tree[rows] = self._masses(ids[is_held], index, rows)
+            is_held, _, rows = shelf.find(ids)
+            shelf.priority[rows] = priority[firsts[is_held]]
+            largest = float(shelf.priority[rows].max(initial=0))
+            self.largest_priority = max(self.largest_priority, largest)
+            self._weigh(ids)
 
     def write_back(self, ids: np.ndarray, reanalysis: Reanalysis, priority: np.ndarray) -> None:
         """ids and priority [L, N], of drawn sequences. Behaviour log-probabilities stay."""
@@ -102,21 +101,33 @@ class ReplayStore:
                 shelf.steps.state[rows[is_due]] = states[places[is_due]]
                 shelf.state_draw[rows[is_due]] = self.draw_count
 
-    def draw(self, count: int, length: int, generator: np.random.Generator) -> Sequences | None:
+    def draw(
+        self,
+        count: int,
+        length: int,
+        generator: np.random.Generator,
+        taken: collections.Counter[int] | None = None,
+    ) -> Sequences | None:
         """`count` sequences, each around a step drawn by priority; None if no step can be drawn.
 
-        Where the cap for each episode leaves too few, the rest are wholly masked.
+        taken: the draws from each episode so far, for a sample that is drawn in parts. Where the
+        cap on those leaves too few steps, the remaining sequences are wholly masked.
         """
         with self.lock:
-            if not (total := self._tree.total):
+            if not self._tree.total:
                 return None
             self.draw_count += 1
-            found = self._drawn_rows(count, generator)
-            rows = np.resize(found, count)
+            rows, allowed = self._tree.find(generator.random(count)), count
+            if self.config.replay_draws_per_episode:
+                capped = self._capped(
+                    rows, generator, collections.Counter() if taken is None else taken
+                )
+                allowed = len(capped)
+                rows[:allowed] = capped
             sequences = self._around(*self.shelf.locate_rows(rows), length, generator)
-            sequences.is_trained[:] &= sequences.ids >= self._oldest_recent_id
-            sequences.is_trained[:, len(found) :] = False
-            return sequences._replace(probability=self._tree[rows][None].astype(float) / total)
+            sequences.weight[sequences.ids < self._oldest_recent_id] = 0
+            sequences.weight[:, allowed:] = 0
+            return sequences._replace(mass=self._tree[rows][None].astype(float))
 
     def draw_evenly(
         self,
@@ -156,9 +167,25 @@ class ReplayStore:
         window = self.config.replay_recency_window
         return max(0, self.shelf.next_id - window) if window else 0
 
+    def _least_wanted(self) -> int:
+        """Held-out steps have no priority to go by. They keep their share, and leave by age."""
+        entries = self.shelf.ledger.entries
+        is_held_out = entries["is_held_out"]
+        held_out = entries["length"][is_held_out]
+        if is_held_out.all() or held_out[1:].sum() > self.config.replay_hold_out * len(self):
+            return int(is_held_out.argmax())
+        return int(np.where(is_held_out, np.inf, entries["priority"]).argmin())
+
     def _weigh(self, ids: np.ndarray) -> None:
-        is_held, index, rows = self.shelf.find(ids)
+        """Brings the tree and the ledger up to date with these steps."""
+        shelf, entries = self.shelf, self.shelf.ledger.entries
+        is_held, index, rows = shelf.find(ids)
         self._tree[rows] = self._masses(ids[is_held], index, rows)
+        touched = np.unique(index)
+        rows, lengths = shelf.rows_of(entries[touched]), entries["length"][touched]
+        is_open, starts = self._tree[rows] > 0, lengths.cumsum() - lengths
+        sums = np.add.reduceat(shelf.priority[rows] * is_open, starts, dtype=float)
+        entries["priority"][touched] = sums / np.maximum(np.add.reduceat(is_open, starts), 1)
 
     def _masses(self, ids: np.ndarray, index: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """priority^alpha, or 0 for a step that may not be drawn."""
@@ -169,26 +196,29 @@ class ReplayStore:
         masses = priority**self.config.replay_priority_exponent * is_open
         return np.minimum(masses, np.finfo(np.float32).max)
 
-    def _drawn_rows(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        if not (cap := self.config.replay_draws_per_episode):
-            return self._tree.find(generator.random(count))
-        entries = self.shelf.ledger.entries
+    def _capped(
+        self, rows: np.ndarray, generator: np.random.Generator, taken: collections.Counter[int]
+    ) -> list[int]:
+        """Draws again for the rows whose episodes have had their share, with those shut out."""
+        shelf, cap, count = self.shelf, self.config.replay_draws_per_episode, len(rows)
+        entries = shelf.ledger.entries
         kept: list[int] = []
-        taken: collections.Counter[int] = collections.Counter()
-        closed = np.zeros(len(entries), bool)
-        while self._tree.total:
-            rows = self._tree.find(generator.random(count - len(kept)))
-            for row, episode in zip(
-                rows, entries["episode"][self.shelf.locate_rows(rows)[0]], strict=True
-            ):
+        shut = []
+        while len(rows):
+            episodes = entries["episode"][shelf.locate_rows(rows)[0]]
+            for row, episode in zip(rows.tolist(), episodes.tolist(), strict=True):
                 taken[episode] += 1
                 kept += [row] * (taken[episode] <= cap)
             if len(kept) == count:
                 break
-            closed = np.isin(entries["episode"], [k for k, times in taken.items() if times >= cap])
-            self._tree[self.shelf.rows_of(entries[closed])] = 0
-        self._weigh(spans(entries["first_id"][closed], entries["length"][closed]))
-        return np.array(kept)
+            full = [episode for episode, times in taken.items() if times >= cap]
+            theirs = shelf.rows_of(entries[np.isin(entries["episode"], full)])
+            shut.append((theirs, self._tree[theirs]))
+            self._tree[theirs] = 0
+            rows = self._tree.find(generator.random((count - len(kept)) * (self._tree.total > 0)))
+        for theirs, masses in reversed(shut):
+            self._tree[theirs] = masses
+        return kept
 
     def _around(
         self, index: np.ndarray, offset: np.ndarray, length: int, generator: np.random.Generator
@@ -197,7 +227,22 @@ class ReplayStore:
         entries = self.shelf.ledger.entries[index]
         first = offset - generator.integers(length, size=len(offset))
         first = np.maximum(np.minimum(first, entries["length"] - length), 0)
-        return self.shelf.read(entries, first, length)
+        sequences = self.shelf.read(entries, first, length)
+        offsets = first + np.arange(length)[:, None]
+        sequences.weight[:] *= length / _coverage(offsets, entries["length"], length)
+        return sequences
+
+
+def _coverage(offset: np.ndarray, size: np.ndarray, length: int) -> np.ndarray:
+    """How many sequences hold a step, on average, if each of a trajectory's steps is drawn once.
+
+    Unweighted, short episodes and the ends of long ones, where rewards lie, would count for less.
+    """
+    last_start = size - length
+    starts = np.minimum(offset, last_start) - np.maximum(offset - length + 1, 0) + 1
+    # Sequences that would hang over an end are moved inside, onto the first or the last start.
+    moved = (length - 1) / 2 * ((offset < length).astype(int) + (offset >= last_start))
+    return np.where(last_start > 0, starts + moved, size)
 
 
 def _check_priorities(priority: np.ndarray) -> None:

@@ -121,8 +121,8 @@ class Shelf:
             reward=steps.reward[rows] * is_live,
             log_prob=steps.log_prob[rows],
             is_cut=is_cut,
-            is_trained=is_live & steps.is_good[rows].all(-1),
+            weight=(is_live & steps.is_good[rows].all(-1)).astype(steps.reward.dtype),
             ids=np.where(is_live, entries["first_id"] + offsets, -1),
             value=steps.value[rows],
-            probability=np.zeros((1, len(entries))),
+            mass=np.zeros((1, len(entries))),
         )

@@ -67,7 +67,7 @@ class ActorCritic:
         self.variables = self._name_variables()
 
     def partition(self, name: str) -> list[keras.Variable]:
-        """name: actor, critic, intrinsic or normalizer. A shared tower is the actor's."""
+        """name: one of `PARTITIONS`, or normalizer. A shared tower is the actor's."""
         return [each for path, each in self.variables.items() if path.startswith(f"{name}/")]
 
     @property
@@ -147,7 +147,7 @@ class ActorCritic:
         blocks["actor/head"] = [self.policy_head] + ([self.spread] if self.spread else [])
         blocks["critic/head"] = [self.value_head]
         if self.inverse:
-            blocks["actor/inverse"] = self.inverse.embedding.layers
+            blocks["inverse/model"] = self.inverse.embedding.layers
         if self.novelty:
             blocks["intrinsic/predictor"] = self.novelty.predictor.layers
             blocks["intrinsic/target"] = self.novelty.target.layers

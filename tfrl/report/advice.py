@@ -22,17 +22,22 @@ class Advice(NamedTuple):
     remedy: str
 
 
-def advise(metrics: Digest, returns: Digest, continuous_actions: int) -> list[Advice]:
+def advise(
+    metrics: Digest, returns: Digest, continuous_actions: int, has_novelty: bool = False
+) -> list[Advice]:
     """An agent that has mastered its task is sure of itself, and leaves its critic little to
     explain. So those two signs count only while the return has not risen.
     """
     episodes, rates = returns.series("extrinsic_reward"), metrics.series("rollout_reward_per_step")
-    found = [_no_reward(episodes, rates), _exploding_kl(metrics)]
+    no_reward = _no_reward(episodes, rates, has_novelty)
+    found = [no_reward, _exploding_kl(metrics)]
     curves = (episodes, metrics.series("extrinsic_reward"), rates)
     is_stuck = not _has_risen(next((each for each in curves if len(each.step) > 1), rates))
     if is_stuck:
         found.append(_collapse(metrics.series("entropy"), continuous_actions))
-    if is_stuck and metrics.last.get("update_count", _FEWEST_UPDATES) >= _FEWEST_UPDATES:
+    has_had_time = metrics.last.get("update_count", _FEWEST_UPDATES) >= _FEWEST_UPDATES
+    # An agent that explores by novelty learns from its other head until it finds a reward.
+    if is_stuck and has_had_time and not (has_novelty and no_reward):
         found.append(_blind_critic(metrics.series("explained_variance")))
     found.append(_skipped(metrics.series("skipped_steps")))
     return [each for each in found if each]
@@ -56,9 +61,10 @@ def _has_risen(rewards: Series) -> bool:
     return bool(now - start > max(noise, (np.quantile(rewards.mean, 0.9) - start) / 2))
 
 
-def _no_reward(episodes: Series, rates: Series) -> Advice | None:
+def _no_reward(episodes: Series, rates: Series, has_novelty: bool) -> Advice | None:
+    explore = "train longer" if has_novelty else "add --intrinsic_reward"
     remedy = (
-        "Check the reward with `tfrl check`. If it is only rare, add --intrinsic_reward, "
+        f"Check the reward with `tfrl check`. If it is only rare, {explore}, "
         "raise --entropy_coefficient, or reward steps towards the goal."
     )
     bounds = np.concatenate([episodes.low, episodes.high, rates.low, rates.high])

@@ -44,7 +44,9 @@ class Report:
     def data(self) -> dict[str, Any]:
         stored = read_stored(self._folder)
         config, metrics, returns = stored.config, self.metrics.refresh(), self.returns.refresh()
-        advice = advise(metrics, returns, self._continuous_actions())
+        advice = advise(
+            metrics, returns, self._continuous_actions(), config.novelty.intrinsic_reward
+        )
         place, log = self._folder.resolve(), self._folder / METRICS_FILE
         return {
             "name": "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name,

@@ -71,6 +71,8 @@ class TrainingLoop:
                         break
                 self._monitor.on_update(metrics, time.perf_counter() - start)
                 start = time.perf_counter()
+                if not self._goes_on(config.run.max_timestep):
+                    break
 
     def _collect(self, team: list[Worker], unlearned: int) -> list[Collected]:
         """One rollout from each worker, in the order of their environments."""

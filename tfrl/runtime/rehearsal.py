@@ -1,5 +1,6 @@
 """Replay in the training loop: stores a team's composite batches, and learns from drawn ones."""
 
+import collections
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -40,10 +41,11 @@ class Rehearsal:
         self._admission = Admission(config, store)
         self._config, self._store, self._pupil, self._thread = config, store, pupil, thread
         self._big_batch_size = big_batch_size
-        self._length = min(config.replay.replay_sequence_length, config.batches.batch_size)
+        self._length = config.replay.replay_sequence_length
         self._batch_width = -(-config.batches.batch_size // self._length)
         self._width = big_batch_size * self._batch_width
         self._accumulator = BigBatchAccumulator[Sequences](self._width)
+        self._taken: collections.Counter[int] = collections.Counter()
         fraction = config.replay.replay_fresh_fraction
         self._newest_count = max(round(self._width * fraction / (1 - fraction)), int(fraction > 0))
 
@@ -60,10 +62,11 @@ class Rehearsal:
         owed = generator.poisson(replay.replay_mean * self._big_batch_size) * self._batch_width
         while owed:
             count = min(owed, self._accumulator.room)
-            if (drawn := store.draw(count, self._length, generator)) is None:
+            if (drawn := store.draw(count, self._length, generator, self._taken)) is None:
                 return
             owed -= count
             if big_batch := self._accumulator.add(drawn):
+                self._taken.clear()
                 metrics = self._learn(self._with_newest(big_batch, generator), global_step)
                 yield metrics | self._held_out_losses(generator)
 
@@ -76,7 +79,7 @@ class Rehearsal:
 
     def _learn(self, stored: Sequences, global_step: int) -> dict[str, float]:
         replay, progress = self._config.replay, global_step / self._config.run.max_timestep
-        importance = importance_weights(stored.probability, replay, progress)
+        importance = importance_weights(stored.mass, replay, progress)
         metrics, reanalysis = self._pupil.relearn(stored, importance.astype(stored.reward.dtype))
         priority = priorities_of(replay.replay_priority, stored.reward, reanalysis.appraisal)
         self._store.write_back(stored.ids, reanalysis, priority * ~reanalysis.is_stale)
@@ -84,7 +87,7 @@ class Rehearsal:
         metrics |= {
             "importance": float(importance.mean()),
             "value_drift": float(np.abs(reanalysis.appraisal.value - stored.value)[is_live].mean()),
-            "masked_share": float((~stored.is_trained | reanalysis.is_stale)[is_live].mean()),
+            "masked_share": float(((stored.weight == 0) | reanalysis.is_stale)[is_live].mean()),
             "size": len(self._store),
         }
         return {f"replay_{k}": v for k, v in metrics.items() if k not in _NOT_OF_REPLAY}

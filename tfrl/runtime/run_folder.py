@@ -42,8 +42,14 @@ _FIXED_SETTINGS = (
     ),
     *("intrinsic_reward", "split_values", "intrinsic_size", "training_state_size"),
     *("episodic_extrinsic_return", "episodic_intrinsic_return"),
-    *("replay_priority", "replay_only_good_steps", "replay_snapshots"),
+    "replay_priority",
 )
+_FIXED_BY_REPLAY = (
+    *("episode_return", "extrinsic_reward_manipulator", "terminal_on_life_loss"),
+    *("action_repeat", "repeat_filler"),
+    *("replay_only_good_steps", "replay_good_step_reach", "replay_snapshots"),
+)
+"""They decide what a stored step means."""
 
 
 def find_place(log_dir: str | os.PathLike[str] | None) -> Path:
@@ -119,7 +125,10 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
             for name in names
         )
 
-    if fixed := [k for k in changed if k in _FIXED_SETTINGS or hasattr(config.network, k)]:
+    unchangeable: tuple[str, ...] = _FIXED_SETTINGS
+    if stored["replay_mean"] and (stored | flags)["replay_mean"]:
+        unchangeable += _FIXED_BY_REPLAY + ("gamma",) * (stored["action_repeat"] > 1)
+    if fixed := [k for k in changed if k in unchangeable or hasattr(config.network, k)]:
         raise UserError(
             f"The run in {folder} cannot go on with {differences(fixed)}. "
             "Choose another --log_dir for a new run."
