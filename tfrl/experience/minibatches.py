@@ -16,5 +16,7 @@ def deal(kinds: np.ndarray, most: int, epochs: int, generator: np.random.Generat
     order = np.full((epochs, size * count), PADDING, np.int32)
     for epoch in order:
         shuffled = generator.permutation(len(kinds))
-        epoch[: len(kinds)] = shuffled[np.argsort(kinds[shuffled], kind="stable")]
+        if kinds.any():
+            shuffled = shuffled[np.argsort(kinds[shuffled], kind="stable")]
+        epoch[: len(kinds)] = shuffled
     return order.reshape(epochs, size, count).transpose(0, 2, 1).reshape(epochs * count, size)
