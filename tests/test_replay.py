@@ -1,13 +1,14 @@
 """Composite batches, and replay as a part of training."""
 
 import functools
+import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.support import QUICK, ReplayRig, Rig, rows
+from tests.support import QUICK, ROOT, ReplayRig, Rig, rows
 from tfrl.algorithms.objective import loss_of
 from tfrl.algorithms.samples import Correction, outcomes_of
 from tfrl.experience.arrays import map_arrays
@@ -426,3 +427,14 @@ def test_replay_that_is_off_or_never_starts_is_pointed_out(train):
 def test_what_cannot_work_is_refused(command, tmp_path, flags, words):
     status, _, error = command("train", **QUICK | {"log_dir": tmp_path, "replay_mean": 1} | flags)
     assert status == 2 and words in error and "Traceback" not in error
+
+
+def test_the_stored_replay_of_format_1_opens_whole(command, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored_runs/format_1_replay", tmp_path / "run")
+    before = stored_replay(folder)
+    flags = {"max_timestep": 97, "replay_buffer_size": 200, "replay_start": 1000}
+    assert command("train", log_dir=folder, resume=True, **flags)[0] == 0
+    after = stored_replay(folder)
+    assert len(before["trajectory/length"]) >= 2
+    for name in before.keys() - {"header"}:
+        assert_array_equal(after[name][: len(before[name])], before[name], name)
