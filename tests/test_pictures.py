@@ -214,7 +214,8 @@ def recorded_heatmap(tmp_path, config, **flags):
     recorder = EpisodeRecorder(tmp_path, config, films_live=False)
     recorder.close(finish=False)
     critic = Inspector(rig.config, rig.spec).load(rig.master.snapshot().weights)
-    return recorder._heatmap(rig.spec, trace, footage.frames, critic), trace, footage
+    (heatmap,) = recorder._heatmaps(rig.spec, trace, footage.frames, critic)
+    return heatmap, trace, footage
 
 
 def test_an_own_heatmap_wins_unless_dimensions_are_named(tmp_path):
