@@ -218,7 +218,8 @@ def test_threads_share_a_store(eviction):
     for action in (threading.Thread.start, threading.Thread.join):
         list(map(action, threads))
     assert not faults and sorted(owners) == list(range(store.shelf.next_id))
-    drawn = store.draw(3000, 1, rng())
+    # Timing decides the priorities, so even the rarest step must expect dozens of draws.
+    drawn = store.draw(40_000, 1, rng())
     ids, seen = drawn.ids[0], drawn.trajectory.observation["number"][0]
     assert_array_equal(seen - ids, [owners[each] for each in ids])
     assert set(ids) == set(held_ids(store))
