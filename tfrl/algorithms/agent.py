@@ -45,7 +45,7 @@ class Agent:
             "appraise", lambda batch: appraise(batch, self.network, config)
         )
         self.held_out_losses = self.compile("held_out", self._held_out_graph)
-        self.intrinsic_reward = self.compile("intrinsic_reward", self._intrinsic_reward_graph)
+        self.intrinsic_reward = self.compile("intrinsic_reward", self.network.intrinsic_reward)
 
     def compile(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """For functions that use this agent's network alone."""
@@ -105,11 +105,6 @@ class Agent:
     def _held_out_graph(self, stored: Sequences) -> dict[str, tf.Tensor]:
         samples, _ = self.reanalyze(stored, tf.ones_like(stored.reward[:1]))
         return held_out_losses(samples, self.network)
-
-    def _intrinsic_reward_graph(self, observation: Observation) -> tf.Tensor:
-        """[N]: the reward for reaching each of N observations."""
-        assert self.network.novelty is not None
-        return self.network.novelty.error(observation) / self.network.reward_scales()[1]
 
     def _final_value(
         self, trajectory: Trajectory, value: tf.Tensor, states: tf.Tensor

@@ -91,6 +91,11 @@ class ActorCritic:
         scales += [self.novelty.return_moments.spread()] if self.novelty else []
         return tf.cast(tf.stack(scales), self.dtype)
 
+    def intrinsic_reward(self, observation: Observation) -> tf.Tensor:
+        """[N]: the reward for reaching each of N observations."""
+        assert self.novelty is not None
+        return self.novelty.error(observation) / self.reward_scales()[1]
+
     def training_state(self) -> tf.Tensor | None:
         return self.novelty.training_state() if self.novelty and self.towers[0].summary else None
 

@@ -73,12 +73,11 @@ class _NoveltyGauge:
     """A `Gauge` of the reward for reaching an observation. Memory plays no part in it."""
 
     def __init__(self, network: ActorCritic, chunks: Callable[[int], list[slice]]) -> None:
-        assert network.novelty is not None
-        self._network, self._error, self._chunks = network, network.novelty.error, chunks
+        self._network, self._chunks = network, chunks
 
     def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
-        errors = [self._error(_one_step(observation, rows)) for rows in self._chunks(len(state))]
-        return np.concatenate(errors) / self._network.reward_scales()[1].numpy()
+        steps = (_one_step(observation, rows) for rows in self._chunks(len(state)))
+        return np.concatenate([self._network.intrinsic_reward(step) for step in steps])
 
     def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
         parts = []
@@ -87,8 +86,8 @@ class _NoveltyGauge:
             image = step[head] = tf.cast(step[head], self._network.dtype)
             with tf.GradientTape() as tape:
                 tape.watch(image)
-                error = self._error(step)
-            parts.append(_unit_peak(tape.gradient(error, image)[0]))
+                reward = self._network.intrinsic_reward(step)
+            parts.append(_unit_peak(tape.gradient(reward, image)[0]))
         return np.concatenate(parts)
 
 

@@ -146,6 +146,9 @@ class EpisodeRecorder:
         self, spec: EnvironmentSpec, trace: EpisodeTrace, frames: list[Frame], critic: Critic
     ) -> list[Heatmap]:
         chosen = self.config.heatmap_dimensions
+        own = None if chosen else heatmaps.own_heatmap(frames)
+        if own and critic.novelty is None:
+            return [own]
         last = trace.final_observation or trace.observation_at(len(trace) - 1)
         episode = concatenate(
             [trace.steps.observation, map_arrays(lambda x: x[None], last)], axis=0
@@ -160,7 +163,7 @@ class EpisodeRecorder:
                 return heatmaps.saliency_heatmap(image, views, gauge)
             return plane_heatmap(spec.observations, episode, steps, views, gauge, dimensions)
 
-        first = (not chosen and heatmaps.own_heatmap(frames)) or heatmap_of(critic, chosen)
+        first = own or heatmap_of(critic, chosen)
         if critic.novelty is None:
             return [first]
         return [first, heatmaps.as_novelty(heatmap_of(critic.novelty, first.dimensions))]
