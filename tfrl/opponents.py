@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
+from tfrl.config.stored import is_run
 from tfrl.environment.actions import ActionSpec
 from tfrl.environment.masks import current_mask, find_hook
 from tfrl.environment.raw_reward import RawRewardMeter
@@ -35,19 +37,19 @@ class AgainstOpponent(gym.Wrapper):
         checkpoint: str | int = "latest",
     ) -> None:
         super().__init__(game)
-        if first not in ("agent", "opponent", "random"):
+        if str(first).lower() not in ("agent", "opponent", "random"):
             raise UserError(f'"first" must be agent, opponent or random, not {first!r}.')
         if isinstance(game, RawRewardMeter):
             raise UserError(
                 "AgainstOpponent defines the reward, so it cannot be one of --env_wrappers. "
                 "Apply it in a factory, and give that as --env_type."
             )
-        self._first = first
+        self._first = first.lower()
         self._actions = ActionSpec(game.action_space)
         self._new_opponent: Callable[[], Opponent]
         if callable(opponent):
             self._new_opponent = lambda: opponent
-        elif opponent == "random":
+        elif _means_random(opponent):
             self._new_opponent = lambda: lambda _, mask, rng: self._actions.random(mask, rng)
         else:
             from tfrl.runtime.frozen import FrozenPolicy
@@ -93,3 +95,10 @@ class AgainstOpponent(gym.Wrapper):
     def _reply(self, observation: Any, info: dict[str, Any]) -> tuple[Any, ...]:
         mask = current_mask(self._actions, find_hook(self.env, "action_masks"), observation, info)
         return self.env.step(self._opponent(observation, mask, self._generator))
+
+
+def _means_random(opponent: object) -> bool:
+    """In any letter case, unless that spelling is the folder of a run."""
+    if not isinstance(opponent, str) or opponent.lower() != "random":
+        return False
+    return opponent == "random" or not is_run(Path(opponent))

@@ -4,12 +4,12 @@ Each command has its own `FlagValues`. absl's global one already holds a `--log_
 to the user's program anyway.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
 
+from tfrl.cli.flag_files import FlagFiles
 from tfrl.config.commands import BrowseConfig, CompareConfig, ExportConfig
 from tfrl.config.fields import Setting, settings_of
 from tfrl.config.schema import TestConfig, TrainConfig
@@ -32,8 +32,15 @@ class CommandFlags:
         """Values stay text here, and `Setting.parse` types them."""
         values = flags.FlagValues()
         for setting in self.settings:
-            define = flags.DEFINE_boolean if setting.kind is bool else flags.DEFINE_string
-            define(setting.name, None, setting.description, flag_values=values)
+            # absl's own switches know neither 'auto' nor 'yes'.
+            values[setting.name] = flags.Flag(
+                flags.ArgumentParser(),
+                flags.ArgumentSerializer(),
+                setting.name,
+                None,
+                setting.description,
+                boolean=setting.kind is bool,
+            )
             if setting.alias:
                 flags.DEFINE_alias(setting.alias, setting.name, flag_values=values)
         return values
@@ -42,43 +49,31 @@ class CommandFlags:
         """The flags that were given, by name, and any other arguments as `OPERANDS`."""
         values = self.define()
         try:
-            expanded = values.read_flags_from_files(list(arguments))
-            automatic = self._automatic_switches(expanded)
-            _, *stray = values(
-                [self.command, *(each for each in expanded if each not in automatic)]
-            )
+            _, *stray = values([self.command, *FlagFiles(self.settings).expand(arguments)])
         except flags.UnrecognizedFlagError as error:
             hint = suggestion(error.flagname, values, "--")
             raise UserError(
                 f"Unknown flag --{error.flagname}.{hint or ' --help lists them.'}"
             ) from None
-        except flags.CantOpenFlagFileError as error:
-            cause = str(error).rpartition("] ")[2]
-            raise UserError(f"--flagfile cannot be read. {cause}. Check the path.") from None
-        except UnicodeError:
-            raise UserError("--flagfile is not UTF-8 text. Save it as UTF-8.") from None
         except flags.Error as error:
-            raise UserError(_reworded(error)) from None
+            raise UserError(f"{str(error).rstrip('.')}. Write flags as --name=value.") from None
+        except ValueError as error:  # absl's answer to --noname=value.
+            raise UserError(f"{error}. Write a switch as --name or --noname.") from None
         if stray and not self.operands:
             raise UserError(f"Unexpected '{stray[0]}'. Write flags as --name=value.")
-        given = {each.name: values[each.name].value for each in self.settings}
-        given[OPERANDS] = stray if self.operands else None
-        return dict.fromkeys(automatic.values()) | {k: v for k, v in given.items() if v is not None}
-
-    def _automatic_switches(self, arguments: list[str]) -> dict[str, str]:
-        """absl's switches know no 'auto'. Maps such arguments to their setting."""
-        return {
-            f"--{name}=auto": each.name
+        given = {
+            each.name: _plain(each, text)
             for each in self.settings
-            for name in (each.name, each.alias)
-            if each.kind is bool and each.allows_auto and f"--{name}=auto" in arguments
+            if (text := values[each.name].value) is not None
         }
+        return given | ({OPERANDS: stray} if self.operands else {})
 
 
-def _reworded(error: flags.Error) -> str:
-    if switch := re.match(r"flag (\S+): .*boolean", str(error)):
-        return f"{switch[1]}: it must be true or false."
-    return f"{str(error).rstrip('.')}. Write flags as --name=value."
+def _plain(setting: Setting, text: str) -> Any:
+    """Commands look at switches and at 'auto' before they build a config."""
+    if setting.kind is bool:
+        return setting.parse(text)
+    return "auto" if setting.is_auto(text) else text
 
 
 def train_flags() -> CommandFlags:

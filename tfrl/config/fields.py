@@ -1,6 +1,8 @@
 """How one setting is declared, parsed and written."""
 
+import contextlib
 import dataclasses
+import decimal
 import functools
 import json
 import math
@@ -8,9 +10,13 @@ import os
 import types
 import typing
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from tfrl.errors import UserError, suggestion
+
+BYTE_ORDER_MARK = "\ufeff"
+PRESET_FOLDER = Path(__file__).parent / "presets"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,9 +66,12 @@ class Setting:
     choices: tuple[str, ...]
     alias: str | None
 
+    def is_auto(self, value: Any) -> bool:
+        return self.allows_auto and (value is None or str(value).strip().lower() == "auto")
+
     def parse(self, value: Any) -> Any:
         """Takes a flag's text, or a value from a preset or a stored config."""
-        if self.allows_auto and (value is None or str(value).lower() == "auto"):
+        if self.is_auto(value):
             return None
         try:
             if typing.get_origin(self.kind) is tuple:
@@ -74,13 +83,16 @@ class Setting:
                 return _json_object(value)
             return self._scalar(self.kind, value)
         except ValueError as error:
-            raise UserError(f"--{self.name}={format_value(value)}: {error}") from None
+            shown = " ".join(format_value(value).splitlines())
+            raise UserError(f"--{self.name}={shown}: {error}") from None
 
     def _scalar(self, kind: type, value: Any) -> Any:
         if kind is bool:
             return _boolean(value)
         if kind is str:
-            return self._choice(str(value)) if self.choices else str(value)
+            return (
+                self._choice(str(value).strip()) if self.choices else _text(self.name, str(value))
+            )
         number = _number(kind, value)
         if self.bounds and number not in self.bounds:
             raise ValueError(f"it must be {self.bounds}.")
@@ -94,28 +106,60 @@ class Setting:
         return text.lower()
 
 
+def _text(name: str, text: str) -> str:
+    """Gives tfrl's own names one spelling, so that configs compare equal. Paths and the names of
+    users' code keep their case.
+    """
+    word = text.strip().lower()
+    match name:
+        case "device" | "checkpoint":
+            return word
+        case "optimizer" | "network_configuration" if ":" not in word:
+            return word
+        case "extrinsic_reward_manipulator" if ":" not in word or word.startswith("scale:"):
+            return word
+        case "preset" if word in ("auto", "none", *(p.stem for p in PRESET_FOLDER.glob("*.toml"))):
+            return word
+        case "repeat_filler":
+            return text.removeprefix(BYTE_ORDER_MARK).strip()
+    return text
+
+
 def _boolean(value: Any) -> bool:
-    text = str(value).lower()
+    text = str(value).strip().lower()
     if text not in ("true", "t", "yes", "1", "false", "f", "no", "0"):
         raise ValueError("it must be true or false.")
     return text in ("true", "t", "yes", "1")
 
 
-def _number(kind: type, value: Any) -> float:
+def whole_number(text: str) -> int | None:
+    """Reads 1000000, 1_000_000 and 1e6 alike, and gives None for what is no whole number."""
     try:
-        number = float(str(value))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number) or (kind is int and not number.is_integer()):
+        if not math.isfinite(float(text)):
+            return None
+        number = decimal.Decimal(text)  # A float would round a seed above 2**53.
+    except (ValueError, decimal.InvalidOperation):
+        return None
+    return int(number) if number == number.to_integral_value() else None
+
+
+def _number(kind: type, value: Any) -> float:
+    number: float | None = None
+    if kind is int:
+        number = whole_number(str(value))
+    else:
+        with contextlib.suppress(ValueError):
+            number = float(str(value))
+    if number is None or not math.isfinite(number):
         raise ValueError(f"it must be a {'whole' if kind is int else 'finite'} number.")
-    return kind(number)
+    return number
 
 
 def _json_object(value: Any) -> dict[str, Any]:
     try:
         # Through text, so that the run sees what config.json will hold.
         text = value if isinstance(value, str) else json.dumps(value, default=_plain)
-        parsed = json.loads(text or "{}")
+        parsed = json.loads(text.removeprefix(BYTE_ORDER_MARK).strip() or "{}")
     except json.JSONDecodeError:
         parsed = None
     if not isinstance(parsed, dict):
@@ -129,6 +173,11 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise ValueError(f"JSON cannot hold a {type(value).__name__}. Pass it through a factory.")
+
+
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """Expands ~ as a shell does. `Path.expanduser` raises on a name such as '~runs'."""
+    return Path(os.path.expanduser(text))
 
 
 def format_value(value: Any) -> str:

@@ -1,22 +1,12 @@
 """The arrays that a replay store needs, known before TensorFlow loads."""
 
-import contextlib
-import os
-from pathlib import Path
-
 import numpy as np
 
 from tfrl.config.schema import ReplayConfig, TrainConfig
 from tfrl.environment.actions import Action
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import UserError
-from tfrl.experience.arrays import flat_arrays
 from tfrl.experience.composite import StoredSteps
 from tfrl.networks.plan import plan_network
-
-_BOOKKEEPING_BYTES = 9
-"""For each row: its priority, and its share of the sum tree."""
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def row_count(config: ReplayConfig) -> int:
@@ -52,25 +42,3 @@ def blank_step(config: TrainConfig, spec: EnvironmentSpec) -> StoredSteps:
         is_good=np.zeros(int(config.replay.replay_only_good_steps), bool),
         snapshot=np.zeros(spec.snapshot_size, np.uint8),
     )
-
-
-def check_store_fits(config: TrainConfig, spec: EnvironmentSpec) -> None:
-    row = sum(each.nbytes for each in flat_arrays(blank_step(config, spec))) + _BOOKKEEPING_BYTES
-    needed, memory = row * row_count(config.replay), machine_memory()
-    if needed > memory:
-        raise UserError(
-            f"--replay_buffer_size={config.replay.replay_buffer_size} would need "
-            f"{needed / 1e9:,.1f} GB, at {row:,} bytes a step, and this machine has "
-            f"{memory / 1e9:,.1f} GB. Lower it to about {int(float(f'{memory / row / 2:.1g}'))}."
-        )
-
-
-def machine_memory() -> float:
-    """In bytes: the machine's, or its container's if that is less."""
-    limits = [np.inf]
-    with contextlib.suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.commands import BrowseConfig
-from tfrl.config.fields import build_config
+from tfrl.config.fields import build_config, user_path
 from tfrl.errors import UserError
 from tfrl.notices import log
 from tfrl.report.server import Server
@@ -20,7 +20,7 @@ def browse(places: Sequence[str], flags: Mapping[str, Any], stop: threading.Even
     port = build_config(BrowseConfig, flags).server.port
     if len(places) > 1:
         raise UserError("Give one folder. One that holds several runs lists them all.")
-    folder = Path(places[0]).expanduser() if places else LOGS
+    folder = user_path(places[0]) if places else LOGS
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give a run's, or one that holds runs.")
     with _listen(folder, port) as server:

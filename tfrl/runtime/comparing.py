@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.commands import CompareConfig
-from tfrl.config.fields import build_config
+from tfrl.config.fields import build_config, user_path
 from tfrl.config.stored import find_runs
 from tfrl.errors import UserError
 from tfrl.notices import log
@@ -20,13 +20,13 @@ def compare_runs(places: Sequence[str], flags: Mapping[str, Any]) -> None:
         raise UserError("Name the runs, or folders that hold them: tfrl compare logs/a logs/b")
     folders: dict[Path, Path] = {}
     for place in places:
-        if not (runs := list(find_runs(Path(place).expanduser()))):
+        if not (runs := list(find_runs(user_path(place)))):
             raise UserError(f"{place} holds no run. Give the folder that training printed.")
         folders |= {run.resolve(): run for run in runs}
     comparison = Comparison(list(folders.values()))
     from tfrl.report.comparison_figure import draw_comparison
 
-    output = Path(wanted.output).expanduser()
+    output = user_path(wanted.output)
     if output.is_file():
         raise UserError(f"--output={output} is a file. Give a folder.")
     page, figure = output / "comparison.html", output / f"comparison.{wanted.figure_format}"

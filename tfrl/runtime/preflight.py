@@ -13,10 +13,10 @@ from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import UserError, one_line
-from tfrl.experience.store_layout import check_store_fits
 from tfrl.networks.plan import plan_network
 from tfrl.notices import log
 from tfrl.report.run_page import Report
+from tfrl.runtime.memory_check import check_fits_memory
 from tfrl.runtime.startup import import_tensorflow
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_plane import check_dimensions
@@ -37,8 +37,7 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
 
 def check_experience(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """What only training needs."""
-    if config.replay.replay_mean:
-        check_store_fits(config, spec)
+    check_fits_memory(config, spec)
     if not config.loss.episode_return:
         return
     if not spec.step_limit:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tfrl.config.fields import user_path
 from tfrl.environment.tables.table import Column, Table, TableOptions, read_table
 from tfrl.errors import UserError
 
@@ -57,7 +58,7 @@ class CsvClassification(gym.Env):
             decimal,
             header_line,
         )
-        file = Path(str(path)).expanduser()
+        file = user_path(str(path))
         version = os.stat(file).st_mtime_ns if file.exists() else 0
         self.data = _load(file, version, options, test_share, int(split_seed))
         self._features, self._label = self.data.table.features, self.data.table.label
