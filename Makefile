@@ -8,7 +8,7 @@ train: .venv/.core
 	$(BIN)/python train.py $(FLAGS)
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 setup: .venv/.dev
 

@@ -2,7 +2,10 @@
 
 import copy
 import os
+import signal
+import subprocess
 import sys
+import threading
 import time
 
 import gymnasium as gym
@@ -304,6 +307,11 @@ class Faulty(Base):
             raise RuntimeError("the simulator broke")
         if self.is_due("exit"):
             os._exit(7)
+        if self.is_due("hang"):
+            time.sleep(3600)
+        if self.is_due("native hang"):
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            time.sleep(3600)
         return np.inf if self.is_due("reward") else 1.0, False
 
 
@@ -500,3 +508,30 @@ class CountedLives(Lives):
 
     def observe(self):
         return np.array([self.t], np.float32)
+
+
+class HangsOffMain(Base):
+    def act(self, action):
+        if threading.current_thread() is not threading.main_thread() and self.np_random_seed & 8:
+            time.sleep(3600)
+        return 1.0, False
+
+
+class HangingRenderer(Corridor):
+    def render(self):
+        time.sleep(3600)
+
+
+class WithSimulator(Faulty):
+    """Starts a process that it never ends, and notes its number."""
+
+    def __init__(self, fault, at, notes):
+        super().__init__(fault, at)
+        self.notes = notes
+
+    def act(self, action):
+        if self.total + 1 == self.at:
+            simulator = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+            with open(self.notes, "a") as file:
+                print(os.getpid(), simulator.pid, file=file)
+        return super().act(action)

@@ -16,6 +16,7 @@ from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.backends.in_process import Season
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.probe import describe
+from tfrl.environment.supervision import Supervision
 from tfrl.experience.replay_store import ReplayStore
 from tfrl.experience.store_layout import blank_step
 from tfrl.files import read_json_lines
@@ -67,7 +68,9 @@ class Rig(contextlib.ExitStack):
         self.network = self.master.network
         plan = EpisodePlan(config.run.seed, Purpose.TRAINING, spec.dataset_size)
         season = Season(plan, config.run.environment_count)
-        self.workers = hire_workers(self.master, choose_backend(spec), season, self)
+        self.workers = hire_workers(
+            self.master, choose_backend(spec), season, Supervision(config.environment), self
+        )
 
     def collect(self, thread=0):
         return self.workers[thread].manager.collect()
@@ -101,7 +104,11 @@ class ReplayRig(Rig):
 
     def rehearse(self, global_step=0):
         """Each replayed update's metrics."""
-        return list(self.rehearsal.updates(global_step))
+        self.rehearsal.plan(global_step)
+        updates = []
+        while self.rehearsal.is_owing:
+            updates.append(self.rehearsal.update(global_step))
+        return list(filter(None, updates))
 
 
 def write_rows(path, given, mode="w"):

@@ -46,6 +46,8 @@ from tfrl.config.resolve import ALGORITHM_DEFAULTS, PRESET_FOLDER, resolve
         ("--gamma=1.5", "at most 1"),
         ("--learning_rate=nan", "finite"),
         ("--max_timestep=0", "above 0"),
+        ("--environment_count=1e30", "GB"),
+        ("--frame_stack=1e12", "GB"),
         ("--batch_size=2.5", "whole number"),
         ("--hidden_sizes=64,x", "whole number"),
         ("--hidden_sizes=", "at least one"),

@@ -9,11 +9,12 @@ from numpy.testing import assert_allclose
 from PIL import Image, ImageSequence
 
 from tests.support import Rig, rows, spec_of, training_episodes
-from tfrl.config.schema import RecordingConfig
+from tfrl.config.schema import EnvironmentConfig, RecordingConfig
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.filming import LARGEST_SCREEN, Camera, Frame
 from tfrl.environment.player import Player
 from tfrl.environment.refilming import film_again
+from tfrl.environment.supervision import Supervision
 from tfrl.experience.arrays import map_arrays
 from tfrl.runtime.inspector import Inspector
 from tfrl.stats import heatmaps
@@ -211,7 +212,7 @@ def recorded_heatmap(tmp_path, config, **flags):
     rig = Rig(show_episodes="best", **flags)
     trace = rig.collect().episodes[0].trace.build()
     footage = film_again(rig.spec, trace, 200, render=True)
-    recorder = EpisodeRecorder(tmp_path, config, films_live=False)
+    recorder = EpisodeRecorder(tmp_path, config, False, Supervision(EnvironmentConfig()))
     recorder.close(finish=False)
     critic = Inspector(rig.config, rig.spec).load(rig.master.snapshot().weights)
     (heatmap,) = recorder._heatmaps(rig.spec, trace, footage.frames, critic)
@@ -318,7 +319,7 @@ def test_renderers_take_turns_and_one_that_closes_early_spares_the_other():
 
 
 def test_the_queue_is_bounded(tmp_path):
-    recorder = EpisodeRecorder(tmp_path, RecordingConfig(), films_live=False)
+    recorder = EpisodeRecorder(tmp_path, RecordingConfig(), False, Supervision(EnvironmentConfig()))
     release, waiting = threading.Event(), []
     recorder._record = lambda *_: (release.wait(), waiting.append(len(recorder._jobs)))
     feeder = threading.Thread(target=lambda: [recorder.show(None, None, None) for _ in range(30)])

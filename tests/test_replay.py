@@ -83,7 +83,9 @@ def test_good_steps_reach_across_composites_but_not_across_episodes():
 def test_every_step_of_an_episode_gets_its_return():
     flags = {"env_kwargs": {"limit": 5}, "use_GAE": False, "episode_return": True, "batch_size": 3}
     rig, packer = Rig(**COUNTER | RAW | flags | {"replay_mean": 0}), EpisodePacker(3, 2)
-    first, second = packer.add(composites(rig, 5), 1.0)
+    packer.add(composites(rig, 5))
+    first, second, third = (packer.take(1.0) for _ in range(3))
+    assert third is None
     assert seen(map_arrays(np.transpose, second.trajectory.observation)) == [1, 2, 3, 4, 0, 1]
     assert packer.waiting_steps == 3
     targets = outcomes_of(map_arrays(tf.constant, first), rig.network, rig.config)

@@ -59,7 +59,7 @@ def test_the_default_run_learns_the_maze_and_leaves_its_files(maze_run):
     assert (maze_run / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
     assert list(maze_run.glob("episodes/train_step*_reward1.00_*/episode.gif"))
     stored = json.loads((maze_run / "config.json").read_text())
-    assert stored["format_version"] == 1 and "tensorflow" in stored["versions"]
+    assert stored["format_version"] == 2 and "tensorflow" in stored["versions"]
     event = EventAccumulator(str(maze_run / "events")).Reload().Scalars("extrinsic_reward")[-1]
     assert (event.step, event.value) == (
         last["global_step"],

@@ -3,6 +3,7 @@
 Settings are given by their flag names, without the dashes.
 """
 
+import contextlib
 import itertools
 import os
 import threading
@@ -14,7 +15,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfrl.config.fields import parse_values
+from tfrl.config.fields import parse_values, user_path
 from tfrl.config.resolve import write_preset
 from tfrl.config.schema import TrainConfig
 from tfrl.environment.given import GivenFactory
@@ -27,6 +28,7 @@ from tfrl.runtime.caller import Caller
 from tfrl.runtime.checkpoints import Checkpoints
 from tfrl.runtime.isolation import train_isolated
 from tfrl.runtime.policy import Policy, load_agent
+from tfrl.runtime.signals import deferred_signals
 
 Place = str | os.PathLike[str]
 Environment = str | Callable[..., gym.Env[Any, Any] | GraphWorld]
@@ -95,11 +97,13 @@ def train(
     flags["log_dir"] = folder = run_folder.plan_run(flags)[0]
     if not isolate and next(_runs_in_this_process) == _MANY_RUNS:
         log.warning("Each run leaves its compiled programs in memory. isolate=True avoids that.")
-    try:
+    was_stopped = True
+    with (
+        contextlib.nullcontext() if isolate else deferred_signals(stop),
+        contextlib.suppress(Interrupted),
+    ):
         (train_isolated if isolate else training.train)(flags, stop, caller)
         was_stopped = False
-    except Interrupted:
-        was_stopped = True
     checkpoints = Checkpoints(folder)
     best = checkpoints.best()
     score = best.progress["best_score"] if best else None
@@ -130,7 +134,7 @@ def export(log_dir: Place, output: Place | None = None, checkpoint: str | int = 
 
 def save_preset(path: Place, config: Mapping[str, Any]) -> None:
     """Checks the settings, and writes them as a file for `--preset`."""
-    write_preset(Path(path).expanduser(), config)
+    write_preset(user_path(path), config)
 
 
 def _with_environment(

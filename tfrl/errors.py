@@ -12,6 +12,10 @@ class EnvironmentFailure(Exception):
     """The environment's own code failed. The cause, or the message, holds its traceback."""
 
 
+class EnvironmentHung(EnvironmentFailure):
+    """It gave no answer in time."""
+
+
 class Interrupted(Exception):
     """The user asked to stop."""
 

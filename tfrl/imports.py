@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tfrl.config.fields import user_path
 from tfrl.errors import UserError, one_line, suggestion
 from tfrl.notices import without_tensorflow_noise
 
@@ -32,7 +33,7 @@ def load_module(location: str, flag: str) -> ModuleType:
         _search(Path.cwd())
         try:
             if location.endswith(".py"):
-                return _load_file(Path(location).expanduser().resolve(), flag)
+                return _load_file(user_path(location).resolve(), flag)
             return importlib.import_module(location)
         except UserError:
             raise
@@ -47,6 +48,16 @@ def load_module(location: str, flag: str) -> ModuleType:
             ) from error
 
 
+def loaded_module(location: str) -> ModuleType | None:
+    """Without importing it."""
+    is_file = location.endswith(".py")
+    return sys.modules.get(_name_of(user_path(location).resolve()) if is_file else location)
+
+
+def _name_of(path: Path) -> str:
+    return f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+
+
 def _search(folder: Path) -> None:
     # Appended, so that a user's test.py or random.py cannot shadow an installed module.
     if str(folder) not in sys.path:
@@ -54,7 +65,7 @@ def _search(folder: Path) -> None:
 
 
 def _load_file(path: Path, flag: str) -> ModuleType:
-    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    name = _name_of(path)
     if name in sys.modules:
         return sys.modules[name]
     if not path.is_file():

@@ -5,20 +5,26 @@ TensorFlow and needs no `__main__` guard from users.
 """
 
 import contextlib
+import faulthandler
 import os
 import pickle
+import select
+import signal
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfrl import imports
-from tfrl.errors import EnvironmentFailure, UserError
+from tfrl.errors import EnvironmentFailure, UserError, one_line
 
-_SECONDS_TO_CLOSE = 5
+_SECONDS_TO_CLOSE = 3
+_IS_POSIX = os.name == "posix"
+_children: weakref.WeakSet["ChildProcess"] = weakref.WeakSet()
 
 
 class ChildFailed(EnvironmentFailure):
@@ -41,18 +47,29 @@ class ChildProcess:
             # Ctrl-C goes to the parent alone, which then closes its children in order.
             start_new_session=True,
         )
+        self._is_gone = False
+        _children.add(self)
         self._write(imports.loaded_files)
         self._write((build, arguments))
 
     def send(self, method: str, *arguments: Any) -> None:
         self._write((method, arguments))
 
-    def receive(self) -> Any:
+    def has_answered(self, seconds: float) -> bool:
+        """Or has died. Where pipes cannot be polled, it says yes and `receive` waits."""
+        assert self._process.stdout is not None
+        if not _IS_POSIX:
+            return True
+        poll = select.poll()
+        poll.register(self._process.stdout, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
+
+    def receive(self, name: str = "A child process") -> Any:
         assert self._process.stdout is not None
         try:
             error, result = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError, ValueError):
-            raise ChildDied(f"A child process ended with status {self._process.wait()}.") from None
+            raise ChildDied(f"{name} ended with status {self._process.wait()}.") from None
         if error is not None:
             raise error
         return result
@@ -61,23 +78,36 @@ class ChildProcess:
         self.send(method, *arguments)
         return self.receive()
 
-    def kill(self) -> None:
-        self._process.kill()
+    def kill(self, shows_stack: bool = False) -> None:
+        """With any processes that it has started itself, such as a simulator."""
+        if self._is_gone:
+            return
+        if not _IS_POSIX:
+            self._process.kill()
+            return
+        with contextlib.suppress(OSError):
+            if shows_stack:
+                self._process.send_signal(signal.SIGUSR1)
+                time.sleep(0.2)
+            os.killpg(self._process.pid, signal.SIGKILL)
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def close(self, seconds: float = _SECONDS_TO_CLOSE) -> None:
+    def hang_up(self) -> None:
         for pipe in (self._process.stdin, self._process.stdout):
             assert pipe is not None
             with contextlib.suppress(OSError):
                 pipe.close()
-        try:
+
+    def close(self, seconds: float = _SECONDS_TO_CLOSE) -> None:
+        self.hang_up()
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        self.kill()
+        self._process.wait()
+        self._is_gone = True  # Its number may now be another's.
 
     def _write(self, message: Any) -> None:
         assert self._process.stdin is not None
@@ -85,6 +115,19 @@ class ChildProcess:
         with contextlib.suppress(BrokenPipeError):
             pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
             self._process.stdin.flush()
+
+
+def close_together(children: Sequence[ChildProcess]) -> None:
+    for child in children:
+        child.hang_up()
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    for child in children:
+        child.close(max(0, deadline - time.monotonic()))
+
+
+def kill_children() -> None:
+    for child in list(_children):
+        child.kill()
 
 
 class _Unpickler(pickle.Unpickler):
@@ -97,6 +140,8 @@ class _Unpickler(pickle.Unpickler):
 def serve() -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # The hosted code may print.
+    if _IS_POSIX:
+        faulthandler.register(signal.SIGUSR1, all_threads=False)
     threading.Thread(target=_exit_when_orphaned, args=(os.getppid(),), daemon=True).start()
     hosted = None
     with contextlib.suppress(EOFError, BrokenPipeError):
@@ -110,7 +155,7 @@ def serve() -> None:
             answers.flush()
     if hosted is not None:
         hosted.close()
-    os._exit(0)
+    _exit_with_descendants()
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Exception | None, Any]:
@@ -118,8 +163,11 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Exception |
         return None, function(*arguments)
     except UserError as error:
         return UserError(str(error)), None
-    except Exception:
-        return ChildFailed(traceback.format_exc().rstrip()), None
+    except Exception as error:
+        cause = f"\n{error} {one_line(error.__cause__)}" if error.__cause__ else ""
+        return ChildFailed(
+            "".join(traceback.format_exception(error.__cause__ or error)).rstrip() + cause
+        ), None
 
 
 def _exit_when_orphaned(parent: int) -> None:
@@ -127,4 +175,10 @@ def _exit_when_orphaned(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(1)
     time.sleep(_SECONDS_TO_CLOSE)
-    os._exit(1)
+    _exit_with_descendants()
+
+
+def _exit_with_descendants() -> None:
+    if _IS_POSIX:
+        os.killpg(0, signal.SIGKILL)  # The child leads a group of its own.
+    os._exit(0)

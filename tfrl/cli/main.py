@@ -2,8 +2,6 @@
 
 import contextlib
 import logging
-import os
-import signal
 import sys
 import threading
 import traceback
@@ -17,10 +15,11 @@ from tfrl.cli.flags import OPERANDS, CommandFlags, all_commands
 from tfrl.cli.reference import help_text
 from tfrl.errors import EnvironmentFailure, Interrupted, UserError, suggestion
 from tfrl.notices import log
+from tfrl.runtime.signals import INTERRUPTED, command_interruption
 from tfrl.runtime.startup import take_over_process
 
 _HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
-FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+FAILED, MISUSED = 1, 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -49,7 +48,7 @@ def run(flags: CommandFlags, arguments: Sequence[str]) -> int:
             print(help_text(flags), flush=True)
         return 0
     try:
-        with _console(), _interruption() as interrupt:
+        with _console(), command_interruption() as interrupt:
             return _dispatch(flags.command, flags.parse(arguments), interrupt)
     except UserError as error:
         _complain(str(error))
@@ -89,7 +88,7 @@ def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -
     else:
         from tfrl.runtime.checking import check
 
-        return 0 if check(given) else FAILED
+        return 0 if check(given, interrupt) else FAILED
     return 0
 
 
@@ -101,10 +100,10 @@ class _ConsoleHandler(logging.Handler):
     """Writes above the progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # A closed pipe or a full disk must not stop the run.
             is_warning = record.levelno >= logging.WARNING
             stream = sys.stderr if is_warning else sys.stdout
-            text = "warning: " * is_warning + record.getMessage()
+            text = f"{record.levelname.lower()}: " * is_warning + record.getMessage()
             encoding = stream.encoding or "utf-8"
             tqdm.write(text.encode(encoding, "backslashreplace").decode(encoding), stream)
             stream.flush()
@@ -121,22 +120,3 @@ def _console() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.propagate = True
-
-
-@contextlib.contextmanager
-def _interruption() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM asks the work to stop; a second ends the process."""
-    interrupt = threading.Event()
-
-    def on_signal(*_: Any) -> None:
-        if interrupt.is_set():
-            os._exit(INTERRUPTED)
-        interrupt.set()
-        os.write(2, b"\nStopping. Interrupt again to exit at once, without saving.\n")
-
-    before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield interrupt
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

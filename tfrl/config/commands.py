@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tfrl.config.fields import Bounds, setting
+from tfrl.config.schema import trust_code
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class ModelConfig:
     output: str | None = setting(
         None, "The SavedModel's folder; auto is export/ in the run's. It replaces an older export."
     )
+    trust_code: tuple[str, ...] = trust_code()
 
 
 @dataclass(frozen=True)

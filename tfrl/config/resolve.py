@@ -10,14 +10,20 @@ from typing import Any
 
 import tomli_w
 
-from tfrl.config.fields import build_config, flatten_config, parse_values, settings_of
+from tfrl.config.fields import (
+    PRESET_FOLDER,
+    build_config,
+    flatten_config,
+    parse_values,
+    settings_of,
+    user_path,
+)
 from tfrl.config.schema import EnvironmentConfig, RunConfig, TrainConfig
 from tfrl.config.validation import validate
 from tfrl.errors import UserError, suggestion
 from tfrl.files import write_text
 
-PRESET_FOLDER = Path(__file__).parent / "presets"
-_NOT_FOR_PRESETS = {"log_dir", "resume", "seeds", "preset"}
+_NOT_FOR_PRESETS = {"log_dir", "resume", "seeds", "preset", "initialize_from", "trust_code"}
 
 _ONE_GRADIENT = {
     "policy_loss": "vanilla",
@@ -42,16 +48,17 @@ class Resolved:
     """Where each setting that is not a default came from."""
 
 
-def resolve(given: Mapping[str, Any]) -> Resolved:
-    flags = parse_values(TrainConfig, given)
-    preset = _find_preset(
-        flags.get("preset", RunConfig.preset), flags.get("env_type", EnvironmentConfig.env_type)
-    )
+def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -> Resolved:
+    """inherited: from the run that this one is initialised from. Only the flags win over it."""
+    flags, inherited = parse_values(TrainConfig, given), inherited or {}
+    env_type = (inherited | flags).get("env_type", EnvironmentConfig.env_type)
+    preset = _find_preset(flags.get("preset", RunConfig.preset), env_type)
     shared = _preset_values(preset, None)
     algorithm = (shared | flags).get("algorithm", RunConfig.algorithm)
     layers = {
         f"{algorithm}'s defaults": ALGORITHM_DEFAULTS[algorithm],
         f"preset {preset.stem if preset else ''}": shared | _preset_values(preset, algorithm),
+        "the initial run": inherited,
         "flags": flags,
     }
     values: dict[str, Any] = {}
@@ -105,7 +112,7 @@ def _find_preset(choice: str, env_type: str) -> Path | None:
             if fnmatch.fnmatchcase(env_id, pattern)
         ]
         return max(matches)[1] if matches else None
-    path = built_in.get(choice.lower(), Path(choice).expanduser())
+    path = built_in.get(choice.lower(), user_path(choice))
     if not path.is_file():
         raise UserError(
             f"--preset={choice} is neither a file nor one of auto, none, {', '.join(built_in)}."
@@ -136,6 +143,7 @@ def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise UserError(f"The preset {path} is not readable UTF-8 TOML: {error}") from None
+    return {k.lower() if k.lower() in ALGORITHM_DEFAULTS else k: v for k, v in table.items()}

@@ -17,6 +17,22 @@ def _device() -> Any:
     return setting("auto", "cpu, gpu or gpu:N; auto takes a GPU, if any, for large networks.")
 
 
+def trust_code() -> Any:
+    return setting(
+        (),
+        "Files or folders from which a stored run may import code, besides the current folder and "
+        "Python's import path.",
+    )
+
+
+def _env_timeout(default: float | None) -> Any:
+    return setting(
+        default,
+        "Seconds after which an environment that does not answer has hung; 0 waits for ever.",
+        NOT_NEGATIVE,
+    )
+
+
 @dataclass(frozen=True)
 class RunConfig:
     """Run."""
@@ -25,6 +41,10 @@ class RunConfig:
         None, "The run's folder; auto makes a new one under logs/. An existing run is resumed."
     )
     resume: bool = setting(False, "Resume even though flags differ from the stored settings.")
+    initialize_from: str = setting(
+        "", "A run, or one of its checkpoint files, whose weights this new run starts from."
+    )
+    trust_code: tuple[str, ...] = trust_code()
     preset: str = setting(
         "auto", "Tuned settings: auto (by environment), none, a preset's name or a TOML file."
     )
@@ -65,6 +85,13 @@ class EnvironmentConfig:
     )
     use_vector_form: bool = setting(
         True, "The gymnasium back end uses an environment's own vector form, if it has one."
+    )
+    env_timeout: float = _env_timeout(3600.0)
+    env_restarts: int = setting(
+        0,
+        "How often, in all, an environment that raises, exits or hangs is restarted. "
+        "Environments then run in subprocesses.",
+        NOT_NEGATIVE,
     )
     env_wrappers: tuple[str, ...] = setting(
         (), "Wrappers as module:name, innermost first. Reported rewards are taken beneath them."
@@ -447,6 +474,8 @@ class TesterConfig:
     )
     env_type: str | None = setting(None, "The environment, if it has moved; auto is the run's.")
     env_kwargs: dict[str, Any] = setting({}, "JSON arguments that override the run's.")
+    env_timeout: float | None = _env_timeout(None)
+    trust_code: tuple[str, ...] = trust_code()
     device: str = _device()
     redo: bool = setting(False, "Play the test again even if it was done with these settings.")
 

@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 
 import tfrl
 from tfrl.config.fields import build_config, flatten_config
+from tfrl.config.named_code import code_digests, edited_code
 from tfrl.config.schema import TrainConfig
 from tfrl.errors import UserError
 from tfrl.files import write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of the whole run folder."""
 
 CONFIG_FILE = "config.json"
-NOT_STORED = ("log_dir", "resume", "seeds")
+NOT_STORED = ("log_dir", "resume", "seeds", "trust_code")
 _PACKAGES = ("tensorflow", "tensorflow-probability", "keras", "gymnasium", "numpy")
 _DEEPEST_RUN = 5
 
@@ -29,6 +30,8 @@ class Stored(NamedTuple):
     config: TrainConfig
     changes: list[dict[str, Any]]
     versions: dict[str, str]
+    code: dict[str, str]
+    """A hash for each piece of code that the settings name."""
 
 
 def check_format(version: int, path: Path) -> None:
@@ -44,9 +47,10 @@ def read_stored(folder: Path) -> Stored:
         stored = json.loads(path.read_bytes())
         check_format(stored["format_version"], path)
         return Stored(
-            build_config(TrainConfig, dict(stored["config"])),
+            _config_of(stored["config"], path),
             list(stored.get("changes", [])),
             dict(stored.get("versions", {})),
+            dict(stored.get("code", {})),
         )
     except (OSError, ValueError, LookupError, TypeError):
         raise UserError(
@@ -54,14 +58,24 @@ def read_stored(folder: Path) -> Stored:
         ) from None
 
 
+def _config_of(values: Any, path: Path) -> TrainConfig:
+    try:
+        return build_config(TrainConfig, dict(values))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
 def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
     """On resuming, what has changed joins the stored list of changes."""
     values = {k: v for k, v in flatten_config(config).items() if k not in NOT_STORED}
     changes: list[dict[str, Any]] = []
+    code = code_digests(config)
     if global_step:
-        before, changes, _ = read_stored(folder)
+        before, changes, _, old_code = read_stored(folder)
         old = flatten_config(before)
         changed = {k: {"from": old[k], "to": v} for k, v in values.items() if old[k] != v}
+        for name in edited_code(old_code, config):
+            changed[f"code of {name}"] = {"from": old_code[name][:8], "to": code[name][:8]}
         changes += [{"global_step": global_step, "settings": changed}] if changed else []
     versions = {"tfrl": tfrl.__version__, "python": platform.python_version()}
     for package in _PACKAGES:
@@ -71,6 +85,7 @@ def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
         "format_version": FORMAT_VERSION,
         "config": values,
         "versions": versions,
+        "code": code,
         "changes": changes,
     }
     write_text(folder / CONFIG_FILE, json.dumps(stored, indent=2) + "\n")
@@ -80,7 +95,8 @@ def is_run(folder: Path) -> bool:
     """Other programs have a config.json too. A run whose own is damaged is known by its logs."""
     try:
         with (folder / CONFIG_FILE).open("rb") as file:
-            return b'"format_version"' in file.read(1 << 16) or (folder / "performance").is_dir()
+            start = file.read(1 << 16).replace(b"\0", b"")  # An editor may have saved UTF-16.
+            return b'"format_version"' in start or (folder / "performance").is_dir()
     except OSError:
         return False
 

@@ -5,6 +5,8 @@ import re
 from tfrl.config.schema import NETWORKS, OPTIMIZERS, RecordingConfig, TrainConfig
 from tfrl.errors import UserError, suggestion
 
+_IN_PROCESS = ("gymnasium", "envpool")
+
 
 def validate(config: TrainConfig) -> None:
     _check_name("optimizer", config.optimizer.optimizer, OPTIMIZERS)
@@ -17,6 +19,10 @@ def validate(config: TrainConfig) -> None:
     validate_recording(config.recording)
     if config.environment.repeat_filler is not None and config.environment.action_repeat == 1:
         raise UserError("--repeat_filler fills repeated steps. Add --action_repeat=2 or more.")
+    if config.environment.env_restarts and config.environment.env_backend in _IN_PROCESS:
+        raise UserError(
+            "--env_restarts needs each environment in a process of its own. Use --env_backend=auto."
+        )
     if config.network.hidden_sizes == () and ":" not in config.network.network_configuration:
         raise UserError("--hidden_sizes needs at least one width, such as --hidden_sizes=64,64.")
 
@@ -49,7 +55,10 @@ def _check_threads(config: TrainConfig) -> None:
         )
     if run.asynchronous and run.algorithm == "a2c":
         raise UserError("A2C is synchronous by definition. Use --algorithm=a3c.")
-    feeders = [len(each) for each in config.thread_environments]
+    feeders = [
+        run.environment_count // run.thread_count,
+        -(-run.environment_count // run.thread_count),
+    ]
     big_batch_size = config.batches.big_batch_size
     for count in feeders if config.is_asynchronous else [run.environment_count]:
         if big_batch_size is not None and big_batch_size % count:

@@ -15,8 +15,10 @@ from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.raw_reward import meter_beneath_scaling
 from tfrl.errors import EnvironmentFailure, UserError, one_line, suggestion
 from tfrl.imports import load_module, load_object
+from tfrl.watchdog import SECONDS_TO_START, watched
 
 
+@watched(SECONDS_TO_START)
 def make_environment(config: EnvironmentConfig, training: bool, render: bool = False) -> gym.Env:
     try:
         env = meter_beneath_scaling(_make_bare(config, training, render), bool(config.env_wrappers))

@@ -16,6 +16,7 @@ from tfrl.environment.observations import Observation, ObservationSpec, stack_ob
 from tfrl.environment.raw_reward import wrappers_of
 from tfrl.errors import one_line
 from tfrl.files import jsonable
+from tfrl.watchdog import watched
 
 LARGEST_SCREEN = (480, 320)
 _LARGEST_LOGGED_ARRAY = 1000
@@ -173,9 +174,14 @@ def close_environment(env: gym.Env) -> None:
             _waiting_to_close.append(env)
             closing = [] if _filmed else [_waiting_to_close.pop() for _ in _waiting_to_close[:]]
         for each in closing:
-            # A failure to close must not hide the result, or the error, that led here.
-            with contextlib.suppress(Exception):
-                each.close()
+            _close(each)
+
+
+@watched()
+def _close(env: gym.Env) -> None:
+    # A failure to close must not hide the result, or the error, that led here.
+    with contextlib.suppress(Exception):
+        env.close()
 
 
 def _shrunk_rgb(screen: Any) -> np.ndarray:

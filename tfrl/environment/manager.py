@@ -148,6 +148,27 @@ class EnvironmentManager:
         raw_reward = float(made.raw_reward.sum())
         return Collected(batch, episodes, int(steps.sum()), raw_reward, seconds, composites)
 
+    def state(self) -> dict[str, Any]:
+        return {
+            "collector": self._collector.state(),
+            "composer": self._composer.state() if self._composer else None,
+            "returns": [each.carried for each in self._filters],
+            "totals": self._totals,
+            "steps_taken": self._steps_taken,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        goes_on = self._collector.restore(state["collector"])
+        if self._composer:
+            self._composer.restore(state["composer"], goes_on)
+        if not goes_on:
+            return
+        for each, carried in zip(self._filters, state["returns"], strict=True):
+            each.carried = carried
+        self._totals, self._steps_taken = state["totals"], state["steps_taken"]
+        if self._tracer:
+            self._tracer.miss(np.flatnonzero(self._totals.any(1)))
+
     def _episodes(self, rollout: Rollout, made: Steps) -> list[Episode]:
         steps = rollout.outcome["steps"]
         is_live = steps > 0
@@ -157,8 +178,11 @@ class EnvironmentManager:
         episodes = []
         for (time, column), ending in rollout.endings.items():
             counted = figures[: time + 1, column]
-            summary = episode_summary(*(self._totals[column] + counted.sum(0)).tolist())
+            totals = (self._totals[column] + counted.sum(0)).tolist()
             counted[:] = self._totals[column] = 0
+            if not is_live[time, column]:
+                continue  # Its environment was restarted, and half a return would mislead.
+            summary = episode_summary(*totals)
             if ending.start is not None:
                 summary["seed"] = ending.start.seed
             summary = with_statistics(summary, ending.statistics)

@@ -16,7 +16,8 @@ from tfrl.environment.nesting import assemble, leaves, pick
 from tfrl.environment.observations import MASK_KEY, Observation
 from tfrl.environment.raw_reward import RawRewardMeter, find_meter
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import EnvironmentFailure, UserError
+from tfrl.errors import EnvironmentFailure, EnvironmentHung, UserError
+from tfrl.watchdog import watched
 
 GOOD_STEP = "good_step"
 
@@ -67,6 +68,7 @@ class Player:
         self._lives = 0
         self._counts_lives = spec.config.terminal_on_life_loss or self._meter is not None
 
+    @watched()
     def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
         """With `max_frames`, the episode is filmed live."""
         self.step_count = self._decisions = 0
@@ -76,7 +78,7 @@ class Player:
                 raise UserError("The environment's reset() must return (observation, info).")
             self.raw_observation, self.info = result
             self._receive(None, is_over=False)
-        except UserError:
+        except (UserError, EnvironmentHung):
             raise
         except (Exception, SystemExit) as error:
             raise EnvironmentFailure(f"{self.name} failed in reset().") from error
@@ -87,11 +89,12 @@ class Player:
         if self.camera:
             self.camera.shoot(0)
 
+    @watched()
     def step(self, action: Any) -> Outcome:
         try:
             outcome = self._repeat(action)
             self._receive(self.observation, outcome.is_over)
-        except UserError:
+        except (UserError, EnvironmentHung):
             raise
         except (Exception, SystemExit) as error:
             raise EnvironmentFailure(
@@ -130,12 +133,13 @@ class Player:
             )
         return snapshot
 
+    @watched()
     def call_hook(self, name: str, *arguments: Any) -> Any:
         """None if the environment lacks the hook."""
         hook = masks.find_hook(self.env, name)
         try:
             return hook(*arguments) if hook else None
-        except UserError:
+        except (UserError, EnvironmentHung):
             raise
         except (Exception, SystemExit) as error:
             raise EnvironmentFailure(f"{self.name} failed in {name}().") from error

@@ -66,13 +66,13 @@ class ReturnFilter:
 
     def __init__(self, environment_count: int, gamma: float) -> None:
         self._gamma = gamma
-        self._carried = np.zeros(environment_count)
+        self.carried = np.zeros(environment_count)
 
     def __call__(self, reward: np.ndarray, steps: np.ndarray, ended: np.ndarray) -> np.ndarray:
         """All [T, B]."""
         returns = reward.astype(np.float64)
         decay = self._gamma**steps
-        returns[0] += decay[0] * self._carried
+        returns[0] += decay[0] * self.carried
         decay[0] = 0
         decay[1:] *= ~ended[:-1]
         # A scan by doubling: log T array operations rather than T.
@@ -81,5 +81,5 @@ class ReturnFilter:
             returns[span:] += decay[span:] * returns[:-span]
             decay[span:] = decay[span:] * decay[:-span]
             span *= 2
-        self._carried = returns[-1] * ~ended[-1]
+        self.carried = returns[-1] * ~ended[-1]
         return returns

@@ -1,7 +1,7 @@
 """A thread's raw steps, and how Python environments produce them."""
 
 from time import perf_counter
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from tfrl.environment.episodes import Ending
 from tfrl.environment.observations import Observation
 from tfrl.environment.player import outcome_dtype
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervision import Supervision
+from tfrl.errors import Interrupted
 from tfrl.experience.batch import Scores
 
 
@@ -43,6 +45,11 @@ class Rollout(NamedTuple):
 class Collector(Protocol):
     def collect(self) -> Rollout: ...
 
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        """Returns whether the saved episodes go on."""
+
 
 class Actor(Protocol):
     """A policy that Python code calls once for each decision."""
@@ -67,7 +74,9 @@ class PythonCollector:
         actor: Actor,
         length: int,
         generator: np.random.Generator,
+        supervision: Supervision,
     ) -> None:
+        self._supervision = supervision
         self._spec = spec
         self._environments = environments
         self._actor = actor
@@ -83,6 +92,8 @@ class PythonCollector:
         self._actor.refresh()
         acting_seconds, counts_lives = 0.0, self._spec.config.terminal_on_life_loss
         for time in range(self._shape[0]):
+            if self._supervision.is_stopping:  # A rollout of a slow simulator may take minutes.
+                raise Interrupted
             for name, values in view.observation.items():
                 rollout.observation[name][time] = values
             rollout.mask[time] = view.mask
@@ -113,6 +124,13 @@ class PythonCollector:
         return rollout._replace(
             following_observation=view.observation, acting_seconds=acting_seconds
         )
+
+    def state(self) -> dict[str, Any]:
+        return {"generator": self._generator.bit_generator.state}
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        self._generator.bit_generator.state = state["generator"]
+        return False
 
     def _empty_rollout(self) -> Rollout:
         spec, shape = self._spec, self._shape

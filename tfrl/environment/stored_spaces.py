@@ -89,7 +89,9 @@ def build_space(stored: dict[str, Any]) -> spaces.Space:
         case "MultiBinary":
             shape = stored["shape"]
             return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    return spaces.Text(1)  # The network leaves text out.
+        case "unused":
+            return spaces.Text(1)  # The network leaves text out.
+    raise ValueError(f"No space is called {stored['kind']}.")
 
 
 def _pack(values: np.ndarray) -> list[Any]:

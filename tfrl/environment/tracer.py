@@ -73,6 +73,11 @@ class Tracer:
         longest = min(self._limit, spec.step_limit or self._limit)
         self._followed = max(1, min(count, TRACE_BYTES // (longest * step_bytes)))
         self._running = [PendingTrace(self._limit) for _ in range(self._followed)]
+        self._missed: set[int] = set()
+
+    def miss(self, columns: np.ndarray) -> None:
+        """Their running episodes began before a resume, so they cannot be shown."""
+        self._missed = set(columns.tolist())
 
     def follow(self, rollout: Rollout, steps: Steps) -> dict[tuple[int, int], PendingTrace]:
         """The traces of the episodes that end in this rollout, by time and column."""
@@ -84,7 +89,10 @@ class Tracer:
         finished = {}
         for time, column in rollout.endings:
             if column < self._followed:
-                trace = finished[time, column] = self._running[column]
+                trace = self._running[column]
+                if column not in self._missed:
+                    finished[time, column] = trace
+                self._missed.discard(column)
                 trace.extend(steps, column, starts[column], time + 1)
                 trace.end_at(rollout, time, column)
                 self._running[column] = PendingTrace(self._limit)

@@ -11,25 +11,23 @@ Batch = TypeVar("Batch", ExperienceBatch, Sequences)
 class BigBatchAccumulator(Generic[Batch]):
     def __init__(self, big_batch_size: int) -> None:
         self._big_batch_size = big_batch_size
-        self._waiting: list[Batch] = []
-        self._width = 0
+        self.waiting: list[Batch] = []
 
     @property
     def waiting_steps(self) -> int:
-        return sum(int(batch.trajectory.steps.sum()) for batch in self._waiting)
+        return sum(int(batch.trajectory.steps.sum()) for batch in self.waiting)
 
     @property
     def room(self) -> int:
-        return self._big_batch_size - self._width
+        return self._big_batch_size - sum(batch.log_prob.shape[1] for batch in self.waiting)
 
     def add(self, batch: Batch) -> Batch | None:
         """Takes B batches as [T, B], and returns the big batch that they complete, if they do."""
-        width = self._width + batch.log_prob.shape[1]
+        width = self._big_batch_size - self.room + batch.log_prob.shape[1]
         if width > self._big_batch_size:
             raise ValueError(f"{width} batches overflow a big batch of {self._big_batch_size}.")
-        self._waiting.append(batch)
-        self._width = width
+        self.waiting.append(batch)
         if width < self._big_batch_size:
             return None
-        full, self._waiting, self._width = self._waiting, [], 0
+        full, self.waiting = self.waiting, []
         return full[0] if len(full) == 1 else concatenate(full, axis=1)

@@ -1,6 +1,7 @@
 """Decides which composite batches enter the replay store, and how."""
 
 import collections
+from typing import Any
 
 from tfrl import seeds
 from tfrl.config.schema import TrainConfig
@@ -40,6 +41,21 @@ class Admission:
             self._unrewarded[episode] = waiting
         if composite.ends_episode:
             self._rewarded.discard(episode)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "unrewarded": [list(each) for each in self._unrewarded.values()],
+            "rewarded": sorted(self._rewarded),
+            "generator": self._generator.bit_generator.state,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._unrewarded = {
+            each[0].episode: collections.deque(each, self._most_unrewarded)
+            for each in state["unrewarded"]
+        }
+        self._rewarded = set(state["rewarded"])
+        self._generator.bit_generator.state = state["generator"]
 
     def _add(self, composite: CompositeBatch) -> None:
         config, store, steps = self._config, self._store, composite.steps

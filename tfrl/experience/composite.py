@@ -53,7 +53,7 @@ class CompositeBatch(NamedTuple):
         return bool(self.steps.terminated[-1] or self.steps.truncated[-1])
 
 
-class _Rows(NamedTuple):
+class WaitingRows(NamedTuple):
     steps: StoredSteps
     next_observation: Observation
     curiosity: np.ndarray
@@ -71,7 +71,7 @@ class Composer:
         self._uses_episode_return = config.loss.episode_return
         self._stride = config.run.environment_count
         self._episodes = [first_episode * self._stride + index for index in indices]
-        self._waiting: list[_Rows | None] = [None] * len(indices)
+        self._waiting: list[WaitingRows | None] = [None] * len(indices)
 
     @property
     def waiting_steps(self) -> int:
@@ -112,14 +112,36 @@ class Composer:
             snapshot,
         )
         seen = map_arrays(following, trajectory.observation, trajectory.final_observation)
-        rows = _Rows(steps, seen, appraisal.curiosity)
+        rows = WaitingRows(steps, seen, appraisal.curiosity)
         composites: list[CompositeBatch] = []
-        for column, waiting in enumerate(self._waiting):
-            new = _select(rows, (np.flatnonzero(trajectory.steps[:, column]), column))
-            composites += self._cut(column, concatenate([waiting, new], 0) if waiting else new)
+        is_lost = trajectory.truncated & (trajectory.steps == 0)
+        for column in range(len(self._waiting)):
+            live = np.flatnonzero(trajectory.steps[:, column])
+            losses = np.searchsorted(live, np.flatnonzero(is_lost[:, column]))
+            for index, times in enumerate(np.split(live, losses) if len(losses) else [live]):
+                if index:
+                    self._abandon(column)
+                waiting, new = self._waiting[column], _select(rows, (times, column))
+                composites += self._cut(column, concatenate([waiting, new], 0) if waiting else new)
         return composites
 
-    def _cut(self, column: int, rows: _Rows) -> Iterator[CompositeBatch]:
+    def state(self) -> dict[str, Any]:
+        return {"episodes": self._episodes, "waiting": self._waiting}
+
+    def restore(self, state: dict[str, Any], episodes_go_on: bool) -> None:
+        self._episodes, self._waiting = state["episodes"], state["waiting"]
+        for column in () if episodes_go_on else range(len(self._waiting)):
+            self._abandon(column)
+
+    def _abandon(self, column: int) -> None:
+        """The running episode ends with the steps that it has. Half a return is of no use."""
+        if (waiting := self._waiting[column]) and not self._uses_episode_return:
+            waiting.steps.truncated[-1] = ~waiting.steps.terminated[-1]
+        else:
+            self._waiting[column] = None
+            self._episodes[column] += self._stride
+
+    def _cut(self, column: int, rows: WaitingRows) -> Iterator[CompositeBatch]:
         count, start = len(rows.curiosity), 0
         ends = (np.flatnonzero(rows.steps.terminated | rows.steps.truncated) + 1).tolist()
         while start < count:
@@ -135,7 +157,7 @@ class Composer:
                 self._episodes[column] += self._stride
         self._waiting[column] = _select(rows, slice(start, None)) if start < count else None
 
-    def _composite(self, column: int, rows: _Rows, part: slice, known: int) -> CompositeBatch:
+    def _composite(self, column: int, rows: WaitingRows, part: slice, known: int) -> CompositeBatch:
         """known: the rows before this one are of the same episode."""
         steps, following, curiosity = _select(rows, part)
         beyond = _select(following, slice(-1, None))

@@ -1,7 +1,5 @@
 """Lays whole episodes end to end, as batches of the usual shape, for --episode_return."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tfrl.experience.arrays import concatenate, map_arrays
@@ -12,19 +10,22 @@ from tfrl.experience.composite import CompositeBatch, StoredSteps
 class EpisodePacker:
     def __init__(self, length: int, width: int) -> None:
         self._length, self._width = length, width
-        self._waiting: list[StoredSteps] = []
+        self.waiting: list[StoredSteps] = []
 
     @property
     def waiting_steps(self) -> int:
-        return sum(int(each.steps.sum()) for each in self._waiting)
+        return sum(int(each.steps.sum()) for each in self.waiting)
 
-    def add(self, episodes: list[CompositeBatch], reward_scale: float) -> Iterator[ExperienceBatch]:
-        self._waiting += [each.steps for each in episodes]
+    def add(self, episodes: list[CompositeBatch]) -> None:
+        self.waiting += [each.steps for each in episodes]
+
+    def take(self, reward_scale: float) -> ExperienceBatch | None:
         size = self._length * self._width
-        while sum(len(each.reward) for each in self._waiting) >= size:
-            joined = concatenate(self._waiting, axis=0)
-            self._waiting = [map_arrays(lambda values: values[size:], joined)]
-            yield _batch(map_arrays(self._columns, joined), reward_scale)
+        if sum(len(each.reward) for each in self.waiting) < size:
+            return None
+        joined = concatenate(self.waiting, axis=0)
+        self.waiting = [map_arrays(lambda values: values[size:], joined)]
+        return _batch(map_arrays(self._columns, joined), reward_scale)
 
     def _columns(self, values: np.ndarray) -> np.ndarray:
         shape = self._width, self._length, *values.shape[1:]

@@ -1,5 +1,6 @@
 """`tfrl check`: shows how tfrl sees an environment, and looks for faults in it."""
 
+import threading
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -20,16 +21,24 @@ from tfrl.networks.plan import plan_network
 from tfrl.notices import log
 from tfrl.processes import ChildProcess
 from tfrl.runtime import preflight
+from tfrl.runtime.memory_check import check_agent_fits, check_before_probing
 
 _EPISODES, _MOST_STEPS = 5, 1000
 _LARGE, _TINY = 100.0, 1e-3
 
 
-def check(flags: Mapping[str, Any]) -> bool:
+def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     """False if there is a fault. Odd scales and missing pictures are only remarks."""
     config = resolve(flags).config
+    check_before_probing(config, trains=False)
+    with preflight.watch(config, interrupt):
+        return _check(config)
+
+
+def _check(config: TrainConfig) -> bool:
     spec = describe(config.environment, config.network.parameters_type)
     preflight.check_fit(config, spec)
+    check_agent_fits(config, spec)
     log.info(f"{config.environment.env_type}\n  Back end: {choose_backend(spec)}")
     for line in [*preflight.describe_heads(config, spec), *_describe_network(config, spec)]:
         log.info(f"  {line}")

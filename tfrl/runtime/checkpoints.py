@@ -2,21 +2,22 @@
 
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from tfrl.config.fields import whole_number
 from tfrl.config.stored import FORMAT_VERSION, check_format
 from tfrl.errors import UserError
 from tfrl.experience.replay_store import ReplayStore
 from tfrl.experience.store_file import read_store, write_store
 from tfrl.files import atomic_file
 from tfrl.notices import log
+from tfrl.runtime.loop_state import State, pack, unpack
 
 _HEADER = "header"
-_UNREADABLE = (OSError, ValueError, EOFError, LookupError, zipfile.BadZipFile)
 
 
 class DamagedCheckpoint(UserError):
@@ -29,11 +30,19 @@ class Checkpoint:
     update_count: int
     weights: dict[str, np.ndarray]
     progress: dict[str, Any]
-    """wall_time and episode_count; at the end is_finished; for the best, its metric and score."""
+    """wall_time and the counts; at the end is_finished; for the best, its metric and score."""
+    state: State = field(default_factory=dict)
+    """What else the loop needs to go on exactly."""
+    replay_file: str | None = None
+
+    @property
+    def collected_step(self) -> int:
+        """With the steps that waited to be learned from."""
+        return self.progress.get("collected_step", self.global_step)
 
 
 def describe_choice(choice: str, folder: Path, global_step: int) -> str:
-    which = "" if choice.isdecimal() else f"{choice.lower()} "
+    which = f"{choice.lower()} " if whole_number(choice) is None else ""
     return f"the {which}checkpoint of {folder}, from step {global_step:,}"
 
 
@@ -41,66 +50,95 @@ class Checkpoints:
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / "checkpoints"
         self._best = self._folder / "best.npz"
+        self._warned: set[int] = set()
+        self._whole_replays: set[Path] = set()
 
     def steps(self) -> list[int]:
         names = (path.stem.removeprefix("step_") for path in self._folder.glob("step_*.npz"))
         return sorted(int(name) for name in names if name.isdecimal())
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
-        self._write(self._path(checkpoint.global_step), checkpoint)
-        earlier = [step for step in self.steps() if step <= checkpoint.global_step]
-        for step in earlier[:-keep]:
+        """Nothing older goes until it is whole and on the disk."""
+        newest = checkpoint.global_step
+        self._write(self._path(newest), checkpoint)
+        for step in [step for step in self.steps() if step <= newest][:-keep]:
             self._path(step).unlink()
-        kept = {self._replay_path(step) for step in self.steps()}
-        for path in set(self._folder.glob("replay_*.npz")) - kept:
-            path.unlink()
+        older = {f"{step:09d}" for step in self.steps() if step != newest}
+        for path in self._folder.glob("replay_*.npz"):
+            if path.name != checkpoint.replay_file and path.stem.split("_")[1] not in older:
+                path.unlink()
 
-    def save_replay(self, global_step: int, store: ReplayStore) -> None:
-        """Ahead of its checkpoint, so that none lacks it."""
+    def save_replay(self, store: ReplayStore, global_step: int, interim_update: int = 0) -> str:
+        """Ahead of its checkpoint, so that none lacks it. Returns the file's name.
+
+        A step that is saved amid its replayed updates is saved again after them. Each time has its
+        own file, so a kill in between cannot pair one's weights with the other's store.
+        """
+        name = _replay_name(global_step, f"_{interim_update}" * bool(interim_update))
         self._folder.mkdir(exist_ok=True)
-        with atomic_file(self._replay_path(global_step)) as file:
+        with atomic_file(self._folder / name) as file:
             write_store(store, file)
+        return name
 
-    def load_replay(self, global_step: int, store: ReplayStore) -> None:
+    def load_replay(self, checkpoint: Checkpoint, store: ReplayStore) -> None:
         """A checkpoint from before replay was switched on has none."""
-        path = self._replay_path(global_step)
+        if not (path := self._replay_path(checkpoint)):
+            if checkpoint.replay_file:
+                log.warning(f"{checkpoint.replay_file} is missing. The replay store starts empty.")
+            return
         try:
-            if path.exists():
-                read_store(store, path)
-        except _UNREADABLE:
+            read_store(store, path)
+        except (ValueError, LookupError):
             raise DamagedCheckpoint(
-                f"{path} is damaged. Restore it, or delete it to go on with an empty store."
+                f"{path} does not fit this run. Delete it to go on with an empty store."
             ) from None
 
     def save_best(self, checkpoint: Checkpoint) -> None:
         self._write(self._best, checkpoint)
 
     def best(self) -> Checkpoint | None:
-        return _read(self._best) if self._best.exists() else None
+        return read_checkpoint(self._best) if self._best.exists() else None
 
-    def latest(self) -> Checkpoint | None:
+    def latest(self, with_replay: bool = False) -> Checkpoint | None:
+        """The newest that is whole; with_replay, its replay file too."""
         steps = self.steps()
         for step in reversed(steps):
             try:
-                return _read(self._path(step))
-            except DamagedCheckpoint:
+                checkpoint = read_checkpoint(self._path(step))
+                path = self._replay_path(checkpoint) if with_replay else None
+                if path and path not in self._whole_replays:
+                    _check_replay(path)
+                    self._whole_replays.add(path)
+                return checkpoint
+            except DamagedCheckpoint as error:
+                if self.steps() != steps:  # A live run has moved on.
+                    return self.latest(with_replay)
                 if step == steps[0]:
                     raise
-                log.warning(f"{self._path(step)} is damaged. Using the checkpoint before it.")
+                if step not in self._warned:
+                    self._warned.add(step)
+                    damage = str(error).rpartition(" is damaged.")[0]
+                    log.warning(f"{damage} is damaged. Using the checkpoint before it.")
         return None
+
+    def set_aside_after(self, global_step: int) -> None:
+        """Renames the damaged checkpoints that a resumed run has passed over."""
+        for step in self.steps():
+            for path in self._folder.glob(f"*_{step:09d}*.npz") if step > global_step else ():
+                path.replace(path.with_suffix(".damaged"))
 
     def choose(self, choice: str) -> Checkpoint:
         """choice: latest, best or a step."""
-        choice, steps = choice.lower(), self.steps()
-        if choice not in ("latest", "best") and not choice.isdecimal():
+        choice, steps, step = choice.lower(), self.steps(), whole_number(choice)
+        if choice not in ("latest", "best") and step is None:
             raise UserError(f"--checkpoint={choice}: give latest, best or a step.")
         if choice == "latest":
             found = self.latest()
-        elif choice != "best" and int(choice) in steps:
-            found = _read(self._path(int(choice)))
+        elif step is not None and step in steps:
+            found = read_checkpoint(self._path(step))
         else:
             found = self.best()
-        if found and choice in ("latest", "best", str(found.global_step)):
+        if found and step in (None, found.global_step):
             return found
         if not steps:
             raise UserError(
@@ -114,32 +152,72 @@ class Checkpoints:
     def _path(self, step: int) -> Path:
         return self._folder / f"step_{step:09d}.npz"
 
-    def _replay_path(self, step: int) -> Path:
-        return self._folder / f"replay_{step:09d}.npz"
+    def _replay_path(self, checkpoint: Checkpoint) -> Path | None:
+        name = checkpoint.replay_file or _replay_name(checkpoint.global_step)  # As in format 1.
+        path = self._folder / Path(name).name
+        return path if path.exists() else None
 
     def _write(self, path: Path, checkpoint: Checkpoint) -> None:
+        of_state: dict[str, np.ndarray] = {}
         header = {
             "format_version": FORMAT_VERSION,
             "global_step": checkpoint.global_step,
             "update_count": checkpoint.update_count,
             "progress": checkpoint.progress,
+            "state": pack(checkpoint.state, of_state),
+            "replay_file": checkpoint.replay_file,
+            "array_count": len(checkpoint.weights) + len(of_state),
         }
-        arrays: dict[str, Any] = checkpoint.weights | {_HEADER: np.array(json.dumps(header))}
+        text = np.array(json.dumps(header))
+        arrays: dict[str, Any] = {_HEADER: text} | checkpoint.weights | of_state
         self._folder.mkdir(exist_ok=True)
         with atomic_file(path) as file:
             np.savez(file, **arrays)
 
 
-def _read(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> Checkpoint:
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+        with path.open("rb") as file, _verified(file) as stored:
             header = json.loads(str(stored[_HEADER]))
             check_format(header["format_version"], path)
-            weights = {name: stored[name] for name in stored.files if name != _HEADER}
+            arrays = {name: stored[name] for name in stored.files if name != _HEADER}
+        if len(arrays) != header.get("array_count", len(arrays)):
+            raise ValueError("An array is missing.")
         return Checkpoint(
-            header["global_step"], header["update_count"], weights, header["progress"]
+            header["global_step"],
+            header["update_count"],
+            {name: each for name, each in arrays.items() if not name.startswith("state/")},
+            header["progress"],
+            unpack(header.get("state", {}), arrays),
+            header.get("replay_file"),
         )
-    except _UNREADABLE:
+    except (UserError, PermissionError, MemoryError):
+        raise
+    except Exception:  # Damage can make the zip reader raise nearly anything.
         raise DamagedCheckpoint(
             f"{path} is damaged. Restore it, or use another checkpoint."
         ) from None
+
+
+def _check_replay(path: Path) -> None:
+    try:
+        with path.open("rb") as file, _verified(file):
+            pass
+    except (PermissionError, MemoryError):
+        raise
+    except Exception:
+        raise DamagedCheckpoint(
+            f"{path} is damaged. Restore it, or delete it to go on with an empty store."
+        ) from None
+
+
+def _verified(file: IO[bytes]) -> Any:
+    """NumPy checks only what it reads, and a damaged shape would make it read too little."""
+    stored = np.load(file, allow_pickle=False)
+    if stored.zip.testzip():
+        raise zipfile.BadZipFile
+    return stored
+
+
+def _replay_name(global_step: int, suffix: str = "") -> str:
+    return f"replay_{global_step:09d}{suffix}.npz"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.commands import ExportConfig
-from tfrl.config.fields import build_config
+from tfrl.config.fields import build_config, user_path
 from tfrl.errors import UserError
 from tfrl.notices import log
 from tfrl.runtime import run_folder
@@ -31,9 +31,9 @@ _MODEL_FILES = {SIGNATURE_FILE, "saved_model.pb", "fingerprint.pb", "variables",
 def export_run(flags: Mapping[str, Any]) -> Path:
     wanted = build_config(ExportConfig, flags).model
     folder = run_folder.find_run(wanted.log_dir)
-    output = Path(wanted.output).expanduser() if wanted.output else folder / "export"
+    output = user_path(wanted.output) if wanted.output else folder / "export"
     _check_is_free(output)
-    loaded = load_agent(folder, wanted.checkpoint)
+    loaded = load_agent(folder, wanted.checkpoint, wanted.trust_code)
     log.info(f"Exporting {describe_choice(wanted.checkpoint, folder, loaded.global_step)}")
     from tfrl.runtime.saved_model import save_model
 

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from tfrl.config.fields import user_path
 from tfrl.config.stored import is_run
 from tfrl.environment.stored_spaces import describe_space
 from tfrl.errors import UserError
@@ -21,7 +21,7 @@ class FrozenPolicy:
     """Samples its actions, so that games differ."""
 
     def __init__(self, log_dir: str, checkpoint: str, game: gym.Env) -> None:
-        folder = Path(log_dir).expanduser()
+        folder = user_path(log_dir)
         if not is_run(folder):
             raise UserError(f"The opponent '{log_dir}' is neither 'random' nor a run's folder.")
         self._loaded = _load(folder.resolve(), checkpoint)

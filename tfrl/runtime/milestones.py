@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import math
-import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tfrl.algorithms.agent import Agent
 from tfrl.algorithms.global_agent import GlobalAgent
 from tfrl.environment.episodes import EpisodePlan
+from tfrl.environment.supervision import FAULTS, Supervision
 from tfrl.errors import one_line, suggestion
 from tfrl.experience.replay_store import ReplayStore
 from tfrl.notices import OnceEach, log
@@ -18,11 +19,13 @@ from tfrl.runtime.caller import Onlookers
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, DamagedCheckpoint
 from tfrl.runtime.evaluation import evaluate, run_test
 from tfrl.runtime.inspector import Inspector
+from tfrl.runtime.loop_state import State
 from tfrl.runtime.showing import Projector
 from tfrl.runtime.table import Schedule
 from tfrl.runtime.test_log import TestSettings, describe_test
 from tfrl.runtime.tester import Tester
 from tfrl.seeds import Purpose
+from tfrl.stats.disk import with_room
 
 
 class Milestones:
@@ -33,20 +36,24 @@ class Milestones:
         store: ReplayStore | None,
         projector: Projector,
         onlookers: Onlookers,
-        interrupt: threading.Event,
+        supervision: Supervision,
     ) -> None:
         test_spec, self._value_maps, self._listener = onlookers
         self._inspector = functools.cache(lambda: Inspector(master.config, master.spec))
         self._folder = folder
+        self._with_room: Callable[..., Any] = functools.partial(with_room, folder)
         self._master, self._store = master, store
         self._projector = projector
         self._config = master.config.checkpoints
         self._checkpoints = Checkpoints(folder)
-        self.saved_step = master.global_step
+        self._supervision = supervision
+        self._saved: tuple[int, int] | None = None
+        self._replay_file: str | None = None
+        self.saved_step = self.judged_step = master.global_step
         judge = Agent(master.config, master.spec, master.compiler)
         threads, most = master.config.run.thread_count, master.config.run.environment_count
-        self._validator = Tester(judge, master.spec, threads, most, interrupt)
-        self._tester = Tester(judge, test_spec, threads, most, interrupt) if test_spec else None
+        self._validator = Tester(judge, master.spec, threads, most, supervision)
+        self._tester = Tester(judge, test_spec, threads, most, supervision) if test_spec else None
         self._warnings = OnceEach()
         self._best_score = -math.inf
         with contextlib.suppress(DamagedCheckpoint):
@@ -57,42 +64,41 @@ class Milestones:
     @property
     def is_due(self) -> bool:
         interval = self._master.config.save_interval
-        return self._master.global_step // interval > self.saved_step // interval
+        return self._master.global_step // interval > self.judged_step // interval
 
-    def save(self, progress: dict[str, Any]) -> Checkpoint:
-        checkpoint = Checkpoint(*self._master.snapshot(), progress)
-        if self._store is not None and checkpoint.global_step != self.saved_step:
-            self._checkpoints.save_replay(checkpoint.global_step, self._store)
-        self._checkpoints.save(checkpoint, self._config.checkpoints_to_keep)
-        self.saved_step = checkpoint.global_step
+    def save(self, progress: dict[str, Any], state: State, is_interim: bool) -> Checkpoint:
+        """is_interim: replayed updates of this step are still to come."""
+        step, updates, weights = self._master.snapshot()
+        if (store := self._store) is not None and (step, updates) != self._saved:
+            self._replay_file = self._with_room(
+                lambda: self._checkpoints.save_replay(store, step, updates * is_interim)
+            )
+        progress = progress | {"judged_step": self.judged_step}
+        checkpoint = Checkpoint(step, updates, weights, progress, state, self._replay_file)
+        keep = self._config.checkpoints_to_keep
+        self._with_room(lambda: self._checkpoints.save(checkpoint, keep))
+        self.saved_step, self._saved = step, (step, updates)
         return checkpoint
 
     def judge(self, checkpoint: Checkpoint, show: bool) -> dict[str, float]:
         """Returns the validation statistics, named for the metrics."""
-        config, step, seed = self._config, checkpoint.global_step, self._master.config.run.seed
         statistics: dict[str, float] = {}
         self._draw_value_map(checkpoint)
-        if config.validation_episode_count:
-            plan = EpisodePlan(seed, Purpose.VALIDATION, self._master.spec.dataset_size)
-            schedule = Schedule(
-                plan, config.validation_episode_count, config.greedy, config.episode_step_cap, step
-            )
-            projector = self._projector if show else None
-            _, statistics = evaluate(self._validator, checkpoint.weights, schedule, projector)
-            self._keep_if_best(checkpoint, statistics)
-        if tester := self._tester:
-            settings = TestSettings.of(
-                tester.spec, config.episode_count, config.greedy, seed, config.episode_step_cap
-            )
-            line = run_test(
-                self._folder, tester, checkpoint.weights, step, settings, self._projector
-            )
-            log.info(f"Test at step {step:,}: {describe_test(line)}")
+        try:
+            if self._config.validation_episode_count:
+                statistics = self._validate(checkpoint, show)
+            if self._tester:
+                self._test(checkpoint, self._tester)
+        except FAULTS as fault:
+            # Not played again: its seeds are fixed, so it would likely fail again.
+            self._supervision.forgive("An evaluated environment", fault, "Its episodes are skipped")
+            self.close()
+        self.judged_step = checkpoint.global_step
         return {f"validation_{name}": value for name, value in statistics.items()}
 
     def announce(self, global_step: int, validation: dict[str, float]) -> None:
         """Tells the listener what `judge` returned."""
-        if self._listener:
+        if self._listener and validation:
             statistics = {k.removeprefix("validation_"): v for k, v in validation.items()}
             self._listener(global_step, self._score(statistics), statistics)
 
@@ -100,6 +106,24 @@ class Milestones:
         self._validator.close()
         if self._tester:
             self._tester.close()
+
+    def _validate(self, checkpoint: Checkpoint, show: bool) -> dict[str, float]:
+        config, master = self._config, self._master
+        plan = EpisodePlan(master.config.run.seed, Purpose.VALIDATION, master.spec.dataset_size)
+        count, cap = config.validation_episode_count, config.episode_step_cap
+        schedule = Schedule(plan, count, config.greedy, cap, checkpoint.global_step)
+        projector = self._projector if show else None
+        _, statistics = evaluate(self._validator, checkpoint.weights, schedule, projector)
+        self._keep_if_best(checkpoint, statistics)
+        return statistics
+
+    def _test(self, checkpoint: Checkpoint, tester: Tester) -> None:
+        config, step, seed = self._config, checkpoint.global_step, self._master.config.run.seed
+        settings = TestSettings.of(
+            tester.spec, config.episode_count, config.greedy, seed, config.episode_step_cap
+        )
+        line = run_test(self._folder, tester, checkpoint.weights, step, settings, self._projector)
+        log.info(f"Test at step {step:,}: {describe_test(line)}")
 
     def _draw_value_map(self, checkpoint: Checkpoint) -> None:
         try:
@@ -127,4 +151,5 @@ class Milestones:
         if score >= self._best_score:
             self._best_score = score
             progress = checkpoint.progress | {"best_metric": metric, "best_score": score}
-            self._checkpoints.save_best(dataclasses.replace(checkpoint, progress=progress))
+            best = dataclasses.replace(checkpoint, progress=progress, state={}, replay_file=None)
+            self._with_room(lambda: self._checkpoints.save_best(best))

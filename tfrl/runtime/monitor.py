@@ -9,12 +9,16 @@ from typing import Any
 from tfrl.algorithms.global_agent import GlobalAgent
 from tfrl.environment.manager import Collected, Episode
 from tfrl.errors import UserError
+from tfrl.files import drop_last_rows, last_json_line
 from tfrl.notices import OnceEach, log
+from tfrl.runtime.checkpoints import Checkpoint
+from tfrl.runtime.loop_state import State
 from tfrl.runtime.milestones import Milestones
 from tfrl.runtime.showing import Projector, Selection
+from tfrl.runtime.team import Team, state_of
 from tfrl.stats.progress import Progress
 from tfrl.stats.statistics import TrainingStatistics
-from tfrl.stats.writers import TrainingLogs
+from tfrl.stats.writers import METRICS_FILE, TrainingLogs
 
 SECONDS_BETWEEN_REPORTS = 1.0
 _SECONDS_BETWEEN_PICTURES = 10.0
@@ -24,6 +28,10 @@ _SECONDS_BETWEEN_PAGES = 3.0
 _MOST_FAULTY_UPDATES = 5
 
 
+class Diverged(UserError):
+    """The weights are not worth a checkpoint."""
+
+
 class Monitor:
     def __init__(
         self,
@@ -31,15 +39,20 @@ class Monitor:
         master: GlobalAgent,
         projector: Projector,
         milestones: Milestones,
-        progress: dict[str, Any],
+        teams: list[Team],
+        resumed: Checkpoint | None,
     ) -> None:
-        """progress: that of the checkpoint which the run resumes from, or empty."""
-        config = master.config
+        config, self._teams = master.config, teams
+        progress, state = (resumed.progress, resumed.state) if resumed else ({}, {})
         self._master, self._projector, self._milestones = master, projector, milestones
         self._title = f"{config.environment.env_type} · {config.run.algorithm.upper()}"
         window = config.statistics.episode_count_for_evaluation
-        self._statistics = TrainingStatistics(window, progress.get("episode_count", 0))
-        self._logs = TrainingLogs(folder, master.global_step)
+        self._statistics = TrainingStatistics(
+            window, progress.get("episode_count", 0), state.get("latest_episodes", [])
+        )
+        self._collected_step = resumed.collected_step if resumed else 0
+        self._logs = TrainingLogs(folder, master.global_step, self._collected_step)
+        self._reopen_milestone(folder, progress)
         self._selection = Selection(
             projector, master.spec, "train", lambda: master.snapshot().weights
         )
@@ -61,6 +74,7 @@ class Monitor:
         start = time.perf_counter()
         rows = [{"global_step": global_step, **episode.summary} for episode in collected.episodes]
         with self._lock:
+            self._collected_step = max(self._collected_step, global_step)
             self._statistics.add_rollout(rows, collected.step_count, collected.raw_reward)
             self._statistics.add_seconds(collected.seconds)
             for episode, row in zip(collected.episodes, rows, strict=True):
@@ -76,6 +90,17 @@ class Monitor:
             self._statistics.add_seconds({"learning": seconds})
             self._statistics.add_update(metrics)
             self._count_faults("fresh", metrics["skipped_steps"])
+
+    def on_replay(self, metrics: dict[str, float] | None, seconds: float) -> None:
+        """Without metrics, steps were only stored or drawn."""
+        with self._lock:
+            self._statistics.add_seconds({"learning": seconds})
+            if metrics:
+                self._statistics.add_replay(metrics)
+                self._count_faults("replayed", metrics["replay_skipped_steps"])
+
+    def on_round(self) -> None:
+        """After a fresh update and the replayed ones that followed it."""
         if self._master.global_step >= self._master.config.run.max_timestep:
             return  # `finish` reports and saves, once all threads have stopped.
         # Other threads train on while one saves.
@@ -87,11 +112,6 @@ class Monitor:
         elif time.monotonic() - self._reported[0] >= SECONDS_BETWEEN_REPORTS:
             self._report({})
 
-    def on_replay(self, metrics: dict[str, float]) -> None:
-        with self._lock:
-            self._statistics.add_replay(metrics)
-            self._count_faults("replayed", metrics["replay_skipped_steps"])
-
     def finish(self) -> None:
         if self._master.config.replay.replay_mean and not self._statistics.has_replayed:
             log.warning(
@@ -100,14 +120,14 @@ class Monitor:
             )
         self._checkpoint(is_last=True)
         # Marked only now, so that a run stopped during its last validation is resumed for it.
-        self._milestones.save(self._progress_so_far() | {"is_finished": True})
+        self._save(is_finished=True)
 
     def save_now(self) -> None:
         """For a run that is cut short."""
+        if self._master.global_step > self._milestones.saved_step:
+            self._save()
         if self._master.global_step > self._reported[1]:
             self._report({}, is_last=True)
-        if self._master.global_step > self._milestones.saved_step:
-            self._milestones.save(self._progress_so_far())
 
     def close(self) -> None:
         self._progress.close()
@@ -117,7 +137,7 @@ class Monitor:
         if skipped_steps:
             self._warnings.warn("gradient", "A gradient was not finite, and its step was skipped.")
         if self._faulty_updates[kind] >= _MOST_FAULTY_UPDATES:
-            raise UserError(
+            raise Diverged(
                 f"Gradients were not finite in {_MOST_FAULTY_UPDATES} updates in a row. "
                 "Lower --learning_rate, or turn the normalisers on."
             )
@@ -139,9 +159,7 @@ class Monitor:
 
     def _checkpoint(self, is_last: bool) -> None:
         start = time.perf_counter()
-        with self._lock:
-            self._logs.flush()
-        checkpoint = self._milestones.save(self._progress_so_far())
+        checkpoint = self._save()
         # Drawing at every checkpoint of a quick run would take as long as the run.
         draws = is_last or time.monotonic() >= self._next_picture_time
         if draws:
@@ -159,11 +177,28 @@ class Monitor:
             self._projector.recorder.draw_curve(self._title)
         self._milestones.announce(checkpoint.global_step, validation)
 
-    def _progress_so_far(self) -> dict[str, Any]:
-        return {
-            "wall_time": time.monotonic() - self._start_time,
-            "episode_count": self._statistics.episode_count,
-        }
+    def _save(self, **marks: bool) -> Checkpoint:
+        with self._lock:
+            self._logs.flush()
+            progress: dict[str, Any] = marks | {
+                "wall_time": time.monotonic() - self._start_time,
+                "episode_count": self._statistics.episode_count,
+                "collected_step": self._collected_step,
+            }
+            state: State = {"latest_episodes": list(self._statistics.latest_episodes)}
+        state |= state_of(self._master.config, self._teams)
+        is_interim = "team" in state and bool((own := self._teams[0].rehearsal) and own.is_owing)
+        return self._milestones.save(progress, state, is_interim)
+
+    def _reopen_milestone(self, folder: Path, progress: dict[str, Any]) -> None:
+        """A run that stopped between a save and its validation makes up for that."""
+        step, milestones = self._master.global_step, self._milestones
+        last = last_json_line(folder / METRICS_FILE)
+        if last.get("global_step") == step and any(k.startswith("validation_") for k in last):
+            return
+        milestones.judged_step = progress.get("judged_step", step)
+        if milestones.is_due or step >= self._master.config.run.max_timestep:
+            drop_last_rows(folder / METRICS_FILE, lambda row: row["global_step"] < step)
 
     def _report(self, extra: dict[str, float], is_last: bool = False) -> None:
         with self._lock:

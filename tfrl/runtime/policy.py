@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tfrl.config.fields import flatten_config
+from tfrl.config.named_code import check_code_is_trusted
 from tfrl.config.stored import read_stored
 from tfrl.environment import masks
 from tfrl.environment.observations import MASK_KEY, Observation, stack_observations
@@ -25,10 +27,13 @@ class Loaded(NamedTuple):
     global_step: int
 
 
-def load_agent(log_dir: str | os.PathLike[str] | None, checkpoint: str | int) -> Loaded:
+def load_agent(
+    log_dir: str | os.PathLike[str] | None, checkpoint: str | int, trusted: tuple[str, ...] = ()
+) -> Loaded:
     """Needs neither the environment nor its packages."""
     folder = run_folder.find_run(log_dir)
     config = read_stored(folder).config
+    check_code_is_trusted(folder, flatten_config(config), trusted, network_only=True)
     chosen = Checkpoints(folder).choose(str(checkpoint))
     spec = read_spaces(folder).spec(config)
     import_tensorflow()

@@ -2,26 +2,34 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
+from tfrl.config.named_code import edited_code
 from tfrl.config.schema import RecordingConfig, TrainConfig
-from tfrl.config.stored import is_run
+from tfrl.config.stored import is_run, read_stored
 from tfrl.environment.actions import CategoricalHead
 from tfrl.environment.player import repeat_filler
 from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import UserError, one_line
+from tfrl.environment.supervision import FAULTS, Supervision
+from tfrl.errors import EnvironmentHung, UserError, one_line
 from tfrl.networks.plan import plan_network
 from tfrl.notices import log
 from tfrl.report.run_page import Report
 from tfrl.runtime.memory_check import check_fits_memory
-from tfrl.runtime.startup import import_tensorflow
+from tfrl.runtime.signals import exit_at_once
+from tfrl.runtime.startup import import_tensorflow, owns_process
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_plane import check_dimensions
+from tfrl.watchdog import Watchdog
 
 _WIDE_MINIBATCH = 1024
+
+Result = TypeVar("Result")
 
 
 def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
@@ -90,17 +98,47 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     return lines
 
 
+def try_out(
+    supervision: Supervision, probe: Callable[[EnvironmentSpec], Result], spec: EnvironmentSpec
+) -> Result | None:
+    """For probes that only serve pictures. The run reports a fault better, if it meets it."""
+    try:
+        return supervision.run(probe, spec)
+    except FAULTS as fault:
+        if isinstance(fault, EnvironmentHung) and not supervision.isolates:
+            raise
+        return None
+
+
+def watch(config: TrainConfig, interrupt: threading.Event) -> Watchdog:
+    return Watchdog(config.environment.env_timeout, interrupt, give_up)
+
+
+def give_up(error: EnvironmentHung) -> None:
+    """When the thread that would report the error is stuck in native code."""
+    log.error(str(error))
+    if owns_process():
+        exit_at_once(1)
+
+
+def warn_of_edits(folder: Path, config: TrainConfig) -> bool:
+    edited = edited_code(read_stored(folder).code, config)
+    for reference in edited:
+        log.warning(f"The code of {reference} has been edited since this run trained on it.")
+    return bool(edited)
+
+
 @contextlib.contextmanager
 def open_recorder(
-    folder: Path, config: RecordingConfig, spec: EnvironmentSpec
+    folder: Path, config: RecordingConfig, spec: EnvironmentSpec, supervision: Supervision
 ) -> Iterator[EpisodeRecorder]:
     """Leaving waits for the pictures, unless an error or an interruption is on its way. Either
     way, it brings the report up to date.
     """
     films_live = config.episode_capture == "live"
     if config.episode_capture == "auto" and config.show_episodes != "none":
-        films_live = not replays_exactly(spec)
-    recorder = EpisodeRecorder(folder, config, films_live)
+        films_live = try_out(supervision, replays_exactly, spec) is False
+    recorder = EpisodeRecorder(folder, config, films_live, supervision)
     try:
         yield recorder
     except BaseException:

@@ -1,7 +1,7 @@
 """Replay in the training loop: stores a team's composite batches, and learns from drawn ones."""
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ from tfrl.experience.batch import Reanalysis, Sequences
 from tfrl.experience.composite import CompositeBatch
 from tfrl.experience.priorities import importance_weights, priorities_of
 from tfrl.experience.replay_store import ReplayStore
+from tfrl.runtime.loop_state import State
 
 _NOT_OF_REPLAY = ("learning_rate", "clip_range", "entropy_coefficient", "policy_lag")
 
@@ -46,6 +47,7 @@ class Rehearsal:
         self._width = big_batch_size * self._batch_width
         self._accumulator = BigBatchAccumulator[Sequences](self._width)
         self._taken: collections.Counter[int] = collections.Counter()
+        self._owed, self._generator = 0, seeds.generator(config.run.seed, "replay")
         fraction = config.replay.replay_fresh_fraction
         self._newest_count = max(round(self._width * fraction / (1 - fraction)), int(fraction > 0))
 
@@ -53,22 +55,44 @@ class Rehearsal:
         for composite in composites:
             self._admission.offer(composite)
 
-    def updates(self, global_step: int) -> Iterator[dict[str, float]]:
-        """Makes those that follow a fresh big batch, and gives their metrics."""
-        replay, store = self._config.replay, self._store
-        if store.shelf.next_id < replay.replay_start:
-            return
-        generator = seeds.generator(self._config.run.seed, "replay", global_step, self._thread)
-        owed = generator.poisson(replay.replay_mean * self._big_batch_size) * self._batch_width
-        while owed:
-            count = min(owed, self._accumulator.room)
-            if (drawn := store.draw(count, self._length, generator, self._taken)) is None:
-                return
-            owed -= count
-            if big_batch := self._accumulator.add(drawn):
-                self._taken.clear()
-                metrics = self._learn(self._with_newest(big_batch, generator), global_step)
-                yield metrics | self._held_out_losses(generator)
+    @property
+    def is_owing(self) -> bool:
+        return self._owed > 0
+
+    def plan(self, global_step: int) -> None:
+        """Decides how much is replayed after a fresh big batch."""
+        replay = self._config.replay
+        if self._store.shelf.next_id >= replay.replay_start:
+            seed = self._config.run.seed
+            self._generator = seeds.generator(seed, "replay", global_step, self._thread)
+            batches = self._generator.poisson(replay.replay_mean * self._big_batch_size)
+            self._owed = batches * self._batch_width
+
+    def update(self, global_step: int) -> dict[str, float] | None:
+        """Draws what is owed, up to a big batch. Gives the metrics if that completed one."""
+        count, generator = min(self._owed, self._accumulator.room), self._generator
+        drawn = self._store.draw(count, self._length, generator, self._taken)
+        self._owed = self._owed - count if drawn else 0
+        if not drawn or not (big_batch := self._accumulator.add(drawn)):
+            return None
+        self._taken.clear()
+        metrics = self._learn(self._with_newest(big_batch, generator), global_step)
+        return metrics | self._held_out_losses(generator)
+
+    def state(self) -> State:
+        return {
+            "admission": self._admission.state(),
+            "waiting": self._accumulator.waiting,
+            "taken": [list(each) for each in self._taken.items()],
+            "owed": self._owed,
+            "generator": self._generator.bit_generator.state,
+        }
+
+    def restore(self, state: State) -> None:
+        self._admission.restore(state["admission"])
+        self._accumulator.waiting, self._owed = state["waiting"], state["owed"]
+        self._taken = collections.Counter(dict(state["taken"]))
+        self._generator.bit_generator.state = state["generator"]
 
     def _with_newest(self, stored: Sequences, generator: np.random.Generator) -> Sequences:
         if not self._newest_count:

@@ -5,22 +5,27 @@ import datetime
 import os
 import re
 import secrets
+import shutil
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from tfrl.config.fields import build_config, flatten_config, format_value, parse_values
+from tfrl.config.fields import build_config, flatten_config, format_value, parse_values, user_path
+from tfrl.config.named_code import check_code_is_trusted
 from tfrl.config.resolve import Resolved, resolve
 from tfrl.config.schema import TrainConfig
 from tfrl.config.stored import CONFIG_FILE, NOT_STORED, is_run, read_stored, seed_folders
 from tfrl.config.validation import validate
 from tfrl.errors import UserError
 from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.initialization import inherited_settings
 from tfrl.stats.writers import STATISTICS_FILE
 
 LOGS = Path("logs")
+_LONGEST_WRITE_SECONDS = 600
 _OUR_NAMES = (
     "metrics.jsonl",
     "checkpoints",
@@ -42,7 +47,7 @@ _FIXED_SETTINGS = (
     ),
     *("intrinsic_reward", "split_values", "intrinsic_size", "training_state_size"),
     *("episodic_extrinsic_return", "episodic_intrinsic_return"),
-    "replay_priority",
+    *("replay_priority", "initialize_from"),
 )
 _FIXED_BY_REPLAY = (
     *("episode_return", "extrinsic_reward_manipulator", "terminal_on_life_loss"),
@@ -55,7 +60,7 @@ _FIXED_BY_REPLAY = (
 def find_place(log_dir: str | os.PathLike[str] | None) -> Path:
     """By default the newest under logs/: a run, or the folder of several seeds."""
     if log_dir is not None and log_dir != "auto":
-        return Path(log_dir).expanduser()
+        return user_path(log_dir)
     configs = [*LOGS.glob(f"*/{CONFIG_FILE}"), *LOGS.glob(f"*/seed_*/{CONFIG_FILE}")]
     if not configs:
         raise UserError(f"There is no run under {LOGS}/. Train one first, or give --log_dir.")
@@ -79,15 +84,17 @@ def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
     if flags.get("log_dir") is None:
         if flags.get("resume"):
             raise UserError("--resume needs the run's folder. Add --log_dir.")
-        resolved = resolve(flags)
+        resolved = resolve(flags, inherited_settings(flags))
         folder = _new_folder(resolved.config)
     else:
-        folder = Path(flags["log_dir"]).expanduser()
+        folder = user_path(flags["log_dir"])
         _check_writable(folder)
         _check_is_ours(folder)
         # A run that never reached a checkpoint has nothing to resume, and starts again.
         has_begun = bool(Checkpoints(folder).steps())
-        resolved = _resumed(folder, flags) if has_begun else resolve(flags)
+        resolved = (
+            _resumed(folder, flags) if has_begun else resolve(flags, inherited_settings(flags))
+        )
     _check_writable(folder)
     return folder, resolved
 
@@ -106,17 +113,35 @@ def claim(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise _unwritable(folder, error.strerror) from None
     try:
-        for leftover in folder.glob("checkpoints/.*.partial"):  # From a kill during a save.
-            leftover.unlink()
+        _remove_leftovers(folder)
         yield
     finally:
         lock.release()
+
+
+def check_is_free(folder: Path) -> None:
+    """Refuses a second trainer before it has loaded anything."""
+    if (folder / ".lock").exists():
+        with claim(folder):
+            pass
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Of writes that a kill cut short. Beside the checkpoints, a tester may be writing now."""
+    for path in folder.glob("checkpoints/.*.partial"):
+        path.unlink()
+    for path in folder.glob(".*.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _LONGEST_WRITE_SECONDS:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     """Flags that are left out keep their stored values."""
     config = read_stored(folder).config
     stored = flatten_config(config)
+    unnamed = {name: value for name, value in stored.items() if name not in flags}
+    check_code_is_trusted(folder, unnamed, flags.get("trust_code", ()))
     changed = [k for k, v in flags.items() if k not in NOT_STORED and v != stored[k]]
 
     def differences(names: list[str]) -> str:

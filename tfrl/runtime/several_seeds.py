@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.config.fields import flatten_config, parse_values
+from tfrl.config.fields import flatten_config, parse_values, user_path
 from tfrl.config.schema import TrainConfig
 from tfrl.config.stored import NOT_STORED, is_run, read_stored, seed_folder, seed_folders
 from tfrl.environment.probe import describe
@@ -79,7 +79,7 @@ def _plan(flags: dict[str, Any]) -> tuple[Path, list[dict[str, Any]]]:
     if not seeds or len(set(seeds)) < len(seeds):
         raise UserError("--seeds takes different numbers, such as --seeds=1,2,3.")
     named = flags.get("log_dir")
-    parent = Path(named).expanduser() if named else run_folder.plan_run(flags)[0]
+    parent = user_path(named) if named else run_folder.plan_run(flags)[0]
     if is_run(parent):
         raise UserError(f"{parent} holds a single run. Choose another --log_dir for --seeds.")
     # Seeds that have not begun take the settings of one that has, so that all stay alike.

@@ -22,6 +22,10 @@ def take_over_process() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
+def owns_process() -> bool:
+    return _owns_process.is_set()
+
+
 def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count: int = 1) -> None:
     """is_small: the network's operations are quicker than a hand-over to a thread pool or a GPU.
 

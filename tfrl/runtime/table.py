@@ -4,7 +4,7 @@ import collections
 import math
 import threading
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from tfrl.environment.actions import Action
 from tfrl.environment.episodes import EpisodePlan, EpisodeTrace, Steps, traced_steps_limit
 from tfrl.environment.manager import named_observations, non_finite_error
 from tfrl.environment.player import Outcome, Player
+from tfrl.environment.remote_player import RemotePlayer
 from tfrl.environment.rollout import Actor
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import episode_summary, with_statistics
+from tfrl.environment.supervision import Supervision
 from tfrl.errors import Interrupted
 from tfrl.experience.arrays import map_arrays
 from tfrl.runtime.novelty_tally import IntrinsicReward, NoveltyTally
@@ -61,7 +63,7 @@ class Table:
         gamma: float,
         width: int,
         seats: int,
-        interrupt: threading.Event,
+        supervision: Supervision,
         intrinsic_reward: IntrinsicReward | None,
     ) -> None:
         """seats: the most episodes at once."""
@@ -69,7 +71,8 @@ class Table:
         self.players: list[Player] = []
         self._idle: dict[bool, list[Player]] = {True: [], False: []}
         """By whether they can render."""
-        self._spec, self._width, self._seats, self._interrupt = spec, width, seats, interrupt
+        self._spec, self._width, self._seats = spec, width, seats
+        self._supervision = supervision
         self._gamma = gamma
         self._manipulator = rewards.make_manipulator(spec.config.extrinsic_reward_manipulator)
         self._trace_limit = traced_steps_limit(spec.observations.bytes_per_step)
@@ -95,8 +98,6 @@ class Table:
         games: dict[int, _Game] = {}
         results = {}
         while (games or waiting) and not failed.is_set():
-            if self._interrupt.is_set():
-                raise Interrupted
             for row in sorted(waiting.keys() - games.keys())[: self._seats - len(games)]:
                 games[row] = self._begin(waiting[row].pop(), schedule, selection)
                 state[row] = 0
@@ -108,6 +109,8 @@ class Table:
             action = actions.sample(policy, noise)
             decoded, estimates = actions.decode(action), values.tolist()
             for row, game in list(games.items()):
+                if self._supervision.is_stopping:
+                    raise Interrupted
                 player = game.player
                 if game.decisions is not None and len(game.decisions) < self._trace_limit:
                     game.decisions.append((player.observation, action, policy, row))
@@ -125,6 +128,17 @@ class Table:
                     state[row] = 0
         return results
 
+    def close(self) -> None:
+        """The next test opens new environments."""
+        self._idle = {True: [], False: []}
+        while self.players:
+            self.players.pop().close()
+
+    def _open(self, render: bool) -> Player:
+        if self._supervision.isolates:
+            return cast(Player, RemotePlayer(self._spec, render, self._supervision))
+        return Player(self._spec, "", render)
+
     def _begin(self, number: int, schedule: Schedule, selection: Selection | None) -> _Game:
         start = schedule.plan.start(number)
         is_traced, max_frames = bool(selection and selection.is_candidate(start.seed)), 0
@@ -133,7 +147,7 @@ class Table:
             max_frames = selection.projector.recorder.config.max_gif_frames * is_traced
         is_filmed = max_frames > 0
         if not self._idle[is_filmed]:
-            self.players.append(Player(self._spec, "", render=is_filmed))
+            self.players.append(self._open(is_filmed))
             self._idle[is_filmed].append(self.players[-1])
         player = self._idle[is_filmed].pop()
         player.name = f"The environment of episode {number}"

@@ -13,6 +13,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.errors import UserError
 from tfrl.files import json_line, jsonable, read_json_lines, write_text
+from tfrl.stats.disk import with_room
 from tfrl.stats.writers import STATISTICS_FILE
 
 _DEFAULT_EPISODES = 100
@@ -69,10 +70,14 @@ class TestLog:
             ) or self._new_name(rows)
             line = {"global_step": self._global_step, "episode_count": len(episodes)}
             line = jsonable(line | statistics | {"settings": self._settings, "file": name})
-            write_text(self._folder / name, "".join(map(json_line, episodes)))
+            self._write(name, episodes)
             kept = [row for row in rows if not self._is_same(row)]
-            write_text(self._folder / STATISTICS_FILE, "".join(map(json_line, [*kept, line])))
+            self._write(STATISTICS_FILE, [*kept, line])
         return line
+
+    def _write(self, name: str, rows: list[dict[str, Any]]) -> None:
+        text = "".join(map(json_line, rows))
+        with_room(self._folder, lambda: write_text(self._folder / name, text))
 
     def _is_same(self, row: dict[str, Any]) -> bool:
         return (row.get("global_step"), row.get("settings")) == (self._global_step, self._settings)

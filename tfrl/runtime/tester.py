@@ -11,6 +11,7 @@ from typing import Any
 from tfrl.algorithms.agent import Agent
 from tfrl.environment.episodes import TRACE_BYTES
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervision import Supervision
 from tfrl.runtime.showing import Selection
 from tfrl.runtime.table import Schedule, Table
 from tfrl.runtime.threads import run_together
@@ -23,7 +24,7 @@ class Tester:
         spec: EnvironmentSpec,
         thread_count: int,
         most_environments: int | None,
-        interrupt: threading.Event,
+        supervision: Supervision,
     ) -> None:
         self.agent = agent
         self.spec = spec
@@ -32,7 +33,7 @@ class Tester:
         threads = min(thread_count, most)
         novelty = agent.intrinsic_reward if agent.network.novelty else None
         self._tables = [
-            Table(spec, agent.config.loss.gamma, self._width, most // threads, interrupt, novelty)
+            Table(spec, agent.config.loss.gamma, self._width, most // threads, supervision, novelty)
             for _ in range(threads)
         ]
 
@@ -60,5 +61,4 @@ class Tester:
 
     def close(self) -> None:
         for table in self._tables:
-            while table.players:
-                table.players.pop().close()
+            table.close()

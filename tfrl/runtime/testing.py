@@ -4,19 +4,23 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from tfrl.config.fields import build_config
-from tfrl.config.schema import TestConfig
+from tfrl.config.fields import build_config, flatten_config
+from tfrl.config.named_code import check_code_is_trusted
+from tfrl.config.schema import TestConfig, TesterConfig, TrainConfig
 from tfrl.config.stored import read_stored
 from tfrl.config.validation import validate_device, validate_recording
 from tfrl.environment.given import UNNAMED
 from tfrl.environment.probe import describe
+from tfrl.environment.supervision import Supervision
 from tfrl.notices import log
 from tfrl.report.pages import INDEX
 from tfrl.runtime import preflight, run_folder
 from tfrl.runtime.caller import COMMAND_LINE, Caller
-from tfrl.runtime.checkpoints import Checkpoints, describe_choice
+from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, describe_choice
+from tfrl.runtime.memory_check import check_test_fits
 from tfrl.runtime.test_log import TestLog, TestSettings, describe_test
 
 
@@ -32,35 +36,55 @@ def test_run(
     validate_device(wanted.device)
     folder = run_folder.find_run(wanted.log_dir)
     config = read_stored(folder).config
+    is_named = wanted.env_type or caller.factory
+    unused = {"optimizer": ""} | ({"env_type": ""} if is_named else {})
+    check_code_is_trusted(folder, flatten_config(config) | unused, wanted.trust_code)
     checkpoint = Checkpoints(folder).choose(wanted.checkpoint)
-    step = checkpoint.global_step
+    timeout = config.environment.env_timeout if wanted.env_timeout is None else wanted.env_timeout
     environment = dataclasses.replace(
         config.environment,
         env_type=wanted.env_type or config.environment.env_type,
         env_kwargs=config.environment.env_kwargs | wanted.env_kwargs,
         factory=caller.factory,
+        env_timeout=timeout,
+        env_restarts=0,  # A test that lost episodes would be another test.
     )
     run = dataclasses.replace(config.run, device=wanted.device)
     config = dataclasses.replace(
         config, run=run, environment=environment, recording=test_config.recording
     )
+    supervision = Supervision(environment, interrupt)
+    with preflight.watch(config, supervision.interrupt):
+        return _test(folder, config, wanted, checkpoint, supervision)
+
+
+def _test(
+    folder: Path,
+    config: TrainConfig,
+    wanted: TesterConfig,
+    checkpoint: Checkpoint,
+    supervision: Supervision,
+) -> dict[str, Any]:
+    environment, step = config.environment, checkpoint.global_step
     spec = describe(environment, config.network.parameters_type, training=False)
     preflight.check_fit(config, spec)
     seed = config.run.seed if wanted.seed is None else wanted.seed
     step_cap = wanted.episode_step_cap or config.checkpoints.episode_step_cap
     settings = TestSettings.of(spec, wanted.episode_count, wanted.greedy, seed, step_cap)
+    check_test_fits(settings.episode_count, wanted.thread_count, wanted.environment_count)
 
     log.info(
         f"Testing {describe_choice(wanted.checkpoint, folder, step)}, on {environment.env_type}"
     )
     # An unnamed factory may have changed in ways that its name does not show.
-    may_recall = not wanted.redo and not environment.env_type.startswith(UNNAMED)
+    may_differ = preflight.warn_of_edits(folder, config) or environment.env_type.startswith(UNNAMED)
+    may_recall = not wanted.redo and not may_differ
     if may_recall and (line := TestLog(folder, step, settings).earlier()):
         log.info(f"Already done: {describe_test(line)}")
         log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")
         return line
 
-    with preflight.open_recorder(folder, config.recording, spec) as recorder:
+    with preflight.open_recorder(folder, config.recording, spec, supervision) as recorder:
         preflight.load_tensorflow(config, spec)
         from tfrl.algorithms.agent import Agent, make_compiler
         from tfrl.runtime.evaluation import run_test
@@ -68,13 +92,7 @@ def test_run(
         from tfrl.runtime.tester import Tester
 
         agent = Agent(config, spec, make_compiler(config, spec))
-        tester = Tester(
-            agent,
-            spec,
-            wanted.thread_count,
-            wanted.environment_count,
-            interrupt or threading.Event(),
-        )
+        tester = Tester(agent, spec, wanted.thread_count, wanted.environment_count, supervision)
         with contextlib.closing(tester):
             projector = Projector(recorder, config, spec)
             line = run_test(folder, tester, checkpoint.weights, step, settings, projector)

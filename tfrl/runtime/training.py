@@ -1,7 +1,5 @@
 """A training run, from its flags to its last checkpoint."""
 
-import contextlib
-import multiprocessing
 import shlex
 import threading
 from collections.abc import Mapping
@@ -11,24 +9,19 @@ from typing import Any
 from tfrl.config.fields import flatten_config, format_value
 from tfrl.config.resolve import Resolved, idle_flags
 from tfrl.config.schema import TrainConfig
-from tfrl.config.stored import write_config
 from tfrl.environment.backends.choice import choose_backend
-from tfrl.environment.backends.in_process import Season
-from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.probe import describe, with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stored_spaces import write_spaces
-from tfrl.errors import EnvironmentFailure, Interrupted, UserError
-from tfrl.experience.replay_store import ReplayStore
-from tfrl.experience.store_layout import blank_step
+from tfrl.environment.supervision import Supervision
+from tfrl.errors import UserError
 from tfrl.notices import log
 from tfrl.report.pages import INDEX
 from tfrl.runtime import preflight, run_folder
 from tfrl.runtime.caller import COMMAND_LINE, Caller, Onlookers
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
+from tfrl.runtime.initialization import source_checkpoint
+from tfrl.runtime.memory_check import check_before_probing
 from tfrl.runtime.test_log import TestSettings
-from tfrl.seeds import Purpose
-from tfrl.stats.episode_folders import mark_undone
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_maps import ValueMaps, find_situation
 
@@ -43,26 +36,36 @@ def train(
     config = caller.equip(resolved.config)
     if caller.listener and not config.checkpoints.validation_episode_count:
         raise UserError("The callback sees validation scores. Raise validation_episode_count.")
-    resumed = Checkpoints(folder).latest()
+    run_folder.check_is_free(folder)
+    checkpoints = Checkpoints(folder)
+    resumed = checkpoints.latest()
     if resumed and is_finished(resumed, config):
         log.info(
             f"The run in {folder} is finished, at step {resumed.global_step:,}. "
             "To train on, give a larger --max_timestep and --resume."
         )
         return folder
-    spec = describe(config.environment, config.network.parameters_type)
-    preflight.check_fit(config, spec)
-    if config.replay.replay_mean and config.replay.replay_snapshots:
-        spec = with_snapshots(spec)
-    preflight.check_experience(config, spec)
-    backend = choose_backend(spec)
-    test_spec = _test_spec(config) if config.checkpoints.test_after_saving else None
-    _announce(folder, resolved, spec, backend, resumed)
-    with preflight.open_recorder(folder, config.recording, spec) as recorder:
-        value_maps = _value_maps(folder, config, spec)
-        preflight.load_tensorflow(config, spec)
-        onlookers = Onlookers(test_spec, value_maps, caller.listener)
-        _run(folder, config, spec, onlookers, backend, recorder, interrupt or threading.Event())
+    resumed = checkpoints.latest(with_replay=True) if config.replay.replay_mean else resumed
+    source = config.run.initialize_from
+    initial = source_checkpoint(source) if source and not resumed else None
+    supervision = Supervision(config.environment, interrupt)
+    with preflight.watch(config, supervision.interrupt) as watchdog:
+        spec = _checked_spec(config)
+        backend = choose_backend(spec)
+        test_spec = _test_spec(config) if config.checkpoints.test_after_saving else None
+        _announce(folder, resolved, spec, backend, resumed)
+        if resumed:
+            preflight.warn_of_edits(folder, config)
+        with preflight.open_recorder(folder, config.recording, spec, supervision) as recorder:
+            value_maps = _value_maps(folder, config, spec, supervision)
+            preflight.load_tensorflow(config, spec)
+            from tfrl.runtime.trainer import Trainer
+
+            trainer = Trainer(folder, config, spec, supervision, initial)
+            with run_folder.claim(folder), trainer:
+                onlookers = Onlookers(test_spec, value_maps, caller.listener)
+                trainer.open(checkpoints, backend, recorder, onlookers)
+                trainer.run(watchdog)
     _say_where_to_look(folder, recorder)
     return folder
 
@@ -75,79 +78,23 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
     )
 
 
-def _run(
-    folder: Path,
-    config: TrainConfig,
-    spec: EnvironmentSpec,
-    onlookers: Onlookers,
-    backend: str,
-    recorder: EpisodeRecorder,
-    interrupt: threading.Event,
-) -> None:
-    from tfrl.algorithms.agent import make_compiler
-    from tfrl.algorithms.global_agent import GlobalAgent, Snapshot
-    from tfrl.runtime.loop import TrainingLoop
-    from tfrl.runtime.milestones import Milestones
-    from tfrl.runtime.monitor import Monitor
-    from tfrl.runtime.showing import Projector
-    from tfrl.runtime.workers import hire_workers
-
-    master = GlobalAgent(config, spec, make_compiler(config, spec))
-    projector = Projector(recorder, config, spec)
-    with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(run_folder.claim(folder))
-        # Read under the lock, in case another trainer went on since the first look.
-        resumed = Checkpoints(folder).latest()
-        if resumed:
-            master.restore(Snapshot(resumed.global_step, resumed.update_count, resumed.weights))
-        store = _replay_store(config, spec)
-        if store is not None and resumed:
-            Checkpoints(folder).load_replay(resumed.global_step, store)
-        # Episodes take at least a step each, so their numbers so far lie below this one.
-        first_episode = master.global_step and master.global_step + config.run.environment_count
-        season = Season(
-            EpisodePlan(config.run.seed, Purpose.TRAINING, spec.dataset_size, first_episode),
-            config.run.environment_count,
-            live_probability=projector.probability if recorder.films_live else 0.0,
-            max_frames=config.recording.max_gif_frames,
-        )
-        workers = hire_workers(master, backend, season, cleanup)
-        write_config(folder, config, master.global_step)
-        write_spaces(folder, spec)
-        mark_undone(folder, master.global_step)
-        milestones = Milestones(folder, master, store, projector, onlookers, interrupt)
-        cleanup.callback(milestones.close)
-        monitor = Monitor(
-            folder, master, projector, milestones, resumed.progress if resumed else {}
-        )
-        cleanup.callback(monitor.close)
-        try:
-            TrainingLoop(master, workers, store, monitor, interrupt).run()
-            if interrupt.is_set():
-                raise Interrupted
-            monitor.finish()
-        except (EnvironmentFailure, Interrupted, KeyboardInterrupt):
-            monitor.save_now()
-            if milestones.saved_step:
-                hint = f" Resume with --log_dir={shlex.quote(str(folder))}"
-                is_alone = multiprocessing.parent_process() is None  # Or the parent advises.
-                log.info(f"Saved at step {milestones.saved_step:,}.{hint * is_alone}")
-            raise
+def _checked_spec(config: TrainConfig) -> EnvironmentSpec:
+    check_before_probing(config)
+    spec = describe(config.environment, config.network.parameters_type)
+    preflight.check_fit(config, spec)
+    if config.replay.replay_mean and config.replay.replay_snapshots:
+        spec = with_snapshots(spec)
+    preflight.check_experience(config, spec)
+    return spec
 
 
-def _replay_store(config: TrainConfig, spec: EnvironmentSpec) -> ReplayStore | None:
-    if not config.replay.replay_mean:
-        return None
-    return ReplayStore(config.replay, blank_step(config, spec), 1 + config.has_endless_head)
-
-
-def _value_maps(folder: Path, config: TrainConfig, spec: EnvironmentSpec) -> ValueMaps | None:
+def _value_maps(
+    folder: Path, config: TrainConfig, spec: EnvironmentSpec, supervision: Supervision
+) -> ValueMaps | None:
     if config.recording.show_episodes == "none":
         return None
-    try:
-        return ValueMaps(folder, spec, find_situation(spec), config.recording.heatmap_dimensions)
-    except (EnvironmentFailure, UserError):
-        return None  # Training reports the fault better, if it meets it.
+    situation = preflight.try_out(supervision, find_situation, spec)
+    return situation and ValueMaps(folder, spec, situation, config.recording.heatmap_dimensions)
 
 
 def _test_spec(config: TrainConfig) -> EnvironmentSpec:

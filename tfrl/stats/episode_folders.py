@@ -57,7 +57,30 @@ class EpisodeFolders:
 
     def trim(self) -> int:
         """Removes the lowest rewards, but never the best episode. Returns how many went."""
-        present = set(self._root.iterdir())
+        self._survey()
+        excess = sum(size for *_, size in self._known.values()) - self._budget
+        removed = 0
+        for path in self._worst_first()[:-1]:
+            if excess <= 0:
+                break
+            excess -= self._known.pop(path)[2]
+            shutil.rmtree(path, ignore_errors=True)
+            removed += 1
+        return removed
+
+    def halve(self) -> int:
+        """Removes the lower half of the rewards, likewise."""
+        self._survey()
+        worse = self._worst_first()[: len(self._known) // 2]
+        for path in worse:
+            shutil.rmtree(path, ignore_errors=True)
+        return sum(not path.exists() for path in worse)
+
+    def _worst_first(self) -> list[Path]:
+        return sorted(self._known, key=self._known.__getitem__)
+
+    def _survey(self) -> None:
+        present = set(self._root.glob("*"))
         self._known = {path: known for path, known in self._known.items() if path in present}
         for path in present - self._known.keys():
             # A folder without our episode.json is the user's, and stays.
@@ -65,12 +88,3 @@ class EpisodeFolders:
                 summary = json.loads((path / "episode.json").read_bytes())["summary"]
                 size = sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
                 self._known[path] = summary["extrinsic_reward"], summary["global_step"], size
-        excess = sum(size for *_, size in self._known.values()) - self._budget
-        removed = 0
-        for path in sorted(self._known, key=self._known.__getitem__)[:-1]:
-            if excess <= 0:
-                break
-            excess -= self._known.pop(path)[2]
-            shutil.rmtree(path, ignore_errors=True)
-            removed += 1
-        return removed

@@ -15,14 +15,16 @@ from tfrl.config.schema import RecordingConfig
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.filming import Footage, Frame, frame_stride, rendering_failed
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import last_line
+from tfrl.environment.supervision import Supervision
+from tfrl.errors import EnvironmentFailure, EnvironmentHung, Interrupted, last_line
 from tfrl.experience.arrays import concatenate, map_arrays
 from tfrl.notices import OnceEach
-from tfrl.processes import ChildDied, ChildFailed, ChildProcess
+from tfrl.processes import ChildDied, ChildProcess
 from tfrl.stats import heatmaps
 from tfrl.stats.episode_folders import EPISODES_FOLDER
 from tfrl.stats.heatmaps import Critic, Gauge, Heatmap, Views
 from tfrl.stats.value_plane import plane_heatmap
+from tfrl.watchdog import TICK
 
 MOST_WAITING = 4
 
@@ -34,8 +36,11 @@ def _open_studio(run_folder: Path, config: RecordingConfig) -> Any:
 
 
 class EpisodeRecorder:
-    def __init__(self, run_folder: Path, config: RecordingConfig, films_live: bool) -> None:
+    def __init__(
+        self, run_folder: Path, config: RecordingConfig, films_live: bool, supervision: Supervision
+    ) -> None:
         self.config = config
+        self._supervision = supervision
         self.films_live = films_live
         """Turns true if an episode fails to replay."""
         self.latest: Path | None = None
@@ -71,20 +76,26 @@ class EpisodeRecorder:
                 self._jobs.move_to_end("report", last=False)
 
     def close(self, finish: bool = True) -> None:
+        """Waits for the pictures if they are to be finished, unless the user interrupts."""
         with self._changed:
             self._is_closing = True
-            if not finish:
+            self._changed.notify_all()
+        while finish and self._thread.is_alive() and not self._supervision.interrupt.is_set():
+            self._thread.join(TICK)
+        if self._thread.is_alive():
+            with self._changed:
                 self._is_abandoned = True
                 self._jobs.clear()
                 self._studio.kill()
-            self._changed.notify_all()
-        self._thread.join()
+            self._thread.join()
         self._studio.close()
 
     def _submit(self, kind: str | None, job: Callable[[], None]) -> None:
         with self._changed:
-            if kind is None:
-                self._changed.wait_for(lambda: len(self._jobs) < MOST_WAITING)
+            while kind is None and len(self._jobs) >= MOST_WAITING:
+                if self._supervision.is_stopping:
+                    return
+                self._changed.wait(TICK)
             self._jobs[kind or object()] = job
             self._changed.notify_all()
 
@@ -98,6 +109,8 @@ class EpisodeRecorder:
                 self._changed.notify_all()
             try:
                 job()
+            except Interrupted:
+                continue
             except Exception as error:
                 self._warn("drawing", f"A picture could not be made: {last_line(error)}")
 
@@ -127,7 +140,7 @@ class EpisodeRecorder:
     def _film(self, spec: EnvironmentSpec, trace: EpisodeTrace) -> Footage:
         try:
             footage = self._call("film", spec, trace, self._renders)
-        except (ChildDied, ChildFailed) as error:
+        except EnvironmentFailure as error:
             if not self._renders:
                 return Footage(problem=f"An episode could not be replayed: {last_line(error)}")
             self._renders = False
@@ -169,9 +182,14 @@ class EpisodeRecorder:
         return [first, heatmaps.as_novelty(heatmap_of(critic.novelty, first.dimensions))]
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        if self._supervision.is_stopping:
+            raise Interrupted
         try:
-            return self._studio.call(method, *arguments)
-        except ChildDied:
+            self._studio.send(method, *arguments)
+            if method != "film":  # Only that runs the environment's code.
+                return self._studio.receive("The drawing process")
+            return self._supervision.answer_of(self._studio, "The renderer", is_starting=True)
+        except (ChildDied, EnvironmentHung):
             with self._changed:
                 if not self._is_abandoned:
                     self._studio.close()

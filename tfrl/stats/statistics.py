@@ -42,9 +42,9 @@ def episode_statistics(episodes: Collection[Mapping[str, Any]]) -> dict[str, flo
 
 
 class TrainingStatistics:
-    def __init__(self, window: int, episode_count: int) -> None:
+    def __init__(self, window: int, episode_count: int, latest: list[dict[str, Any]]) -> None:
         self.episode_count = episode_count
-        self._episodes: collections.deque[dict[str, Any]] = collections.deque(maxlen=window)
+        self.latest_episodes = collections.deque(latest, maxlen=window)
         self._updates: list[dict[str, float]] = []
         self._replays: list[dict[str, float]] = []
         self.has_replayed = False
@@ -53,7 +53,7 @@ class TrainingStatistics:
         self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
 
     def add_rollout(self, episodes: list[dict[str, Any]], steps: int, raw_reward: float) -> None:
-        self._episodes.extend(episodes)
+        self.latest_episodes.extend(episodes)
         self.episode_count += len(episodes)
         self._steps += steps
         self._reward += raw_reward
@@ -71,7 +71,7 @@ class TrainingStatistics:
 
     def take_report(self) -> dict[str, float]:
         """Episode figures cover the window; the others cover the time since the last report."""
-        report = episode_statistics(self._episodes) | {"episode_count": self.episode_count}
+        report = episode_statistics(self.latest_episodes) | {"episode_count": self.episode_count}
         if self._steps:
             report["rollout_reward_per_step"] = self._reward / self._steps
         if self._updates:

@@ -12,11 +12,12 @@ from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.filming import Footage
 from tfrl.environment.refilming import film_again
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import one_line
+from tfrl.errors import UserError, one_line
 from tfrl.files import json_line, jsonable
 from tfrl.report.player_data import write_player_files
 from tfrl.report.run_page import Report
 from tfrl.stats.curve import CURVE_FILE, draw_learning_curve
+from tfrl.stats.disk import has_room_for_pictures
 from tfrl.stats.episode_folders import EpisodeFolders
 from tfrl.stats.episode_log import step_rows
 from tfrl.stats.gif import write_gif, write_screens
@@ -50,6 +51,8 @@ class Studio:
         self, spec: EnvironmentSpec, trace: EpisodeTrace, footage: Footage, heatmaps: list[Heatmap]
     ) -> tuple[str, str | None, int]:
         """The folder's name, why it lacks pictures if it does, and the folders trimmed for it."""
+        if not has_room_for_pictures(self._run_folder):
+            raise UserError("The disk is nearly full, and what is left is kept for checkpoints.")
         rows = step_rows(spec.actions, trace, footage)
         data: dict[str, Any] = {
             "summary": jsonable(trace.summary),

@@ -2,6 +2,7 @@
 
 import collections
 import io
+import math
 import os
 import time
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfrl.files import append_text, atomic_file, json_line, read_json_lines
+from tfrl.files import append_bytes, drop_last_rows, json_line
+from tfrl.stats.disk import with_room
 
 METRICS_FILE = "metrics.jsonl"
 PERFORMANCE_LOGS = "performance/reward_*.log"
@@ -21,14 +23,18 @@ VALUE_MAPS_FILE = "value_maps.jsonl"
 class TrainingLogs:
     """Goes on from `global_step`. Later rows, from a run that was cut short, are removed."""
 
-    def __init__(self, folder: Path, global_step: int) -> None:
+    def __init__(self, folder: Path, global_step: int, collected_step: int) -> None:
+        """collected_step also counts the steps that waited to be learned from."""
+        self._folder = folder
         self._metrics = folder / METRICS_FILE
         self._performance = folder / "performance"
         self._waiting: dict[tuple[int, int], list[str]] = collections.defaultdict(list)
         for name in ("performance", "events"):
             (folder / name).mkdir(exist_ok=True)
-        for path in (self._metrics, folder / VALUE_MAPS_FILE, *folder.glob(PERFORMANCE_LOGS)):
+        for path in (self._metrics, folder / VALUE_MAPS_FILE):
             _drop_rows_after(path, global_step)
+        for path in folder.glob(PERFORMANCE_LOGS):
+            _drop_rows_after(path, collected_step)
         self._events = folder / "events" / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
         self._write_event(Event(file_version="brain.Event:2"))
         if global_step:  # TensorBoard drops what it has from this step on.
@@ -39,13 +45,14 @@ class TrainingLogs:
         self._waiting[group, environment].append(json_line(row))
 
     def flush(self) -> None:
-        while self._waiting:
-            (group, environment), lines = self._waiting.popitem()
-            append_text(self._performance / f"reward_{group}_{environment}.log", "".join(lines))
+        for (group, environment), lines in list(self._waiting.items()):
+            path = self._performance / f"reward_{group}_{environment}.log"
+            self._append(path, "".join(lines).encode())
+            del self._waiting[group, environment]
 
     def write_report(self, row: dict[str, Any]) -> None:
         self.flush()
-        append_text(self._metrics, json_line(row))
+        self._append(self._metrics, json_line(row).encode())
         event = Event(step=row["global_step"])
         for name, value in row.items():
             if name != "global_step":
@@ -56,13 +63,11 @@ class TrainingLogs:
         event.wall_time = time.time()
         record = io.BytesIO()
         RecordWriter(record).write(event.SerializeToString())
-        with self._events.open("ab") as file:
-            file.write(record.getvalue())
+        self._append(self._events, record.getvalue())
+
+    def _append(self, path: Path, data: bytes) -> None:
+        with_room(self._folder, lambda: append_bytes(path, data))
 
 
 def _drop_rows_after(path: Path, global_step: int) -> None:
-    if path.exists():
-        with atomic_file(path) as file:
-            for row in read_json_lines(path):
-                if row["global_step"] <= global_step:
-                    file.write(json_line(row).encode())
+    drop_last_rows(path, lambda row: row.get("global_step", math.inf) <= global_step)

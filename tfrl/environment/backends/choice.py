@@ -8,6 +8,7 @@ from tfrl.environment.backends.spawned import SpawnedVector
 from tfrl.environment.backends.vector import VectorEnvironment
 from tfrl.environment.factory import has_splits
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervision import Supervision
 from tfrl.environment.worlds.twins import TWINS
 from tfrl.errors import UserError
 
@@ -15,7 +16,8 @@ from tfrl.errors import UserError
 def choose_backend(spec: EnvironmentSpec) -> str:
     wanted = spec.config.env_backend
     if wanted == "auto":
-        return "gymnasium" if _graph_obstacle(spec) else "graph"
+        python = "subprocess" if spec.config.env_restarts else "gymnasium"
+        return python if _graph_obstacle(spec) else "graph"
     obstacles = {"graph": _graph_obstacle, "envpool": _batched_obstacle}
     if wanted in obstacles and (obstacle := obstacles[wanted](spec)):
         raise UserError(f"--env_backend={wanted} cannot serve {obstacle}. Use --env_backend=auto.")
@@ -25,11 +27,11 @@ def choose_backend(spec: EnvironmentSpec) -> str:
 
 
 def open_vector(
-    spec: EnvironmentSpec, backend: str, indices: range, season: Season
+    spec: EnvironmentSpec, backend: str, indices: range, season: Season, supervision: Supervision
 ) -> VectorEnvironment:
     seed = spec.usable_seed(season.plan.start(indices[0]).seed)
     if backend == "subprocess":
-        return SpawnedVector(spec, indices, season)
+        return SpawnedVector(spec, indices, season, supervision)
     if backend == "envpool":
         return open_envpool(spec, len(indices), seed)
     may_batch = spec.config.use_vector_form and not _batched_obstacle(spec)

@@ -112,6 +112,17 @@ class GraphCollector:
             scores=scores,
         )
 
+    def state(self) -> dict[str, Any]:
+        return {"generator": self._generator.bit_generator.state, "carry": self._carry._asdict()}
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        self._generator.bit_generator.state = state["generator"]
+        saved = state.get("carry", {})
+        # The run may come from another back end, or the world's code may have changed.
+        fits = all(np.shape(saved.get(k)) == v.shape for k, v in self._carry._asdict().items())
+        self._carry = _Carry(**saved) if fits else self._carry
+        return fits
+
     def _world_noise(self, *shape: int) -> np.ndarray:
         return self._generator.random((*shape, self._world.noise_size), np.float32)
 

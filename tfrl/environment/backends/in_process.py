@@ -41,8 +41,10 @@ class InProcessVector:
             self.close()
             raise
 
-    def reset(self) -> View:
-        for column in range(self.count):
+    def reset(self, played: list[int] | None = None) -> View:
+        """played: how many episodes each environment skips, after a restart."""
+        for column, skipped in enumerate(played or [0] * self.count):
+            self._next_episode[column] += skipped * self._season.environment_count
             self._start_episode(column)
         return self._view()
 

@@ -3,6 +3,7 @@
 That step is marked as taking 0 steps, which keeps it out of every loss, counter and statistic.
 """
 
+import contextlib
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -19,8 +20,9 @@ from tfrl.environment.nesting import assemble, pick
 from tfrl.environment.observations import MASK_KEY
 from tfrl.environment.player import GOOD_STEP, outcome_dtype
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.errors import EnvironmentFailure, UserError, one_line
+from tfrl.errors import EnvironmentFailure, EnvironmentHung, UserError, one_line
 from tfrl.seeds import short_seed
+from tfrl.watchdog import watched
 
 _ENVPOOL_BOOKKEEPING = ("env_id", "elapsed_step", "reward", "terminated")
 
@@ -39,7 +41,7 @@ class NextStepVector:
 
     def reset(self) -> View:
         seed = {} if self._seed is None else {"seed": self._seed}
-        observation, _ = self._vector.reset(**seed)
+        observation, _ = self._call("reset", **seed)
         # Gymnasium's classic vector forms keep `state` as [S, B], which lets episodes be redrawn.
         state = getattr(getattr(self._vector, "unwrapped", None), "state", None)
         self._shows_states = isinstance(state, np.ndarray) and state.shape[1:] == (self.count,)
@@ -48,10 +50,7 @@ class NextStepVector:
     def step(self, action: Action) -> VectorStep:
         actions = self._spec.actions
         decoded = assemble(actions.space, iter(actions.decode_heads(action)))
-        try:
-            observation, reward, terminated, truncated, info = self._vector.step(decoded)
-        except (Exception, SystemExit) as error:
-            raise EnvironmentFailure("The vector environment failed in step().") from error
+        observation, reward, terminated, truncated, info = self._call("step", decoded)
         if MASK_KEY in info or "active_actions" in info:
             raise UserError("Vector forms cannot pass on masks. Add --nouse_vector_form.")
         view = self._view(observation)
@@ -76,7 +75,17 @@ class NextStepVector:
         return VectorStep(view, outcome, {}, finals)
 
     def close(self) -> None:
-        self._vector.close()
+        with contextlib.suppress(EnvironmentFailure):  # It must not hide what led here.
+            self._call("close")
+
+    @watched()
+    def _call(self, method: str, *arguments: Any, **named: Any) -> Any:
+        try:
+            return getattr(self._vector, method)(*arguments, **named)
+        except EnvironmentHung:
+            raise
+        except (Exception, SystemExit) as error:
+            raise EnvironmentFailure(f"The vector environment failed in {method}().") from error
 
     def _view(self, nested: Any) -> View:
         observation = {}

@@ -1,0 +1,130 @@
+"""One process's stretch of a run: its parts, opened from a checkpoint and saved however it ends."""
+
+import contextlib
+import multiprocessing
+import shlex
+from pathlib import Path
+
+from tfrl.algorithms.agent import make_compiler
+from tfrl.algorithms.global_agent import GlobalAgent, Snapshot
+from tfrl.config.schema import TrainConfig
+from tfrl.config.stored import write_config
+from tfrl.environment.backends.in_process import Season
+from tfrl.environment.episodes import EpisodePlan
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stored_spaces import write_spaces
+from tfrl.environment.supervision import FAULTS, Supervision
+from tfrl.errors import EnvironmentHung, Interrupted
+from tfrl.experience.replay_store import ReplayStore
+from tfrl.experience.store_layout import blank_step
+from tfrl.notices import log
+from tfrl.runtime import preflight
+from tfrl.runtime.caller import Onlookers
+from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
+from tfrl.runtime.initialization import take_weights
+from tfrl.runtime.loop import TrainingLoop
+from tfrl.runtime.milestones import Milestones
+from tfrl.runtime.monitor import Diverged, Monitor
+from tfrl.runtime.showing import Projector
+from tfrl.runtime.team import form_teams, restore_teams
+from tfrl.runtime.workers import hire_workers
+from tfrl.seeds import Purpose
+from tfrl.stats.disk import with_room
+from tfrl.stats.episode_folders import mark_undone
+from tfrl.stats.recorder import EpisodeRecorder
+from tfrl.watchdog import Watchdog
+
+
+class Trainer(contextlib.ExitStack):
+    def __init__(
+        self,
+        folder: Path,
+        config: TrainConfig,
+        spec: EnvironmentSpec,
+        supervision: Supervision,
+        initial: Checkpoint | None,
+    ) -> None:
+        """Builds the networks, and writes nothing."""
+        super().__init__()
+        self._folder, self._supervision = folder, supervision
+        self._master = GlobalAgent(config, spec, make_compiler(config, spec))
+        if initial:
+            source = config.run.initialize_from
+            fresh = take_weights(self._master.network.variables, initial.weights, source)
+            rest = f" New: {', '.join(fresh)}." * bool(fresh)
+            log.info(f"  Weights from step {initial.global_step:,} of {source}.{rest}")
+
+    def open(
+        self,
+        checkpoints: Checkpoints,
+        backend: str,
+        recorder: EpisodeRecorder,
+        onlookers: Onlookers,
+    ) -> None:
+        """With the folder claimed, since another trainer may have gone on since the first look."""
+        folder, master, supervision = self._folder, self._master, self._supervision
+        config, spec, store = master.config, master.spec, None
+        if config.replay.replay_mean:
+            store = ReplayStore(
+                config.replay, blank_step(config, spec), 1 + config.has_endless_head
+            )
+        if resumed := checkpoints.latest(with_replay=store is not None):
+            master.restore(Snapshot(resumed.global_step, resumed.update_count, resumed.weights))
+            if store is not None:
+                checkpoints.load_replay(resumed, store)
+        collected_step = resumed.collected_step if resumed else 0
+        projector = Projector(recorder, config, spec)
+        season = self._season(projector, collected_step)
+        teams = form_teams(master, hire_workers(master, backend, season, supervision, self), store)
+        restore_teams(config, teams, resumed.state if resumed else {})
+
+        with_room(folder, lambda: write_config(folder, config, master.global_step))
+        with_room(folder, lambda: write_spaces(folder, spec))
+        checkpoints.set_aside_after(master.global_step)
+        mark_undone(folder, collected_step)
+        self._milestones = Milestones(folder, master, store, projector, onlookers, supervision)
+        self.callback(self._milestones.close)
+        self._monitor = Monitor(folder, master, projector, self._milestones, teams, resumed)
+        self.callback(self._monitor.close)
+        self._loop = TrainingLoop(master, teams, self._monitor, supervision)
+
+    def run(self, watchdog: Watchdog) -> None:
+        interrupt, watchdog.rescue = self._supervision.interrupt, self._rescue
+        try:
+            self._loop.run()
+            if interrupt.is_set():
+                raise Interrupted
+            self._monitor.finish()
+        except Diverged:
+            raise
+        except (*FAULTS, Interrupted, KeyboardInterrupt, OSError) as error:
+            self._save()
+            if isinstance(error, EnvironmentHung) and interrupt.is_set():
+                raise Interrupted from None
+            raise
+
+    def _season(self, projector: Projector, collected_step: int) -> Season:
+        config, recorder = self._master.config, projector.recorder
+        # Episodes take at least a step each, so their numbers so far lie below this one.
+        first = collected_step and collected_step + config.run.environment_count
+        return Season(
+            EpisodePlan(config.run.seed, Purpose.TRAINING, self._master.spec.dataset_size, first),
+            config.run.environment_count,
+            live_probability=projector.probability if recorder.films_live else 0.0,
+            max_frames=config.recording.max_gif_frames,
+        )
+
+    def _save(self) -> None:
+        try:
+            self._monitor.save_now()
+        except OSError as error:  # It must not hide what led here.
+            log.warning(f"The latest steps could not be written: {error.strerror}.")
+        if step := self._milestones.saved_step:
+            hint = f" Resume with --log_dir={shlex.quote(str(self._folder))}"
+            is_alone = multiprocessing.parent_process() is None  # Or the parent advises.
+            log.info(f"Saved at step {step:,}.{hint * is_alone}")
+
+    def _rescue(self, error: EnvironmentHung) -> None:
+        self._supervision.failed.set()
+        self._save()
+        preflight.give_up(error)
