@@ -535,3 +535,46 @@ class WithSimulator(Faulty):
             with open(self.notes, "a") as file:
                 print(os.getpid(), simulator.pid, file=file)
         return super().act(action)
+
+
+class Blinking(Base):
+    """Action 1 lights the first pixel. Every fourth step is rewarded, and shows its time."""
+
+    observation_space = spaces.Box(0, 12, (3, 3, 1))
+    limit = 12
+
+    def begin(self, options):
+        self.light = 0
+
+    def observe(self):
+        return np.array([self.light, *[0] * 7, self.t], np.float32).reshape(3, 3, 1)
+
+    def act(self, action):
+        self.light = int(action)
+        return float(self.t % 4 == 0), False
+
+
+class Patches(Base):
+    """Shows its time, and pays 1 for each of the steps from 19 to 26."""
+
+    observation_space = spaces.Box(0, 99, (1,))
+    limit = 60
+
+    def observe(self):
+        return np.array([self.t], np.float32)
+
+    def act(self, action):
+        return float(19 <= self.t <= 26), False
+
+
+class Alternate(Base):
+    """Pays for an action that differs from the last, which it never shows."""
+
+    limit = 10
+
+    def begin(self, options):
+        self.last = None
+
+    def act(self, action):
+        reward, self.last = float(action != self.last), action
+        return reward, False

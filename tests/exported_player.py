@@ -21,7 +21,10 @@ def play(folder, name, seeds):
     inputs, steps, is_over = {}, [], False
     if state := signature["inputs"].get("state"):
         inputs["state"] = np.zeros((len(seeds), state["shape"][1]), state["dtype"])
+    rewards = np.zeros(len(seeds), np.float32)
     while not is_over:
+        if "reward" in signature["inputs"]:
+            inputs["reward"] = rewards
         for key, each in signature["inputs"].items():
             if key.startswith("observation"):
                 parts = seen
@@ -38,7 +41,9 @@ def play(folder, name, seeds):
         steps.append({key: value.tolist() for key, value in outputs.items()})
         for row, game in enumerate(games):
             action = {key: value[row] for key, value in outputs.items() if key != "value"}
-            seen[row], _, terminated, truncated, _ = game.step(action.get("action", action))
+            seen[row], rewards[row], terminated, truncated, _ = game.step(
+                action.get("action", action)
+            )
             is_over = terminated or truncated
     return steps
 

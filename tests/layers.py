@@ -80,3 +80,8 @@ class ColumnRewardWorld(CounterWorld):
 class CallsPython(keras.layers.Layer):
     def call(self, inputs):
         return tf.ensure_shape(tf.numpy_function(abs, [inputs], inputs.dtype), inputs.shape)
+
+
+class ScalarLoss(keras.layers.Layer):
+    def call(self, steps):
+        return tf.reduce_sum(steps.features)

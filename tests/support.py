@@ -17,6 +17,7 @@ from tfrl.environment.backends.in_process import Season
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.probe import describe
 from tfrl.environment.supervision import Supervision
+from tfrl.experience.lessons import draw_lessons
 from tfrl.experience.replay_store import ReplayStore
 from tfrl.experience.store_layout import blank_step
 from tfrl.files import read_json_lines
@@ -101,6 +102,10 @@ class ReplayRig(Rig):
         for _ in range(rollouts):
             self.rehearsal.remember(self.collect().composites)
         return self
+
+    def lessons(self, gradient_steps=1, seed=0, **options):
+        generator = np.random.default_rng(seed)
+        return draw_lessons(self.store, self.config, gradient_steps, generator, **options)
 
     def rehearse(self, global_step=0):
         """Each replayed update's metrics."""

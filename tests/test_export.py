@@ -17,6 +17,7 @@ CASES = [
         "Mixed",
         {"network_has_internal_state": True, "recurrent_cell": "gru", "parameters_type": "float64"},
     ),
+    ("Mixed", {"history_input": True, "frame_stack": 2, "auxiliary_tasks": "pixel_control"}),
     ("Target", {"network_configuration": "tests.layers:Normed"}),
     ("Bandit", {"normalize_observations": False}),
 ]
@@ -34,12 +35,13 @@ def test_a_process_without_tfrl_and_a_loaded_policy_act_as_the_tester(train, com
         logs.append([rows(next(run.glob(f"episodes/*episode{n}/*.log"))) for n in range(3)])
         policy, env = tfrl.load_policy(run), getattr(envs, name)()
         for seed, log in zip(seeds, logs[-1], strict=True):
-            seen = env.reset(seed=seed)[0]
+            seen, reward = env.reset(seed=seed)[0], None
             policy.reset()
             for row in log:
-                action = policy.act(seen, env.action_masks() if name == "Mixed" else None)
+                mask = env.action_masks() if name == "Mixed" else None
+                action = policy.act(seen, mask, reward=reward)
                 assert_same(action, row["action"])
-                seen = env.step(action)[0]
+                seen, reward, *_ = env.step(action)
     played = subprocess.run(
         [sys.executable, "tests/exported_player.py", json.dumps(jobs)],
         capture_output=True,

@@ -74,7 +74,7 @@ def test_runtime_advantage_uses_the_current_critic():
     rig = Rig(runtime_advantage=True, normalize_advantages=False, **RAW)
     samples = samples_of(map_arrays(tf.constant, rig.collect().batch), rig.network, rig.config)
     before = loss_of(samples, rig.network, rig.config, 0.2, 0.0)[1][1]
-    rig.network.value_head.bias.assign_add([2.0])
+    rig.network.members[0].value_head.bias.assign_add([2.0])
     after = loss_of(samples, rig.network, rig.config, 0.2, 0.0)[1][1]
     assert float(after - before) == pytest.approx(2, 1e-4)
 
@@ -183,15 +183,15 @@ def test_a_non_finite_gradient_is_skipped_and_counted():
 def test_inactive_actions_are_left_out_of_the_loss():
     rig = Rig(env_type="tests.envs:HalfActive")
     rig.learn(2)
-    logit_0, logit_1, mean_0, mean_1 = rig.network.policy_head.bias.numpy()
+    logit_0, logit_1, mean_0, mean_1 = rig.network.members[0].policy_head.bias.numpy()
     assert (logit_0, logit_1, mean_1) == (0, 0, 0) and mean_0 != 0
-    assert (rig.network.spread.log_std.numpy() != 0).tolist() == [True, False]
+    assert (rig.network.members[0].spread.log_std.numpy() != 0).tolist() == [True, False]
 
 
 def test_a_masked_option_has_no_probability_entropy_or_gradient():
     rig = Rig(env_type="tests.envs:Masked")
     assert rig.learn()["entropy"] == pytest.approx(np.log(2), 1e-3)
-    assert (rig.network.policy_head.bias.numpy() != 0).tolist() == [True, False, True]
+    assert (rig.network.members[0].policy_head.bias.numpy() != 0).tolist() == [True, False, True]
 
 
 def test_parameters_type_reaches_every_weight():

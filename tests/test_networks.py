@@ -14,7 +14,9 @@ PICTURE = "tests.envs:picture"
 
 
 def layer_names(rig):
-    return [type(layer).__name__ for layer in rig.network.towers[0].encoders["observation"]]
+    return [
+        type(layer).__name__ for layer in rig.network.members[0].towers[0].encoders["observation"]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,7 @@ def test_network_configuration_fits_a_small_image(name, convolutions, largest_in
 
 def test_small_cnn_does_not_downsample():
     rig = Rig(env_type=PICTURE, env_kwargs={"shape": (7, 7, 3)})
-    assert rig.network.towers[0].encoders["observation"][-1].kernel.shape[0] % 49 == 0
+    assert rig.network.members[0].towers[0].encoders["observation"][-1].kernel.shape[0] % 49 == 0
 
 
 def test_hidden_sizes_and_sharing_shape_the_network():
@@ -139,7 +141,7 @@ def test_a_users_layer_is_seeded_and_acts_through_the_graph():
 
 def test_a_users_layer_gets_several_heads_by_name():
     rig = Rig(env_type="tests.envs:Recall", network_configuration="tests.layers:TakesDict")
-    assert rig.network.towers[0].hidden[0].kernel.shape == (4, 8)
+    assert rig.network.members[0].towers[0].hidden[0].kernel.shape == (4, 8)
 
 
 @pytest.mark.parametrize(

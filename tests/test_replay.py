@@ -130,7 +130,7 @@ def test_on_policy_replay_finds_the_targets_of_fresh_data(flags):
 def shifted_rig(**flags):
     """Since its store was filled, the policy has gone from even to 0.1 and 0.9."""
     rig = ReplayRig(**RAW | flags).fill()
-    rig.network.policy_head.bias.assign(np.log([0.1, 0.9]))
+    rig.network.members[0].policy_head.bias.assign(np.log([0.1, 0.9]))
     return rig
 
 
@@ -149,7 +149,7 @@ def test_reanalysis_corrects_for_the_old_policy_and_clips_around_the_new():
 def test_a_trace_passes_an_old_action_only_by_its_ratio():
     flags = {"env_type": "tests.envs:Counter", "gamma": 0.5, "gae_lambda": 1}
     rig = shifted_rig(**flags)
-    rig.network.value_head.kernel.assign(0 * rig.network.value_head.kernel)
+    rig.network.members[0].value_head.kernel.assign(0 * rig.network.members[0].value_head.kernel)
     _, samples, _ = reanalyzed(rig, length=3)
     _, second, third = np.reshape(samples.correction.ratio, (3, 8))
     assert second.min() < 0.3 and third.min() < 0.3
@@ -287,7 +287,7 @@ def test_a_share_of_each_minibatch_is_the_newest_experience(monkeypatch):
 
 def test_value_errors_become_priorities_and_weights():
     rig = ReplayRig(replay_priority="value_error", learning_rate=0, replay_mean=20).fill()
-    rig.network.value_head.bias.assign([50.0])
+    rig.network.members[0].value_head.bias.assign([50.0])
     metrics, shelf = rig.rehearse(), rig.store.shelf
     stored = shelf.rows_of(shelf.ledger.entries)
     errors = np.abs(shelf.steps.target - shelf.steps.value)[stored]

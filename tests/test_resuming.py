@@ -40,6 +40,8 @@ EVERYTHING = {
     "replay_admits_by_priority": True,
     "replay_only_best_batches": True,
     "replay_draws_per_episode": 3,
+    "auxiliary_tasks": "value_replay",
+    "history_input": True,
 }
 WHOLE_EPISODES = {"use_GAE": False, "episode_return": True}
 

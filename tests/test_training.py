@@ -86,10 +86,10 @@ def test_continuous_actions_learn_in_the_environments_own_range(train):
 def test_a_stalled_thread_does_not_hold_up_the_other(train, monkeypatch, mode):
     learn, released, lags = AsynchronousAgent.learn, threading.Event(), []
 
-    def stalling(agent, batch):
+    def stalling(agent, *data):
         if agent.thread == 1:
             assert released.wait(120), "the other thread met a barrier"
-        lags.append(learn(agent, batch))
+        lags.append(learn(agent, *data))
         if agent.master.update_count >= 3:
             released.set()
         return lags[-1]

@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,8 +7,9 @@ import tensorflow as tf
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
-from tfrl.environment.worlds import maze_rules, rooms
+from tfrl.environment.worlds import foraging_rules, maze_rules, rooms
 from tfrl.environment.worlds.twins import TWINS, make_twin
+from tfrl.experience.arrays import map_arrays
 
 
 def pumping(env_id, observation):
@@ -32,14 +35,14 @@ def test_twin_matches_gymnasium_step_for_step(env_id):
         record.append((state, action, observation, reward, terminated))
         if terminated or truncated:
             observation, _ = env.reset()
-    states, actions, observations, rewards, ends = map(np.array, zip(*record, strict=True))
+    states, actions, observations, rewards, ends = map_arrays(lambda *x: np.array(x), *record)
 
     step = tf.function(twin.step, jit_compile=True)
     after, reward, terminated = step(states, actions, tf.zeros((4000, twin.noise_size)))
-    assert_allclose(twin.observe(after), observations, atol=2e-4, rtol=1e-4)
+    map_arrays(partial(assert_allclose, atol=2e-4, rtol=1e-4), twin.observe(after), observations)
     assert_allclose(reward, rewards, atol=1e-4, rtol=1e-4)
     assert (terminated.numpy() == ends).all()
-    assert ends.any() or env_id in ("Pendulum-v1", "KeyDoorMaze-v0", "Rooms-v0")
+    assert ends.any() or env_id in ("Pendulum-v1", "KeyDoorMaze-v0", "Rooms-v0", "Foraging-v0")
     assert twin.max_episode_steps == env.spec.max_episode_steps
 
 
@@ -54,7 +57,7 @@ def test_twin_starts_where_gymnasium_does(env_id):
         tf.constant(np.random.default_rng(0).random((2000, twin.noise_size), np.float32))
     )
     spread = np.ptp(real, axis=0)
-    for quantile in (0, 0.5, 1):
+    for quantile in (0, 0.4, 1):
         assert (
             abs(np.quantile(ours, quantile, 0) - np.quantile(real, quantile, 0)) <= 0.06 * spread
         ).all()
@@ -122,3 +125,33 @@ def test_chance_does_not_cross_the_rooms_but_a_plan_does():
         rewards.append(reward)
         assert not truncated
     assert rewards == [0] * (len(rewards) - 1) + [1] and info["success"]
+
+
+def test_a_forager_needs_a_tool_for_a_prize_and_sees_and_smells_what_is_left():
+    rules, env = foraging_rules, gym.make("Foraging-v0").unwrapped
+    check_env(env, skip_render_check=True)
+    env.reset(seed=0)
+
+    def walk_onto(thing, heading=1):
+        """From the west, or with heading 2 from the north."""
+        cell = np.flatnonzero(rules.field().things == thing)[-1]
+        env.state[:2] = cell - (1 if heading == 1 else rules.SIDE), heading
+        assert env._observe()["view"][4, 5].tolist() in rules.COLOURS[[thing, rules.SAND]].tolist()
+        seen, reward, terminated, *_ = env.step(rules.FORWARD)
+        assert not terminated
+        return reward, seen
+
+    assert walk_onto(rules.ROCK)[1]["moved"] == 0
+    reward, untouched = walk_onto(rules.PRIZE)
+    assert (reward, untouched["moved"], walk_onto(rules.TOOL, 2)[0]) == (0, 1, 0)
+    assert (env._observe()["view"][5, 5] == rules.AGENT_COLOURS[1]).all()
+    reward, emptied = walk_onto(rules.PRIZE)
+    assert reward == 10 and untouched["scent"][2] - emptied["scent"][2] == pytest.approx(1, 1e-4)
+    assert [walk_onto(rules.FOOD)[0] for _ in range(2)] == [1, 0]
+
+    ahead = env._observe()["view"]
+    assert (env.step(rules.RIGHT)[0]["view"] == np.rot90(ahead)).all()
+    env.state[:2] = 0, 0
+    assert env.step(rules.FORWARD) and env.state[0] == rules.SIDE * (rules.SIDE - 1)
+    screens = env.get_screen()
+    assert "^" in screens["ASCII"] and screens["RGB"].ndim == 3 and screens["HeatMap"].max() > 0

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfrl.config.schema import MAZE, ROOMS
+from tfrl.config.schema import FORAGING, MAZE, ROOMS
 from tfrl.environment.graph_world import GraphWorld
-from tfrl.environment.worlds import maze_rules
+from tfrl.environment.worlds import foraging_rules, maze_rules
 from tfrl.errors import EnvironmentFailure, UserError
 from tfrl.opponents import AgainstOpponent
 
@@ -59,6 +59,11 @@ def __dir__() -> list[str]:
 
 gym.register(
     MAZE, "tfrl.environment.worlds.maze:KeyDoorMaze", max_episode_steps=maze_rules.STEP_LIMIT
+)
+gym.register(
+    FORAGING,
+    "tfrl.environment.worlds.foraging:Foraging",
+    max_episode_steps=foraging_rules.STEP_LIMIT,
 )
 gym.register(ROOMS, "tfrl.environment.worlds.rooms:Rooms", max_episode_steps=200)
 gym.register(

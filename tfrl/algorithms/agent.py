@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.algorithms.auxiliary import auxiliary_losses
 from tfrl.algorithms.compiler import Compiler
 from tfrl.algorithms.reanalysis import appraise, held_out_losses, reanalyze
 from tfrl.algorithms.samples import Samples, ends_of, next_observation_of, restarts_of
@@ -45,6 +46,9 @@ class Agent:
             "appraise", lambda batch: appraise(batch, self.network, config)
         )
         self.held_out_losses = self.compile("held_out", self._held_out_graph)
+        self.task_losses = self.compile(
+            "task_losses", lambda lessons: auxiliary_losses(lessons, self.network, config, False)
+        )
         self.intrinsic_reward = self.compile("intrinsic_reward", self.network.intrinsic_reward)
 
     def compile(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:

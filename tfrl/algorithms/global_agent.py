@@ -15,6 +15,7 @@ from tfrl.algorithms.schedules import SCHEDULED, scheduled_values
 from tfrl.config.schema import TrainConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
+from tfrl.experience.lessons import Lessons
 from tfrl.experience.minibatches import deal
 
 Metrics = dict[str, float]
@@ -41,11 +42,11 @@ class GlobalAgent(Agent):
         self._replay = compiler.compile("replayed_update", self._replay_graph, own)
         self._observe = self.compile("observe", self._observe_graph)
 
-    def learn(self, batch: ExperienceBatch) -> Metrics:
+    def learn(self, batch: ExperienceBatch, lessons: Lessons | None = None) -> Metrics:
         """The synchronous update."""
         with self.lock:
             scheduled = scheduled_values(self.config, self.global_step)
-            metrics = self._update(batch, self.minibatch_order(batch), scheduled)
+            metrics = self._update(batch, self.minibatch_order(batch), scheduled, lessons or {})
             self.count_update(batch)
         return self.named_metrics(batch, metrics, scheduled, policy_lag=0)
 
@@ -100,10 +101,10 @@ class GlobalAgent(Agent):
             self.global_step, self.update_count = snapshot.global_step, snapshot.update_count
 
     def _update_graph(
-        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor, lessons: Lessons
     ) -> tf.Tensor:
         metrics = self.learner.update(
-            samples_of(batch, self.network, self.config), order, scheduled
+            samples_of(batch, self.network, self.config), order, scheduled, lessons
         )
         self._observe_graph(batch)  # Last, so that the update sees the normalisers that acted.
         return metrics
@@ -112,7 +113,7 @@ class GlobalAgent(Agent):
         self, stored: Sequences, importance: tf.Tensor, order: tf.Tensor, scheduled: tf.Tensor
     ) -> tuple[tf.Tensor, Reanalysis]:
         samples, reanalysis = self.reanalyze(stored, importance)
-        return self.learner.update(samples, order, scheduled), reanalysis
+        return self.learner.update(samples, order, scheduled, {}), reanalysis
 
     def _observe_graph(self, batch: ExperienceBatch) -> tuple[()]:
         self.learner.merge(self.learner.batch_moments(batch))

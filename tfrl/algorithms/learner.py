@@ -3,11 +3,13 @@
 import tensorflow as tf
 
 from tfrl.algorithms import losses
+from tfrl.algorithms.auxiliary import auxiliary_losses, share_of
 from tfrl.algorithms.objective import loss_metrics, loss_of
 from tfrl.algorithms.optimizers import Optimizers
 from tfrl.algorithms.samples import Samples, next_observation_of, take
-from tfrl.config.schema import TrainConfig
+from tfrl.config.schema import TrainConfig, task_name
 from tfrl.experience.batch import ExperienceBatch
+from tfrl.experience.lessons import Lessons
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.moments import Moments, moments_of
 
@@ -23,14 +25,18 @@ class Learner:
     def metrics(self, is_replayed: bool) -> tuple[str, ...]:
         """What an update reports, in order: the last is a count, the others are means."""
         of_loss = loss_metrics(self._config, is_replayed)
-        return (*of_loss, "explained_variance", "gradient_norm", "skipped_steps")
+        of_tasks = () if is_replayed else [f"{task_name(k)}_loss" for k in self._network.tasks]
+        return (*of_loss, *of_tasks, "explained_variance", "gradient_norm", "skipped_steps")
 
-    def update(self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor) -> tf.Tensor:
+    def update(
+        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor, lessons: Lessons
+    ) -> tf.Tensor:
         """One gradient step for each row of order [steps, minibatch]. Returns the `metrics`."""
         step_count, is_replayed = order.shape[0], bool(samples.correction)
 
         def step(index: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            gradients, figures = self._gradients(take(samples, order[index]), scheduled)
+            own = share_of(lessons, index, step_count)
+            gradients, figures = self._gradients(take(samples, order[index]), scheduled, own)
             stepped = self.optimizers.step(gradients, scheduled[0], is_replayed)
             return index + 1, sums + tf.concat([figures, stepped], 0)
 
@@ -40,10 +46,10 @@ class Learner:
         return tf.concat([means[:-2], [_explained_variance(samples), means[-2], sums[-1]]], 0)
 
     def gradients(
-        self, samples: Samples, scheduled: tf.Tensor
+        self, samples: Samples, scheduled: tf.Tensor, lessons: Lessons
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
         """One gradient from all samples, and the `metrics` without the two of the step."""
-        gradients, figures = self._gradients(samples, scheduled)
+        gradients, figures = self._gradients(samples, scheduled, lessons)
         return gradients, tf.concat([figures, [_explained_variance(samples)]], 0)
 
     def batch_moments(self, batch: ExperienceBatch) -> tuple[Moments, ...]:
@@ -70,13 +76,17 @@ class Learner:
             running.merge(new)
 
     def _gradients(
-        self, samples: Samples, scheduled: tf.Tensor
+        self, samples: Samples, scheduled: tf.Tensor, lessons: Lessons
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
         clip_range, entropy_coefficient = tf.unstack(tf.cast(scheduled[1:], self._network.dtype))
         with tf.GradientTape() as tape:
             loss, figures = loss_of(
                 samples, self._network, self._config, clip_range, entropy_coefficient
             )
+            if lessons:
+                of_tasks = auxiliary_losses(lessons, self._network, self._config, training=True)
+                loss += tf.reduce_sum(of_tasks * self._config.auxiliary.weights)
+                figures = tf.concat([figures, of_tasks], 0)
         weights = [each.value for each in self.optimizers.weights]
         gradients = tape.gradient(loss, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         return [tf.convert_to_tensor(each) for each in gradients], figures

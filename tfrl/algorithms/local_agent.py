@@ -16,6 +16,7 @@ from tfrl.algorithms.learner import Learner
 from tfrl.algorithms.samples import Samples, samples_of
 from tfrl.algorithms.schedules import scheduled_values
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
+from tfrl.experience.lessons import Lessons
 from tfrl.networks.moments import Moments
 
 
@@ -69,10 +70,11 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
         }
         self._recompute = self.compiler.compile("replayed_compute", self._recompute_graph, own)
 
-    def learn(self, batch: ExperienceBatch) -> Metrics:
+    def learn(self, batch: ExperienceBatch, lessons: Lessons | None = None) -> Metrics:
         scheduled = scheduled_values(self.config, self.master.global_step)
         order = self.master.minibatch_order(batch, self.thread)
-        return self._hand_over(batch, scheduled, *self._compute(batch, order, scheduled))
+        computed = self._compute(batch, order, scheduled, lessons or {})
+        return self._hand_over(batch, scheduled, *computed)
 
     def relearn(self, stored: Sequences, importance: np.ndarray) -> tuple[Metrics, Reanalysis]:
         """importance [1, N]"""
@@ -98,16 +100,17 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
         return master.named_metrics(batch, metrics, scheduled, lag)
 
     def _compute_graph(
-        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor
+        self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor, lessons: Lessons
     ) -> tuple[tf.Tensor, tf.Tensor, tuple[Moments, ...]]:
         samples = samples_of(batch, self.network, self.config)
-        return *self._contribute(samples, order, scheduled), self.learner.batch_moments(batch)
+        contribution = self._contribute(samples, order, scheduled, lessons)
+        return *contribution, self.learner.batch_moments(batch)
 
     def _recompute_graph(
         self, stored: Sequences, importance: tf.Tensor, order: tf.Tensor, scheduled: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, Reanalysis]:
         samples, reanalysis = self.reanalyze(stored, importance)
-        return *self._contribute(samples, order, scheduled), reanalysis
+        return *self._contribute(samples, order, scheduled, {}), reanalysis
 
     def _exchange_graph(
         self,
@@ -129,7 +132,7 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
 
     @abc.abstractmethod
     def _contribute(
-        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor
+        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor, lessons: Lessons
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """A flat vector with an entry for each weight, and the leading metrics."""
 
@@ -147,9 +150,9 @@ class GradientAgent(AsynchronousAgent):
         return {}
 
     def _contribute(
-        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor
+        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor, lessons: Lessons
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        gradients, metrics = self.learner.gradients(samples, scheduled)
+        gradients, metrics = self.learner.gradients(samples, scheduled, lessons)
         return _flattened(gradients), metrics
 
     def _apply(
@@ -167,10 +170,10 @@ class WeightChangeAgent(AsynchronousAgent):
         return self.learner.optimizers.variables
 
     def _contribute(
-        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor
+        self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor, lessons: Lessons
     ) -> tuple[tf.Tensor, tf.Tensor]:
         before = _flattened(self._weights)
-        metrics = self.learner.update(samples, order, scheduled)
+        metrics = self.learner.update(samples, order, scheduled, lessons)
         return _flattened(self._weights) - before, metrics
 
     def _apply(

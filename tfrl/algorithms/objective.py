@@ -40,8 +40,16 @@ def loss_of(
     if correction:  # In a Gaussian's far tail, where old actions lie, a ratio can overflow.
         log_ratio = tf.minimum(log_ratio, _LARGEST_LOG_RATIO)
     ratio, relevance = tf.exp(log_ratio), correction.ratio if correction else 1
+    shares = [tf.ones((), weight.dtype)]
+    if len(network.members) > 1:
+        shares = [tf.cast(each, weight.dtype) for each in network.ownership(samples.observation)]
+    if any(own := config.loss.ensemble_entropy_coefficients):  # The schedule follows their mean.
+        entropy_coefficient *= sum(map(tf.multiply, shares, own)) * len(own) / sum(own)
+    advantage = _advantage(samples, value, shares, config)
     terms = {
-        "policy_loss": _policy_loss(samples, log_prob, ratio, value, config, clip_range),
+        "policy_loss": losses.ppo_policy_loss(ratio, advantage, clip_range)
+        if config.loss.policy_loss == "ppo"
+        else losses.vanilla_policy_loss(log_prob, advantage),
         "value_loss": _value_loss(samples, value, config),
         "entropy": distribution.entropy(samples.active),
         "kl": (ratio - 1 - log_ratio) * relevance,
@@ -70,26 +78,19 @@ def loss_of(
     return losses.weighted_mean(total, weight), means
 
 
-def _policy_loss(
-    samples: Samples,
-    log_prob: tf.Tensor,
-    ratio: tf.Tensor,
-    value: tf.Tensor,
-    config: TrainConfig,
-    clip_range: tf.Tensor,
+def _advantage(
+    samples: Samples, value: tf.Tensor, shares: list[tf.Tensor], config: TrainConfig
 ) -> tf.Tensor:
-    """[L, N], like log_prob and ratio; value [L, N, R]."""
+    """[L, N]; value [L, N, R]; shares: for each member, 1 where the sample is its own."""
     baseline = tf.stop_gradient(value) if config.loss.runtime_advantage else samples.value
     coefficients = [head.coefficient for head in config.value_heads]
     advantage = tf.reduce_sum((samples.outcome - baseline) * coefficients, -1)
     relevance = samples.correction.ratio if samples.correction else 1
     if config.loss.normalize_advantages:
         # Actions that the policy has given up would lower the mean, and so flatter all others.
-        advantage = losses.standardized(advantage, samples.weight * relevance)
-    advantage *= relevance
-    if config.loss.policy_loss == "ppo":
-        return losses.ppo_policy_loss(ratio, advantage, clip_range)
-    return losses.vanilla_policy_loss(log_prob, advantage)
+        weight = samples.weight * relevance
+        advantage = sum(own * losses.standardized(advantage, weight * own) for own in shares)
+    return advantage * relevance
 
 
 def _value_loss(samples: Samples, value: tf.Tensor, config: TrainConfig) -> tf.Tensor:

@@ -10,8 +10,6 @@ from tfrl.errors import UserError, one_line
 from tfrl.imports import load_object
 from tfrl.networks.actor_critic import ActorCritic
 
-PARTITIONS = ("actor", "critic", "intrinsic", "inverse")
-
 _BUILT_IN: dict[str, tuple[Any, dict[str, float]]] = {
     "adam": (keras.optimizers.Adam, {"epsilon": 1e-5}),
     "adamw": (keras.optimizers.AdamW, {"epsilon": 1e-5}),
@@ -36,7 +34,11 @@ class Optimizers:
         """What `step` takes gradients for, in order."""
         self.variables: dict[str, keras.Variable] = {}
         """The optimisers' own state."""
-        for name in PARTITIONS:
+        members = [f"_{index}" for index in range(1, len(network.members))]
+        self._owners = ["", *members, "_shared"] if members else [""]
+        """Each has an actor's partition and a critic's, under a clip of their own."""
+        sides = [side + owner for owner in self._owners for side in ("actor", "critic")]
+        for name in (*sides, "intrinsic", "inverse"):
             if weights := [each for each in network.partition(name) if each.trainable]:
                 optimizer = _make_optimizer(config.optimizer)
                 optimizer.build(weights)
@@ -54,18 +56,21 @@ class Optimizers:
 
         A partition that rests is left out, since Adam moves weights on zero gradients too.
         """
-        names = ("actor", "critic") if self._replays_critic or not is_replayed else ("actor",)
-        norm = self._step(names, gradients, learning_rate)
+        sides = ("actor", "critic") if self._replays_critic or not is_replayed else ("actor",)
+        groups = ([side + owner for side in sides] for owner in self._owners)
+        present = filter(None, ([k for k in names if k in self._partitions] for names in groups))
+        norms = [self._step(names, gradients, learning_rate) for names in present]
+        norm = tf.norm(tf.stack(norms)) if norms[1:] else norms[0]
         is_finite = tf.math.is_finite(norm)
         side, rate = (
             ("inverse", learning_rate) if is_replayed else ("intrinsic", self._intrinsic_rate)
         )
         if side in self._partitions:
-            is_finite &= tf.math.is_finite(self._step((side,), gradients, rate))
+            is_finite &= tf.math.is_finite(self._step([side], gradients, rate))
         return norm, tf.cast(~is_finite, norm.dtype)
 
     def _step(
-        self, names: tuple[str, ...], gradients: list[tf.Tensor], learning_rate: tf.Tensor | float
+        self, names: list[str], gradients: list[tf.Tensor], learning_rate: tf.Tensor | float
     ) -> tf.Tensor:
         """Steps these partitions under one clip, if their norm is finite. Returns that norm."""
         partitions = [self._partitions[name] for name in names]
@@ -77,7 +82,10 @@ class Optimizers:
                 optimizer.learning_rate = tf.cast(learning_rate, optimizer.learning_rate.dtype)
                 optimizer.apply(self._clipped(gradients[part], norm), self.weights[part])
 
-        tf.cond(tf.math.is_finite(norm), apply, lambda: None)
+        is_due = tf.math.is_finite(norm)
+        if len(self._owners) > 1:  # A member that owns none of the samples gets exact zeros.
+            is_due &= norm > 0
+        tf.cond(is_due, apply, lambda: None)
         return norm
 
     def _clipped(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> list[tf.Tensor]:

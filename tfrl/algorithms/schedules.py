@@ -35,7 +35,8 @@ def scheduled_values(config: TrainConfig, global_step: int) -> np.ndarray:
         shape = "constant"
     elif schedules.learning_rate_decay and shape == "constant":
         shape = "linear"
-    entropy = loss.entropy_coefficient if loss.entropy_regularization else 0.0
+    of_members = loss.ensemble_entropy_coefficients or [loss.entropy_coefficient]
+    entropy = sum(of_members) / len(of_members) * loss.entropy_regularization
     values = [
         config.optimizer.learning_rate * share("learning_rate", shape),
         loss.clip_range * share("clip", schedules.clip_schedule),

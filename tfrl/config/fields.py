@@ -114,7 +114,7 @@ def _text(name: str, text: str) -> str:
     match name:
         case "device" | "checkpoint":
             return word
-        case "optimizer" | "network_configuration" if ":" not in word:
+        case "optimizer" | "network_configuration" | "auxiliary_tasks" if ":" not in word:
             return word
         case "extrinsic_reward_manipulator" if ":" not in word or word.startswith("scale:"):
             return word

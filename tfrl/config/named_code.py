@@ -15,7 +15,7 @@ from tfrl.config.fields import flatten_config, format_value, user_path
 from tfrl.config.schema import TrainConfig
 from tfrl.errors import UserError
 
-_OF_NETWORK = ("network_configuration",)
+_OF_NETWORK = ("network_configuration", "auxiliary_tasks")
 _NAMING_CODE = (
     *("env_type", "env_wrappers", "extrinsic_reward_manipulator", "optimizer"),
     *_OF_NETWORK,

@@ -74,9 +74,13 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
 
 def idle_flags(resolved: Resolved) -> dict[str, str]:
     """The given flags of features that are off, each with the flag that would switch it on."""
-    switches = {"novelty": "intrinsic_reward", "replay": "replay_mean"}
+    switches = {"novelty": "intrinsic_reward", "auxiliary": "auxiliary_tasks"}
+    switches |= {} if resolved.config.has_store else {"replay": "replay_mean"}
     settings, values = settings_of(TrainConfig), flatten_config(resolved.config)
-    needs = {name: switches.get(settings[name].section) for name in resolved.origins}
+    needs = {
+        name: "ensemble_repeats" if "ensemble" in name else switches.get(settings[name].section)
+        for name in resolved.origins
+    }
     return {
         name: switch
         for name, switch in needs.items()

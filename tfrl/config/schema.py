@@ -1,5 +1,6 @@
 """Every setting, by topic. Flags, `--help` and the flag reference are made from this file."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -7,10 +8,13 @@ from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Bounds, setting
 
 MAZE = "KeyDoorMaze-v0"
 ROOMS = "Rooms-v0"
+FORAGING = "Foraging-v0"
 SEEDS = Bounds(0, 2**31 - 1)
 SCHEDULES = ("constant", "linear", "exponential", "inverse_time", "stepwise")
 OPTIMIZERS = ("adam", "adamw", "adamax", "nadam", "rmsprop", "sgd", "adagrad", "adadelta", "lion")
 NETWORKS = ("auto", "mlp", "small_cnn", "nature_cnn", "impala")
+BLOCKS = ("encoder", "core", "hidden")
+TASK_WEIGHTS = {"value_replay": 0.5, "reward_prediction": 0.5, "pixel_control": 0.5}
 
 
 def _device() -> Any:
@@ -109,6 +113,21 @@ class EnvironmentConfig:
     repeat_filler: str | None = setting(
         None, "The action for the repeated steps, as JSON; auto repeats the chosen one."
     )
+    history_input: bool = setting(False, "The agent also sees its last action and raw reward.")
+    ensemble_repeats: tuple[int, ...] = setting(
+        (),
+        "Trains a policy for each of these action repeats, such as 2,4,6. One acts at a time.",
+        Bounds(1, 1000),
+    )
+    ensemble_switching: str = setting(
+        "snap", "The rule that picks the next of them.", choices=("snap", "depletion")
+    )
+    ensemble_review_interval: int = setting(
+        20, "Decisions between that rule's reviews.", Bounds(2, 1_000_000)
+    )
+    ensemble_depletion_threshold: float = setting(
+        0.0, "The mean reward for a decision above which falling rewards count as depletion."
+    )
     max_episode_steps: int | None = setting(
         None, "Truncates episodes at this length; auto keeps the environment's limit.", POSITIVE
     )
@@ -120,6 +139,11 @@ class EnvironmentConfig:
     )
     factory: Any = field(default=None, compare=False, repr=False)
     """No setting: a Python caller's `GivenFactory`, which stands in for `env_type`."""
+
+    @property
+    def repeats(self) -> tuple[int, ...]:
+        """Each member's action repeat, the largest last. A plain agent is the only member."""
+        return self.ensemble_repeats or (self.action_repeat,)
 
 
 @dataclass(frozen=True)
@@ -162,6 +186,12 @@ class NetworkConfig:
     network_has_internal_state: bool = setting(False, "Adds a recurrent core after the encoders.")
     recurrent_cell: str = setting("lstm", "The recurrent core.", choices=("lstm", "gru"))
     recurrent_size: int = setting(64, "Units of the recurrent core.", POSITIVE)
+    share_with_parent: tuple[str, ...] = setting(
+        (), "Blocks that all members of an ensemble take from the first.", choices=BLOCKS
+    )
+    share_with_siblings: tuple[str, ...] = setting(
+        (), "Blocks that the members after the first share with each other.", choices=BLOCKS
+    )
     initial_log_std: float = setting(
         0.0,
         "Starting log spread of continuous actions, whose range counts as -1 to 1.",
@@ -199,6 +229,9 @@ class LossConfig:
     entropy_regularization: bool = setting(True, "Add the entropy bonus.")
     entropy_coefficient: float = setting(
         0.01, "Weight of the entropy bonus.", NOT_NEGATIVE, alias="beta"
+    )
+    ensemble_entropy_coefficients: tuple[float, ...] = setting(
+        (), "In its place, one for each of --ensemble_repeats.", NOT_NEGATIVE
     )
 
 
@@ -369,6 +402,31 @@ class ReplayConfig:
     replay_snapshots: bool = setting(False, "Store the environment's state with each step.")
 
 
+@dataclass(frozen=True)
+class AuxiliaryConfig:
+    """Auxiliary tasks."""
+
+    auxiliary_tasks: tuple[str, ...] = setting(
+        (), f"Extra losses on replayed steps: {', '.join(TASK_WEIGHTS)}, or module:Class."
+    )
+    auxiliary_weights: tuple[float, ...] = setting(
+        (), "One for each task; empty is 0.5 for a built-in task, and 1 for yours.", NOT_NEGATIVE
+    )
+    auxiliary_batch_size: int = setting(
+        64, "Decisions that each gradient step draws for them.", POSITIVE
+    )
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        automatic = tuple(TASK_WEIGHTS.get(each, 1.0) for each in self.auxiliary_tasks)
+        return self.auxiliary_weights or automatic
+
+
+def task_name(reference: str) -> str:
+    """For statistics and checkpoints: my_task, from module:MyTask."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", reference.rpartition(":")[2]).lower()
+
+
 def _episode_count() -> Any:
     return setting(None, "Episodes in a test; auto is 100, or a data set's every item.", POSITIVE)
 
@@ -499,6 +557,7 @@ class TrainConfig:
     normalizers: NormalizerConfig
     novelty: NoveltyConfig
     replay: ReplayConfig
+    auxiliary: AuxiliaryConfig
     checkpoints: CheckpointConfig
     statistics: StatisticsConfig
     recording: RecordingConfig
@@ -538,12 +597,16 @@ class TrainConfig:
     def warmup_steps(self) -> int:
         """Novelty takes two rollouts, since only the second has standardised observations."""
         rollout = self.batches.batch_size * self.run.environment_count
-        needed = (rollout * self.environment.action_repeat + 1) * self.novelty.intrinsic_reward
+        needed = (rollout * self.environment.repeats[-1] + 1) * self.novelty.intrinsic_reward
         return min(max(self.normalizers.normalizer_warmup_steps, needed), self.run.max_timestep)
 
     @property
+    def has_store(self) -> bool:
+        return self.replay.replay_mean > 0 or bool(self.auxiliary.auxiliary_tasks)
+
+    @property
     def uses_composites(self) -> bool:
-        return self.replay.replay_mean > 0 or self.loss.episode_return
+        return self.has_store or self.loss.episode_return
 
     @property
     def composite_length(self) -> int:

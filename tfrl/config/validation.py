@@ -2,9 +2,17 @@
 
 import re
 
-from tfrl.config.schema import NETWORKS, OPTIMIZERS, RecordingConfig, TrainConfig
+from tfrl.config.schema import (
+    NETWORKS,
+    OPTIMIZERS,
+    TASK_WEIGHTS,
+    RecordingConfig,
+    TrainConfig,
+    task_name,
+)
 from tfrl.errors import UserError, suggestion
 
+_NAMES_OF_LOSSES = {"policy", "value", "predictor", "inverse", "replay"}
 _IN_PROCESS = ("gymnasium", "envpool")
 
 
@@ -16,8 +24,10 @@ def validate(config: TrainConfig) -> None:
     _check_learning(config)
     _check_novelty(config)
     _check_replay(config)
+    _check_auxiliary(config)
+    _check_ensemble(config)
     validate_recording(config.recording)
-    if config.environment.repeat_filler is not None and config.environment.action_repeat == 1:
+    if config.environment.repeat_filler is not None and config.environment.repeats == (1,):
         raise UserError("--repeat_filler fills repeated steps. Add --action_repeat=2 or more.")
     if config.environment.env_restarts and config.environment.env_backend in _IN_PROCESS:
         raise UserError(
@@ -108,7 +118,7 @@ def _check_novelty(config: TrainConfig) -> None:
 
 def _check_replay(config: TrainConfig) -> None:
     replay = config.replay
-    if not replay.replay_mean:
+    if not config.has_store:
         return
     if replay.replay_buffer_size < (least := config.composite_length + 2):
         raise UserError(
@@ -124,3 +134,51 @@ def _check_replay(config: TrainConfig) -> None:
             raise UserError(f"{flag} needs priorities. Add --replay_priority=value_error.")
     if replay.replay_admits_by_priority and replay.replay_new_priority == "largest":
         raise UserError("--replay_admits_by_priority needs --replay_new_priority=measured.")
+
+
+def _check_auxiliary(config: TrainConfig) -> None:
+    tasks, weights = config.auxiliary.auxiliary_tasks, config.auxiliary.auxiliary_weights
+    for task in tasks:
+        _check_name("auxiliary_tasks", task, tuple(TASK_WEIGHTS))
+    names = [task_name(task) for task in tasks]
+    if len(set(names)) < len(names) or set(names) & _NAMES_OF_LOSSES:
+        raise UserError("--auxiliary_tasks: each task needs a name that no other loss has.")
+    if weights and len(weights) != len(tasks):
+        raise UserError(
+            f"--auxiliary_weights needs {len(tasks)}, one for each of --auxiliary_tasks."
+        )
+    if "reward_prediction" in tasks and config.loss.episode_return:
+        raise UserError("Reward prediction needs each step's own reward. Drop --episode_return.")
+    if "reward_prediction" in tasks and config.composite_length < 3:
+        raise UserError(
+            "Reward prediction needs three steps in a row. Raise --composite_batch_size."
+        )
+
+
+def _check_ensemble(config: TrainConfig) -> None:
+    repeats, network = config.environment.ensemble_repeats, config.network
+    coefficients = config.loss.ensemble_entropy_coefficients
+    if not repeats:
+        if network.share_with_parent or network.share_with_siblings or coefficients:
+            raise UserError(
+                "--share_with_* and --ensemble_entropy_coefficients need an ensemble. "
+                "Add --ensemble_repeats=2,4,6."
+            )
+        return
+    if len(repeats) < 2 or list(repeats) != sorted(set(repeats)):
+        raise UserError("--ensemble_repeats takes two or more rising numbers, such as 2,4,6.")
+    if config.environment.action_repeat > 1:
+        raise UserError("--ensemble_repeats gives each member its repeat. Add --action_repeat=1.")
+    if config.loss.episode_return:
+        raise UserError("The members of an ensemble share each episode, so drop --episode_return.")
+    if coefficients and len(coefficients) != len(repeats):
+        raise UserError(
+            f"--ensemble_entropy_coefficients needs {len(repeats)}, one for each repeat."
+        )
+    if both := set(network.share_with_parent) & set(network.share_with_siblings):
+        raise UserError(f"Share the {min(both)} either with the parent or with the siblings.")
+    if network.share_with_siblings and len(repeats) < 3:
+        raise UserError("--share_with_siblings needs two members besides the parent.")
+    is_shared = "core" in network.share_with_parent + network.share_with_siblings
+    if is_shared and not network.network_has_internal_state:
+        raise UserError("There is no core to share. Add --network_has_internal_state.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.config.schema import TrainConfig
 from tfrl.environment import rewards
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.episodes import Steps
 from tfrl.environment.observations import Observation
 from tfrl.environment.rollout import Collector, Rollout
@@ -213,6 +214,7 @@ def named_observations(observation: Observation, label: str = "observation") -> 
     return {
         label if name == "observation" else f"{label} '{name}'": values
         for name, values in observation.items()
+        if name != CONTEXT
     }
 
 

@@ -51,7 +51,7 @@ class ObservationHead:
 
 class ObservationSpec:
     def __init__(self, space: spaces.Space, config: EnvironmentConfig, float_type: str) -> None:
-        self.space = space
+        self.space, self.float_type = space, float_type
         self.frame_stack = config.frame_stack
         self.heads: list[ObservationHead] = []
         self.text_leaves: list[str] = []
@@ -68,6 +68,10 @@ class ObservationSpec:
     @property
     def bytes_per_step(self) -> int:
         return sum(head.size * head.dtype.itemsize for head in self.heads)
+
+    @property
+    def largest_image(self) -> ObservationHead | None:
+        return max((head for head in self.heads if head.layout), key=lambda h: h.size, default=None)
 
     def read(self, nested: Any) -> Observation:
         """Copies one frame, since environments may reuse their arrays."""

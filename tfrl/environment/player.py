@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.environment import masks
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.episodes import MOST_TRACED_STEPS, Ending, EpisodeStart, numeric_fields
 from tfrl.environment.factory import make_environment
 from tfrl.environment.filming import Camera, close_environment
@@ -27,12 +28,12 @@ class Outcome(NamedTuple):
 
     raw_reward: float
     step_rewards: list[float]
-    """One for each of `action_repeat` steps, 0 for those not taken."""
+    """One for each step of the longest repeat, 0 for those not taken."""
     steps: int
     terminated: bool
     truncated: bool
     is_over: bool
-    """False after a lost life, which ends the return but not the episode."""
+    """False after a lost life or an ensemble's switch, which end the return but not the episode."""
     is_flagged: bool
     """By `info[GOOD_STEP]`."""
 
@@ -65,6 +66,7 @@ class Player:
         self._action_masks = masks.find_hook(self.env, "action_masks")
         self._get_statistics = masks.find_hook(self.env, "get_statistics")
         self._filler = repeat_filler(spec)
+        self._longest_repeat = spec.config.repeats[-1]
         self._lives = 0
         self._counts_lives = spec.config.terminal_on_life_loss or self._meter is not None
 
@@ -78,6 +80,7 @@ class Player:
                 raise UserError("The environment's reset() must return (observation, info).")
             self.raw_observation, self.info = result
             self._receive(None, is_over=False)
+            self.observation = self.spec.context.added(self.observation, self.spec.context.first)
         except (UserError, EnvironmentHung):
             raise
         except (Exception, SystemExit) as error:
@@ -93,7 +96,10 @@ class Player:
     def step(self, action: Any) -> Outcome:
         try:
             outcome = self._repeat(action)
-            self._receive(self.observation, outcome.is_over)
+            before = self.observation
+            self._receive(before, outcome.is_over)
+            if self.spec.context.size:
+                outcome = self._follow_context(before[CONTEXT][None], action, outcome)
         except (UserError, EnvironmentHung):
             raise
         except (Exception, SystemExit) as error:
@@ -161,8 +167,8 @@ class Player:
 
     def _repeat(self, action: Any) -> Outcome:
         config = self.spec.config
-        rewards, is_flagged = [0.0] * config.action_repeat, False
-        for steps in range(1, config.action_repeat + 1):
+        rewards, is_flagged = [0.0] * self._longest_repeat, False
+        for steps in range(1, self.spec.context.repeat(self.observation) + 1):
             self.step_count += 1
             result = self.env.step(action)
             if len(result) != 5 or not isinstance(result[4], dict):
@@ -184,6 +190,14 @@ class Player:
             is_over = self._wrapper_restarts_the_game(self._meter)
         raw = self._meter.take() if self._meter else sum(rewards)
         return Outcome(raw, rewards, steps, bool(terminated), bool(truncated), is_over, is_flagged)
+
+    def _follow_context(self, before: np.ndarray, action: Any, outcome: Outcome) -> Outcome:
+        context = self.spec.context
+        after = context.after(before, action, outcome.raw_reward)
+        self.observation = context.added(self.observation, after[0])
+        if context.has_members and context.has_switched(before, after)[0]:
+            return outcome._replace(truncated=True)
+        return outcome
 
     def _wrapper_restarts_the_game(self, meter: RawRewardMeter) -> bool:
         """A wrapper ended the episode at a lost life. Its reset() may only carry the game on."""

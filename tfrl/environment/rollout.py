@@ -7,6 +7,7 @@ import numpy as np
 
 from tfrl.environment.actions import Action
 from tfrl.environment.backends.vector import VectorEnvironment
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.episodes import Ending
 from tfrl.environment.observations import Observation
 from tfrl.environment.player import outcome_dtype
@@ -90,7 +91,8 @@ class PythonCollector:
         noise = actions.draw_noise(self._generator, self._shape, state.dtype)
         rollout = self._empty_rollout()
         self._actor.refresh()
-        acting_seconds, counts_lives = 0.0, self._spec.config.terminal_on_life_loss
+        context, acting_seconds = self._spec.context, 0.0
+        cuts_episodes = self._spec.config.terminal_on_life_loss or context.has_members
         for time in range(self._shape[0]):
             if self._supervision.is_stopping:  # A rollout of a slow simulator may take minutes.
                 raise Interrupted
@@ -110,7 +112,7 @@ class PythonCollector:
             rollout.final_world_state[time] = view.world_state
             for column, flags in active.items():
                 rollout.active[time, column] = flags
-            if time == self._shape[0] - 1 or (counts_lives and outcome["terminated"].any()):
+            if time == self._shape[0] - 1 or cuts_episodes:
                 for name, values in view.observation.items():
                     rollout.final_observation[name][time] = values
             for column, (final_observation, ending) in finals.items():
@@ -121,6 +123,9 @@ class PythonCollector:
                 restarts = outcome["terminated"] | outcome["truncated"] | (outcome["steps"] == 0)
                 state = np.where(restarts[:, None], 0, state)
         self._view, self._state = view, state
+        if context.has_members:
+            final, seen = rollout.final_observation, rollout.observation
+            final[CONTEXT] = context.owned(final[CONTEXT], seen[CONTEXT], np)
         return rollout._replace(
             following_observation=view.observation, acting_seconds=acting_seconds
         )
@@ -136,15 +141,15 @@ class PythonCollector:
         spec, shape = self._spec, self._shape
         states = (*shape, self._view.world_state.shape[-1])
         return Rollout(
-            observation=spec.observations.zeros(*shape),
-            final_observation=spec.observations.zeros(*shape),
+            observation=spec.blank_observation(*shape),
+            final_observation=spec.blank_observation(*shape),
             mask=np.empty((*shape, spec.mask_size), bool),
             action=Action(
                 np.empty((*shape, spec.actions.choice_count), np.int32),
                 np.empty((*shape, spec.actions.number_count), self._state.dtype),
             ),
             active=np.ones((*shape, spec.actions.component_count), bool),
-            outcome=np.empty(shape, outcome_dtype(spec.config.action_repeat)),
+            outcome=np.empty(shape, outcome_dtype(spec.config.repeats[-1])),
             initial_state=self._state,
             world_state=np.empty(states),
             final_world_state=np.empty(states),

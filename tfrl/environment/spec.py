@@ -1,10 +1,14 @@
 """What the rest of tfrl knows of an environment."""
 
+import functools
 from dataclasses import dataclass
+
+import numpy as np
 
 from tfrl.config.schema import EnvironmentConfig
 from tfrl.environment.actions import ActionSpec
-from tfrl.environment.observations import ObservationSpec
+from tfrl.environment.context import Context
+from tfrl.environment.observations import Observation, ObservationSpec
 from tfrl.seeds import short_seed
 
 
@@ -27,6 +31,14 @@ class EnvironmentSpec:
     """Of a Discrete space's options, if the environment names them."""
     snapshot_size: int = 0
     """Bytes of the environment's state, if replay stores it."""
+
+    @functools.cached_property
+    def context(self) -> Context:
+        return Context(self.config, self.actions, self.observations.float_type)
+
+    def blank_observation(self, *leading: int) -> Observation:
+        context = np.zeros((*leading, self.context.size), self.context.first.dtype)
+        return self.context.added(self.observations.zeros(*leading), context)
 
     def usable_seed(self, seed: int) -> int:
         return short_seed(seed) if self.needs_short_seeds and seed >> 31 else seed

@@ -47,6 +47,8 @@ RESERVED_NAMES = frozenset(
     replay_loss replay_policy_loss replay_value_loss replay_entropy replay_kl replay_clip_frequency
     replay_constraint_loss replay_inverse_loss replay_explained_variance replay_gradient_norm
     replay_importance held_out_value_loss held_out_inverse_loss
+    value_replay_loss reward_prediction_loss pixel_control_loss held_out_value_replay_loss
+    held_out_reward_prediction_loss held_out_pixel_control_loss
     time_environment time_acting time_learning time_recording
     """.split()  # noqa: SIM905
 )

@@ -8,10 +8,13 @@ import numpy as np
 from tfrl.config.schema import ReplayConfig
 from tfrl.experience.batch import Reanalysis, Sequences
 from tfrl.experience.composite import CompositeBatch, StoredSteps
-from tfrl.experience.ledger import spans
+from tfrl.experience.ledger import ENTRY, spans
 from tfrl.experience.shelf import Shelf
 from tfrl.experience.store_layout import row_count
 from tfrl.experience.sum_tree import SumTree
+
+_MOST_CANDIDATES = 8192
+"""For a skewed draw, whose cost must not grow with the store."""
 
 
 class ReplayStore:
@@ -148,6 +151,38 @@ class ReplayStore:
             chosen = np.searchsorted(ends, drawn, "right")
             offset = drawn - ends[chosen] + entries["length"][index[chosen]]
             return self._around(index[chosen], offset, length, generator)
+
+    def draw_skewed(
+        self, count: int, length: int, generator: np.random.Generator, held_out: bool = False
+    ) -> Sequences | None:
+        """Every other sequence ends in a reward, and only that last decision has weight.
+
+        None until the store has sequences of both kinds.
+        """
+        with self.lock:
+            shelf, entries = self.shelf, self.shelf.ledger.entries
+            if not len(entries):
+                return None
+            is_rewarded, kinds = shelf.steps.reward[: shelf.next_place] != 0, []
+            for rows in map(np.flatnonzero, (is_rewarded, ~is_rewarded)):
+                if len(rows) > _MOST_CANDIDATES:
+                    rows = rows[generator.integers(len(rows), size=_MOST_CANDIDATES)]
+                index, offset = shelf.locate_rows(rows)
+                fits = (index >= 0) & (offset >= length - 1)
+                fitting = np.flatnonzero(fits & (entries["is_held_out"][index] == held_out))
+                if not len(fitting):
+                    return None
+                chosen = generator.choice(fitting, count // 2)
+                kinds.append([index[chosen], offset[chosen]])
+            index, offset = np.stack(kinds, -1).reshape(2, count)
+            sequences = shelf.read(entries[index], offset - length + 1, length)
+        sequences.weight[:-1], sequences.weight[-1] = 0, 1
+        return sequences
+
+    def blank(self, count: int, length: int) -> Sequences:
+        """Nothing but padding."""
+        with self.lock:
+            return self.shelf.read(np.zeros(count, ENTRY), np.zeros(count, np.int64), length)
 
     def snapshot(self, step_id: int) -> bytes:
         with self.lock:

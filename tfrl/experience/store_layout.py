@@ -22,7 +22,7 @@ def blank_step(config: TrainConfig, spec: EnvironmentSpec) -> StoredSteps:
     state_size = network.recurrent_size * (1 + (network.recurrent_cell == "lstm")) * towers
     number, flag = np.zeros((), network.parameters_type), np.zeros((), bool)
     return StoredSteps(
-        observation=spec.observations.zeros(),
+        observation=spec.blank_observation(),
         mask=np.zeros(spec.mask_size, bool),
         action=Action(
             np.zeros(
@@ -31,7 +31,7 @@ def blank_step(config: TrainConfig, spec: EnvironmentSpec) -> StoredSteps:
             np.zeros(actions.number_count, number.dtype),
         ),
         active=np.zeros(actions.component_count, bool),
-        steps=np.zeros((), np.min_scalar_type(spec.config.action_repeat)),
+        steps=np.zeros((), np.min_scalar_type(spec.config.repeats[-1])),
         terminated=flag,
         truncated=flag,
         reward=number,

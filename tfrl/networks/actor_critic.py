@@ -1,73 +1,65 @@
-"""The one network definition: inputs, one or two towers, and the policy and value heads."""
+"""The one network definition: inputs, the members, and the models beside them."""
 
+import collections
 from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tfrl import seeds
-from tfrl.config.schema import TrainConfig
-from tfrl.environment.actions import MASKED_LOGIT
+from tfrl.auxiliary.steps import AuxiliarySteps
+from tfrl.auxiliary.tasks import make_task
+from tfrl.config.schema import TrainConfig, task_name
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.observations import Observation
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.arrays import map_arrays
+from tfrl.experience.lessons import SKEWED, SKEWED_LENGTH, kind_of
 from tfrl.networks.encoders import LayerMaker, Layers, built
 from tfrl.networks.inputs import HeadInput
 from tfrl.networks.inverse import InverseModel
+from tfrl.networks.member import Member, Outputs
 from tfrl.networks.moments import RunningMoments
 from tfrl.networks.novelty import Novelty
 from tfrl.networks.plan import plan_network
-from tfrl.networks.tower import Tower
+from tfrl.networks.tower import Given, Tower
 
 
-class Outputs(NamedTuple):
-    policy: tf.Tensor
-    """[T, B, P], laid out as `ActionSpec` says, with illegal options masked."""
-    value: tf.Tensor
-    """[T, B, R]"""
-    states: tf.Tensor
-    """[T, B, S]: after each step."""
+class Trunk(NamedTuple):
+    """As in `AuxiliarySteps`."""
 
-
-class LogSpread(keras.layers.Layer):
-    """The log standard deviations of continuous actions, the same in every state."""
-
-    def __init__(self, size: int, start: float, dtype: str) -> None:
-        super().__init__(dtype=dtype)
-        self.log_std = self.add_weight((size,), keras.initializers.Constant(start))
+    observation: dict[str, tf.Tensor]
+    encoded: tf.Tensor
+    features: tf.Tensor
 
 
 class ActorCritic:
     def __init__(self, config: TrainConfig, spec: EnvironmentSpec) -> None:
-        network, actions = config.network, spec.actions
         self.spec = spec
-        self.dtype = network.parameters_type
-        self.plan = plan_network(network, spec.observations)
+        self.dtype = config.network.parameters_type
+        self.plan = plan_network(config.network, spec.observations)
         make = LayerMaker(seeds.generator(config.run.seed, "weights"), self.dtype)
         self.inputs = {
             each.head.name: HeadInput(each, config.normalizers, self.dtype)
             for each in self.plan.heads
         }
         self.novelty = Novelty(config, self.plan) if config.novelty.intrinsic_reward else None
-        self.towers = [
-            Tower(self.plan, network, self.inputs, make, self._summary_layer(config, make))
-            for _ in range(1 + self.plan.is_separate)
-        ]
-        self.state_size = sum(tower.state_size for tower in self.towers)
-        # A small gain starts the policy near uniform.
-        self.policy_head = make.dense(actions.logit_count + actions.number_count, None, gain=0.01)
-        self.value_head = make.dense(len(config.value_heads), None, gain=1.0)
-        built([self.policy_head], (self.towers[0].width,))
-        built([self.value_head], (self.towers[0].width,))
-        self.spread = None
-        if actions.number_count:
-            self.spread = LogSpread(actions.number_count, network.initial_log_std, self.dtype)
+        self.members: list[Member] = []
+        for _ in spec.config.repeats:
+            towers = [self._tower(config, side, make) for side in range(1 + self.plan.is_separate)]
+            self.members.append(Member(config, spec, towers, make))
+        self.state_size = sum(tower.state_size for tower in self.members[0].towers)
         self.return_moments = RunningMoments(1) if config.normalizers.normalize_rewards else None
         is_curious = config.replay.replay_priority == "curiosity"
-        self.inverse = InverseModel(actions, self.inputs, make) if is_curious else None
+        self.inverse = InverseModel(spec.actions, self.inputs, make) if is_curious else None
+        self.tasks = {
+            name: make_task(name, spec, self.inputs, self._example_steps(config, name), make)
+            for name in config.auxiliary.auxiliary_tasks
+        }
         self.variables = self._name_variables()
 
     def partition(self, name: str) -> list[keras.Variable]:
-        """name: one of `PARTITIONS`, or normalizer. A shared tower is the actor's."""
+        """name: how their names begin, such as actor or normalizer."""
         return [each for path, each in self.variables.items() if path.startswith(f"{name}/")]
 
     @property
@@ -97,9 +89,25 @@ class ActorCritic:
         return self.novelty.error(observation) / self.reward_scales()[1]
 
     def training_state(self) -> tf.Tensor | None:
-        return self.novelty.training_state() if self.novelty and self.towers[0].summary else None
+        is_used = self.members[0].towers[0].summary
+        return self.novelty.training_state() if self.novelty and is_used else None
+
+    def ownership(self, observation: Observation) -> list[tf.Tensor]:
+        """For each member of an ensemble, bool [T, B]: where it acts."""
+        member = self.spec.context.member(observation[CONTEXT])[..., 0]
+        return [tf.equal(member, index) for index in range(len(self.members))]
 
     def __call__(
+        self,
+        observation: Observation,
+        state: tf.Tensor,
+        mask: tf.Tensor | None = None,
+        restarts: tf.Tensor | None = None,
+        **switches: bool,
+    ) -> Outputs:
+        return self.unroll(observation, state, mask, restarts, **switches)[0]
+
+    def unroll(
         self,
         observation: Observation,
         state: tf.Tensor,
@@ -109,48 +117,59 @@ class ActorCritic:
         actor: bool = True,
         critic: bool = True,
         training: bool = False,
-    ) -> Outputs:
+    ) -> tuple[Outputs, Trunk]:
         """observation [T, B, ...]; state [B, S]; mask [T, B, logits]; restarts [T, B].
 
         The output of a part that is switched off has zero width.
         """
-        shape = tuple(next(iter(observation.values())).shape[:2])
+        shape, context = tuple(next(iter(observation.values())).shape[:2]), self.spec.context
         inputs = {name: each(observation[name]) for name, each in self.inputs.items()}
-        needed = (actor, critic) if self.plan.is_separate else (True,)
-        features, states = [], []
-        for index, tower in enumerate(self.towers):
-            if needed[index] or tower.core:  # Memory must see every step.
-                own = state[:, index * tower.state_size : (index + 1) * tower.state_size]
-                output, own_states = tower(inputs, own, restarts, training, self.training_state())
-                features.append(tf.reshape(output, (*shape, tower.width)))
-                states.append(own_states)
-        nothing = tf.zeros((*shape, 0), self.dtype)
-        return Outputs(
-            self._policy(features[0], mask) if actor else nothing,
-            _head(self.value_head, features[-1]) if critic else nothing,
-            tf.concat(states, axis=-1) if self.state_size else nothing,
+        history = None
+        if context.history_size:
+            history = tf.reshape(context.history(observation[CONTEXT]), (-1, context.history_size))
+        given = Given(shape, inputs, history, restarts, training, self.training_state(), {})
+        # Shapes are static, so every member sees every row. Only its own rows carry a gradient.
+        result, *others = (member(given, state, mask, actor, critic) for member in self.members)
+        for owns, own in zip(
+            self.ownership(observation)[1:] if others else (), others, strict=True
+        ):
+            result = map_arrays(lambda a, b: tf.where(owns[..., None], a, b), own, result)  # noqa: B023
+        outputs, (encoded, features) = result
+        return outputs, Trunk(map_arrays(given.unflattened, inputs), encoded, features)
+
+    def _tower(self, config: TrainConfig, side: int, make: LayerMaker) -> Tower:
+        """The first member is the parent of the others, which are siblings."""
+        summary, network = None, config.network
+        if self.novelty and (size := config.novelty.training_state_size):
+            (summary,) = built([make.dense(size, "tanh")], (self.novelty.state_size,))
+        tower = Tower(
+            self.plan, network, self.inputs, make, summary, self.spec.context.history_size
+        )
+        lent = network.share_with_parent, network.share_with_siblings
+        for lender, blocks in zip(self.members, lent, strict=False):
+            tower.borrow(lender.towers[side], blocks)
+        return tower
+
+    def _example_steps(self, config: TrainConfig, task: str) -> AuxiliarySteps:
+        is_skewed, actions = kind_of(task) == SKEWED, self.spec.actions
+        shape = SKEWED_LENGTH if is_skewed else config.replay.replay_sequence_length, 2
+        observation = map_arrays(tf.constant, self.spec.blank_observation(shape[0] + 1, 2))
+        outputs, trunk = self.unroll(observation, tf.zeros((2, self.state_size), self.dtype))
+        return AuxiliarySteps(
+            *trunk,
+            tf.ones((shape[0] + 1, 2, actions.logit_count), tf.bool),
+            tf.zeros((*shape, actions.choice_count), tf.int32),
+            tf.zeros((*shape, actions.number_count), self.dtype),
+            tf.zeros(shape, self.dtype),
+            *[tf.zeros(shape, tf.bool)] * 2,
+            *[outputs.value[:-1]] * 2,
         )
 
-    def _summary_layer(self, config: TrainConfig, make: LayerMaker) -> keras.Layer | None:
-        if not (self.novelty and (size := config.novelty.training_state_size)):
-            return None
-        return built([make.dense(size, "tanh")], (self.novelty.state_size,))[0]
-
-    def _policy(self, features: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
-        logits, means, _ = self.spec.actions.split_policy(_head(self.policy_head, features))
-        if mask is not None and self.spec.mask_size:
-            logits = tf.where(mask, logits, tf.constant(MASKED_LOGIT, self.dtype))
-        if self.spread is None:
-            return logits
-        return tf.concat([logits, means, tf.broadcast_to(self.spread.log_std, means.shape)], -1)
-
     def _name_variables(self) -> dict[str, keras.Variable]:
-        """These names are part of the checkpoint format."""
-        blocks: dict[str, Layers] = {}
-        for owner, tower in zip(("actor", "critic"), self.towers, strict=False):
-            blocks |= {f"{owner}/{name}": layers for name, layers in tower.blocks.items()}
-        blocks["actor/head"] = [self.policy_head] + ([self.spread] if self.spread else [])
-        blocks["critic/head"] = [self.value_head]
+        """These names are part of the checkpoint format. A shared tower is the actor's."""
+        blocks = self._blocks_of_members()
+        owner = "actor_shared" if len(self.members) > 1 else "actor"
+        blocks |= {f"{owner}/task_{task_name(k)}/user": [v] for k, v in self.tasks.items()}
         if self.inverse:
             blocks["inverse/model"] = self.inverse.embedding.layers
         if self.novelty:
@@ -163,13 +182,24 @@ class ActorCritic:
             for index, variable in enumerate(_state_of(layers, is_users=block.endswith("/user")))
         }
 
+    def _blocks_of_members(self) -> dict[str, Layers]:
+        """Partitions are actor and critic, then actor_1 and so on, and actor_shared."""
+        users = collections.defaultdict(list)
+        for index, member in enumerate(self.members):
+            for layers in member.blocks(lambda side, _: side).values():
+                users[id(layers[0])].append(index)
+
+        def owner(side: str, layers: Layers) -> str:
+            first, *others = users[id(layers[0])]
+            if others:
+                return f"{side}_shared/{'siblings' if first else 'parent'}"
+            return f"{side}_{first}" if first else side
+
+        return {
+            name: each for member in self.members for name, each in member.blocks(owner).items()
+        }
+
 
 def _state_of(layers: Layers, is_users: bool) -> list[keras.Variable]:
     """A user's layer may draw random numbers, and then its seed is state too."""
     return [each for layer in layers for each in (layer.variables if is_users else layer.weights)]
-
-
-def _head(layer: keras.Layer, features: tf.Tensor) -> tf.Tensor:
-    """As one matrix product over [T * B], which is quicker than a batched one."""
-    output = layer(tf.reshape(features, (-1, features.shape[-1])))
-    return tf.reshape(output, (*features.shape[:2], layer.units))

@@ -8,11 +8,13 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.observations import Observation
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.cells import sigmoid
 from tfrl.networks.encoders import Layers
 from tfrl.networks.inputs import HeadInput
+from tfrl.networks.member import Member
 from tfrl.networks.moments import VARIANCE_FLOOR
 from tfrl.networks.recurrent import RecurrentCore
 from tfrl.networks.tower import Tower
@@ -47,20 +49,42 @@ class MirrorActor:
 
     def refresh(self) -> None:
         network = self._network
-        towers = network.towers if self._critic or network.state_size else network.towers[:1]
         self._inputs = {name: _input(each) for name, each in network.inputs.items()}
-        self._towers = [_MirrorTower(tower) for tower in towers]
-        self._policy = _top(network, towers[0], network.policy_head)
-        self._value = _top(network, towers[-1], network.value_head) if self._critic else None
-        self._log_std = network.spread.log_std.numpy()[None] if network.spread else None
+        self._members = [_MirrorMember(network, each, self._critic) for each in network.members]
 
     def __call__(
         self, observation: Observation, mask: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        spec = self._network.spec
         inputs = [prepare(observation[name]) for name, prepare in self._inputs.items()]
+        history = spec.context.history(observation[CONTEXT]) if spec.context.size else None
+        result = self._members[0](inputs, history, state)
+        for index, member in enumerate(self._members[1:], 1):
+            if (owns := spec.context.member(observation[CONTEXT]) == index).any():
+                own = member(inputs, history, state)
+                result = [np.where(owns, *pair) for pair in zip(own, result, strict=True)]
+        policy, value, state = result
+        if mask.size:
+            policy = spec.actions.masked(policy, mask)
+        return policy, value if self._critic else None, state
+
+
+class _MirrorMember:
+    def __init__(self, network: ActorCritic, member: Member, critic: bool) -> None:
+        towers = member.towers if critic or network.state_size else member.towers[:1]
+        self._towers = [_MirrorTower(tower) for tower in towers]
+        self._state_size = towers[0].state_size
+        self._policy = _top(network, towers[0], member.policy_head)
+        self._value = _top(network, towers[-1], member.value_head) if critic else None
+        self._log_std = member.spread.log_std.numpy()[None] if member.spread else None
+
+    def __call__(
+        self, inputs: list[np.ndarray], history: np.ndarray | None, state: np.ndarray
+    ) -> list[np.ndarray]:
         features = [tower.encode(inputs) for tower in self._towers]
-        if state.size:
-            size = self._network.towers[0].state_size
+        if history is not None:
+            features = [np.concatenate([each, history], axis=1) for each in features]
+        if size := self._state_size:
             states = [
                 tower.cell(features[index], state[:, index * size : (index + 1) * size])
                 for index, tower in enumerate(self._towers)
@@ -68,11 +92,9 @@ class MirrorActor:
             features = [each[:, : self._towers[0].core_size] for each in states]
             state = np.concatenate(states, axis=1)
         policy = self._policy(features[0])
-        if mask.size:
-            policy = self._network.spec.actions.masked(policy, mask)
         if self._log_std is not None:
             policy = np.concatenate([policy, self._log_std.repeat(len(policy), 0)], axis=1)
-        return policy, self._value(features[-1]) if self._value else None, state
+        return [policy, self._value(features[-1]) if self._value else state, state]
 
 
 class _MirrorTower:

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,20 +27,26 @@ def make_user_layer(
     constructor = load_object(reference, "network_configuration")
     example = {name: tf.zeros((2, *each.shape), each.dtype) for name, each in inputs.items()}
     flag = f"--network_configuration={reference}"
-    with _keras_defaults(make):
+    with keras_defaults(make):
         try:
             layer = constructor()
             output = layer(user_input(example)) if isinstance(layer, keras.Layer) else None
         except Exception as error:
             shapes = ", ".join(f"{name} {each.shape}" for name, each in inputs.items())
-            raise UserError(f"{flag} failed on {shapes}. {one_line(error)[:400]}") from error
+            raise UserError(f"{flag} failed on {shapes}. {cause_of(error)}") from error
     if not tf.is_tensor(output) or len(output.shape) != 2 or output.shape[0] != 2:  # type: ignore[union-attr]
         raise UserError(f"{flag} must be a Keras layer that returns one [batch, features] tensor.")
     return layer, output.shape[1]  # type: ignore[union-attr]
 
 
+def cause_of(error: Exception) -> str:
+    """Without the bold type and the list of arguments that Keras adds."""
+    text = one_line(error).partition("Arguments received")[0]
+    return re.sub(r"(\x1b|\\x1b)\[\dm|\\n", " ", text).strip()[:400]
+
+
 @contextlib.contextmanager
-def _keras_defaults(make: LayerMaker) -> Iterator[None]:
+def keras_defaults(make: LayerMaker) -> Iterator[None]:
     """Keras seeds unseeded initialisers from `random`, and types layers by a global policy."""
     state, policy = random.getstate(), keras.config.dtype_policy()
     random.seed(make.seed())

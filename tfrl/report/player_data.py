@@ -20,7 +20,7 @@ from tfrl.files import jsonable
 from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE
 from tfrl.report.pages import compact
 from tfrl.stats.colouring import Colouring
-from tfrl.stats.episode_log import gaussians, probabilities
+from tfrl.stats.episode_log import gaussians, members_of, probabilities
 from tfrl.stats.heatmaps import Heatmap
 
 MOST_ACTION_PLOTS = 24
@@ -48,6 +48,8 @@ def write_player_files(
         "surprise": compact(surprise),
         "reward": compact(steps.raw_reward, 7),
         "intrinsic": [compact(each) for each in steps.intrinsic.T],
+        "members": members_of(spec, steps),
+        "repeats": spec.config.repeats,
         "actions": plots[:MOST_ACTION_PLOTS],
         "actionsLeftOut": max(0, len(plots) - MOST_ACTION_PLOTS),
         "infos": [_brief(each) for each in footage.infos] if any(footage.infos) else [],

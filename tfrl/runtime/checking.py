@@ -141,7 +141,7 @@ def _describe_network(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     )
     towers = "a tower each for actor and critic" if network.plan.is_separate else "one shared tower"
     lines = [f"Network: {count:,} weights, {towers}"]
-    tower = network.towers[0]
+    tower = network.members[0].towers[0]
     blocks = {f"{name} encoder": layers for name, layers in tower.encoders.items()}
     for name, layers in (
         blocks | {k: v for k, v in tower.blocks.items() if "encoder" not in k}

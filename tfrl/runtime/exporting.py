@@ -22,6 +22,7 @@ _LEFT_TO_THE_CALLER = (
     "env_kwargs",
     "env_wrappers",
     "action_repeat",
+    "ensemble_repeats",
     "repeat_filler",
     "terminal_on_life_loss",
 )

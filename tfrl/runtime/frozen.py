@@ -30,6 +30,8 @@ class FrozenPolicy:
             raise UserError(
                 f"The run in {folder} cannot be an opponent without its --env_wrappers."
             )
+        if spec.context.size:
+            raise UserError(f"The run in {folder} follows its rewards, which opponents never get.")
         pairs = (
             (spec.observations.space, game.observation_space),
             (spec.actions.space, game.action_space),

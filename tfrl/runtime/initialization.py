@@ -13,7 +13,7 @@ from tfrl.config.stored import is_run, read_stored, seed_folders
 from tfrl.errors import UserError
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 
-_OF_INPUT = ("observation_keys", "image_layout", "frame_stack")
+_OF_INPUT = ("observation_keys", "image_layout", "frame_stack", "history_input", "ensemble_repeats")
 _SHAPING = ("intrinsic_reward", "split_values", "intrinsic_size", "training_state_size")
 _OF_MACHINE = ("env_backend", "env_timeout", "env_restarts")
 
@@ -49,7 +49,10 @@ def take_weights(
         f"{name} is {theirs.get(name, 'missing')} there and {ours.get(name, 'missing')} here"
         for name in ours | theirs
         if ours.get(name) != theirs.get(name)
-        and (name.startswith(("actor/", "critic/")) or (name in ours and name in theirs))
+        and (
+            (name.startswith(("actor", "critic")) and "/task_" not in name)
+            or (name in ours and name in theirs)
+        )
     ]
     if misfits:
         more = f"; and {len(misfits) - 3} more" * (len(misfits) > 3)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfrl.algorithms.agent import Weights, assign
 from tfrl.config.schema import TrainConfig
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.observations import Observation
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.actor_critic import ActorCritic
@@ -22,6 +23,7 @@ class Inspector:
         self._network = ActorCritic(config, spec)
         inputs = sum(head.size for head in spec.observations.heads)
         self._rows = max(1, _NUMBERS_AT_ONCE // max(inputs, 128))
+        self.has_control_maps = "pixel_control" in self._network.tasks
         self.novelty: Gauge | None = (
             _NoveltyGauge(self._network, self._chunks) if self._network.novelty else None
         )
@@ -34,11 +36,17 @@ class Inspector:
         network = self._network
         length = len(next(iter(observation.values())))
         states = np.zeros((length + 1, network.state_size), network.dtype)
+        restarts = np.zeros(length + 1, bool)
+        if (context := network.spec.context).has_members:
+            restarts[1:-1] = context.has_switched(
+                observation[CONTEXT][:-1], observation[CONTEXT][1:]
+            )
         for rows in self._chunks(length) if network.state_size else ():
             sequence = {name: tf.constant(each[rows, None]) for name, each in observation.items()}
-            outputs = network(sequence, tf.constant(states[rows.start][None]), actor=False)
+            first, resets = tf.constant(states[rows.start][None]), restarts[:-1][rows, None]
+            outputs = network(sequence, first, restarts=tf.constant(resets), actor=False)
             states[1:][rows] = outputs.states[:, 0]
-        return states[:-1]
+        return (states * ~restarts[:, None])[:-1]
 
     def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
         values = [
@@ -64,6 +72,15 @@ class Inspector:
                 sum(_unit_peak(tape.gradient(each, image)[0]) for each in (preference, value))
             )
         return np.concatenate(parts)
+
+    def control_maps(self, observation: Observation, state: np.ndarray) -> np.ndarray:
+        task, maps = self._network.tasks["pixel_control"], []
+        for rows in self._chunks(len(state)):
+            _, trunk = self._network.unroll(_one_step(observation, rows), tf.constant(state[rows]))
+            maps.append(
+                np.mean([np.max(each[0], 1) for each in task.action_values(trunk.features)], 0)
+            )
+        return np.concatenate(maps).reshape(-1, *task.grid)
 
     def _chunks(self, count: int) -> list[slice]:
         return [slice(first, first + self._rows) for first in range(0, count, self._rows)]

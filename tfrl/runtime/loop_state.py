@@ -35,7 +35,7 @@ def shape_of(config: TrainConfig) -> State:
     """What must stay the same for a saved state to fit."""
     values = flatten_config(config)
     shape = {name: values[name] for name in _SHAPING_SETTINGS}
-    return jsonable(shape | {"replay": config.replay.replay_mean > 0})
+    return jsonable(shape | {"replay": config.has_store})
 
 
 def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:

@@ -45,7 +45,7 @@ _SIZE_FLAGS = (
     *("environment_count", "thread_count", "batch_size", "big_batch_size", "minibatch_size"),
     *("epoch_count", "action_repeat", "frame_stack", "hidden_sizes", "recurrent_size"),
     *("intrinsic_size", "training_state_size", "replay_buffer_size", "replay_sequence_length"),
-    *("validation_episode_count", "episode_count"),
+    *("validation_episode_count", "episode_count", "auxiliary_batch_size"),
 )
 _HARMLESS_TO_PROBE = 64
 """Stacked frames or repeats."""
@@ -75,7 +75,7 @@ def check_fits_memory(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """For training, with its validations and tests."""
     estimate, sizes = Estimate(config, spec), flatten_config(config)
     _check(estimate.training, sizes)  # First, since measuring a stored step allocates one.
-    if config.replay.replay_mean:
+    if config.has_store:
         check_store_fits(config, spec)
         _check(functools.partial(estimate.training, stored_row=_stored_row(config, spec)), sizes)
 
@@ -243,6 +243,9 @@ class Estimate:
         drawn = 0
         if self._stored_steps(sizes) > sizes["replay_start"]:
             drawn = width * max(length, sizes["replay_sequence_length"]) * self._decision(sizes)
+        if sizes["auxiliary_tasks"]:
+            lessons = sizes["auxiliary_batch_size"] * sizes["epoch_count"] * -(-samples // most)
+            order += lessons * self._decision(sizes)
         return batch + max(joined, order + gradient, drawn)
 
     def _stored_steps(self, sizes: Sizes) -> int:

@@ -10,6 +10,7 @@ from tfrl.config.fields import flatten_config
 from tfrl.config.named_code import check_code_is_trusted
 from tfrl.config.stored import read_stored
 from tfrl.environment import masks
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.observations import MASK_KEY, Observation, stack_observations
 from tfrl.environment.rollout import Actor
 from tfrl.environment.spec import EnvironmentSpec
@@ -58,12 +59,28 @@ class Policy:
         """Call it before each episode. It clears the recurrent state and the stacked frames."""
         self._seen: Observation | None = None
         self._state = self._actor.initial_state(1)
+        self._context = self._spec.context.first[None]
+        self._action: Any = None
 
-    def act(self, observation: Any, mask: Any = None, *, greedy: bool = True) -> Any:
+    @property
+    def repeat(self) -> int:
+        """The environment steps that the latest action is meant for."""
+        return self._spec.context.repeat({CONTEXT: self._context[0]})
+
+    def act(
+        self,
+        observation: Any,
+        mask: Any = None,
+        *,
+        greedy: bool = True,
+        reward: float | None = None,
+    ) -> Any:
         """From an observation as the environment gives it, to an action as it takes it.
 
         mask: the legal actions, in any form that training accepts. It is required if the run was
         trained with masks, unless the observation holds them.
+        reward: the raw reward since the last call. Runs with `history_input` or an ensemble need
+        it, except at an episode's first call.
         """
         observations, actions = self._spec.observations, self._spec.actions
         legal = self._read_mask(observation, mask)
@@ -74,15 +91,27 @@ class Policy:
         for name, values in frame.items():
             if not np.isfinite(values).all():
                 raise UserError(f"The '{name}' given to the policy is NaN or infinite.")
+        if self._spec.context.size and self._seen is not None:
+            self._follow_context(reward)
         self._seen = observations.stack(frame, self._seen)
-        policy, _, self._state = self._actor(
-            stack_observations([self._seen]), legal[None, : self._spec.mask_size], self._state
-        )
+        seen = self._spec.context.added(stack_observations([self._seen]), self._context)
+        policy, _, self._state = self._actor(seen, legal[None, : self._spec.mask_size], self._state)
         policy = actions.masked(policy, legal[None])
         noise = np.zeros((1, actions.logit_count + actions.number_count), policy.dtype)
         if not greedy:
             noise = actions.draw_noise(self._generator, (1,), policy.dtype)
-        return actions.decode(actions.sample(policy, noise))[0]
+        self._action = actions.decode(actions.sample(policy, noise))[0]
+        return self._action
+
+    def _follow_context(self, reward: float | None) -> None:
+        if reward is None or not np.isfinite(reward):
+            raise UserError(
+                "This policy follows its rewards. Pass the last one, finite, as `reward`."
+            )
+        context, before = self._spec.context, self._context
+        self._context = context.after(before, self._action, reward)
+        if context.has_members and context.has_switched(before, self._context)[0]:
+            self._state = self._actor.initial_state(1)
 
     def _read_mask(self, observation: Any, mask: Any) -> np.ndarray:
         source, actions = self._spec.mask_source, self._spec.actions

@@ -35,11 +35,18 @@ Result = TypeVar("Result")
 def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
     make_manipulator(config.environment.extrinsic_reward_manipulator)
     plan_network(config.network, spec.observations)
-    if repeat_filler(spec) is None and spec.mask_source and spec.config.action_repeat > 1:
+    if repeat_filler(spec) is None and spec.mask_source and spec.config.repeats[-1] > 1:
         raise UserError(
-            "--action_repeat would repeat actions that the mask has since forbidden. "
+            "Repeats would take actions that the mask has since forbidden. "
             "Give an action that is always legal as --repeat_filler."
         )
+    if "pixel_control" in config.auxiliary.auxiliary_tasks:
+        if not spec.observations.largest_image:
+            raise UserError(
+                "Pixel control needs an image or a grid. Drop it from --auxiliary_tasks."
+            )
+        if not spec.actions.choice_count:
+            raise UserError("Pixel control needs discrete actions. Drop it from --auxiliary_tasks.")
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
 
 
@@ -50,7 +57,7 @@ def check_experience(config: TrainConfig, spec: EnvironmentSpec) -> None:
         return
     if not spec.step_limit:
         raise UserError("--episode_return waits for whole episodes. Add --max_episode_steps.")
-    if config.replay.replay_mean and config.replay.replay_buffer_size <= spec.step_limit:
+    if config.has_store and config.replay.replay_buffer_size <= spec.step_limit:
         raise UserError(
             f"--episode_return stores whole episodes. Raise --replay_buffer_size above their "
             f"limit of {spec.step_limit} steps."

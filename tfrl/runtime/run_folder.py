@@ -47,7 +47,7 @@ _FIXED_SETTINGS = (
     ),
     *("intrinsic_reward", "split_values", "intrinsic_size", "training_state_size"),
     *("episodic_extrinsic_return", "episodic_intrinsic_return"),
-    *("replay_priority", "initialize_from"),
+    *("replay_priority", "initialize_from", "auxiliary_tasks", "history_input", "ensemble_repeats"),
 )
 _FIXED_BY_REPLAY = (
     *("episode_return", "extrinsic_reward_manipulator", "terminal_on_life_loss"),
@@ -151,8 +151,8 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
         )
 
     unchangeable: tuple[str, ...] = _FIXED_SETTINGS
-    if stored["replay_mean"] and (stored | flags)["replay_mean"]:
-        unchangeable += _FIXED_BY_REPLAY + ("gamma",) * (stored["action_repeat"] > 1)
+    if stored["auxiliary_tasks"] or (stored["replay_mean"] and (stored | flags)["replay_mean"]):
+        unchangeable += _FIXED_BY_REPLAY + ("gamma",) * (config.environment.repeats[-1] > 1)
     if fixed := [k for k in changed if k in unchangeable or hasattr(config.network, k)]:
         raise UserError(
             f"The run in {folder} cannot go on with {differences(fixed)}. "

@@ -51,10 +51,13 @@ class _GreedyPolicy:
             self._input_names[head.path]: (head.frame_shape, declared[head.path].dtype)
             for head in observations.heads
         }
-        # The state: the recurrent one, then, for stacked frames, a 1 once begun and each stack.
-        self._state_parts = [network.state_size]
-        if observations.frame_stack > 1:
-            self._state_parts += [1, *(head.size for head in observations.heads)]
+        # The state: the recurrent one, the context, a 1 once begun, and each stack of frames.
+        stacks = [head.size for head in observations.heads] * (observations.frame_stack > 1)
+        context_size = agent.spec.context.size
+        self._state_parts = [network.state_size, context_size, int(bool(stacks or context_size))]
+        self._state_parts += stacks
+        if context_size:
+            shapes["reward"] = (), self._dtype
         if sum(self._state_parts):
             shapes["state"] = (sum(self._state_parts),), self._dtype
         if agent.spec.mask_size:
@@ -94,26 +97,38 @@ class _GreedyPolicy:
     def _decide(self, row: Tensors) -> Tensors:
         row = {name: each[None] for name, each in row.items()}
         state = row.get("state", tf.zeros((1, 0), self._dtype))
-        memory, *stacks = tf.split(state, self._state_parts, axis=1)
-        observation = self._observe(row, stacks)
+        memory, context, begun, *stacks = tf.split(state, self._state_parts, axis=1)
+        rules, frames = self._spec.context, self._observe(row, begun, stacks)
+        if rules.size:
+            before, after = context, rules.rewarded(context, row["reward"][:, None], tf)
+            context = tf.where(begun > 0, after, rules.first)
+            if rules.has_members:
+                memory *= tf.cast(~rules.has_switched(before, after)[:, None], self._dtype)
         mask = row.get(MASK_KEY, tf.zeros((1, 0), tf.bool))
-        policy, value, memory = self._agent.forward(observation, mask, memory, critic=True)
+        policy, value, memory = self._agent.forward(
+            rules.added(frames, context), mask, memory, True
+        )
         outputs = self._decode(self._agent.greedy(policy))
+        taken = [tf.cast(tf.reshape(each, (1, -1)), self._dtype) for each in outputs.values()]
         outputs["value"] = value[:, 0] * self._agent.network.reward_scale()
+        if rules.has_members:
+            member = tf.cast(rules.member(context)[:, 0], tf.int32)
+            outputs["repeat"] = tf.gather(self._spec.config.repeats, member)
         if "state" in row:
-            frames = [tf.ones(1), *observation.values()] if stacks else []
-            flat = [tf.reshape(tf.cast(each, self._dtype), (1, -1)) for each in frames]
-            outputs["next_state"] = tf.concat([memory, *flat], axis=1)
+            kept = frames.values() if stacks else ()
+            flat = [tf.reshape(tf.cast(each, self._dtype), (1, -1)) for each in kept]
+            parts = [memory, rules.acted(context, taken, tf), tf.ones_like(begun), *flat]
+            outputs["next_state"] = tf.concat(parts, axis=1)
         return {name: each[0] for name, each in outputs.items()}
 
-    def _observe(self, row: Tensors, stacks: list[tf.Tensor]) -> Observation:
-        """As `ObservationSpec.stack`. stacks: the parts of the state behind the recurrent one."""
+    def _observe(self, row: Tensors, begun: tf.Tensor, stacks: list[tf.Tensor]) -> Observation:
+        """As `ObservationSpec.stack`."""
         observation = {}
         for index, head in enumerate(self._spec.observations.heads):
             seen = tf.cast(row[self._input_names[head.path]], head.dtype)
             if stacks:
-                earlier = tf.cast(tf.reshape(stacks[1 + index], (1, *head.shape)), head.dtype)
-                kept = tf.where(stacks[0][0, 0] > 0, earlier[:, 1:], seen[:, None])
+                earlier = tf.cast(tf.reshape(stacks[index], (1, *head.shape)), head.dtype)
+                kept = tf.where(begun[0, 0] > 0, earlier[:, 1:], seen[:, None])
                 seen = tf.concat([kept, seen[:, None]], axis=1)
             observation[head.name] = seen
         return observation

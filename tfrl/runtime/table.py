@@ -76,7 +76,7 @@ class Table:
         self._gamma = gamma
         self._manipulator = rewards.make_manipulator(spec.config.extrinsic_reward_manipulator)
         self._trace_limit = traced_steps_limit(spec.observations.bytes_per_step)
-        self._observation = spec.observations.zeros(width)
+        self._observation = spec.blank_observation(width)
         self._mask = np.ones((width, spec.mask_size), bool)
 
     def play(
@@ -124,7 +124,7 @@ class Table:
                 if outcome.is_over or player.step_count >= step_cap:
                     del games[row]
                     results[game.number] = self._finish(game, schedule, reward_scale, selection)
-                elif outcome.terminated:
+                elif outcome.terminated or outcome.truncated:
                     state[row] = 0
         return results
 

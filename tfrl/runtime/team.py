@@ -8,15 +8,18 @@ import numpy as np
 from tfrl.algorithms.global_agent import GlobalAgent, Metrics
 from tfrl.algorithms.local_agent import AsynchronousAgent
 from tfrl.config.schema import TrainConfig
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.manager import Collected
 from tfrl.experience.accumulator import BigBatchAccumulator
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
+from tfrl.experience.lessons import Lessons
 from tfrl.experience.packer import EpisodePacker
 from tfrl.experience.replay_store import ReplayStore
 from tfrl.notices import log
 from tfrl.runtime.loop_state import State, shape_of
 from tfrl.runtime.rehearsal import Rehearsal
 from tfrl.runtime.threads import run_together
+from tfrl.runtime.tutor import Tutor
 from tfrl.runtime.workers import Worker
 
 
@@ -54,6 +57,9 @@ class Team:
         self.rehearsal = None
         if store is not None:
             self.rehearsal = Rehearsal(config, store, self._pupil, size, workers[0].thread)
+        self._tutor = None
+        if store is not None and config.auxiliary.auxiliary_tasks:
+            self._tutor = Tutor(master, agent, store, workers[0].thread)
         self.awaits_review = False
 
     def collect(self, failed: threading.Event) -> list[Collected]:
@@ -72,7 +78,10 @@ class Team:
         self.intake.add(rollouts)
 
     def learn(self, big_batch: ExperienceBatch) -> Metrics:
-        metrics = self._pupil.learn(big_batch)
+        lessons = self._tutor.lessons(big_batch) if self._tutor else {}
+        metrics = self._pupil.learn(big_batch, lessons) | self._member_shares(big_batch)
+        if self._tutor:
+            metrics = self._tutor.reviewed(metrics, lessons)
         if self.rehearsal:
             self.rehearsal.plan(self._master.global_step)
         self.awaits_review = True
@@ -98,6 +107,16 @@ class Team:
             self.rehearsal.restore(state["rehearsal"])
         self.awaits_review = state["awaits_review"]
 
+    def _member_shares(self, batch: ExperienceBatch) -> Metrics:
+        spec, trajectory = self._master.spec, batch.trajectory
+        if not spec.context.has_members:
+            return {}
+        member = spec.context.member(trajectory.observation[CONTEXT])[trajectory.steps > 0]
+        return {
+            f"repeat_{repeat}_share": float((member == index).mean())
+            for index, repeat in enumerate(spec.config.repeats)
+        }
+
 
 class Barrier:
     """Learns for a synchronous team, as an asynchronous agent does for itself."""
@@ -106,8 +125,8 @@ class Barrier:
         self._master, self._team = master, team
         self.held_out_losses = master.held_out_losses
 
-    def learn(self, batch: ExperienceBatch) -> Metrics:
-        metrics = self._master.learn(batch)
+    def learn(self, batch: ExperienceBatch, lessons: Lessons) -> Metrics:
+        metrics = self._master.learn(batch, lessons)
         self._team.sync()
         return metrics
 

@@ -64,7 +64,7 @@ class Trainer(contextlib.ExitStack):
         """With the folder claimed, since another trainer may have gone on since the first look."""
         folder, master, supervision = self._folder, self._master, self._supervision
         config, spec, store = master.config, master.spec, None
-        if config.replay.replay_mean:
+        if config.has_store:
             store = ReplayStore(
                 config.replay, blank_step(config, spec), 1 + config.has_endless_head
             )

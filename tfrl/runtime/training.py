@@ -45,7 +45,7 @@ def train(
             "To train on, give a larger --max_timestep and --resume."
         )
         return folder
-    resumed = checkpoints.latest(with_replay=True) if config.replay.replay_mean else resumed
+    resumed = checkpoints.latest(with_replay=True) if config.has_store else resumed
     source = config.run.initialize_from
     initial = source_checkpoint(source) if source and not resumed else None
     supervision = Supervision(config.environment, interrupt)
@@ -82,7 +82,7 @@ def _checked_spec(config: TrainConfig) -> EnvironmentSpec:
     check_before_probing(config)
     spec = describe(config.environment, config.network.parameters_type)
     preflight.check_fit(config, spec)
-    if config.replay.replay_mean and config.replay.replay_snapshots:
+    if config.has_store and config.replay.replay_snapshots:
         spec = with_snapshots(spec)
     preflight.check_experience(config, spec)
     return spec

@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.actions import ActionSpec, CategoricalHead, ContinuousHead
-from tfrl.environment.episodes import INTRINSIC, EpisodeTrace
+from tfrl.environment.context import CONTEXT
+from tfrl.environment.episodes import INTRINSIC, EpisodeTrace, Steps
 from tfrl.environment.filming import Footage
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.files import jsonable
 
 
-def step_rows(actions: ActionSpec, trace: EpisodeTrace, footage: Footage) -> list[dict[str, Any]]:
-    steps = trace.steps
+def step_rows(spec: EnvironmentSpec, trace: EpisodeTrace, footage: Footage) -> list[dict[str, Any]]:
+    steps, actions = trace.steps, spec.actions
+    actors = [{"member": m, "repeat": spec.config.repeats[m]} for m in members_of(spec, steps)]
     described = [_describe(actions, head, steps.policy) for head in actions.heads]
     taken = [values.tolist() for values in actions.decode_heads(steps.action)]
     screens = {frame.step: frame.text for frame in footage.frames if frame.text is not None}
@@ -25,6 +28,7 @@ def step_rows(actions: ActionSpec, trace: EpisodeTrace, footage: Footage) -> lis
         {
             "step": step,
             "action": by_head(taken, step),
+            **(actors[step] if actors else {}),
             "logits": by_head([logits for logits, _ in described], step),
             "distribution": by_head([distribution for _, distribution in described], step),
             "value": _rounded(steps.value[step]),
@@ -36,6 +40,13 @@ def step_rows(actions: ActionSpec, trace: EpisodeTrace, footage: Footage) -> lis
         | ({"screen": screens[step]} if step in screens else {})
         for step in range(len(trace))
     ]
+
+
+def members_of(spec: EnvironmentSpec, steps: Steps) -> list[int]:
+    """Who made each decision; empty without an ensemble."""
+    if not spec.context.has_members:
+        return []
+    return spec.context.member(steps.observation[CONTEXT])[:, 0].astype(int).tolist()
 
 
 def _describe(

@@ -5,8 +5,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.filming import Frame, MapCells
-from tfrl.environment.observations import Observation, ObservationHead, ObservationSpec
+from tfrl.environment.observations import Observation, ObservationHead
 from tfrl.experience.arrays import concatenate, map_arrays
 
 _SALIENCY = "Input saliency"
@@ -28,6 +29,10 @@ class Critic(Gauge, Protocol):
     """
 
     novelty: Gauge | None
+    has_control_maps: bool
+
+    def control_maps(self, observation: Observation, state: np.ndarray) -> np.ndarray:
+        """[N, rows, columns]: the change that pixel control expects of the best action."""
 
     def states(self, observation: Observation) -> np.ndarray:
         """The recurrent state before each of an episode's N observations."""
@@ -89,6 +94,8 @@ def map_heatmap(frames: list[Frame], views: Views, critic: Gauge) -> Heatmap | N
     shape = np.max([each.shape for each in maps], axis=0)
     counts = [len(each.positions) for each in maps]
     everywhere = concatenate([each.observations for each in maps], axis=0)
+    if CONTEXT in views.observation:
+        everywhere[CONTEXT] = views.observation[CONTEXT].repeat(counts, 0)
     values = critic.values(everywhere, views.state.repeat(counts, 0))
     grids = np.full((len(maps), *shape), np.nan, np.float32)
     markers = np.full((len(maps), 2), np.nan)
@@ -96,15 +103,11 @@ def map_heatmap(frames: list[Frame], views: Views, critic: Gauge) -> Heatmap | N
         cells = maps[frame]
         grids[frame][tuple(cells.positions.T)] = cell_values
         is_here = np.ones(counts[frame], bool)
-        for name, seen in views.observation.items():
-            is_here &= (cells.observations[name] == seen[frame]).reshape(counts[frame], -1).all(1)
+        for name, there in cells.observations.items():
+            is_here &= (there == views.observation[name][frame]).reshape(counts[frame], -1).all(1)
         if is_here.sum() == 1:
             markers[frame] = ((cells.positions[is_here][0] + 0.5) / shape)[::-1]
     return Heatmap("Value of each cell", grids, markers)
-
-
-def largest_image(spec: ObservationSpec) -> ObservationHead | None:
-    return max((head for head in spec.heads if head.layout), key=lambda h: h.size, default=None)
 
 
 def saliency_heatmap(head: ObservationHead, views: Views, critic: Gauge) -> Heatmap:

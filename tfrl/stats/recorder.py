@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.schema import RecordingConfig
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.filming import Footage, Frame, frame_stride, rendering_failed
 from tfrl.environment.spec import EnvironmentSpec
@@ -126,7 +127,10 @@ class EpisodeRecorder:
             footage.frames = [Frame(step) for step in (*range(0, len(trace), stride), len(trace))]
         maps = self._heatmaps(spec, trace, footage.frames, critic()) if self._draws else []
         footage.frames = [frame._replace(cells=None) for frame in footage.frames]
-        slim = dataclasses.replace(trace, steps=trace.steps._replace(observation={}), footage=None)
+        kept = {name: each for name, each in trace.steps.observation.items() if name == CONTEXT}
+        slim = dataclasses.replace(
+            trace, steps=trace.steps._replace(observation=kept), footage=None
+        )
         name, problem, removed = self._call("write", spec, slim, footage, maps)
         folder = self._run_folder / EPISODES_FOLDER / name
         self.latest = next(
@@ -160,7 +164,7 @@ class EpisodeRecorder:
     ) -> list[Heatmap]:
         chosen = self.config.heatmap_dimensions
         own = None if chosen else heatmaps.own_heatmap(frames)
-        if own and critic.novelty is None:
+        if own and critic.novelty is None and not critic.has_control_maps:
             return [own]
         last = trace.final_observation or trace.observation_at(len(trace) - 1)
         episode = concatenate(
@@ -172,14 +176,16 @@ class EpisodeRecorder:
         def heatmap_of(gauge: Gauge, dimensions: tuple[int, ...]) -> Heatmap:
             if not dimensions and (of_map := heatmaps.map_heatmap(frames, views, gauge)):
                 return of_map
-            if not dimensions and (image := heatmaps.largest_image(spec.observations)):
+            if not dimensions and (image := spec.observations.largest_image):
                 return heatmaps.saliency_heatmap(image, views, gauge)
             return plane_heatmap(spec.observations, episode, steps, views, gauge, dimensions)
 
-        first = own or heatmap_of(critic, chosen)
-        if critic.novelty is None:
-            return [first]
-        return [first, heatmaps.as_novelty(heatmap_of(critic.novelty, first.dimensions))]
+        maps = [own or heatmap_of(critic, chosen)]
+        if critic.novelty:
+            maps.append(heatmaps.as_novelty(heatmap_of(critic.novelty, maps[0].dimensions)))
+        if critic.has_control_maps:
+            maps.append(Heatmap("Pixel control", critic.control_maps(*views), colours="magma"))
+        return maps
 
     def _call(self, method: str, *arguments: Any) -> Any:
         if self._supervision.is_stopping:

@@ -53,7 +53,7 @@ class Studio:
         """The folder's name, why it lacks pictures if it does, and the folders trimmed for it."""
         if not has_room_for_pictures(self._run_folder):
             raise UserError("The disk is nearly full, and what is left is kept for checkpoints.")
-        rows = step_rows(spec.actions, trace, footage)
+        rows = step_rows(spec, trace, footage)
         data: dict[str, Any] = {
             "summary": jsonable(trace.summary),
             "is_whole": trace.final_observation is not None,
@@ -94,7 +94,7 @@ class Studio:
 
 
 def _decision_seconds(spec: EnvironmentSpec) -> float:
-    return spec.config.action_repeat / (spec.frames_per_second or _DEFAULT_FRAMES_PER_SECOND)
+    return spec.config.repeats[0] / (spec.frames_per_second or _DEFAULT_FRAMES_PER_SECOND)
 
 
 def _natural_delay(spec: EnvironmentSpec, frame_steps: list[int]) -> float:
@@ -119,6 +119,8 @@ def _captions(rows: list[dict[str, Any]], frame_steps: list[int]) -> list[str]:
             if "intrinsic_reward" in row:
                 caption += f" novelty {row['intrinsic_reward']:<8.3g}"
             caption += f" action {_brief(row['action'])}"
+            if "member" in row:
+                caption += f"  member {row['member']}, repeat {row['repeat']}"
         captions.append(caption)
     return captions
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.filming import Camera, Frame
 from tfrl.environment.observations import Observation, stack_observations
 from tfrl.environment.player import Player
@@ -71,7 +72,7 @@ class ValueMaps:
         start = views.repeated(0, 1)
         if not dimensions and (of_map := heatmaps.map_heatmap([frame], start, critic)):
             return of_map
-        if not dimensions and (image := heatmaps.largest_image(self._spec.observations)):
+        if not dimensions and (image := self._spec.observations.largest_image):
             sample = map_arrays(lambda values: values[::-10][::-1], views)
             return heatmaps.saliency_heatmap(image, sample, critic)
         return plane_heatmap(
@@ -86,6 +87,8 @@ class ValueMaps:
             reach = 1000 * (np.abs(seen).max(0).astype(float) + 1)  # Beyond it, a bound means none.
             ends = [np.where(np.abs(end) <= reach, end, seen[0]) for end in (head.low, head.high)]
             widened[head.name] = np.concatenate([seen, np.array(ends, head.dtype)])
+        if CONTEXT in (visited := self._situation.observations):
+            widened[CONTEXT] = np.concatenate([visited[CONTEXT], visited[CONTEXT][[0, 0]]])
         return widened
 
 

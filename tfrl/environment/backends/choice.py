@@ -55,7 +55,7 @@ def _batched_obstacle(spec: EnvironmentSpec) -> str | None:
     if spec.snapshot_size:
         return "--replay_snapshots"
     stacks_itself = spec.config.env_type.startswith("ALE/")
-    flags = ("env_wrappers", "action_repeat")
+    flags = ("env_wrappers", "action_repeat", "ensemble_repeats")
     return _first_changed(spec.config, flags if stacks_itself else (*flags, "frame_stack"))
 
 

@@ -1,5 +1,6 @@
 """The graph back end: a whole rollout, world and policy together, in one compiled call."""
 
+import bisect
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -40,6 +41,7 @@ class _Carry(NamedTuple):
     elapsed: Any
     """Int32 [B]: steps of the running episode."""
     memory: Any
+    context: Any
 
 
 def make_world(spec: EnvironmentSpec) -> GraphWorld:
@@ -68,24 +70,30 @@ class GraphCollector:
         width = shape[1]
         first = self._world.reset(tf.constant(self._world_noise(width)))
         memory = np.zeros((width, policy.network.state_size), self._dtype)
-        self._carry = _Carry(np.array(first, np.float32), np.zeros(width, np.int32), memory)
-        actions, state_size = spec.actions, first.shape[1]
+        context = np.tile(spec.context.first, (width, 1))
+        self._carry = _Carry(
+            np.array(first, np.float32), np.zeros(width, np.int32), memory, context
+        )
+        actions, self._world_size = spec.actions, first.shape[1]
+        state_size = self._world_size + spec.context.size
         widths = [state_size, state_size, actions.choice_count, actions.number_count]
-        self._column_ends = np.cumsum([*widths, spec.config.action_repeat, 1, 1]).tolist()
+        self._column_ends = np.cumsum([*widths, spec.config.repeats[-1], 1, 1, 1]).tolist()
 
     def collect(self) -> Rollout:
         spec, shape, memory = self._spec, self._shape, self._carry.memory
         self._carry, rows, seen, mask, statistics, scores = self._unroll(
             self._carry,
             spec.actions.draw_noise(self._generator, shape, self._dtype),
-            self._world_noise(shape[0], spec.config.action_repeat + 1, shape[1]),
+            self._world_noise(shape[0], spec.config.repeats[-1] + 1, shape[1]),
         )
         before, after, choices, numbers, rewards, *flags = np.split(rows, self._column_ends, -1)
-        outcome = np.empty(shape, outcome_dtype(spec.config.action_repeat))
+        outcome = np.empty(shape, outcome_dtype(spec.config.repeats[-1]))
         outcome["step_rewards"], outcome["raw_reward"] = rewards, rewards.sum(-1)
-        for name, values in zip(("steps", "terminated", "truncated"), flags, strict=True):
+        for name, values in zip(
+            ("is_over", "steps", "terminated", "truncated"), flags, strict=True
+        ):
             outcome[name] = values[..., 0]
-        outcome["is_over"] = outcome["terminated"] | outcome["truncated"]
+        before, after = before[..., : self._world_size], after[..., : self._world_size]
         outcome["is_flagged"] = statistics.get(GOOD_STEP, False)
         snapshot = np.empty((*shape, 0), np.uint8)
         if spec.snapshot_size:
@@ -139,13 +147,13 @@ class GraphCollector:
         # The loop writes one packed row a step. What follows from the states is computed after
         # it, for all steps at once.
         rows = tf.ensure_shape(written.stack(), (*self._shape, self._column_ends[-1] + 1))
-        size = self._column_ends[0]
-        states = tf.cast(tf.reshape(rows[..., : 2 * size], (-1, 2 * size)), tf.float32)
-        before, after = states[:, :size], states[:, size:]
+        size, own = self._column_ends[0], self._world_size
+        states = tf.reshape(rows[..., : 2 * size], (-1, 2 * size))
+        before, after = (tf.cast(states[:, i : i + own], tf.float32) for i in (0, size))
         get_statistics: Any = getattr(self._world, "get_statistics", lambda _: {})
         derived = (
-            self._observe(before),
-            self._observe(after),
+            self._observe(before, states[:, own:size]),
+            self._observe(after, states[:, size + own :]),
             self._mask(before),
             get_statistics(after),
         )
@@ -153,7 +161,8 @@ class GraphCollector:
             lambda x: tf.reshape(x, (*self._shape, *x.shape[1:])), derived
         )
         choices_start, choices_end, numbers_end = self._column_ends[1:4]
-        following = self._observe(last.world) if self._policy.config.has_endless_head else {}
+        looks_past_resets = self._policy.config.has_endless_head
+        following = self._observe(last.world, last.context) if looks_past_resets else {}
         trajectory = Trajectory(
             observation,
             final_observation,
@@ -175,37 +184,57 @@ class GraphCollector:
     def _decide(
         self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor
     ) -> tuple[_Carry, tf.Tensor]:
-        world, elapsed, memory = carry
+        world, elapsed, memory, context = carry
+        rules, repeats = self._spec.context, self._spec.config.repeats
         action, memory = self._policy.act(
-            self._observe(world), self._mask(world), memory, action_noise
+            self._observe(world, context), self._mask(world), memory, action_noise
         )
         decoded = self._decode(action)
-        terminated = is_over = tf.zeros_like(elapsed, tf.bool)
+        terminated = is_over = is_switched = tf.zeros_like(elapsed, tf.bool)
         rewards = []
-        for repeat in range(self._spec.config.action_repeat):
+        for repeat in range(repeats[-1]):
+            rests = is_over
+            if finished := bisect.bisect_right(repeats, repeat):
+                rests |= rules.member(context)[:, 0] < finished
             following, reward, ends = self._world.step(world, decoded, world_noise[repeat])
-            world = tf.where(is_over[:, None], world, following)
-            rewards.append(tf.where(is_over, 0.0, tf.cast(reward, tf.float32)))
-            elapsed += tf.cast(~is_over, tf.int32)
-            terminated |= ends & ~is_over
+            world = tf.where(rests[:, None], world, following)
+            rewards.append(tf.where(rests, 0.0, tf.cast(reward, tf.float32)))
+            elapsed += tf.cast(~rests, tf.int32)
+            terminated |= ends & ~rests
             is_over = terminated | (elapsed >= (self._spec.step_limit or _NO_LIMIT))
             decoded = decoded if self._filler is None else self._batched_filler()
-        columns = [*rewards, elapsed - carry.elapsed, terminated, is_over & ~terminated]
-        parts = [carry.world, world, *action, *(each[:, None] for each in columns)]
+        if rules.size:
+            heads = [tf.cast(h.decode(action, tf), self._dtype) for h in self._spec.actions.heads]
+            total = tf.cast(tf.add_n(rewards)[:, None], self._dtype)
+            context = rules.rewarded(rules.acted(context, heads, tf), total, tf)
+        if rules.has_members:
+            is_switched = rules.has_switched(carry.context, context)
+        is_cut = is_over | is_switched
+        columns = [*rewards, is_over, elapsed - carry.elapsed, terminated, is_cut & ~terminated]
+        parts = [
+            carry.world,
+            carry.context,
+            world,
+            rules.owned(context, carry.context, tf),
+            *action,
+        ]
+        parts += [each[:, None] for each in columns]
         row = tf.concat([tf.cast(part, self._dtype) for part in parts], axis=1)
         following_carry = _Carry(
             tf.where(is_over[:, None], self._world.reset(world_noise[-1]), world),
             tf.where(is_over, 0, elapsed),
-            tf.where(is_over[:, None], tf.zeros_like(memory), memory),
+            tf.where(is_cut[:, None], tf.zeros_like(memory), memory),
+            tf.where(is_over[:, None], rules.first, context) if rules.size else context,
         )
         return following_carry, row
 
-    def _observe(self, world: tf.Tensor) -> Observation:
+    def _observe(self, world: tf.Tensor, context: tf.Tensor) -> Observation:
         nested = self._world.observe(world)
-        return {
+        seen = {
             head.name: tf.reshape(tf.cast(pick(nested, head.path), head.dtype), (-1, *head.shape))
             for head in self._spec.observations.heads
         }
+        return self._spec.context.added(seen, context)
 
     def _mask(self, world: tf.Tensor) -> tf.Tensor:
         if not self._spec.mask_size:

@@ -37,6 +37,7 @@ class NextStepVector:
         self._nothing = np.empty((count, 0), bool)
         self._is_resetting = np.zeros(count, bool)
         self._lives = np.zeros(count)
+        self._context = np.tile(spec.context.first, (count, 1))
         self._shows_states = False
 
     def reset(self) -> View:
@@ -53,8 +54,11 @@ class NextStepVector:
         observation, reward, terminated, truncated, info = self._call("step", decoded)
         if MASK_KEY in info or "active_actions" in info:
             raise UserError("Vector forms cannot pass on masks. Add --nouse_vector_form.")
+        is_live, context = ~self._is_resetting, self._spec.context
+        if context.size:
+            after = context.after(self._context, decoded, reward)
+            self._context = np.where(is_live[:, None], after, context.first)
         view = self._view(observation)
-        is_live = ~self._is_resetting
         outcome = np.zeros(self.count, self._outcome_dtype)
         outcome["raw_reward"] = outcome["step_rewards"][:, 0] = reward * is_live
         outcome["steps"] = is_live
@@ -98,6 +102,7 @@ class NextStepVector:
                 )
             observation[head.name] = values.reshape(self.count, *head.shape)
         states = self._vector.unwrapped.state.T.copy() if self._shows_states else self._nothing
+        observation = self._spec.context.added(observation, self._context)
         return View(observation, self._nothing, states, self._nothing)
 
 

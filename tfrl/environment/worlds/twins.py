@@ -5,12 +5,13 @@ A twin's state equals the Gymnasium environment's `state`, so Gymnasium can draw
 
 import importlib
 
-from tfrl.config.schema import MAZE, ROOMS
+from tfrl.config.schema import FORAGING, MAZE, ROOMS
 from tfrl.environment.graph_world import GraphWorld
 
 TWINS = {
     MAZE: ("tabular_graph", "MazeWorld"),
     ROOMS: ("tabular_graph", "RoomsWorld"),
+    FORAGING: ("foraging_graph", "ForagingWorld"),
     "CartPole-v1": ("classic_control", "CartPole"),
     "Pendulum-v1": ("classic_control", "Pendulum"),
     "Acrobot-v1": ("classic_control", "Acrobot"),

@@ -43,7 +43,7 @@ class EpisodeView {
     this.status = make("p.status");
     this.info = make("p.info");
     this.painters = [];
-    this.plots = [this.valuePlot(), this.rewardPlot(), ...this.intrinsicPlots(),
+    this.plots = [this.valuePlot(), this.rewardPlot(), ...this.memberPlots(), ...this.intrinsicPlots(),
       ...data.actions.map((a) => this.actionPlot(a))];
     this.node = make("article.episode", {},
       make("header", {},
@@ -147,6 +147,13 @@ class EpisodeView {
 
   rewardPlot() {
     return this.plot("Reward", [{ colour: colourOf(2), y: this.data.reward, kind: "bars" }], { height: 72 });
+  }
+
+  memberPlots() {
+    const { members, repeats } = this.data;
+    if (!members?.length) return [];
+    return [this.plot("Acting member's repeat", [{ colour: colourOf(3), y: members.map((each) => repeats[each]), kind: "bars",
+      reading: (step) => `${repeats[members[step]]}, member ${members[step]}` }], { height: 72 })];
   }
 
   intrinsicPlots() {

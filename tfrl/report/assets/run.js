@@ -8,6 +8,7 @@ const TRAINING_CHARTS = [
   ["Predictor loss", "predictor_loss"], ["Replay: KL", "replay_kl"], ["Replay: value loss", "replay_value_loss"],
   ["Replay: stored steps", "replay_size"],
 ];
+const OWN_CHARTS = /^(?!replay_|validation_).*_loss$|^repeat_\d+_share$/;
 const ACTIVITIES = ["environment", "acting", "learning", "recording"];
 const NOT_CHARTED = ["global_step", "wall_time", "update_count", "episode_count"];
 const TEST_FIELDS = ["global_step", "episode_count", "extrinsic_reward", "step", "file", "url", "settings"];
@@ -93,7 +94,7 @@ function settingsTable(settings) {
 
 function provenance(run) {
   const describe = (settings) => Object.entries(settings).map(([name, { from, to }]) =>
-    `--${name} from ${JSON.stringify(from)} to ${JSON.stringify(to)}`).join(", ");
+    `${name.includes(" ") ? "the " : "--"}${name} from ${JSON.stringify(from)} to ${JSON.stringify(to)}`).join(", ");
   return [
     run.changes.map((each) => make("p", {}, `Resumed at step ${figure(each.global_step, 9)}, with ${describe(each.settings)}.`)),
     make("p.hint", {}, Object.entries(run.versions).map((each) => each.join(" ")).join(" · ")),
@@ -134,7 +135,11 @@ start((run) => {
   const metrics = new Map(run.metrics), xRange = [0, extent([run.returns.x, [run.last.global_step ?? 1],
     run.tests.map((test) => test.global_step)])[1]];
   const charted = new Set([...TRAINING_CHARTS.map(([, name]) => name), ...NOT_CHARTED]);
-  const others = [...metrics.keys()].filter((name) => !charted.has(name)).map((name) => [name, name]);
+  const rest = [...metrics.keys()].filter((name) => !charted.has(name)).map((name) => [name, name]);
+  const others = rest.filter(([name]) => !OWN_CHARTS.test(name));
+  // Auxiliary tasks and an ensemble's members bring statistics whose names only the run knows.
+  const own = rest.filter(([name]) => OWN_CHARTS.test(name))
+    .map(([name]) => [name[0].toUpperCase() + name.slice(1).replaceAll("_", " "), name]);
   update("heading", run.name, () => [
     upLink(), make("h1", {}, run.name), make("span.hint", {}, `${run.algorithm} on ${run.environment} · seed ${run.seed}`)]);
   update("overview", [run.last, run.tests, run.advice, run.budget], () => overview(run));
@@ -143,7 +148,7 @@ start((run) => {
     make("p.hint", {}, "No episode has been kept yet. --show_episodes chooses which are."));
   update("maps", run.valueMaps, () => run.valueMaps.length
     ? valueMaps(run.valueMaps) : make("p.hint", {}, "A map is drawn at each checkpoint, unless --show_episodes=none."));
-  update("charts", run.last, () => [metricCharts(TRAINING_CHARTS, metrics, xRange), timeSplit(metrics)]);
+  update("charts", run.last, () => [metricCharts([...TRAINING_CHARTS, ...own], metrics, xRange), timeSplit(metrics)]);
   update("others", run.last, () => metricCharts(others, metrics, xRange));
   update("tests", run.tests, () => testTable(run.tests, run.environment));
   update("changed", run.settings, () => settingsTable(run.settings.filter((each) => each.value !== each.default)));

@@ -1,0 +1,1 @@
+"""Auxiliary tasks: losses on replayed steps that train the agent's own features."""

@@ -1,0 +1,23 @@
+"""Reward prediction: from three successive observations, the sign of the reward that follows."""
+
+import keras
+import tensorflow as tf
+
+from tfrl.auxiliary.steps import AuxiliarySteps
+from tfrl.networks.encoders import LayerMaker, apply
+
+_WIDTH = 128
+
+
+class RewardPrediction(keras.layers.Layer):
+    """Its sequences are the skewed ones, whose last decision alone has weight."""
+
+    def __init__(self, make: LayerMaker) -> None:
+        super().__init__(dtype=make.dtype)
+        self.head = [make.dense(_WIDTH, "relu"), make.dense(3, None, gain=0.01)]
+
+    def call(self, steps: AuxiliarySteps) -> tf.Tensor:
+        logits = apply(self.head, tf.concat(tf.unstack(steps.encoded[:-1]), axis=1))
+        sign = tf.cast(tf.sign(steps.reward[-1]), tf.int32)
+        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(sign + 1, logits)
+        return tf.broadcast_to(loss, steps.reward.shape)
