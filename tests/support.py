@@ -108,7 +108,7 @@ class ReplayRig(Rig):
         updates = []
         while self.rehearsal.is_owing:
             updates.append(self.rehearsal.update(global_step))
-        return list(filter(None, updates))
+        return [each for each in updates if each is not None]
 
 
 def write_rows(path, given, mode="w"):

@@ -389,7 +389,7 @@ def test_the_store_is_saved_with_each_checkpoint_and_resumed(train, command):
     path = max(folder.glob("checkpoints/replay_*.npz"))
     path.write_bytes(path.read_bytes().replace(after["log_prob"][:2].tobytes(), bytes(8)))
     status, _, error = command("train", log_dir=folder, max_timestep=128, resume=True)
-    assert status == 2 and "is damaged" in error and path.exists()
+    assert status == 0 and "is damaged" in error and path.with_suffix(".damaged").exists()
     assert command("test", log_dir=folder, episode_count=1, show_episodes="none")[0] == 0
 
 
