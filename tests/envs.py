@@ -305,7 +305,9 @@ class Faulty(Base):
         self.total += 1
         if self.is_due("raise"):
             raise RuntimeError("the simulator broke")
-        if self.is_due("exit"):
+        if self.is_due("fork and exit") and not os.fork():
+            time.sleep(60)
+        if self.is_due("exit") or self.is_due("fork and exit"):
             os._exit(7)
         if self.is_due("hang"):
             time.sleep(3600)

@@ -44,11 +44,16 @@ def is_gone(pid):
 @pytest.mark.parametrize(
     ("fault", "backend", "cause"),
     [
-        ("shape", "gymnasium", "declares shape (1,)"),
+        (
+            "shape",
+            "gymnasium",
+            "Environment 0, at step 5: The environment's 'observation' does not fit",
+        ),
         ("reward", "gymnasium", "infinite reward"),
         ("hang", "gymnasium", "time.sleep(3600)"),
         ("hang", "subprocess", "Environment 0 gave no answer"),
         ("exit", "subprocess", "Environment 0 ended with status 7"),
+        ("fork and exit", "subprocess", "Environment 0 ended with status 7"),
     ],
 )
 def test_a_fault_stops_the_run_with_its_cause_and_a_checkpoint(
@@ -91,6 +96,8 @@ def test_restarts_are_bounded_and_cover_validation(command, tmp_path):
     status, _, error = command("train", log_dir=tmp_path, **flags | {"batch_size": 2})
     assert "episodes are skipped (1 of" in error and "restarted (2 of" in error
     assert status == 1 and "used up" in error and "status 7" in error
+    probed = faulty("exit", at=1, env_restarts=1)
+    assert "used up" in command("train", log_dir=tmp_path / "probed", **probed)[2]
     assert "own" in command("train", env_restarts=1, env_backend="gymnasium")[2]
 
 
@@ -180,7 +187,9 @@ def test_a_stuck_command_ends_and_leaves_no_orphan(tmp_path, fault, flags, signa
         process.send_signal(signal.SIGTERM)
         time.sleep(0.5)
     assert process.wait(60) == status
-    if "env_backend" not in flags:  # In tfrl's own process, only the environment can end it.
+    if (
+        signals and "env_backend" not in flags
+    ):  # In tfrl's own process, only the environment can end it.
         simulator = int(notes.read_text().split()[1])
         psutil.Process(simulator).kill()
     wait_until(lambda: all(map(is_gone, family)))

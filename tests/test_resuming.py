@@ -231,6 +231,7 @@ def test_code_from_elsewhere_needs_naming_and_an_edit_is_noticed(
     source.write_text("from tests.envs import Corridor\nfrom keras.layers import Flatten\n")
     named = {"env_type": f"{source}:Corridor", "network_configuration": f"{source}:Flatten"}
     folder, quick = train(**named), {"show_episodes": "none", "episode_count": 1}
+    assert f"--trust_code={source}" in train.output
 
     def in_a_new_process(name, **flags):
         monkeypatch.setattr(imports, "loaded_files", {})
@@ -251,7 +252,25 @@ def test_code_from_elsewhere_needs_naming_and_an_edit_is_noticed(
     source.write_text(source.read_text() + "# An edit.\n")
     _, output, error = in_a_new_process("test", trust_code=source, **quick)
     assert "has been edited" in error and "Already done" not in output
+    assert len(rows(folder / "test_statistics.log")) == 2
     flags = {"trust_code": source, "resume": True, "max_timestep": 33}
     assert "has been edited" in in_a_new_process("train", **flags)[2]
     (change,) = json.loads((folder / "config.json").read_text())["changes"]
     assert f"code of {source}:Corridor" in change["settings"]
+
+
+def test_a_run_killed_before_its_first_checkpoint_keeps_its_settings(
+    command, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        after(patch, Team, "learn", 1, kill)
+        command("train", log_dir=tmp_path, **QUICK)
+    assert "on tests.envs:Corridor" in command("train", log_dir=tmp_path, env_timeout=99)[1]
+    assert Checkpoints(tmp_path).steps() == [32]
+
+
+def test_a_damaged_best_checkpoint_is_set_aside(train, caplog):
+    best = train() / "checkpoints/best.npz"
+    best.write_bytes(b"PK")
+    assert tfrl.train(config={"log_dir": best.parent.parent}).best_score is None
+    assert "is damaged" in caplog.text and best.with_suffix(".damaged").read_bytes() == b"PK"

@@ -99,13 +99,13 @@ def train(
         log.warning("Each run leaves its compiled programs in memory. isolate=True avoids that.")
     was_stopped = True
     with (
-        contextlib.nullcontext() if isolate else deferred_signals(stop),
+        deferred_signals(stop),
         contextlib.suppress(Interrupted),
     ):
         (train_isolated if isolate else training.train)(flags, stop, caller)
         was_stopped = False
     checkpoints = Checkpoints(folder)
-    best = checkpoints.best()
+    best = checkpoints.best_if_whole()
     score = best.progress["best_score"] if best else None
     return TrainResult(folder, checkpoints.steps()[-1], score, was_stopped)
 

@@ -15,16 +15,16 @@ import sys
 import threading
 import time
 import traceback
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import psutil
 
 from tfrl import imports
 from tfrl.errors import EnvironmentFailure, UserError, one_line
 
 _SECONDS_TO_CLOSE = 3
 _IS_POSIX = os.name == "posix"
-_children: weakref.WeakSet["ChildProcess"] = weakref.WeakSet()
 
 
 class ChildFailed(EnvironmentFailure):
@@ -48,7 +48,6 @@ class ChildProcess:
             start_new_session=True,
         )
         self._is_gone = False
-        _children.add(self)
         self._write(imports.loaded_files)
         self._write((build, arguments))
 
@@ -125,9 +124,11 @@ def close_together(children: Sequence[ChildProcess]) -> None:
         child.close(max(0, deadline - time.monotonic()))
 
 
-def kill_children() -> None:
-    for child in list(_children):
-        child.kill()
+def kill_descendants() -> None:
+    """Also those that environments have started."""
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
 
 
 class _Unpickler(pickle.Unpickler):
@@ -142,11 +143,12 @@ def serve() -> None:
     os.dup2(2, 1)  # The hosted code may print.
     if _IS_POSIX:
         faulthandler.register(signal.SIGUSR1, all_threads=False)
-    threading.Thread(target=_exit_when_orphaned, args=(os.getppid(),), daemon=True).start()
-    hosted = None
+    parent, hosted = os.getppid(), None
     with contextlib.suppress(EOFError, BrokenPipeError):
         imports.loaded_files.update(pickle.load(requests))
         build, build_arguments = _Unpickler(requests).load()
+        seconds = getattr(build, "seconds_to_close", _SECONDS_TO_CLOSE)
+        threading.Thread(target=_exit_when_orphaned, args=(parent, seconds), daemon=True).start()
         failure, hosted = _attempt(build, *build_arguments)
         while True:
             method, arguments = _Unpickler(requests).load()
@@ -170,11 +172,11 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Exception |
         ), None
 
 
-def _exit_when_orphaned(parent: int) -> None:
+def _exit_when_orphaned(parent: int, seconds: float) -> None:
     """Covers hosted code that hangs, and so never sees the closed pipe."""
     while os.getppid() == parent:
         time.sleep(1)
-    time.sleep(_SECONDS_TO_CLOSE)
+    time.sleep(seconds)
     _exit_with_descendants()
 
 

@@ -54,13 +54,14 @@ class Watchdog(contextlib.ExitStack):
     The main thread gets `EnvironmentHung` raised where it is stuck. Others are given up.
     """
 
-    def __init__(self, timeout: float, interrupt: threading.Event, rescue: GiveUp) -> None:
+    def __init__(
+        self, timeout: float, interrupt: threading.Event, failed: threading.Event, rescue: GiveUp
+    ) -> None:
         """rescue: runs on the watchdog's thread if the entering one cannot be freed."""
         super().__init__()
         self.rescue = rescue
-        self._timeout, self._interrupt = timeout or float("inf"), interrupt
+        self._timeout, self._interrupt, self._failed = timeout, interrupt, failed
         self._threads: dict[int, GiveUp] = {}
-        self._has_fired = False
         self._stuck: tuple[FrameType, EnvironmentHung] | None = None
         self._can_nudge = False
         self._closed = threading.Event()
@@ -115,11 +116,10 @@ class Watchdog(contextlib.ExitStack):
 
     def _limit(self, call: FrameType) -> float:
         limit = self._timeout + _allowances[call.f_code]
-        is_stopping = self._has_fired or self._interrupt.is_set()
+        is_stopping = self._failed.is_set() or self._interrupt.is_set()
         return min(limit, SECONDS_WHEN_STOPPING) if is_stopping else limit
 
     def _verdict(self, top: FrameType, call: FrameType, waited: float) -> EnvironmentHung:
-        self._has_fired = True
         depth = len(traceback.extract_stack(top)) - len(traceback.extract_stack(call)) + 1
         place = "Stuck at (most recent call last):\n" + "".join(traceback.format_stack(top, depth))
         name = getattr(call.f_locals.get("self"), "name", "The environment")

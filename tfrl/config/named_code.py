@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import inspect
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -55,9 +56,17 @@ def code_digests(config: TrainConfig) -> dict[str, str]:
     return digests
 
 
-def edited_code(stored: Mapping[str, str], config: TrainConfig) -> list[str]:
+def edited_code(stored: Mapping[str, str], config: TrainConfig) -> dict[str, str]:
     now = code_digests(config)
-    return [name for name, digest in now.items() if stored.get(name, digest) != digest]
+    return {name: digest for name, digest in now.items() if stored.get(name, digest) != digest}
+
+
+def flags_to_reopen(folder: Path, config: TrainConfig) -> str:
+    """For hints: what a later command needs to open this run."""
+    locations = (each[1] for each in _references(flatten_config(config), _NAMING_CODE))
+    files = {user_path(each).resolve() for each in locations if each.endswith(".py")}
+    far = ",".join(sorted(str(path) for path in files if not path.is_relative_to(Path.cwd())))
+    return f"--log_dir={shlex.quote(str(folder))}" + f" --trust_code={shlex.quote(far)}" * bool(far)
 
 
 def _references(

@@ -94,7 +94,9 @@ class Player:
         try:
             outcome = self._repeat(action)
             self._receive(self.observation, outcome.is_over)
-        except (UserError, EnvironmentHung):
+        except UserError as error:
+            raise UserError(f"{self.name}, at step {self.step_count}: {error}") from error.__cause__
+        except EnvironmentHung:
             raise
         except (Exception, SystemExit) as error:
             raise EnvironmentFailure(

@@ -24,6 +24,7 @@ class Supervision:
         self.failed = threading.Event()
         self.isolates = config.env_restarts > 0
         """Environments live in child processes, the only place where any fault can be survived."""
+        self.timeout = config.env_timeout or float("inf")
         self.restart_count = 0
         self._config = config
         self._lock = threading.Lock()
@@ -47,13 +48,14 @@ class Supervision:
             )
 
     def answer_of(self, child: ChildProcess, name: str, is_starting: bool = False) -> Any:
-        timeout = self._config.env_timeout or float("inf")
         for ticks in itertools.count(1):
             if child.has_answered(watchdog.TICK):
                 break
+            if not child.is_alive:
+                child.kill()  # A process that it has forked holds its pipe open.
             if self.is_stopping:
                 raise Interrupted
-            if ticks * watchdog.TICK > timeout + watchdog.SECONDS_TO_START * is_starting:
+            if ticks * watchdog.TICK > self.timeout + watchdog.SECONDS_TO_START * is_starting:
                 child.kill(shows_stack=True)
                 raise watchdog.hung(name, (ticks - 1) * watchdog.TICK, is_stopping=False)
         return child.receive(name)

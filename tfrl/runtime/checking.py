@@ -16,6 +16,7 @@ from tfrl.environment.observations import ObservationHead
 from tfrl.environment.player import Player
 from tfrl.environment.probe import describe, play_randomly, probe_start, replays_exactly
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervision import Supervision
 from tfrl.errors import EnvironmentFailure, last_line
 from tfrl.networks.plan import plan_network
 from tfrl.notices import log
@@ -31,7 +32,7 @@ def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     """False if there is a fault. Odd scales and missing pictures are only remarks."""
     config = resolve(flags).config
     check_before_probing(config, trains=False)
-    with preflight.watch(config, interrupt):
+    with preflight.watch(Supervision(config.environment, interrupt)):
         return _check(config)
 
 

@@ -99,6 +99,15 @@ class Checkpoints:
     def best(self) -> Checkpoint | None:
         return read_checkpoint(self._best) if self._best.exists() else None
 
+    def best_if_whole(self) -> Checkpoint | None:
+        """A damaged one is set aside, so that the next best does not overwrite it."""
+        try:
+            return self.best()
+        except DamagedCheckpoint:
+            log.warning(f"{self._best} is damaged. The next checkpoint will count as the best.")
+            self._best.replace(self._best.with_suffix(".damaged"))
+            return None
+
     def latest(self, with_replay: bool = False) -> Checkpoint | None:
         """The newest that is whole; with_replay, its replay file too."""
         steps = self.steps()

@@ -40,7 +40,9 @@ def _take_nursery() -> ChildProcess:
 def _attend(nursery: ChildProcess, stop: threading.Event, caller: Caller) -> Exception | None:
     failure = None
     while True:
-        for message in nursery.call("listen", 1):
+        if stop.is_set():
+            nursery.call("stop")
+        for message in nursery.call("listen", 0.2):
             if isinstance(message, Ended):
                 return failure or message.error
             if isinstance(message, Said):

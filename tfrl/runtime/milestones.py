@@ -1,6 +1,5 @@
 """What happens at each checkpoint: saving, validation, the best checkpoint, and tests."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -16,7 +15,7 @@ from tfrl.errors import one_line, suggestion
 from tfrl.experience.replay_store import ReplayStore
 from tfrl.notices import OnceEach, log
 from tfrl.runtime.caller import Onlookers
-from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, DamagedCheckpoint
+from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
 from tfrl.runtime.evaluation import evaluate, run_test
 from tfrl.runtime.inspector import Inspector
 from tfrl.runtime.loop_state import State
@@ -56,10 +55,9 @@ class Milestones:
         self._tester = Tester(judge, test_spec, threads, most, supervision) if test_spec else None
         self._warnings = OnceEach()
         self._best_score = -math.inf
-        with contextlib.suppress(DamagedCheckpoint):
-            best = self._checkpoints.best()
-            if best and best.progress["best_metric"] == self._config.best_metric:
-                self._best_score = best.progress["best_score"]
+        best = self._checkpoints.best_if_whole()
+        if best and best.progress["best_metric"] == self._config.best_metric:
+            self._best_score = best.progress["best_score"]
 
     @property
     def is_due(self) -> bool:

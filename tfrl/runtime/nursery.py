@@ -63,6 +63,8 @@ class Ended(NamedTuple):
 class Nursery:
     """Lives in a `ChildProcess`."""
 
+    seconds_to_close = SECONDS_TO_SAVE
+
     def __init__(self) -> None:
         # Elsewhere, system libraries do not survive a fork, and each run pays for the import.
         self._context: Any = multiprocessing.get_context(

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -110,8 +109,8 @@ def try_out(
         return None
 
 
-def watch(config: TrainConfig, interrupt: threading.Event) -> Watchdog:
-    return Watchdog(config.environment.env_timeout, interrupt, give_up)
+def watch(supervision: Supervision) -> Watchdog:
+    return Watchdog(supervision.timeout, supervision.interrupt, supervision.failed, give_up)
 
 
 def give_up(error: EnvironmentHung) -> None:
@@ -121,11 +120,11 @@ def give_up(error: EnvironmentHung) -> None:
         exit_at_once(1)
 
 
-def warn_of_edits(folder: Path, config: TrainConfig) -> bool:
+def warn_of_edits(folder: Path, config: TrainConfig) -> dict[str, str]:
     edited = edited_code(read_stored(folder).code, config)
     for reference in edited:
         log.warning(f"The code of {reference} has been edited since this run trained on it.")
-    return bool(edited)
+    return edited
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ import filelock
 from tfrl.config.fields import build_config, flatten_config, format_value, parse_values, user_path
 from tfrl.config.named_code import check_code_is_trusted
 from tfrl.config.resolve import Resolved, resolve
-from tfrl.config.schema import TrainConfig
+from tfrl.config.schema import EnvironmentConfig, TrainConfig
 from tfrl.config.stored import CONFIG_FILE, NOT_STORED, is_run, read_stored, seed_folders
 from tfrl.config.validation import validate
 from tfrl.errors import UserError
@@ -90,8 +90,7 @@ def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
         folder = user_path(flags["log_dir"])
         _check_writable(folder)
         _check_is_ours(folder)
-        # A run that never reached a checkpoint has nothing to resume, and starts again.
-        has_begun = bool(Checkpoints(folder).steps())
+        has_begun = bool(Checkpoints(folder).steps()) or _relies_on_stored(folder, flags)
         resolved = (
             _resumed(folder, flags) if has_begun else resolve(flags, inherited_settings(flags))
         )
@@ -136,6 +135,15 @@ def _remove_leftovers(folder: Path) -> None:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+def _relies_on_stored(folder: Path, flags: dict[str, Any]) -> bool:
+    """A run that never reached a checkpoint starts again, and a whole command replaces it."""
+    if not (folder / CONFIG_FILE).exists():
+        return False
+    env_type = read_stored(folder).config.environment.env_type
+    is_partial = "env_type" not in flags and env_type != EnvironmentConfig.env_type
+    return bool(flags.get("resume")) or is_partial or flags.keys() <= set(NOT_STORED)
+
+
 def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     """Flags that are left out keep their stored values."""
     config = read_stored(folder).config
@@ -158,7 +166,7 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
             f"The run in {folder} cannot go on with {differences(fixed)}. "
             "Choose another --log_dir for a new run."
         )
-    if changed and not flags.get("resume"):
+    if set(changed) - {"env_timeout", "env_restarts"} and not flags.get("resume"):
         raise UserError(
             f"The run in {folder} has other settings: {differences(changed)}. "
             "Add --resume to go on with the new ones, or choose another --log_dir."

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfrl.processes import kill_children
+from tfrl.processes import kill_descendants
 
 INTERRUPTED = 130
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -57,7 +57,7 @@ def deferred_signals(interrupt: threading.Event) -> Iterator[None]:
 
 
 def exit_at_once(status: int) -> None:
-    kill_children()
+    kill_descendants()
     os._exit(status)
 
 

@@ -29,6 +29,8 @@ class TestSettings:
     episode_step_cap: int | None
     env_type: str
     env_kwargs: dict[str, Any]
+    edited_code: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Hashes of what differs from the code that the run trained on."""
 
     @classmethod
     def of(
@@ -53,6 +55,8 @@ class TestLog:
         self._folder = folder
         self._global_step = global_step
         self._settings = dataclasses.asdict(settings)
+        if not settings.edited_code:
+            del self._settings["edited_code"]
 
     def earlier(self) -> dict[str, Any] | None:
         """The statistics of this very test, if it was done and its results are still there."""

@@ -54,7 +54,7 @@ def test_run(
         config, run=run, environment=environment, recording=test_config.recording
     )
     supervision = Supervision(environment, interrupt)
-    with preflight.watch(config, supervision.interrupt):
+    with preflight.watch(supervision):
         return _test(folder, config, wanted, checkpoint, supervision)
 
 
@@ -77,8 +77,8 @@ def _test(
         f"Testing {describe_choice(wanted.checkpoint, folder, step)}, on {environment.env_type}"
     )
     # An unnamed factory may have changed in ways that its name does not show.
-    may_differ = preflight.warn_of_edits(folder, config) or environment.env_type.startswith(UNNAMED)
-    may_recall = not wanted.redo and not may_differ
+    settings = dataclasses.replace(settings, edited_code=preflight.warn_of_edits(folder, config))
+    may_recall = not wanted.redo and not environment.env_type.startswith(UNNAMED)
     if may_recall and (line := TestLog(folder, step, settings).earlier()):
         log.info(f"Already done: {describe_test(line)}")
         log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")

@@ -2,11 +2,11 @@
 
 import contextlib
 import multiprocessing
-import shlex
 from pathlib import Path
 
 from tfrl.algorithms.agent import make_compiler
 from tfrl.algorithms.global_agent import GlobalAgent, Snapshot
+from tfrl.config.named_code import flags_to_reopen
 from tfrl.config.schema import TrainConfig
 from tfrl.config.stored import write_config
 from tfrl.environment.backends.in_process import Season
@@ -98,6 +98,7 @@ class Trainer(contextlib.ExitStack):
         except Diverged:
             raise
         except (*FAULTS, Interrupted, KeyboardInterrupt, OSError) as error:
+            self._supervision.failed.set()
             self._save()
             if isinstance(error, EnvironmentHung) and interrupt.is_set():
                 raise Interrupted from None
@@ -120,7 +121,7 @@ class Trainer(contextlib.ExitStack):
         except OSError as error:  # It must not hide what led here.
             log.warning(f"The latest steps could not be written: {error.strerror}.")
         if step := self._milestones.saved_step:
-            hint = f" Resume with --log_dir={shlex.quote(str(self._folder))}"
+            hint = f" Resume with {flags_to_reopen(self._folder, self._master.config)}"
             is_alone = multiprocessing.parent_process() is None  # Or the parent advises.
             log.info(f"Saved at step {step:,}.{hint * is_alone}")
 

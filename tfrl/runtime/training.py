@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.fields import flatten_config, format_value
+from tfrl.config.named_code import flags_to_reopen
 from tfrl.config.resolve import Resolved, idle_flags
 from tfrl.config.schema import TrainConfig
 from tfrl.environment.backends.choice import choose_backend
+from tfrl.environment.factory import find_source
 from tfrl.environment.probe import describe, with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervision import Supervision
-from tfrl.errors import UserError
+from tfrl.errors import EnvironmentFailure, UserError
 from tfrl.notices import log
 from tfrl.report.pages import INDEX
 from tfrl.runtime import preflight, run_folder
@@ -49,10 +51,12 @@ def train(
     source = config.run.initialize_from
     initial = source_checkpoint(source) if source and not resumed else None
     supervision = Supervision(config.environment, interrupt)
-    with preflight.watch(config, supervision.interrupt) as watchdog:
-        spec = _checked_spec(config)
+    with preflight.watch(supervision) as watchdog:
+        spec = _checked_spec(config, supervision)
         backend = choose_backend(spec)
-        test_spec = _test_spec(config) if config.checkpoints.test_after_saving else None
+        test_spec = (
+            _test_spec(config, supervision) if config.checkpoints.test_after_saving else None
+        )
         _announce(folder, resolved, spec, backend, resumed)
         if resumed:
             preflight.warn_of_edits(folder, config)
@@ -66,7 +70,7 @@ def train(
                 onlookers = Onlookers(test_spec, value_maps, caller.listener)
                 trainer.open(checkpoints, backend, recorder, onlookers)
                 trainer.run(watchdog)
-    _say_where_to_look(folder, recorder)
+    _say_where_to_look(folder, config, recorder)
     return folder
 
 
@@ -78,14 +82,24 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
     )
 
 
-def _checked_spec(config: TrainConfig) -> EnvironmentSpec:
+def _checked_spec(config: TrainConfig, supervision: Supervision) -> EnvironmentSpec:
     check_before_probing(config)
-    spec = describe(config.environment, config.network.parameters_type)
+    spec = _describe(config, supervision, training=True)
     preflight.check_fit(config, spec)
     if config.replay.replay_mean and config.replay.replay_snapshots:
-        spec = with_snapshots(spec)
+        spec = supervision.run(with_snapshots, spec)
     preflight.check_experience(config, spec)
     return spec
+
+
+def _describe(config: TrainConfig, supervision: Supervision, training: bool) -> EnvironmentSpec:
+    find_source(config.environment)  # A wrong name is no fault that a restart could mend.
+    while True:
+        try:
+            float_type = config.network.parameters_type
+            return supervision.run(describe, config.environment, float_type, training)
+        except EnvironmentFailure as fault:
+            supervision.forgive("The environment", fault)
 
 
 def _value_maps(
@@ -97,8 +111,8 @@ def _value_maps(
     return situation and ValueMaps(folder, spec, situation, config.recording.heatmap_dimensions)
 
 
-def _test_spec(config: TrainConfig) -> EnvironmentSpec:
-    spec = describe(config.environment, config.network.parameters_type, training=False)
+def _test_spec(config: TrainConfig, supervision: Supervision) -> EnvironmentSpec:
+    spec = _describe(config, supervision, training=False)
     tests = config.checkpoints
     TestSettings.of(
         spec, tests.episode_count, tests.greedy, config.run.seed, tests.episode_step_cap
@@ -132,11 +146,11 @@ def _announce(
         log.warning(f"--{name} does nothing without --{switch}.")
 
 
-def _say_where_to_look(folder: Path, recorder: EpisodeRecorder) -> None:
+def _say_where_to_look(folder: Path, config: TrainConfig, recorder: EpisodeRecorder) -> None:
     log.info("Done. Where to look:")
     log.info(f"  Report {folder / INDEX}")
     if recorder.latest:
         log.info(f"  Watch  {recorder.latest}")
     log.info(f"  Curve  {folder / 'learning_curve.png'}")
     log.info(f"  Board  tensorboard --logdir={shlex.quote(str(folder))}")
-    log.info(f"  Test   tfrl test --log_dir={shlex.quote(str(folder))}")
+    log.info(f"  Test   tfrl test {flags_to_reopen(folder, config)}")
