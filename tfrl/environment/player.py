@@ -100,7 +100,9 @@ class Player:
             self._receive(before, outcome.is_over)
             if self.spec.context.size:
                 outcome = self._follow_context(before[CONTEXT][None], action, outcome)
-        except (UserError, EnvironmentHung):
+        except UserError as error:
+            raise UserError(f"{self.name}, at step {self.step_count}: {error}") from error.__cause__
+        except EnvironmentHung:
             raise
         except (Exception, SystemExit) as error:
             raise EnvironmentFailure(
