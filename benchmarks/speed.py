@@ -99,6 +99,18 @@ class Bench:
             "sb3_pong": self._peer("sb3", SHAPES | {"job": "pong", "steps": 3072}),
         }
 
+    def td3(self):
+        """One gradient step for each step of Gymnasium's Pendulum, 32 at a time."""
+        flags = {"algorithm": "td3", "env_type": "Pendulum-v1", "env_backend": "gymnasium"}
+        flags |= {
+            "environment_count": 1,
+            "batch_size": 32,
+            "minibatch_count": 32,
+            "replay_start": 32,
+        }
+        ours = self._speed(20_000, **flags)
+        return {"td3": ours, "sb3_td3": self._peer("sb3", {"job": "td3", "steps": 3000})}
+
     def process(self):
         """Whole training processes with tuned settings, then tests of what they learned."""
         folder, model = self._folder(), str(self._folder() / "model.zip")
@@ -180,6 +192,7 @@ ROWS = [
     Row("Graph CartPole, 64 x 128 / rejax", "wide", "rejax_wide", 1.4),
     Row("Asynchronous PPO, two threads / one", "asynchronous", "graph", 1.6),
     Row("LSTM / RecurrentPPO", "lstm", "sb3_lstm", 6),
+    Row("TD3 / Stable-Baselines3", "td3", "sb3_td3", 3),
     Row("Pong / Stable-Baselines3", "pong", "sb3_pong", 1.3),
     Row(
         "Whole process, seconds / Stable-Baselines3",

@@ -580,3 +580,66 @@ class Alternate(Base):
     def act(self, action):
         reward, self.last = float(action != self.last), action
         return reward, False
+
+
+class Goals(Base):
+    """Walks from 0 to 4 whatever it does. Its hooks take one goal at a time, as PointMaze's does."""
+
+    observation_space = spaces.Dict(
+        {name: spaces.Box(0, 99, (1,)) for name in ("observation", "achieved_goal", "desired_goal")}
+    )
+    action_space = spaces.Box(-1, 1, (1,))
+    limit = 4
+
+    def observe(self):
+        here = np.array([self.t], np.float32)
+        return {"observation": here, "achieved_goal": here, "desired_goal": 0 * here + 99}
+
+    def act(self, action):
+        return -1.0, False
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -float(np.linalg.norm(achieved_goal - desired_goal) > 0)
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return bool(np.linalg.norm(achieved_goal - desired_goal) == 0)
+
+
+class Tradeoff(Base):
+    """One objective wants the action at 0.5, and the other at -0.5."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def act(self, action):
+        return -np.square(action[0] - np.array([0.5, -0.5])), True
+
+
+class Pair(Base):
+    """Two agents, each paid for copying its own cue."""
+
+    agent_count = 2
+    observation_space = action_space = spaces.Box(-1, 1, (2, 1))
+
+    def begin(self, options):
+        self.cues = self.np_random.choice([-0.5, 0.5], (2, 1)).astype(np.float32)
+
+    def observe(self):
+        return self.cues
+
+    def act(self, action):
+        return -np.abs(action - self.cues)[:, 0], True
+
+
+class Steady(Base):
+    action_space = spaces.Box(-1, 1, (1,))
+
+
+class Unbounded(Base):
+    action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+
+class SteadyPicture(Blinking):
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def act(self, action):
+        return super().act(action[0] > 0)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tfrl.algorithms.agent import make_compiler
-from tfrl.algorithms.global_agent import GlobalAgent
+from tfrl.algorithms.off_policy import make_global_agent
 from tfrl.config.resolve import resolve
 from tfrl.config.stored import write_config
 from tfrl.environment.backends.choice import choose_backend
@@ -65,7 +65,7 @@ class Rig(contextlib.ExitStack):
         super().__init__()
         self.config = config = resolve(TINY | flags).config
         self.spec = spec = describe(config.environment, config.network.parameters_type)
-        self.master = GlobalAgent(config, spec, make_compiler(config, spec))
+        self.master = make_global_agent(config, spec, make_compiler(config, spec))
         self.network = self.master.network
         plan = EpisodePlan(config.run.seed, Purpose.TRAINING, spec.dataset_size)
         season = Season(plan, config.run.environment_count)

@@ -8,6 +8,7 @@ from tests.support import QUICK, ROOT
 from tfrl.cli import flags as declared
 from tfrl.cli.reference import markdown
 from tfrl.config.resolve import ALGORITHM_DEFAULTS, PRESET_FOLDER, resolve
+from tfrl.config.schema import OFF_POLICY
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,18 @@ from tfrl.config.resolve import ALGORITHM_DEFAULTS, PRESET_FOLDER, resolve
         ("--algorithm=a3c --epoch_count=2", "--asynchronous"),
         ("--algorithm=a2c --asynchronous", "a3c"),
         ("--n_step=3", "--nouse_GAE"),
+        ("--hindsight", "other goals"),
+        ("--action_noise=gaussian", "likelihood ratios"),
+        ("--algorithm=ddpg", "discrete"),
+        ("--algorithm=td3 --env_type=tests.envs:Unbounded", "bounds"),
+        ("--algorithm=td3 --env_type=Pendulum-v1 --hindsight", "achieved_goal"),
+        ("--algorithm=td3 --env_type=Pendulum-v1 --objective_attention", "is a vector"),
+        ("--algorithm=td3 --env_type=Pendulum-v1 --agent_groups=0,1", "agent_count is 1"),
+        ("--algorithm=td3 --env_type=tests.envs:Tradeoff --objective_weights=1", "needs 2"),
+        ("--algorithm=td3 --env_type=Pendulum-v1 --minibatch_count=1e12", "GB"),
+        ("--algorithm=td3 --floating_n", "--n_step=2"),
+        ("--algorithm=td3 --hindsight --action_repeat=2", "one step's reward"),
+        ("--algorithm=td3 --network_has_internal_state", "--frame_stack"),
         ("--extrinsic_reward_manipulator=scale:x", "scale:0.1"),
         ("--extrinsic_reward_manipulator=lambda", "module:function"),
         ("--action_repeat=2 --repeat_filler=9", "Discrete(4)"),
@@ -91,6 +104,7 @@ def test_help_and_flag_errors_do_not_import_tensorflow():
     script = """
 import runpy, sys
 for command in (["train.py", "--help"], ["test.py", "--help"], ["train.py", "--gamma=2"],
+                ["train.py", "--algorithm=td3"], ["train.py", "--hindsight"],
                 ["train.py", "--env_type=No-v0"], ["test.py", "--log_dir=nowhere"]):
     sys.argv = command
     try:
@@ -99,7 +113,7 @@ for command in (["train.py", "--help"], ["test.py", "--help"], ["train.py", "--g
         print("status", stop.code, "tensorflow" in sys.modules)
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert re.findall(r"status (.*)", output) == ["0 False"] * 2 + ["2 False"] * 3
+    assert re.findall(r"status (.*)", output) == ["0 False"] * 2 + ["2 False"] * 5
     assert "\nOptimiser:\n  --optimizer" in output and "--redo" in output
 
 
@@ -136,9 +150,12 @@ def test_auto_picks_the_preset_by_environment():
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in PRESET_FOLDER.iterdir()))
-@pytest.mark.parametrize("algorithm", ALGORITHM_DEFAULTS)
-def test_every_preset_resolves(preset, algorithm):
-    assert resolve({"preset": preset, "algorithm": algorithm}).config.run.algorithm == algorithm
+def test_every_preset_resolves(preset):
+    text = (PRESET_FOLDER / f"{preset}.toml").read_text()
+    for algorithm in ALGORITHM_DEFAULTS:
+        if algorithm not in OFF_POLICY or f"[{algorithm}]" in text:
+            config = resolve({"preset": preset, "algorithm": algorithm}).config
+            assert config.run.algorithm == algorithm
 
 
 def test_the_flag_reference_is_current():

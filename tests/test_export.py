@@ -19,6 +19,7 @@ CASES = [
     ),
     ("Mixed", {"history_input": True, "frame_stack": 2, "auxiliary_tasks": "pixel_control"}),
     ("Target", {"network_configuration": "tests.layers:Normed"}),
+    ("Target", {"algorithm": "td3", "replay_start": 0, "minibatch_count": 2}),
     ("Bandit", {"normalize_observations": False}),
 ]
 

@@ -280,3 +280,15 @@ def test_accumulator_drops_nothing_and_passes_a_full_batch_on():
     assert accumulator.add(one) is None and accumulator.waiting_steps == 16
     assert_array_equal(accumulator.add(two).log_prob, np.hstack([one.log_prob, two.log_prob]))
     assert accumulator.waiting_steps == 0
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "a3c"])
+def test_a_frozen_encoder_skips_its_optimiser_step(algorithm):
+    flags = {"encoder_trainable_steps": 16, "encoder_frozen_steps": 32, "hidden_sizes": "8,8"}
+    rig, moves = Rig(**flags, algorithm=algorithm, thread_count=1, optimizer="adam"), []
+    for _ in range(4):
+        before = [rig.weights(each) for each in ("actor/encoder", "actor/hidden")]
+        rig.learn()
+        after = [rig.weights(each) for each in ("actor/encoder", "actor/hidden")]
+        moves.append([(old != new).any() for old, new in zip(before, after, strict=True)])
+    assert moves == [[True, True], [False, True], [False, True], [True, True]]

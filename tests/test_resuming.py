@@ -43,6 +43,14 @@ EVERYTHING = {
     "auxiliary_tasks": "value_replay",
     "history_input": True,
 }
+OFF_POLICY = {
+    "env_type": "Pendulum-v1",
+    "algorithm": "td3",
+    "replay_start": 16,
+    "minibatch_count": 1,
+    "action_noise": "ornstein_uhlenbeck",
+    "action_noise_decay": 0.5,
+}
 WHOLE_EPISODES = {"use_GAE": False, "episode_return": True}
 
 
@@ -101,8 +109,9 @@ def outcome(folder):
             ],
         ),
         (WHOLE_EPISODES, [(Team, "learn", 2, interrupt), (Milestones, "judge", 2, kill)]),
+        (OFF_POLICY, [(Team, "learn", 1, interrupt), (Team, "learn", 3, interrupt)]),
     ],
-    ids=["everything", "whole episodes"],
+    ids=["everything", "whole episodes", "off-policy"],
 )
 def test_a_broken_run_ends_bit_for_bit_like_the_unbroken(
     train, command, tmp_path, monkeypatch, flags, stops

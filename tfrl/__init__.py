@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfrl.config.schema import FORAGING, MAZE, ROOMS
+from tfrl.config.schema import FORAGING, MAZE, REACH, ROOMS
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.worlds import foraging_rules, maze_rules
 from tfrl.errors import EnvironmentFailure, UserError
@@ -65,6 +65,7 @@ gym.register(
     "tfrl.environment.worlds.foraging:Foraging",
     max_episode_steps=foraging_rules.STEP_LIMIT,
 )
+gym.register(REACH, "tfrl.environment.worlds.reach:PointReach", max_episode_steps=50)
 gym.register(ROOMS, "tfrl.environment.worlds.rooms:Rooms", max_episode_steps=200)
 gym.register(
     "CartPoleHiddenVelocity-v1",

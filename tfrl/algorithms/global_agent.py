@@ -87,7 +87,7 @@ class GlobalAgent(Agent):
         policy_lag: int,
     ) -> Metrics:
         names = self.learner.metrics(isinstance(batch, Sequences))
-        values = [*metrics.tolist(), *scheduled.tolist(), policy_lag]
+        values = [*metrics.tolist(), *scheduled[: len(SCHEDULED)].tolist(), policy_lag]
         return dict(zip((*names, *SCHEDULED, "policy_lag"), values, strict=True))
 
     def snapshot(self) -> Snapshot:

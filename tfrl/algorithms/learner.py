@@ -15,7 +15,7 @@ from tfrl.networks.moments import Moments, moments_of
 
 
 class Learner:
-    """`scheduled` is always [3], in the order of `schedules.SCHEDULED`."""
+    """`scheduled` is always what `schedules.scheduled_values` gives."""
 
     def __init__(self, config: TrainConfig, network: ActorCritic) -> None:
         self._config = config
@@ -37,7 +37,7 @@ class Learner:
         def step(index: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             own = share_of(lessons, index, step_count)
             gradients, figures = self._gradients(take(samples, order[index]), scheduled, own)
-            stepped = self.optimizers.step(gradients, scheduled[0], is_replayed)
+            stepped = self.optimizers.step(gradients, scheduled, is_replayed)
             return index + 1, sums + tf.concat([figures, stepped], 0)
 
         start = tf.zeros(len(self.metrics(is_replayed)) - 1, self._network.dtype)
@@ -78,7 +78,7 @@ class Learner:
     def _gradients(
         self, samples: Samples, scheduled: tf.Tensor, lessons: Lessons
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
-        clip_range, entropy_coefficient = tf.unstack(tf.cast(scheduled[1:], self._network.dtype))
+        clip_range, entropy_coefficient = tf.unstack(tf.cast(scheduled[1:3], self._network.dtype))
         with tf.GradientTape() as tape:
             loss, figures = loss_of(
                 samples, self._network, self._config, clip_range, entropy_coefficient

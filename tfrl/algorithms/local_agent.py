@@ -158,9 +158,7 @@ class GradientAgent(AsynchronousAgent):
     def _apply(
         self, contribution: list[tf.Tensor], scheduled: tf.Tensor, is_replayed: bool
     ) -> tf.Tensor:
-        return tf.stack(
-            self.master.learner.optimizers.step(contribution, scheduled[0], is_replayed)
-        )
+        return tf.stack(self.master.learner.optimizers.step(contribution, scheduled, is_replayed))
 
 
 class WeightChangeAgent(AsynchronousAgent):

@@ -1,5 +1,7 @@
 """A Keras optimiser for each partition, behind the gradient clip."""
 
+import functools
+import re
 from typing import Any
 
 import keras
@@ -10,6 +12,8 @@ from tfrl.errors import UserError, one_line
 from tfrl.imports import load_object
 from tfrl.networks.actor_critic import ActorCritic
 
+_ENCODER = "_encoder"
+_OF_ENCODER = re.compile(r"^(?!.*/task_).*/(encoder_\d+|user)/")
 _BUILT_IN: dict[str, tuple[Any, dict[str, float]]] = {
     "adam": (keras.optimizers.Adam, {"epsilon": 1e-5}),
     "adamw": (keras.optimizers.AdamW, {"epsilon": 1e-5}),
@@ -39,18 +43,18 @@ class Optimizers:
         """Each has an actor's partition and a critic's, under a clip of their own."""
         sides = [side + owner for owner in self._owners for side in ("actor", "critic")]
         for name in (*sides, "intrinsic", "inverse"):
-            if weights := [each for each in network.partition(name) if each.trainable]:
-                optimizer = _make_optimizer(config.optimizer)
-                optimizer.build(weights)
-                first = len(self.weights)
-                self.weights += weights
-                self._partitions[name] = optimizer, slice(first, len(self.weights))
-                self.variables |= {
-                    f"optimizer/{name}/{i}": v for i, v in enumerate(optimizer.variables)
-                }
+            own = {
+                k: v
+                for k, v in network.variables.items()
+                if k.startswith(f"{name}/") and v.trainable
+            }
+            may_rest = config.optimizer.encoder_frozen_steps and name in sides
+            resting = {k: v for k, v in own.items() if may_rest and _OF_ENCODER.search(k)}
+            self._add(name, [v for k, v in own.items() if k not in resting])
+            self._add(name + _ENCODER, list(resting.values()))
 
     def step(
-        self, gradients: list[tf.Tensor], learning_rate: tf.Tensor, is_replayed: bool
+        self, gradients: list[tf.Tensor], scheduled: tf.Tensor, is_replayed: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the norm of actor and critic before clipping, and 1 if a step was skipped.
 
@@ -58,34 +62,70 @@ class Optimizers:
         """
         sides = ("actor", "critic") if self._replays_critic or not is_replayed else ("actor",)
         groups = ([side + owner for side in sides] for owner in self._owners)
-        present = filter(None, ([k for k in names if k in self._partitions] for names in groups))
-        norms = [self._step(names, gradients, learning_rate) for names in present]
+        norms = [self._step(names, gradients, scheduled) for names in groups if self._named(names)]
         norm = tf.norm(tf.stack(norms)) if norms[1:] else norms[0]
         is_finite = tf.math.is_finite(norm)
-        side, rate = (
-            ("inverse", learning_rate) if is_replayed else ("intrinsic", self._intrinsic_rate)
-        )
-        if side in self._partitions:
-            is_finite &= tf.math.is_finite(self._step([side], gradients, rate))
+        if (side := "inverse" if is_replayed else "intrinsic") in self._partitions:
+            is_finite &= tf.math.is_finite(self._step([side], gradients, scheduled))
         return norm, tf.cast(~is_finite, norm.dtype)
 
+    def descend(
+        self, tape: tf.GradientTape, loss: tf.Tensor, names: list[str], scheduled: tf.Tensor
+    ) -> tf.Tensor:
+        """Steps these partitions alone. Returns their norm, which is not finite if it did not."""
+        gradients: list[tf.Tensor] = [None] * len(self.weights)
+        parts = [self._partitions[name][1] for name in self._named(names)]
+        sources = [[each.value for each in self.weights[part]] for part in parts]
+        found = tape.gradient(loss, sources, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        for part, own in zip(parts, found, strict=True):
+            gradients[part] = map(tf.convert_to_tensor, own)
+        return self._step(names, gradients, scheduled)
+
+    def step_count(self, name: str) -> tf.Tensor:
+        return tf.convert_to_tensor(self._partitions[name][0].iterations)
+
+    def _add(self, name: str, weights: list[keras.Variable]) -> None:
+        if weights:
+            optimizer, first = _make_optimizer(self._config), len(self.weights)
+            optimizer.build(weights)
+            self.weights += weights
+            self._partitions[name] = optimizer, slice(first, len(self.weights))
+            self.variables |= {
+                f"optimizer/{name}/{i}": v for i, v in enumerate(optimizer.variables)
+            }
+
+    def _named(self, names: list[str]) -> list[str]:
+        """With their encoders, where those are partitions of their own."""
+        return [k for name in names for k in (name, name + _ENCODER) if k in self._partitions]
+
     def _step(
-        self, names: list[str], gradients: list[tf.Tensor], learning_rate: tf.Tensor | float
+        self, names: list[str], gradients: list[tf.Tensor], scheduled: tf.Tensor
     ) -> tf.Tensor:
         """Steps these partitions under one clip, if their norm is finite. Returns that norm."""
-        partitions = [self._partitions[name] for name in names]
-        own = [each for _, part in partitions for each in gradients[part]]
-        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(each)) for each in own]))
+        names, squares = self._named(names), []
+        for name in names:
+            own = [tf.reduce_sum(tf.square(each)) for each in gradients[self._partitions[name][1]]]
+            counts = tf.cast(scheduled[-1], own[0].dtype) if name.endswith(_ENCODER) else None
+            squares += own if counts is None else [tf.add_n(own) * counts]
+        norm = tf.sqrt(tf.add_n(squares))
 
-        def apply() -> None:
-            for optimizer, part in partitions:
-                optimizer.learning_rate = tf.cast(learning_rate, optimizer.learning_rate.dtype)
-                optimizer.apply(self._clipped(gradients[part], norm), self.weights[part])
+        def apply(name: str) -> None:
+            optimizer, part = self._partitions[name]
+            rate = self._intrinsic_rate if name == "intrinsic" else scheduled[0]
+            optimizer.learning_rate = tf.cast(rate, optimizer.learning_rate.dtype)
+            optimizer.apply(self._clipped(gradients[part], norm), self.weights[part])
+
+        def apply_all() -> None:
+            for name in names:
+                if name.endswith(_ENCODER):
+                    tf.cond(scheduled[-1] > 0, functools.partial(apply, name), lambda: None)
+                else:
+                    apply(name)
 
         is_due = tf.math.is_finite(norm)
         if len(self._owners) > 1:  # A member that owns none of the samples gets exact zeros.
             is_due &= norm > 0
-        tf.cond(is_due, apply, lambda: None)
+        tf.cond(is_due, apply_all, lambda: None)
         return norm
 
     def _clipped(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> list[tf.Tensor]:

@@ -20,15 +20,11 @@ _DEFAULT_RATES = {"linear": 0.0, "stepwise": 0.5}
 
 
 def scheduled_values(config: TrainConfig, global_step: int) -> np.ndarray:
-    """[3], in the order of `SCHEDULED`."""
-    schedules, loss = config.schedules, config.loss
+    """Those in `SCHEDULED`. With encoder freezing, a last one is 1 while the encoders train."""
+    schedules, loss, optimizer = config.schedules, config.loss, config.optimizer
 
     def share(name: str, shape: str) -> float:
-        whole_run = config.run.max_timestep / (4 if shape == "stepwise" else 1)
-        period = getattr(schedules, f"{name}_decay_steps") or whole_run
-        rate = getattr(schedules, f"{name}_decay_rate")
-        rate = _DEFAULT_RATES.get(shape, 0.1) if rate is None else rate
-        return _SHAPES[shape](global_step / period, rate)
+        return _share(schedules, name, shape, global_step, config.run.max_timestep)
 
     shape = schedules.learning_rate_schedule
     if schedules.learning_rate_decay is False:
@@ -42,4 +38,19 @@ def scheduled_values(config: TrainConfig, global_step: int) -> np.ndarray:
         loss.clip_range * share("clip", schedules.clip_schedule),
         entropy * share("entropy", schedules.entropy_schedule),
     ]
+    if optimizer.encoder_frozen_steps:
+        spell = optimizer.encoder_trainable_steps
+        values.append(global_step % (spell + optimizer.encoder_frozen_steps) < spell)
     return np.array(values)
+
+
+def tau_at(config: TrainConfig, global_step: int) -> float:
+    own = config.off_policy
+    return own.tau * _share(own, "tau", own.tau_schedule, global_step, config.run.max_timestep)
+
+
+def _share(section: object, name: str, shape: str, global_step: int, budget: int) -> float:
+    period = getattr(section, f"{name}_decay_steps") or budget / (4 if shape == "stepwise" else 1)
+    rate = getattr(section, f"{name}_decay_rate")
+    rate = _DEFAULT_RATES.get(shape, 0.1) if rate is None else rate
+    return _SHAPES[shape](global_step / period, rate)

@@ -34,10 +34,33 @@ _ONE_GRADIENT = {
     "optimizer": "rmsprop",
     "learning_rate": 7e-4,
 }
+_DDPG = {
+    "max_timestep": 100_000,
+    "environment_count": 1,
+    "batch_size": 32,
+    "use_GAE": False,
+    "activation": "relu",
+    "learning_rate": 1e-3,
+    "max_gradient_norm": 0.0,
+    "normalize_rewards": False,
+    "replay_start": 1000,
+    "replay_buffer_size": 1_000_000,
+    "replay_new_priority": "largest",
+}
+_TD3 = {"twin_critics": True, "policy_delay": 2, "target_update_interval": 2, "target_noise": 0.2}
+_ONLY_ON_POLICY = (
+    *("epoch_count", "normalize_advantages", "runtime_advantage", "policy_loss", "clip_range"),
+    *("value_loss", "value_clip_range", "value_coefficient", "entropy_regularization", "use_GAE"),
+    *("entropy_coefficient", "clip_schedule", "entropy_schedule", "initial_log_std", "replay_mean"),
+    *("separate_actor_from_critic", "replay_sequence_length", "train_critic_when_replaying"),
+    *("replay_cleaning", "constraining_replay"),
+)
 ALGORITHM_DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": {},
     "a2c": _ONE_GRADIENT,
     "a3c": _ONE_GRADIENT | {"thread_count": 2, "environment_count": 16},
+    "ddpg": _DDPG,
+    "td3": _DDPG | _TD3,
 }
 
 
@@ -54,7 +77,7 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     env_type = (inherited | flags).get("env_type", EnvironmentConfig.env_type)
     preset = _find_preset(flags.get("preset", RunConfig.preset), env_type)
     shared = _preset_values(preset, None)
-    algorithm = (shared | flags).get("algorithm", RunConfig.algorithm)
+    algorithm = (shared | inherited | flags).get("algorithm", RunConfig.algorithm)
     layers = {
         f"{algorithm}'s defaults": ALGORITHM_DEFAULTS[algorithm],
         f"preset {preset.stem if preset else ''}": shared | _preset_values(preset, algorithm),
@@ -81,11 +104,14 @@ def idle_flags(resolved: Resolved) -> dict[str, str]:
         name: "ensemble_repeats" if "ensemble" in name else switches.get(settings[name].section)
         for name in resolved.origins
     }
-    return {
-        name: switch
-        for name, switch in needs.items()
-        if switch and switch != name and not values[switch] and resolved.origins[name] == "flags"
+    idle = {
+        k: switch for k, switch in needs.items() if switch and switch != k and not values[switch]
     }
+    if resolved.config.is_off_policy:
+        idle |= {name: "algorithm=ppo" for name in needs if name in _ONLY_ON_POLICY}
+    else:
+        idle |= {name: "algorithm=td3" for name in needs if settings[name].section == "off_policy"}
+    return {name: switch for name, switch in idle.items() if resolved.origins[name] == "flags"}
 
 
 def write_preset(path: Path, given: Mapping[str, Any]) -> None:

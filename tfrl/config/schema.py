@@ -9,10 +9,13 @@ from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Bounds, setting
 MAZE = "KeyDoorMaze-v0"
 ROOMS = "Rooms-v0"
 FORAGING = "Foraging-v0"
+REACH = "PointReach-v0"
+OFF_POLICY = ("ddpg", "td3")
 SEEDS = Bounds(0, 2**31 - 1)
 SCHEDULES = ("constant", "linear", "exponential", "inverse_time", "stepwise")
 OPTIMIZERS = ("adam", "adamw", "adamax", "nadam", "rmsprop", "sgd", "adagrad", "adadelta", "lion")
 NETWORKS = ("auto", "mlp", "small_cnn", "nature_cnn", "impala")
+_LONGEST_WITH_HINDSIGHT = 1000
 BLOCKS = ("encoder", "core", "hidden")
 TASK_WEIGHTS = {"value_replay": 0.5, "reward_prediction": 0.5, "pixel_control": 0.5}
 
@@ -52,7 +55,7 @@ class RunConfig:
     preset: str = setting(
         "auto", "Tuned settings: auto (by environment), none, a preset's name or a TOML file."
     )
-    algorithm: str = setting("ppo", "The learner.", choices=("ppo", "a2c", "a3c"))
+    algorithm: str = setting("ppo", "The learner.", choices=("ppo", "a2c", "a3c", *OFF_POLICY))
     asynchronous: bool = setting(False, "PPO threads learn on their own, with no barrier.")
     max_timestep: int = setting(
         1_000_000,
@@ -210,7 +213,10 @@ class LossConfig:
     use_GAE: bool = setting(True, "Generalised advantage estimation; otherwise reward-to-go.")
     gae_lambda: float = setting(0.95, "GAE's trace decay.", FRACTION, alias="lambd")
     n_step: int | None = setting(
-        None, "Without GAE, bootstrap after this many decisions; auto is the batch's end.", POSITIVE
+        None,
+        "Without GAE, bootstrap after this many decisions; auto is the batch's end, or 1 "
+        "off-policy.",
+        POSITIVE,
     )
     episode_return: bool = setting(
         False, "Without GAE, every step's target is its whole episode's return."
@@ -247,6 +253,12 @@ class OptimizerConfig:
         0.5, "Clips the joint norm of actor's and critic's gradients; 0 is off.", NOT_NEGATIVE
     )
     max_gradient_value: float = setting(0.0, "Clips each gradient entry; 0 is off.", NOT_NEGATIVE)
+    encoder_frozen_steps: int = setting(
+        0,
+        "Environment steps for which the encoders rest after each spell of training; 0 is off.",
+        NOT_NEGATIVE,
+    )
+    encoder_trainable_steps: int = setting(10_000, "The length of such a spell.", POSITIVE)
 
 
 def _schedule(subject: str, alias: str | None = None) -> Any:
@@ -348,7 +360,8 @@ class ReplayConfig:
     )
     composite_batch_size: int | None = setting(
         None,
-        "The most decisions in a stored trajectory; auto is a batch, or two sequences if longer.",
+        "The most decisions in a stored trajectory; auto is a batch, or two sequences if longer, "
+        "or 1,000 with hindsight.",
         POSITIVE,
     )
     replay_sequence_length: int = setting(16, "Decisions in a drawn sequence.", POSITIVE)
@@ -420,6 +433,58 @@ class AuxiliaryConfig:
     def weights(self) -> tuple[float, ...]:
         automatic = tuple(TASK_WEIGHTS.get(each, 1.0) for each in self.auxiliary_tasks)
         return self.auxiliary_weights or automatic
+
+
+@dataclass(frozen=True)
+class OffPolicyConfig:
+    """DDPG and TD3."""
+
+    minibatch_count: int = setting(32, "Gradient steps in an update.", POSITIVE)
+    update_at_episode_end: bool = setting(
+        False, "Update once for each episode that ends, rather than for each big batch."
+    )
+    action_noise: str | None = setting(
+        None,
+        "What is added to actions; auto is Gaussian.",
+        choices=("gaussian", "ornstein_uhlenbeck"),
+    )
+    action_noise_scale: float = setting(
+        0.2, "Its spread, for a range from -1 to 1.", Bounds(1e-6, 10)
+    )
+    action_noise_decay: float = setting(
+        1.0, "The share of it that is left after each episode of an environment.", FRACTION
+    )
+    action_noise_reversion: float = setting(
+        0.15, "How far Ornstein-Uhlenbeck noise returns to 0 in a decision.", Bounds(0, 1, True)
+    )
+    credit: str = setting(
+        "n_step",
+        "The target over --n_step decisions; lambda mixes in shorter ones by --gae_lambda.",
+        choices=("n_step", "lambda"),
+    )
+    floating_n: bool = setting(False, "Each draw takes its own length, from 1 to --n_step.")
+    tau: float = setting(0.005, "How far the target networks move to the online ones.", FRACTION)
+    tau_schedule: str = _schedule("tau")
+    tau_decay_steps: int | None = _decay_steps()
+    tau_decay_rate: float | None = _decay_rate()
+    target_update_interval: int = setting(1, "Gradient steps between those moves.", POSITIVE)
+    twin_critics: bool = setting(False, "Two critics, of which the lower sets the target.")
+    policy_delay: int = setting(1, "The critics' gradient steps for each of the actor's.", POSITIVE)
+    target_noise: float = setting(0.0, "The spread of the noise on target actions.", NOT_NEGATIVE)
+    target_noise_clip: float = setting(0.5, "Bounds that noise.", NOT_NEGATIVE)
+    hindsight: bool = setting(False, "Replay steps as if aimed at goals that were reached later.")
+    hindsight_probability: float = setting(0.8, "A drawn step's chance of that.", FRACTION)
+    objective_weights: tuple[float, ...] = setting(
+        (), "For a reward vector, how much the actor values each component; empty is 1 for all."
+    )
+    objective_attention: bool = setting(
+        False, "Experimental: weight objectives by where the critic expects to err."
+    )
+    agent_groups: tuple[int, ...] = setting(
+        (),
+        "A group's number for each agent of the environment; empty is one group of all.",
+        NOT_NEGATIVE,
+    )
 
 
 def task_name(reference: str) -> str:
@@ -558,6 +623,7 @@ class TrainConfig:
     novelty: NoveltyConfig
     replay: ReplayConfig
     auxiliary: AuxiliaryConfig
+    off_policy: OffPolicyConfig
     checkpoints: CheckpointConfig
     statistics: StatisticsConfig
     recording: RecordingConfig
@@ -565,6 +631,10 @@ class TrainConfig:
     @property
     def is_asynchronous(self) -> bool:
         return self.run.asynchronous or self.run.algorithm == "a3c"
+
+    @property
+    def is_off_policy(self) -> bool:
+        return self.run.algorithm in OFF_POLICY
 
     @property
     def thread_environments(self) -> list[range]:
@@ -602,7 +672,11 @@ class TrainConfig:
 
     @property
     def has_store(self) -> bool:
-        return self.replay.replay_mean > 0 or bool(self.auxiliary.auxiliary_tasks)
+        return (
+            self.is_off_policy
+            or self.replay.replay_mean > 0
+            or bool(self.auxiliary.auxiliary_tasks)
+        )
 
     @property
     def uses_composites(self) -> bool:
@@ -610,7 +684,13 @@ class TrainConfig:
 
     @property
     def composite_length(self) -> int:
-        automatic = max(self.batches.batch_size, 2 * self.replay.replay_sequence_length)
+        automatic = max(
+            self.batches.batch_size,
+            2 * self.replay.replay_sequence_length,
+            4 * (self.loss.n_step or 0) * self.is_off_policy,
+        )
+        if self.off_policy.hindsight:  # Goals come from the same trajectory.
+            automatic = max(1, min(_LONGEST_WITH_HINDSIGHT, self.replay.replay_buffer_size - 2))
         return self.replay.composite_batch_size or automatic
 
     @property

@@ -2,6 +2,7 @@
 
 import re
 
+from tfrl.config.fields import flatten_config
 from tfrl.config.schema import (
     NETWORKS,
     OPTIMIZERS,
@@ -21,6 +22,7 @@ def validate(config: TrainConfig) -> None:
     _check_name("network_configuration", config.network.network_configuration, NETWORKS)
     validate_device(config.run.device)
     _check_threads(config)
+    _check_off_policy(config)
     _check_learning(config)
     _check_novelty(config)
     _check_replay(config)
@@ -94,10 +96,9 @@ def _check_learning(config: TrainConfig) -> None:
         raise UserError("--n_step is an alternative to GAE. Add --nouse_GAE.")
     if loss.episode_return and (loss.use_GAE or loss.n_step):
         raise UserError("--episode_return is an alternative to GAE and --n_step. Add --nouse_GAE.")
-    schedules = config.schedules
-    for name in ("learning_rate", "clip", "entropy"):
-        schedule = getattr(schedules, f"{name}_schedule")
-        if schedule != "linear" and getattr(schedules, f"{name}_decay_rate") == 0:
+    values = flatten_config(config)
+    for name in ("learning_rate", "clip", "entropy", "tau"):
+        if values[f"{name}_schedule"] != "linear" and values[f"{name}_decay_rate"] == 0:
             raise UserError(f"--{name}_decay_rate=0 suits only --{name}_schedule=linear.")
     if "learning_rate" in config.optimizer.optimizer_kwargs:
         raise UserError("Give the learning rate as --learning_rate, not in --optimizer_kwargs.")
@@ -182,3 +183,38 @@ def _check_ensemble(config: TrainConfig) -> None:
     is_shared = "core" in network.share_with_parent + network.share_with_siblings
     if is_shared and not network.network_has_internal_state:
         raise UserError("There is no core to share. Add --network_has_internal_state.")
+
+
+def _check_off_policy(config: TrainConfig) -> None:
+    own, environment, name = config.off_policy, config.environment, config.run.algorithm.upper()
+    if not config.is_off_policy:
+        if own.hindsight:
+            raise UserError(
+                f"--hindsight learns from actions that aimed at other goals, and {name} needs its "
+                "policy's own. Use --algorithm=td3 or ddpg."
+            )
+        if own.action_noise:
+            raise UserError(
+                f"--action_noise would make {name}'s likelihood ratios wrong, since its policy "
+                "samples for itself. Use --initial_log_std, or --algorithm=td3."
+            )
+        return
+    obstacles = {
+        "--asynchronous: its threads only collect": config.run.asynchronous,
+        "--network_has_internal_state: it replays single steps. Try --frame_stack": (
+            config.network.network_has_internal_state
+        ),
+        "--intrinsic_reward: it learns in on-policy updates": config.novelty.intrinsic_reward,
+        "--auxiliary_tasks: they learn in on-policy updates": config.auxiliary.auxiliary_tasks,
+        "--ensemble_repeats: its members are actor-critics": environment.ensemble_repeats,
+        "--episode_return: a Q critic bootstraps. Try --n_step": config.loss.episode_return,
+    }
+    for obstacle in (text for text, is_on in obstacles.items() if is_on):
+        raise UserError(f"{name} does not work with {obstacle}.")
+    if (own.floating_n or own.credit == "lambda") and (config.loss.n_step or 1) == 1:
+        raise UserError("--floating_n and --credit=lambda need --n_step=2 or more.")
+    if own.hindsight and (environment.action_repeat > 1 or environment.history_input):
+        raise UserError(
+            "--hindsight recomputes one step's reward, so it cannot mend those that "
+            "--action_repeat sums or --history_input shows."
+        )

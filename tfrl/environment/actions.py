@@ -54,6 +54,10 @@ class ContinuousHead:
     low: np.ndarray
     high: np.ndarray
 
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.all((self.low > -_UNBOUNDED) & (self.high < _UNBOUNDED)))
+
     def decode(self, action: Action, ops: Any) -> Any:
         scaled = self.centre + self.radius * action.numbers[:, self.columns]
         if self.space.dtype.kind != "f":

@@ -70,6 +70,15 @@ def numeric_fields(fields: Mapping[Any, Any]) -> dict[str, float]:
     }
 
 
+def with_success(statistics: dict[str, float]) -> dict[str, float]:
+    """Goal environments call it is_success."""
+    return (
+        {"success": statistics["is_success"]} | statistics
+        if "is_success" in statistics
+        else statistics
+    )
+
+
 class Steps(NamedTuple):
     """Decisions as they were made: [L, ...] for one episode, or [T, B, ...] for a rollout."""
 

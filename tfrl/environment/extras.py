@@ -23,6 +23,9 @@ ATARI = Family("atari", r"ALE/|\w+NoFrameskip-v\d", ("ale_py", "cv2"))
 _FAMILIES = (
     ATARI,
     Family("minigrid", r"MiniGrid-|BabyAI-", ("minigrid",)),
+    Family(
+        "robotics", r"(Point|Ant)Maze_|Fetch[A-Z]|Hand[A-Z]|AdroitHand", ("gymnasium_robotics",)
+    ),
     Family("box2d", r"LunarLander|BipedalWalker|CarRacing", ("Box2D",)),
     Family(
         "mujoco",
@@ -42,7 +45,7 @@ def import_family(env_id: str) -> None:
     family = family_of(env_id)
     if family is None:
         return
-    if family.extra == "mujoco":
+    if family.extra in ("mujoco", "robotics"):
         _render_in_software_without_a_display()
     modules = [import_extra(module, family.extra, env_id) for module in family.modules]
     if family is ATARI:

@@ -78,7 +78,9 @@ class EnvironmentManager:
         rollout = self._collector.collect()
         outcome = rollout.outcome
         steps = np.ascontiguousarray(outcome["steps"])
-        step_rewards = rewards.manipulate(self._manipulator, outcome["step_rewards"], steps)
+        step_rewards, components = rewards.manipulate(
+            self._manipulator, outcome["step_rewards"], outcome["step_components"], steps
+        )
         manipulated = step_rewards.sum(-1)
         self._check_finite(rollout, manipulated)
         self._steps_taken += steps.sum(0)
@@ -137,8 +139,9 @@ class EnvironmentManager:
         composites = []
         if self._composer:
             appraisal = self._scorer.appraise(batch)
+            summed = rewards.discount_repeats(components.swapaxes(2, 3), np.array([gamma]))[..., 0]
             composites = self._composer.add(
-                batch, appraisal, scores.state, outcome["is_flagged"], rollout.snapshot
+                batch, appraisal, scores.state, outcome["is_flagged"], rollout.snapshot, summed
             )
         seconds = {
             "environment": collected - start - rollout.acting_seconds,

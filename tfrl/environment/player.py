@@ -10,7 +10,13 @@ import numpy as np
 
 from tfrl.environment import masks
 from tfrl.environment.context import CONTEXT
-from tfrl.environment.episodes import MOST_TRACED_STEPS, Ending, EpisodeStart, numeric_fields
+from tfrl.environment.episodes import (
+    MOST_TRACED_STEPS,
+    Ending,
+    EpisodeStart,
+    numeric_fields,
+    with_success,
+)
 from tfrl.environment.factory import make_environment
 from tfrl.environment.filming import Camera, close_environment
 from tfrl.environment.nesting import assemble, leaves, pick
@@ -36,10 +42,14 @@ class Outcome(NamedTuple):
     """False after a lost life or an ensemble's switch, which end the return but not the episode."""
     is_flagged: bool
     """By `info[GOOD_STEP]`."""
+    step_components: Any
+    """[repeats, components]: of a reward vector, whose sum is the reward."""
 
 
-def outcome_dtype(action_repeat: int) -> np.dtype:
-    kinds = [np.float64, (np.float64, (action_repeat,)), np.int32, bool, bool, bool, bool]
+def outcome_dtype(spec: EnvironmentSpec) -> np.dtype:
+    repeats, flags = spec.config.repeats[-1], [bool] * 4
+    kinds = [np.float64, (np.float64, (repeats,)), np.int32, *flags]
+    kinds.append((np.float64, (repeats, spec.component_count)))
     return np.dtype(list(zip(Outcome._fields, kinds, strict=True)))
 
 
@@ -67,6 +77,9 @@ class Player:
         self._get_statistics = masks.find_hook(self.env, "get_statistics")
         self._filler = repeat_filler(spec)
         self._longest_repeat = spec.config.repeats[-1]
+        self._no_components = np.zeros((self._longest_repeat, spec.component_count))
+        self.reward_shape: tuple[int, ...] | None = spec.reward_shape
+        """None accepts the next reward's, whatever it is."""
         self._lives = 0
         self._counts_lives = spec.config.terminal_on_life_loss or self._meter is not None
 
@@ -120,7 +133,9 @@ class Player:
         statistics = numeric_fields(self.info)
         if self._get_statistics:
             statistics |= numeric_fields(self.call_for_dict("get_statistics"))
-        return Ending(self.start, statistics, self.camera.footage if self.camera else None)
+        return Ending(
+            self.start, with_success(statistics), self.camera.footage if self.camera else None
+        )
 
     def snapshot(self) -> np.ndarray:
         """Uint8 [bytes]: from `get_snapshot()`, or else the environment's `state`."""
@@ -170,6 +185,7 @@ class Player:
     def _repeat(self, action: Any) -> Outcome:
         config = self.spec.config
         rewards, is_flagged = [0.0] * self._longest_repeat, False
+        components = self._no_components.copy() if self.spec.reward_shape else self._no_components
         for steps in range(1, self.spec.context.repeat(self.observation) + 1):
             self.step_count += 1
             result = self.env.step(action)
@@ -179,7 +195,9 @@ class Player:
                     "(observation, reward, terminated, truncated, info), where info is a dict."
                 )
             self.raw_observation, reward, terminated, truncated, self.info = result
-            rewards[steps - 1] = reward if type(reward) is float else _scalar_reward(reward)
+            if type(reward) is not float or components.size:
+                reward = self._read_reward(reward, components[steps - 1])
+            rewards[steps - 1] = reward
             is_over = bool(terminated or truncated)
             is_flagged = is_flagged or bool(self.info.get(GOOD_STEP))
             lives, self._lives = self._lives, self.info.get("lives", 0)
@@ -191,7 +209,27 @@ class Player:
         if self._meter and is_over and lost_life and not self._meter.game_is_over:
             is_over = self._wrapper_restarts_the_game(self._meter)
         raw = self._meter.take() if self._meter else sum(rewards)
-        return Outcome(raw, rewards, steps, bool(terminated), bool(truncated), is_over, is_flagged)
+        return Outcome(
+            raw, rewards, steps, bool(terminated), bool(truncated), is_over, is_flagged, components
+        )
+
+    def _read_reward(self, reward: Any, components: np.ndarray) -> float:
+        """Fills in the components, and returns their sum."""
+        try:
+            values = np.asarray(reward)
+            shape = values.shape if values.size != 1 else ()
+            total = float(values.item() if values.size == 1 else values.sum(dtype=float))
+        except (TypeError, ValueError):
+            shape = None
+        if self.reward_shape is None:
+            self.reward_shape = shape
+        if shape is None or shape != self.reward_shape or not values.size:
+            wanted = (
+                f"shaped {self.reward_shape}, as at first" if self.reward_shape else "one number"
+            )
+            raise UserError(f"The environment's reward must be {wanted}, not {reward!r}.")
+        components[:] = values.ravel()[: len(components)]
+        return total
 
     def _follow_context(self, before: np.ndarray, action: Any, outcome: Outcome) -> Outcome:
         context = self.spec.context
@@ -210,26 +248,23 @@ class Player:
         return restarts
 
     def _receive(self, previous: Observation | None, is_over: bool) -> None:
-        observations, source = self.spec.observations, self.spec.mask_source
+        observations = self.spec.observations
         self.observation = observations.stack(observations.read(self.raw_observation), previous)
         if self.expects_no_mask and MASK_KEY in self.info:
             raise UserError(
                 f"{masks.INFO} appeared in the middle of an episode, too late to be used. "
                 "Put it in the info of reset() too."
             )
-        if source is None or is_over:
+        if not is_over:
+            self.read_mask()
+
+    def read_mask(self) -> None:
+        if self.spec.mask_source is None:
             return
         self.mask = masks.current_mask(
             self.spec.actions, self._action_masks, self.raw_observation, self.info
         )
         masks.check_some_action_is_legal(self.spec.actions, self.mask)
-
-
-def _scalar_reward(reward: Any) -> float:
-    try:
-        return float(np.asarray(reward).item())
-    except (TypeError, ValueError):
-        raise UserError(f"The environment's reward must be one number, not {reward!r}.") from None
 
 
 def repeat_filler(spec: EnvironmentSpec) -> Any:

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from tfrl import seeds
 from tfrl.config.schema import EnvironmentConfig
@@ -62,10 +63,25 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
         except EnvironmentFailure:  # If the seed's length was not the cause, it recurs below.
             player.spec = spec = dataclasses.replace(spec, needs_short_seeds=True)
         # Some environments leave the mask out of reset()'s info.
+        player.reward_shape = None
         for _ in play_randomly(player, 0, most_steps=1):
-            if source := masks.find_mask_source(env, player.raw_observation, player.info):
-                break
-        return dataclasses.replace(spec, mask_source=source if spec.actions.choice_count else None)
+            source = source or masks.find_mask_source(env, player.raw_observation, player.info)
+            if source and not player.step_count:  # The step must be legal.
+                player.spec = dataclasses.replace(
+                    spec, mask_source=source if spec.actions.choice_count else None
+                )
+                player.read_mask()
+        return dataclasses.replace(
+            spec,
+            mask_source=source if spec.actions.choice_count else None,
+            reward_shape=player.reward_shape or (),
+            agent_count=_agent_count(env),
+        )
+
+
+def _agent_count(env: gym.Env) -> int:
+    count = env.get_wrapper_attr("agent_count") if env.has_wrapper_attr("agent_count") else 1
+    return int(count) if isinstance(count, int | np.integer) and count > 0 else 1
 
 
 def with_snapshots(spec: EnvironmentSpec) -> EnvironmentSpec:
@@ -106,7 +122,10 @@ def replays_exactly(spec: EnvironmentSpec) -> bool:
         with closing(Player(spec, spec.config.env_type)) as player:
             for number in numbers:
                 steps = [
-                    (outcome, [value.tobytes() for value in player.observation.values()])
+                    (
+                        outcome and outcome[:-1],
+                        [value.tobytes() for value in player.observation.values()],
+                    )
                     for outcome in play_randomly(player, number, _PROBE_STEPS)
                 ]
         return steps

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 
 _SCALING = (gym.wrappers.ClipReward, gym.wrappers.NormalizeReward)
 
@@ -21,7 +22,8 @@ class RawRewardMeter(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
-        self._unread += float(result[1])
+        reward: Any = result[1]
+        self._unread += reward if type(reward) is float else float(np.sum(reward))
         self.game_is_over = bool(result[2] or result[3])
         return result
 

@@ -48,12 +48,18 @@ def make_manipulator(name: str) -> Manipulator:
     return one_by_one
 
 
-def manipulate(manipulator: Manipulator, step_rewards: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """step_rewards [..., K], of which only the first steps [...] were taken. The rest stay 0."""
+def manipulate(
+    manipulator: Manipulator, step_rewards: np.ndarray, components: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """step_rewards [..., K] and their components [..., K, C], which are changed one by one.
+
+    Only the first steps [...] were taken. The rest stay 0.
+    """
     taken = np.arange(step_rewards.shape[-1]) < steps[..., None]
-    manipulated = np.zeros_like(step_rewards)
-    manipulated[taken] = manipulator(step_rewards[taken])
-    return manipulated
+    raw = components if components.size else step_rewards
+    manipulated = np.zeros_like(raw)
+    manipulated[taken] = manipulator(raw[taken])
+    return (manipulated.sum(-1), manipulated) if components.size else (manipulated, components)
 
 
 def discount_repeats(step_rewards: np.ndarray, gammas: np.ndarray) -> np.ndarray:

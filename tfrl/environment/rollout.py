@@ -9,6 +9,7 @@ from tfrl.environment.actions import Action
 from tfrl.environment.backends.vector import VectorEnvironment
 from tfrl.environment.context import CONTEXT
 from tfrl.environment.episodes import Ending
+from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.observations import Observation
 from tfrl.environment.player import outcome_dtype
 from tfrl.environment.spec import EnvironmentSpec
@@ -74,7 +75,7 @@ class PythonCollector:
         environments: VectorEnvironment,
         actor: Actor,
         length: int,
-        generator: np.random.Generator,
+        noise: PolicyNoise,
         supervision: Supervision,
     ) -> None:
         self._supervision = supervision
@@ -82,13 +83,13 @@ class PythonCollector:
         self._environments = environments
         self._actor = actor
         self._shape = (length, environments.count)
-        self._generator = generator
+        self._noise = noise
         self._state = actor.initial_state(environments.count)
         self._view = environments.reset()
 
     def collect(self) -> Rollout:
         actions, view, state = self._spec.actions, self._view, self._state
-        noise = actions.draw_noise(self._generator, self._shape, state.dtype)
+        noise = self._noise.draw(self._shape, state.dtype)
         rollout = self._empty_rollout()
         self._actor.refresh()
         context, acting_seconds = self._spec.context, 0.0
@@ -123,6 +124,7 @@ class PythonCollector:
                 restarts = outcome["terminated"] | outcome["truncated"] | (outcome["steps"] == 0)
                 state = np.where(restarts[:, None], 0, state)
         self._view, self._state = view, state
+        self._noise.count(rollout.outcome["is_over"])
         if context.has_members:
             final, seen = rollout.final_observation, rollout.observation
             final[CONTEXT] = context.owned(final[CONTEXT], seen[CONTEXT], np)
@@ -131,10 +133,10 @@ class PythonCollector:
         )
 
     def state(self) -> dict[str, Any]:
-        return {"generator": self._generator.bit_generator.state}
+        return self._noise.state()
 
     def restore(self, state: dict[str, Any]) -> bool:
-        self._generator.bit_generator.state = state["generator"]
+        self._noise.restore(state)
         return False
 
     def _empty_rollout(self) -> Rollout:
@@ -149,7 +151,7 @@ class PythonCollector:
                 np.empty((*shape, spec.actions.number_count), self._state.dtype),
             ),
             active=np.ones((*shape, spec.actions.component_count), bool),
-            outcome=np.empty(shape, outcome_dtype(spec.config.repeats[-1])),
+            outcome=np.empty(shape, outcome_dtype(spec)),
             initial_state=self._state,
             world_state=np.empty(states),
             final_world_state=np.empty(states),

@@ -1,6 +1,7 @@
 """What the rest of tfrl knows of an environment."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,8 @@ class EnvironmentSpec:
     """Of a Discrete space's options, if the environment names them."""
     snapshot_size: int = 0
     """Bytes of the environment's state, if replay stores it."""
+    reward_shape: tuple[int, ...] = ()
+    agent_count: int = 1
 
     @functools.cached_property
     def context(self) -> Context:
@@ -39,6 +42,11 @@ class EnvironmentSpec:
     def blank_observation(self, *leading: int) -> Observation:
         context = np.zeros((*leading, self.context.size), self.context.first.dtype)
         return self.context.added(self.observations.zeros(*leading), context)
+
+    @property
+    def component_count(self) -> int:
+        """Of a reward vector; 0 for a plain reward."""
+        return math.prod(self.reward_shape) if self.reward_shape else 0
 
     def usable_seed(self, seed: int) -> int:
         return short_seed(seed) if self.needs_short_seeds and seed >> 31 else seed

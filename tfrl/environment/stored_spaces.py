@@ -21,6 +21,8 @@ class StoredSpaces(NamedTuple):
     observation: spaces.Space
     action: spaces.Space
     mask_source: str | None
+    reward_shape: tuple[int, ...]
+    agent_count: int
 
     def spec(self, config: TrainConfig) -> EnvironmentSpec:
         environment = config.environment
@@ -28,7 +30,15 @@ class StoredSpaces(NamedTuple):
             self.observation, environment, config.network.parameters_type
         )
         actions = ActionSpec(self.action)
-        return EnvironmentSpec(environment, False, observations, actions, self.mask_source)
+        return EnvironmentSpec(
+            environment,
+            False,
+            observations,
+            actions,
+            self.mask_source,
+            reward_shape=self.reward_shape,
+            agent_count=self.agent_count,
+        )
 
 
 def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
@@ -36,6 +46,8 @@ def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
         "observation": describe_space(spec.observations.space),
         "action": describe_space(spec.actions.space),
         "mask_source": spec.mask_source,
+        "reward_shape": spec.reward_shape,
+        "agent_count": spec.agent_count,
     }
     write_text(folder / SPACES_FILE, json.dumps(stored) + "\n")
 
@@ -45,7 +57,11 @@ def read_spaces(folder: Path) -> StoredSpaces:
     try:
         stored = json.loads(path.read_bytes())
         observation, action = build_space(stored["observation"]), build_space(stored["action"])
-        return StoredSpaces(observation, action, stored["mask_source"])
+        reward_shape, agent_count = (
+            tuple(stored.get("reward_shape", ())),
+            stored.get("agent_count", 1),
+        )
+        return StoredSpaces(observation, action, stored["mask_source"], reward_shape, agent_count)
     except (OSError, ValueError, LookupError, TypeError, AssertionError):
         raise UserError(
             f"{path} is missing or damaged. Restore it; resuming the run also writes it anew."

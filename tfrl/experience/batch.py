@@ -82,6 +82,8 @@ class Sequences(NamedTuple):
     """As last written back."""
     mass: Any
     """[1, N]: the drawn step's priority^alpha. 0 marks a draw that ignored priorities."""
+    components: Any = ()
+    """[L, N, C], as in `StoredSteps`."""
 
 
 class Appraisal(NamedTuple):

@@ -34,6 +34,8 @@ class StoredSteps(NamedTuple):
     """Bool [L, 1]: a flagged step lies within reach. Zero-width unless only those are replayed."""
     snapshot: Any
     """Uint8 [L, bytes]: the environment's state before each decision."""
+    components: Any = ()
+    """[L, C]: of a reward vector, for the off-policy learner. Otherwise empty."""
 
 
 class CompositeBatch(NamedTuple):
@@ -69,6 +71,7 @@ class Composer:
         self._flags = int(replay.replay_only_good_steps)
         self._looks_past_resets = config.has_endless_head
         self._uses_episode_return = config.loss.episode_return
+        self._keeps_components = config.is_off_policy
         self._stride = config.run.environment_count
         self._episodes = [first_episode * self._stride + index for index in indices]
         self._waiting: list[WaitingRows | None] = [None] * len(indices)
@@ -84,6 +87,7 @@ class Composer:
         state: np.ndarray,
         is_flagged: np.ndarray,
         snapshot: np.ndarray,
+        components: np.ndarray,
     ) -> list[CompositeBatch]:
         """Arguments are [T, B, ...]. Returns what they complete, environment by environment."""
         trajectory = batch.trajectory
@@ -110,6 +114,7 @@ class Composer:
             state,
             is_flagged[..., None][..., : self._flags],
             snapshot,
+            components if self._keeps_components and components.size else (),
         )
         seen = map_arrays(following, trajectory.observation, trajectory.final_observation)
         rows = WaitingRows(steps, seen, appraisal.curiosity)

@@ -87,10 +87,13 @@ class ReplayStore:
             self.largest_priority = max(self.largest_priority, largest)
             self._weigh(ids)
 
-    def write_back(self, ids: np.ndarray, reanalysis: Reanalysis, priority: np.ndarray) -> None:
+    def write_back(
+        self, ids: np.ndarray, reanalysis: Reanalysis, priority: np.ndarray | None
+    ) -> None:
         """ids and priority [L, N], of drawn sequences. Behaviour log-probabilities stay."""
         with self.lock:
-            self.set_priorities(ids.ravel(), priority.ravel())
+            if priority is not None:
+                self.set_priorities(ids.ravel(), priority.ravel())
             shelf = self.shelf
             is_held, _, rows = shelf.find(ids.ravel())
             shelf.steps.value[rows] = reanalysis.appraisal.value.ravel()[is_held]
@@ -110,11 +113,13 @@ class ReplayStore:
         length: int,
         generator: np.random.Generator,
         taken: collections.Counter[int] | None = None,
+        leading: bool = False,
     ) -> Sequences | None:
         """`count` sequences, each around a step drawn by priority; None if no step can be drawn.
 
         taken: the draws from each episode so far, for a sample that is drawn in parts. Where the
         cap on those leaves too few steps, the remaining sequences are wholly masked.
+        leading: each sequence starts at its drawn step.
         """
         with self.lock:
             if not self._tree.total:
@@ -127,7 +132,7 @@ class ReplayStore:
                 )
                 allowed = len(capped)
                 rows[:allowed] = capped
-            sequences = self._around(*self.shelf.locate_rows(rows), length, generator)
+            sequences = self._around(*self.shelf.locate_rows(rows), length, generator, leading)
             sequences.weight[sequences.ids < self._oldest_recent_id] = 0
             sequences.weight[:, allowed:] = 0
             return sequences._replace(mass=self._tree[rows][None].astype(float))
@@ -139,6 +144,7 @@ class ReplayStore:
         generator: np.random.Generator,
         newest: int | None = None,
         held_out: bool = False,
+        leading: bool = False,
     ) -> Sequences | None:
         """As `draw`, but from all steps alike, or from the `newest`, or from the held-out ones."""
         with self.lock:
@@ -150,7 +156,7 @@ class ReplayStore:
             drawn = generator.integers(max(0, ends[-1] - (newest or ends[-1])), ends[-1], count)
             chosen = np.searchsorted(ends, drawn, "right")
             offset = drawn - ends[chosen] + entries["length"][index[chosen]]
-            return self._around(index[chosen], offset, length, generator)
+            return self._around(index[chosen], offset, length, generator, leading)
 
     def draw_skewed(
         self, count: int, length: int, generator: np.random.Generator, held_out: bool = False
@@ -178,6 +184,16 @@ class ReplayStore:
             sequences = shelf.read(entries[index], offset - length + 1, length)
         sequences.weight[:-1], sequences.weight[-1] = 0, 1
         return sequences
+
+    def later_observations(
+        self, head: str, ids: np.ndarray, generator: np.random.Generator
+    ) -> np.ndarray:
+        """For each of the held ids [N]: what it, or a later step of its trajectory, led to."""
+        with self.lock:
+            index, offset = self.shelf.ledger.locate(ids)
+            entries = self.shelf.ledger.entries[index]
+            later = generator.integers(offset, entries["length"]) + 1
+            return self.shelf.steps.observation[head][(entries["start"] + later) % self.shelf.size]
 
     def blank(self, count: int, length: int) -> Sequences:
         """Nothing but padding."""
@@ -256,10 +272,17 @@ class ReplayStore:
         return kept
 
     def _around(
-        self, index: np.ndarray, offset: np.ndarray, length: int, generator: np.random.Generator
+        self,
+        index: np.ndarray,
+        offset: np.ndarray,
+        length: int,
+        generator: np.random.Generator,
+        leading: bool,
     ) -> Sequences:
         """A step may lie anywhere in its sequence, so that what led to it is replayed too."""
         entries = self.shelf.ledger.entries[index]
+        if leading:
+            return self.shelf.read(entries, offset, length)
         first = offset - generator.integers(length, size=len(offset))
         first = np.maximum(np.minimum(first, entries["length"] - length), 0)
         sequences = self.shelf.read(entries, first, length)

@@ -125,4 +125,5 @@ class Shelf:
             ids=np.where(is_live, entries["first_id"] + offsets, -1),
             value=steps.value[rows],
             mass=np.zeros((1, len(entries))),
+            components=map_arrays(lambda values: values[rows], steps.components),
         )

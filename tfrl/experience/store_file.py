@@ -76,7 +76,7 @@ def _read_rows(member: IO[bytes], values: np.ndarray, source: np.ndarray, in_pla
 
 def _named(shelf: Shelf) -> dict[str, np.ndarray]:
     """These names are part of the format."""
-    fields = shelf.steps._asdict()
+    fields = {k: v for k, v in shelf.steps._asdict().items() if k != "components" or len(v)}
     observation, action = fields.pop("observation"), fields.pop("action")
     fields |= {f"observation/{index}": each for index, each in enumerate(observation.values())}
     fields |= {f"action/{name}": each for name, each in action._asdict().items()}

@@ -21,6 +21,7 @@ def blank_step(config: TrainConfig, spec: EnvironmentSpec) -> StoredSteps:
     towers = 1 + plan_network(network, spec.observations).is_separate
     state_size = network.recurrent_size * (1 + (network.recurrent_cell == "lstm")) * towers
     number, flag = np.zeros((), network.parameters_type), np.zeros((), bool)
+    count = spec.component_count * config.is_off_policy
     return StoredSteps(
         observation=spec.blank_observation(),
         mask=np.zeros(spec.mask_size, bool),
@@ -41,4 +42,5 @@ def blank_step(config: TrainConfig, spec: EnvironmentSpec) -> StoredSteps:
         state=np.zeros(state_size * network.network_has_internal_state, number.dtype),
         is_good=np.zeros(int(config.replay.replay_only_good_steps), bool),
         snapshot=np.zeros(spec.snapshot_size, np.uint8),
+        components=np.zeros(count, number.dtype) if count else (),
     )

@@ -15,6 +15,7 @@ from tfrl.environment.observations import Observation
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.arrays import map_arrays
 from tfrl.experience.lessons import SKEWED, SKEWED_LENGTH, kind_of
+from tfrl.networks.deterministic import DeterministicModel
 from tfrl.networks.encoders import LayerMaker, Layers, built
 from tfrl.networks.inputs import HeadInput
 from tfrl.networks.inverse import InverseModel
@@ -45,10 +46,16 @@ class ActorCritic:
         }
         self.novelty = Novelty(config, self.plan) if config.novelty.intrinsic_reward else None
         self.members: list[Member] = []
-        for _ in spec.config.repeats:
+        self.deterministic = None
+        """Stands in for the members, off-policy."""
+        if config.is_off_policy:
+            self.deterministic = DeterministicModel(config, spec, self.plan, self.inputs, make)
+        for _ in () if self.deterministic else spec.config.repeats:
             towers = [self._tower(config, side, make) for side in range(1 + self.plan.is_separate)]
             self.members.append(Member(config, spec, towers, make))
-        self.state_size = sum(tower.state_size for tower in self.members[0].towers)
+        self.state_size = sum(
+            tower.state_size for each in self.members[:1] for tower in each.towers
+        )
         self.return_moments = RunningMoments(1) if config.normalizers.normalize_rewards else None
         is_curious = config.replay.replay_priority == "curiosity"
         self.inverse = InverseModel(spec.actions, self.inputs, make) if is_curious else None
@@ -89,8 +96,20 @@ class ActorCritic:
         return self.novelty.error(observation) / self.reward_scales()[1]
 
     def training_state(self) -> tf.Tensor | None:
-        is_used = self.members[0].towers[0].summary
-        return self.novelty.training_state() if self.novelty and is_used else None
+        if self.novelty and self.members[0].towers[0].summary:
+            return self.novelty.training_state()
+        return None
+
+    def given(
+        self, observation: Observation, training: bool = False, restarts: tf.Tensor | None = None
+    ) -> Given:
+        """observation [T, B, ...]; restarts [T, B]."""
+        shape, context = tuple(next(iter(observation.values())).shape[:2]), self.spec.context
+        inputs = {name: each(observation[name]) for name, each in self.inputs.items()}
+        history = None
+        if context.history_size:
+            history = tf.reshape(context.history(observation[CONTEXT]), (-1, context.history_size))
+        return Given(shape, inputs, history, restarts, training, self.training_state(), {})
 
     def ownership(self, observation: Observation) -> list[tf.Tensor]:
         """For each member of an ensemble, bool [T, B]: where it acts."""
@@ -105,6 +124,8 @@ class ActorCritic:
         restarts: tf.Tensor | None = None,
         **switches: bool,
     ) -> Outputs:
+        if self.deterministic:
+            return self.deterministic(self.given(observation), switches.get("critic", True))
         return self.unroll(observation, state, mask, restarts, **switches)[0]
 
     def unroll(
@@ -122,12 +143,7 @@ class ActorCritic:
 
         The output of a part that is switched off has zero width.
         """
-        shape, context = tuple(next(iter(observation.values())).shape[:2]), self.spec.context
-        inputs = {name: each(observation[name]) for name, each in self.inputs.items()}
-        history = None
-        if context.history_size:
-            history = tf.reshape(context.history(observation[CONTEXT]), (-1, context.history_size))
-        given = Given(shape, inputs, history, restarts, training, self.training_state(), {})
+        given = self.given(observation, training, restarts)
         # Shapes are static, so every member sees every row. Only its own rows carry a gradient.
         result, *others = (member(given, state, mask, actor, critic) for member in self.members)
         for owns, own in zip(
@@ -135,7 +151,7 @@ class ActorCritic:
         ):
             result = map_arrays(lambda a, b: tf.where(owns[..., None], a, b), own, result)  # noqa: B023
         outputs, (encoded, features) = result
-        return outputs, Trunk(map_arrays(given.unflattened, inputs), encoded, features)
+        return outputs, Trunk(map_arrays(given.unflattened, given.inputs), encoded, features)
 
     def _tower(self, config: TrainConfig, side: int, make: LayerMaker) -> Tower:
         """The first member is the parent of the others, which are siblings."""
@@ -167,7 +183,7 @@ class ActorCritic:
 
     def _name_variables(self) -> dict[str, keras.Variable]:
         """These names are part of the checkpoint format. A shared tower is the actor's."""
-        blocks = self._blocks_of_members()
+        blocks = self.deterministic.blocks() if self.deterministic else self._blocks_of_members()
         owner = "actor_shared" if len(self.members) > 1 else "actor"
         blocks |= {f"{owner}/task_{task_name(k)}/user": [v] for k, v in self.tasks.items()}
         if self.inverse:

@@ -12,6 +12,7 @@ from tfrl.environment.context import CONTEXT
 from tfrl.environment.observations import Observation
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.cells import sigmoid
+from tfrl.networks.deterministic import DeterministicModel
 from tfrl.networks.encoders import Layers
 from tfrl.networks.inputs import HeadInput
 from tfrl.networks.member import Member
@@ -33,7 +34,7 @@ _ACTIVATIONS: dict[object, Function] = {
 
 
 def can_mirror(network: ActorCritic) -> bool:
-    return not network.plan.user_layer and not network.plan.has_convolutions
+    return network.plan.is_dense
 
 
 class MirrorActor:
@@ -50,7 +51,11 @@ class MirrorActor:
     def refresh(self) -> None:
         network = self._network
         self._inputs = {name: _input(each) for name, each in network.inputs.items()}
-        self._members = [_MirrorMember(network, each, self._critic) for each in network.members]
+        self._members: list[Callable[..., list[np.ndarray]]] = [
+            _MirrorMember(network, each, self._critic) for each in network.members
+        ]
+        if network.deterministic:
+            self._members = [_MirrorDeterministic(network.deterministic, self._critic)]
 
     def __call__(
         self, observation: Observation, mask: np.ndarray, state: np.ndarray
@@ -95,6 +100,28 @@ class _MirrorMember:
         if self._log_std is not None:
             policy = np.concatenate([policy, self._log_std.repeat(len(policy), 0)], axis=1)
         return [policy, self._value(features[-1]) if self._value else state, state]
+
+
+class _MirrorDeterministic:
+    def __init__(self, model: DeterministicModel, critic: bool) -> None:
+        self._model = model
+        self._actors = [_chain(each.online.actor.layers) for each in model.groups]
+        self._critics = [_chain(each.online.critics[0].layers) for each in model.groups if critic]
+
+    def __call__(
+        self, inputs: list[np.ndarray], history: np.ndarray | None, state: np.ndarray
+    ) -> list[np.ndarray]:
+        model, joined = self._model, np.concatenate(inputs, axis=1)
+        seen = [joined[:, each.columns] for each in model.groups]
+        if history is not None:
+            seen = [np.concatenate([each, history], axis=1) for each in seen]
+        actions = [np.tanh(actor(own)) for actor, own in zip(self._actors, seen, strict=True)]
+        value = np.zeros((len(joined), 1), joined.dtype)
+        for index, critic in enumerate(self._critics):
+            estimates = critic(np.concatenate([seen[index], actions[index]], axis=1))
+            value[:, 0] += estimates @ model.groups[index].weights
+        means = np.concatenate(actions, axis=1)[:, model.order]
+        return [np.concatenate([means, np.full_like(means, model.log_std)], axis=1), value, state]
 
 
 class _MirrorTower:

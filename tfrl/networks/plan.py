@@ -40,9 +40,12 @@ class NetworkPlan:
         return any(each.keeps_grid for each in self.heads)
 
     @property
+    def is_dense(self) -> bool:
+        return not self.has_convolutions and not self.user_layer
+
+    @property
     def is_small(self) -> bool:
-        is_dense = not self.has_convolutions and not self.user_layer
-        return is_dense and max(self.hidden_sizes) <= _WIDEST_SMALL_LAYER
+        return self.is_dense and max(self.hidden_sizes) <= _WIDEST_SMALL_LAYER
 
 
 def plan_network(config: NetworkConfig, observations: ObservationSpec) -> NetworkPlan:

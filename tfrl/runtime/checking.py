@@ -140,6 +140,8 @@ def _describe_network(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     count = sum(
         np.prod(each.shape, dtype=int) for each in network.variables.values() if each.trainable
     )
+    if network.deterministic:
+        return [f"Network: {count:,} weights, in actors and Q critics"]
     towers = "a tower each for actor and critic" if network.plan.is_separate else "one shared tower"
     lines = [f"Network: {count:,} weights, {towers}"]
     tower = network.members[0].towers[0]

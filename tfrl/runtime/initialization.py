@@ -8,13 +8,21 @@ import numpy as np
 
 from tfrl.config.fields import flatten_config, settings_of, user_path
 from tfrl.config.named_code import check_code_is_trusted
-from tfrl.config.schema import TrainConfig
+from tfrl.config.schema import OFF_POLICY, TrainConfig
 from tfrl.config.stored import is_run, read_stored, seed_folders
 from tfrl.errors import UserError
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 
 _OF_INPUT = ("observation_keys", "image_layout", "frame_stack", "history_input", "ensemble_repeats")
-_SHAPING = ("intrinsic_reward", "split_values", "intrinsic_size", "training_state_size")
+_SHAPING = (
+    "twin_critics",
+    "objective_attention",
+    "agent_groups",
+    "intrinsic_reward",
+    "split_values",
+    "intrinsic_size",
+    "training_state_size",
+)
 _OF_MACHINE = ("env_backend", "env_timeout", "env_restarts")
 
 
@@ -29,6 +37,7 @@ def inherited_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     names = {name for name, each in settings.items() if each.section in sections}
     names |= {*_OF_INPUT, *_SHAPING, "normalize_observations", "normalize_rewards"}
     names |= {"observation_clip"}
+    names |= {"algorithm"} if stored["algorithm"] in OFF_POLICY else set()
     inherited = {k: v for k, v in stored.items() if k in names - {*flags, *_OF_MACHINE}}
     check_code_is_trusted(folder, inherited, flags.get("trust_code", ()))
     return inherited

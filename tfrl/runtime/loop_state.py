@@ -47,6 +47,8 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, tuple) and type(value).__name__ in _RECORDS:
         fields = {k: pack(v, arrays) for k, v in value._asdict().items()}  # type: ignore[attr-defined]
         return {"record": type(value).__name__, "fields": fields}
+    if isinstance(value, tuple) and not value:
+        return {"nothing": True}
     if isinstance(value, dict):
         return {"dict": {key: pack(each, arrays) for key, each in value.items()}}
     if isinstance(value, list):
@@ -66,6 +68,8 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
             return _RECORDS[name](**{key: unpack(each, arrays) for key, each in fields.items()})
         case {"dict": items}:
             return {key: unpack(each, arrays) for key, each in items.items()}
+        case {"nothing": True}:
+            return ()
         case list():
             return [unpack(each, arrays) for each in packed]
     return packed

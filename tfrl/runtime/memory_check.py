@@ -46,6 +46,7 @@ _SIZE_FLAGS = (
     *("epoch_count", "action_repeat", "frame_stack", "hidden_sizes", "recurrent_size"),
     *("intrinsic_size", "training_state_size", "replay_buffer_size", "replay_sequence_length"),
     *("validation_episode_count", "episode_count", "auxiliary_batch_size"),
+    *("minibatch_count", "n_step"),
 )
 _HARMLESS_TO_PROBE = 64
 """Stacked frames or repeats."""
@@ -243,6 +244,9 @@ class Estimate:
         drawn = 0
         if self._stored_steps(sizes) > sizes["replay_start"]:
             drawn = width * max(length, sizes["replay_sequence_length"]) * self._decision(sizes)
+        if self._config.is_off_policy:
+            draws = sizes["minibatch_count"] * (sizes["minibatch_size"] or rows)
+            return batch + draws * (sizes["n_step"] or 1) * self._decision(sizes)
         if sizes["auxiliary_tasks"]:
             lessons = sizes["auxiliary_batch_size"] * sizes["epoch_count"] * -(-samples // most)
             order += lessons * self._decision(sizes)

@@ -88,8 +88,9 @@ class Monitor:
     def on_update(self, metrics: dict[str, float], seconds: float) -> None:
         with self._lock:
             self._statistics.add_seconds({"learning": seconds})
-            self._statistics.add_update(metrics)
-            self._count_faults("fresh", metrics["skipped_steps"])
+            if metrics:  # An off-policy learner has only replayed ones.
+                self._statistics.add_update(metrics)
+                self._count_faults("fresh", metrics["skipped_steps"])
 
     def on_replay(self, metrics: dict[str, float] | None, seconds: float) -> None:
         """Without metrics, steps were only stored or drawn."""
@@ -113,7 +114,10 @@ class Monitor:
             self._report({})
 
     def finish(self) -> None:
-        if self._master.config.replay.replay_mean and not self._statistics.has_replayed:
+        config = self._master.config
+        if (
+            config.replay.replay_mean or config.is_off_policy
+        ) and not self._statistics.has_replayed:
             log.warning(
                 "Nothing was replayed. The store had less than --replay_start, or no step that "
                 "the --replay_only_* flags allow."

@@ -10,6 +10,8 @@ from tfrl.config.named_code import edited_code
 from tfrl.config.schema import RecordingConfig, TrainConfig
 from tfrl.config.stored import is_run, read_stored
 from tfrl.environment.actions import CategoricalHead
+from tfrl.environment.goals import check_has_goals
+from tfrl.environment.groups import plan_groups
 from tfrl.environment.player import repeat_filler
 from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
@@ -46,12 +48,31 @@ def check_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
             )
         if not spec.actions.choice_count:
             raise UserError("Pixel control needs discrete actions. Drop it from --auxiliary_tasks.")
+    if config.is_off_policy:
+        _check_off_policy_fit(config, spec)
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
+
+
+def _check_off_policy_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
+    name = config.run.algorithm.upper()
+    for head in spec.actions.heads:
+        if isinstance(head, CategoricalHead):
+            raise UserError(
+                f"{name} follows the critic's gradient along the action, and '{head.name}' is "
+                "discrete. Use --algorithm=ppo."
+            )
+        if not head.is_bounded:
+            raise UserError(f"{name} needs bounds on the action '{head.name}'. Give its Box some.")
+    is_grouped = len(plan_groups(config.off_policy, spec)) > 1
+    if is_grouped and not plan_network(config.network, spec.observations).is_dense:
+        raise UserError("--agent_groups splits vectors. Use --network_configuration=mlp.")
 
 
 def check_experience(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """What only training needs."""
     check_fits_memory(config, spec)
+    if config.off_policy.hindsight:
+        check_has_goals(spec)
     if not config.loss.episode_return:
         return
     if not spec.step_limit:
@@ -90,13 +111,16 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         )
     lines += [f"Leaves out {name}, which is text" for name in spec.observations.text_leaves]
     for action in spec.actions.heads:
-        kind = "categorical" if isinstance(action, CategoricalHead) else "Gaussian"
+        continuous = "deterministic" if config.is_off_policy else "Gaussian"
+        kind = "categorical" if isinstance(action, CategoricalHead) else continuous
         lines.append(f"Acts on {action.name}: {kind}, {' '.join(str(action.space).split())[:80]}")
     lines.append(f"Action masks: {spec.mask_source or 'none'}")
     masked = [head for head in spec.actions.heads if isinstance(head, CategoricalHead)]
     if spec.mask_source and len(masked) > 1:
         order = ", ".join(f"{head.name} ({sum(head.sizes)})" for head in masked)
         lines[-1] += f"; a flat mask is read as {order}"
+    if spec.reward_shape:
+        lines.append(f"Rewards: vectors of shape {spec.reward_shape}, reported as their sum")
     if spec.dataset_size:
         lines.append(
             f"Data set: {spec.dataset_size:,} {'training' if spec.training else 'test'} items"

@@ -119,6 +119,9 @@ class Rehearsal:
     def _held_out_losses(self, generator: np.random.Generator) -> dict[str, float]:
         if not self._config.replay.replay_hold_out:
             return {}
-        unseen = self._store.draw_evenly(self._width, self._length, generator, held_out=True)
+        unseen = self._unseen(generator)
         losses = self._pupil.held_out_losses(unseen) if unseen else {}
         return {f"held_out_{name}": float(loss) for name, loss in losses.items()}
+
+    def _unseen(self, generator: np.random.Generator) -> Sequences | None:
+        return self._store.draw_evenly(self._width, self._length, generator, held_out=True)

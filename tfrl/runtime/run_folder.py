@@ -48,6 +48,7 @@ _FIXED_SETTINGS = (
     *("intrinsic_reward", "split_values", "intrinsic_size", "training_state_size"),
     *("episodic_extrinsic_return", "episodic_intrinsic_return"),
     *("replay_priority", "initialize_from", "auxiliary_tasks", "history_input", "ensemble_repeats"),
+    *("twin_critics", "objective_attention", "agent_groups", "encoder_frozen_steps"),
 )
 _FIXED_BY_REPLAY = (
     *("episode_return", "extrinsic_reward_manipulator", "terminal_on_life_loss"),
@@ -159,7 +160,7 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
         )
 
     unchangeable: tuple[str, ...] = _FIXED_SETTINGS
-    if stored["auxiliary_tasks"] or (stored["replay_mean"] and (stored | flags)["replay_mean"]):
+    if config.has_store and build_config(TrainConfig, stored | flags).has_store:
         unchangeable += _FIXED_BY_REPLAY + ("gamma",) * (config.environment.repeats[-1] > 1)
     if fixed := [k for k in changed if k in unchangeable or hasattr(config.network, k)]:
         raise UserError(

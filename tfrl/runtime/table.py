@@ -175,8 +175,9 @@ class Table:
     ) -> dict[str, Any]:
         player = game.player
         self._idle[game.is_filmed].append(player)
-        raw, step_rewards, steps, terminated, *_ = map(np.array, zip(*game.outcomes, strict=True))
-        step_rewards = rewards.manipulate(self._manipulator, step_rewards, steps)
+        columns = map(np.array, zip(*game.outcomes, strict=True))
+        raw, step_rewards, steps, terminated, *_, components = columns
+        step_rewards, _ = rewards.manipulate(self._manipulator, step_rewards, components, steps)
         manipulated = step_rewards.sum(-1)
         ending = player.ending()
         row: dict[str, Any] = {"episode": game.number, "seed": player.start.seed}

@@ -9,6 +9,7 @@ from tfrl.algorithms.global_agent import GlobalAgent, Metrics
 from tfrl.algorithms.local_agent import AsynchronousAgent
 from tfrl.config.schema import TrainConfig
 from tfrl.environment.context import CONTEXT
+from tfrl.environment.goals import GoalRules
 from tfrl.environment.manager import Collected
 from tfrl.experience.accumulator import BigBatchAccumulator
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
@@ -17,6 +18,7 @@ from tfrl.experience.packer import EpisodePacker
 from tfrl.experience.replay_store import ReplayStore
 from tfrl.notices import log
 from tfrl.runtime.loop_state import State, shape_of
+from tfrl.runtime.practice import Practice
 from tfrl.runtime.rehearsal import Rehearsal
 from tfrl.runtime.threads import run_together
 from tfrl.runtime.tutor import Tutor
@@ -54,8 +56,11 @@ class Team:
         self._pupil = agent if isinstance(agent, AsynchronousAgent) else Barrier(master, self)
         size = config.batches.big_batch_size or sum(each.environment_count for each in workers)
         self.intake = Intake(master, workers, size)
-        self.rehearsal = None
-        if store is not None:
+        self.rehearsal: Rehearsal | None = None
+        self._goal_rules = GoalRules(master.spec) if config.off_policy.hindsight else None
+        if store is not None and config.is_off_policy:
+            self.rehearsal = Practice(config, store, self._pupil, size, self._goal_rules)
+        elif store is not None:
             self.rehearsal = Rehearsal(config, store, self._pupil, size, workers[0].thread)
         self._tutor = None
         if store is not None and config.auxiliary.auxiliary_tasks:
@@ -90,6 +95,10 @@ class Team:
     def sync(self) -> None:
         for worker in self.workers:
             worker.sync()
+
+    def close(self) -> None:
+        if self._goal_rules:
+            self._goal_rules.close()
 
     def state(self) -> State:
         return {

@@ -5,7 +5,8 @@ import multiprocessing
 from pathlib import Path
 
 from tfrl.algorithms.agent import make_compiler
-from tfrl.algorithms.global_agent import GlobalAgent, Snapshot
+from tfrl.algorithms.global_agent import Snapshot
+from tfrl.algorithms.off_policy import make_global_agent
 from tfrl.config.named_code import flags_to_reopen
 from tfrl.config.schema import TrainConfig
 from tfrl.config.stored import write_config
@@ -47,7 +48,7 @@ class Trainer(contextlib.ExitStack):
         """Builds the networks, and writes nothing."""
         super().__init__()
         self._folder, self._supervision = folder, supervision
-        self._master = GlobalAgent(config, spec, make_compiler(config, spec))
+        self._master = make_global_agent(config, spec, make_compiler(config, spec))
         if initial:
             source = config.run.initialize_from
             fresh = take_weights(self._master.network.variables, initial.weights, source)
@@ -76,6 +77,8 @@ class Trainer(contextlib.ExitStack):
         projector = Projector(recorder, config, spec)
         season = self._season(projector, collected_step)
         teams = form_teams(master, hire_workers(master, backend, season, supervision, self), store)
+        for team in teams:
+            self.callback(team.close)
         restore_teams(config, teams, resumed.state if resumed else {})
 
         with_room(folder, lambda: write_config(folder, config, master.global_step))

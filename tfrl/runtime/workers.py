@@ -14,6 +14,7 @@ from tfrl.algorithms.local_agent import (
 from tfrl.environment.backends.choice import open_vector
 from tfrl.environment.backends.graph import GraphCollector
 from tfrl.environment.backends.in_process import Season
+from tfrl.environment.exploration import AdditiveNoise, PolicyNoise
 from tfrl.environment.manager import EnvironmentManager
 from tfrl.environment.rollout import Collector, PythonCollector
 from tfrl.environment.supervision import Supervision
@@ -43,15 +44,18 @@ def hire_workers(
     for thread, indices in enumerate(config.thread_environments):
         agent = _agent_for(master, thread)
         generator = seeds.generator(config.run.seed, "rollouts", thread, master.global_step)
+        noise = PolicyNoise(spec.actions, generator)
+        if config.is_off_policy:
+            noise = AdditiveNoise(spec.actions, generator, config, len(indices), master.global_step)
         collector: Collector
         if backend == "graph":
-            collector = GraphCollector(spec, agent, (length, len(indices)), generator)
+            collector = GraphCollector(spec, agent, (length, len(indices)), noise)
         else:
             vector = cleanup.enter_context(
                 contextlib.closing(open_vector(spec, backend, indices, season, supervision))
             )
             collector = PythonCollector(
-                spec, vector, agent.actor(critic=False), length, generator, supervision
+                spec, vector, agent.actor(critic=False), length, noise, supervision
             )
         manager = EnvironmentManager(
             config, spec, indices, collector, agent, season.plan.first_index

@@ -53,5 +53,6 @@ class Progress:
     def _describe(self, report: dict[str, Any]) -> str:
         step, speed = report["global_step"], report["steps_per_second"]
         reward = f"{report['extrinsic_reward']:.4g}" if "extrinsic_reward" in report else "-"
+        reward += f" | success {report['success']:.0%}" if "success" in report else ""
         left = tqdm.format_interval(max(self._total - step, 0) / speed) if speed else "?"
         return f"step {step:,} | return {reward} | {speed:,.0f} steps/s | {left} left"

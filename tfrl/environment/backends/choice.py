@@ -52,6 +52,8 @@ def _batched_obstacle(spec: EnvironmentSpec) -> str | None:
     """What needs each environment stepped and reset on its own."""
     if spec.mask_source or spec.dataset_size:
         return "action masks" if spec.mask_source else "a data set"
+    if spec.reward_shape:
+        return "a reward vector"
     if spec.snapshot_size:
         return "--replay_snapshots"
     stacks_itself = spec.config.env_type.startswith("ALE/")

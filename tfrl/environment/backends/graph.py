@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.environment.actions import Action
-from tfrl.environment.episodes import Ending
+from tfrl.environment.episodes import Ending, with_success
+from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.factory import make_environment
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.masks import check_some_action_is_legal
@@ -56,14 +57,14 @@ class GraphCollector:
         spec: EnvironmentSpec,
         policy: GraphPolicy,
         shape: tuple[int, int],
-        generator: np.random.Generator,
+        noise: PolicyNoise,
     ) -> None:
         """shape: the rollout's length and width."""
         self._spec = spec
         self._world = make_world(spec)
         self._policy = policy
         self._shape = shape
-        self._generator = generator
+        self._noise = noise
         self._dtype = policy.network.dtype
         self._filler = repeat_filler(spec)
         self._unroll = policy.compile("rollout", self._unroll_graph)
@@ -83,17 +84,18 @@ class GraphCollector:
         spec, shape, memory = self._spec, self._shape, self._carry.memory
         self._carry, rows, seen, mask, statistics, scores = self._unroll(
             self._carry,
-            spec.actions.draw_noise(self._generator, shape, self._dtype),
+            self._noise.draw(shape, self._dtype),
             self._world_noise(shape[0], spec.config.repeats[-1] + 1, shape[1]),
         )
         before, after, choices, numbers, rewards, *flags = np.split(rows, self._column_ends, -1)
-        outcome = np.empty(shape, outcome_dtype(spec.config.repeats[-1]))
+        outcome = np.empty(shape, outcome_dtype(spec))
         outcome["step_rewards"], outcome["raw_reward"] = rewards, rewards.sum(-1)
         for name, values in zip(
             ("is_over", "steps", "terminated", "truncated"), flags, strict=True
         ):
             outcome[name] = values[..., 0]
         before, after = before[..., : self._world_size], after[..., : self._world_size]
+        self._noise.count(outcome["is_over"])
         outcome["is_flagged"] = statistics.get(GOOD_STEP, False)
         snapshot = np.empty((*shape, 0), np.uint8)
         if spec.snapshot_size:
@@ -101,7 +103,9 @@ class GraphCollector:
         if spec.mask_size:
             check_some_action_is_legal(spec.actions, mask)
         endings = {
-            (time, column): Ending(None, {k: float(v[time, column]) for k, v in statistics.items()})
+            (time, column): Ending(
+                None, with_success({k: float(v[time, column]) for k, v in statistics.items()})
+            )
             for time, column in np.argwhere(outcome["is_over"]).tolist()
         }
         return Rollout(
@@ -121,10 +125,10 @@ class GraphCollector:
         )
 
     def state(self) -> dict[str, Any]:
-        return {"generator": self._generator.bit_generator.state, "carry": self._carry._asdict()}
+        return self._noise.state() | {"carry": self._carry._asdict()}
 
     def restore(self, state: dict[str, Any]) -> bool:
-        self._generator.bit_generator.state = state["generator"]
+        self._noise.restore(state)
         saved = state.get("carry", {})
         # The run may come from another back end, or the world's code may have changed.
         fits = all(np.shape(saved.get(k)) == v.shape for k, v in self._carry._asdict().items())
@@ -132,7 +136,7 @@ class GraphCollector:
         return fits
 
     def _world_noise(self, *shape: int) -> np.ndarray:
-        return self._generator.random((*shape, self._world.noise_size), np.float32)
+        return self._noise.generator.random((*shape, self._world.noise_size), np.float32)
 
     def _unroll_graph(self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor) -> Any:
         """action_noise [T, B, logits + numbers]; world_noise [T, repeats + 1, B, noise_size]."""

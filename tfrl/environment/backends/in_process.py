@@ -29,7 +29,7 @@ class InProcessVector:
         self._spec = spec
         self._season = season
         self._next_episode = list(indices)
-        self._outcome_dtype = outcome_dtype(spec.config.repeats[-1])
+        self._outcome_dtype = outcome_dtype(spec)
         self._nothing = np.empty((self.count, 0), bool)
         self._players: list[Player] = []
         try:

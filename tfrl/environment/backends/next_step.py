@@ -14,7 +14,7 @@ import numpy as np
 from tfrl.environment import extras
 from tfrl.environment.actions import Action
 from tfrl.environment.backends.vector import VectorStep, View
-from tfrl.environment.episodes import Ending, numeric_fields
+from tfrl.environment.episodes import Ending, numeric_fields, with_success
 from tfrl.environment.factory import find_source
 from tfrl.environment.nesting import assemble, pick
 from tfrl.environment.observations import MASK_KEY
@@ -33,7 +33,7 @@ class NextStepVector:
         self._spec = spec
         self._vector = vector
         self._seed = seed
-        self._outcome_dtype = outcome_dtype(1)
+        self._outcome_dtype = outcome_dtype(spec)
         self._nothing = np.empty((count, 0), bool)
         self._is_resetting = np.zeros(count, bool)
         self._lives = np.zeros(count)
@@ -72,7 +72,7 @@ class NextStepVector:
         finals = {
             column: (
                 {name: values[column] for name, values in view.observation.items()},
-                Ending(None, _statistics(info, column)),
+                Ending(None, with_success(_statistics(info, column))),
             )
             for column in self._is_resetting.nonzero()[0].tolist()
         }

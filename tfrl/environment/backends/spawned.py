@@ -91,7 +91,7 @@ class _Part:
     def _lost_step(self) -> VectorStep:
         """It takes no step, and cuts the episode at its last good observation."""
         count, last = len(self._indices), self._view.observation
-        outcome = np.zeros(count, outcome_dtype(self._spec.config.repeats[-1]))
+        outcome = np.zeros(count, outcome_dtype(self._spec))
         outcome["truncated"] = outcome["is_over"] = True
         finals = {
             column: ({name: each[column] for name, each in last.items()}, Ending(None, {}))

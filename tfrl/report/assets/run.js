@@ -1,7 +1,7 @@
 // A run's report.
 
 const TRAINING_CHARTS = [
-  ["Loss", "loss"], ["Policy loss", "policy_loss"], ["Value loss", "value_loss"], ["KL", "kl"],
+  ["Success rate", "success"], ["Loss", "loss"], ["Policy loss", "policy_loss"], ["Value loss", "value_loss"], ["KL", "kl"],
   ["Entropy", "entropy"], ["Explained variance", "explained_variance"],
   ["Clip frequency", "clip_frequency"], ["Episode length", "step"], ["Steps a second", "steps_per_second"],
   ["Intrinsic reward per step", "intrinsic_reward_per_step"], ["Intrinsic value", "intrinsic_value_per_step"],

@@ -1,0 +1,72 @@
+"""The noise that a thread's policy acts under, drawn a rollout ahead."""
+
+from typing import Any
+
+import numpy as np
+
+from tfrl.config.schema import TrainConfig
+from tfrl.environment.actions import ActionSpec
+
+
+class PolicyNoise:
+    """Under it, actions follow the policy's own distribution."""
+
+    def __init__(self, actions: ActionSpec, generator: np.random.Generator) -> None:
+        self._actions, self.generator = actions, generator
+
+    def draw(self, shape: tuple[int, int], dtype: Any) -> np.ndarray:
+        """[T, B, logits + numbers], in units of the policy's spread."""
+        return self._actions.draw_noise(self.generator, shape, dtype)
+
+    def count(self, is_over: np.ndarray) -> None:
+        """Hears which decisions of a rollout ended an episode: bool [T, B]."""
+
+    def state(self) -> dict[str, Any]:
+        return {"generator": self.generator.bit_generator.state}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.generator.bit_generator.state = state["generator"]
+
+
+class AdditiveNoise(PolicyNoise):
+    """For a deterministic policy, whose spread is --action_noise_scale."""
+
+    def __init__(
+        self,
+        actions: ActionSpec,
+        generator: np.random.Generator,
+        config: TrainConfig,
+        width: int,
+        global_step: int,
+    ) -> None:
+        super().__init__(actions, generator)
+        self._config = config.off_policy
+        left = config.replay.replay_start - global_step // config.environment.action_repeat
+        self._random_decisions = -(-left // config.run.environment_count)
+        self._episodes = np.zeros(width, np.int64)
+        self._drift = np.zeros((width, actions.number_count))
+
+    def draw(self, shape: tuple[int, int], dtype: Any) -> np.ndarray:
+        config, noise = self._config, super().draw(shape, np.float64)
+        if config.action_noise == "ornstein_uhlenbeck":
+            kept = 1 - config.action_noise_reversion
+            for row in noise:  # Scaled so that its spread in the long run stays 1.
+                row[:] = self._drift = kept * self._drift + np.sqrt(1 - kept**2) * row
+        noise *= config.action_noise_decay ** self._episodes[:, None]
+        # Until learning starts, the policy's mean is near 0, so this makes the actions uniform.
+        warm_up = noise[: max(0, self._random_decisions)]
+        warm_up[:] = self.generator.uniform(-1, 1, warm_up.shape) / config.action_noise_scale
+        self._random_decisions -= len(noise)
+        return noise.astype(dtype)
+
+    def count(self, is_over: np.ndarray) -> None:
+        self._episodes += is_over.sum(0)
+
+    def state(self) -> dict[str, Any]:
+        own = {"episodes": self._episodes, "drift": self._drift, "random": self._random_decisions}
+        return super().state() | own
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._episodes, self._drift = state["episodes"], state["drift"]
+        self._random_decisions = state["random"]

@@ -1,0 +1,59 @@
+"""Which observations, actions and rewards belong to each group of an environment's agents."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.config.schema import OffPolicyConfig
+from tfrl.environment.observations import ObservationHead
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.errors import UserError
+
+
+class Group(NamedTuple):
+    entries: dict[str, np.ndarray]
+    """By head, bool [size]: what its members see. Heads without an agent axis are seen by all."""
+    numbers: np.ndarray
+    """The columns of `Action.numbers` that they control."""
+    credit: np.ndarray
+    """[components, objectives]: sums a step's reward components into the group's own."""
+
+
+def plan_groups(config: OffPolicyConfig, spec: EnvironmentSpec) -> list[Group]:
+    count, labels = spec.agent_count, np.array(config.agent_groups or [0] * spec.agent_count)
+    if len(labels) != count:
+        raise UserError(
+            f"--agent_groups needs a number for each agent, and agent_count is {count}."
+        )
+
+    def has_agent_axis(shape: tuple[int, ...] | None) -> bool:
+        return count > 1 and (shape or ())[:1] == (count,)
+
+    def owned(shape: tuple[int, ...] | None, is_member: np.ndarray) -> np.ndarray:
+        size = math.prod(shape or ())
+        return is_member.repeat(size // count) if has_agent_axis(shape) else np.ones(size, bool)
+
+    def seen(head: ObservationHead, is_member: np.ndarray) -> np.ndarray:
+        return np.tile(owned(head.frame_shape, is_member), spec.observations.frame_stack)
+
+    action_shapes = [head.space.shape for head in spec.actions.heads]
+    if len(set(labels)) > 1 and not all(map(has_agent_axis, action_shapes)):
+        raise UserError(f"--agent_groups needs actions whose first axis counts the {count} agents.")
+    components = math.prod(spec.reward_shape)
+    objectives = components // count if has_agent_axis(spec.reward_shape) else components
+    if config.objective_weights and len(config.objective_weights) != objectives:
+        raise UserError(
+            f"--objective_weights needs {objectives}, one for each component of the reward."
+        )
+    if config.objective_attention and objectives == 1:
+        raise UserError("--objective_attention needs an environment whose reward is a vector.")
+    to_objectives = np.tile(np.eye(objectives), (components // objectives, 1))
+    return [
+        Group(
+            {head.name: seen(head, is_member) for head in spec.observations.heads},
+            np.flatnonzero(np.concatenate([owned(each, is_member) for each in action_shapes])),
+            to_objectives * owned(spec.reward_shape, is_member)[:, None],
+        )
+        for is_member in (labels == label for label in np.unique(labels))
+    ]
