@@ -82,7 +82,7 @@ def report_speed(rounds: int = 3) -> None:
     for each in pairs:
         ours, theirs = each["td3"], each["sb3_td3"]
         print(
-            f"TD3: {ours:,.0f} steps/s against Stable-Baselines3's {theirs:,.0f}: {ours / theirs:.2f}"
+            f"TD3: {ours:,.0f} steps/s against the peer's {theirs:,.0f}: {ours / theirs:.2f}"
         )
 
 

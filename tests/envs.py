@@ -583,7 +583,7 @@ class Alternate(Base):
 
 
 class Goals(Base):
-    """Walks from 0 to 4 whatever it does. Its hooks take one goal at a time, as PointMaze's does."""
+    """Walks from 0 to 4 whatever it does. Its hooks take one goal at a time."""
 
     observation_space = spaces.Dict(
         {name: spaces.Box(0, 99, (1,)) for name in ("observation", "achieved_goal", "desired_goal")}

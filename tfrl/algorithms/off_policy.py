@@ -1,5 +1,6 @@
 """DDPG and TD3: a global agent whose updates are all replayed."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,8 @@ class OffPolicyAgent(GlobalAgent):
             "skipped_steps",
         )
         named = dict(zip(names, metrics.tolist(), strict=True))
+        if math.isnan(named["policy_loss"]):  # The actor had no turn.
+            del named["policy_loss"]
         named |= {"learning_rate": float(scheduled[0]), "tau": tau}
         nothing = np.zeros((*importance.shape, 0))
         return named, Reanalysis(appraisal, nothing, np.zeros(importance.shape, bool))
