@@ -145,6 +145,9 @@ def test_a_changed_batch_shape_starts_the_episodes_afresh(train):
 
 
 def test_ctrl_c_in_python_saves_before_it_arrives(tmp_path, monkeypatch):
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # Background jobs start with it ignored.
     after(monkeypatch, Team, "learn", 1, lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         tfrl.train(config=QUICK | {"log_dir": tmp_path})
