@@ -643,3 +643,15 @@ class SteadyPicture(Blinking):
 
     def act(self, action):
         return super().act(action[0] > 0)
+
+
+class Sleepy(Corridor):
+    """A simulator that is slow by waiting."""
+
+    def __init__(self, seconds=0.02):
+        super().__init__()
+        self.seconds = seconds
+
+    def act(self, action):
+        time.sleep(self.seconds)
+        return super().act(action)

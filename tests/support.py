@@ -18,8 +18,7 @@ from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.probe import describe
 from tfrl.environment.supervision import Supervision
 from tfrl.experience.lessons import draw_lessons
-from tfrl.experience.replay_store import ReplayStore
-from tfrl.experience.store_layout import blank_step
+from tfrl.experience.store_layout import make_store
 from tfrl.files import read_json_lines
 from tfrl.report.server import Server
 from tfrl.runtime.rehearsal import Rehearsal
@@ -94,8 +93,7 @@ class ReplayRig(Rig):
     def __init__(self, **flags):
         super().__init__(**{"replay_mean": 3, "replay_sequence_length": 4} | flags)
         config, worker = self.config, self.workers[0]
-        blank = blank_step(config, self.spec)
-        self.store = ReplayStore(config.replay, blank, 1 + config.has_endless_head)
+        self.store = make_store(self.config, self.spec)
         self.rehearsal = Rehearsal(config, self.store, worker.agent, worker.environment_count, 0)
 
     def fill(self, rollouts=4):

@@ -18,8 +18,7 @@ from tfrl.config.resolve import resolve
 from tfrl.environment.exploration import AdditiveNoise
 from tfrl.environment.groups import plan_groups
 from tfrl.experience.arrays import map_arrays
-from tfrl.experience.replay_store import ReplayStore
-from tfrl.experience.store_layout import blank_step
+from tfrl.experience.store_layout import make_store
 from tfrl.networks.mirror import MirrorActor
 from tfrl.runtime.team import Team
 
@@ -47,7 +46,7 @@ LEARNS = DDPG | {
 class Practising(Rig):
     def __init__(self, **flags):
         super().__init__(**DDPG | flags)
-        self.store = ReplayStore(self.config.replay, blank_step(self.config, self.spec), 1)
+        self.store = make_store(self.config, self.spec)
         self.team = Team(self.master, self.workers, self.store)
         self.groups = self.network.deterministic.groups
         for _ in range(2):

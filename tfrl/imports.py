@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import threading
 from pathlib import Path
@@ -13,6 +14,7 @@ from tfrl.config.fields import user_path
 from tfrl.errors import UserError, one_line, suggestion
 from tfrl.notices import without_tensorflow_noise
 
+ROOT_VARIABLE = "TFRL_SHIPPED_FILES"
 _lock = threading.RLock()
 loaded_files: dict[str, str] = {}
 """Paths by module name, so that child processes can find the classes that they are sent."""
@@ -33,7 +35,7 @@ def load_module(location: str, flag: str) -> ModuleType:
         _search(Path.cwd())
         try:
             if location.endswith(".py"):
-                return _load_file(user_path(location).resolve(), flag)
+                return _load_file(shipped(user_path(location)).resolve(), flag)
             return importlib.import_module(location)
         except UserError:
             raise
@@ -54,7 +56,21 @@ def loaded_module(location: str) -> ModuleType | None:
     return sys.modules.get(_name_of(user_path(location).resolve()) if is_file else location)
 
 
+def under(root: Path, path: Path) -> Path:
+    return root / path.relative_to(path.anchor)
+
+
+def shipped(path: Path) -> Path:
+    """On a cluster's worker, the copy of the driver's file at this path, if there is one."""
+    root = os.environ.get(ROOT_VARIABLE)
+    copy = under(Path(root), path) if root and path.is_absolute() else path
+    return copy if os.path.exists(copy) else path
+
+
 def _name_of(path: Path) -> str:
+    """The same for the driver's file and a worker's copy, so that they can exchange objects."""
+    if (root := os.environ.get(ROOT_VARIABLE)) and path.is_relative_to(root):
+        path = path.anchor / path.relative_to(root)
     return f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
 
 

@@ -149,10 +149,10 @@ def serve() -> None:
         build, build_arguments = _Unpickler(requests).load()
         seconds = getattr(build, "seconds_to_close", _SECONDS_TO_CLOSE)
         threading.Thread(target=_exit_when_orphaned, args=(parent, seconds), daemon=True).start()
-        failure, hosted = _attempt(build, *build_arguments)
+        failure, hosted = attempt(build, *build_arguments)
         while True:
             method, arguments = _Unpickler(requests).load()
-            answer = (failure, None) if failure else _attempt(getattr(hosted, method), *arguments)
+            answer = (failure, None) if failure else attempt(getattr(hosted, method), *arguments)
             pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()
     if hosted is not None:
@@ -160,7 +160,7 @@ def serve() -> None:
     _exit_with_descendants()
 
 
-def _attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Exception | None, Any]:
+def attempt(function: Callable[..., Any], *arguments: Any) -> tuple[Exception | None, Any]:
     try:
         return None, function(*arguments)
     except UserError as error:

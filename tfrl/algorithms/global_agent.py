@@ -10,7 +10,7 @@ from tfrl import seeds
 from tfrl.algorithms.agent import Agent, Weights, assign
 from tfrl.algorithms.compiler import Compiler
 from tfrl.algorithms.learner import Learner
-from tfrl.algorithms.samples import samples_of
+from tfrl.algorithms.samples import lagging_samples, samples_of
 from tfrl.algorithms.schedules import SCHEDULED, scheduled_values
 from tfrl.config.schema import TrainConfig
 from tfrl.environment.spec import EnvironmentSpec
@@ -43,7 +43,7 @@ class GlobalAgent(Agent):
         self._observe = self.compile("observe", self._observe_graph)
 
     def learn(self, batch: ExperienceBatch, lessons: Lessons | None = None) -> Metrics:
-        """The synchronous update."""
+        """The update of a learner that has no rival."""
         with self.lock:
             scheduled = scheduled_values(self.config, self.global_step)
             metrics = self._update(batch, self.minibatch_order(batch), scheduled, lessons or {})
@@ -103,9 +103,12 @@ class GlobalAgent(Agent):
     def _update_graph(
         self, batch: ExperienceBatch, order: tf.Tensor, scheduled: tf.Tensor, lessons: Lessons
     ) -> tf.Tensor:
-        metrics = self.learner.update(
-            samples_of(batch, self.network, self.config), order, scheduled, lessons
-        )
+        network, config = self.network, self.config
+        if config.is_asynchronous:  # Its workers are actors, which went on with older weights.
+            samples = lagging_samples(batch, self.score_graph(batch.trajectory), network, config)
+        else:
+            samples = samples_of(batch, network, config)
+        metrics = self.learner.update(samples, order, scheduled, lessons)
         self._observe_graph(batch)  # Last, so that the update sees the normalisers that acted.
         return metrics
 

@@ -32,7 +32,7 @@ class Learner:
         self, samples: Samples, order: tf.Tensor, scheduled: tf.Tensor, lessons: Lessons
     ) -> tf.Tensor:
         """One gradient step for each row of order [steps, minibatch]. Returns the `metrics`."""
-        step_count, is_replayed = order.shape[0], bool(samples.correction)
+        step_count, is_replayed = order.shape[0], samples.importance is not None
 
         def step(index: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             own = share_of(lessons, index, step_count)

@@ -30,7 +30,7 @@ def loss_of(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The scalar to minimise, and the means that `loss_metrics` names."""
     weight, correction = samples.weight, samples.correction
-    names = loss_metrics(config, bool(correction))
+    names = loss_metrics(config, samples.importance is not None)
     policy, value, _ = network(
         samples.observation, samples.initial_state[0], samples.mask, samples.restarts, training=True
     )
@@ -57,7 +57,7 @@ def loss_of(
     }
 
     total = terms["policy_loss"] - entropy_coefficient * terms["entropy"]
-    if not correction or config.replay.train_critic_when_replaying:
+    if samples.importance is None or config.replay.train_critic_when_replaying:
         total += config.loss.value_coefficient * terms["value_loss"]
     if "constraint_loss" in names:
         terms["constraint_loss"] = distribution.distance(samples.action, samples.active)
@@ -67,7 +67,7 @@ def loss_of(
             samples.observation, samples.next_observation, samples.action, samples.active
         )
         total += terms["inverse_loss"]
-    total = terms["loss"] = total * correction.importance if correction else total
+    total = terms["loss"] = total if samples.importance is None else total * samples.importance
     if network.novelty and "predictor_loss" in names:
         errors = network.novelty.error(samples.next_observation)
         terms["predictor_loss"] = tf.reshape(errors, weight.shape)

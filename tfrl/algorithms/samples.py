@@ -8,16 +8,17 @@ from tfrl.algorithms import returns
 from tfrl.config.schema import TrainConfig
 from tfrl.environment.actions import Action
 from tfrl.environment.observations import Observation
-from tfrl.experience.batch import ExperienceBatch, Trajectory
+from tfrl.experience.batch import ExperienceBatch, Scores, Trajectory
 from tfrl.networks.actor_critic import ActorCritic
 
 
 class Correction(NamedTuple):
-    """What makes up for data being replayed."""
+    """What makes up for data being of an older policy."""
 
     ratio: tf.Tensor
     """min(1, pi / mu), for the policy at the start of the update."""
-    importance: tf.Tensor
+    importance: tf.Tensor | tuple[()]
+    """Empty for fresh data that only lag."""
 
 
 class Samples(NamedTuple):
@@ -39,7 +40,13 @@ class Samples(NamedTuple):
     weight: tf.Tensor
     """0 for padding, reset-only and masked rows. Fresh rows otherwise weigh 1."""
     correction: Correction | tuple[()] = ()
-    """Empty for fresh data."""
+    """Empty for the current policy's own data."""
+
+    @property
+    def importance(self) -> tf.Tensor | None:
+        """None unless they are replayed."""
+        is_replayed = self.correction and not isinstance(self.correction.importance, tuple)
+        return self.correction.importance if self.correction and is_replayed else None
 
     @property
     def target(self) -> tf.Tensor:
@@ -111,6 +118,19 @@ def samples_of(batch: ExperienceBatch, network: ActorCritic, config: TrainConfig
     """Of fresh data."""
     outcome = outcomes_of(batch, network, config)
     return flattened(sequences_of(batch, outcome, bool(network.novelty)), network)
+
+
+def lagging_samples(
+    batch: ExperienceBatch, scores: Scores, network: ActorCritic, config: TrainConfig
+) -> Samples:
+    """Of fresh data from older weights, corrected by V-trace. scores: under the current ones."""
+    log_ratio = tf.where(batch.trajectory.steps > 0, scores.log_prob - batch.log_prob, 0)
+    ratio = tf.exp(tf.minimum(log_ratio, 0))
+    batch = batch._replace(
+        log_prob=scores.log_prob, value=scores.value, final_value=scores.final_value
+    )
+    samples = sequences_of(batch, outcomes_of(batch, network, config, ratio), bool(network.novelty))
+    return flattened(samples._replace(correction=Correction(ratio, ())), network)
 
 
 def sequences_of(batch: ExperienceBatch, outcome: tf.Tensor, looks_ahead: bool) -> Samples:

@@ -112,7 +112,7 @@ def _text(name: str, text: str) -> str:
     """
     word = text.strip().lower()
     match name:
-        case "device" | "checkpoint":
+        case "device" | "checkpoint" | "ray_address":
             return word
         case "optimizer" | "network_configuration" | "auxiliary_tasks" if ":" not in word:
             return word

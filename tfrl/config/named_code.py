@@ -63,10 +63,15 @@ def edited_code(stored: Mapping[str, str], config: TrainConfig) -> dict[str, str
 
 def flags_to_reopen(folder: Path, config: TrainConfig) -> str:
     """For hints: what a later command needs to open this run."""
-    locations = (each[1] for each in _references(flatten_config(config), _NAMING_CODE))
+    locations = (location for _, location in named_locations(flatten_config(config)))
     files = {user_path(each).resolve() for each in locations if each.endswith(".py")}
     far = ",".join(sorted(str(path) for path in files if not path.is_relative_to(Path.cwd())))
     return f"--log_dir={shlex.quote(str(folder))}" + f" --trust_code={shlex.quote(far)}" * bool(far)
+
+
+def named_locations(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each flag that names a module or a file, and that name."""
+    return [(flag, location) for flag, location, _ in _references(settings, _NAMING_CODE)]
 
 
 def _references(

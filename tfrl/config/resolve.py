@@ -23,7 +23,15 @@ from tfrl.config.validation import validate
 from tfrl.errors import UserError, suggestion
 from tfrl.files import write_text
 
-_NOT_FOR_PRESETS = {"log_dir", "resume", "seeds", "preset", "initialize_from", "trust_code"}
+_NOT_FOR_PRESETS = {
+    "log_dir",
+    "resume",
+    "seeds",
+    "preset",
+    "initialize_from",
+    "trust_code",
+    "ray_address",
+}
 
 _ONE_GRADIENT = {
     "policy_loss": "vanilla",
@@ -97,7 +105,11 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
 
 def idle_flags(resolved: Resolved) -> dict[str, str]:
     """The given flags of features that are off, each with the flag that would switch it on."""
-    switches = {"novelty": "intrinsic_reward", "auxiliary": "auxiliary_tasks"}
+    switches = {
+        "novelty": "intrinsic_reward",
+        "auxiliary": "auxiliary_tasks",
+        "cluster": "ray_address",
+    }
     switches |= {} if resolved.config.has_store else {"replay": "replay_mean"}
     settings, values = settings_of(TrainConfig), flatten_config(resolved.config)
     needs = {

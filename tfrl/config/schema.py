@@ -78,6 +78,29 @@ class RunConfig:
 
 
 @dataclass(frozen=True)
+class TestClusterConfig:
+    """Ray."""
+
+    ray_address: str = setting(
+        "", "Runs workers on Ray in place of threads: local, auto, or a head node's host:port."
+    )
+    worker_count: int = setting(2, "Ray actors that share the environments.", POSITIVE)
+    ray_files: tuple[str, ...] = setting(
+        (), "Files or folders that the workers need, besides your code and files in --env_kwargs."
+    )
+
+
+@dataclass(frozen=True)
+class ClusterConfig(TestClusterConfig):
+    """Ray."""
+
+    max_policy_lag: int = setting(
+        4, "Asynchronous workers' batches are dropped once they are more updates old.", NOT_NEGATIVE
+    )
+    ray_replay_actor: bool = setting(False, "Keep the replay store in an actor of its own.")
+
+
+@dataclass(frozen=True)
 class EnvironmentConfig:
     """Environment."""
 
@@ -578,6 +601,11 @@ class RecordingConfig:
         500.0, "Megabytes for episodes/. Beyond it the lowest rewards go first.", POSITIVE
     )
 
+    @property
+    def chance(self) -> float:
+        """An episode's, of being shown whatever its reward."""
+        return {"all": 1.0, "random": self.show_episode_probability}.get(self.show_episodes, 0.0)
+
 
 @dataclass(frozen=True)
 class TesterConfig:
@@ -613,6 +641,7 @@ class ValueHead(NamedTuple):
 @dataclass(frozen=True)
 class TrainConfig:
     run: RunConfig
+    cluster: ClusterConfig
     environment: EnvironmentConfig
     batches: BatchConfig
     network: NetworkConfig
@@ -633,13 +662,22 @@ class TrainConfig:
         return self.run.asynchronous or self.run.algorithm == "a3c"
 
     @property
+    def threads_learn(self) -> bool:
+        """Asynchronous threads each learn. Asynchronous actors only collect, for one learner."""
+        return self.is_asynchronous and not self.cluster.ray_address
+
+    @property
+    def worker_total(self) -> int:
+        return self.cluster.worker_count if self.cluster.ray_address else self.run.thread_count
+
+    @property
     def is_off_policy(self) -> bool:
         return self.run.algorithm in OFF_POLICY
 
     @property
     def thread_environments(self) -> list[range]:
-        """The environments of each thread."""
-        return split_evenly(range(self.run.environment_count), self.run.thread_count)
+        """The environments of each worker."""
+        return split_evenly(range(self.run.environment_count), self.worker_total)
 
     @property
     def reward_heads(self) -> tuple[ValueHead, ...]:
@@ -702,6 +740,7 @@ class TrainConfig:
 @dataclass(frozen=True)
 class TestConfig:
     tester: TesterConfig
+    cluster: TestClusterConfig
     recording: RecordingConfig
 
 

@@ -44,6 +44,11 @@ def validate_device(device: str) -> None:
         raise UserError(f"--device={device}: give auto, cpu, gpu or gpu:N.")
 
 
+def validate_address(address: str) -> None:
+    if not re.fullmatch(r"|local|auto|[^/\s]+:\d{1,5}", address):
+        raise UserError(f"--ray_address={address}: give local, auto, or a head node's host:port.")
+
+
 def validate_recording(recording: RecordingConfig) -> None:
     dimensions = recording.heatmap_dimensions
     if dimensions and (len(dimensions) != 2 or dimensions[0] == dimensions[1]):
@@ -60,16 +65,24 @@ def _check_name(flag: str, name: str, known: tuple[str, ...]) -> None:
 
 def _check_threads(config: TrainConfig) -> None:
     run = config.run
-    if run.thread_count > run.environment_count:
+    workers, kind = config.worker_total, "worker" if config.cluster.ray_address else "thread"
+    if workers > run.environment_count:
         raise UserError(
-            f"--thread_count={run.thread_count} leaves threads without an environment. "
+            f"--{kind}_count={workers} leaves {kind}s without an environment. "
             f"Raise --environment_count from {run.environment_count}."
         )
+    if config.is_asynchronous and not config.threads_learn and run.environment_count % workers:
+        raise UserError(
+            f"Without a barrier, --environment_count must be a multiple of the {workers} workers."
+        )
+    if config.is_asynchronous and not config.threads_learn and config.loss.episode_return:
+        raise UserError("V-trace cannot correct --episode_return for lag. Train synchronously.")
+    validate_address(config.cluster.ray_address)
     if run.asynchronous and run.algorithm == "a2c":
         raise UserError("A2C is synchronous by definition. Use --algorithm=a3c.")
     feeders = [
-        run.environment_count // run.thread_count,
-        -(-run.environment_count // run.thread_count),
+        run.environment_count // workers,
+        -(-run.environment_count // workers),
     ]
     big_batch_size = config.batches.big_batch_size
     for count in feeders if config.is_asynchronous else [run.environment_count]:

@@ -24,6 +24,8 @@ class Episode(NamedTuple):
     environment: int
     summary: dict[str, Any]
     trace: PendingTrace | None
+    key: int
+    """Its seed, or another number of its own, for the coin that decides if it is shown."""
 
 
 class Collected(NamedTuple):
@@ -190,7 +192,9 @@ class EnvironmentManager:
             if ending.start is not None:
                 summary["seed"] = ending.start.seed
             summary = with_statistics(summary, ending.statistics)
-            episodes.append(Episode(self._indices[column], summary, traces.get((time, column))))
+            environment, step = self._indices[column], int(self._steps_taken[column])
+            key = summary.get("seed", (environment << 80) | (step << 24) | time)
+            episodes.append(Episode(environment, summary, traces.get((time, column)), key))
         self._totals += figures.sum(0)
         return episodes
 

@@ -49,7 +49,7 @@ RESERVED_NAMES = frozenset(
     replay_importance held_out_value_loss held_out_inverse_loss
     value_replay_loss reward_prediction_loss pixel_control_loss held_out_value_replay_loss
     held_out_reward_prediction_loss held_out_pixel_control_loss
-    tau attention_loss inverse_loss held_out_attention_loss
+    dropped_rollouts tau attention_loss inverse_loss held_out_attention_loss
     time_environment time_acting time_learning time_recording
     """.split()  # noqa: SIM905
 )

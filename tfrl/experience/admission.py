@@ -1,6 +1,7 @@
 """Decides which composite batches enter the replay store, and how."""
 
 import collections
+import functools
 from typing import Any
 
 from tfrl import seeds
@@ -24,6 +25,10 @@ class Admission:
         self._unrewarded: dict[int, collections.deque[CompositeBatch]] = {}
         self._rewarded: set[int] = set()
         self._generator = seeds.generator(self._seed, "admission", store.shelf.next_id)
+
+    def offer_all(self, composites: list[CompositeBatch]) -> None:
+        for composite in composites:
+            self.offer(composite)
 
     def offer(self, composite: CompositeBatch) -> None:
         if not self._config.replay_only_best_batches:
@@ -71,3 +76,9 @@ class Admission:
         )
         is_measured = config.replay_new_priority == "measured"
         store.add(composite, priority if is_measured else None, is_held_out)
+
+
+@functools.singledispatch
+def admission_to(store: ReplayStore, config: TrainConfig) -> Admission:
+    """A store in another process has its own, beside it."""
+    return Admission(config, store)

@@ -10,11 +10,16 @@ from tfrl.experience.batch import Reanalysis, Sequences
 from tfrl.experience.composite import CompositeBatch, StoredSteps
 from tfrl.experience.ledger import ENTRY, spans
 from tfrl.experience.shelf import Shelf
-from tfrl.experience.store_layout import row_count
 from tfrl.experience.sum_tree import SumTree
 
 _MOST_CANDIDATES = 8192
 """For a skewed draw, whose cost must not grow with the store."""
+
+
+def row_count(config: ReplayConfig) -> int:
+    """Evicting by priority leaves gaps. Spare rows let them be closed seldom, and all at once."""
+    size = config.replay_buffer_size
+    return size + size // 8 if config.replay_eviction == "lowest" else size
 
 
 class ReplayStore:
@@ -29,6 +34,11 @@ class ReplayStore:
 
     def __len__(self) -> int:
         return self.shelf.step_count
+
+    @property
+    def added_count(self) -> int:
+        """Decisions that have ever been stored."""
+        return self.shelf.next_id
 
     @property
     def mean_priority(self) -> float:

@@ -1,5 +1,6 @@
 """The replay store as a NumPy archive, without pickle. docs/replay.md describes the format."""
 
+import functools
 import json
 from pathlib import Path
 from typing import IO, Any
@@ -12,6 +13,7 @@ from tfrl.experience.replay_store import ReplayStore
 from tfrl.experience.shelf import Shelf
 
 
+@functools.singledispatch
 def write_store(store: ReplayStore, file: IO[bytes]) -> None:
     """Writes the rows where they lie, so it needs no second copy of them."""
     with store.lock:
@@ -29,6 +31,7 @@ def write_store(store: ReplayStore, file: IO[bytes]) -> None:
         np.savez(file, header=json.dumps(header), **arrays)
 
 
+@functools.singledispatch
 def read_store(store: ReplayStore, path: Path) -> None:
     """Fills an empty store. A smaller one than was saved takes the newest trajectories."""
     with path.open("rb") as file, np.load(file, allow_pickle=False) as stored, store.lock:

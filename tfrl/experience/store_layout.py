@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from tfrl.config.schema import ReplayConfig, TrainConfig
+from tfrl.config.schema import TrainConfig
 from tfrl.environment.actions import Action
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.composite import StoredSteps
+from tfrl.experience.replay_store import ReplayStore
 from tfrl.networks.plan import plan_network
 
 
-def row_count(config: ReplayConfig) -> int:
-    """Evicting by priority leaves gaps. Spare rows let them be closed seldom, and all at once."""
-    size = config.replay_buffer_size
-    return size + size // 8 if config.replay_eviction == "lowest" else size
+def make_store(config: TrainConfig, spec: EnvironmentSpec) -> ReplayStore:
+    return ReplayStore(config.replay, blank_step(config, spec), 1 + config.has_endless_head)
 
 
 def blank_step(config: TrainConfig, spec: EnvironmentSpec) -> StoredSteps:

@@ -2,7 +2,7 @@
 
 A team collects until it has a big batch, learns from it, rehearses, and is reviewed: that is a
 round. Synchronous training is one team of all workers. Asynchronous training gives each worker a
-team, and a thread, of its own.
+team, and a thread, of its own. On a cluster, it is one team whose workers never wait.
 """
 
 import functools
@@ -59,10 +59,11 @@ class TrainingLoop:
                 monitor.on_replay(None, time.perf_counter() - start)
 
     def _collect(self, team: Team, unlearned: int) -> list[Collected]:
-        rollouts = team.collect(self._supervision.failed)
+        arrivals = team.collect(self._supervision.failed)
+        rollouts = [collected for _, collected in arrivals]
         global_step = (
             self._master.global_step + unlearned + sum(each.step_count for each in rollouts)
         )
-        for worker, collected in zip(team.workers, rollouts, strict=True):
+        for worker, collected in arrivals:
             self._monitor.on_rollout(worker.thread, collected, global_step)
         return rollouts

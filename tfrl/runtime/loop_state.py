@@ -25,7 +25,7 @@ _RECORDS: dict[str, Any] = {
     )
 }
 _SHAPING_SETTINGS = (
-    *("thread_count", "environment_count", "asynchronous", "seed", "batch_size", "big_batch_size"),
+    *("environment_count", "asynchronous", "seed", "batch_size", "big_batch_size"),
     *("action_repeat", "episode_return", "extrinsic_reward_manipulator"),
     *("replay_sequence_length", "replay_only_good_steps", "replay_snapshots"),
 )
@@ -35,7 +35,7 @@ def shape_of(config: TrainConfig) -> State:
     """What must stay the same for a saved state to fit."""
     values = flatten_config(config)
     shape = {name: values[name] for name in _SHAPING_SETTINGS}
-    return jsonable(shape | {"replay": config.has_store})
+    return jsonable(shape | {"replay": config.has_store, "thread_count": config.worker_total})
 
 
 def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:

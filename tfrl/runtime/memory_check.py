@@ -26,7 +26,8 @@ from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import UserError
 from tfrl.experience.arrays import flat_arrays
-from tfrl.experience.store_layout import blank_step, row_count
+from tfrl.experience.replay_store import row_count
+from tfrl.experience.store_layout import blank_step
 from tfrl.networks.plan import HeadPlan, plan_network
 
 Sizes = Mapping[str, Any]
@@ -74,6 +75,11 @@ def check_before_probing(config: TrainConfig, trains: bool = True) -> None:
 
 def check_fits_memory(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """For training, with its validations and tests."""
+    if config.cluster.ray_address:  # Only the networks and a store are sure to be on this machine.
+        check_agent_fits(config, spec)
+        if config.has_store and not config.cluster.ray_replay_actor:
+            check_store_fits(config, spec)
+        return
     estimate, sizes = Estimate(config, spec), flatten_config(config)
     _check(estimate.training, sizes)  # First, since measuring a stored step allocates one.
     if config.has_store:

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfrl.algorithms.agent import Agent
 from tfrl.algorithms.global_agent import GlobalAgent
@@ -26,6 +26,9 @@ from tfrl.runtime.tester import Tester
 from tfrl.seeds import Purpose
 from tfrl.stats.disk import with_room
 
+if TYPE_CHECKING:
+    from tfrl.cluster.crew import Crew
+
 
 class Milestones:
     def __init__(
@@ -36,6 +39,7 @@ class Milestones:
         projector: Projector,
         onlookers: Onlookers,
         supervision: Supervision,
+        crew: "Crew | None",
     ) -> None:
         test_spec, self._value_maps, self._listener = onlookers
         self._inspector = functools.cache(lambda: Inspector(master.config, master.spec))
@@ -50,9 +54,11 @@ class Milestones:
         self._replay_file: str | None = None
         self.saved_step = self.judged_step = master.global_step
         judge = Agent(master.config, master.spec, master.compiler)
-        threads, most = master.config.run.thread_count, master.config.run.environment_count
-        self._validator = Tester(judge, master.spec, threads, most, supervision)
-        self._tester = Tester(judge, test_spec, threads, most, supervision) if test_spec else None
+        threads, most = master.config.worker_total, master.config.run.environment_count
+        self._validator = Tester(judge, master.spec, threads, most, supervision, crew)
+        self._tester = (
+            Tester(judge, test_spec, threads, most, supervision, crew) if test_spec else None
+        )
         self._warnings = OnceEach()
         self._best_score = -math.inf
         best = self._checkpoints.best_if_whole()

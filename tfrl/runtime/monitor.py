@@ -80,7 +80,7 @@ class Monitor:
             for episode, row in zip(collected.episodes, rows, strict=True):
                 self._logs.add_episode(thread, episode.environment, row)
         for index, episode in enumerate(collected.episodes):
-            if episode.trace and self._may_show(episode, global_step << 20 | index):
+            if episode.trace and self._may_show(episode):
                 summary = rows[index] | {"environment": episode.environment}
                 self._selection.offer(summary, global_step, episode.trace.build)
         self._count_as_recording(start)
@@ -150,16 +150,16 @@ class Monitor:
         with self._lock:
             self._statistics.add_seconds({"recording": time.perf_counter() - start})
 
-    def _may_show(self, episode: Episode, fallback_key: int) -> bool:
+    def _may_show(self, episode: Episode) -> bool:
         assert episode.trace is not None
-        start, _, footage = episode.trace.ending
+        footage = episode.trace.ending.footage
         if self._projector.recorder.films_live:
             self._had_showable |= footage is not None
             return footage is not None
         if not episode.trace.can_be_shown:
             return False
         self._had_showable = True
-        return self._selection.is_candidate(start.seed if start else fallback_key)
+        return self._selection.is_candidate(episode.key)
 
     def _checkpoint(self, is_last: bool) -> None:
         start = time.perf_counter()

@@ -38,11 +38,12 @@ class Practice(Rehearsal):
 
     def remember(self, composites: list[CompositeBatch]) -> None:
         super().remember(composites)
-        self._ended_episodes += sum(each.ends_episode for each in composites)
+        if self._config.off_policy.update_at_episode_end:
+            self._ended_episodes += sum(each.ends_episode for each in composites)
 
     def plan(self, global_step: int) -> None:
         config, ended, self._ended_episodes = self._config, self._ended_episodes, 0
-        if self._store.shelf.next_id >= config.replay.replay_start:
+        if self._store.added_count >= config.replay.replay_start:
             self._generator = seeds.generator(config.run.seed, "replay", global_step)
             self._owed = ended if config.off_policy.update_at_episode_end else 1
 

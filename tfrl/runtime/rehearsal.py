@@ -9,7 +9,7 @@ import numpy as np
 from tfrl import seeds
 from tfrl.config.schema import TrainConfig
 from tfrl.experience.accumulator import BigBatchAccumulator
-from tfrl.experience.admission import Admission
+from tfrl.experience.admission import admission_to
 from tfrl.experience.arrays import concatenate
 from tfrl.experience.batch import Reanalysis, Sequences
 from tfrl.experience.composite import CompositeBatch
@@ -39,7 +39,7 @@ class Rehearsal:
         big_batch_size: int,
         thread: int,
     ) -> None:
-        self._admission = Admission(config, store)
+        self._admission = admission_to(store, config)
         self._config, self._store, self._pupil, self._thread = config, store, pupil, thread
         self._big_batch_size = big_batch_size
         self._length = config.replay.replay_sequence_length
@@ -52,8 +52,7 @@ class Rehearsal:
         self._newest_count = max(round(self._width * fraction / (1 - fraction)), int(fraction > 0))
 
     def remember(self, composites: list[CompositeBatch]) -> None:
-        for composite in composites:
-            self._admission.offer(composite)
+        self._admission.offer_all(composites)
 
     @property
     def is_owing(self) -> bool:
@@ -62,7 +61,7 @@ class Rehearsal:
     def plan(self, global_step: int) -> None:
         """Decides how much is replayed after a fresh big batch."""
         replay = self._config.replay
-        if self._store.shelf.next_id >= replay.replay_start:
+        if self._store.added_count >= replay.replay_start:
             seed = self._config.run.seed
             self._generator = seeds.generator(seed, "replay", global_step, self._thread)
             batches = self._generator.poisson(replay.replay_mean * self._big_batch_size)

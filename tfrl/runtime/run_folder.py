@@ -50,6 +50,8 @@ _FIXED_SETTINGS = (
     *("replay_priority", "initialize_from", "auxiliary_tasks", "history_input", "ensemble_repeats"),
     *("twin_critics", "objective_attention", "agent_groups", "encoder_frozen_steps"),
 )
+_OF_THE_MACHINE = {"env_timeout", "env_restarts", "ray_address", "ray_files"}
+"""They change without --resume."""
 _FIXED_BY_REPLAY = (
     *("episode_return", "extrinsic_reward_manipulator", "terminal_on_life_loss"),
     *("action_repeat", "repeat_filler"),
@@ -167,7 +169,7 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
             f"The run in {folder} cannot go on with {differences(fixed)}. "
             "Choose another --log_dir for a new run."
         )
-    if set(changed) - {"env_timeout", "env_restarts"} and not flags.get("resume"):
+    if set(changed) - _OF_THE_MACHINE and not flags.get("resume"):
         raise UserError(
             f"The run in {folder} has other settings: {differences(changed)}. "
             "Add --resume to go on with the new ones, or choose another --log_dir."

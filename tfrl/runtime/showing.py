@@ -21,8 +21,7 @@ class Projector:
     ) -> None:
         self.recorder = recorder
         self.mode = recorder.config.show_episodes
-        chances = {"all": 1.0, "random": recorder.config.show_episode_probability}
-        self.probability = chances.get(self.mode, 0.0)
+        self.probability = recorder.config.chance
         self._inspector = functools.cache(lambda: Inspector(config, spec))
 
     def show(

@@ -128,6 +128,9 @@ class Table:
                     state[row] = 0
         return results
 
+    def verdict(self, results: list[Any]) -> dict[str, Any]:
+        return dict(self.players[0].call_for_dict("evaluate_test_results", results))
+
     def close(self) -> None:
         """The next test opens new environments."""
         self._idle = {True: [], False: []}

@@ -20,6 +20,7 @@ from tfrl.notices import log
 from tfrl.runtime.loop_state import State, shape_of
 from tfrl.runtime.practice import Practice
 from tfrl.runtime.rehearsal import Rehearsal
+from tfrl.runtime.relay import Relay
 from tfrl.runtime.threads import run_together
 from tfrl.runtime.tutor import Tutor
 from tfrl.runtime.workers import Worker
@@ -28,7 +29,7 @@ from tfrl.runtime.workers import Worker
 def form_teams(
     master: GlobalAgent, workers: list[Worker], store: ReplayStore | None
 ) -> list["Team"]:
-    groups = [[each] for each in workers] if master.config.is_asynchronous else [workers]
+    groups = [[each] for each in workers] if master.config.threads_learn else [workers]
     return [Team(master, group, store) for group in groups]
 
 
@@ -65,17 +66,30 @@ class Team:
         self._tutor = None
         if store is not None and config.auxiliary.auxiliary_tasks:
             self._tutor = Tutor(master, agent, store, workers[0].thread)
+        self._relay = (
+            Relay(workers) if config.is_asynchronous and not config.threads_learn else None
+        )
+        self._lags: list[int] = []
+        self._dropped_count = 0
         self.awaits_review = False
 
-    def collect(self, failed: threading.Event) -> list[Collected]:
-        """One rollout from each worker, in the order of their environments."""
+    def collect(self, failed: threading.Event) -> list[tuple[Worker, Collected]]:
+        """One rollout from each worker, in the order of their environments. Without a barrier,
+        the next to arrive that is not too old.
+        """
+        while self._relay:
+            worker, collected, lag = self._relay.next()
+            if lag <= self._master.config.cluster.max_policy_lag:
+                self._lags.append(lag)
+                return [(worker, collected)]
+            self._dropped_count += 1
         rollouts: dict[int, Collected] = {}
 
         def collect_one(worker: Worker) -> None:
-            rollouts[worker.thread] = worker.manager.collect()
+            rollouts[worker.thread] = worker.collect()
 
         run_together([functools.partial(collect_one, each) for each in self.workers], failed)
-        return [rollouts[each.thread] for each in self.workers]
+        return [(each, rollouts[each.thread]) for each in self.workers]
 
     def take_in(self, rollouts: list[Collected]) -> None:
         if self.rehearsal:
@@ -85,6 +99,13 @@ class Team:
     def learn(self, big_batch: ExperienceBatch) -> Metrics:
         lessons = self._tutor.lessons(big_batch) if self._tutor else {}
         metrics = self._pupil.learn(big_batch, lessons) | self._member_shares(big_batch)
+        if self._relay:
+            self._relay.update_count += 1
+            metrics |= {
+                "policy_lag": max(self._lags, default=0),
+                "dropped_rollouts": self._dropped_count,
+            }
+            self._lags, self._dropped_count = [], 0
         if self._tutor:
             metrics = self._tutor.reviewed(metrics, lessons)
         if self.rehearsal:
@@ -93,7 +114,7 @@ class Team:
         return metrics
 
     def sync(self) -> None:
-        for worker in self.workers:
+        for worker in () if self._relay else self.workers:  # A relay syncs each as it sets out.
             worker.sync()
 
     def close(self) -> None:
@@ -102,7 +123,7 @@ class Team:
 
     def state(self) -> State:
         return {
-            "workers": [each.manager.state() for each in self.workers],
+            "workers": [each.state() for each in self.workers],
             "intake": self.intake.state(),
             "rehearsal": self.rehearsal.state() if self.rehearsal else None,
             "awaits_review": self.awaits_review,
@@ -110,7 +131,8 @@ class Team:
 
     def restore(self, state: State) -> None:
         for worker, own in zip(self.workers, state["workers"], strict=True):
-            worker.manager.restore(own)
+            if own:
+                worker.restore(own)
         self.intake.restore(state["intake"])
         if self.rehearsal:
             self.rehearsal.restore(state["rehearsal"])
@@ -161,7 +183,7 @@ class Intake:
     def waiting_steps(self) -> int:
         if not self._packer:
             return self._accumulator.waiting_steps
-        return self._packer.waiting_steps + sum(w.manager.uncomposed_steps for w in self._workers)
+        return self._packer.waiting_steps + sum(w.uncomposed_steps for w in self._workers)
 
     def add(self, rollouts: list[Collected]) -> None:
         if self._packer:

@@ -6,7 +6,7 @@ result does not depend on the thread count.
 
 import functools
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfrl.algorithms.agent import Agent
 from tfrl.environment.episodes import TRACE_BYTES
@@ -15,6 +15,18 @@ from tfrl.environment.supervision import Supervision
 from tfrl.runtime.showing import Selection
 from tfrl.runtime.table import Schedule, Table
 from tfrl.runtime.threads import run_together
+
+if TYPE_CHECKING:
+    from tfrl.cluster.crew import Crew
+
+
+def table_width(spec: EnvironmentSpec) -> int:
+    return 16 if spec.observations.bytes_per_step * 16_000 < TRACE_BYTES else 4
+
+
+def make_table(agent: Agent, spec: EnvironmentSpec, seats: int, supervision: Supervision) -> Table:
+    novelty = agent.intrinsic_reward if agent.network.novelty else None
+    return Table(spec, agent.config.loss.gamma, table_width(spec), seats, supervision, novelty)
 
 
 class Tester:
@@ -25,17 +37,20 @@ class Tester:
         thread_count: int,
         most_environments: int | None,
         supervision: Supervision,
+        crew: "Crew | None" = None,
     ) -> None:
+        """With a crew, each thread only waits for an actor."""
         self.agent = agent
         self.spec = spec
-        self._width = 16 if spec.observations.bytes_per_step * 16_000 < TRACE_BYTES else 4
+        self._width = table_width(spec)
         most = most_environments or thread_count * self._width
         threads = min(thread_count, most)
-        novelty = agent.intrinsic_reward if agent.network.novelty else None
-        self._tables = [
-            Table(spec, agent.config.loss.gamma, self._width, most // threads, supervision, novelty)
-            for _ in range(threads)
-        ]
+        if crew:
+            self._tables: list[Table] = crew.tables(agent, spec, threads, most // threads)
+        else:
+            self._tables = [
+                make_table(agent, spec, most // threads, supervision) for _ in range(threads)
+            ]
 
     def play(self, schedule: Schedule, selection: Selection | None) -> list[dict[str, Any]]:
         """One row for each episode, in order."""
@@ -56,8 +71,7 @@ class Tester:
     def score_dataset(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         """The environment's own verdict on a whole test, if it has one."""
         results = [row["result"] for row in rows if "result" in row]
-        player = self._tables[0].players[0]
-        return dict(player.call_for_dict("evaluate_test_results", results)) if results else {}
+        return self._tables[0].verdict(results) if results else {}
 
     def close(self) -> None:
         for table in self._tables:

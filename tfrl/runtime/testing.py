@@ -9,9 +9,9 @@ from typing import Any
 
 from tfrl.config.fields import build_config, flatten_config
 from tfrl.config.named_code import check_code_is_trusted
-from tfrl.config.schema import TestConfig, TesterConfig, TrainConfig
+from tfrl.config.schema import ClusterConfig, TestConfig, TesterConfig, TrainConfig
 from tfrl.config.stored import read_stored
-from tfrl.config.validation import validate_device, validate_recording
+from tfrl.config.validation import validate_address, validate_device, validate_recording
 from tfrl.environment.given import UNNAMED
 from tfrl.environment.probe import describe
 from tfrl.environment.supervision import Supervision
@@ -22,6 +22,7 @@ from tfrl.runtime.caller import COMMAND_LINE, Caller
 from tfrl.runtime.checkpoints import Checkpoint, Checkpoints, describe_choice
 from tfrl.runtime.memory_check import check_test_fits
 from tfrl.runtime.test_log import TestLog, TestSettings, describe_test
+from tfrl.runtime.venue import open_crew
 
 
 def test_run(
@@ -34,6 +35,7 @@ def test_run(
     validate_recording(test_config.recording)
     wanted = test_config.tester
     validate_device(wanted.device)
+    validate_address(test_config.cluster.ray_address)
     folder = run_folder.find_run(wanted.log_dir)
     config = read_stored(folder).config
     is_named = wanted.env_type or caller.factory
@@ -51,7 +53,11 @@ def test_run(
     )
     run = dataclasses.replace(config.run, device=wanted.device)
     config = dataclasses.replace(
-        config, run=run, environment=environment, recording=test_config.recording
+        config,
+        run=run,
+        cluster=ClusterConfig(**vars(test_config.cluster)),
+        environment=environment,
+        recording=test_config.recording,
     )
     supervision = Supervision(environment, interrupt)
     with preflight.watch(supervision):
@@ -84,15 +90,18 @@ def _test(
         log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")
         return line
 
-    with preflight.open_recorder(folder, config.recording, spec, supervision) as recorder:
-        preflight.load_tensorflow(config, spec)
+    with (
+        preflight.open_recorder(folder, config.recording, spec, supervision) as recorder,
+        open_crew(config, spec, supervision) as crew,
+    ):
         from tfrl.algorithms.agent import Agent, make_compiler
         from tfrl.runtime.evaluation import run_test
         from tfrl.runtime.showing import Projector
         from tfrl.runtime.tester import Tester
 
         agent = Agent(config, spec, make_compiler(config, spec))
-        tester = Tester(agent, spec, wanted.thread_count, wanted.environment_count, supervision)
+        threads = config.cluster.worker_count if crew else wanted.thread_count
+        tester = Tester(agent, spec, threads, wanted.environment_count, supervision, crew)
         with contextlib.closing(tester):
             projector = Projector(recorder, config, spec)
             line = run_test(folder, tester, checkpoint.weights, step, settings, projector)

@@ -24,7 +24,7 @@ def run_together(jobs: Sequence[Job], stop: threading.Event) -> None:
         errors.append(error)
         stop.set()
 
-    others = [_start(job, fail) for job in jobs[1:]]
+    others = [start_job(job, fail) for job in jobs[1:]]
     try:
         jobs[0]()
     except BaseException as error:
@@ -35,7 +35,7 @@ def run_together(jobs: Sequence[Job], stop: threading.Event) -> None:
         raise errors[0]
 
 
-def _start(job: Job, fail: Callable[[BaseException], None]) -> threading.Event:
+def start_job(job: Job, fail: Callable[[BaseException], None]) -> threading.Event:
     is_over, watchdog = threading.Event(), current_watchdog()
     try:
         inbox = _idle.pop()

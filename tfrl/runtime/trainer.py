@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfrl.algorithms.agent import make_compiler
 from tfrl.algorithms.global_agent import Snapshot
@@ -16,8 +17,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stored_spaces import write_spaces
 from tfrl.environment.supervision import FAULTS, Supervision
 from tfrl.errors import EnvironmentHung, Interrupted
-from tfrl.experience.replay_store import ReplayStore
-from tfrl.experience.store_layout import blank_step
+from tfrl.experience.store_layout import make_store
 from tfrl.notices import log
 from tfrl.runtime import preflight
 from tfrl.runtime.caller import Onlookers
@@ -34,6 +34,9 @@ from tfrl.stats.disk import with_room
 from tfrl.stats.episode_folders import mark_undone
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from tfrl.cluster.crew import Crew
 
 
 class Trainer(contextlib.ExitStack):
@@ -61,13 +64,16 @@ class Trainer(contextlib.ExitStack):
         backend: str,
         recorder: EpisodeRecorder,
         onlookers: Onlookers,
+        crew: "Crew | None",
     ) -> None:
         """With the folder claimed, since another trainer may have gone on since the first look."""
         folder, master, supervision = self._folder, self._master, self._supervision
         config, spec, store = master.config, master.spec, None
         if config.has_store:
-            store = ReplayStore(
-                config.replay, blank_step(config, spec), 1 + config.has_endless_head
+            store = (
+                crew.store()
+                if crew and config.cluster.ray_replay_actor
+                else make_store(config, spec)
             )
         if resumed := checkpoints.latest(with_replay=store is not None):
             master.restore(Snapshot(resumed.global_step, resumed.update_count, resumed.weights))
@@ -76,7 +82,11 @@ class Trainer(contextlib.ExitStack):
         collected_step = resumed.collected_step if resumed else 0
         projector = Projector(recorder, config, spec)
         season = self._season(projector, collected_step)
-        teams = form_teams(master, hire_workers(master, backend, season, supervision, self), store)
+        if crew:
+            workers = crew.hire_workers(master, backend, season)
+        else:
+            workers = hire_workers(master, backend, season, supervision, self)
+        teams = form_teams(master, workers, store)
         for team in teams:
             self.callback(team.close)
         restore_teams(config, teams, resumed.state if resumed else {})
@@ -85,7 +95,9 @@ class Trainer(contextlib.ExitStack):
         with_room(folder, lambda: write_spaces(folder, spec))
         checkpoints.set_aside_after(master.global_step)
         mark_undone(folder, collected_step)
-        self._milestones = Milestones(folder, master, store, projector, onlookers, supervision)
+        self._milestones = Milestones(
+            folder, master, store, projector, onlookers, supervision, crew
+        )
         self.callback(self._milestones.close)
         self._monitor = Monitor(folder, master, projector, self._milestones, teams, resumed)
         self.callback(self._monitor.close)

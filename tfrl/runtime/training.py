@@ -1,5 +1,6 @@
 """A training run, from its flags to its last checkpoint."""
 
+import contextlib
 import shlex
 import threading
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ from tfrl.runtime.checkpoints import Checkpoint, Checkpoints
 from tfrl.runtime.initialization import source_checkpoint
 from tfrl.runtime.memory_check import check_before_probing
 from tfrl.runtime.test_log import TestSettings
+from tfrl.runtime.venue import open_crew
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.value_maps import ValueMaps, find_situation
 
@@ -60,15 +62,18 @@ def train(
         _announce(folder, resolved, spec, backend, resumed)
         if resumed:
             preflight.warn_of_edits(folder, config)
-        with preflight.open_recorder(folder, config.recording, spec, supervision) as recorder:
+        with contextlib.ExitStack() as cleanup:
+            recorder = cleanup.enter_context(
+                preflight.open_recorder(folder, config.recording, spec, supervision)
+            )
             value_maps = _value_maps(folder, config, spec, supervision)
-            preflight.load_tensorflow(config, spec)
+            crew = cleanup.enter_context(open_crew(config, spec, supervision))
             from tfrl.runtime.trainer import Trainer
 
             trainer = Trainer(folder, config, spec, supervision, initial)
             with run_folder.claim(folder), trainer:
                 onlookers = Onlookers(test_spec, value_maps, caller.listener)
-                trainer.open(checkpoints, backend, recorder, onlookers)
+                trainer.open(checkpoints, backend, recorder, onlookers, crew)
                 trainer.run(watchdog)
     _say_where_to_look(folder, config, recorder)
     return folder

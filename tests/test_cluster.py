@@ -1,0 +1,199 @@
+"""Real Ray: a head and a second node, as local processes."""
+
+import re
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.ray_nodes import Nodes, free_port
+from tests.support import QUICK, ROOT, Rig, as_arguments, rows, training_episodes
+from tests.test_resuming import after
+from tfrl.algorithms.samples import lagging_samples
+from tfrl.cluster import connection
+from tfrl.experience.arrays import map_arrays
+from tfrl.runtime.checkpoints import Checkpoints
+from tfrl.runtime.team import Team
+
+SHIPPED = """
+import os, pathlib, sys, tempfile
+from tests.envs import Corridor
+
+class Mine(Corridor):
+    def __init__(self, table, render_mode=None):
+        super().__init__(render_mode)
+        self.table = table
+
+    def info(self):
+        import neighbour  # Only while it runs.
+        is_copy = all("tfrl-worker-" in str(each) for each in (__file__, neighbour.__file__, self.table))
+        return {"is_copy": is_copy, "number": int(open(self.table).read() + open("data/more").read())}
+"""
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with Nodes() as started:
+        started.add()
+        yield started
+
+
+def weights(folder):
+    return Checkpoints(folder).latest().weights
+
+
+def test_actors_train_and_test_exactly_as_threads_do_and_a_killed_driver_resumes(
+    train, command, nodes, tmp_path
+):
+    flags = {"env_type": "Pendulum-v1", "max_episode_steps": 11, "max_timestep": 1600}
+    flags |= {"replay_mean": 1, "replay_priority": "value_error", "replay_draws_per_episode": 2}
+    flags |= {"compilation": "graph", "save_interval_step": 160, "auxiliary_tasks": "value_replay"}
+    on_threads, on_ray = train("threads", thread_count=2, **flags), tmp_path / "ray"
+    flags |= {"ray_address": nodes.address, "worker_count": 2, "ray_replay_actor": True}
+    arguments = as_arguments(QUICK | flags | {"log_dir": on_ray})
+    driver = subprocess.Popen([sys.executable, ROOT / "train.py", *arguments])
+    while not Checkpoints(on_ray).steps() and driver.poll() is None:
+        time.sleep(0.01)
+    driver.kill()
+    assert driver.wait() == -9 and len(nodes.workers(0) + nodes.workers(1)) == 3
+    train("ray", **flags)
+    assert "Resuming" in train.output and "warning" not in train.output
+    for name, values in weights(on_threads).items():
+        assert_array_equal(weights(on_ray)[name], values, name)
+    assert training_episodes(on_ray) == training_episodes(on_threads)
+
+    test = {"episode_count": 20, "greedy": False, "save_episode_gif": False}
+    assert command("test", log_dir=on_threads, **test)[0] == 0
+    assert "2 workers" in command("test", log_dir=on_ray, ray_address=nodes.address, **test)[1]
+    assert rows(on_ray / "test_results_1600.log") == rows(on_threads / "test_results_1600.log")
+    shown = [[each.name for each in run.glob("episodes/test*")] for run in (on_ray, on_threads)]
+    assert shown[0] == shown[1] != []
+
+
+def test_the_users_files_reach_the_workers_and_their_episodes_the_driver(
+    train, nodes, tmp_path, monkeypatch
+):
+    for name, text in {
+        "mine.py": SHIPPED,
+        "neighbour.py": "",
+        "table": "4",
+        "data/more": "2",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_ADDRESS", nodes.address)
+    flags = {"env_type": f"{tmp_path}/mine.py:Mine", "env_kwargs": {"table": f"{tmp_path}/table"}}
+    folder = train(**flags, ray_address="auto", ray_files="data", show_episodes="best")
+    last = rows(folder / "metrics.jsonl")[-1]
+    assert (last["is_copy"], last["validation_is_copy"], last["number"]) == (1, 1, 42)
+    assert list(folder.glob("episodes/train*/episode.gif"))
+    assert weights(folder)["normalizer/observation_0/0"] == 32
+
+
+def test_without_a_barrier_the_lag_is_bounded_and_a_dead_worker_and_node_are_replaced(
+    train, nodes, monkeypatch
+):
+    lags, learn = [], Team.learn
+
+    def disturbed(team, batch):
+        lags.append(learn(team, batch))
+        if len(lags) == 3:
+            nodes.workers(0)[0].kill()
+            nodes.kill(1)
+        return lags[-1]
+
+    monkeypatch.setattr(Team, "learn", disturbed)
+    flags = {
+        "env_type": "tests.envs:Sleepy",
+        "env_kwargs": {"seconds": 0.001},
+        "max_timestep": 1600,
+    }
+    try:
+        folder = train(**flags, asynchronous=True, ray_address=nodes.address, max_policy_lag=0)
+    finally:
+        nodes.add()
+    assert sorted(re.findall(r"Worker (\d) has died", train.output)) == ["0", "1"]
+    assert {each["policy_lag"] for each in lags} == {0}
+    assert sum(each["dropped_rollouts"] for each in lags) > 0
+    seeds = [each["seed"] for each in training_episodes(folder)]
+    assert len(set(seeds)) == len(seeds) > 200
+
+
+def test_local_ray_stays_on_this_machine_and_ends_with_the_run(command, tmp_path, monkeypatch):
+    before, seen = set(psutil.Process().children(recursive=True)), {}
+
+    def look(_):
+        for process in set(psutil.Process().children(recursive=True)) - before:
+            sockets = process.net_connections()
+            seen[process] = (
+                process.cmdline(),
+                [end.ip for s in sockets for end in (s.laddr, s.raddr) if end],
+            )
+
+    after(monkeypatch, Team, "learn", 1, look)
+    flags = {"env_type": "tests.envs:Faulty", "env_kwargs": {"fault": "raise", "at": 20}}
+    flags |= {"ray_address": "LOCAL", "worker_count": 1, "max_timestep": 99}
+    status, _, error = command("train", log_dir=tmp_path, **QUICK | flags)
+    assert status == 1 and "the simulator broke" in error and Checkpoints(tmp_path).steps() == [32]
+    commands, addresses = (
+        {each for own in side for each in own} for side in zip(*seen.values(), strict=True)
+    )
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert not any(each.endswith("dashboard.py") for each in commands)
+    assert not [each for each in psutil.wait_procs(seen, 20)[1] if each.status() != "zombie"]
+
+
+def test_what_cannot_run_gets_a_clear_error(command, nodes, tmp_path, monkeypatch):
+    def error(**flags):
+        status, _, text = command("train", log_dir=tmp_path / "run", **QUICK | flags)
+        assert status == 2 and not (tmp_path / "run").exists()
+        return text
+
+    assert "no Ray cluster answers" in error(ray_address=f"127.0.0.1:{free_port()}")
+    assert "host:port" in error(ray_address="ray://head")
+    many = {"worker_count": 10**5, "environment_count": 10**5}
+    assert "free of 2" in error(ray_address=nodes.address, **many)
+    assert "do not fit" in error(ray_address="local", **many)
+    assert "no " in error(ray_address="local", ray_files="nowhere")
+    assert "multiple" in error(ray_address="local", algorithm="a3c", environment_count=3)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert '".[ray]"' in error(ray_address="local")
+
+
+def test_a_port_that_is_not_rays_is_given_up(tmp_path):
+    script = "import sys, tfrl.cluster.connection as c, tfrl.cli.main as m; c.SECONDS_TO_JOIN = 2; sys.exit(m.main())"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        flags = QUICK | {"log_dir": tmp_path, "ray_address": f"127.0.0.1:{silent.getsockname()[1]}"}
+        command = [sys.executable, "-c", script, "train", *as_arguments(flags)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and "did not start or answer" in done.stderr
+    assert connection.SECONDS_TO_JOIN < 60
+
+
+def test_v_trace_corrects_the_lag_that_remains():
+    flags = {
+        "env_type": "tests.envs:Base",
+        "gamma": 0.5,
+        "gae_lambda": 1,
+        "normalize_rewards": False,
+    }
+    rig = Rig(**flags, batch_size=3, environment_count=1)
+    batch = map_arrays(
+        tf.constant, rig.collect().batch._replace(reward=np.float32([[[1]], [[0]], [[2]]]))
+    )
+    scores = rig.master.score_graph(batch.trajectory)._replace(
+        log_prob=batch.log_prob + np.log([[2], [1], [0.5]], dtype=np.float32),
+        value=tf.constant([[[1.0]], [[2.0]], [[1.0]]]),
+        final_value=tf.fill((3, 1, 1), 4.0),
+    )
+    samples = lagging_samples(batch, scores, rig.network, rig.config)
+    assert_allclose(samples.target[0, :, 0], [1.625, 1.25, 2.5], 1e-6)
+    assert_allclose((samples.outcome - samples.value)[0, :, 0], [0.625, -0.75, 3], 1e-6)
+    assert samples.importance is None
