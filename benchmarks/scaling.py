@@ -74,7 +74,7 @@ def sleepy(nodes: Nodes, scratch: Path) -> None:
         steps, seconds = (last[name] - first[name] for name in ("global_step", "wall_time"))
         speeds[workers] = steps / seconds
     print(
-        f"Steps/s: {speeds[1]:.1f} with 1 worker, {speeds[4]:.1f} with 4: {speeds[4] / speeds[1]:.2f}"
+        f"Steps/s of 1 and 4: {speeds[1]:.1f}, {speeds[4]:.1f}; {speeds[4] / speeds[1]:.2f} times"
     )
 
 

@@ -1,6 +1,7 @@
 """A head and further Ray nodes, as local processes that stay on the loopback address."""
 
 import contextlib
+import json
 import shutil
 import socket
 import subprocess
@@ -11,11 +12,16 @@ from pathlib import Path
 
 import psutil
 
+# As ray.cluster_utils starts nodes, but each under a process of its own, which can be killed.
 START = """
+import json, signal, sys
 from tfrl.cluster.connection import kept_local
 with kept_local():
-    from ray.scripts.scripts import main
-    main()
+    from ray._private import node, parameter
+    options = json.loads(sys.argv[1])
+    started = node.Node(parameter.RayParams(**options), head="gcs_address" not in options)
+    print("The node has started.", flush=True)
+    signal.pause()
 """
 
 
@@ -32,12 +38,10 @@ class Nodes(contextlib.ExitStack):
         # Short, since Ray puts sockets in it.
         self.folder = Path(tempfile.mkdtemp(prefix="ray-"))
         self.callback(shutil.rmtree, self.folder, ignore_errors=True)
-        self._start(
-            "--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={self.folder}"
-        )
+        self._start(gcs_server_port=port, temp_dir=str(self.folder), no_monitor=True)
 
     def add(self):
-        self._start(f"--address={self.address}")
+        self._start(gcs_address=self.address, include_log_monitor=False)
 
     def family(self, node):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -59,18 +63,18 @@ class Nodes(contextlib.ExitStack):
                 process.kill()
         self.processes[node].wait()
 
-    def _start(self, *arguments):
+    def _start(self, **options):
         node = len(self.processes)
         output = self.folder / f"node_{node}.log"
-        command = [sys.executable, "-u", "-P", "-c", START, "start", "--block", *arguments]
-        command += ["--node-ip-address=127.0.0.1", f"--num-cpus={self.cpus}", "--num-gpus=0"]
-        command += ["--disable-usage-stats", "--object-store-memory=200000000"]
-        command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+        options |= {"node_ip_address": "127.0.0.1", "include_dashboard": False}
+        options |= {"num_cpus": self.cpus, "num_gpus": 0, "object_store_memory": 200 << 20}
+        options |= {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": None}
+        command = [sys.executable, "-P", "-c", START, json.dumps(options)]
         with output.open("w") as file:
             self.processes.append(
                 subprocess.Popen(command, stdout=file, stderr=file, cwd=self.folder)
             )
         self.callback(self.kill, node)
-        while "Ray runtime started" not in output.read_text():
+        while "has started" not in output.read_text():
             assert self.processes[node].poll() is None, output.read_text()
             time.sleep(0.1)

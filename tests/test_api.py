@@ -154,6 +154,7 @@ assert list(second.log_dir.glob("episodes/*/episode.gif"))
 assert flags.FLAGS["seed"].value == 7 and "gamma" not in flags.FLAGS and not flags.FLAGS.is_parsed()
 assert handler is signal.getsignal(signal.SIGINT) and not logging.getLogger("tfrl").handlers
 assert "TF_NUM_INTEROP_THREADS" not in os.environ and not gc.get_freeze_count()
+assert "ray" not in sys.modules
 """)
     script = tmp_path / "script.py"
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True)

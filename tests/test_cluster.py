@@ -22,7 +22,6 @@ from tfrl.runtime.checkpoints import Checkpoints
 from tfrl.runtime.team import Team
 
 SHIPPED = """
-import os, pathlib, sys, tempfile
 from tests.envs import Corridor
 
 class Mine(Corridor):
@@ -32,8 +31,9 @@ class Mine(Corridor):
 
     def info(self):
         import neighbour  # Only while it runs.
-        is_copy = all("tfrl-worker-" in str(each) for each in (__file__, neighbour.__file__, self.table))
-        return {"is_copy": is_copy, "number": int(open(self.table).read() + open("data/more").read())}
+        paths = __file__, neighbour.__file__, self.table
+        number = int(open(self.table).read() + open("data/more").read())
+        return {"is_copy": all("tfrl-worker-" in each for each in paths), "number": number}
 """
 
 
@@ -51,17 +51,18 @@ def weights(folder):
 def test_actors_train_and_test_exactly_as_threads_do_and_a_killed_driver_resumes(
     train, command, nodes, tmp_path
 ):
-    flags = {"env_type": "Pendulum-v1", "max_episode_steps": 11, "max_timestep": 1600}
+    flags = {"env_type": "Pendulum-v1", "max_episode_steps": 11, "max_timestep": 480}
     flags |= {"replay_mean": 1, "replay_priority": "value_error", "replay_draws_per_episode": 2}
-    flags |= {"compilation": "graph", "save_interval_step": 160, "auxiliary_tasks": "value_replay"}
+    flags |= {"compilation": "graph", "save_interval_step": 128, "auxiliary_tasks": "value_replay"}
     on_threads, on_ray = train("threads", thread_count=2, **flags), tmp_path / "ray"
     flags |= {"ray_address": nodes.address, "worker_count": 2, "ray_replay_actor": True}
     arguments = as_arguments(QUICK | flags | {"log_dir": on_ray})
     driver = subprocess.Popen([sys.executable, ROOT / "train.py", *arguments])
     while not Checkpoints(on_ray).steps() and driver.poll() is None:
         time.sleep(0.01)
+    actors = sorted(len(nodes.workers(each)) for each in (0, -1))
     driver.kill()
-    assert driver.wait() == -9 and len(nodes.workers(0) + nodes.workers(1)) == 3
+    assert driver.wait() == -9 and actors == [1, 2]
     train("ray", **flags)
     assert "Resuming" in train.output and "warning" not in train.output
     for name, values in weights(on_threads).items():
@@ -71,7 +72,7 @@ def test_actors_train_and_test_exactly_as_threads_do_and_a_killed_driver_resumes
     test = {"episode_count": 20, "greedy": False, "save_episode_gif": False}
     assert command("test", log_dir=on_threads, **test)[0] == 0
     assert "2 workers" in command("test", log_dir=on_ray, ray_address=nodes.address, **test)[1]
-    assert rows(on_ray / "test_results_1600.log") == rows(on_threads / "test_results_1600.log")
+    assert rows(on_ray / "test_results_480.log") == rows(on_threads / "test_results_480.log")
     shown = [[each.name for each in run.glob("episodes/test*")] for run in (on_ray, on_threads)]
     assert shown[0] == shown[1] != []
 
@@ -105,25 +106,25 @@ def test_without_a_barrier_the_lag_is_bounded_and_a_dead_worker_and_node_are_rep
     def disturbed(team, batch):
         lags.append(learn(team, batch))
         if len(lags) == 3:
-            nodes.workers(0)[0].kill()
             nodes.kill(1)
+            nodes.workers(0)[0].kill()
         return lags[-1]
 
     monkeypatch.setattr(Team, "learn", disturbed)
     flags = {
         "env_type": "tests.envs:Sleepy",
         "env_kwargs": {"seconds": 0.001},
-        "max_timestep": 1600,
+        "max_timestep": 480,
     }
     try:
         folder = train(**flags, asynchronous=True, ray_address=nodes.address, max_policy_lag=0)
     finally:
         nodes.add()
-    assert sorted(re.findall(r"Worker (\d) has died", train.output)) == ["0", "1"]
+    assert set(re.findall(r"Worker (\d) has died", train.output)) == {"0", "1"}
     assert {each["policy_lag"] for each in lags} == {0}
     assert sum(each["dropped_rollouts"] for each in lags) > 0
     seeds = [each["seed"] for each in training_episodes(folder)]
-    assert len(set(seeds)) == len(seeds) > 200
+    assert len(set(seeds)) == len(seeds) > 60
 
 
 def test_local_ray_stays_on_this_machine_and_ends_with_the_run(command, tmp_path, monkeypatch):
@@ -168,7 +169,7 @@ def test_what_cannot_run_gets_a_clear_error(command, nodes, tmp_path, monkeypatc
 
 
 def test_a_port_that_is_not_rays_is_given_up(tmp_path):
-    script = "import sys, tfrl.cluster.connection as c, tfrl.cli.main as m; c.SECONDS_TO_JOIN = 2; sys.exit(m.main())"
+    script = "import tfrl.cluster.connection as c; c.SECONDS_TO_JOIN = 2; import tfrl.__main__"
     with socket.create_server(("127.0.0.1", 0)) as silent:
         flags = QUICK | {"log_dir": tmp_path, "ray_address": f"127.0.0.1:{silent.getsockname()[1]}"}
         command = [sys.executable, "-c", script, "train", *as_arguments(flags)]

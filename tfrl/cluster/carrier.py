@@ -1,7 +1,9 @@
 """A Ray actor that hosts one object, and is replaced when it dies."""
 
 import contextlib
+import itertools
 import logging
+import socket
 import tempfile
 import threading
 from collections.abc import Callable
@@ -10,6 +12,8 @@ from typing import Any
 
 import cloudpickle
 import ray
+from ray._private.state import available_resources_per_node
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tfrl.cluster.luggage import Luggage
 from tfrl.environment.supervision import Supervision
@@ -19,6 +23,7 @@ from tfrl.processes import attempt
 from tfrl.watchdog import SECONDS_WHEN_STOPPING, TICK
 
 MOST_DEATHS_IN_A_ROW = 3
+_turns = itertools.count()
 
 Recipe = Callable[[], tuple[Any, ...]]
 """Gives the class to host, and its arguments after the luggage. It is asked anew for each actor."""
@@ -66,15 +71,10 @@ class Carrier:
         cpus: int = 1,
     ) -> None:
         self.name = name
-        self._luggage, self._recipe, self._supervision, self._cpus = (
-            luggage,
-            recipe,
-            supervision,
-            cpus,
-        )
+        self._luggage, self._recipe, self._supervision = luggage, recipe, supervision
         self._lock = threading.Lock()
         self._deaths = 0
-        self._actor = self._start(cpus)
+        self._actor = self._start(cpus, "SPREAD")
 
     def call(self, method: str, *arguments: Any, patience: float = SECONDS_WHEN_STOPPING) -> Any:
         """A replacement is asked again. Once the run is stopping, it waits `patience` seconds."""
@@ -117,12 +117,27 @@ class Carrier:
                 )
             log.warning(f"{self.name} has died, and is replaced.")
             ray.kill(dead)
-            # Its node may be gone. Asking for no CPU lets it crowd in wherever there is a node.
-            self._actor = self._start(cpus=0)
+            # Its node may be gone, so it asks for no CPU, and crowds in with the others.
+            self._actor = self._start(0, NodeAffinitySchedulingStrategy(_living_node(), soft=True))
 
-    def _start(self, cpus: int) -> Any:
-        host: Any = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD")(_Host)
+    def _start(self, cpus: int, placement: Any) -> Any:
+        host: Any = ray.remote(num_cpus=cpus, scheduling_strategy=placement)(_Host)
         return host.remote(self._luggage, cloudpickle.dumps(self._recipe()))
+
+
+def _living_node() -> str:
+    """By turns, or one with a free CPU. Ray takes up to a minute to notice that a node is gone."""
+    free, nodes = available_resources_per_node(), [each for each in ray.nodes() if each["Alive"]]
+    turn = next(_turns) % len(nodes)
+    for node in sorted(
+        nodes[turn:] + nodes[:turn], key=lambda n: free.get(n["NodeID"], {}).get("CPU", 0) < 1
+    ):
+        with contextlib.suppress(OSError):
+            socket.create_connection(
+                (node["NodeManagerAddress"], node["NodeManagerPort"]), 2
+            ).close()
+            return node["NodeID"]
+    return ray.get_runtime_context().get_node_id()
 
 
 def dismiss(carriers: list[Carrier]) -> None:

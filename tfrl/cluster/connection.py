@@ -29,6 +29,7 @@ def kept_local() -> Iterator[None]:
     switch. Workers need none of it.
     """
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    variables["RAY_worker_niceness"] = "0"  # By default, any other work starves them.
     with mock.patch.dict(os.environ, variables):
         private = import_extra("ray", "ray", "--ray_address")._private
         with (

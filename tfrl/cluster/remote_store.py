@@ -103,20 +103,20 @@ class _RemoteAdmission:
         return functools.partial(self._store.call, "admit", method)
 
 
-@admission_to.register(RemoteStore)
-def _admission_to(store: Any, config: TrainConfig) -> Any:
+@admission_to.register
+def _admission_to(store: RemoteStore, config: TrainConfig) -> Any:
     return _RemoteAdmission(store)
 
 
-@write_store.register(RemoteStore)
-def _write_store(store: Any, file: IO[bytes]) -> None:
+@write_store.register
+def _write_store(store: RemoteStore, file: IO[bytes]) -> None:
     store.call("begin_transfer", True)
     while chunk := store.call("read_chunk"):
         file.write(chunk)
 
 
-@read_store.register(RemoteStore)
-def _read_store(store: Any, path: Path) -> None:
+@read_store.register
+def _read_store(store: RemoteStore, path: Path) -> None:
     store.call("begin_transfer", False)
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):

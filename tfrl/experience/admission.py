@@ -79,6 +79,6 @@ class Admission:
 
 
 @functools.singledispatch
-def admission_to(store: ReplayStore, config: TrainConfig) -> Admission:
+def admission_to(store: Any, config: TrainConfig) -> Admission:
     """A store in another process has its own, beside it."""
     return Admission(config, store)

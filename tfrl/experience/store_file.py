@@ -9,12 +9,11 @@ import numpy as np
 
 from tfrl.config.stored import FORMAT_VERSION, check_format
 from tfrl.experience.ledger import ENTRY, Ledger, spans
-from tfrl.experience.replay_store import ReplayStore
 from tfrl.experience.shelf import Shelf
 
 
 @functools.singledispatch
-def write_store(store: ReplayStore, file: IO[bytes]) -> None:
+def write_store(store: Any, file: IO[bytes]) -> None:
     """Writes the rows where they lie, so it needs no second copy of them."""
     with store.lock:
         shelf = store.shelf
@@ -32,7 +31,7 @@ def write_store(store: ReplayStore, file: IO[bytes]) -> None:
 
 
 @functools.singledispatch
-def read_store(store: ReplayStore, path: Path) -> None:
+def read_store(store: Any, path: Path) -> None:
     """Fills an empty store. A smaller one than was saved takes the newest trajectories."""
     with path.open("rb") as file, np.load(file, allow_pickle=False) as stored, store.lock:
         header, shelf = json.loads(str(stored["header"])), store.shelf
