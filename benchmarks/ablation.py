@@ -36,8 +36,8 @@ STUDIES = {
         "extrinsic_reward_per_step",
         {
             "plain": {},
-            **{each: {"auxiliary_tasks": each} for each in TASKS},
-            "all three": ALL_THREE,
+            **{each: {"auxiliary_tasks": each, "auxiliary_weights": "0.1"} for each in TASKS},
+            "all three": ALL_THREE | {"auxiliary_weights": "0.1,0.1,0.1"},
         },
     ),
     "ensemble": Study(
@@ -49,7 +49,7 @@ STUDIES = {
         },
     ),
     "minigrid": Study(
-        {"env_type": "MiniGrid-DoorKey-6x6-v0", "env_backend": "envpool", "max_timestep": 150_000},
+        {"env_type": "MiniGrid-DoorKey-6x6-v0", "env_backend": "envpool", "max_timestep": 200_000},
         "extrinsic_reward",
         {"plain": {}, "all three": ALL_THREE},
     ),
