@@ -81,9 +81,7 @@ def report_speed(rounds: int = 3) -> None:
         pairs = [bench.td3() for _ in range(rounds)]
     for each in pairs:
         ours, theirs = each["td3"], each["sb3_td3"]
-        print(
-            f"TD3: {ours:,.0f} steps/s against the peer's {theirs:,.0f}: {ours / theirs:.2f}"
-        )
+        print(f"TD3: {ours:,.0f} steps/s against the peer's {theirs:,.0f}: {ours / theirs:.2f}")
 
 
 def main() -> None:
