@@ -475,6 +475,9 @@ class Mixed(Base):
     def observe(self):
         return self.source.sample()
 
+    def act(self, action):
+        return float(self.t != 4), False
+
     def action_masks(self):
         return np.arange(5) != self.t
 

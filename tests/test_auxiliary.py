@@ -1,5 +1,7 @@
 """Auxiliary tasks, and the history input."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,9 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.support import QUICK, ReplayRig, Rig, page_data, player_data, rows
 from tfrl.algorithms.auxiliary import auxiliary_losses, share_of, steps_of
 from tfrl.auxiliary.pixel_control import cell_changes, control_targets
+from tfrl.auxiliary.value_replay import ValueReplay
 from tfrl.environment.context import CONTEXT
 from tfrl.experience.arrays import map_arrays
 from tfrl.experience.lessons import EVEN, SKEWED
+from tfrl.runtime.checkpoints import Checkpoints
 
 TASKS = ("value_replay", "reward_prediction", "pixel_control")
 BLINKING = {
@@ -42,6 +46,35 @@ def test_pixel_control_has_its_worked_example():
 def test_a_cell_is_the_mean_of_its_pixels_also_at_the_edge():
     after = tf.reshape(tf.range(6.0), (1, 1, 2, 3, 1))
     assert_allclose(cell_changes(tf.concat([0 * after, after], 0), 2), [[[2, 3.5]]])
+
+
+@pytest.mark.parametrize("encoder", ["mlp", "auto"])
+def test_pixel_control_sees_the_newest_frame_under_any_encoder(encoder):
+    flags = {"env_type": "Foraging-v0", "auxiliary_tasks": "pixel_control", "frame_stack": 2}
+    network = Rig(**flags | RAW, network_configuration=encoder).network
+    name, observation = (
+        network.spec.observations.largest_image.name,
+        network.spec.blank_observation(2, 1),
+    )
+    observation[name][1, 0, 1, 2, 3] = observation[name][1, 0, 0, 7, 7] = 1
+    given = network.given(tensors(observation))
+    change = network.tasks["pixel_control"].changes(given.unflattened(given.inputs[name]))
+    assert np.argwhere(change.numpy().reshape(11, 11)).tolist() == [[2, 3]]
+
+
+def test_reward_prediction_gains_nothing_from_larger_features():
+    rig = ReplayRig(**BLINKING).fill()
+    steps = steps_of(tensors(rig.lessons()[SKEWED]), rig.network, rig.config, False)
+    task = rig.network.tasks["reward_prediction"]
+    task.head[-1].kernel.assign(100 * task.head[-1].kernel)
+    large, larger = (task(steps._replace(encoded=k * steps.encoded)) for k in (30, 300))
+    assert_allclose(large, larger, 1e-3)
+    assert not np.allclose(large, np.log(3), 1e-2)
+
+
+def test_value_replays_loss_is_square_up_to_an_error_of_one():
+    steps = SimpleNamespace(value=tf.constant([[[0.5]], [[-100.0]]]), target=0.0)
+    assert_allclose(ValueReplay().call(steps), [[0.25], [199]])
 
 
 def test_half_of_every_gradient_steps_skewed_sequences_end_in_a_reward():
@@ -147,7 +180,7 @@ def test_they_combine_with_memory_masks_novelty_and_replay(train, mode):
     flags |= {"auxiliary_tasks": "value_replay,reward_prediction,pixel_control"}
     flags |= {"history_input": True, "replay_sequence_length": 4, "max_timestep": 64}
     reports = rows(train(env_type="tests.envs:Mixed", **flags | mode) / "metrics.jsonl")
-    assert all(any(row.get(f"{k}_loss") for row in reports) for k in TASKS[::2])
+    assert all(any(row.get(f"{k}_loss") for row in reports) for k in TASKS)
     assert not any(row.get("skipped_steps") for row in reports)
 
 
@@ -155,6 +188,8 @@ def test_a_task_of_ones_own(train):
     flags = {"auxiliary_tasks": "examples/next_scent.py:NextScent", "max_episode_steps": 8}
     folder = train(env_type="Foraging-v0", network_configuration="mlp", **flags)
     assert rows(folder / "metrics.jsonl")[-1]["next_scent_loss"] > 0
+    bias = Checkpoints(folder).latest().weights["actor/task_next_scent/user/3"]
+    assert bias.shape == (3,) and bias.all()
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from tfrl.algorithms.agent import GraphActor
 from tfrl.environment.context import CONTEXT
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.player import Player
+from tfrl.environment.refilming import film_again
 from tfrl.experience.arrays import map_arrays
 from tfrl.networks.mirror import MirrorActor
 from tfrl.runtime.checkpoints import Checkpoints
@@ -86,6 +87,12 @@ def test_the_graph_world_switches_and_fills_as_the_python_one(filler):
     assert rollout.outcome["steps"][:, 0].tolist() == [3] * 4 + [1] * 12
 
 
+def test_an_episode_that_ends_on_a_switch_is_filmed_again():
+    with Rig(**PATCHES | {"max_episode_steps": 24, "show_episodes": "best"}) as rig:
+        (episode,) = rig.collect().episodes
+    assert film_again(rig.spec, episode.trace.build(), 10, render=False) is not None
+
+
 def test_only_the_owner_trains_on_its_steps_fresh_or_replayed():
     rig = ReplayRig(**PATCHES | {"share_with_parent": "encoder", "hidden_sizes": "8,8"})
     owners = ["actor/", "critic/", "actor_1/", "actor_2/", "critic_2/", "actor_shared/"]
@@ -151,6 +158,12 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
     }
 
 
+def test_it_combines_with_novelty_and_auxiliary_tasks(train):
+    flags = {"intrinsic_reward": True, "auxiliary_tasks": "value_replay", "max_timestep": 120}
+    reports = rows(train(**PATCHES | flags, normalizer_warmup_steps=0) / "metrics.jsonl")
+    assert reports[-1]["predictor_loss"] > 0 and reports[-1]["value_replay_loss"] > 0
+
+
 def test_the_mirror_picks_each_rows_member():
     rig = Rig(**PATCHES | MEMORY | {"history_input": True, "batch_size": 24})
     trajectory = rig.collect().batch.trajectory
@@ -162,10 +175,10 @@ def test_the_mirror_picks_each_rows_member():
 
 
 def test_tests_logs_policies_and_exports_cover_the_whole_ensemble(train, command):
-    flags = {"algorithm": "a3c", "environment_count": 2, "max_timestep": 240, "replay_mean": 1}
-    flags |= {"auxiliary_tasks": "value_replay", "history_input": True, "learning_rate": 0.01}
-    folder = train(**PATCHES | MEMORY | flags)
-    assert any(0 < row["repeat_1_share"] < 1 for row in rows(folder / "metrics.jsonl"))
+    flags = {"algorithm": "a3c", "environment_count": 2, "max_timestep": 120, "replay_mean": 1}
+    flags |= {"history_input": True, "learning_rate": 0.01, "replay_sequence_length": 2}
+    folder = train(**PATCHES | MEMORY | flags, separate_actor_from_critic=False)
+    assert any(0 < row.get("repeat_1_share", 0) < 1 for row in rows(folder / "metrics.jsonl"))
     assert command("test", log_dir=folder, episode_count=1)[::2][0] == 0
     (episode,) = folder.glob("episodes/test*")
     log = rows(episode / "episode.log")

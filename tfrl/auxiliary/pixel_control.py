@@ -8,7 +8,7 @@ from tfrl.algorithms import returns
 from tfrl.auxiliary.steps import AuxiliarySteps
 from tfrl.environment.actions import MASKED_LOGIT, ActionSpec
 from tfrl.networks.encoders import LayerMaker, apply
-from tfrl.networks.inputs import HeadInput
+from tfrl.networks.inputs import HeadInput, channels_last
 
 GAMMA = 0.9
 _WIDTH, _MOST_CELLS_ACROSS = 128, 21
@@ -21,8 +21,8 @@ class PixelControl(keras.layers.Layer):
     def __init__(self, source: HeadInput, actions: ActionSpec, make: LayerMaker) -> None:
         super().__init__(dtype=make.dtype)
         image, self._span = source.plan.head, _span_of(source)
-        height, width, channels = self._shape = image.image_shape
-        self._head_name, self._sizes = image.name, actions.choice_sizes
+        height, width, channels = image.image_shape
+        self._plan, self._sizes = source.plan, actions.choice_sizes
         self._newest = channels // (image.shape[0] if "s" in image.layout else 1)
         self._cell = -(-max(height, width) // _MOST_CELLS_ACROSS)
         self.grid = -(-height // self._cell), -(-width // self._cell)
@@ -30,10 +30,7 @@ class PixelControl(keras.layers.Layer):
         self.head = [make.dense(_WIDTH, "relu"), make.dense(outputs, None, gain=0.01)]
 
     def call(self, steps: AuxiliarySteps) -> tf.Tensor:
-        images = tf.reshape(
-            steps.observation[self._head_name], (*steps.legal.shape[:2], *self._shape)
-        )
-        change = cell_changes(images[..., -self._newest :], self._cell) / self._span
+        change = self.changes(steps.observation[self._plan.head.name])
         legal, losses = tf.split(steps.legal, self._sizes, -1), []
         for index, values in enumerate(self.action_values(steps.features)):
             illegal = tf.constant(MASKED_LOGIT, values.dtype)
@@ -43,6 +40,14 @@ class PixelControl(keras.layers.Layer):
             errors = tf.reduce_sum(values[:-1] * taken[..., None], 2) - tf.stop_gradient(target)
             losses.append(tf.reduce_mean(tf.square(errors), -1))
         return tf.add_n(losses)
+
+    def changes(self, seen: tf.Tensor) -> tf.Tensor:
+        """[L, N, cells], from the image [L + 1, N, ...] as its encoder sees it."""
+        image, leading = self._plan.head, seen.shape[:2]
+        if not self._plan.keeps_grid:
+            seen = channels_last(seen, image)
+        newest = tf.reshape(seen, (*leading, *image.image_shape))[..., -self._newest :]
+        return cell_changes(newest, self._cell) / self._span
 
     def action_values(self, features: tf.Tensor) -> list[tf.Tensor]:
         """[T, N, options, cells] for each choice, from features [T, N, F]."""

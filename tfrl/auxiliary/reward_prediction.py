@@ -6,7 +6,7 @@ import tensorflow as tf
 from tfrl.auxiliary.steps import AuxiliarySteps
 from tfrl.networks.encoders import LayerMaker, apply
 
-_WIDTH = 128
+_WIDTH, _FLOOR = 128, 0.01
 
 
 class RewardPrediction(keras.layers.Layer):
@@ -17,7 +17,11 @@ class RewardPrediction(keras.layers.Layer):
         self.head = [make.dense(_WIDTH, "relu"), make.dense(3, None, gain=0.01)]
 
     def call(self, steps: AuxiliarySteps) -> tf.Tensor:
-        logits = apply(self.head, tf.concat(tf.unstack(steps.encoded[:-1]), axis=1))
+        # The first few rewards are soon learned by heart. If larger features could then lower the
+        # loss, they would grow, under the policy's and the critic's heads too.
+        encoded = steps.encoded[:-1]
+        encoded *= tf.math.rsqrt(tf.reduce_mean(tf.square(encoded), -1, keepdims=True) + _FLOOR)
+        logits = apply(self.head, tf.concat(tf.unstack(encoded), axis=1))
         sign = tf.cast(tf.sign(steps.reward[-1]), tf.int32)
         loss = tf.nn.sparse_softmax_cross_entropy_with_logits(sign + 1, logits)
         return tf.broadcast_to(loss, steps.reward.shape)

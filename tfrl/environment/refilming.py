@@ -4,6 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
+from tfrl.environment.context import CONTEXT
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.filming import Camera, Footage
 from tfrl.environment.player import Player
@@ -44,4 +45,5 @@ def _sees_the_same(player: Player, trace: EpisodeTrace, step: int) -> bool:
     return all(
         np.allclose(player.observation[name], value, rtol=tolerance, atol=tolerance)
         for name, value in expected.items()
+        if name != CONTEXT  # After a switch, a trace's last one names the member that left.
     )

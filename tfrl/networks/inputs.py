@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.config.schema import NormalizerConfig
+from tfrl.environment.observations import ObservationHead
 from tfrl.networks.moments import VARIANCE_FLOOR, Moments, RunningMoments, moments_of
 from tfrl.networks.plan import HeadPlan
 
@@ -54,8 +55,7 @@ class HeadInput:
             entries = tf.gather(tf.reshape(values, (-1, head.size)), self.entries, axis=1)
             return tf.cast(tf.equal(entries, self.categories), self.dtype)
         if self.plan.keeps_grid:
-            values = tf.reshape(values, (-1, *head.shape))
-            values = tf.transpose(values, [0, *(axis + 1 for axis in head.channels_last_order)])
+            values = channels_last(values, head)
         features = tf.cast(tf.reshape(values, (-1, *self.shape)), self.dtype)
         return features * (1 / 255) if self.plan.is_pixels else features
 
@@ -66,3 +66,9 @@ class NoveltyInput(HeadInput):
     def __init__(self, plan: HeadPlan, clip: float, dtype: str) -> None:
         super().__init__(plan, NormalizerConfig(False, observation_clip=clip), dtype)
         self.moments = RunningMoments(math.prod(self.shape))
+
+
+def channels_last(values: tf.Tensor, image: ObservationHead) -> tf.Tensor:
+    """[N, height, width, ...], from N images in their own layout, flat or not."""
+    values = tf.reshape(values, (-1, *image.shape))
+    return tf.transpose(values, [0, *(axis + 1 for axis in image.channels_last_order)])
