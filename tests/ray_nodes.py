@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -11,6 +13,9 @@ import time
 from pathlib import Path
 
 import psutil
+
+# Ray's processes need a common token, and each reads it once.
+os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 # As ray.cluster_utils starts nodes, but each under a process of its own, which can be killed.
 START = """

@@ -1,10 +1,13 @@
 """Real Ray: a head and a second node, as local processes."""
 
+import io
 import re
 import socket
 import subprocess
 import sys
+import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -12,28 +15,34 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.envs import Sleepy
 from tests.ray_nodes import Nodes, free_port
 from tests.support import QUICK, ROOT, Rig, as_arguments, rows, training_episodes
 from tests.test_resuming import after
 from tfrl.algorithms.samples import lagging_samples
 from tfrl.cluster import connection
+from tfrl.cluster.crew import Crew
+from tfrl.cluster.remote_store import RemoteStore
 from tfrl.experience.arrays import map_arrays
+from tfrl.experience.store_file import write_store
 from tfrl.runtime.checkpoints import Checkpoints
 from tfrl.runtime.team import Team
 
 SHIPPED = """
+import os
 from tests.envs import Corridor
 
 class Mine(Corridor):
-    def __init__(self, table, render_mode=None):
+    def __init__(self, table, whole, near, far, render_mode=None):
         super().__init__(render_mode)
-        self.table = table
+        self.table, self.counts = table, [len(os.listdir(each)) for each in (whole, near, far)]
 
     def info(self):
         import neighbour  # Only while it runs.
         paths = __file__, neighbour.__file__, self.table
         number = int(open(self.table).read() + open("data/more").read())
-        return {"is_copy": all("tfrl-worker-" in each for each in paths), "number": number}
+        is_copy = all("tfrl-worker-" in each for each in paths)
+        return {"is_copy": is_copy, "number": number, "has_all": self.counts == [1, 1, 2]}
 """
 
 
@@ -63,6 +72,8 @@ def test_actors_train_and_test_exactly_as_threads_do_and_a_killed_driver_resumes
     actors = sorted(len(nodes.workers(each)) for each in (0, -1))
     driver.kill()
     assert driver.wait() == -9 and actors == [1, 2]
+    status, _, error = command("train", log_dir=on_ray)
+    assert status == 2 and f"If it is yours, add --ray_address={nodes.address}" in error
     train("ray", **flags)
     assert "Resuming" in train.output and "warning" not in train.output
     for name, values in weights(on_threads).items():
@@ -85,15 +96,24 @@ def test_the_users_files_reach_the_workers_and_their_episodes_the_driver(
         "neighbour.py": "",
         "table": "4",
         "data/more": "2",
+        "near/level": "",
+        "far/named": "",
+        "far/unnamed": "",
     }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RAY_ADDRESS", nodes.address)
-    flags = {"env_type": f"{tmp_path}/mine.py:Mine", "env_kwargs": {"table": f"{tmp_path}/table"}}
-    folder = train(**flags, ray_address="auto", ray_files="data", show_episodes="best")
+    named = {"table": "table", "whole": "data", "far": "far"}
+    kwargs = {name: str(tmp_path / each) for name, each in named.items()} | {"near": "near"}
+    flags = {"env_type": f"{tmp_path}/mine.py:Mine", "env_kwargs": kwargs, "thread_count": 2}
+    # The nodes then lack one of the files, as those of another machine would.
+    after(monkeypatch, Crew, "__init__", 1, lambda _: (tmp_path / "near/level").rename("near/x"))
+    folder = train(**flags, ray_address="auto", ray_files="data,far/named", show_episodes="best")
+    assert "--thread_count does nothing on Ray" in train.output
     last = rows(folder / "metrics.jsonl")[-1]
     assert (last["is_copy"], last["validation_is_copy"], last["number"]) == (1, 1, 42)
+    assert last["has_all"] == 1
     assert list(folder.glob("episodes/train*/episode.gif"))
     assert weights(folder)["normalizer/observation_0/0"] == 32
 
@@ -107,7 +127,8 @@ def test_without_a_barrier_the_lag_is_bounded_and_a_dead_worker_and_node_are_rep
         lags.append(learn(team, batch))
         if len(lags) == 3:
             nodes.kill(1)
-            nodes.workers(0)[0].kill()
+            for actor in nodes.workers(0):
+                actor.kill()
         return lags[-1]
 
     monkeypatch.setattr(Team, "learn", disturbed)
@@ -115,16 +136,19 @@ def test_without_a_barrier_the_lag_is_bounded_and_a_dead_worker_and_node_are_rep
         "env_type": "tests.envs:Sleepy",
         "env_kwargs": {"seconds": 0.001},
         "max_timestep": 480,
+        "replay_mean": 1,
+        "ray_replay_actor": True,
     }
     try:
         folder = train(**flags, asynchronous=True, ray_address=nodes.address, max_policy_lag=0)
     finally:
         nodes.add()
     assert set(re.findall(r"Worker (\d) has died", train.output)) == {"0", "1"}
+    assert "The replay store, with the steps that it held, has died" in train.output
     assert {each["policy_lag"] for each in lags} == {0}
     assert sum(each["dropped_rollouts"] for each in lags) > 0
     seeds = [each["seed"] for each in training_episodes(folder)]
-    assert len(set(seeds)) == len(seeds) > 60
+    assert len(set(seeds)) == len(seeds) > 480 / Sleepy.limit  # The dropped ones are logged too.
 
 
 def test_local_ray_stays_on_this_machine_and_ends_with_the_run(command, tmp_path, monkeypatch):
@@ -161,8 +185,11 @@ def test_what_cannot_run_gets_a_clear_error(command, nodes, tmp_path, monkeypatc
     assert "host:port" in error(ray_address="ray://head")
     many = {"worker_count": 10**5, "environment_count": 10**5}
     assert "free of 2" in error(ray_address=nodes.address, **many)
+    monkeypatch.setattr(connection, "SECONDS_FOR_ROOM", 3)
+    with connection.connected(nodes.address, 1, threading.Event()):
+        assert "1 free of 2" in error(ray_address=nodes.address)
     assert "do not fit" in error(ray_address="local", **many)
-    assert "no " in error(ray_address="local", ray_files="nowhere")
+    assert "--ray_files: there is no " in error(ray_address="local", ray_files="nowhere")
     assert "multiple" in error(ray_address="local", algorithm="a3c", environment_count=3)
     monkeypatch.setitem(sys.modules, "ray", None)
     assert '".[ray]"' in error(ray_address="local")
@@ -175,7 +202,6 @@ def test_a_port_that_is_not_rays_is_given_up(tmp_path):
         command = [sys.executable, "-c", script, "train", *as_arguments(flags)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 2 and "did not start or answer" in done.stderr
-    assert connection.SECONDS_TO_JOIN < 60
 
 
 def test_v_trace_corrects_the_lag_that_remains():
@@ -198,3 +224,36 @@ def test_v_trace_corrects_the_lag_that_remains():
     assert_allclose(samples.target[0, :, 0], [1.625, 1.25, 2.5], 1e-6)
     assert_allclose((samples.outcome - samples.value)[0, :, 0], [0.625, -0.75, 3], 1e-6)
     assert samples.importance is None
+
+
+def test_the_learner_of_asynchronous_actors_is_the_one_that_corrects():
+    def learned(shift, **flags):
+        rig = Rig(env_type="tests.envs:Corridor", optimizer="sgd", **flags)
+        batch = rig.collect().batch
+        rig.master.learn(batch._replace(value=batch.value + shift))
+        return rig.weights("critic")
+
+    lagging = {"asynchronous": True, "ray_address": "local", "worker_count": 1}
+    assert_array_equal(learned(0, **lagging), learned(5, **lagging))
+    assert not np.allclose(learned(0), learned(5), atol=1e-7)
+
+
+def test_a_store_that_dies_in_a_save_is_saved_anew():
+    carrier = SimpleNamespace(replacement_count=0)
+    answers = iter([None, b"half of the old store", b"", None, b"new", b""])
+
+    def call(*_, patience):
+        answer = next(answers)
+        carrier.replacement_count |= answer == b""
+        return answer
+
+    carrier.call, file = call, io.BytesIO()
+    write_store(RemoteStore(carrier), file)
+    assert file.getvalue() == b"new"
+
+
+def test_a_worker_that_native_code_has_frozen_exits():
+    script = "import ctypes, time, tfrl.watchdog as w; w._SECONDS_OF_GRACE = 0;"
+    script += "w.exit_when_frozen(2); time.sleep(0.5); ctypes.PyDLL(None).sleep(100)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert done.returncode == 1 and b"Timeout" in done.stderr

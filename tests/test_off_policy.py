@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
+from tests.envs import Goals
 from tests.support import Rig, player_data, rows
 from tfrl.algorithms import q_losses
 from tfrl.algorithms.agent import GraphActor
@@ -21,6 +22,8 @@ from tfrl.experience.arrays import map_arrays
 from tfrl.experience.store_layout import make_store
 from tfrl.networks.mirror import MirrorActor
 from tfrl.runtime.team import Team
+from tfrl.stats.heatmaps import Views
+from tfrl.stats.value_plane import plane_heatmap
 
 DDPG = {
     "algorithm": "ddpg",
@@ -201,6 +204,77 @@ def test_hindsight_takes_a_later_goal_and_recomputes_reward_and_termination(fram
     rig.update()
     for old, new in zip(before, rig.store.shelf.arrays, strict=True):
         assert_array_equal(old, new)
+
+
+def test_under_hindsight_both_goals_share_their_moments():
+    rig = Practising(env_type="tests.envs:Goals", hindsight=True, normalize_observations=True)
+    rig.master.observe(rig.collect().batch)
+    inputs = rig.network.inputs
+    goals = tf.constant([[1.0], [2.0]])
+    assert_array_equal(inputs["desired_goal"](goals), inputs["achieved_goal"](goals))
+    assert inputs["desired_goal"].moments.mean.numpy() == (1.5 + 99) / 2
+
+
+def test_hooks_get_goals_of_their_own_type_and_are_compared_with_step(train, monkeypatch):
+    flags = DDPG | {"env_type": "tests.envs:Goals", "hindsight": True}
+    whole = gym.spaces.Dict(
+        dict.fromkeys(Goals.observation_space, gym.spaces.Box(0, 99, (1,), int))
+    )
+    monkeypatch.setattr(Goals, "observation_space", whole)
+    monkeypatch.setattr(Goals, "compute_reward", lambda _, a, d, info: -1.0 * (a ^ d).any(-1))
+    train("agrees", **flags)
+    assert "another task" not in train.output
+    monkeypatch.setattr(Goals, "act", lambda *_: (10.0, False))
+    train("differs", **flags)
+    assert "compute_reward() gives -1 where step() gives 10" in train.output
+
+
+def test_the_heatmap_moves_an_achieved_goal_with_the_observation_that_it_repeats():
+    spec, generator = (
+        Practising(env_type="PointReach-v0", max_episode_steps=4).spec,
+        np.random.default_rng(0),
+    )
+    place = generator.random((5, 2), np.float32)
+    episode = {"observation": place, "achieved_goal": place.copy(), "desired_goal": 0 * place}
+
+    def values(seen, _):
+        assert_allclose(seen["observation"], seen["achieved_goal"])
+        return seen["achieved_goal"].sum(-1)
+
+    views, critic = Views(episode, np.zeros((5, 0))), SimpleNamespace(values=values)
+    heatmap = plane_heatmap(spec.observations, episode, [*range(5)], views, critic, ())
+    assert [axis.label for axis in heatmap.axes] == ["observation[0]", "observation[1]"]
+
+
+def test_its_encoders_rest():
+    flags = {"encoder_trainable_steps": 16, "encoder_frozen_steps": 16, "hidden_sizes": "8,8"}
+    rig = Practising(env_type="Pendulum-v1", max_episode_steps=4, **flags)
+    blocks = [
+        f"{side}/{block}"
+        for side in ("actor/group_0/policy", "critic/group_0/q_0")
+        for block in ("encoder_0", "hidden")
+    ]
+    for rig.master.global_step, expected in ((0, [True] * 4), (16, [False, True] * 2)):
+        before = [rig.weights(each) for each in blocks]
+        rig.update()
+        assert [
+            (rig.weights(k) != was).any() for k, was in zip(blocks, before, strict=True)
+        ] == expected
+
+
+def test_start_up_shows_what_counts_and_warns_of_what_does_not(train):
+    idle = {"hindsight_probability": 0.5, "gae_lambda": 0.5, "action_noise_reversion": 0.5}
+    idle |= {"target_noise_clip": 0.1, "use_GAE": True}
+    flags = {"env_type": "tests.envs:Pair", "normalize_rewards": True, "replay_start": 99}
+    train(**DDPG | idle | flags, encoder_frozen_steps=2, encoder_trainable_steps=2)
+    assert all(f"--{name} does nothing" in train.output for name in idle)
+    for text in (
+        "--normalize_rewards=true",
+        "Each has its own: observation, the reward. Shared: -",
+        "ends before it learns",
+        "shorter spells",
+    ):
+        assert text in train.output
 
 
 def test_priorities_values_and_held_out_losses_come_from_the_critic():

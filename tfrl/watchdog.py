@@ -5,9 +5,11 @@ samples rather than the clock, so a suspended process does not look hung when it
 """
 
 import contextlib
+import faulthandler
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -19,6 +21,7 @@ SECONDS_TO_START = 60.0
 """Added to the timeout while an environment is made, which may import large packages."""
 SECONDS_WHEN_STOPPING = 3.0
 TICK = 0.2
+_SECONDS_OF_GRACE = 10.0
 
 GiveUp = Callable[[EnvironmentHung], None]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -46,6 +49,20 @@ def current_watchdog() -> "Watchdog | None":
 def hung(name: str, seconds: float, is_stopping: bool, place: str = "") -> EnvironmentHung:
     advice = "" if is_stopping else " If it is only slow, raise --env_timeout."
     return EnvironmentHung(f"{place}{name} gave no answer for {seconds:.3g} s.{advice}")
+
+
+def exit_when_frozen(timeout: float) -> None:
+    """For a process that will be replaced: ends it if native code keeps the GIL for that long.
+
+    No Python thread could notice that, but faulthandler's timer needs no GIL.
+    """
+
+    def keep_alive() -> None:
+        while True:
+            faulthandler.dump_traceback_later(timeout + _SECONDS_OF_GRACE, exit=True, file=2)
+            time.sleep(1)
+
+    threading.Thread(target=keep_alive, name="pulse", daemon=True).start()
 
 
 class Watchdog(contextlib.ExitStack):

@@ -8,10 +8,11 @@ from tfrl.algorithms.objective import loss_metrics, loss_of
 from tfrl.algorithms.optimizers import Optimizers
 from tfrl.algorithms.samples import Samples, next_observation_of, take
 from tfrl.config.schema import TrainConfig, task_name
+from tfrl.environment.goals import ACHIEVED, DESIRED
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.experience.lessons import Lessons
 from tfrl.networks.actor_critic import ActorCritic
-from tfrl.networks.moments import Moments, moments_of
+from tfrl.networks.moments import Moments, merged, moments_of
 
 
 class Learner:
@@ -57,11 +58,15 @@ class Learner:
         network, trajectory = self._network, batch.trajectory
         is_live = tf.reshape(trajectory.steps > 0, [-1])
         returns = tf.reshape(batch.return_so_far, (is_live.shape[0], -1))
-        found = [
-            head.batch_moments(trajectory.observation[name], is_live)
+        by_head = {
+            name: head.batch_moments(trajectory.observation[name], is_live)
             for name, head in network.inputs.items()
             if head.moments is not None
-        ]
+        }
+        if self._config.off_policy.hindsight and {ACHIEVED, DESIRED} <= by_head.keys():
+            # Achieved goals stand in for desired ones, whose own moments might clip them all.
+            by_head[ACHIEVED] = by_head[DESIRED] = merged(by_head[ACHIEVED], by_head[DESIRED])
+        found = list(by_head.values())
         if network.return_moments is not None:
             found.append(moments_of(returns[:, :1], is_live))
         if novelty := network.novelty:

@@ -12,7 +12,6 @@ from typing import Any
 
 import cloudpickle
 import ray
-from ray._private.state import available_resources_per_node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tfrl.cluster.luggage import Luggage
@@ -67,28 +66,28 @@ class Carrier:
         name: str,
         luggage: ray.ObjectRef,
         recipe: Recipe,
+        home: str,
         supervision: Supervision,
-        cpus: int = 1,
     ) -> None:
-        self.name = name
+        """home: the node for its actor, while that answers."""
+        self.name, self._home = name, home
+        self.replacement_count = 0
         self._luggage, self._recipe, self._supervision = luggage, recipe, supervision
-        self._lock = threading.Lock()
-        self._deaths = 0
-        self._actor = self._start(cpus, "SPREAD")
+        self._lock = threading.Condition()
+        self._deaths = self._callers = 0
+        self._is_dismissed = False
+        self._actor = self._start()
 
     def call(self, method: str, *arguments: Any, patience: float = SECONDS_WHEN_STOPPING) -> Any:
         """A replacement is asked again. Once the run is stopping, it waits `patience` seconds."""
-        while True:
-            actor = self._actor
-            try:
-                error, result, notices = self._wait(actor.call.remote(method, *arguments), patience)
-                break
-            except (
-                ray.exceptions.RayActorError,
-                ray.exceptions.ObjectLostError,
-                ray.exceptions.OutOfMemoryError,
-            ):
-                self._replace(actor)
+        with self._lock:
+            self._callers += 1
+        try:
+            error, result, notices = self._ask(method, arguments, patience)
+        finally:
+            with self._lock:
+                self._callers -= 1
+                self._lock.notify_all()
         self._deaths = 0
         for level, text in notices:
             log.log(level, f"{self.name}: {text}")
@@ -96,10 +95,30 @@ class Carrier:
             raise (UserError if isinstance(error, UserError) else EnvironmentFailure)(str(error))
         return result
 
+    def release(self) -> Any:
+        """Gives the actor, once no thread waits for it. A late call would start Ray again."""
+        with self._lock:
+            self._is_dismissed = True
+            self._lock.wait_for(lambda: not self._callers, SECONDS_WHEN_STOPPING)
+        return self._actor
+
+    def _ask(self, method: str, arguments: tuple[Any, ...], patience: float) -> Any:
+        while not self._is_dismissed:
+            actor = self._actor
+            try:
+                return self._wait(actor.call.remote(method, *arguments), patience)
+            except (
+                ray.exceptions.RayActorError,
+                ray.exceptions.ObjectLostError,
+                ray.exceptions.OutOfMemoryError,
+            ):
+                self._replace(actor)
+        raise Interrupted
+
     def _wait(self, answer: ray.ObjectRef, patience: float) -> Any:
         while not ray.wait([answer], timeout=TICK)[0]:
             patience -= TICK * self._supervision.is_stopping
-            if patience <= 0:
+            if patience <= 0 or self._is_dismissed:
                 raise Interrupted
         return ray.get(answer)
 
@@ -107,7 +126,7 @@ class Carrier:
         with self._lock:
             if dead is not self._actor:
                 return
-            if self._supervision.is_stopping:
+            if self._supervision.is_stopping or self._is_dismissed:
                 raise Interrupted
             self._deaths += 1
             if self._deaths >= MOST_DEATHS_IN_A_ROW:
@@ -117,21 +136,22 @@ class Carrier:
                 )
             log.warning(f"{self.name} has died, and is replaced.")
             ray.kill(dead)
-            # Its node may be gone, so it asks for no CPU, and crowds in with the others.
-            self._actor = self._start(0, NodeAffinitySchedulingStrategy(_living_node(), soft=True))
+            self._home = _living_node(self._home)
+            self._actor = self._start()
+            self.replacement_count += 1
 
-    def _start(self, cpus: int, placement: Any) -> Any:
-        host: Any = ray.remote(num_cpus=cpus, scheduling_strategy=placement)(_Host)
+    def _start(self) -> Any:
+        """Its CPU is reserved already. If that has gone with its node, it crowds in elsewhere."""
+        placement: Any = NodeAffinitySchedulingStrategy(self._home, soft=True)
+        host: Any = ray.remote(num_cpus=0, scheduling_strategy=placement)(_Host)
         return host.remote(self._luggage, cloudpickle.dumps(self._recipe()))
 
 
-def _living_node() -> str:
-    """By turns, or one with a free CPU. Ray takes up to a minute to notice that a node is gone."""
-    free, nodes = available_resources_per_node(), [each for each in ray.nodes() if each["Alive"]]
+def _living_node(home: str) -> str:
+    """That one, or others by turns. Ray takes up to a minute to notice that a node is gone."""
+    nodes = [each for each in ray.nodes() if each["Alive"]]
     turn = next(_turns) % len(nodes)
-    for node in sorted(
-        nodes[turn:] + nodes[:turn], key=lambda n: free.get(n["NodeID"], {}).get("CPU", 0) < 1
-    ):
+    for node in sorted(nodes[turn:] + nodes[:turn], key=lambda each: each["NodeID"] != home):
         with contextlib.suppress(OSError):
             socket.create_connection(
                 (node["NodeManagerAddress"], node["NodeManagerPort"]), 2
@@ -142,7 +162,7 @@ def _living_node() -> str:
 
 def dismiss(carriers: list[Carrier]) -> None:
     """Lets them close their environments, for a moment."""
-    actors = [each._actor for each in carriers]
+    actors = [each.release() for each in carriers]
     with contextlib.suppress(ray.exceptions.RayError):
         closings = [each.close.remote() for each in actors]
         ray.wait(closings, num_returns=len(closings), timeout=SECONDS_WHEN_STOPPING)

@@ -40,8 +40,8 @@ def kept_local() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def connected(address: str, worker_count: int, interrupt: threading.Event) -> Iterator[None]:
-    """A connection that the caller's own program has made is used, and left open."""
+def connected(address: str, worker_count: int, interrupt: threading.Event) -> Iterator[list[str]]:
+    """Gives each worker's node. A connection that the caller has made is used, and left open."""
     ray = import_extra("ray", "ray", "--ray_address")
     with contextlib.ExitStack() as cleanup:
         if not ray.is_initialized():
@@ -49,8 +49,7 @@ def connected(address: str, worker_count: int, interrupt: threading.Event) -> It
                 _local_options(worker_count) if address == "local" else _options_to_join(address)
             )
             cleanup.enter_context(_held_open(address, options, interrupt))
-        _wait_for_room(worker_count, interrupt)
-        yield
+        yield cleanup.enter_context(_reserved(worker_count, interrupt))
 
 
 def _local_options(worker_count: int) -> dict[str, Any]:
@@ -103,7 +102,11 @@ def _held_open(address: str, options: dict[str, Any], interrupt: threading.Event
     def hold() -> None:
         is_local = options.get("_node_ip_address") == LOOPBACK
         try:
-            with kept_local() if is_local else contextlib.nullcontext():
+            with (
+                kept_local() if is_local else contextlib.nullcontext(),
+                # It would print a crash report for the SIGTERM that asks tfrl to save.
+                mock.patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+            ):
                 ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
         except Exception as error:
             errors.append(last_line(error))
@@ -129,17 +132,32 @@ def _held_open(address: str, options: dict[str, Any], interrupt: threading.Event
         thread.join(30 * is_settled.is_set())
 
 
-def _wait_for_room(worker_count: int, interrupt: threading.Event) -> None:
-    """A driver that was just killed holds its CPUs for a few seconds more."""
+@contextlib.contextmanager
+def _reserved(worker_count: int, interrupt: threading.Event) -> Iterator[list[str]]:
+    """All CPUs at once, or two drivers could each take half and wait for ever."""
     import ray
 
-    deadline = time.monotonic() + SECONDS_FOR_ROOM
-    while (free := ray.available_resources().get("CPU", 0)) < worker_count:
-        total = ray.cluster_resources().get("CPU", 0)
-        if total < worker_count or time.monotonic() > deadline:
-            raise UserError(
-                f"--worker_count={worker_count} needs a CPU for each, and the cluster has {free:g} "
-                f"free of {total:g}. Lower it, or add nodes."
-            )
-        if interrupt.wait(0.5):
-            raise Interrupted
+    total = ray.cluster_resources().get("CPU", 0)
+
+    def refusal() -> UserError:
+        free = ray.available_resources().get("CPU", 0)
+        return UserError(
+            f"--worker_count={worker_count} needs a CPU for each, and the cluster has "
+            f"{free:g} free of {total:g}. Lower it, or add nodes."
+        )
+
+    if total < worker_count:
+        raise refusal()
+    group = ray.util.placement_group([{"CPU": 1}] * worker_count, "SPREAD")
+    try:
+        # A driver that was just killed holds its CPUs for a few seconds more.
+        deadline = time.monotonic() + SECONDS_FOR_ROOM
+        while not group.wait(1):
+            if interrupt.is_set():
+                raise Interrupted
+            if time.monotonic() > deadline:
+                raise refusal()
+        yield list(ray.util.placement_group_table(group)["bundles_to_node_id"].values())
+    finally:
+        with contextlib.suppress(ray.exceptions.RayError):
+            ray.util.remove_placement_group(group)

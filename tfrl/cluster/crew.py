@@ -30,8 +30,15 @@ class Crew:
     """A run's actors."""
 
     def __init__(
-        self, config: TrainConfig, spec: EnvironmentSpec, luggage: Luggage, supervision: Supervision
+        self,
+        config: TrainConfig,
+        spec: EnvironmentSpec,
+        luggage: Luggage,
+        homes: list[str],
+        supervision: Supervision,
     ) -> None:
+        """homes: for each worker, the node on which a CPU is reserved for it."""
+        self._homes = homes
         self.config, self.spec, self._supervision = config, spec, supervision
         self._luggage = ray.put(luggage)
         self._carriers: list[Carrier] = []
@@ -47,9 +54,8 @@ class Crew:
     def store(self) -> Any:
         recipe = Keeper, self.config, self.spec
         name = "The replay store, with the steps that it held,"
-        self._carriers.append(
-            Carrier(name, self._luggage, lambda: recipe, self._supervision, cpus=0)
-        )
+        home = ray.get_runtime_context().get_node_id()
+        self._carriers.append(Carrier(name, self._luggage, lambda: recipe, home, self._supervision))
         return RemoteStore(self._carriers[-1])
 
     def tables(self, agent: Agent, spec: EnvironmentSpec, count: int, seats: int) -> list[Any]:
@@ -59,8 +65,9 @@ class Crew:
         return [RemoteTable(self, each, agent, spec, seats) for each in self._of_workers[:count]]
 
     def carry(self, recipe: Any) -> Carrier:
+        index = len(self._of_workers)
         carrier = Carrier(
-            f"Worker {len(self._of_workers)}", self._luggage, recipe, self._supervision
+            f"Worker {index}", self._luggage, recipe, self._homes[index], self._supervision
         )
         self._carriers.append(carrier)
         self._of_workers.append(carrier)
@@ -165,7 +172,7 @@ class RemoteTable:
         return results
 
     def verdict(self, results: list[Any]) -> dict[str, Any]:
-        return self._carrier.call("verdict", self._spec.training, results)
+        return self._carrier.call("verdict", self._spec, self._seats, results)
 
     def close(self) -> None:
         """The crew ends the actors."""

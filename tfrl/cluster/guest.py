@@ -17,6 +17,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervision import Supervision
 from tfrl.runtime import preflight
 from tfrl.runtime.startup import take_over_process
+from tfrl.watchdog import exit_when_frozen
 
 if TYPE_CHECKING:
     from tfrl.runtime.table import Schedule, Table
@@ -79,6 +80,8 @@ class Guest(contextlib.ExitStack):
             self._worker = make_worker(
                 self._agent, index, indices, backend, season, global_step, self._supervision, self
             )
+        if spec.config.env_timeout:
+            exit_when_frozen(spec.config.env_timeout)
 
     def collect(self, parcel: Parcel) -> tuple[Collected, int]:
         """With the worker's `uncomposed_steps`."""
@@ -107,13 +110,8 @@ class Guest(contextlib.ExitStack):
     ) -> tuple[dict[int, dict[str, Any]], list[EpisodeTrace]]:
         """The episodes' rows, and the traces of those that may be shown."""
         from tfrl.runtime.showing import Projector, Selection
-        from tfrl.runtime.tester import make_table
 
         self._load(parcel)
-        if spec.training not in self._tables:
-            table = make_table(self._agent, self._at_home(spec), seats, self._supervision)
-            self._tables[spec.training] = table
-            self.callback(table.close)
         traces: list[EpisodeTrace] = []
         selection = None
         if recording:
@@ -124,7 +122,7 @@ class Guest(contextlib.ExitStack):
             )
             selection = Selection(Projector(recorder, self._config, spec), spec, "", dict)
         actor, scale = self._agent.actor(critic=True), float(self._agent.network.reward_scale())
-        table, failed = self._tables[spec.training], self._supervision.failed
+        table, failed = self._table(spec, seats), self._supervision.failed
         try:
             results = table.play(numbers, schedule, actor, scale, selection, failed)
         except BaseException:
@@ -134,8 +132,17 @@ class Guest(contextlib.ExitStack):
             selection.show_best(may_be_replaced=False)
         return results, traces
 
-    def verdict(self, is_training: bool, results: list[Any]) -> dict[str, Any]:
-        return self._tables[is_training].verdict(results)
+    def verdict(self, spec: EnvironmentSpec, seats: int, results: list[Any]) -> dict[str, Any]:
+        return self._table(spec, seats).verdict(results)
+
+    def _table(self, spec: EnvironmentSpec, seats: int) -> "Table":
+        from tfrl.runtime.tester import make_table
+
+        if spec.training not in self._tables:
+            table = make_table(self._agent, self._at_home(spec), seats, self._supervision)
+            self._tables[spec.training] = table
+            self.callback(table.close)
+        return self._tables[spec.training]
 
     def _load(self, parcel: Parcel) -> None:
         if parcel.version != self._version:

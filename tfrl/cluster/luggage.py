@@ -1,7 +1,7 @@
 """Takes the user's code and small data files to workers that share no disk with the driver.
 
 They are unpacked under a scratch folder that stands for the driver's root, so every path, relative
-or absolute, keeps its meaning.
+or absolute, keeps its meaning. A node that has them all already uses its own.
 """
 
 import contextlib
@@ -26,6 +26,8 @@ MOST_BYTES = 200 << 20
 class Luggage(NamedTuple):
     files: dict[str, bytes]
     """By absolute path."""
+    whole_folders: list[Path]
+    """Of other folders, `files` may hold only a part."""
     folder: str
     import_path: list[str]
     loaded_files: list[str]
@@ -37,8 +39,10 @@ class Luggage(NamedTuple):
             raise UserError(
                 f"A node has tfrl {tfrl.__version__}. Install {self.version} there too."
             )
+        if is_at_home := os.path.isdir(self.folder) and all(map(self._is_here, self.files)):
+            root = Path(root.anchor)
         os.environ[imports.ROOT_VARIABLE] = str(root)
-        for name, content in self.files.items():
+        for name, content in () if is_at_home else self.files.items():
             path = imports.under(root, Path(name))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
@@ -59,24 +63,34 @@ class Luggage(NamedTuple):
         if isinstance(value, list):
             return [self.with_local_paths(each) for each in value]
         if isinstance(value, str) and os.path.isabs(value):
-            return str(imports.shipped(Path(value)))
+            path = Path(os.path.normpath(value))
+            if str(path) in self.files or any(map(path.is_relative_to, self.whole_folders)):
+                return str(imports.shipped(path))
         return value
+
+    def _is_here(self, name: str) -> bool:
+        with contextlib.suppress(OSError):
+            return Path(name).read_bytes() == self.files[name]
+        return False
 
 
 def pack(config: TrainConfig, extra: tuple[str, ...]) -> Luggage:
     """extra: --ray_files."""
-    paths = set(_code(config))
-    for text in _texts(config.environment.env_kwargs):
-        paths |= {Path(text).absolute()} if os.path.isfile(text) else set()
-    for path in (Path(os.path.abspath(user_path(each))) for each in extra):
-        if not path.exists():
-            raise UserError(f"--ray_files: there is no {path}.")
-        paths |= {each for each in (path, *path.rglob("*")) if each.is_file()}
+    wanted = [Path(os.path.abspath(user_path(each))) for each in extra]
+    for path in (each for each in wanted if not each.exists()):
+        raise UserError(f"--ray_files: there is no {path}.")
+    wanted += [
+        Path(os.path.abspath(text))
+        for text in _texts(config.environment.env_kwargs)
+        if os.path.isfile(text) or (os.path.isdir(text) and not os.path.isabs(text))
+    ]
+    paths = {each for path in wanted for each in (path, *path.rglob("*")) if each.is_file()}
+    paths |= set(_code(config))
     if sum(path.stat().st_size for path in paths) > MOST_BYTES:
         largest = max(paths, key=lambda path: path.stat().st_size)
         raise UserError(
             f"The files for the workers exceed {MOST_BYTES >> 20} MB, the largest being {largest}. "
-            "Put large data on every node, and name their folder rather than the file."
+            "Put large data on every node, and name their folder by its absolute path."
         )
     named = named_locations(flatten_config(config))
     loaded = [str(user_path(each).resolve()) for _, each in named if each.endswith(".py")]
@@ -84,7 +98,8 @@ def pack(config: TrainConfig, extra: tuple[str, ...]) -> Luggage:
     entries = [
         os.path.abspath(each) for each in sys.path if not _is_installed(Path(each).absolute())
     ]
-    return Luggage(files, os.getcwd(), entries, loaded, tfrl.__version__)
+    folders = list(filter(Path.is_dir, wanted))
+    return Luggage(files, folders, os.getcwd(), entries, loaded, tfrl.__version__)
 
 
 def _code(config: TrainConfig) -> Iterator[Path]:

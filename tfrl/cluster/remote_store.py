@@ -41,11 +41,7 @@ class Keeper:
 
     def admit(self, name: str, *arguments: Any) -> Any:
         if name == "offer_all":  # Ray has the workers' parcels of composite batches.
-            parcels = [
-                ray.get(each) if isinstance(each, ray.ObjectRef) else [each]
-                for each in arguments[0]
-            ]
-            arguments = ([each for parcel in parcels for each in parcel],)
+            arguments = ([each for parcel in arguments[0] for each in _opened(parcel)],)
         return getattr(self._admission, name)(*copy.deepcopy(arguments))
 
     def begin_transfer(self, is_saving: bool) -> None:
@@ -70,8 +66,16 @@ class Keeper:
         self._transfer.close()
 
 
+def _opened(parcel: Any) -> list[Any]:
+    try:
+        return ray.get(parcel) if isinstance(parcel, ray.ObjectRef) else [parcel]
+    except ray.exceptions.ObjectLostError:  # It has gone with its worker.
+        return []
+
+
 class RemoteStore:
     def __init__(self, carrier: Carrier) -> None:
+        self.carrier = carrier
         self.call: Callable[..., Any] = functools.partial(carrier.call, patience=_PATIENCE)
 
     def __len__(self) -> int:
@@ -110,17 +114,25 @@ def _admission_to(store: RemoteStore, config: TrainConfig) -> Any:
 
 @write_store.register
 def _write_store(store: RemoteStore, file: IO[bytes]) -> None:
-    store.call("begin_transfer", True)
-    while chunk := store.call("read_chunk"):
-        file.write(chunk)
+    replacements = None
+    while replacements != store.carrier.replacement_count:  # A new actor has no transfer open.
+        replacements = store.carrier.replacement_count
+        file.seek(0)
+        file.truncate()
+        store.call("begin_transfer", True)
+        while chunk := store.call("read_chunk"):
+            file.write(chunk)
 
 
 @read_store.register
 def _read_store(store: RemoteStore, path: Path) -> None:
-    store.call("begin_transfer", False)
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            store.call("write_chunk", chunk)
+    replacements = None
+    while replacements != store.carrier.replacement_count:
+        replacements = store.carrier.replacement_count
+        store.call("begin_transfer", False)
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                store.call("write_chunk", chunk)
     store.call("load")
 
 

@@ -63,6 +63,15 @@ _ONLY_ON_POLICY = (
     *("separate_actor_from_critic", "replay_sequence_length", "train_critic_when_replaying"),
     *("replay_cleaning", "constraining_replay"),
 )
+_SWITCHES = {
+    "hindsight_probability": "hindsight",
+    "target_noise_clip": "target_noise",
+    "encoder_trainable_steps": "encoder_frozen_steps",
+}
+_OFF_POLICY_CHOICES = {
+    "gae_lambda": ("credit", "lambda"),
+    "action_noise_reversion": ("action_noise", "ornstein_uhlenbeck"),
+}
 ALGORITHM_DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": {},
     "a2c": _ONE_GRADIENT,
@@ -100,7 +109,8 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     config = build_config(TrainConfig, values)
     validate(config)
     settings = settings_of(TrainConfig)
-    return Resolved(config, {k: v for k, v in origins.items() if values[k] != settings[k].default})
+    notable = {k for layer in layers.values() for k, v in layer.items() if v != settings[k].default}
+    return Resolved(config, {k: v for k, v in origins.items() if k in notable})
 
 
 def idle_flags(resolved: Resolved) -> dict[str, str]:
@@ -119,8 +129,12 @@ def idle_flags(resolved: Resolved) -> dict[str, str]:
     idle = {
         k: switch for k, switch in needs.items() if switch and switch != k and not values[switch]
     }
+    idle |= {k: switch for k, switch in _SWITCHES.items() if k in needs and not values[switch]}
     if resolved.config.is_off_policy:
         idle |= {name: "algorithm=ppo" for name in needs if name in _ONLY_ON_POLICY}
+        for name, (switch, choice) in _OFF_POLICY_CHOICES.items():
+            if name in needs and values[switch] != choice:
+                idle[name] = f"{switch}={choice}"
     else:
         idle |= {name: "algorithm=td3" for name in needs if settings[name].section == "off_policy"}
     return {name: switch for name, switch in idle.items() if resolved.origins[name] == "flags"}

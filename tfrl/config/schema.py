@@ -95,9 +95,13 @@ class ClusterConfig(TestClusterConfig):
     """Ray."""
 
     max_policy_lag: int = setting(
-        4, "Asynchronous workers' batches are dropped once they are more updates old.", NOT_NEGATIVE
+        4, "The most updates that an asynchronous worker's rollout may lag behind.", NOT_NEGATIVE
     )
     ray_replay_actor: bool = setting(False, "Keep the replay store in an actor of its own.")
+
+    @property
+    def names_a_host(self) -> bool:
+        return ":" in self.ray_address
 
 
 @dataclass(frozen=True)
@@ -119,8 +123,8 @@ class EnvironmentConfig:
     env_timeout: float = _env_timeout(3600.0)
     env_restarts: int = setting(
         0,
-        "How often, in all, an environment that raises, exits or hangs is restarted. "
-        "Environments then run in subprocesses.",
+        "How often an environment that raises, exits or hangs is restarted: in all, or on Ray "
+        "for each worker. Environments then run in subprocesses.",
         NOT_NEGATIVE,
     )
     env_wrappers: tuple[str, ...] = setting(

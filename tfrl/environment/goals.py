@@ -8,11 +8,13 @@ import numpy as np
 
 from tfrl.environment.masks import find_hook
 from tfrl.environment.player import Player
-from tfrl.environment.probe import probe_start
+from tfrl.environment.probe import play_randomly, probe_start
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.errors import UserError, one_line
+from tfrl.notices import log
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+_PROBE_STEPS = 20
 
 
 class GoalRules:
@@ -22,6 +24,7 @@ class GoalRules:
         self._player = player = Player(spec, "The environment that judges goals")
         player.reset(probe_start(spec, 0))
         self._reward_shape = spec.reward_shape
+        self._goal_type = spec.observations.space[ACHIEVED].dtype  # type: ignore[index]
         self._reward = find_hook(player.env, "compute_reward")
         self._terminated = find_hook(player.env, "compute_terminated")
         self._one_by_one: set[Callable[..., Any]] = set()
@@ -41,8 +44,30 @@ class GoalRules:
         """Bool [N], if the environment can tell."""
         return self._ask(self._terminated, achieved, desired, ()) != 0 if self._terminated else None
 
+    def disagreement(self) -> str | None:
+        """Plays a few steps, and says where the hooks do not give what step() does."""
+        player, desired = self._player, None
+        for outcome in play_randomly(player, 0, _PROBE_STEPS):
+            if outcome and desired is not None:
+                achieved = self._goal(ACHIEVED)
+                computed = self.rewards(achieved, desired).sum()
+                if not np.isclose(computed, outcome.step_rewards[0], 1e-3, 1e-4):
+                    return (
+                        f"compute_reward() gives {computed:.4g} where step() gives "
+                        f"{outcome.step_rewards[0]:.4g}"
+                    )
+                ends = self.terminations(achieved, desired)
+                if ends is not None and ends[0] != outcome.terminated:
+                    return "compute_terminated() and step() differ on a termination"
+            desired = self._goal(DESIRED)
+        return None
+
     def close(self) -> None:
         self._player.close()
+
+    def _goal(self, name: str) -> np.ndarray:
+        """[1, ...]"""
+        return np.array(self._player.raw_observation[name])[None]
 
     def _ask(
         self,
@@ -56,6 +81,7 @@ class GoalRules:
         So a batch's answer counts only if it has a row for each goal, as one goal's could not.
         """
         wanted = (len(achieved), *shape)
+        achieved, desired = achieved.astype(self._goal_type), desired.astype(self._goal_type)
         if hook not in self._one_by_one and len(achieved) > 1:
             try:
                 answers = np.asarray(hook(achieved, desired, np.full(len(achieved), {})), float)
@@ -81,6 +107,8 @@ def check_has_goals(spec: EnvironmentSpec) -> None:
             f"--hindsight needs a Dict observation with '{ACHIEVED}' and '{DESIRED}' of one shape."
         )
     with closing(GoalRules(spec)) as rules:
-        goals = np.zeros((1, *shapes[ACHIEVED]))
-        rules.rewards(goals, goals)
-        rules.terminations(goals, goals)
+        if difference := rules.disagreement():
+            log.warning(
+                f"{difference}, so --hindsight would teach another task. A wrapper that changes "
+                "rewards must change that hook too, or give way to --extrinsic_reward_manipulator."
+            )

@@ -1,5 +1,6 @@
 """Which observations, actions and rewards belong to each group of an environment's agents."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -27,8 +28,7 @@ def plan_groups(config: OffPolicyConfig, spec: EnvironmentSpec) -> list[Group]:
             f"--agent_groups needs a number for each agent, and agent_count is {count}."
         )
 
-    def has_agent_axis(shape: tuple[int, ...] | None) -> bool:
-        return count > 1 and (shape or ())[:1] == (count,)
+    has_agent_axis = functools.partial(_has_agent_axis, count)
 
     def owned(shape: tuple[int, ...] | None, is_member: np.ndarray) -> np.ndarray:
         size = math.prod(shape or ())
@@ -44,7 +44,7 @@ def plan_groups(config: OffPolicyConfig, spec: EnvironmentSpec) -> list[Group]:
     objectives = components // count if has_agent_axis(spec.reward_shape) else components
     if config.objective_weights and len(config.objective_weights) != objectives:
         raise UserError(
-            f"--objective_weights needs {objectives}, one for each component of the reward."
+            f"--objective_weights needs a weight for each objective, and there are {objectives}."
         )
     if config.objective_attention and objectives == 1:
         raise UserError("--objective_attention needs an environment whose reward is a vector.")
@@ -57,3 +57,21 @@ def plan_groups(config: OffPolicyConfig, spec: EnvironmentSpec) -> list[Group]:
         )
         for is_member in (labels == label for label in np.unique(labels))
     ]
+
+
+def describe_agents(spec: EnvironmentSpec) -> str:
+    """Shapes decide this, so a user should see it."""
+    shapes = {head.name: head.frame_shape for head in spec.observations.heads}
+    own, shared = (
+        ", ".join(
+            name
+            for name, shape in (*shapes.items(), ("the reward", spec.reward_shape))
+            if _has_agent_axis(spec.agent_count, shape) == wanted
+        )
+        for wanted in (True, False)
+    )
+    return f"Agents: {spec.agent_count}. Each has its own: {own or '-'}. Shared: {shared or '-'}"
+
+
+def _has_agent_axis(count: int, shape: tuple[int, ...] | None) -> bool:
+    return count > 1 and (shape or ())[:1] == (count,)

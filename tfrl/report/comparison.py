@@ -28,6 +28,8 @@ class Run:
         self.seed = config.run.seed
         self.settings = flatten_config(config, without=_NO_BEARING_ON_LEARNING)
         del self.settings["seed"], self.settings["preset"]  # The preset's values are all here.
+        del self.settings["ray_files"]
+        self.settings["ray_address"] = "auto" * bool(config.cluster.ray_address)  # Any is alike.
         self.steps = int(metrics.last.get("global_step", 0))
         clock = metrics.series("wall_time")
         self.seconds = float(clock.high.max(initial=0))

@@ -120,7 +120,7 @@ class Monitor:
         ) and not self._statistics.has_replayed:
             log.warning(
                 "Nothing was replayed. The store had less than --replay_start, or no step that "
-                "the --replay_only_* flags allow."
+                "the --replay_only_* flags allow. It takes steps only as whole composite batches."
             )
         self._checkpoint(is_last=True)
         # Marked only now, so that a run stopped during its last validation is resumed for it.

@@ -11,7 +11,7 @@ from tfrl.config.schema import RecordingConfig, TrainConfig
 from tfrl.config.stored import is_run, read_stored
 from tfrl.environment.actions import CategoricalHead
 from tfrl.environment.goals import check_has_goals
-from tfrl.environment.groups import plan_groups
+from tfrl.environment.groups import describe_agents, plan_groups
 from tfrl.environment.player import repeat_filler
 from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
@@ -71,6 +71,7 @@ def _check_off_policy_fit(config: TrainConfig, spec: EnvironmentSpec) -> None:
 def check_experience(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """What only training needs."""
     check_fits_memory(config, spec)
+    _warn_of_timing(config)
     if config.off_policy.hindsight:
         check_has_goals(spec)
     if not config.loss.episode_return:
@@ -81,6 +82,19 @@ def check_experience(config: TrainConfig, spec: EnvironmentSpec) -> None:
         raise UserError(
             f"--episode_return stores whole episodes. Raise --replay_buffer_size above their "
             f"limit of {spec.step_limit} steps."
+        )
+
+
+def _warn_of_timing(config: TrainConfig) -> None:
+    run, batches, optimizer = config.run, config.batches, config.optimizer
+    if config.is_off_policy and config.replay.replay_start >= run.max_timestep:
+        log.warning("The run ends before it learns. Raise --max_timestep above --replay_start.")
+    feeders = run.environment_count // (config.worker_total if config.threads_learn else 1)
+    steps = batches.batch_size * (batches.big_batch_size or feeders) * config.environment.repeats[0]
+    if 0 < min(optimizer.encoder_frozen_steps, optimizer.encoder_trainable_steps) < steps:
+        log.warning(
+            f"An update comes every {steps:,} steps, and may miss the encoders' shorter spells. "
+            "Raise --encoder_frozen_steps and --encoder_trainable_steps to that."
         )
 
 
@@ -121,6 +135,8 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         lines[-1] += f"; a flat mask is read as {order}"
     if spec.reward_shape:
         lines.append(f"Rewards: vectors of shape {spec.reward_shape}, reported as their sum")
+    if spec.agent_count > 1:
+        lines.append(describe_agents(spec))
     if spec.dataset_size:
         lines.append(
             f"Data set: {spec.dataset_size:,} {'training' if spec.training else 'test'} items"

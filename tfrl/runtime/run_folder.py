@@ -15,7 +15,7 @@ import filelock
 
 from tfrl.config.fields import build_config, flatten_config, format_value, parse_values, user_path
 from tfrl.config.named_code import check_code_is_trusted
-from tfrl.config.resolve import Resolved, resolve
+from tfrl.config.resolve import ALGORITHM_DEFAULTS, Resolved, resolve
 from tfrl.config.schema import EnvironmentConfig, TrainConfig
 from tfrl.config.stored import CONFIG_FILE, NOT_STORED, is_run, read_stored, seed_folders
 from tfrl.config.validation import validate
@@ -153,6 +153,12 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     stored = flatten_config(config)
     unnamed = {name: value for name, value in stored.items() if name not in flags}
     check_code_is_trusted(folder, unnamed, flags.get("trust_code", ()))
+    if config.cluster.names_a_host and "ray_address" not in flags:
+        # The folder may come from anyone, and a cluster is sent the user's files.
+        raise UserError(
+            f"The run in {folder} was on a cluster. If it is yours, add "
+            f"--ray_address={config.cluster.ray_address}. For threads, add --ray_address=."
+        )
     changed = [k for k, v in flags.items() if k not in NOT_STORED and v != stored[k]]
 
     def differences(names: list[str]) -> str:
@@ -177,7 +183,8 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     config = build_config(TrainConfig, stored | flags)
     validate(config)
     defaults = flatten_config(build_config(TrainConfig, {}))
-    origins = {k: "the run" for k, v in stored.items() if v != defaults[k]}
+    special = ALGORITHM_DEFAULTS[config.run.algorithm]
+    origins = {k: "the run" for k, v in stored.items() if v != defaults[k] or k in special}
     return Resolved(config, origins | dict.fromkeys(changed, "flags"))
 
 

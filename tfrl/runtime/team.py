@@ -66,23 +66,17 @@ class Team:
         self._tutor = None
         if store is not None and config.auxiliary.auxiliary_tasks:
             self._tutor = Tutor(master, agent, store, workers[0].thread)
-        self._relay = (
-            Relay(workers) if config.is_asynchronous and not config.threads_learn else None
-        )
-        self._lags: list[int] = []
-        self._dropped_count = 0
+        self._relay = None
+        if config.is_asynchronous and not config.threads_learn:
+            self._relay = Relay(workers, config.cluster.max_policy_lag)
         self.awaits_review = False
 
     def collect(self, failed: threading.Event) -> list[tuple[Worker, Collected]]:
         """One rollout from each worker, in the order of their environments. Without a barrier,
-        the next to arrive that is not too old.
+        the next to arrive.
         """
-        while self._relay:
-            worker, collected, lag = self._relay.next()
-            if lag <= self._master.config.cluster.max_policy_lag:
-                self._lags.append(lag)
-                return [(worker, collected)]
-            self._dropped_count += 1
+        if self._relay:
+            return [self._relay.next()]
         rollouts: dict[int, Collected] = {}
 
         def collect_one(worker: Worker) -> None:
@@ -94,18 +88,14 @@ class Team:
     def take_in(self, rollouts: list[Collected]) -> None:
         if self.rehearsal:
             self.rehearsal.remember([each for rollout in rollouts for each in rollout.composites])
-        self.intake.add(rollouts)
+        if not (self._relay and self._relay.is_too_old):
+            self.intake.add(rollouts)
 
     def learn(self, big_batch: ExperienceBatch) -> Metrics:
         lessons = self._tutor.lessons(big_batch) if self._tutor else {}
         metrics = self._pupil.learn(big_batch, lessons) | self._member_shares(big_batch)
         if self._relay:
-            self._relay.update_count += 1
-            metrics |= {
-                "policy_lag": max(self._lags, default=0),
-                "dropped_rollouts": self._dropped_count,
-            }
-            self._lags, self._dropped_count = [], 0
+            metrics |= self._relay.count_update()
         if self._tutor:
             metrics = self._tutor.reviewed(metrics, lessons)
         if self.rehearsal:

@@ -36,6 +36,8 @@ def test_run(
     wanted = test_config.tester
     validate_device(wanted.device)
     validate_address(test_config.cluster.ray_address)
+    if "worker_count" in flags and not test_config.cluster.ray_address:
+        log.warning("--worker_count does nothing without --ray_address. Give --thread_count.")
     folder = run_folder.find_run(wanted.log_dir)
     config = read_stored(folder).config
     is_named = wanted.env_type or caller.factory

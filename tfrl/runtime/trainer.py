@@ -136,7 +136,9 @@ class Trainer(contextlib.ExitStack):
         except OSError as error:  # It must not hide what led here.
             log.warning(f"The latest steps could not be written: {error.strerror}.")
         if step := self._milestones.saved_step:
-            hint = f" Resume with {flags_to_reopen(self._folder, self._master.config)}"
+            config = self._master.config
+            hint = f" Resume with {flags_to_reopen(self._folder, config)}"
+            hint += f" --ray_address={config.cluster.ray_address}" * config.cluster.names_a_host
             is_alone = multiprocessing.parent_process() is None  # Or the parent advises.
             log.info(f"Saved at step {step:,}.{hint * is_alone}")
 

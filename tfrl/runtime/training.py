@@ -149,6 +149,8 @@ def _announce(
         log.info(f"  {line}")
     for name, switch in idle_flags(resolved).items():
         log.warning(f"--{name} does nothing without --{switch}.")
+    if config.cluster.ray_address and resolved.origins.get("thread_count") == "flags":
+        log.warning("--thread_count does nothing on Ray. Give --worker_count.")
 
 
 def _say_where_to_look(folder: Path, config: TrainConfig, recorder: EpisodeRecorder) -> None:

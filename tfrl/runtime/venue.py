@@ -30,10 +30,10 @@ def open_crew(
     if config.environment.factory:
         config.environment.factory.check_can_travel()
     luggage = pack(config, cluster.ray_files)
-    with connected(cluster.ray_address, cluster.worker_count, supervision.interrupt):
+    with connected(cluster.ray_address, cluster.worker_count, supervision.interrupt) as homes:
         log.info(f"  Ray: {cluster.worker_count} workers, at {cluster.ray_address}")
         load_tensorflow(config, spec)
         from tfrl.cluster.crew import Crew
 
-        with contextlib.closing(Crew(config, spec, luggage, supervision)) as crew:
+        with contextlib.closing(Crew(config, spec, luggage, homes, supervision)) as crew:
             yield crew

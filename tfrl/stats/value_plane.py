@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.environment.goals import ACHIEVED
 from tfrl.environment.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.errors import UserError
 from tfrl.experience.arrays import concatenate
@@ -22,6 +23,8 @@ class _Dimension(NamedTuple):
     """[L]"""
     points: np.ndarray
     """Evenly spaced: the centres of the grid's cells."""
+    copies: tuple["_Dimension", ...] = ()
+    """Entries that hold the same number, and so must move with it."""
 
     @property
     def axis(self) -> Axis:
@@ -38,6 +41,8 @@ class _Dimension(NamedTuple):
         frames = _frames(self.head, views.observation)[..., self.entry]
         drift = frames - frames[:, -1:] if self.head.dtype.kind == "f" else 0
         frames[:] = values[:, None] + drift
+        for copy in self.copies:
+            copy.set(views, values)
 
 
 def check_dimensions(spec: ObservationSpec, chosen: tuple[int, ...]) -> None:
@@ -64,6 +69,11 @@ def plane_heatmap(
         )
     candidates = [entries[i] for i in chosen] or entries[:_MOST_DIMENSIONS_TRIED]
     dimensions = [_dimension(*each, episode, _RESOLUTION) for each in candidates]
+    if ACHIEVED in episode:
+        every = [
+            _dimension(*each, episode, _RESOLUTION) for each in entries[:_MOST_DIMENSIONS_TRIED]
+        ]
+        dimensions = _with_copies(dimensions, every, may_drop=not chosen)
     if len(dimensions) > 2:
         dimensions = _most_influential(dimensions, views, critic)
     across, up = dimensions[0], dimensions[1] if len(dimensions) > 1 else None
@@ -109,6 +119,21 @@ def _sweep(
             dimension.set(varied, np.tile(points, len(part)))
         values.append(critic.values(*varied))
     return np.concatenate(values).reshape(frames, count)
+
+
+def _with_copies(
+    dimensions: list[_Dimension], every: list[_Dimension], may_drop: bool
+) -> list[_Dimension]:
+    """An achieved goal mostly repeats a part of the observation, and apart they are no state."""
+    kept = []
+    for each in dimensions:
+        is_goal = each.head.name == ACHIEVED
+        others = (other for other in every if (other.head.name == ACHIEVED) != is_goal)
+        copies = tuple(other for other in others if np.array_equal(other.visited, each.visited))
+        copies = copies if np.ptp(each.visited) else ()
+        if not (copies and is_goal and may_drop):
+            kept.append(each._replace(copies=copies))
+    return kept
 
 
 def _most_influential(

@@ -11,7 +11,7 @@ from tfrl.errors import UserError
 
 SPEED, TOLERANCE = 0.15, 0.05
 _CELLS, _PIXELS = 21, 288
-_COLOURS = (tabular.AGENT, "#d9822b")
+_COLOURS = (tabular.AGENT, "#2e9e5b")
 
 
 class PointReach(gym.Env):
