@@ -4,6 +4,8 @@ import numpy as np
 
 _FAN_OUT = 32
 """Wide nodes mean few levels, each one NumPy call, and little memory beside the leaves."""
+_STRIDES = (16, 8, 4, 2, 1)
+"""Of a binary search in one node."""
 _MOST_UNSETTLED = 256
 
 
@@ -33,14 +35,20 @@ class SumTree:
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The leaf at each share of the total, [N] in 0..1. It always has some mass."""
         rest, nodes = shares * self.total, np.zeros(len(shares), np.int64)
-        each = np.arange(len(shares))
         for level in reversed(self._levels):
-            masses = level[nodes]
-            ends = masses.cumsum(1, dtype=float)
-            rest = np.clip(rest, 0, np.nextafter(ends[:, -1], 0))  # Rounding must not pass the end.
-            child = (ends > rest[:, None]).argmax(1)
-            rest -= ends[each, child] - masses[each, child]
-            nodes = nodes * _FAN_OUT + child
+            # Where draws outnumber the nodes that they have reached, each is summed only once.
+            reached = int(nodes.max(initial=0)) + 1
+            is_crowded = reached < len(nodes)
+            masses = level[:reached] if is_crowded else level[nodes]
+            ends = masses.cumsum(1, dtype=float).ravel()
+            first = (nodes if is_crowded else np.arange(len(nodes))) * _FAN_OUT
+            # Rounding must not pass the end.
+            rest = np.minimum(np.maximum(rest, 0), np.nextafter(ends[first + (_FAN_OUT - 1)], 0))
+            place = first.copy()
+            for stride in _STRIDES:
+                place += stride * (ends[place + (stride - 1)] <= rest)
+            rest -= ends[place] - masses.ravel()[place]
+            nodes = nodes * _FAN_OUT + (place - first)
         return nodes
 
     def _settle(self) -> None:
