@@ -70,7 +70,7 @@ from tfrl.config.schema import OFF_POLICY
         ("--algorithm=td3 --env_type=Pendulum-v1 --hindsight", "achieved_goal"),
         ("--algorithm=td3 --env_type=Pendulum-v1 --objective_attention", "is a vector"),
         ("--algorithm=td3 --env_type=Pendulum-v1 --agent_groups=0,1", "agent_count is 1"),
-        ("--algorithm=td3 --env_type=tests.envs:Tradeoff --objective_weights=1", "needs 2"),
+        ("--algorithm=td3 --env_type=tests.envs:Tradeoff --objective_weights=1", "are 2"),
         ("--algorithm=td3 --env_type=Pendulum-v1 --minibatch_count=1e12", "GB"),
         ("--algorithm=td3 --floating_n", "--n_step=2"),
         ("--algorithm=td3 --hindsight --action_repeat=2", "one step's reward"),
