@@ -12,17 +12,22 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
+import ray
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.envs import Sleepy
 from tests.ray_nodes import Nodes, free_port
-from tests.support import QUICK, ROOT, Rig, as_arguments, rows, training_episodes
+from tests.support import QUICK, ROOT, TINY, Rig, as_arguments, rows, training_episodes
 from tests.test_resuming import after
 from tfrl.algorithms.samples import lagging_samples
 from tfrl.cluster import connection
+from tfrl.cluster.carrier import Carrier, dismiss
 from tfrl.cluster.crew import Crew
+from tfrl.cluster.luggage import pack
 from tfrl.cluster.remote_store import RemoteStore
+from tfrl.config.resolve import resolve
+from tfrl.environment.supervision import Supervision
 from tfrl.experience.arrays import map_arrays
 from tfrl.experience.store_file import write_store
 from tfrl.runtime.checkpoints import Checkpoints
@@ -116,6 +121,20 @@ def test_the_users_files_reach_the_workers_and_their_episodes_the_driver(
     assert last["has_all"] == 1
     assert list(folder.glob("episodes/train*/episode.gif"))
     assert weights(folder)["normalizer/observation_0/0"] == 32
+
+
+def test_an_actor_lives_on_the_node_of_its_cpu_or_moves_if_that_is_gone(nodes):
+    def guest(_):
+        return SimpleNamespace(node=ray.get_runtime_context().get_node_id, close=dict)
+
+    config = resolve(TINY).config
+    with connection.connected(nodes.address, 2, threading.Event()) as homes:
+        luggage, supervision = ray.put(pack(config, ())), Supervision(config.environment)
+        wanted = [*homes * 3, ray.NodeID.from_random().hex()]
+        carriers = [Carrier("It", luggage, lambda: (guest,), each, supervision) for each in wanted]
+        *found, moved = [each.call("node") for each in carriers]
+        dismiss(carriers)
+    assert len(set(homes)) == 2 and found == homes * 3 and moved in homes
 
 
 def test_without_a_barrier_the_lag_is_bounded_and_a_dead_worker_and_node_are_replaced(

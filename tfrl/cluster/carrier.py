@@ -109,6 +109,7 @@ class Carrier:
                 return self._wait(actor.call.remote(method, *arguments), patience)
             except (
                 ray.exceptions.RayActorError,
+                ray.exceptions.ActorUnschedulableError,
                 ray.exceptions.ObjectLostError,
                 ray.exceptions.OutOfMemoryError,
             ):
@@ -142,7 +143,8 @@ class Carrier:
 
     def _start(self) -> Any:
         """Its CPU is reserved already. If that has gone with its node, it crowds in elsewhere."""
-        placement: Any = NodeAffinitySchedulingStrategy(self._home, soft=True)
+        # Under a soft affinity, Ray puts an actor that asks for no CPU on a random node.
+        placement: Any = NodeAffinitySchedulingStrategy(self._home, soft=False)
         host: Any = ray.remote(num_cpus=0, scheduling_strategy=placement)(_Host)
         return host.remote(self._luggage, cloudpickle.dumps(self._recipe()))
 
