@@ -41,7 +41,8 @@ STUDIES = {
         },
     ),
     "ensemble": Study(
-        FORAGING | {"repeat_filler": 0},
+        # Its members split the steps between them, and are still far from their best at 400k.
+        FORAGING | {"repeat_filler": 0, "max_timestep": 1_500_000},
         "extrinsic_reward_per_step",
         {
             **{f"repeat {each}": {"action_repeat": each} for each in (2, 4, 6)},

@@ -31,35 +31,37 @@ class Study(NamedTuple):
     sides: dict[str, dict]
 
 
+PENDULUM = TD3 | {"env_type": "Pendulum-v1"}
+CREDIT = {
+    "plain": {},
+    "n = 5": {"n_step": 5},
+    "floating n": {"n_step": 5, "floating_n": True},
+    "lambda credit": {"n_step": 5, "credit": "lambda", "gae_lambda": 0.8},
+}
+DRAWS_AND_RESTS = {
+    "curiosity priority": {"replay_priority": "curiosity"},
+    "encoder freezing": {"encoder_trainable_steps": 500, "encoder_frozen_steps": 500},
+}
+STRUCTURE = {
+    "plain": {},
+    "objectives": PER_AXIS,
+    "attention": PER_AXIS | {"objective_attention": True},
+    "two agents, one group": TWO_AGENTS,
+    "two agents, a group each": TWO_AGENTS | {"agent_groups": "0,1"},
+}
+# The early ones stop while the plain learner is still improving, so that a gain could show.
 STUDIES = {
     "pendulum": Study(
-        {"env_type": "Pendulum-v1"}, "extrinsic_reward", {"DDPG": {"algorithm": "ddpg"}, "TD3": TD3}
+        PENDULUM, "extrinsic_reward", {"DDPG": {"algorithm": "ddpg"}, "TD3": {}} | DRAWS_AND_RESTS
     ),
     "reach": Study(REACH, "success", HINDSIGHT),
     "maze": Study(TD3 | {"env_type": "PointMaze_UMaze-v3"}, "success", HINDSIGHT),
-    # These two stop while the plain learner is still improving, so that a gain could show.
-    "credit": Study(
-        TD3 | {"env_type": "Pendulum-v1", "max_timestep": 5000},
-        "extrinsic_reward",
-        {
-            "plain": {},
-            "n = 5": {"n_step": 5},
-            "floating n": {"n_step": 5, "floating_n": True},
-            "lambda credit": {"n_step": 5, "credit": "lambda", "gae_lambda": 0.8},
-            "curiosity priority": {"replay_priority": "curiosity"},
-            "encoder freezing": {"encoder_trainable_steps": 500, "encoder_frozen_steps": 500},
-        },
+    "pendulum_early": Study(
+        PENDULUM | {"max_timestep": 5000}, "extrinsic_reward", CREDIT | DRAWS_AND_RESTS
     ),
-    "structure": Study(
-        REACH | {"hindsight": True, "max_timestep": 5000},
-        "success",
-        {
-            "plain": {},
-            "objectives": PER_AXIS,
-            "attention": PER_AXIS | {"objective_attention": True},
-            "two agents, one group": TWO_AGENTS,
-            "two agents, a group each": TWO_AGENTS | {"agent_groups": "0,1"},
-        },
+    "structure": Study(REACH | {"hindsight": True, "max_timestep": 5000}, "success", STRUCTURE),
+    "structure_early": Study(
+        REACH | {"hindsight": True, "max_timestep": 2500}, "success", STRUCTURE
     ),
 }
 
