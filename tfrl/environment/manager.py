@@ -11,6 +11,7 @@ from tfrl.environment import rewards
 from tfrl.environment.context import CONTEXT
 from tfrl.environment.episodes import Steps
 from tfrl.environment.observations import Observation
+from tfrl.environment.player import step_components
 from tfrl.environment.rollout import Collector, Rollout
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import episode_summary, with_statistics
@@ -81,7 +82,7 @@ class EnvironmentManager:
         outcome = rollout.outcome
         steps = np.ascontiguousarray(outcome["steps"])
         step_rewards, components = rewards.manipulate(
-            self._manipulator, outcome["step_rewards"], outcome["step_components"], steps
+            self._manipulator, outcome["step_rewards"], step_components(outcome), steps
         )
         manipulated = step_rewards.sum(-1)
         self._check_finite(rollout, manipulated)

@@ -47,10 +47,19 @@ class Outcome(NamedTuple):
 
 
 def outcome_dtype(spec: EnvironmentSpec) -> np.dtype:
+    """A plain reward has no `step_components`, since NumPy is slow to copy an empty field."""
     repeats, flags = spec.config.repeats[-1], [bool] * 4
     kinds = [np.float64, (np.float64, (repeats,)), np.int32, *flags]
-    kinds.append((np.float64, (repeats, spec.component_count)))
-    return np.dtype(list(zip(Outcome._fields, kinds, strict=True)))
+    if spec.component_count:
+        kinds.append((np.float64, (repeats, spec.component_count)))
+    return np.dtype(list(zip(Outcome._fields, kinds, strict=False)))
+
+
+def step_components(outcome: np.ndarray) -> np.ndarray:
+    """[..., repeats, components] of outcomes [...], with no components for a plain reward."""
+    if "step_components" in (outcome.dtype.names or ()):
+        return outcome["step_components"]
+    return np.empty((*outcome["step_rewards"].shape, 0))
 
 
 class Player:
@@ -78,6 +87,9 @@ class Player:
         self._filler = repeat_filler(spec)
         self._longest_repeat = spec.config.repeats[-1]
         self._no_components = np.zeros((self._longest_repeat, spec.component_count))
+        # Looked up once: on a cheap environment, each lookup in a step shows in the speed.
+        self._has_context, self._has_members = spec.context.size > 0, spec.context.has_members
+        self._has_components = spec.component_count > 0
         self.reward_shape: tuple[int, ...] | None = spec.reward_shape
         """None accepts the next reward's, whatever it is."""
         self._lives = 0
@@ -111,7 +123,7 @@ class Player:
             outcome = self._repeat(action)
             before = self.observation
             self._receive(before, outcome.is_over)
-            if self.spec.context.size:
+            if self._has_context:
                 outcome = self._follow_context(before[CONTEXT][None], action, outcome)
         except UserError as error:
             raise UserError(f"{self.name}, at step {self.step_count}: {error}") from error.__cause__
@@ -183,10 +195,12 @@ class Player:
         return self.env.reset(seed=self.start.seed, **options)
 
     def _repeat(self, action: Any) -> Outcome:
-        config = self.spec.config
-        rewards, is_flagged = [0.0] * self._longest_repeat, False
-        components = self._no_components.copy() if self.spec.reward_shape else self._no_components
-        for steps in range(1, self.spec.context.repeat(self.observation) + 1):
+        repeat, is_flagged = self._longest_repeat, False
+        rewards = [0.0] * repeat
+        components = self._no_components.copy() if self._has_components else self._no_components
+        if self._has_members:
+            repeat = self.spec.context.repeat(self.observation)
+        for steps in range(1, repeat + 1):
             self.step_count += 1
             result = self.env.step(action)
             if len(result) != 5 or not isinstance(result[4], dict):
@@ -195,14 +209,14 @@ class Player:
                     "(observation, reward, terminated, truncated, info), where info is a dict."
                 )
             self.raw_observation, reward, terminated, truncated, self.info = result
-            if type(reward) is not float or components.size:
+            if type(reward) is not float or self._has_components:
                 reward = self._read_reward(reward, components[steps - 1])
             rewards[steps - 1] = reward
             is_over = bool(terminated or truncated)
             is_flagged = is_flagged or bool(self.info.get(GOOD_STEP))
             lives, self._lives = self._lives, self.info.get("lives", 0)
             lost_life = self._counts_lives and self._lives < lives
-            terminated = terminated or (lost_life and config.terminal_on_life_loss)
+            terminated = terminated or (lost_life and self.spec.config.terminal_on_life_loss)
             if terminated or truncated:
                 break
             action = action if self._filler is None else self._filler
@@ -255,7 +269,7 @@ class Player:
                 f"{masks.INFO} appeared in the middle of an episode, too late to be used. "
                 "Put it in the info of reset() too."
             )
-        if not is_over:
+        if self.spec.mask_source and not is_over:
             self.read_mask()
 
     def read_mask(self) -> None:

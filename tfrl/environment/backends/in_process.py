@@ -50,10 +50,11 @@ class InProcessVector:
 
     def step(self, action: Action) -> VectorStep:
         outcomes, active, finals = [], {}, {}
+        field_count = len(self._outcome_dtype.names or ())
         for column, decoded in enumerate(self._spec.actions.decode(action)):
             player = self._players[column]
             outcome = player.step(decoded)
-            outcomes.append(outcome)
+            outcomes.append(outcome[:field_count])
             if player.active is not None:
                 active[column] = player.active
             if outcome.is_over:
