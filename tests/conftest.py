@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 
@@ -12,6 +13,11 @@ import_tensorflow(is_small=True)
 
 from tests.support import QUICK, ROOT, as_arguments  # noqa: E402
 from tfrl.cli.main import main  # noqa: E402
+from tfrl.runtime import monitor  # noqa: E402
+
+# Otherwise the machine's speed decides which updates a report averages, and which checkpoints
+# draw. So reports come at checkpoints alone, and pictures at the first and the last.
+monitor.SECONDS_BETWEEN_REPORTS = monitor.SECONDS_BETWEEN_PICTURES = math.inf
 
 
 @pytest.fixture(autouse=True)

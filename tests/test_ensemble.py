@@ -175,10 +175,11 @@ def test_the_mirror_picks_each_rows_member():
 
 
 def test_tests_logs_policies_and_exports_cover_the_whole_ensemble(train, command):
-    flags = {"algorithm": "a3c", "environment_count": 2, "max_timestep": 120, "replay_mean": 1}
+    flags = {"algorithm": "a3c", "thread_count": 1, "max_timestep": 52, "replay_mean": 1}
     flags |= {"history_input": True, "learning_rate": 0.01, "replay_sequence_length": 2}
     folder = train(**PATCHES | MEMORY | flags, separate_actor_from_critic=False)
-    assert any(0 < row.get("repeat_1_share", 0) < 1 for row in rows(folder / "metrics.jsonl"))
+    (report,) = rows(folder / "metrics.jsonl")  # Of three batches: the first 24 of REPEATS.
+    assert_allclose([report[f"repeat_{k}_share"] for k in (1, 2, 3)], [8 / 24, 4 / 24, 12 / 24])
     assert command("test", log_dir=folder, episode_count=1)[::2][0] == 0
     (episode,) = folder.glob("episodes/test*")
     log = rows(episode / "episode.log")

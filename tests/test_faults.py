@@ -24,7 +24,8 @@ from tfrl.stats.studio import Studio
 
 def faulty(fault, at=20, **flags):
     own = {"env_type": "tests.envs:Faulty", "env_kwargs": {"fault": fault, "at": at}}
-    return QUICK | own | {"max_timestep": 96, "env_timeout": 0.5} | flags
+    patience = 0.5 if "hang" in fault else 30  # A busy machine must not pass for a hang.
+    return QUICK | own | {"max_timestep": 96, "env_timeout": patience} | flags
 
 
 def wait_until(condition):

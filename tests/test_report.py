@@ -10,6 +10,7 @@ from tfrl.report import digest
 from tfrl.report.digest import Digest
 from tfrl.report.run_page import MOST_VALUE_MAPS, Report
 from tfrl.runtime import monitor
+from tfrl.stats.recorder import EpisodeRecorder
 
 
 def small_digest(folder):
@@ -125,6 +126,16 @@ def test_the_report_follows_training_and_then_tests(train, command, monkeypatch)
     data = page_data(run / "index.html")
     assert [each["episode_count"] for each in data["tests"]] == [2]
     assert [each["source"] for each in data["episodes"]] == ["test"]
+
+
+@pytest.mark.parametrize(("pause", "reports", "curves"), [(0, 6, 3), (1e9, 3, 2)])
+def test_the_clock_paces_reports_and_pictures(train, monkeypatch, pause, reports, curves):
+    drawn = []
+    monkeypatch.setattr(monitor, "SECONDS_BETWEEN_REPORTS", pause)
+    monkeypatch.setattr(monitor, "SECONDS_BETWEEN_PICTURES", pause)
+    monkeypatch.setattr(EpisodeRecorder, "draw_curve", lambda _, title: drawn.append(title))
+    run = train(max_timestep=96, save_interval_step=32)  # Six updates, three checkpoints.
+    assert (len(rows(run / "metrics.jsonl")), len(drawn)) == (reports, curves)
 
 
 def test_maps_keep_their_axes_and_lose_undone_steps_on_resuming(train):

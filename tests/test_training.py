@@ -84,11 +84,14 @@ def test_continuous_actions_learn_in_the_environments_own_range(train):
 
 @pytest.mark.parametrize("mode", MODES[1::2], ids=str)
 def test_a_stalled_thread_does_not_hold_up_the_other(train, monkeypatch, mode):
-    learn, released, lags = AsynchronousAgent.learn, threading.Event(), []
+    learn, lags = AsynchronousAgent.learn, []
+    stalled, released = threading.Event(), threading.Event()
 
     def stalling(agent, *data):
         if agent.thread == 1:
+            stalled.set()
             assert released.wait(120), "the other thread met a barrier"
+        assert stalled.wait(120)  # Or a late thread may find the budget spent.
         lags.append(learn(agent, *data))
         if agent.master.update_count >= 3:
             released.set()

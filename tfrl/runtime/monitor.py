@@ -21,7 +21,7 @@ from tfrl.stats.statistics import TrainingStatistics
 from tfrl.stats.writers import METRICS_FILE, TrainingLogs
 
 SECONDS_BETWEEN_REPORTS = 1.0
-_SECONDS_BETWEEN_PICTURES = 10.0
+SECONDS_BETWEEN_PICTURES = 10.0
 _LONG_EPISODE = 200
 """A shorter one is quicker to draw, and shortens the pause after it in proportion."""
 _SECONDS_BETWEEN_PAGES = 3.0
@@ -168,7 +168,7 @@ class Monitor:
         draws = is_last or time.monotonic() >= self._next_picture_time
         if draws:
             share = min(1, (self._selection.best_length or _LONG_EPISODE) / _LONG_EPISODE)
-            self._next_picture_time = time.monotonic() + _SECONDS_BETWEEN_PICTURES * max(share, 0.1)
+            self._next_picture_time = time.monotonic() + SECONDS_BETWEEN_PICTURES * max(share, 0.1)
             self._selection.show_best(may_be_replaced=True)
         self._selection.forget_best()
         # Validation episodes stand in where training had none that could be shown.
