@@ -17,7 +17,7 @@ from tests.test_spaces import random_space
 from tfrl.config.fields import flatten_config
 from tfrl.config.resolve import resolve
 from tfrl.environment.stored_spaces import build_space, describe_space
-from tfrl.runtime import isolation
+from tfrl.runtime import isolation, threads
 
 SMALL = {name: value for name, value in QUICK.items() if name != "env_type"}
 
@@ -49,7 +49,8 @@ def test_a_callback_sees_validations_and_stops_the_run_which_then_goes_on(tmp_pa
 
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_callbacks_error_reaches_the_caller_and_leaves_no_thread(tmp_path, isolate):
-    before = set(threading.enumerate())
+    threads.run_together([lambda: None] * 2, threading.Event())  # Idle threads stay, for reuse.
+    before, idle_count = set(threading.enumerate()), len(threads._idle)
     config = QUICK | {"log_dir": tmp_path, "max_timestep": 1000, "save_interval_step": 16}
     with pytest.raises(ZeroDivisionError):
         tfrl.train(
@@ -58,6 +59,7 @@ def test_a_callbacks_error_reaches_the_caller_and_leaves_no_thread(tmp_path, iso
             isolate=isolate,
         )
     assert {each.name for each in set(threading.enumerate()) - before} <= {"tqdm_monitor"}
+    assert len(threads._idle) >= idle_count
     assert tfrl.load_policy(tmp_path).global_step >= 16
 
 

@@ -30,6 +30,7 @@ from tfrl.config.resolve import resolve
 from tfrl.environment.supervision import Supervision
 from tfrl.experience.arrays import map_arrays
 from tfrl.experience.store_file import write_store
+from tfrl.notices import log
 from tfrl.runtime.checkpoints import Checkpoints
 from tfrl.runtime.team import Team
 
@@ -138,19 +139,26 @@ def test_an_actor_lives_on_the_node_of_its_cpu_or_moves_if_that_is_gone(nodes):
 
 
 def test_without_a_barrier_the_lag_is_bounded_and_a_dead_worker_and_node_are_replaced(
-    train, nodes, monkeypatch
+    train, monkeypatch, caplog
 ):
-    lags, learn = [], Team.learn
+    lags, learn, killed = [], Team.learn, threading.Event()
+
+    def dead_workers():
+        return set(re.findall(r"Worker (\d) has died", caplog.text))
 
     def disturbed(team, batch):
         lags.append(learn(team, batch))
-        if len(lags) == 3:
+        if lags[-1]["dropped_rollouts"] and not killed.is_set():
+            killed.set()
             nodes.kill(1)
             for actor in nodes.workers(0):
                 actor.kill()
+        if len(dead_workers()) < 2:
+            time.sleep(1)  # Or one worker may spend the budget before the other is heard of.
         return lags[-1]
 
     monkeypatch.setattr(Team, "learn", disturbed)
+    monkeypatch.setattr(log, "handlers", [caplog.handler])  # A command's log does not propagate.
     flags = {
         "env_type": "tests.envs:Sleepy",
         "env_kwargs": {"seconds": 0.001},
@@ -158,11 +166,10 @@ def test_without_a_barrier_the_lag_is_bounded_and_a_dead_worker_and_node_are_rep
         "replay_mean": 1,
         "ray_replay_actor": True,
     }
-    try:
-        folder = train(**flags, asynchronous=True, ray_address=nodes.address, max_policy_lag=0)
-    finally:
+    with Nodes() as nodes:  # Its own, since Ray counts a dead node for up to a minute.
         nodes.add()
-    assert set(re.findall(r"Worker (\d) has died", train.output)) == {"0", "1"}
+        folder = train(**flags, asynchronous=True, ray_address=nodes.address, max_policy_lag=0)
+    assert dead_workers() == {"0", "1"}
     assert "The replay store, with the steps that it held, has died" in train.output
     assert {each["policy_lag"] for each in lags} == {0}
     assert sum(each["dropped_rollouts"] for each in lags) > 0

@@ -158,9 +158,10 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
     }
 
 
-def test_it_combines_with_novelty_and_auxiliary_tasks(train):
-    flags = {"intrinsic_reward": True, "auxiliary_tasks": "value_replay", "max_timestep": 120}
-    reports = rows(train(**PATCHES | flags, normalizer_warmup_steps=0) / "metrics.jsonl")
+@pytest.mark.parametrize("mode", [{}, {"algorithm": "a3c", "environment_count": 2}], ids=str)
+def test_it_combines_with_novelty_and_auxiliary_tasks(train, mode):
+    flags = {"intrinsic_reward": True, "auxiliary_tasks": "value_replay", "max_timestep": 240}
+    reports = rows(train(**PATCHES | flags | mode, normalizer_warmup_steps=0) / "metrics.jsonl")
     assert reports[-1]["predictor_loss"] > 0 and reports[-1]["value_replay_loss"] > 0
 
 

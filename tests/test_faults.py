@@ -24,7 +24,7 @@ from tfrl.stats.studio import Studio
 
 def faulty(fault, at=20, **flags):
     own = {"env_type": "tests.envs:Faulty", "env_kwargs": {"fault": fault, "at": at}}
-    patience = 0.5 if "hang" in fault else 30  # A busy machine must not pass for a hang.
+    patience = 3 if "hang" in fault else 30  # A busy machine must not pass for a hang.
     return QUICK | own | {"max_timestep": 96, "env_timeout": patience} | flags
 
 

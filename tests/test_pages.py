@@ -104,11 +104,12 @@ def test_the_player_plays_scrubs_steps_and_jumps(page, moved):
     value.locator(".canvas").click(position={"x": 2, "y": 40})
     expect(step).to_have_text("0")
 
+    page.select_option("#speed", "0.25")  # So that it does not end before the pause.
     page.click("#play")
     expect(step).not_to_have_text("0")
     page.get_by_role("button", name="Pause").click()
     paused = step.inner_text()
-    page.wait_for_timeout(400)
+    page.wait_for_timeout(1500)
     assert step.inner_text() == paused
     page.reload()
     expect(step).to_have_text(paused)

@@ -27,7 +27,7 @@ class Rollout(NamedTuple):
     action: Action
     active: np.ndarray
     outcome: np.ndarray
-    """[T, B], with the fields of `Outcome`."""
+    """[T, B], of `outcome_dtype`."""
     initial_state: np.ndarray
     world_state: np.ndarray
     final_world_state: np.ndarray

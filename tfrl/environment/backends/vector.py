@@ -21,7 +21,7 @@ class View(NamedTuple):
 class VectorStep(NamedTuple):
     view: View
     outcome: np.ndarray
-    """[B], with the fields of `Outcome`. A column that only reset took 0 steps."""
+    """[B], of `outcome_dtype`. A column that only reset took 0 steps."""
     active: dict[int, np.ndarray]
     """By column, where the environment named its active actions."""
     finals: dict[int, tuple[Observation, Ending]]
