@@ -50,9 +50,9 @@ def outcome_dtype(spec: EnvironmentSpec) -> np.dtype:
     """A plain reward has no `step_components`, since NumPy is slow to copy an empty field."""
     repeats, flags = spec.config.repeats[-1], [bool] * 4
     kinds = [np.float64, (np.float64, (repeats,)), np.int32, *flags]
-    if spec.component_count:
-        kinds.append((np.float64, (repeats, spec.component_count)))
-    return np.dtype(list(zip(Outcome._fields, kinds, strict=False)))
+    kinds.append((np.float64, (repeats, spec.component_count)))
+    fields = list(zip(Outcome._fields, kinds, strict=True))
+    return np.dtype(fields if spec.component_count else fields[:-1])
 
 
 def step_components(outcome: np.ndarray) -> np.ndarray:
@@ -269,7 +269,7 @@ class Player:
                 f"{masks.INFO} appeared in the middle of an episode, too late to be used. "
                 "Put it in the info of reset() too."
             )
-        if self.spec.mask_source and not is_over:
+        if not is_over:
             self.read_mask()
 
     def read_mask(self) -> None:

@@ -30,6 +30,7 @@ class InProcessVector:
         self._season = season
         self._next_episode = list(indices)
         self._outcome_dtype = outcome_dtype(spec)
+        self._field_count = len(self._outcome_dtype.names or ())
         self._nothing = np.empty((self.count, 0), bool)
         self._players: list[Player] = []
         try:
@@ -50,11 +51,10 @@ class InProcessVector:
 
     def step(self, action: Action) -> VectorStep:
         outcomes, active, finals = [], {}, {}
-        field_count = len(self._outcome_dtype.names or ())
         for column, decoded in enumerate(self._spec.actions.decode(action)):
             player = self._players[column]
             outcome = player.step(decoded)
-            outcomes.append(outcome[:field_count])
+            outcomes.append(outcome[: self._field_count])
             if player.active is not None:
                 active[column] = player.active
             if outcome.is_over:
