@@ -85,3 +85,53 @@ class CallsPython(keras.layers.Layer):
 class ScalarLoss(keras.layers.Layer):
     def call(self, steps):
         return tf.reduce_sum(steps.features)
+
+
+class HalvesWorld(CounterWorld):
+    """From its second step on, it shows fractions in a space of bytes."""
+
+    observation_space = gym.spaces.Box(0, 255, (1,), "uint8")
+
+    def observe(self, state):
+        return state[:, :1] + 0.5 * tf.cast(state[:, :1] > 1, tf.float32)
+
+
+class ButtonWorld(CounterWorld):
+    action_space = gym.spaces.MultiBinary(2)
+
+    def step(self, state, action, noise):
+        return super().step(state, action[:, 0], noise)
+
+    def action_masks(self, state):
+        return tf.tile([[True, False]], (state.shape[0], 1))
+
+
+def regularised():
+    return keras.layers.Dense(4, "tanh", kernel_regularizer=keras.regularizers.L2(10.0))
+
+
+class PenalisedInTraining(keras.layers.Dense):
+    def __init__(self):
+        super().__init__(4, "tanh")
+
+    def call(self, inputs, training=False):
+        if training:
+            self.add_loss(10.0 * tf.reduce_sum(tf.square(self.kernel)))
+        return super().call(inputs)
+
+
+def with_dropout():
+    return keras.Sequential([keras.layers.Dense(16, "tanh"), keras.layers.Dropout(0.5)])
+
+
+class AlwaysNoisy(keras.layers.GaussianNoise):
+    def __init__(self):
+        super().__init__(0.5)
+
+    def call(self, inputs):
+        return super().call(inputs, training=True)
+
+
+class CentresBatch(keras.layers.Layer):
+    def call(self, inputs):
+        return inputs - tf.reduce_mean(inputs, 0)

@@ -98,6 +98,9 @@ class Agent:
         scores = self.score_graph(stored.trajectory)
         return reanalyze(stored, scores, importance, self.network, self.config)
 
+    def unweighted_samples(self, stored: Sequences) -> Samples:
+        return self.reanalyze(stored, tf.ones_like(stored.reward[:1]))[0]
+
     def _final_value(
         self, trajectory: Trajectory, value: tf.Tensor, states: tf.Tensor
     ) -> tf.Tensor:

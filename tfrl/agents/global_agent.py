@@ -13,7 +13,7 @@ from tfrl.agents.compiler import Compiler, Packed, pack_scalars, unpack_scalars
 from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learner import UNLOGGED, Learner
-from tfrl.algorithms.normalization import batch_moments, merge_moments
+from tfrl.algorithms.normalization import batch_moments, merge_moments, start_reward_scale
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.algorithms.samples import lagging_samples, samples_of
 from tfrl.environment.spec import EnvironmentSpec
@@ -115,14 +115,13 @@ class GlobalAgent(Agent):
         self, batch: ExperienceBatch, order: tf.Tensor, scheduled: Packed, extras: Any
     ) -> Packed:
         network, config = self.network, self.config
+        moments = start_reward_scale(network, batch_moments(network, batch))
         if config.is_asynchronous:  # Its workers are on Ray, and acted with older weights.
             samples = lagging_samples(batch, self.score_graph(batch.trajectory), network, config)
         else:
             samples = samples_of(batch, network, config)
         metrics = self.learner.update(samples, order, in_graph(scheduled), extras)
-        self._observe_graph(
-            batch
-        )  # Last, so that the update uses the same normalisers as acting did.
+        merge_moments(network, moments)  # Last, so that the update sees what acting saw.
         return pack_scalars(metrics, tf.stack)
 
     def _replay_graph(
@@ -133,8 +132,7 @@ class GlobalAgent(Agent):
         return pack_scalars(metrics, tf.stack), reanalysis
 
     def _held_out_graph(self, stored: Sequences) -> dict[str, tf.Tensor]:
-        samples, _ = self.reanalyze(stored, tf.ones_like(stored.reward[:1]))
-        return self.learner.held_out_losses(samples)
+        return self.learner.held_out_losses(self.unweighted_samples(stored))
 
     def _observe_graph(self, batch: ExperienceBatch) -> tuple[()]:
         merge_moments(self.network, batch_moments(self.network, batch))

@@ -15,7 +15,7 @@ from tfrl.agents.compiler import Packed, pack_scalars, unpack_scalars
 from tfrl.agents.global_agent import GlobalAgent, in_graph, learner_variables, logged_schedules
 from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learner import Learner
-from tfrl.algorithms.normalization import batch_moments, merge_moments
+from tfrl.algorithms.normalization import batch_moments, merge_moments, start_reward_scale
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.algorithms.samples import Samples, samples_of
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
@@ -122,9 +122,11 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
     def _compute_graph(
         self, batch: ExperienceBatch, order: tf.Tensor, scheduled: Packed, extras: Any
     ) -> tuple[tf.Tensor, Packed, tuple[Moments, ...]]:
+        moments = batch_moments(self.network, batch)
+        start_reward_scale(self.network, moments)  # Only locally: the exchange merges them all.
         samples = samples_of(batch, self.network, self.config)
         contribution, metrics = self._contribute(samples, order, in_graph(scheduled), extras)
-        return contribution, pack_scalars(metrics, tf.stack), batch_moments(self.network, batch)
+        return contribution, pack_scalars(metrics, tf.stack), moments
 
     def _recompute_graph(
         self, stored: Sequences, importance: tf.Tensor, order: tf.Tensor, scheduled: Packed
@@ -156,9 +158,7 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
         return super()._sync_graph()
 
     def _held_out_graph(self, stored: Sequences) -> dict[str, tf.Tensor]:
-        return self.learner.held_out_losses(
-            self.reanalyze(stored, tf.ones_like(stored.reward[:1]))[0]
-        )
+        return self.learner.held_out_losses(self.unweighted_samples(stored))
 
     @abc.abstractmethod
     def _contribute(

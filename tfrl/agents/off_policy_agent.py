@@ -26,6 +26,8 @@ class OffPolicyAgent(GlobalAgent):
         super().__init__(config, spec, compiler)
         own = list(self.variables.values())
         self._replay = compiler.compile("off_policy_update", self._transitions_graph, own)
+        self.measure = compiler.compile("measure", self.learner.value_estimates, own)
+        """The algorithm's own estimates for the first decisions of some sequences."""
 
     def update(self, batch: ExperienceBatch, extras: Mapping[str, Any] | None = None) -> Metrics:
         """Only updates the normalisers: fresh steps are learned from once they are stored."""

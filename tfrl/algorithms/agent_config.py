@@ -47,6 +47,7 @@ class AgentConfig(LearningConfig):
         model = model or self.algorithm.make_model(self, parts)
 
         network = Network(parts, model, self.normalizers.normalize_rewards)
+        network.layers_may_differ = self.is_off_policy
         if self.replay.replay_priority == "curiosity":
             network.inverse = InverseModel(spec.actions, inputs, make)
             network.add_block("inverse/model", network.inverse.embedding.layers)

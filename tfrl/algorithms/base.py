@@ -10,11 +10,12 @@ import numpy as np
 from tfrl.algorithms.component import Component, Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.loss_term import LossTerm
-from tfrl.algorithms.minibatch import Minibatch
-from tfrl.algorithms.reanalysis import inverse_model_outputs
+from tfrl.algorithms.minibatch import Minibatch, TransitionMinibatch
+from tfrl.algorithms.reanalysis import estimates_of, inverse_model_outputs
 from tfrl.algorithms.terms import EntropyBonus, InverseLoss, ReplayConstraint
 from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.batch import ValueEstimates
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.model import NetworkParts, PolicyModel
 from tfrl.spaces.actions import ActionSpec
@@ -119,6 +120,12 @@ class Algorithm(Component):
         if config.replay.replay_priority == "curiosity":
             terms.append(InverseLoss())
         return terms
+
+    def value_estimates(self, batch: TransitionMinibatch) -> ValueEstimates:
+        """Off-policy: the values, targets and priorities [1, B] that the store keeps."""
+        samples = batch.samples._replace(value=batch.values, returns=batch.returns, correction=())
+        network, reward = batch.network, batch.stored.reward[:1]
+        return estimates_of(samples, reward, network, self._context.config, network.reward_scale())
 
     def held_out_losses(self, batch: Minibatch) -> dict[str, tf.Tensor]:
         """The losses [T, B] of each supervised head, on held-out episodes."""

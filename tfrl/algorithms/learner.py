@@ -24,7 +24,6 @@ from tfrl.algorithms.ops.loops import repeat
 from tfrl.algorithms.ops.losses import explained_variance
 from tfrl.algorithms.ops.schedules import Scheduled, optimizer_schedules
 from tfrl.algorithms.optimizers import Optimizers, is_trained
-from tfrl.algorithms.reanalysis import inverse_model_outputs
 from tfrl.algorithms.samples import Samples
 from tfrl.algorithms.total_loss import checked_metrics, mean_metrics
 from tfrl.experience.batch import Sequences, ValueEstimates
@@ -58,7 +57,8 @@ class Learner:
             dry_run = DryRun(config, network, self.algorithm, self.terms)
             self._minimize: Callable[..., dict[str, tf.Tensor]] = dry_run.minimize
             dry_run.run(self._update, self.schedules(0), network.variables | frozen)
-        for warning in dry_run.warnings if warns else ():
+        warnings = [*dry_run.warnings, *_check_user_layer(config, network)]
+        for warning in warnings if warns else ():
             log.warning(warning)
         self._minimize = self._minimizer.minimize
         self.own_variables = self._component_variables()
@@ -93,7 +93,9 @@ class Learner:
         """An on-policy update, with a gradient step for each row of order [steps, minibatch]."""
         batch = Minibatch(samples, self._inputs(scheduled, order), extras)
         self._before_update(batch.is_replayed)
-        return self._update(batch) | _explained_variance(samples)
+        metrics = self._update(batch)
+        self._after_update(batch)
+        return metrics | _explained_variance(samples)
 
     def gradients(
         self, samples: Samples, scheduled: Scheduled, extras: Any
@@ -103,6 +105,7 @@ class Learner:
         self._before_update(batch.is_replayed)
         terms, plan = minimizer.terms_for(batch.is_replayed), minimizer.plan(batch.is_replayed)
         gradients, metrics = minimizer.gradients(self.algorithm.loss, terms, batch, plan)
+        self._after_update(batch)
         return gradients, metrics | _explained_variance(samples)
 
     def apply_gradients(
@@ -128,7 +131,8 @@ class Learner:
             drawn, weights, own_noise = tree_map(lambda values: values[index], minibatches)
             batch = TransitionMinibatch(drawn, weights, own_noise, inputs)
             metrics = self._update(batch)
-            return {**metrics, ValueEstimates: tf.concat(batch.estimates or _estimates(batch), 0)}
+            estimates = batch.estimates or self.algorithm.value_estimates(batch.renewed())
+            return {**metrics, ValueEstimates: tf.concat(estimates, 0)}
 
         self._before_update(is_replayed=True)
         minibatches = tree_map(by_step, (stored, importance, noise))
@@ -142,19 +146,20 @@ class Learner:
 
     def held_out_losses(self, data: Samples | Sequences) -> dict[str, tf.Tensor]:
         """The mean held-out losses, from on-policy samples or off-policy transitions."""
-        if isinstance(data, Sequences):
-            ones, no_noise = (
-                tf.ones_like(data.reward[:1]),
-                tf.zeros_like(data.trajectory.action.numbers),
-            )
-            batch: Minibatch = TransitionMinibatch(
-                data, ones, no_noise, self._inputs(Scheduled((), None))
-            )
-        else:
-            batch = Minibatch(data, self._inputs(Scheduled((), None)))
+        inputs = self._inputs(Scheduled((), None))
+        batch = self._noiseless(data) if isinstance(data, Sequences) else Minibatch(data, inputs)
         return {
             name: batch.mean(each) for name, each in self.algorithm.held_out_losses(batch).items()
         }
+
+    def value_estimates(self, stored: Sequences) -> ValueEstimates:
+        """An off-policy algorithm's own estimates, [1, sequences], without learning."""
+        return self.algorithm.value_estimates(self._noiseless(stored))
+
+    def _noiseless(self, stored: Sequences) -> TransitionMinibatch:
+        no_noise = tf.zeros_like(stored.trajectory.action.numbers)
+        inputs = self._inputs(Scheduled((), None))
+        return TransitionMinibatch(stored, tf.ones_like(stored.reward[:1]), no_noise, inputs)
 
     def _inputs(self, scheduled: Scheduled, order: tf.Tensor | None = None) -> UpdateInputs:
         return UpdateInputs(self._config, self._network, scheduled, order)
@@ -163,6 +168,10 @@ class Learner:
         for term in self._minimizer.terms_for(is_replayed):
             with explain_user_errors(type(term), "before_update"):
                 term.before_update()
+
+    def _after_update(self, batch: Minibatch) -> None:
+        if not batch.is_replayed:
+            self._network.update_layer_statistics(batch.samples.observation)
 
     def _update(self, batch: Minibatch) -> dict[str, tf.Tensor]:
         with explain_user_errors(type(self.algorithm), "update"):
@@ -212,15 +221,21 @@ class Learner:
         }
 
 
+def _check_user_layer(config: AgentConfig, network: Network) -> list[str]:
+    """Refuses a layer with which no loss can see the policy that acted. Returns any warning."""
+    flag, found = f"--network_configuration={network.plan.user_layer}", network.user_layers
+    if config.is_off_policy or not found:
+        return []
+    if found[0][1].is_unsteady:
+        raise UserError(
+            f"{flag} gives an observation different outputs from call to call, or among other "
+            f"observations, so {config.name}'s likelihood ratios would be wrong. Make it random, "
+            "or use the batch's statistics, only where its `training` argument is true."
+        )
+    unused = f"The dropout or noise in {flag} stays off, since it would distort {config.name}'s "
+    return [unused + "likelihood ratios."] * found[0][1].is_random_in_training
+
+
 def _explained_variance(samples: Samples) -> dict[str, tf.Tensor]:
     value, target = samples.value[..., 0], samples.target[..., 0]
     return {"explained_variance": explained_variance(value, target, samples.weight)}
-
-
-def _estimates(batch: TransitionMinibatch) -> ValueEstimates:
-    """Value estimates for the store, for an algorithm that sets none of its own."""
-    network, view = batch.network, batch.renewed()
-    scale, curiosity = network.reward_scale(), tf.zeros_like(batch.weights)
-    if network.inverse:
-        curiosity = inverse_model_outputs(batch.samples, network)[1]
-    return ValueEstimates(view.values[..., 0] * scale, view.returns[..., 0] * scale, curiosity)

@@ -6,7 +6,7 @@ import functools
 
 from tfrl.algorithms.samples import next_observation_of
 from tfrl.experience.batch import ExperienceBatch
-from tfrl.networks.moments import Moments, merged, moments_of
+from tfrl.networks.moments import Moments, has_scale, merged, moments_of
 from tfrl.networks.network import Network
 from tfrl.system.lazy import tf
 
@@ -25,12 +25,32 @@ def batch_moments(network: Network, batch: ExperienceBatch) -> tuple[Moments, ..
         by_head |= dict.fromkeys(pooled, functools.reduce(merged, [by_head[k] for k in pooled]))
     found = list(by_head.values())
     if network.return_moments is not None:
-        found.append(moments_of(returns[:, :1], is_live))
+        found.append(return_moments(batch))
     if intrinsic := network.intrinsic:
         seen = next_observation_of(trajectory)
         found += [head.batch_moments(seen[k], is_live) for k, head in intrinsic.inputs.items()]
         found.append(moments_of(returns[:, 1:], is_live))
     return tuple(found)
+
+
+def return_moments(batch: ExperienceBatch) -> Moments:
+    """The moments of the batch's running extrinsic returns."""
+    is_live = tf.reshape(batch.trajectory.steps > 0, [-1])
+    return moments_of(tf.reshape(batch.return_so_far[..., 0], (-1, 1)), is_live)
+
+
+def start_reward_scale(network: Network, moments: tuple[Moments, ...]) -> tuple[Moments, ...]:
+    """Merges the returns' moments now if rewards have no scale yet, so that no update sees them
+    unscaled. Returns the moments that are left to merge after the update.
+    """
+    left = []
+    for running, new in zip(network.normalizers.values(), moments, strict=True):
+        if running is network.return_moments:
+            is_later = tf.cast(has_scale(running.current), tf.float64)
+            running.merge(new._replace(count=new.count * (1 - is_later)))
+            new = new._replace(count=new.count * is_later)
+        left.append(new)
+    return tuple(left)
 
 
 def merge_moments(network: Network, moments: tuple[Moments, ...]) -> None:

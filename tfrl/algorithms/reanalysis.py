@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 
 from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.normalization import return_moments
 from tfrl.algorithms.samples import Correction, Samples, flattened, returns_of, sequences_of
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Scores, Sequences, ValueEstimates
+from tfrl.experience.replay.priorities import measured_size
 from tfrl.networks.network import Network
 from tfrl.system.lazy import tf
 
@@ -16,9 +18,11 @@ _MAX_CLEAN_RATIO = 4.0
 def estimate_values(
     batch: ExperienceBatch, network: Network, config: LearningConfig
 ) -> ValueEstimates:
-    """The values, targets and curiosity with which fresh steps enter the store."""
-    returns = returns_of(batch, network, config)
-    return _estimates(sequences_of(batch, returns, bool(network.inverse)), network)
+    """The values, targets and priorities with which fresh steps enter the store."""
+    scales = network.reward_scales(first=return_moments(batch))
+    returns = returns_of(batch, network, config, scales=scales)
+    samples = sequences_of(batch, returns, bool(network.inverse))
+    return estimates_of(samples, batch.reward[..., 0], network, config, scales[0])
 
 
 def reanalyze(
@@ -46,18 +50,19 @@ def reanalyze(
         weight=stored.weight * tf.cast(~is_stale, network.dtype),
         correction=Correction(ratio, tf.broadcast_to(importance, ratio.shape)),
     )
-    reanalysis = Reanalysis(_estimates(samples, network), scores.state, is_stale)
+    estimates = estimates_of(samples, stored.reward, network, config, network.reward_scale())
+    reanalysis = Reanalysis(estimates, scores.state, is_stale)
     return flattened(samples, network), reanalysis
 
 
-def _estimates(samples: Samples, network: Network) -> ValueEstimates:
-    scale = network.reward_scale()
-    curiosity = (
-        inverse_model_outputs(samples, network)[1]
-        if network.inverse
-        else tf.zeros_like(samples.weight)
-    )
-    return ValueEstimates(samples.value[..., 0] * scale, samples.target[..., 0] * scale, curiosity)
+def estimates_of(
+    samples: Samples, reward: tf.Tensor, network: Network, config: LearningConfig, scale: tf.Tensor
+) -> ValueEstimates:
+    """The samples' estimates for the store. reward [L, N] is not yet divided by the scale."""
+    value, target = samples.value[..., 0], samples.target[..., 0]
+    curiosity = inverse_model_outputs(samples, network)[1] if network.inverse else None
+    size = measured_size(config.replay.replay_priority, reward / scale, target - value, curiosity)
+    return ValueEstimates(value * scale, target * scale, size)
 
 
 def inverse_model_outputs(samples: Samples, network: Network) -> tuple[tf.Tensor, tf.Tensor]:

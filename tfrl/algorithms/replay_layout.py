@@ -23,12 +23,20 @@ def composite_rules(config: LearningConfig) -> CompositeRules:
         replay.replay_good_step_reach if replay.replay_only_good_steps else None,
         needs_reset_observation=config.has_non_episodic_head,
         keeps_components=config.is_off_policy,
+        priority_source=replay.replay_priority,
     )
 
 
 def admission_rules(config: LearningConfig) -> AdmissionRules:
     share = config.replay.replay_buffer_size // config.run.environment_count
     return AdmissionRules(config.replay, config.run.seed, max(1, share // config.composite_length))
+
+
+def measures_new_steps(config: LearningConfig) -> bool:
+    """Whether an off-policy learner must see new steps, to give them their first priorities."""
+    replay = config.replay
+    is_needed = replay.replay_new_priority == "measured" or replay.replay_admits_by_priority
+    return config.is_off_policy and is_needed and replay.replay_priority != "uniform"
 
 
 def blank_step(config: LearningConfig, spec: EnvironmentSpec) -> StoredSteps:

@@ -85,10 +85,14 @@ def returns_of(
     config: LearningConfig,
     ratio: tf.Tensor | None = None,
     is_cut: tf.Tensor | None = None,
+    scales: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """The returns [T, B, R]: value plus advantage. Replay gives ratio and is_cut, both [T, B]."""
+    """The returns [T, B, R]: value plus advantage. Replay gives ratio and is_cut, both [T, B].
+
+    scales [rewards] replace the network's own divisors of the rewards.
+    """
     own, heads, trajectory = config.returns, config.value_heads, batch.trajectory
-    reward = batch.reward / network.reward_scales()
+    reward = batch.reward / (network.reward_scales() if scales is None else scales)
     if len(heads) < reward.shape[-1]:  # The one head stays in the extrinsic reward's units.
         shares = [head.coefficient / heads[0].coefficient for head in config.reward_heads]
         reward = tf.reduce_sum(reward * shares, -1, keepdims=True)

@@ -29,6 +29,7 @@ from tfrl.environment.exploration import AdditiveNoise, NoiseSettings, PolicyNoi
 from tfrl.environment.groups import plan_groups
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ValueEstimates
+from tfrl.experience.replay.priorities import measured_size
 from tfrl.networks.deterministic import CriticOptions, DeterministicModel, GroupNetworks
 from tfrl.networks.model import NetworkInputs, NetworkParts, PolicyModel
 from tfrl.networks.plan import plan_network
@@ -144,6 +145,9 @@ class DDPG(Algorithm):
         assert isinstance(batch, TransitionMinibatch)
         return self._critic_losses(batch, training=False)[0]
 
+    def value_estimates(self, batch: TransitionMinibatch) -> ValueEstimates:
+        return self._critic_losses(batch, training=False)[1]
+
     def schedules(self, global_step: int) -> dict[str, float]:
         own, total_steps = self._own, self._context.config.run.max_timestep
         schedule = Schedule(own.tau_schedule, own.tau_decay_steps, own.tau_decay_rate)
@@ -161,7 +165,7 @@ class DDPG(Algorithm):
         components = stored.reward[..., None] if is_scalar else stored.components
         scale, zeros = network.reward_scale(), tf.zeros_like(stored.reward[0])
         losses: dict[str, tf.Tensor] = collections.defaultdict(lambda: zeros)
-        value = target = curiosity = zeros
+        value = target = error = curiosity = zeros
         for each in self._groups:
             objectives = each.group.objectives.astype(network.dtype)
             reward = tf.reduce_sum(components[..., None] * objectives, -2)
@@ -174,11 +178,16 @@ class DDPG(Algorithm):
                 losses["attention_loss"] += q_losses.attention_loss(logits, q_target - q_values[0])
             value += tf.reduce_sum(q_values[0] * each.weights, 1) * scale
             target += tf.reduce_sum(q_target * each.weights, 1) * scale
+            error += tf.reduce_sum(tf.abs((q_target - q_values[0]) * each.weights), 1)
         if network.inverse:
             losses["inverse_loss"], curiosity = (
                 x[0] for x in inverse_model_outputs(samples, network)
             )
-        return tree_map(lambda x: x[None], (dict(losses), ValueEstimates(value, target, curiosity)))
+        source = self._context.config.replay.replay_priority
+        size = measured_size(
+            source, tf.reduce_sum(tf.abs(components[0]), 1) / scale, error, curiosity
+        )
+        return tree_map(lambda x: x[None], (dict(losses), ValueEstimates(value, target, size)))
 
     def _return_target(
         self,

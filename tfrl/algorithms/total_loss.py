@@ -36,6 +36,8 @@ def total_loss(
 
     Losses for each decision are averaged under the importance weights of replay. Scalars are added.
     """
+    layer_losses = minibatch.network.layer_losses
+    layer_losses.clear()
     figures = _losses_of(algorithm, loss, minibatch)
     logged: list[tf.Tensor] = [figures["loss"]]
     unlogged: list[tf.Tensor] = []
@@ -51,6 +53,10 @@ def total_loss(
                 "Give it another name."
             )
         figures |= own
+    if added := [each for own in layer_losses.values() for each in own]:
+        logged.append(tf.add_n([tf.reduce_sum(tf.cast(x, minibatch.network.dtype)) for x in added]))
+        figures.setdefault("layer_loss", logged[-1])
+    layer_losses.clear()
 
     importance = minibatch.samples.importance
     per_decision = functools.reduce(

@@ -10,10 +10,12 @@ import numpy as np
 
 from tfrl.agents.setup import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.commands import preflight
+from tfrl.commands import contract, preflight
 from tfrl.environment.backends.choice import choose_backend
+from tfrl.environment.contract import verdict
+from tfrl.environment.contract.values import ValueCheck
 from tfrl.environment.frame_capture import FrameCapture, rendering_failed
-from tfrl.environment.probe import describe, play_randomly, probe_start, replays_exactly
+from tfrl.environment.probe import describe, play_randomly, probe_start
 from tfrl.environment.runner import EnvRunner
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
@@ -21,11 +23,10 @@ from tfrl.networks.plan import plan_network
 from tfrl.run_config.memory import check_agent_fits, check_before_probing
 from tfrl.run_config.resolve import resolve
 from tfrl.run_config.schema import TrainConfig
-from tfrl.spaces.nesting import pick
-from tfrl.spaces.observations import ObservationHead
-from tfrl.system.errors import EnvironmentFailure, last_line
+from tfrl.system.errors import EnvironmentFailure, UserError, last_line
 from tfrl.system.messages import log
 from tfrl.system.processes import ChildProcess
+from tfrl.training.checkpoint_manager import TAKING_TURNS
 
 _EPISODES, _MAX_STEPS = 5, 1000
 _LARGE, _TINY = 100.0, 1e-3
@@ -35,14 +36,17 @@ def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     """Prints the findings, and returns False on a fault. Odd scales and no pictures are notes."""
     config = resolve(flags).config
     check_before_probing(config, trains=False)
-    with Supervisor(config.environment, interrupt).watch():
-        return _check(config)
+    supervisor = Supervisor(config.environment, interrupt)
+    with supervisor.watch():
+        return _check(config, supervisor)
 
 
-def _check(config: TrainConfig) -> bool:
+def _check(config: TrainConfig, supervisor: Supervisor) -> bool:
     spec = describe(config.environment, config.network.parameters_type)
     preflight.check_compatible(config, spec)
     check_agent_fits(config, spec)
+    neighbours = contract.training_neighbours(config)
+    spec, findings = contract.examine(spec, neighbours, supervisor, _MAX_STEPS)
     log.info(f"{config.environment.env_type}\n  Back end: {choose_backend(spec)}")
     for line in [*preflight.describe_heads(config, spec), *_describe_network(config.agent, spec)]:
         log.info(f"  {line}")
@@ -50,16 +54,24 @@ def _check(config: TrainConfig) -> bool:
     log.info(f"Random play\n  Returns: {', '.join(f'{each:.4g}' for each in play.returns)}")
     log.info(f"  Lengths: {', '.join(map(str, play.lengths))}")
     log.info(f"Pictures\n  {_describe_screens(spec)}")
-    if not play.faults and not replays_exactly(spec):
-        log.info(
-            "  A seed does not repeat an episode, so frames are captured live and tests will vary."
-        )
-    for remark in play.remarks(config):
+    faults = [*play.faults.values(), contract.training_faults(config, spec)]
+    remarks = play.remarks(config)
+    if findings:
+        faults.append(verdict.normalization_fault(findings))
+        remarks += verdict.warnings_of(spec, findings)
+    if spec.interference and not contract.training_faults(config, spec):
+        remarks.append(f"The environment {spec.interference}. {TAKING_TURNS}")
+    for feature in config.agent.features:
+        try:
+            feature.check_training(config.agent, spec)
+        except UserError as error:
+            faults.append(str(error))
+    for remark in remarks:
         log.info(f"Note: {remark}")
-    for fault in play.faults.values():
+    for fault in (faults := [each for each in faults if each]):
         log.info(f"FAULT: {fault}")
-    log.info(f"Faults found: {len(play.faults)}." if play.faults else "No faults found.")
-    return not play.faults
+    log.info(f"Faults found: {len(faults)}." if faults else "No faults found.")
+    return not faults
 
 
 class _RandomPlay:
@@ -70,6 +82,8 @@ class _RandomPlay:
         self._largest = dict.fromkeys(spec.observations.heads, 0.0)
         self._rewards: list[float] = []
         self._has_ended = False
+        self._reports_success: list[bool] = []
+        self._values = ValueCheck(spec.observations)
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.faults: dict[tuple[str, str], str] = {}
@@ -94,6 +108,8 @@ class _RandomPlay:
             )
         if not largest:
             remarks.append("Random play found no reward, so learning may be slow to start.")
+        if any(self._reports_success) and not all(self._reports_success):
+            remarks.append("Only some episodes report their success. The others count as failures.")
         if not self._has_ended and not self._spec.step_limit:
             remarks.append(
                 f"No episode ended within {_MAX_STEPS} decisions. Consider --max_episode_steps."
@@ -103,40 +119,22 @@ class _RandomPlay:
     def _play(self, runner: EnvRunner, number: int) -> None:
         first = len(self._rewards)
         for result in play_randomly(runner, number, _MAX_STEPS):
-            where = f"at step {runner.step_count} of episode {number}"
-            for head in self._largest:
-                self._inspect(head, np.asarray(pick(runner.raw_observation, head.path)), where)
+            when = f" at step {runner.step_count} of episode {number}"
+            is_used = not (result and result.is_over and result.terminated)
+            for fault in self._values.faults(runner.observation, is_used):
+                message = fault.message("The environment", when)
+                self.faults.setdefault((fault.head, fault.what), message)
+            for head, largest in self._largest.items():
+                sizes = np.abs(runner.observation[head.name].astype(float))
+                self._largest[head] = sizes[np.isfinite(sizes)].max(initial=largest)
             if result and not np.isfinite(result.raw_reward):
-                self.faults.setdefault(
-                    ("", "finite"), f"The reward is {result.raw_reward} {where}."
-                )
+                self.faults.setdefault(("", ""), f"The reward is {result.raw_reward}{when}.")
             elif result:
                 self._rewards.append(result.raw_reward)
                 self._has_ended |= result.is_over
-        runner.ending()
+        self._reports_success.append("success" in runner.ending().statistics)
         self.returns.append(sum(self._rewards[first:]))
         self.lengths.append(runner.step_count)
-
-    def _inspect(self, head: ObservationHead, given: np.ndarray, where: str) -> None:
-        values = given.astype(np.float64).ravel()
-        is_finite = np.isfinite(values)
-        if not is_finite.all():
-            self.faults.setdefault(
-                (head.name, "finite"), f"'{head.name}' is NaN or infinite {where}."
-            )
-        self._largest[head] = np.abs(values[is_finite]).max(initial=self._largest[head])
-        low, high = (bound.ravel()[-len(values) :] for bound in (head.low, head.high))
-        slack = 1e-6 * np.abs(values)  # For float64 values in a float32 space.
-        is_outside = is_finite & ((values + slack < low) | (values - slack > high))
-        if head.dtype.kind != "f":
-            is_outside |= is_finite & (values != np.round(values))
-        for entry in np.flatnonzero(is_outside)[:1]:
-            self.faults.setdefault(
-                (head.name, "bounds"),
-                f"'{head.name}' is outside its space {where}: "
-                f"entry {entry} is {values[entry]:.6g}, "
-                f"and the space allows {head.dtype} from {low[entry]:.6g} to {high[entry]:.6g}.",
-            )
 
 
 def _describe_network(config: AgentConfig, spec: EnvironmentSpec) -> list[str]:

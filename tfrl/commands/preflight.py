@@ -1,19 +1,19 @@
 """Checks and describes a run before TensorFlow loads, so that mistakes are reported quickly."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+
+from gymnasium.spaces import MultiBinary
 
 from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.config.fields import Trait
 from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.groups import describe_agents
-from tfrl.environment.probe import replays_exactly
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.runner import repeat_filler
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.supervisor import FAULTS, Supervisor
+from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.plan import plan_network
 from tfrl.report.renderer import make_renderer
 from tfrl.report.run_page import Report
@@ -24,10 +24,8 @@ from tfrl.spaces.actions import CategoricalHead
 from tfrl.stats.pictures.value_plane import check_dimensions
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.storage.config_file import is_run, read_stored
-from tfrl.system.errors import EnvironmentHung, UserError, one_line
+from tfrl.system.errors import UserError, one_line
 from tfrl.system.messages import log
-
-Result = TypeVar("Result")
 
 
 def check_compatible(config: TrainConfig, spec: EnvironmentSpec) -> None:
@@ -97,6 +95,11 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     if spec.mask_source and len(masked) > 1:
         order = ", ".join(f"{head.name} ({sum(head.sizes)})" for head in masked)
         lines[-1] += f"; a flat mask is read as {order}"
+    if spec.mask_source and any(isinstance(head.space, MultiBinary) for head in masked):
+        meaning = "forces it on" if spec.actions.masks_force_bits else "means that it may be set"
+        lines[-1] += f"; with one entry for each bit, 1 {meaning}"
+    if spec.shared_generators:
+        lines.append(f"Draws from {' and '.join(sorted(spec.shared_generators))}: seeded by tfrl")
     if spec.reward_shape:
         lines.append(f"Rewards: vectors of shape {spec.reward_shape}, reported as their sum")
     if spec.agent_count > 1:
@@ -106,18 +109,6 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
             f"Data set: {spec.dataset_size:,} {'training' if spec.training else 'test'} items"
         )
     return lines
-
-
-def try_probe(
-    supervisor: Supervisor, probe: Callable[[EnvironmentSpec], Result], spec: EnvironmentSpec
-) -> Result | None:
-    """Runs a probe that only pictures need. A fault gives None, as the run reports it better."""
-    try:
-        return supervisor.run(probe, spec)
-    except FAULTS as fault:
-        if isinstance(fault, EnvironmentHung) and not supervisor.isolates:
-            raise
-        return None
 
 
 def warn_of_edits(folder: Path, config: TrainConfig, kinds: Trait = Trait.CODE) -> dict[str, str]:
@@ -139,7 +130,7 @@ def open_recorder(
     """Yields an episode recorder. A clean exit waits for pictures; any exit updates the report."""
     captures_live = config.episode_capture == "live"
     if config.episode_capture == "auto" and config.show_episodes != "none":
-        captures_live = try_probe(supervisor, replays_exactly, spec) is False
+        captures_live = not spec.replays_exactly
     recorder = EpisodeRecorder(
         folder, config, captures_live, supervisor, make_renderer, lambda: agent.make_network(spec)
     )

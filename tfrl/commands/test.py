@@ -9,7 +9,7 @@ from typing import Any
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.setup import make_compiler
-from tfrl.commands import preflight
+from tfrl.commands import contract, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
 from tfrl.config.commands import TestConfig, TesterConfig
@@ -85,6 +85,9 @@ def _test(
     environment, step = config.environment, checkpoint.global_step
     spec = describe(environment, config.network.parameters_type, training=False)
     preflight.check_compatible(config, spec)
+    neighbours = contract.neighbours_of(config, options.environment_count or 2)
+    spec, findings = contract.examine(spec, neighbours, supervisor)
+    contract.report(spec, findings, is_trained=not (options.env_type or options.env_kwargs))
     seed = config.run.seed if options.seed is None else options.seed
     step_cap = options.episode_step_cap or config.checkpoints.episode_step_cap
     settings = TestSettings.of(spec, options.episode_count, options.greedy, seed, step_cap)

@@ -1,17 +1,19 @@
 """`tfrl train`: checks the settings and the environment, then trains or resumes a run."""
 
 import contextlib
+import dataclasses
 import shlex
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.commands import preflight
+from tfrl.commands import contract, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.environment.backends.choice import choose_backend
+from tfrl.environment.contract.survey import Findings
 from tfrl.environment.factory import find_source
 from tfrl.environment.probe import describe, with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
@@ -30,7 +32,7 @@ from tfrl.storage.initialization import source_checkpoint
 from tfrl.storage.test_log import TestSettings
 from tfrl.system.errors import EnvironmentFailure, UserError
 from tfrl.system.messages import log
-from tfrl.training.checkpoint_manager import CheckpointObservers
+from tfrl.training.checkpoint_manager import TAKING_TURNS, CheckpointObservers
 from tfrl.training.trainer import Trainer
 
 
@@ -59,9 +61,12 @@ def train(
     loggers = LoggerGroup(config.statistics.loggers)
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch() as watchdog:
-        spec = _checked_spec(config, supervisor)
+        spec, findings = _checked_spec(config, supervisor, is_trained=bool(resumed))
+        if findings and not resumed and not initial:
+            resolved = contract.fit_normalizers(resolved, flags, spec, findings)
+            config = caller.with_factory(resolved.config)
         backend = choose_backend(spec)
-        test_spec = _test_spec(config, supervisor) if config.checkpoints.test_after_saving else None
+        test_spec = _test_spec(config, spec, supervisor)
         _announce(folder, resolved, spec, backend, resumed)
         if resumed:
             preflight.warn_of_edits(folder, config)
@@ -93,14 +98,20 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
     )
 
 
-def _checked_spec(config: TrainConfig, supervisor: Supervisor) -> EnvironmentSpec:
+def _checked_spec(
+    config: TrainConfig, supervisor: Supervisor, is_trained: bool
+) -> tuple[EnvironmentSpec, Findings | None]:
     check_before_probing(config)
     spec = _describe(config, supervisor, training=True)
     preflight.check_compatible(config, spec)
+    spec, findings = contract.examine(spec, contract.training_neighbours(config), supervisor)
+    if fault := contract.training_faults(config, spec):
+        raise UserError(fault)
+    contract.report(spec, findings, is_trained)
     if config.agent.has_store and config.replay.replay_snapshots:
         spec = supervisor.run(with_snapshots, spec)
     preflight.check_trainable(config, spec)
-    return spec
+    return spec, findings
 
 
 def _describe(config: TrainConfig, supervisor: Supervisor, training: bool) -> EnvironmentSpec:
@@ -118,12 +129,20 @@ def _value_maps(
 ) -> ValueMaps | None:
     if config.recording.show_episodes == "none":
         return None
-    episode = preflight.try_probe(supervisor, play_probe_episode, spec)
+    episode = supervisor.attempt(play_probe_episode, spec)
     return episode and ValueMaps(folder, spec, episode, config.recording.heatmap_dimensions)
 
 
-def _test_spec(config: TrainConfig, supervisor: Supervisor) -> EnvironmentSpec:
-    spec = _describe(config, supervisor, training=False)
+def _test_spec(
+    config: TrainConfig, trained: EnvironmentSpec, supervisor: Supervisor
+) -> EnvironmentSpec | None:
+    if not config.checkpoints.test_after_saving:
+        return None
+    spec = dataclasses.replace(
+        _describe(config, supervisor, training=False),
+        shared_generators=trained.shared_generators,
+        interference=trained.interference,
+    )
     tests = config.checkpoints
     TestSettings.of(
         spec, tests.episode_count, tests.greedy, config.run.seed, tests.episode_step_cap
@@ -151,6 +170,8 @@ def _announce(
         backend = "graph, on the compiled twin; validation and tests use the Gymnasium original"
     for line in [f"Back end: {backend}", *preflight.describe_heads(config, spec)]:
         log.info(f"  {line}")
+    if spec.interference:
+        log.info(f"  The environment {spec.interference}. {TAKING_TURNS}")
     for name, switch in unused_flags(resolved).items():
         log.warning(f"--{name} does nothing without --{switch}.")
     if config.cluster.ray_address and resolved.origins.get("thread_count") == "flags":

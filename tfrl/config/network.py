@@ -61,6 +61,12 @@ class NormalizerConfig:
     observation_clip: float = setting(
         10.0, "Clips a standardised observation.", POSITIVE, traits=Trait.INHERITED
     )
+    observation_variance_floor: float = setting(
+        1e-8,
+        "Added to an observation's variance before standardising. Lower it for tiny signals.",
+        Bounds(1e-70, 1),
+        traits=Trait.INHERITED,
+    )
     normalize_rewards: bool = setting(
         True,
         "Divide rewards by the running standard deviation of the discounted return.",

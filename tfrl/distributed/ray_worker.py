@@ -9,8 +9,10 @@ import ray
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.setup import load_tensorflow, make_compiler
+from tfrl.algorithms.replay_layout import measures_new_steps
 from tfrl.config.outputs import RecordingConfig
 from tfrl.distributed.code_bundle import CodeBundle
+from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.episodes import Ending, EpisodeTrace, is_sampled
 from tfrl.environment.manager import Collected, Episode
 from tfrl.environment.spec import EnvironmentSpec
@@ -19,6 +21,7 @@ from tfrl.evaluation.plan import EvalPlan
 from tfrl.evaluation.worker import EvalWorker
 from tfrl.run_config.schema import TrainConfig
 from tfrl.stats.episode_selector import EpisodeSelector
+from tfrl.system.global_generators import seeded_globals
 from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.watchdog import exit_if_gil_is_stuck
 from tfrl.training.workers import WorkerAssignment, make_worker
@@ -67,9 +70,12 @@ class RayWorker(contextlib.ExitStack):
         self._eval_workers: dict[bool, EvalWorker] = {}
         """Keyed by whether they play the training split."""
         if assignment:
+            first = assignment.source.plan.start(assignment.environments[0])
+            self.enter_context(seeded_globals(first.seed))
             self._worker = make_worker(self._agent, assignment, self._supervisor, self)
         # Shipped composite batches reach the store's actor by reference, bypassing the driver.
         driver_reads_them = config.returns.episode_return or config.off_policy.update_at_episode_end
+        driver_reads_them = driver_reads_them or measures_new_steps(agent_config)
         self._ships_composites = config.cluster.ray_replay_actor and not driver_reads_them
         if spec.config.env_timeout:
             exit_if_gil_is_stuck(spec.config.env_timeout)
@@ -124,9 +130,8 @@ class RayWorker(contextlib.ExitStack):
 
     def _eval_worker(self, spec: EnvironmentSpec, max_environments: int) -> EvalWorker:
         if spec.training not in self._eval_workers:
-            worker = EvalWorker(
-                self._agent, self._with_local_paths(spec), max_environments, self._supervisor
-            )
+            local = with_private_generators(self._with_local_paths(spec))
+            worker = EvalWorker(self._agent, local, max_environments, self._supervisor)
             self._eval_workers[spec.training] = worker
             self.callback(worker.close)
         return self._eval_workers[spec.training]

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
+from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.frame_capture import CapturedFrames, FrameCapture
 from tfrl.environment.probe import probe_start
@@ -16,6 +17,7 @@ def replay_and_capture(
     spec: EnvironmentSpec, trace: EpisodeTrace, max_frames: int, render: bool
 ) -> CapturedFrames | None:
     """The frames of a replay of the trace, or None if the environment behaves differently."""
+    spec = with_private_generators(spec)
     with closing(EnvRunner(spec, "The replayed environment", render)) as runner:
         runner.reset(trace.start or probe_start(spec, 0))
         capture = FrameCapture(runner.env, spec.observations, max_frames, len(trace))

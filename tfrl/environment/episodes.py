@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from tfrl.spaces.observations import Observation
 from tfrl.system import seeds
 
 INTRINSIC = ("intrinsic_reward", "intrinsic_value")
+SUCCESS_KEYS = ("success", "is_success")
 MAX_TRACED_STEPS = 10_000
 TRACE_BYTES = 256 << 20
 """The memory budget for the traces of one thread's running episodes."""
@@ -85,6 +86,11 @@ class EpisodeSource:
             start, f"Environment {environment}", self.max_frames if is_captured else 0
         )
 
+    def skipping(self, turns: int) -> "EpisodeSource":
+        """The source without each environment's first `turns` episodes."""
+        first = self.plan.first_index + turns * self.environment_count
+        return replace(self, plan=replace(self.plan, first_index=first))
+
     def renders(self, environment: int) -> bool:
         return self.live_probability > 0
 
@@ -101,11 +107,15 @@ class Ending(NamedTuple):
 
 
 def numeric_fields(fields: Mapping[Any, Any]) -> dict[str, float]:
-    return {
-        str(name): float(value)
-        for name, value in fields.items()
-        if isinstance(value, int | float | np.integer | np.floating | np.bool_)
-    }
+    """The fields that hold one number, even as an array. Flags stay true or false."""
+    found = {}
+    for name, value in fields.items():
+        if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+            value = value.item()
+        if isinstance(value, int | float):
+            is_flag = isinstance(value, bool) and name not in SUCCESS_KEYS
+            found[str(name)] = value if is_flag else float(value)
+    return found
 
 
 def with_success(statistics: dict[str, float]) -> dict[str, float]:

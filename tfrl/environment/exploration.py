@@ -14,7 +14,7 @@ class PolicyNoise:
         self._actions, self.generator = actions, generator
 
     def draw(self, shape: tuple[int, int], dtype: Any) -> np.ndarray:
-        """Noise [T, B, logits + numbers], in units of the policy's standard deviation."""
+        """Noise [T, B, ...], as `ActionSpec.sample` takes it."""
         return self._actions.draw_noise(self.generator, shape, dtype)
 
     def count(self, is_over: np.ndarray) -> None:
@@ -59,11 +59,11 @@ class AdditiveNoise(PolicyNoise):
             for row in noise:  # Scaled so that its standard deviation in the long run stays 1.
                 row[:] = self._drift = kept * self._drift + np.sqrt(1 - kept**2) * row
         noise *= own.decay ** self._episodes[:, None]
-        # Until learning starts, the policy's mean is near 0, so this makes the actions uniform.
-        warm_up = noise[: max(0, self._random_decisions)]
-        warm_up[:] = self.generator.uniform(-1, 1, warm_up.shape) / own.scale
+        is_random = np.zeros((*shape, 1))
+        warm_up = slice(max(0, self._random_decisions))
+        noise[warm_up], is_random[warm_up] = self.generator.uniform(-1, 1, noise[warm_up].shape), 1
         self._random_decisions -= len(noise)
-        return noise.astype(dtype)
+        return np.concatenate([noise, is_random], axis=-1, dtype=dtype)
 
     def count(self, is_over: np.ndarray) -> None:
         self._episodes += is_over.sum(0)

@@ -10,9 +10,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment import extras
+from tfrl.environment.contract.interface import check_is_environment
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.raw_reward import add_raw_reward_meter
-from tfrl.system.errors import EnvironmentFailure, UserError, one_line, suggestion
+from tfrl.system.errors import CannotOpen, UserError, one_line, suggestion
 from tfrl.system.imports import load_module, load_object
 from tfrl.system.portable import UNNAMED
 from tfrl.system.watchdog import SECONDS_TO_START, watched
@@ -25,13 +26,13 @@ def make_environment(config: EnvironmentConfig, training: bool, render: bool = F
         env = add_raw_reward_meter(_make_bare(config, training, render), bool(config.env_wrappers))
         for reference in config.env_wrappers:
             env = load_object(reference, "env_wrappers")(env)
-            _check_is_environment(env, f"--env_wrappers: {reference}")
+            check_is_environment(env, f"--env_wrappers: {reference}")
     except UserError:
         raise
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise UserError(f"{config.env_type} lacks a package. {one_line(error)}") from error
     except (Exception, SystemExit) as error:
-        raise EnvironmentFailure(f"Creating {config.env_type} failed.") from error
+        raise CannotOpen(f"Creating {config.env_type} failed.") from error
     return env
 
 
@@ -74,7 +75,7 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
             from tfrl.environment.graph_adapter import GraphWorldEnv
 
             env = GraphWorldEnv(env)
-        _check_is_environment(env, f"--env_type: {config.env_type}")
+        check_is_environment(env, f"--env_type: {config.env_type}")
         limit = config.max_episode_steps or getattr(env.unwrapped, "graph_step_limit", None)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
@@ -145,11 +146,3 @@ def _takes_training(creator: Callable[..., Any]) -> bool:
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
             break
     return False
-
-
-def _check_is_environment(env: Any, origin: str) -> None:
-    if not isinstance(env, gym.Env):
-        raise UserError(f"{origin} gave a {type(env).__name__}. Derive it from gymnasium.Env.")
-    for name in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, name, None), gym.Space):
-            raise UserError(f"{origin} has no {name}. Set it to a Gymnasium space in __init__.")

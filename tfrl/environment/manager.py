@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.config.learning import ValueHead
 from tfrl.environment import rewards
+from tfrl.environment.contract.values import Row, non_finite_error
 from tfrl.environment.episodes import Steps
 from tfrl.environment.rollout import Collector, Rollout
 from tfrl.environment.runner import step_components
@@ -16,9 +17,6 @@ from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.tracer import PendingTrace, Tracer
 from tfrl.experience.batch import ExperienceBatch, Scores, Trajectory, ValueEstimates
 from tfrl.experience.composite import Composer, CompositeBatch
-from tfrl.spaces.context import CONTEXT
-from tfrl.spaces.observations import Observation
-from tfrl.system.errors import UserError
 
 
 class Episode(NamedTuple):
@@ -64,7 +62,7 @@ class EnvironmentManager:
         keeps_traces: bool,
     ) -> None:
         """keeps_traces: record each episode's steps, so that it can be shown."""
-        self._indices = indices
+        self._indices, self._value_check = indices, spec.value_check
         self._collector = collector
         self._scorer = scorer
         self._composer = composer
@@ -91,7 +89,7 @@ class EnvironmentManager:
             self._manipulator, result["step_rewards"], step_components(result), steps
         )
         manipulated = step_rewards.sum(-1)
-        self._check_finite(rollout, manipulated)
+        self._check_values(rollout, manipulated)
         self._steps_taken += steps.sum(0)
 
         trajectory = Trajectory(
@@ -147,6 +145,7 @@ class EnvironmentManager:
         recorded = perf_counter()
         composites = []
         if self._composer:
+            self._composer.reward_scale = float(scores.reward_scale[0])
             estimates = self._scorer.estimate_values(batch)
             summed = rewards.discount_repeats(components.swapaxes(2, 3), np.array([gamma]))[..., 0]
             composites = self._composer.add(
@@ -182,6 +181,18 @@ class EnvironmentManager:
         if self._tracer:
             self._tracer.skip_running(np.flatnonzero(self._totals.any(1)))
 
+    def release_environments(self) -> None:
+        """Closes the environments until the next rollout, and forgets their running episodes."""
+        if not self._collector.release():
+            return
+        if self._composer:
+            self._composer.interrupt_episodes()
+        if self._tracer:
+            self._tracer.drop_running()
+        for each in self._filters:
+            each.carried = np.zeros_like(each.carried)
+        self._totals = np.zeros_like(self._totals)
+
     def _episodes(self, rollout: Rollout, trace_steps: Steps) -> list[Episode]:
         steps = rollout.result["steps"]
         is_live = steps > 0
@@ -211,35 +222,27 @@ class EnvironmentManager:
         self._totals += totals_by_step.sum(0)
         return episodes
 
-    def _check_finite(self, rollout: Rollout, manipulated: np.ndarray) -> None:
-        fields = {
-            **named_observations(rollout.observation),
-            **named_observations(rollout.final_observation, "last observation"),
-            "reward": rollout.result["raw_reward"],
-            "manipulated reward": manipulated,
-        }
-        faults: list[tuple[Any, ...]] = [
-            (*np.argwhere(~np.isfinite(values))[0][:2], order, name)
-            for order, (name, values) in enumerate(fields.items())
-            if values.dtype.kind == "f" and not np.isfinite(values).all()
-        ]
-        if faults:
-            time, column, _, name = min(faults)
-            done = time if name.startswith("observation") else time + 1
-            step = self._steps_taken[column] + rollout.result["steps"][:done, column].sum()
-            raise non_finite_error(f"Environment {self._indices[column]}", name, step)
+    def _check_values(self, rollout: Rollout, manipulated: np.ndarray) -> None:
+        result = rollout.result
 
+        def step_after(rows: int, column: int) -> int:
+            return self._steps_taken[column] + result["steps"][:rows, column].sum()
 
-def named_observations(observation: Observation, label: str = "observation") -> dict[str, Any]:
-    return {
-        label if name == "observation" else f"{label} '{name}'": values
-        for name, values in observation.items()
-        if name != CONTEXT
-    }
+        def locate(row: Row) -> tuple[str, str]:
+            return f"Environment {self._indices[row[1]]}", f" at its step {step_after(*row)}"
 
-
-def non_finite_error(environment: str, field: str, step: int) -> UserError:
-    return UserError(
-        f"{environment} gave a NaN or infinite {field} at its step {step}. "
-        "Fix the environment; `tfrl check` may find the cause."
-    )
+        self._value_check.enforce(rollout.observation, locate, result["steps"] > 0)
+        is_last = result["terminated"] | result["truncated"]
+        is_last[-1] = True
+        times, columns = is_last.nonzero()
+        self._value_check.enforce(
+            {name: each[times, columns] for name, each in rollout.final_observation.items()},
+            lambda row: locate((times[row] + 1, columns[row])),
+            ~result["terminated"][times, columns],
+            "last observation",
+        )
+        for name, values in (("reward", result["raw_reward"]), ("manipulated reward", manipulated)):
+            if not np.isfinite(values).all():
+                time, column = np.argwhere(~np.isfinite(values))[0]
+                environment = f"Environment {self._indices[column]}"
+                raise non_finite_error(environment, name, step_after(time + 1, column))

@@ -1,47 +1,41 @@
 """Finds an environment's spaces, hooks and limits by running it briefly."""
 
+import copy
 import dataclasses
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
 from tfrl.environment.factory import has_splits, make_environment
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.raw_reward import wrappers_of
-from tfrl.environment.runner import EnvRunner, StepResult
+from tfrl.environment.runner import EnvRunner, StepResult, reset_with
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import ObservationSpec
 from tfrl.system import seeds
-from tfrl.system.errors import EnvironmentFailure, UserError
+from tfrl.system.errors import EnvironmentHung, UserError
+from tfrl.system.global_generators import GlobalGenerators, global_states
 from tfrl.system.messages import log
+from tfrl.system.watchdog import watched
 
 _PROBE_STEPS = 50
 
 
 def describe(config: EnvironmentConfig, float_type: str, training: bool = True) -> EnvironmentSpec:
     """Opens the environment, takes a step, and returns its `EnvironmentSpec`."""
-    env = make_environment(config, training)
+    with GlobalGenerators(0):
+        before = global_states()
+        env = make_environment(config, training)
+        draws_when_made = global_states() != before
     with closing(env):
-        limits = [
-            w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)
-        ]
-        spec = EnvironmentSpec(
-            config,
-            training,
-            ObservationSpec(env.observation_space, config, float_type),
-            ActionSpec(env.action_space),
-            step_limit=min(limits, default=None),
-            frames_per_second=env.metadata.get("render_fps"),
-            has_statistics=env.has_wrapper_attr("get_statistics"),
-            is_graph_world=isinstance(getattr(env.unwrapped, "world", None), GraphWorld),
-        )
+        spec = _declared(env, config, float_type, training)
         runner = EnvRunner(spec, config.env_type, env=env)
         size = runner.call_hook("get_dataset_size")
         if size is not None and size < 1:
@@ -51,33 +45,88 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
                 f"{config.env_type} has no `training` argument, so it cannot be told to use a "
                 "test split. These are the items that it trained on."
             )
+        spec = dataclasses.replace(spec, dataset_size=None if size is None else int(size))
+        start = probe_start(spec, 0)
+        if needs_short_seeds := not _can_reset(env, start):  # Any other cause recurs below.
+            _can_reset(env, start := start._replace(seed=seeds.short_seed(start.seed)))
         spec = dataclasses.replace(
-            spec,
-            dataset_size=None if size is None else int(size),
-            action_names=_action_names(runner),
+            _declared(env, config, float_type, training),  # Some set their spaces in reset().
+            dataset_size=spec.dataset_size,
+            needs_short_seeds=needs_short_seeds,
+            draws_when_made=draws_when_made,
+            drops_seed=env.unwrapped._np_random_seed != start.seed,
         )
-        runner.expects_no_mask = False
-        source = None
-        runner.spec = spec
-        try:
-            runner.reset(probe_start(spec, 0))
-        except EnvironmentFailure:  # If the seed's length was not the cause, it recurs below.
-            runner.spec = spec = dataclasses.replace(spec, needs_short_seeds=True)
-        # Some environments leave the mask out of reset()'s info.
-        runner.reward_shape = None
-        for _ in play_randomly(runner, 0, max_steps=1):
-            source = source or masks.find_mask_source(env, runner.raw_observation, runner.info)
-            if source and not runner.step_count:  # The step must be legal.
-                runner.spec = dataclasses.replace(
-                    spec, mask_source=source if spec.actions.choice_count else None
-                )
+        return _with_first_step(spec, env)
+
+
+def _declared(
+    env: gym.Env, config: EnvironmentConfig, float_type: str, training: bool
+) -> EnvironmentSpec:
+    """What the environment's attributes say about it."""
+    limits = [
+        w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)
+    ]
+    return EnvironmentSpec(
+        config,
+        training,
+        ObservationSpec(env.observation_space, config, float_type),
+        ActionSpec(copy.deepcopy(env.action_space)),  # Its own may change in place.
+        step_limit=min(limits, default=None),
+        frames_per_second=env.metadata.get("render_fps"),
+        has_statistics=env.has_wrapper_attr("get_statistics"),
+        is_graph_world=isinstance(getattr(env.unwrapped, "world", None), GraphWorld),
+        agent_count=_agent_count(env),
+    )
+
+
+@watched()
+def _can_reset(env: gym.Env, start: EpisodeStart) -> bool:
+    try:
+        with GlobalGenerators(0):
+            reset_with(env.reset, start)
+    except (UserError, EnvironmentHung):
+        raise
+    except (Exception, SystemExit):
+        return False
+    return True
+
+
+def _with_first_step(spec: EnvironmentSpec, env: gym.Env) -> EnvironmentSpec:
+    """The spec with what a step shows: the mask's source and form, and the reward's shape."""
+    probed = with_private_generators(spec)
+    runner = EnvRunner(probed, spec.config.env_type, env=env)
+    runner.expects_no_mask, runner.reward_shape, source = False, None, None
+    for _ in play_randomly(runner, 0, max_steps=1):  # Some leave the mask out of reset()'s info.
+        if spec.actions.choice_count and not source:
+            source = masks.find_mask_source(env, runner.raw_observation, runner.info)
+            runner.spec = dataclasses.replace(probed, mask_source=source)
+            if not runner.step_count:  # The step must be legal.
                 runner.read_mask()
-        return dataclasses.replace(
-            spec,
-            mask_source=source if spec.actions.choice_count else None,
-            reward_shape=runner.reward_shape or (),
-            agent_count=_agent_count(env),
-        )
+    assert runner.generators is not None
+    spec = dataclasses.replace(
+        spec,
+        mask_source=source,
+        reward_shape=runner.reward_shape or (),
+        action_names=_action_names(runner),
+        shared_generators=runner.generators.drawn_from(),
+    )
+    has_bits = any(isinstance(head.space, gym.spaces.MultiBinary) for head in spec.actions.heads)
+    if source and has_bits and not _masks_force_bits(runner):
+        return dataclasses.replace(spec, actions=ActionSpec(spec.actions.space, False))
+    return spec
+
+
+def _masks_force_bits(runner: EnvRunner) -> bool:
+    """Whether MultiBinary masks are in Gymnasium's form. Without a 2, it would leave no choice."""
+    lenient = ActionSpec(runner.spec.actions.space, masks_force_bits=False)
+    hook = masks.find_hook(runner.env, "action_masks")
+    try:
+        for result in play_randomly(runner, 0, _PROBE_STEPS):
+            if not (result and result.is_over):
+                masks.current_mask(lenient, hook, runner.raw_observation, runner.info)
+    except masks.ForcedBits:
+        return True
+    return False
 
 
 def _agent_count(env: gym.Env) -> int:
@@ -115,23 +164,3 @@ def play_randomly(runner: EnvRunner, number: int, max_steps: int) -> Iterator[St
         yield result
         if result.is_over:
             return
-
-
-def replays_exactly(spec: EnvironmentSpec) -> bool:
-    """Whether a new instance, given a seed and actions, repeats a used instance's episode."""
-
-    def last_episode(*numbers: int) -> list[Any]:
-        with closing(EnvRunner(spec, spec.config.env_type)) as runner:
-            for number in numbers:
-                steps = [
-                    (
-                        result and result[:-1],
-                        [value.tobytes() for value in runner.observation.values()],
-                    )
-                    for result in play_randomly(runner, number, _PROBE_STEPS)
-                ]
-        return steps
-
-    if spec.config.factory and not spec.config.factory.is_picklable:
-        return False  # Replays happen in another process.
-    return spec.is_graph_world or last_episode(1, 2) == last_episode(2)

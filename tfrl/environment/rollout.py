@@ -1,5 +1,6 @@
 """Rollouts, and the collector that produces them from a Python back end."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -53,6 +54,9 @@ class Collector(Protocol):
     def restore(self, state: dict[str, Any]) -> bool:
         """Restores a saved state, and returns whether its running episodes continue."""
 
+    def release(self) -> bool:
+        """Closes its environments until the next rollout. Returns whether episodes were lost."""
+
 
 class PythonCollector:
     """A `Collector` for a Python back end. Its episodes restart on resuming."""
@@ -60,19 +64,23 @@ class PythonCollector:
     def __init__(
         self,
         spec: EnvironmentSpec,
-        backend: Backend,
+        open_backend: Callable[[int], Backend],
         actor: Actor,
         length: int,
         noise: PolicyNoise,
         supervisor: Supervisor,
     ) -> None:
-        self._spec = spec
-        self._actor = actor
-        self._shape = (length, backend.count)
-        self._noise = noise
-        self._loop = ActingLoop(spec.actions, backend, actor, supervisor)
+        """open_backend: takes how many episodes of each environment to skip."""
+        self._spec, self._open_backend, self._actor = spec, open_backend, actor
+        self._noise, self._supervisor = noise, supervisor
+        self._backend: Backend | None = None
+        self._decisions = 0
+        self._shape = (length, self._open())
 
     def collect(self) -> Rollout:
+        if self._backend is None:
+            self._open()
+        self._decisions += self._shape[0]
         loop, view, context = self._loop, self._loop.view, self._spec.context
         noise = self._noise.draw(self._shape, loop.state.dtype)
         rollout = self._empty_rollout()
@@ -115,6 +123,22 @@ class PythonCollector:
     def restore(self, state: dict[str, Any]) -> bool:
         self._noise.restore(state)
         return False
+
+    def release(self) -> bool:
+        backend, self._backend = self._backend, None
+        if backend:
+            backend.close()
+        return backend is not None
+
+    def _open(self) -> int:
+        """Opens and resets the environments, and returns their number."""
+        self._backend = backend = self._open_backend(self._decisions)
+        try:
+            self._loop = ActingLoop(self._spec.actions, backend, self._actor, self._supervisor)
+        except BaseException:
+            self.release()
+            raise
+        return backend.count
 
     def _empty_rollout(self) -> Rollout:
         spec, shape = self._spec, self._shape

@@ -1,15 +1,19 @@
 """One Python environment, stepped decision by decision."""
 
+import contextlib
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from tfrl.environment.contract.action_space import ActionSpaceWatch
+from tfrl.environment.contract.generators import PrivateGenerators
 from tfrl.environment.episodes import (
     MAX_TRACED_STEPS,
+    SUCCESS_KEYS,
     Ending,
     EpisodeStart,
     numeric_fields,
@@ -24,9 +28,13 @@ from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, Observation
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
+from tfrl.system.global_generators import GlobalGenerators
 from tfrl.system.watchdog import watched
 
 GOOD_STEP = "good_step"
+_OLD_TIME_LIMIT = "TimeLimit.truncated"
+"""How environments that were ported from Gym mark a time limit, beside a true `terminated`."""
+_KEYS_OF_NOTE = frozenset((GOOD_STEP, _OLD_TIME_LIMIT, *SUCCESS_KEYS))
 
 
 class StepResult(NamedTuple):
@@ -72,9 +80,24 @@ class EnvRunner:
     start: EpisodeStart
 
     def __init__(
-        self, spec: EnvironmentSpec, name: str, render: bool = False, env: gym.Env | None = None
+        self,
+        spec: EnvironmentSpec,
+        name: str,
+        render: bool = False,
+        env: gym.Env | None = None,
+        seed: int = 0,
     ) -> None:
-        self.env = env or make_environment(spec.config, spec.training, render)
+        """seed: for what the constructor draws from global generators."""
+        with GlobalGenerators(seed) if spec.draws_when_made else contextlib.nullcontext():
+            self.env = env or make_environment(spec.config, spec.training, render)
+        self.generators: PrivateGenerators | None = None
+        self._reset: Callable[..., Any] = self.env.reset
+        self._step: Callable[..., Any] = self.env.step
+        if spec.shared_generators:
+            self.generators = generators = PrivateGenerators(self.env, spec.shared_generators)
+            self._reset, self._step = generators.around(self._reset), generators.around(self._step)
+        self._space = ActionSpaceWatch(self.env, spec.actions.space)
+        self._success: dict[str, Any] = {}
         self.spec = spec
         self.name = name
         self.mask = np.ones(spec.mask_size, bool)
@@ -93,6 +116,7 @@ class EnvRunner:
         # Looked up once: on a cheap environment, each lookup in a step shows in the speed.
         self._has_context, self._has_members = spec.context.size > 0, spec.context.has_members
         self._has_components = spec.component_count > 0
+        self._reuses_action = self._has_context or self._longest_repeat > 1
         self.reward_shape: tuple[int, ...] | None = spec.reward_shape
         """The shape that rewards must have. None accepts the next reward's shape."""
         self._lives = 0
@@ -102,12 +126,11 @@ class EnvRunner:
     def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
         """Starts an episode. With `max_frames`, its frames are captured as it runs."""
         self.step_count = self._decisions = 0
+        self._success = {}
         try:
-            result = self._seeded_reset(start)
-            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-                raise UserError("The environment's reset() must return (observation, info).")
-            self.raw_observation, self.info = result
-            self._receive(None, is_over=False)
+            self.raw_observation, self.info = self._seeded_reset(start)
+            self._space.check()
+            self._receive(None, is_over=False, is_terminal=False)
             self.observation = self.spec.context.add_to(self.observation, self.spec.context.first)
         except (UserError, EnvironmentHung):
             raise
@@ -127,7 +150,11 @@ class EnvRunner:
         try:
             result = self._repeat(action)
             before = self.observation
-            self._receive(before, result.is_over)
+            self._receive(before, result.is_over, result.is_over and result.terminated)
+            space = self._space
+            is_due = space.owner.action_space is not space.seen or self._decisions % 16 == 1
+            if is_due and not result.is_over:
+                space.check()
             if self._has_context:
                 result = self._follow_context(before[CONTEXT][None], action, result)
         except UserError as error:
@@ -147,7 +174,7 @@ class EnvRunner:
         return result
 
     def ending(self) -> Ending:
-        statistics = numeric_fields(self.info)
+        statistics = numeric_fields(self._success | self.info)
         if self._get_statistics:
             statistics |= numeric_fields(self.call_for_dict("get_statistics"))
         return Ending(
@@ -195,9 +222,12 @@ class EnvRunner:
         close_environment(self.env)
 
     def _seeded_reset(self, start: EpisodeStart) -> Any:
-        options = {} if start.data_id is None else {"options": {"data_id": start.data_id}}
         self.start = start._replace(seed=self.spec.usable_seed(start.seed))
-        return self.env.reset(seed=self.start.seed, **options)
+        if self.generators:
+            self.generators.seed(self.start.seed)
+        if self.spec.drops_seed:
+            gym.Env.reset(self.env.unwrapped, seed=self.start.seed)
+        return reset_with(self._reset, self.start)
 
     def _repeat(self, action: Any) -> StepResult:
         repeat, is_flagged = self._longest_repeat, False
@@ -207,7 +237,8 @@ class EnvRunner:
             repeat = self.spec.context.repeat(self.observation)
         for steps in range(1, repeat + 1):
             self.step_count += 1
-            result = self.env.step(action)
+            # An environment may change its action in place.
+            result = self._step(copy.deepcopy(action) if self._reuses_action else action)
             if len(result) != 5 or not isinstance(result[4], dict):
                 raise UserError(
                     "The environment's step() must return "
@@ -218,7 +249,13 @@ class EnvRunner:
                 reward = self._read_reward(reward, components[steps - 1])
             rewards[steps - 1] = reward
             is_over = bool(terminated or truncated)
-            is_flagged = is_flagged or bool(self.info.get(GOOD_STEP))
+            if not _KEYS_OF_NOTE.isdisjoint(self.info):
+                is_flagged = is_flagged or bool(self.info.get(GOOD_STEP))
+                self._success |= {
+                    k: copy.copy(self.info[k]) for k in SUCCESS_KEYS if k in self.info
+                }
+                if terminated and self.info.get(_OLD_TIME_LIMIT):
+                    terminated, truncated = False, True
             lives, self._lives = self._lives, self.info.get("lives", 0)
             lost_life = self._counts_lives and self._lives < lives
             terminated = terminated or (lost_life and self.spec.config.terminal_on_life_loss)
@@ -261,14 +298,15 @@ class EnvRunner:
     def _wrapper_restarts_the_game(self, meter: RawRewardMeter) -> bool:
         """Whether reset() starts a new game, after a wrapper ended the episode at a lost life."""
         last, games = copy.deepcopy((self.raw_observation, self.info)), meter.game_count
-        after = self.env.reset()
+        after = self._reset()
         restarts = meter.game_count > games
         self.raw_observation, self.info = last if restarts else after
         return restarts
 
-    def _receive(self, previous: Observation | None, is_over: bool) -> None:
+    def _receive(self, previous: Observation | None, is_over: bool, is_terminal: bool) -> None:
         observations = self.spec.observations
-        self.observation = observations.stack(observations.read(self.raw_observation), previous)
+        frame = observations.read(self.raw_observation, not is_terminal)
+        self.observation = observations.stack(frame, previous)
         if self.expects_no_mask and MASK_KEY in self.info:
             raise UserError(
                 f"{masks.INFO} appeared in the middle of an episode, too late to be used. "
@@ -284,6 +322,15 @@ class EnvRunner:
             self.spec.actions, self._action_masks, self.raw_observation, self.info
         )
         masks.check_some_action_is_legal(self.spec.actions, self.mask)
+
+
+def reset_with(reset: Callable[..., Any], start: EpisodeStart) -> tuple[Any, dict[str, Any]]:
+    """Calls an environment's reset() for this episode, and checks what it returns."""
+    options = {} if start.data_id is None else {"options": {"data_id": start.data_id}}
+    result = reset(seed=start.seed, **options)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise UserError("The environment's reset() must return (observation, info).")
+    return result
 
 
 def repeat_filler(spec: EnvironmentSpec) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.contract.values import ValueCheck
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.context import Context
 from tfrl.spaces.observations import Observation, ObservationSpec
@@ -36,6 +37,21 @@ class EnvironmentSpec:
     """Bytes of the environment's state, if replay stores it."""
     reward_shape: tuple[int, ...] = ()
     agent_count: int = 1
+    shared_generators: frozenset[str] = frozenset()
+    """The generators outside the instance that its episodes draw from."""
+    draws_when_made: bool = False
+    """Whether its constructor draws from a global generator."""
+    drops_seed: bool = False
+    """Whether its reset(), or a wrapper's, fails to pass the seed on to `np_random`."""
+    interference: str = ""
+    """Why only one instance may be open at a time; empty if several may."""
+    replays_exactly: bool = True
+    """Whether another process can repeat an episode from its seed and actions."""
+
+    @functools.cached_property
+    def value_check(self) -> ValueCheck:
+        """One for all threads, so that they warn once between them."""
+        return ValueCheck(self.observations)
 
     @functools.cached_property
     def context(self) -> Context:

@@ -53,7 +53,7 @@ RESERVED_NAMES = LOOP_NAMES | frozenset(
     replay_loss replay_policy_loss replay_value_loss replay_entropy replay_kl replay_clip_frequency
     replay_constraint_loss replay_inverse_loss replay_explained_variance replay_gradient_norm
     replay_value_drift replay_masked_share replay_importance
-    value_replay_loss reward_prediction_loss pixel_control_loss
+    value_replay_loss reward_prediction_loss pixel_control_loss layer_loss replay_layer_loss
     held_out_value_loss held_out_inverse_loss held_out_attention_loss held_out_value_replay_loss
     held_out_reward_prediction_loss held_out_pixel_control_loss
     """.split()  # noqa: SIM905

@@ -81,6 +81,15 @@ class Supervisor:
             child.send("run", function, *arguments)
             return self.wait_for_result(child, "The environment", is_starting=True)
 
+    def attempt(self, function: Callable[..., Result], *arguments: Any) -> Result | None:
+        """As `run`, for a probe that the run can do without. A fault gives None."""
+        try:
+            return self.run(function, *arguments)
+        except FAULTS as fault:
+            if isinstance(fault, EnvironmentHung) and not self.isolates:
+                raise
+            return None
+
 
 class _FunctionHost:
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:

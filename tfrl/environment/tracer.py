@@ -73,6 +73,9 @@ class Tracer:
         self._limit = traced_steps_limit(step_bytes)
         longest = min(self._limit, spec.step_limit or self._limit)
         self._traced_count = max(1, min(count, TRACE_BYTES // (longest * step_bytes)))
+        self.drop_running()
+
+    def drop_running(self) -> None:
         self._running = [PendingTrace(self._limit) for _ in range(self._traced_count)]
         self._skipped: set[int] = set()
 

@@ -8,8 +8,8 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.environment.acting import Decision
+from tfrl.environment.contract.values import non_finite_error
 from tfrl.environment.episodes import Ending, EpisodeTrace, Steps, traced_steps_limit
-from tfrl.environment.manager import non_finite_error
 from tfrl.environment.rewards import Manipulator, discount_repeats, manipulate
 from tfrl.environment.runner import step_components, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.agents.agent import Agent
+from tfrl.environment.contract.generators import ALL_GENERATORS, with_private_generators
 from tfrl.environment.episodes import EpisodePlan, numeric_fields
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import with_statistics
@@ -15,8 +16,9 @@ from tfrl.evaluation.worker import EvalWorkerLike
 from tfrl.networks.variables import Weights
 from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.stats.recorder import EpisodeRecorder
-from tfrl.stats.statistics import episode_statistics
+from tfrl.stats.statistics import episode_statistics, without_success
 from tfrl.storage.test_log import TestLog, TestSettings
+from tfrl.system.global_generators import global_states
 from tfrl.system.seeds import Purpose
 from tfrl.system.threads import run_together
 
@@ -36,25 +38,37 @@ class Tester:
     ) -> None:
         self.spec = spec
         self._agent, self._recorder, self._width = agent, recorder, batch_width(spec)
-        environment_limit = max_environments or thread_count * self._width
+        environment_limit = (
+            1 if spec.interference else max_environments or thread_count * self._width
+        )
         threads = min(thread_count, environment_limit)
-        self._workers = make_workers(agent, spec, threads, environment_limit // threads)
+        self._make_workers = lambda: make_workers(
+            agent, self.spec, threads, environment_limit // threads
+        )
+        self._workers = self._make_workers()
+        self._no_success: dict[str, float] = {}
 
     def evaluate(
         self, weights: Weights, plan: EvalPlan, show: bool = True
     ) -> tuple[list[dict[str, Any]], dict[str, float]]:
         """Plays the plan's episodes. Returns their rows, in order, and their statistics."""
         self._agent.load(weights)
-        purpose, selector = plan.episodes.purpose, None
-        if show and self._recorder.config.show_episodes != "none":
-            selector = self._recorder.selector(self.spec, purpose.name.lower(), lambda: weights)
-        rows = self._play(plan, selector)
+        purpose, before = plan.episodes.purpose, global_states()
+        rows, selector = self._play(weights, plan, show)
+        if global_states() != before and self.spec.shared_generators != ALL_GENERATORS:
+            # An environment drew from a global generator, too rarely for the survey to see it.
+            self.close()
+            self.spec = with_private_generators(self.spec)
+            self._workers = self._make_workers()
+            rows, selector = self._play(weights, plan, show)
         if selector:
             selector.show_best(may_be_replaced=purpose is Purpose.VALIDATION)
         # A data set's environment may score the whole test, as with an F1 score.
         results = [row["result"] for row in rows if "result" in row]
         scores = numeric_fields(self._workers[0].score_dataset(results)) if results else {}
-        return rows, with_statistics(episode_statistics(rows), scores)
+        statistics = self._no_success | with_statistics(episode_statistics(rows), scores)
+        self._no_success = without_success(statistics)
+        return rows, statistics
 
     def test(
         self, folder: Path, weights: Weights, global_step: int, settings: TestSettings
@@ -74,7 +88,13 @@ class Tester:
         for worker in self._workers:
             worker.close()
 
-    def _play(self, plan: EvalPlan, selector: EpisodeSelector | None) -> list[dict[str, Any]]:
+    def _play(
+        self, weights: Weights, plan: EvalPlan, show: bool
+    ) -> tuple[list[dict[str, Any]], EpisodeSelector | None]:
+        selector = None
+        if show and self._recorder.config.show_episodes != "none":
+            purpose = plan.episodes.purpose.name.lower()
+            selector = self._recorder.selector(self.spec, purpose, lambda: weights)
         shares: dict[EvalWorkerLike, list[int]] = {}
         for number in range(plan.episode_count):
             turn, row = divmod(number, self._width)
@@ -86,4 +106,4 @@ class Tester:
             rows.update(worker.play(shares[worker], plan, selector, failed))
 
         run_together([functools.partial(play_share, worker) for worker in shares], failed)
-        return [rows[number] for number in range(plan.episode_count)]
+        return [rows[number] for number in range(plan.episode_count)], selector

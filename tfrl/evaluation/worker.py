@@ -11,8 +11,8 @@ from tfrl.agents.agent import Agent
 from tfrl.environment.acting import ActingLoop, Actor
 from tfrl.environment.backends.base import SeededBackend
 from tfrl.environment.backends.choice import open_seeded_backend
+from tfrl.environment.contract.values import Row
 from tfrl.environment.episodes import EpisodeSource
-from tfrl.environment.manager import named_observations, non_finite_error
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
@@ -80,10 +80,18 @@ class EvalWorker:
         )
         waiting = [iter(each) for each in source.numbers]
         running: dict[int, EvalEpisode] = {}
+        is_running = np.zeros(len(waiting), bool)
         rows = {}
 
+        def locate(row: Row) -> tuple[str, str]:
+            if (episode := running.get(row[0])) is None:
+                return "An evaluated environment", " at the end of an episode"
+            return episode.name, f" at its step {episode.step_count}"
+
         def begin(column: int) -> None:
-            if (number := next(waiting[column], None)) is not None:
+            number = next(waiting[column], None)
+            is_running[column] = number is not None
+            if number is not None:
                 running[column] = self._episode(number, plan, number in traced)
                 actor.rows[column] = number % self._width
 
@@ -91,7 +99,7 @@ class EvalWorker:
             begin(column)
         while running and not failed.is_set():
             seen = loop.view.observation
-            _check_finite(seen, running)
+            self._spec.value_check.enforce(seen, locate, is_running)
             for column, episode in running.items():
                 if episode.noise is not None:
                     noise[column] = actions.draw_noise(episode.noise, (), noise.dtype)
@@ -192,11 +200,3 @@ def _traced_episodes(
     if selector.keeps_best and selector.captures_live:
         return {number for number in numbers if number < MAX_CAPTURED_LIVE}
     return {each for each in numbers if selector.is_candidate(plan.episodes.start(each).seed)}
-
-
-def _check_finite(observation: Observation, running: dict[int, EvalEpisode]) -> None:
-    for label, values in named_observations(observation).items():
-        if not np.isfinite(values).all():
-            for column, episode in running.items():
-                if not np.isfinite(values[column]).all():
-                    raise non_finite_error(episode.name, label, episode.step_count)

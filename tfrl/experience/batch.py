@@ -99,8 +99,8 @@ class ValueEstimates(NamedTuple):
 
     value: Any
     target: Any
-    curiosity: Any
-    """Zeros without an inverse model."""
+    priority: Any
+    """The size of what --replay_priority measures. Rewards and errors count in normalised units."""
 
 
 class Reanalysis(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.experience.batch import ExperienceBatch, ValueEstimates, concatenate
+from tfrl.experience.replay.priorities import measured_size
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
 
@@ -43,13 +44,14 @@ class CompositeBatch(NamedTuple):
     steps: StoredSteps
     beyond: Observation
     """[1, ...]: the true next observation. Non-episodic returns add the one after any reset."""
-    curiosity: np.ndarray
+    priority: np.ndarray
+    """[L], as in `ValueEstimates`."""
     episode: int
     """Shared by the composite batches of one episode, and by no others of the run."""
 
     @property
     def length(self) -> int:
-        return len(self.curiosity)
+        return len(self.priority)
 
     @property
     def ends_episode(self) -> bool:
@@ -61,7 +63,7 @@ class WaitingRows(NamedTuple):
 
     steps: StoredSteps
     next_observation: Observation
-    curiosity: np.ndarray
+    priority: np.ndarray
 
 
 class CompositeRules(NamedTuple):
@@ -74,6 +76,7 @@ class CompositeRules(NamedTuple):
     """None unless only the steps that lead up to a flagged one are replayed."""
     needs_reset_observation: bool
     keeps_components: bool
+    priority_source: str = "uniform"
 
 
 class Composer:
@@ -90,7 +93,12 @@ class Composer:
         )
         self._needs_reset_observation = rules.needs_reset_observation
         self._uses_episode_return = rules.uses_episode_return
-        self._keeps_components = rules.keeps_components
+        self._keeps_components, self._priority_source = (
+            rules.keeps_components,
+            rules.priority_source,
+        )
+        self.reward_scale = 1.0
+        """The divisor of rewards, for the priorities of whole episodes' returns."""
         self._stride = environment_count
         self._episodes = [first_episode * self._stride + index for index in indices]
         self._waiting: list[WaitingRows | None] = [None] * len(indices)
@@ -136,7 +144,7 @@ class Composer:
             components if self._keeps_components and components.size else (),
         )
         seen = tree_map(following, trajectory.observation, trajectory.final_observation)
-        rows = WaitingRows(steps, seen, estimates.curiosity)
+        rows = WaitingRows(steps, seen, estimates.priority)
         composites: list[CompositeBatch] = []
         is_restarted = trajectory.truncated & (trajectory.steps == 0)
         for column in range(len(self._waiting)):
@@ -154,7 +162,11 @@ class Composer:
 
     def restore(self, state: dict[str, Any], episodes_go_on: bool) -> None:
         self._episodes, self._waiting = state["episodes"], state["waiting"]
-        for column in () if episodes_go_on else range(len(self._waiting)):
+        if not episodes_go_on:
+            self.interrupt_episodes()
+
+    def interrupt_episodes(self) -> None:
+        for column in range(len(self._waiting)):
             self._interrupt_episode(column)
 
     def _interrupt_episode(self, column: int) -> None:
@@ -166,7 +178,7 @@ class Composer:
             self._episodes[column] += self._stride
 
     def _cut(self, column: int, rows: WaitingRows) -> Iterator[CompositeBatch]:
-        count, start = len(rows.curiosity), 0
+        count, start = len(rows.priority), 0
         ends = (np.flatnonzero(rows.steps.terminated | rows.steps.truncated) + 1).tolist()
         while start < count:
             end = ends[0] if ends else np.inf
@@ -187,7 +199,7 @@ class Composer:
 
     def _composite(self, column: int, rows: WaitingRows, part: slice, known: int) -> CompositeBatch:
         """The composite of `rows[part]`. known: rows below this index are of the same episode."""
-        steps, following, curiosity = _select(rows, part)
+        steps, following, priority = _select(rows, part)
         beyond = _select(following, slice(-1, None))
         if self._needs_reset_observation:
             restart = _select(rows.steps.observation, slice(part.stop, part.stop + 1))
@@ -195,13 +207,15 @@ class Composer:
             beyond = concatenate([beyond, restart if has_ended else beyond], 0)
         if self._flags:
             before = np.append(0, rows.steps.is_good[part.start : known].cumsum())
-            times = np.arange(len(curiosity))
+            times = np.arange(len(priority))
             horizon = np.minimum(times + self._reach + 1, len(before) - 1)
             steps = steps._replace(is_good=(before[horizon] > before[times])[:, None])
         if self._uses_episode_return:
             whole = np.full_like(steps.reward, steps.reward.sum())
             steps = steps._replace(reward=whole, target=whole)
-        return CompositeBatch(steps, beyond, curiosity, self._episodes[column])
+            sizes = whole / self.reward_scale, (whole - steps.value) / self.reward_scale
+            priority = measured_size(self._priority_source, *sizes, priority)
+        return CompositeBatch(steps, beyond, priority, self._episodes[column])
 
 
 def _select(nest: Any, index: Any) -> Any:

@@ -1,5 +1,6 @@
 """A trained policy that acts one decision at a time."""
 
+import copy
 import os
 from typing import Any, NamedTuple
 
@@ -89,14 +90,17 @@ class Policy:
         legal = self._read_mask(observation, mask)
         try:
             frame = observations.read(observation)
-        except UserError:
-            raise UserError(f"The observation does not fit {observations.space!s:.200}.") from None
+        except UserError as error:
+            space = f"{observations.space!s:.200}"
+            raise UserError(f"The observation does not fit {space}. {error}") from None
+        stacked = observations.stack(frame, self._seen)
         for name, values in frame.items():
             if not np.isfinite(values).all():
                 raise UserError(f"The '{name}' given to the policy is NaN or infinite.")
+        self._spec.value_check.enforce(stacked, lambda _: ("The policy's caller", ""))
         if self._spec.context.size and self._seen is not None:
             self._update_context(reward)
-        self._seen = observations.stack(frame, self._seen)
+        self._seen = stacked
         seen = self._spec.context.add_to(stack_observations([self._seen]), self._context)
         policy, _, self._state = self._actor(seen, legal[None, : self._spec.mask_size], self._state)
         policy = actions.masked(policy, legal[None])
@@ -104,7 +108,7 @@ class Policy:
         if not greedy:
             noise = actions.draw_noise(self._generator, (1,), policy.dtype)
         self._action = actions.decode(actions.sample(policy, noise))[0]
-        return self._action
+        return copy.deepcopy(self._action) if self._spec.context.size else self._action
 
     def _update_context(self, reward: float | None) -> None:
         if reward is None or not np.isfinite(reward):

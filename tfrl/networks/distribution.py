@@ -19,7 +19,10 @@ class ActionDistribution:
     def sample(self, noise: tf.Tensor) -> Action:
         """Samples as `ActionSpec.sample` does, with noise [..., logits + numbers]."""
         count = self._actions.logit_count
-        numbers = self.means + tf.exp(self.log_stds) * noise[..., count:]
+        own = noise[..., count : (end := count + self._actions.number_count)]
+        numbers = self.means + tf.exp(self.log_stds) * own
+        if noise.shape[-1] > end:
+            numbers = tf.where(noise[..., end:] > 0, own, numbers)
         if not count:
             return Action(tf.zeros((*numbers.shape[:-1], 0), tf.int32), numbers)
         scores = self._table(self.logits + noise[..., :count])

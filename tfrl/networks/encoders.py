@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.networks.inputs import HeadInput
+from tfrl.networks.layer_modes import LayerModes
 from tfrl.system.lazy import keras, tf
 
 Layers = list[Any]
@@ -22,6 +23,8 @@ class LayerMaker:
     def __init__(self, generator: np.random.Generator, dtype: str) -> None:
         self._generator = generator
         self.dtype = dtype
+        self.user_layers: list[tuple[keras.Layer, LayerModes]] = []
+        """The instances of the user's layer that were made with it."""
 
     def seed(self) -> int:
         return int(self._generator.integers(2**31))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tfrl.config.network import NormalizerConfig
-from tfrl.networks.moments import VARIANCE_FLOOR, Moments, RunningMoments, moments_of
+from tfrl.networks.moments import Moments, RunningMoments, moments_of
 from tfrl.networks.plan import HeadPlan
 from tfrl.spaces.observations import ObservationHead
 from tfrl.system.lazy import tf
@@ -21,7 +21,7 @@ class HeadInput:
         head = plan.head
         self.plan = plan
         self.dtype = dtype
-        self.clip = config.observation_clip
+        self.clip, self.variance_floor = config.observation_clip, config.observation_variance_floor
         self.shape: tuple[int, ...] = head.image_shape if plan.keeps_grid else (head.size,)
         if head.kind == "category":
             # One-hot feature j is on when entry `entries[j]` equals `categories[j]`.
@@ -42,7 +42,7 @@ class HeadInput:
         if self.moments is None:
             return features
         mean = tf.cast(self.moments.mean, self.dtype)
-        scale = tf.cast(tf.math.rsqrt(self.moments.variance + VARIANCE_FLOOR), self.dtype)
+        scale = tf.cast(tf.math.rsqrt(self.moments.variance + self.variance_floor), self.dtype)
         standard = (tf.reshape(features, (-1, mean.shape[0])) - mean) * scale
         return tf.reshape(tf.clip_by_value(standard, -self.clip, self.clip), (-1, *self.shape))
 

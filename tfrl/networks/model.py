@@ -38,6 +38,8 @@ class NetworkInputs(NamedTuple):
     """[1, F]: from `IntrinsicReward.training_state`, if the towers use it."""
     encoded: dict[int, tf.Tensor]
     """A cache that the towers fill, so that a shared encoder runs once."""
+    layer_losses: dict[int, list[tf.Tensor]] | None = None
+    """In a loss, the towers put the `losses` of each instance of the user's layer here."""
 
     def unflattened(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.reshape(rows, (*self.shape, *rows.shape[1:]))

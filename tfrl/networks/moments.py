@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tfrl.system.lazy import keras, tf
 
-VARIANCE_FLOOR = 1e-8
+_ROUNDING = 1e-12
+"""A variance below this share of the squared mean is only rounding error."""
 
 
 class Moments(NamedTuple):
@@ -45,11 +46,30 @@ class RunningMoments:
         )
         self.weights = [self.count, self.mean, self.variance]
 
+    @property
+    def current(self) -> Moments:
+        return Moments(*(tf.convert_to_tensor(variable) for variable in self.weights))
+
     def merge(self, new: Moments) -> None:
-        old = Moments(*(tf.convert_to_tensor(variable) for variable in self.weights))
-        for variable, value in zip(self.weights, merged(old, new), strict=True):
+        for variable, value in zip(self.weights, merged(self.current, new), strict=True):
             variable.assign(value)
 
-    def std(self) -> tf.Tensor:
-        """The first feature's standard deviation, or 1 until that feature has varied."""
-        return tf.where(self.variance[0] > VARIANCE_FLOOR, tf.sqrt(self.variance[0]), 1)
+    def scale(self, first: Moments | None = None) -> tf.Tensor:
+        """The first feature's `scale_of`. Until it has one, that of `first` stands in, or 1."""
+        fallback = 1 if first is None else scale_of(merged(self.current, first), 1)
+        return scale_of(self.current, fallback)
+
+
+def has_scale(moments: Moments) -> tf.Tensor:
+    """Whether the first feature has ever been anything but 0."""
+    return (moments.count > 0) & (moments.variance[0] + tf.square(moments.mean[0]) > 0)
+
+
+def scale_of(moments: Moments, fallback: tf.Tensor | float) -> tf.Tensor:
+    """The first feature's standard deviation, or its size if it is constant.
+
+    No absolute threshold enters, so it is proportional to the feature.
+    """
+    variance, square = moments.variance[0], tf.square(moments.mean[0])
+    scale = tf.sqrt(tf.where(variance > _ROUNDING * square, variance, square))
+    return tf.where(has_scale(moments), scale, fallback)

@@ -11,7 +11,8 @@ from optree import tree_map
 from tfrl.networks.encoders import Layers
 from tfrl.networks.inverse import InverseModel
 from tfrl.networks.model import NetworkInputs, NetworkParts, Outputs, PolicyModel
-from tfrl.networks.moments import RunningMoments
+from tfrl.networks.moments import Moments, RunningMoments
+from tfrl.networks.user_layer import user_input
 from tfrl.networks.variables import Variables
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation
@@ -34,6 +35,11 @@ class Network:
         self.dtype, self.model, self.state_size = parts.make.dtype, model, model.state_size
         self.intrinsic = parts.intrinsic
         self.return_moments = RunningMoments(1) if normalizes_rewards else None
+        self.user_layers = parts.make.user_layers
+        self.layers_may_differ = False
+        """Whether a loss may run the user's layer in training mode: only off-policy."""
+        self.layer_losses: dict[int, list[tf.Tensor]] = {}
+        """What the user's layer has added to the loss that is being computed."""
         self.inverse: InverseModel | None = None
         self.pooled_heads: tuple[str, ...] = ()
         """Observation heads that are standardised by their pooled moments."""
@@ -66,10 +72,14 @@ class Network:
         """The scalar that extrinsic rewards are divided by."""
         return self.reward_scales()[0]
 
-    def reward_scales(self) -> tf.Tensor:
-        """[rewards]: the extrinsic reward's divisor, then the intrinsic reward's."""
-        scales = [self.return_moments.std() if self.return_moments else tf.ones((), tf.float64)]
-        scales += [self.intrinsic.return_moments.std()] if self.intrinsic else []
+    def reward_scales(self, first: Moments | None = None) -> tf.Tensor:
+        """[rewards]: the extrinsic reward's divisor, then the intrinsic reward's.
+
+        first: the moments of returns that are not yet merged, as in `RunningMoments.scale`.
+        """
+        own = self.return_moments
+        scales = [own.scale(first) if own else tf.ones((), tf.float64)]
+        scales += [self.intrinsic.return_moments.scale()] if self.intrinsic else []
         return tf.cast(tf.stack(scales), self.dtype)
 
     def intrinsic_reward(self, observation: Observation) -> tf.Tensor:
@@ -89,8 +99,24 @@ class Network:
         if self.intrinsic and self.intrinsic.summary_size:
             training_state = self.intrinsic.training_state()
         return NetworkInputs(
-            shape, heads, observation.get(CONTEXT), history, restarts, training, training_state, {}
+            shape,
+            heads,
+            observation.get(CONTEXT),
+            history,
+            restarts,
+            training and self.layers_may_differ,
+            training_state,
+            {},
+            self.layer_losses if training else None,
         )
+
+    def update_layer_statistics(self, observation: Observation) -> None:
+        """Lets batch normalisation and its like see observation [T, B, ...], where no loss does."""
+        layers = [layer for layer, modes in self.user_layers if modes.has_statistics]
+        if layers and not self.layers_may_differ:
+            inputs = user_input(self.prepare(observation).heads)
+            for layer in layers:
+                layer(inputs, training=True)
 
     def __call__(
         self,

@@ -7,7 +7,6 @@ import numpy as np
 from tfrl.networks.cells import sigmoid
 from tfrl.networks.encoders import Layers
 from tfrl.networks.inputs import HeadInput
-from tfrl.networks.moments import VARIANCE_FLOOR
 from tfrl.networks.recurrent import RecurrentCore
 
 ArrayFunction = Callable[[np.ndarray], np.ndarray]
@@ -31,7 +30,7 @@ def numpy_input(head: HeadInput) -> ArrayFunction:
     if head.moments is None:
         return lambda x: x.reshape(len(x), -1).astype(dtype, copy=False)
     mean = head.moments.mean.numpy().astype(dtype)
-    scale = ((head.moments.variance.numpy() + VARIANCE_FLOOR) ** -0.5).astype(dtype)
+    scale = ((head.moments.variance.numpy() + head.variance_floor) ** -0.5).astype(dtype)
     low, high = np.array(-head.clip, dtype), np.array(head.clip, dtype)
     return lambda x: np.minimum(np.maximum((x.reshape(len(x), -1) - mean) * scale, low), high)
 

@@ -30,7 +30,9 @@ class Tower:
         self.encoders: dict[str, Layers] = {}
         sizes = plan.hidden_sizes
         if plan.user_layer:
-            self.user_layer, width = make_user_layer(plan.user_layer, inputs, make)
+            self.user_layer, width, modes = make_user_layer(plan.user_layer, inputs, make)
+            make.user_layers.append((self.user_layer, modes))
+            self._modes = modes
         else:
             for name, head in inputs.items():
                 self.encoders[name] = make_encoder(head, sizes[0], plan.activation, make)
@@ -88,9 +90,18 @@ class Tower:
 
     def _encode(self, prepared: NetworkInputs) -> tf.Tensor:
         if self.user_layer is not None:
-            return self.user_layer(user_input(prepared.heads), training=prepared.training)
+            return self._call_user_layer(self.user_layer, prepared)
         encoded = [apply(layers, prepared.heads[name]) for name, layers in self.encoders.items()]
         return tf.concat(encoded, axis=1)
+
+    def _call_user_layer(self, layer: keras.Layer, prepared: NetworkInputs) -> tf.Tensor:
+        inputs = user_input(prepared.heads)
+        output = layer(inputs, training=prepared.training)
+        if prepared.layer_losses is not None and layer.trainable:
+            if self._modes.has_training_losses and not prepared.training:
+                layer(inputs, training=True)
+            prepared.layer_losses.setdefault(id(layer), layer.losses)
+        return output
 
 
 def make_tower(parts: NetworkParts) -> Tower:

@@ -9,7 +9,9 @@ from typing import Any
 
 from tfrl.networks.encoders import LayerMaker
 from tfrl.networks.inputs import HeadInput
+from tfrl.networks.layer_modes import LayerModes, find_modes
 from tfrl.system.errors import UserError, short_cause
+from tfrl.system.global_generators import LOCK
 from tfrl.system.imports import load_object
 from tfrl.system.lazy import keras, tf
 
@@ -21,8 +23,8 @@ def user_input(features: dict[str, tf.Tensor]) -> Any:
 
 def make_user_layer(
     reference: str, inputs: dict[str, HeadInput], make: LayerMaker
-) -> tuple[keras.Layer, int]:
-    """Builds and checks the user's layer. Returns it and the width of its output."""
+) -> tuple[keras.Layer, int, LayerModes]:
+    """Builds and checks the user's layer. Returns it, the width of its output, and its modes."""
     constructor = load_object(reference, "network_configuration")
     example = {name: tf.zeros((2, *each.shape), each.dtype) for name, each in inputs.items()}
     flag = f"--network_configuration={reference}"
@@ -35,17 +37,22 @@ def make_user_layer(
             raise UserError(f"{flag} failed on {shapes}. {short_cause(error)}") from error
     if not tf.is_tensor(output) or len(output.shape) != 2 or output.shape[0] != 2:  # type: ignore[union-attr]
         raise UserError(f"{flag} must be a Keras layer that returns one [batch, features] tensor.")
-    return layer, output.shape[1]  # type: ignore[union-attr]
+    try:
+        modes = find_modes(layer, user_input(example))
+    except Exception as error:
+        raise UserError(f"{flag} failed on random inputs. {short_cause(error)}") from error
+    return layer, output.shape[1], modes  # type: ignore[union-attr]
 
 
 @contextlib.contextmanager
 def keras_defaults(make: LayerMaker) -> Iterator[None]:
     """Seeds and types the layers made inside, through Keras's globals: `random` and its policy."""
-    state, policy = random.getstate(), keras.config.dtype_policy()
-    random.seed(make.seed())
-    keras.config.set_dtype_policy(make.dtype)
-    try:
-        yield
-    finally:
-        random.setstate(state)
-        keras.config.set_dtype_policy(policy)
+    with LOCK:
+        state, policy = random.getstate(), keras.config.dtype_policy()
+        random.seed(make.seed())
+        keras.config.set_dtype_policy(make.dtype)
+        try:
+            yield
+        finally:
+            random.setstate(state)
+            keras.config.set_dtype_policy(policy)

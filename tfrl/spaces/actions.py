@@ -74,8 +74,11 @@ class ContinuousHead:
 class ActionSpec:
     """Describes an action space as flat heads, and samples and decodes its actions in NumPy."""
 
-    def __init__(self, space: spaces.Space) -> None:
-        self.space = space
+    def __init__(self, space: spaces.Space, masks_force_bits: bool = True) -> None:
+        """masks_force_bits: a mask with a number for each MultiBinary bit is in Gymnasium's form,
+        where 0 and 1 force the bit and 2 leaves it free. Otherwise 1 means that it may be set.
+        """
+        self.space, self.masks_force_bits = space, masks_force_bits
         self.heads: list[CategoricalHead | ContinuousHead] = []
         self.choice_sizes: tuple[int, ...] = ()
         self.number_count = 0
@@ -138,10 +141,17 @@ class ActionSpec:
         return np.concatenate([gumbel, normal], axis=-1, dtype=dtype)
 
     def sample(self, policy: np.ndarray, noise: np.ndarray) -> Action:
-        """Samples from policy [B, P] with `draw_noise`'s noise. Zeros give the greedy action."""
+        """Samples from policy [B, P] with `draw_noise`'s noise. Zeros give the greedy action.
+
+        The noise may have one more column. Where that is 1, the noise itself is the action.
+        """
         logits, numbers, log_stds = self.split_policy(policy)
         if self.number_count:
-            numbers = numbers + np.exp(log_stds) * noise[:, self.logit_count :]
+            end = self.logit_count + self.number_count
+            own = noise[:, self.logit_count : end]
+            numbers = numbers + np.exp(log_stds) * own
+            if noise.shape[1] > end:
+                numbers = np.where(noise[:, end:], own, numbers)
         if not self.choice_count:
             return Action(np.empty((len(policy), 0), np.int32), numbers)
         scores = logits + noise[:, : self.logit_count]

@@ -17,6 +17,10 @@ INFO = f'info["{MASK_KEY}"]'
 OBSERVATION = f'observation["{MASK_KEY}"]'
 
 
+class ForcedBits(UserError):
+    """A MultiBinary mask is in Gymnasium's form, and was not expected to be."""
+
+
 def find_hook(env: gym.Env, name: str) -> Callable[..., Any] | None:
     """The environment's optional method of this name, through any wrappers, or None."""
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
@@ -48,9 +52,11 @@ def read_mask(actions: ActionSpec, given: Any) -> np.ndarray:
     heads = [head for head in actions.heads if isinstance(head, CategoricalHead)]
     try:
         if actions.heads[0].path and not _is_flat(given):
-            mask = np.concatenate([_head_mask(head, pick(given, head.path)) for head in heads])
+            mask = np.concatenate([_head_mask(actions, h, pick(given, h.path)) for h in heads])
+        elif len(heads) == 1:
+            mask = _head_mask(actions, heads[0], given)
         else:
-            mask = _head_mask(heads[0], given) if len(heads) == 1 else _flatten(given) != 0
+            mask = _is_allowed(_flatten(given))
         if mask.size != actions.logit_count:
             raise ValueError(f"it has {mask.size}")
     except (LookupError, TypeError, ValueError) as error:
@@ -115,11 +121,27 @@ def _flatten(given: Any) -> np.ndarray:
     return np.asarray(given, np.float64).ravel()
 
 
-def _head_mask(head: CategoricalHead, given: Any) -> np.ndarray:
+def _head_mask(actions: ActionSpec, head: CategoricalHead, given: Any) -> np.ndarray:
     if given is None:
         return np.ones(sum(head.sizes), bool)
     flat = _flatten(given)
-    if isinstance(head.space, gym.spaces.MultiBinary) and len(flat) == len(head.sizes):
-        # Gymnasium's form: 0 and 1 force the bit, and 2 leaves it free.
+    if not isinstance(head.space, gym.spaces.MultiBinary) or len(flat) != len(head.sizes):
+        return _is_allowed(flat)
+    if actions.masks_force_bits and np.asarray(given).dtype != bool:
         return np.stack([flat != 1, flat != 0], axis=-1).ravel()
+    if (flat == 2).any():
+        raise ForcedBits(
+            f"The mask of '{head.name}' has a 2, as in Gymnasium's form, where 1 forces a bit on. "
+            "Earlier masks had none, so 1 was read as 'may be set'. Give two entries for each "
+            "bit: whether it may be 0, and whether it may be 1."
+        )
+    return np.stack([np.ones(len(flat), bool), _is_allowed(flat)], axis=-1).ravel()
+
+
+def _is_allowed(flat: np.ndarray) -> np.ndarray:
+    if not flat.min(initial=0) >= 0:
+        raise UserError(
+            f"The action mask has the entry {flat[~(flat >= 0)][0]:g}, as one that is added to "
+            "logits has. Give true or 1 for a legal option, and false or 0 for the others."
+        )
     return flat != 0

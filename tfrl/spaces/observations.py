@@ -53,6 +53,30 @@ class ObservationHead:
     def channels_last_order(self) -> list[int]:
         return [self.layout.index(axis) for axis in "hwsc" if axis in self.layout]
 
+    def convert(self, given: Any, is_used: np.ndarray | bool = True) -> np.ndarray:
+        """A copy in the head's type. It refuses values that would change by more than rounding.
+
+        is_used: false, for all or along the leading axes, where no agent will see the values.
+        """
+        values = np.asarray(given)
+        source, target = values.dtype, self.dtype
+        if source == target or (target.kind == "f" and source.kind != "c"):
+            return values.astype(target)
+        if source.kind not in "biufc":
+            values = values.astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            converted = values.real.astype(target)
+        is_lost = converted != values if target.kind != "f" else values.imag != 0
+        if is_lost.any() and (is_lost := (is_lost.T & np.transpose(is_used)).T).any():
+            holds = "real numbers" if target.kind == "f" else "whole numbers"
+            holds += " from 0 to 255" * (self.kind == "number" and target == np.uint8)
+            raise UserError(
+                f"The environment's '{self.name}' has the value {values[is_lost][0]:.6g}, but its "
+                f"space holds only {holds}, so the agent would see {converted[is_lost][0]}. "
+                "Declare a Box of float32, or return values that fit the space."
+            )
+        return converted
+
 
 class ObservationSpec:
     """Describes an observation space as heads, and converts the environment's observations."""
@@ -80,12 +104,12 @@ class ObservationSpec:
     def largest_image(self) -> ObservationHead | None:
         return max((head for head in self.heads if head.layout), key=lambda h: h.size, default=None)
 
-    def read(self, nested: Any) -> Observation:
+    def read(self, nested: Any, is_used: bool = True) -> Observation:
         """Converts one observation to heads. It copies, since environments may reuse arrays."""
         frame = {}
         for head in self.heads:
             try:
-                value = np.array(pick(nested, head.path) if head.path else nested, head.dtype)
+                value = head.convert(pick(nested, head.path) if head.path else nested, is_used)
                 if value.shape != head.frame_shape:
                     value = _with_unit_axes(value, head.frame_shape)
             except (LookupError, TypeError, ValueError) as error:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.environment.episodes import SUCCESS_KEYS
+
 ACTIVITIES = ("environment", "acting", "learning", "recording")
 _IDENTIFIERS = ("seed", "episode", "data_id", "global_step", "environment")
 
@@ -14,7 +16,8 @@ _IDENTIFIERS = ("seed", "episode", "data_id", "global_step", "environment")
 def means_of(rows: Collection[Mapping[str, Any]]) -> dict[str, float]:
     """Each numeric field's mean over the rows in which it is finite.
 
-    If that is not all of them, `{field}_share` gives the fraction.
+    If that is not all of them, `{field}_share` gives the fraction. But a flag that is only ever
+    raised, and success, count as false where they are missing.
     """
     columns = collections.defaultdict(list)
     for row in rows:
@@ -23,6 +26,8 @@ def means_of(rows: Collection[Mapping[str, Any]]) -> dict[str, float]:
                 columns[name].append(value)
     means = {}
     for name, values in columns.items():
+        if name in SUCCESS_KEYS or all(each is True for each in values):
+            values += [0] * (len(rows) - len(values))
         means[name] = math.fsum(values) / len(values)
         if len(values) < len(rows):
             means[f"{name}_share"] = len(values) / len(rows)
@@ -41,6 +46,11 @@ def episode_statistics(episodes: Collection[Mapping[str, Any]]) -> dict[str, flo
     }
 
 
+def without_success(statistics: Mapping[str, float]) -> dict[str, float]:
+    """Zeros for its success rates. Later episodes that never report success have failed."""
+    return {name: 0.0 for name in SUCCESS_KEYS if name in statistics}
+
+
 class TrainingStatistics:
     """Accumulates episodes, update metrics and timings between two reports."""
 
@@ -50,6 +60,7 @@ class TrainingStatistics:
         self._updates: list[dict[str, float]] = []
         self._replays: list[dict[str, float]] = []
         self.has_replayed = False
+        self._no_success: dict[str, float] = {}
         self._steps = 0
         self._reward = 0.0
         self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
@@ -74,6 +85,8 @@ class TrainingStatistics:
     def take_report(self) -> dict[str, float]:
         """Returns the metrics since the last report, and resets. Episodes use a sliding window."""
         report = episode_statistics(self.latest_episodes) | {"episode_count": self.episode_count}
+        report = self._no_success | report
+        self._no_success = without_success(report)
         if self._steps:
             report["rollout_reward_per_step"] = self._reward / self._steps
         if self._updates:

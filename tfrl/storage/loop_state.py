@@ -60,7 +60,7 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"record": name, "fields": fields}:
-            return _RECORDS[name](**{key: unpack(each, arrays) for key, each in fields.items()})
+            return _record(name, {key: unpack(each, arrays) for key, each in fields.items()})
         case {"dict": items}:
             return {key: unpack(each, arrays) for key, each in items.items()}
         case {"nothing": True}:
@@ -68,3 +68,10 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
         case list():
             return [unpack(each, arrays) for each in packed]
     return packed
+
+
+def _record(name: str, fields: dict[str, Any]) -> Any:
+    if "curiosity" in fields:  # Format 2 has zeros there, unless priorities follow curiosity.
+        curiosity, steps = fields.pop("curiosity"), fields["steps"]
+        fields["priority"] = curiosity if curiosity.any() else abs(steps.target - steps.value)
+    return _RECORDS[name](**fields)

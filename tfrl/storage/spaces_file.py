@@ -25,13 +25,14 @@ class StoredSpaces(NamedTuple):
     mask_source: str | None
     reward_shape: tuple[int, ...]
     agent_count: int
+    masks_force_bits: bool
 
     def spec(self, config: TrainConfig) -> EnvironmentSpec:
         environment = config.environment
         observations = ObservationSpec(
             self.observation, environment, config.network.parameters_type
         )
-        actions = ActionSpec(self.action)
+        actions = ActionSpec(self.action, self.masks_force_bits)
         return EnvironmentSpec(
             environment,
             False,
@@ -50,6 +51,7 @@ def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
         "mask_source": spec.mask_source,
         "reward_shape": spec.reward_shape,
         "agent_count": spec.agent_count,
+        "masks_force_bits": spec.actions.masks_force_bits,
     }
     write_text(folder / SPACES_FILE, json.dumps(stored) + "\n")
 
@@ -63,7 +65,8 @@ def read_spaces(folder: Path) -> StoredSpaces:
             tuple(stored.get("reward_shape", ())),
             stored.get("agent_count", 1),
         )
-        return StoredSpaces(observation, action, stored["mask_source"], reward_shape, agent_count)
+        mask_source, forces = stored["mask_source"], stored.get("masks_force_bits", True)
+        return StoredSpaces(observation, action, mask_source, reward_shape, agent_count, forces)
     except (OSError, ValueError, LookupError, TypeError, AssertionError):
         raise UserError(
             f"{path} is missing or damaged. Restore it; resuming the run also writes it anew."

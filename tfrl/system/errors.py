@@ -19,6 +19,10 @@ class EnvironmentHung(EnvironmentFailure):
     """The environment did not respond within the timeout."""
 
 
+class CannotOpen(EnvironmentFailure):
+    """The environment's constructor failed, perhaps because too many instances are open."""
+
+
 class Interrupted(Exception):
     """The user asked to stop."""
 

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError, one_line
+from tfrl.system.errors import CannotOpen, EnvironmentFailure, Interrupted, UserError, one_line
 from tfrl.system.messages import log
 
 
@@ -65,4 +65,5 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Answer:
     except Exception as error:
         cause = f"\n{error} {one_line(error.__cause__)}" if error.__cause__ else ""
         trace = "".join(traceback.format_exception(error.__cause__ or error)).rstrip()
-        return Answer(ChildFailed(trace + cause))
+        kind = CannotOpen if isinstance(error, CannotOpen) else ChildFailed
+        return Answer(kind(trace + cause))

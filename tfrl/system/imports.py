@@ -1,5 +1,6 @@
 """Loads the code that a flag names as `module:name` or `path/to/file.py:name`."""
 
+import contextlib
 import hashlib
 import importlib
 import importlib.util
@@ -14,6 +15,7 @@ from typing import Any
 
 from tfrl.system.errors import UserError, one_line, suggestion
 from tfrl.system.files import user_path
+from tfrl.system.global_generators import GlobalGenerators
 from tfrl.system.messages import without_tensorflow_noise
 from tfrl.system.portable import UNNAMED, Portable, importable_name
 
@@ -95,7 +97,8 @@ def load_module(location: str, flag: str) -> ModuleType:
         try:
             if location.endswith(".py"):
                 return _load_file(worker_copy(user_path(location)).resolve(), flag)
-            return importlib.import_module(location)
+            with contextlib.nullcontext() if location in sys.modules else _seeded_import():
+                return importlib.import_module(location)
         except UserError:
             raise
         except ModuleNotFoundError as error:
@@ -107,6 +110,11 @@ def load_module(location: str, flag: str) -> ModuleType:
             raise UserError(
                 f"--{flag}: importing {location} failed with {one_line(error)}"
             ) from error
+
+
+def _seeded_import() -> GlobalGenerators:
+    """What a module draws while it is imported must be the same in every process and run."""
+    return GlobalGenerators(0)
 
 
 def loaded_module(location: str) -> ModuleType | None:
@@ -151,7 +159,8 @@ def _load_file(path: Path, flag: str) -> ModuleType:
     _add_to_import_path(path.parent)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        with _seeded_import():
+            spec.loader.exec_module(module)
     except BaseException:
         del sys.modules[name]
         raise

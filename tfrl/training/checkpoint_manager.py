@@ -23,9 +23,11 @@ from tfrl.storage.checkpoints import Checkpoint, Checkpoints
 from tfrl.storage.disk import with_disk_space
 from tfrl.storage.loop_state import State
 from tfrl.storage.test_log import TestSettings, describe_test
-from tfrl.system.errors import one_line, suggestion
+from tfrl.system.errors import CannotOpen, one_line, suggestion
 from tfrl.system.messages import WarnOnce, log
 from tfrl.system.seeds import Purpose
+
+TAKING_TURNS = "Training closes its environments for each validation, and then starts new episodes."
 
 Listener = Callable[[int, float, dict[str, float]], None]
 """A callback that takes a checkpoint's step, validation score and validation statistics."""
@@ -52,9 +54,12 @@ class CheckpointManager:
         store: ReplayStore | None,
         observers: CheckpointObservers,
         make_tester: Callable[[Agent, EnvironmentSpec], Tester],
+        release_environments: Callable[[], None] | None,
         supervisor: Supervisor,
     ) -> None:
-        """interval: the steps between checkpoints."""
+        """interval: the steps between checkpoints. release_environments: closes those of training
+        until its next rollout, if training pauses for checkpoints.
+        """
         test_spec, self._value_maps, self._listener, self._loggers = observers
         agent_config, spec = global_agent.config, global_agent.spec
         self._inspector = functools.cache(lambda: Inspector(agent_config.make_network(spec)))
@@ -62,7 +67,8 @@ class CheckpointManager:
         self._with_disk_space: Callable[..., Any] = functools.partial(with_disk_space, folder)
         self._global_agent, self._store, self._seed = global_agent, store, agent_config.run.seed
         self._checkpoints = Checkpoints(folder)
-        self._supervisor = supervisor
+        self._supervisor, self._release_environments = supervisor, release_environments
+        self._takes_turns = bool(spec.interference)
         self._saved: tuple[int, int] | None = None
         self._replay_file: str | None = None
         self.saved_step = self.validated_step = global_agent.global_step
@@ -102,9 +108,9 @@ class CheckpointManager:
         self._draw_value_map(checkpoint)
         try:
             if self._config.validation_episode_count:
-                statistics = self._play_validation(checkpoint, show)
+                statistics = self._in_turn(self._play_validation, checkpoint, show)
             if self._tester:
-                self._test(checkpoint, self._tester)
+                self._in_turn(self._test, checkpoint, self._tester)
         except FAULTS as fault:
             # No retry: its seeds are fixed, so it would likely fail again.
             self._supervisor.count_restart(
@@ -124,6 +130,25 @@ class CheckpointManager:
         self._validator.close()
         if self._tester:
             self._tester.close()
+
+    def _in_turn(self, evaluate: Callable[..., Any], *arguments: Any) -> Any:
+        """Evaluates beside training's environments or, if that is impossible, in their place."""
+        if not self._takes_turns or not self._release_environments:
+            try:
+                return evaluate(*arguments)
+            except CannotOpen:
+                if not self._release_environments:
+                    raise
+        self.close()
+        self._release_environments()
+        try:
+            result = evaluate(*arguments)
+        finally:
+            self.close()
+        if not self._takes_turns:
+            log.info(f"No more environments could be opened. {TAKING_TURNS}")
+        self._takes_turns = True
+        return result
 
     def _play_validation(self, checkpoint: Checkpoint, show: bool) -> dict[str, float]:
         config = self._config

@@ -28,6 +28,7 @@ _LONG_EPISODE = 200
 """In steps. A shorter episode is quicker to draw, so the pause after it shrinks in proportion."""
 _SECONDS_BETWEEN_PAGES = 3.0
 _MAX_NON_FINITE_UPDATES = 5
+_TINY_RETURN = 1e-3
 
 
 class Diverged(UserError):
@@ -175,6 +176,7 @@ class Monitor:
     def _checkpoint(self, is_last: bool) -> None:
         start = time.perf_counter()
         checkpoint = self._save()
+        self._warn_of_reward_scale()
         # Drawing at every checkpoint of a quick run would take as long as the run.
         draws = is_last or time.monotonic() >= self._next_picture_time
         if draws:
@@ -191,6 +193,20 @@ class Monitor:
         if draws:
             self._recorder.draw_curve(self._title)
         self._checkpoints.notify_listener(checkpoint.global_step, validation)
+
+    def _warn_of_reward_scale(self) -> None:
+        with self._lock:
+            sizes = [abs(each["manipulated_reward"]) for each in self._statistics.latest_episodes]
+        largest = max(sizes, default=0)
+        if (
+            0 < largest < _TINY_RETURN
+            and not self._global_agent.config.normalizers.normalize_rewards
+        ):
+            self._warnings.warn(
+                "scale",
+                f"The latest returns are at most {largest:.3g} in size, which may be too little to "
+                "learn from. Train a new run with --normalize_rewards.",
+            )
 
     def _save(self, **marks: bool) -> Checkpoint:
         with self._lock:

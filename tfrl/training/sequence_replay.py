@@ -74,9 +74,7 @@ class SequenceReplay(Replay):
     def _learn(self, stored: Sequences, global_step: int) -> Metrics:
         importance = self._importance(stored, global_step)
         metrics, reanalysis = self._learner.update_from_replay(stored, importance)
-        priority = priorities_of(
-            self._config.replay.replay_priority, stored.reward, reanalysis.estimates
-        )
+        priority = priorities_of(self._config.replay.replay_priority, reanalysis.estimates.priority)
         self._store.write_back(stored.ids, reanalysis, priority * ~reanalysis.is_stale)
         is_live = stored.ids >= 0
         metrics |= {

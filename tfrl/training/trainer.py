@@ -23,6 +23,7 @@ from tfrl.storage.loop_state import State, state_settings
 from tfrl.storage.spaces_file import write_spaces
 from tfrl.system.child import is_child
 from tfrl.system.errors import EnvironmentHung, Interrupted
+from tfrl.system.global_generators import seeded_globals
 from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose
 from tfrl.system.watchdog import Watchdog
@@ -89,6 +90,11 @@ class Trainer(contextlib.ExitStack):
             counts = config.worker_count, config.run.environment_count
             return Tester(evaluated, spec, *counts, executor.make_eval_workers, recorder)
 
+        def release_environments() -> None:
+            for worker in workers:
+                worker.manager.release_environments()
+
+        can_pause = len(self._groups) == 1 and not config.cluster.ray_address
         self._checkpoints = CheckpointManager(
             folder,
             config.checkpoints,
@@ -97,6 +103,7 @@ class Trainer(contextlib.ExitStack):
             store,
             observers,
             make_tester,
+            release_environments if can_pause else None,
             self._supervisor,
         )
         self.callback(self._checkpoints.close)
@@ -121,7 +128,9 @@ class Trainer(contextlib.ExitStack):
         interrupt = self._supervisor.interrupt
         watchdog.on_unrecoverable_hang = self._save_after_hang
         try:
-            self._loop.run()
+            # For environments that draw from global generators too rarely for the survey.
+            with seeded_globals(self._config.run.seed << 32 | self.global_step % (1 << 32)):
+                self._loop.run()
             if interrupt.is_set():
                 raise Interrupted
             self._monitor.finish()

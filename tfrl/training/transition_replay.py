@@ -1,19 +1,25 @@
 """Replay for an off-policy algorithm, which learns only from stored transitions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Metrics
-from tfrl.experience.batch import Sequences, concatenate
+from tfrl.algorithms.replay_layout import measures_new_steps
+from tfrl.experience.batch import Sequences, ValueEstimates, concatenate
 from tfrl.experience.composite import CompositeBatch
 from tfrl.experience.replay.priorities import priorities_of
 from tfrl.experience.replay.relabeler import Relabeler
+from tfrl.experience.replay.ring_storage import RingStorage
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.storage.loop_state import State
 from tfrl.system import seeds
 from tfrl.training.replay import Replay, ReplayLearner
+
+_MEASURED_AT_ONCE = 64
+"""One width for all composite batches, so that measuring them is compiled once."""
 
 
 class TransitionReplay(Replay):
@@ -26,16 +32,20 @@ class TransitionReplay(Replay):
         learner: ReplayLearner,
         big_batch_size: int,
         relabelers: Sequence[Relabeler],
+        measure: Callable[[Sequences], ValueEstimates],
     ) -> None:
+        """measure: gives the algorithm's own estimates, for the priorities of new steps."""
         super().__init__(config, store, learner, big_batch_size)
         self._relabelers, self._length = relabelers, config.returns.n_step or 1
         self._size = config.batches.minibatch_size or big_batch_size * config.batches.batch_size
         self._newest_count = min(
             round(self._size * config.replay.replay_fresh_fraction), self._size - 1
         )
-        self._ended_episodes = 0
+        self._ended_episodes, self._measure = 0, measure
 
     def add(self, composites: list[CompositeBatch]) -> None:
+        if measures_new_steps(self._config):
+            composites = [self._measured(each) for each in composites]
         super().add(composites)
         if self._config.off_policy.update_at_episode_end:
             self._ended_episodes += sum(each.ends_episode for each in composites)
@@ -54,7 +64,7 @@ class TransitionReplay(Replay):
         metrics, reanalysis = self._learner.update_from_replay(stored, importance)
         priority = None
         if (source := self._config.replay.replay_priority) != "uniform":
-            priority = priorities_of(source, stored.reward[:1], reanalysis.estimates)
+            priority = priorities_of(source, reanalysis.estimates.priority)
         self._store.write_back(stored.ids[:1], reanalysis, priority)
         metrics["replay_skipped_steps"] = metrics.pop("skipped_steps")
         metrics |= {"replay_size": len(self._store), "replay_importance": float(importance.mean())}
@@ -86,6 +96,21 @@ class TransitionReplay(Replay):
     def restore(self, state: State) -> None:
         super().restore(state)
         self._ended_episodes = state["ended_episodes"]
+
+    def _measured(self, composite: CompositeBatch) -> CompositeBatch:
+        """The composite with the algorithm's estimates in place of those of its worker's critic."""
+        length, steps = composite.length, composite.steps
+        storage = RingStorage(tree_map(lambda x: x[0], steps), length + 1, end_rows=1)
+        storage.put(composite, is_held_out=False, draw_count=0)
+        entries = storage.trajectories.entries.repeat(_MEASURED_AT_ONCE)
+        parts = [
+            self._measure(storage.read(entries, first + np.arange(len(entries)), self._length))
+            for first in range(0, length, len(entries))
+        ]
+        value, target, priority = (each[0, :length] for each in concatenate(parts, axis=1))
+        return composite._replace(
+            steps=steps._replace(value=value, target=target), priority=priority
+        )
 
 
 def shorten(stored: Sequences, lengths: np.ndarray) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrl.agents.global_agent import GlobalAgent
 from tfrl.agents.local_agent import AsynchronousAgent
+from tfrl.agents.off_policy_agent import OffPolicyAgent
 from tfrl.algorithms.feature import HookContext, Metrics
 from tfrl.environment.manager import Collected
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
@@ -61,8 +62,10 @@ class WorkerGroup:
             filter(None, (each.relabeler(agent.spec) for each in config.features))
         )
         self.replay: SequenceReplay | TransitionReplay | None = None
-        if store is not None and config.is_off_policy:
-            self.replay = TransitionReplay(config, store, self._learner, size, self._relabelers)
+        if store is not None and isinstance(global_agent, OffPolicyAgent):
+            self.replay = TransitionReplay(
+                config, store, self._learner, size, self._relabelers, global_agent.measure
+            )
         elif store is not None:
             self.replay = SequenceReplay(config, store, self._learner, size, thread)
 

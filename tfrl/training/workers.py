@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tfrl.agents.agent import Agent
 from tfrl.agents.local_agent import LocalAgent
 from tfrl.algorithms.replay_layout import composite_rules
+from tfrl.environment.backends.base import Backend
 from tfrl.environment.backends.choice import open_backend
 from tfrl.environment.backends.graph import GraphCollector
 from tfrl.environment.episodes import EpisodeSource
@@ -70,11 +71,13 @@ def make_worker(
             spec, agent, (length, len(indices)), noise, config.has_non_episodic_head
         )
     else:
-        backend = open_backend(spec, backend_name, indices, source, supervisor)
-        cleanup.callback(backend.close)
-        collector = PythonCollector(
-            spec, backend, agent.actor(critic=False), length, noise, supervisor
-        )
+
+        def open_environments(skipped: int) -> Backend:
+            return open_backend(spec, backend_name, indices, source.skipping(skipped), supervisor)
+
+        actor = agent.actor(critic=False)
+        collector = PythonCollector(spec, open_environments, actor, length, noise, supervisor)
+        cleanup.callback(collector.release)
     composer = None
     if config.uses_composites:
         composer = Composer(

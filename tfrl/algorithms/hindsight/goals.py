@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.algorithms.hindsight.info_probe import InfoProbe, reads_info
 from tfrl.environment.probe import play_randomly, probe_start
 from tfrl.environment.runner import EnvRunner
 from tfrl.environment.spec import EnvironmentSpec
@@ -27,7 +28,13 @@ class GoalRewards:
         self._goal_type = spec.observations.space[ACHIEVED].dtype  # type: ignore[index]
         self._reward = find_hook(runner.env, "compute_reward")
         self._terminated = find_hook(runner.env, "compute_terminated")
+        self._info = InfoProbe()
         self._one_by_one: set[Callable[..., Any]] = set()
+
+    @property
+    def keys_read(self) -> set[Any]:
+        """The keys that the hooks have looked for in their `info`."""
+        return self._info.keys_read
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """The rewards [N, components] for goals [N, ...]."""
@@ -55,13 +62,15 @@ class GoalRewards:
             if result and desired is not None:
                 achieved = self._goal(ACHIEVED)
                 computed = self.rewards(achieved, desired).sum()
+                ends = self.terminations(achieved, desired)
+                if missed := self.keys_read & runner.info.keys():
+                    raise reads_info(missed)
                 if not np.isclose(computed, result.step_rewards[0], 1e-3, 1e-4):
                     return (
                         f"compute_reward() gives {computed:.4g} where step() gives "
                         f"{result.step_rewards[0]:.4g}"
                     )
-                ends = self.terminations(achieved, desired)
-                if ends is not None and ends[0] != result.terminated:
+                if ends is not None and ends[0] and not result.terminated:
                     return "compute_terminated() and step() differ on a termination"
             desired = self._goal(DESIRED)
         return None
@@ -89,7 +98,9 @@ class GoalRewards:
         achieved, desired = achieved.astype(self._goal_type), desired.astype(self._goal_type)
         if hook not in self._one_by_one and len(achieved) > 1:
             try:
-                answers = np.asarray(hook(achieved, desired, np.full(len(achieved), {})), float)
+                answers = np.asarray(
+                    hook(achieved, desired, np.full(len(achieved), self._info)), float
+                )
                 if answers.shape == wanted:
                     return answers
             except Exception:
@@ -97,8 +108,10 @@ class GoalRewards:
             self._one_by_one.add(hook)
         try:
             pairs = zip(achieved, desired, strict=True)
-            return np.array([hook(a, d, {}) for a, d in pairs], float).reshape(wanted)
+            return np.array([hook(a, d, self._info) for a, d in pairs], float).reshape(wanted)
         except Exception as error:
+            if self.keys_read:
+                raise reads_info(self.keys_read) from error
             raise UserError(
                 f"The environment's {hook.__name__}() failed. Hindsight gives it two goals and an "
                 f"empty info, and needs the shape {shape}. {one_line(error)}"
@@ -111,6 +124,11 @@ def check_has_goals(spec: EnvironmentSpec) -> None:
     if ACHIEVED not in shapes or shapes[ACHIEVED] != shapes.get(DESIRED):
         raise UserError(
             f"--hindsight needs a Dict observation with '{ACHIEVED}' and '{DESIRED}' of one shape."
+        )
+    if spec.interference:
+        raise UserError(
+            f"--hindsight computes rewards with an instance of its own, and {spec.config.env_type} "
+            f"{spec.interference}. Make its instances independent, or drop --hindsight."
         )
     with closing(GoalRewards(spec)) as goal_rewards:
         if difference := goal_rewards.find_mismatch():

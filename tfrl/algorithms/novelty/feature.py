@@ -85,7 +85,8 @@ class Novelty(Feature):
 
     def intrinsic_reward(self, config: LearningConfig, plan: NetworkPlan) -> IntrinsicReward:
         generator = seeds.generator(config.run.seed, "novelty")
-        return NoveltyModel(self.own, plan, LayerMaker(generator, config.network.parameters_type))
+        make = LayerMaker(generator, config.network.parameters_type)
+        return NoveltyModel(self.own, plan, make, config.normalizers.observation_variance_floor)
 
     def loss_terms(self, terms: list[LossTerm]) -> list[LossTerm]:
         return [*terms, PredictorLoss(self.own.intrinsic_learning_rate)]

@@ -23,17 +23,20 @@ class NoveltyInput(HeadInput):
 
     moments: RunningMoments
 
-    def __init__(self, plan: HeadPlan, clip: float, dtype: str) -> None:
-        super().__init__(plan, NormalizerConfig(False, observation_clip=clip), dtype)
+    def __init__(self, plan: HeadPlan, config: NormalizerConfig, dtype: str) -> None:
+        super().__init__(plan, config, dtype)
         self.moments = RunningMoments(math.prod(self.shape))
 
 
 class NoveltyModel:
     """The `IntrinsicReward` of RND: a predictor's error against a fixed random target network."""
 
-    def __init__(self, config: NoveltyConfig, plan: NetworkPlan, make: LayerMaker) -> None:
-        size, clip = config.intrinsic_size, config.intrinsic_observation_clip
-        inputs = {each.head.name: NoveltyInput(each, clip, make.dtype) for each in plan.heads}
+    def __init__(
+        self, config: NoveltyConfig, plan: NetworkPlan, make: LayerMaker, variance_floor: float
+    ) -> None:
+        size = config.intrinsic_size
+        own = NormalizerConfig(False, config.intrinsic_observation_clip, variance_floor)
+        inputs = {each.head.name: NoveltyInput(each, own, make.dtype) for each in plan.heads}
         self.inputs: dict[str, HeadInput] = dict(inputs)
         self.target = Embedding(self.inputs, (size, size), make)
         for layer in self.target.layers:

@@ -44,6 +44,7 @@ def open_backend(
     if backend == "envpool":
         return open_envpool(spec, len(indices), seed)
     may_batch = spec.config.use_vector_form and not _why_not_batched(spec)
+    may_batch = may_batch and not spec.shared_generators and not spec.interference
     may_batch = may_batch and not spec.has_statistics and not has_splits(spec.config)
     vector_form = open_vector_form(spec, len(indices), seed) if may_batch else None
     return vector_form or InProcessBackend(spec, indices, source)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tfrl.environment.episodes import Ending, with_success
+from tfrl.environment.episodes import Ending, numeric_fields, with_success
 from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.factory import make_environment
 from tfrl.environment.graph_world import GraphWorld
@@ -91,11 +91,14 @@ class GraphCollector:
 
     def collect(self) -> Rollout:
         spec, shape, memory = self._spec, self._shape, self._carry.memory
-        self._carry, rows, seen, mask, statistics, scores = self._unroll(
+        self._carry, rows, seen, mask, statistics, scores, uncast = self._unroll(
             self._carry,
             self._noise.draw(shape, self._dtype),
             self._world_noise(shape[0], spec.config.repeats[-1] + 1, shape[1]),
         )
+        for head in spec.observations.heads:
+            if head.name in uncast:
+                head.convert(uncast[head.name])
         before, after, choices, numbers, rewards, *flags = np.split(rows, self._column_ends, -1)
         result = np.empty(shape, step_result_dtype(spec))
         result["step_rewards"], result["raw_reward"] = rewards, rewards.sum(-1)
@@ -113,7 +116,8 @@ class GraphCollector:
             check_some_action_is_legal(spec.actions, mask)
         endings = {
             (time, column): Ending(
-                None, with_success({k: float(v[time, column]) for k, v in statistics.items()})
+                None,
+                with_success(numeric_fields({k: v[time, column] for k, v in statistics.items()})),
             )
             for time, column in np.argwhere(result["is_over"]).tolist()
         }
@@ -143,6 +147,9 @@ class GraphCollector:
         fits = all(np.shape(saved.get(k)) == v.shape for k, v in self._carry._asdict().items())
         self._carry = _Carry(**saved) if fits else self._carry
         return fits
+
+    def release(self) -> bool:
+        return False
 
     def _world_noise(self, *shape: int) -> np.ndarray:
         return self._noise.generator.random((*shape, self._world.noise_size), np.float32)
@@ -194,7 +201,8 @@ class GraphCollector:
             following_observation={name: each[None] for name, each in following.items()},
         )
         scores = self._policy.score_graph(trajectory)
-        return last, rows, (observation, final_observation, following), mask, statistics, scores
+        seen = observation, final_observation, following
+        return last, rows, seen, mask, statistics, scores, self._uncast(before)
 
     def _decide(
         self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor
@@ -252,12 +260,25 @@ class GraphCollector:
         }
         return self._spec.context.add_to(seen, context)
 
+    def _uncast(self, world: tf.Tensor) -> Observation:
+        """The heads that `_observe` casts to integers, as the world gave them, for checking."""
+        heads = [head for head in self._spec.observations.heads if head.dtype.kind != "f"]
+        nested = self._world.observe(world) if heads else None
+        given = {head: tf.convert_to_tensor(pick(nested, head.path)) for head in heads}
+        return {head.name: each for head, each in given.items() if each.dtype != head.dtype}
+
     def _mask(self, world: tf.Tensor) -> tf.Tensor:
         if not self._spec.mask_size:
             return tf.zeros((world.shape[0], 0), tf.bool)
-        if hasattr(self._world, "action_masks"):
-            return tf.cast(self._world.action_masks(world), tf.bool)
-        return tf.cast(self._world.observe(world)["action_mask"], tf.bool)
+        actions, hook = self._spec.actions, getattr(self._world, "action_masks", None)
+        given = hook(world) if hook else self._world.observe(world)["action_mask"]
+        given = tf.reshape(given, (world.shape[0], -1))
+        if given.shape[1] == actions.logit_count:
+            return tf.cast(given, tf.bool)
+        may_be_set = tf.cast(given, tf.bool)  # One entry for each MultiBinary bit.
+        is_forced = actions.masks_force_bits and given.dtype != tf.bool
+        may_be_clear = tf.not_equal(given, 1) if is_forced else tf.ones_like(may_be_set)
+        return tf.reshape(tf.stack([may_be_clear, may_be_set], -1), (world.shape[0], -1))
 
     def _decode(self, action: Action) -> Any:
         heads = (

@@ -10,6 +10,7 @@ from tfrl.environment.runner import EnvRunner, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import stack_observations
+from tfrl.system.errors import CannotOpen
 
 
 class InProcessBackend:
@@ -27,7 +28,7 @@ class InProcessBackend:
         self._runners: list[EnvRunner] = []
         try:
             for index in indices:
-                self._runners.append(EnvRunner(spec, f"Environment {index}", source.renders(index)))
+                self._runners.append(self._open(index))
         except BaseException:
             self.close()
             raise
@@ -61,6 +62,20 @@ class InProcessBackend:
     def close(self) -> None:
         for runner in self._runners:
             runner.close()
+
+    def _open(self, index: int) -> EnvRunner:
+        first = self.source.episode(index, 0)
+        seed = first.start.seed if first else 0
+        try:
+            return EnvRunner(
+                self._spec, f"Environment {index}", self.source.renders(index), seed=seed
+            )
+        except CannotOpen as error:
+            if not index:
+                raise
+            raise CannotOpen(
+                f"{error} If it allows only so many instances, lower --environment_count."
+            ) from error.__cause__
 
     def _ending(self, runner: EnvRunner) -> Ending:
         ending = runner.ending()

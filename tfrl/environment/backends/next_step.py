@@ -4,6 +4,7 @@ That step is marked as taking 0 steps, which keeps it out of every loss, counter
 """
 
 import contextlib
+import copy
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -53,14 +54,15 @@ class NextStepBackend:
     def step(self, action: Action) -> VectorStep:
         actions = self._spec.actions
         decoded = assemble(actions.space, iter(actions.decode_heads(action)))
-        observation, reward, terminated, truncated, info = self._call("step", decoded)
+        given = copy.deepcopy(decoded) if self._spec.context.size else decoded  # It may change it.
+        observation, reward, terminated, truncated, info = self._call("step", given)
         if MASK_KEY in info or "active_actions" in info:
             raise UserError("Vector forms cannot pass on masks. Add --nouse_vector_form.")
         is_live, context = ~self._is_resetting, self._spec.context
         if context.size:
             after = context.after(self._context, decoded, reward)
             self._context = np.where(is_live[:, None], after, context.first)
-        view = self._view(observation)
+        view = self._view(observation, np.logical_not(terminated))
         result = np.zeros(self.count, self._result_dtype)
         result["raw_reward"] = result["step_rewards"][:, 0] = reward * is_live
         result["steps"] = is_live
@@ -93,10 +95,10 @@ class NextStepBackend:
         except (Exception, SystemExit) as error:
             raise EnvironmentFailure(f"The vector environment failed in {method}().") from error
 
-    def _view(self, nested: Any) -> View:
+    def _view(self, nested: Any, is_used: np.ndarray | bool = True) -> View:
         observation = {}
         for head in self._spec.observations.heads:
-            values = np.array(pick(nested, head.path), head.dtype)
+            values = head.convert(pick(nested, head.path), is_used)
             if values.size != self.count * head.size:
                 raise UserError(
                     f"This back end shapes '{head.name}' {values.shape[1:]}, but tests would see "

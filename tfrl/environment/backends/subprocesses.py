@@ -8,6 +8,7 @@ from optree import tree_map
 from tfrl.config.run import split_evenly
 from tfrl.environment.backends.base import VectorStep, View
 from tfrl.environment.backends.in_process import InProcessBackend
+from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.runner import step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
@@ -27,6 +28,7 @@ class SubprocessBackend:
         self, spec: EnvironmentSpec, indices: range, source: EpisodeSource, supervisor: Supervisor
     ) -> None:
         self.count, self.source = len(indices), source
+        spec = with_private_generators(spec)  # It costs little beside a round trip.
         self._columns = split_evenly(range(self.count), min(self.count, MAX_PROCESSES))
         self._processes = [
             _EnvironmentProcess(spec, indices[columns.start : columns.stop], source, supervisor)

@@ -5,7 +5,6 @@ import functools
 from typing import Any, NamedTuple
 
 from tfrl.config.replay import ReplayConfig
-from tfrl.experience.batch import ValueEstimates
 from tfrl.experience.composite import CompositeBatch
 from tfrl.experience.replay.priorities import priorities_of
 from tfrl.experience.replay.store import ReplayStore
@@ -69,9 +68,8 @@ class Admission:
         self._generator.bit_generator.state = state["generator"]
 
     def _add(self, composite: CompositeBatch) -> None:
-        config, store, steps = self._config, self._store, composite.steps
-        estimates = ValueEstimates(steps.value, steps.target, composite.curiosity)
-        priority = priorities_of(config.replay_priority, steps.reward, estimates)
+        config, store = self._config, self._store
+        priority = priorities_of(config.replay_priority, composite.priority)
         if config.replay_admits_by_priority and store.is_full(composite.length):
             is_better = priority.mean() > store.mean_priority
             if not is_better and self._generator.random() >= _LOW_PRIORITY_ADMISSION_RATE:

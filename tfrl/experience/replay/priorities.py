@@ -1,25 +1,26 @@
 """Priorities and importance weights for replay. Arguments share one shape unless stated."""
 
+from typing import Any
+
 import numpy as np
 
 from tfrl.config.replay import ReplayConfig
-from tfrl.experience.batch import ValueEstimates
 
 MIN_PRIORITY = 1e-3
 """Added to each priority, so that every step can be drawn."""
 
 
-def priorities_of(source: str, reward: np.ndarray, estimates: ValueEstimates) -> np.ndarray:
-    """Each step's priority under --replay_priority=`source`."""
+def measured_size(source: str, reward: Any, error: Any, curiosity: Any) -> Any:
+    """What --replay_priority=`source` measures, as an array or a tensor."""
+    return abs({"reward": reward, "curiosity": curiosity}.get(source, error))
+
+
+def priorities_of(source: str, size: np.ndarray) -> np.ndarray:
+    """Each step's priority, from its `measured_size`."""
     if source == "uniform":
-        return np.ones(reward.shape)
-    sizes = {
-        "value_error": estimates.target - estimates.value,
-        "reward": reward,
-        "curiosity": estimates.curiosity,
-    }
+        return np.ones(size.shape)
     # A network that has diverged stops the run with a better message than the store's.
-    return np.nan_to_num(np.abs(sizes[source]), posinf=0) + MIN_PRIORITY
+    return np.nan_to_num(size, posinf=0) + MIN_PRIORITY
 
 
 def importance_weights(mass: np.ndarray, config: ReplayConfig, progress: float) -> np.ndarray:

@@ -214,6 +214,13 @@ class ReplayStore:
                 (entries["start"] + later) % self.storage.size
             ]
 
+    def final_rewards(self) -> np.ndarray:
+        """The distinct rewards of the stored steps that terminated their episodes."""
+        with self.lock:
+            steps, entries = self.storage.steps, self.storage.trajectories.entries
+            rows = (entries["start"] + entries["length"] - 1) % self.storage.size
+            return np.unique(steps.reward[rows[steps.terminated[rows]]])
+
     def blank(self, count: int, length: int) -> Sequences:
         """Sequences that hold only padding."""
         with self.lock:

@@ -1,0 +1,81 @@
+"""Applies the environment's contract to a command, knowing which instances that command opens."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tfrl.config.network import NormalizerConfig
+from tfrl.environment.backends.choice import evaluates_in_subprocesses
+from tfrl.environment.backends.subprocesses import MAX_PROCESSES
+from tfrl.environment.contract import scales, verdict
+from tfrl.environment.contract.survey import SURVEY_STEPS, Findings, Neighbours, survey
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervisor import Supervisor
+from tfrl.run_config.resolve import Resolved
+from tfrl.run_config.schema import TrainConfig
+from tfrl.system.errors import UserError
+from tfrl.system.messages import log
+
+
+def examine(
+    spec: EnvironmentSpec, neighbours: Neighbours, supervisor: Supervisor, steps: int = SURVEY_STEPS
+) -> tuple[EnvironmentSpec, Findings | None]:
+    """Surveys the environment. There are no findings if it fails, which a run reports better."""
+    findings = None if spec.is_graph_world else supervisor.attempt(survey, spec, neighbours, steps)
+    return (verdict.with_findings(spec, findings) if findings else spec), findings
+
+
+def neighbours_of(config: TrainConfig, count: int, is_evaluated: bool = False) -> Neighbours:
+    """Where the others of `count` instances live. is_evaluated: validation opens some more."""
+    if count == 1 and not is_evaluated:
+        return Neighbours.NONE
+    has_own_processes = count <= MAX_PROCESSES * config.worker_count
+    if evaluates_in_subprocesses(config.environment) and has_own_processes:
+        return Neighbours.OTHER_PROCESSES
+    return Neighbours.SAME_PROCESS
+
+
+def training_neighbours(config: TrainConfig) -> Neighbours:
+    checkpoints = config.checkpoints
+    is_evaluated = bool(checkpoints.validation_episode_count or checkpoints.test_after_saving)
+    return neighbours_of(config, config.run.environment_count, is_evaluated)
+
+
+def training_faults(config: TrainConfig, spec: EnvironmentSpec) -> str:
+    """Why these instances cannot train together; empty if they can."""
+    fault = verdict.interference_fault(spec, training_neighbours(config))
+    if fault and config.cluster.ray_address:
+        return f"{fault} Taking turns needs a run without --ray_address."
+    return fault if config.run.environment_count > 1 else ""
+
+
+def report(spec: EnvironmentSpec, findings: Findings | None, is_trained: bool) -> None:
+    """Refuses hidden normalisation, and logs the warnings.
+
+    is_trained: a stored run learned on this environment. It must still open, so it is only warned.
+    """
+    if not findings:
+        return
+    if fault := verdict.normalization_fault(findings):
+        if not is_trained:
+            raise UserError(fault)
+        log.warning(f"This run's scores cannot be trusted. {fault} Then train a new run.")
+    for warning in verdict.warnings_of(spec, findings):
+        log.warning(warning)
+
+
+def fit_normalizers(
+    resolved: Resolved, flags: Mapping[str, Any], spec: EnvironmentSpec, findings: Findings
+) -> Resolved:
+    """Adapts a new run's normalisers to very small or large numbers, unless flags set them."""
+    own = resolved.config.normalizers
+    changes: dict[str, Any] = {}
+    if scales.odd_reward_scale(spec, findings.recording) and not own.normalize_rewards:
+        changes["normalize_rewards"] = True
+    spread = scales.tiny_spread(spec, findings.recording)
+    if spread and own.observation_variance_floor == NormalizerConfig.observation_variance_floor:
+        changes["observation_variance_floor"] = float(f"{1e-8 * spread**2:.0e}")
+    chosen = {*flags, *(k for k, v in resolved.origins.items() if not v.endswith("'s defaults"))}
+    changes = {name: value for name, value in changes.items() if name not in chosen}
+    config = dataclasses.replace(resolved.config, normalizers=dataclasses.replace(own, **changes))
+    return Resolved(config, resolved.origins | dict.fromkeys(changes, "the environment's scale"))

@@ -1,0 +1,44 @@
+"""Notices when an environment changes its action space, which the policy cannot follow."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.environment.raw_reward import wrappers_of
+from tfrl.spaces.nesting import leaves
+from tfrl.system.errors import UserError
+
+_FIELDS = ("n", "nvec", "start", "low", "high")
+
+
+class ActionSpaceWatch:
+    """Compares an environment's action space with the one that the policy was built for."""
+
+    def __init__(self, env: gym.Env, expected: gym.Space) -> None:
+        overriding = (each for each in wrappers_of(env) if each._action_space is not None)
+        self.owner = next(overriding, env.unwrapped)
+        """The layer that defines the space. Asking it spares a lookup through each wrapper."""
+        self.seen = self.owner.action_space
+        """While the owner has this very object, only a change in place is left to `check` for."""
+        self._expected, self._outline = expected, outline(expected)
+
+    def check(self) -> None:
+        self.seen = self.owner.action_space
+        if outline(self.seen) != self._outline:
+            raise UserError(
+                f"The action space changed from {self._expected!s:.80} to {self.seen!s:.80}, and "
+                "a policy has only one. Declare the largest space. Then forbid discrete options "
+                "with an action_masks() method, and scale continuous actions inside step()."
+            )
+
+
+def outline(space: gym.Space) -> list[Any]:
+    """What a policy depends on in a space. It is quicker to compare than the space itself."""
+    if type(space) is gym.spaces.Discrete:
+        return [space.n, space.start]
+    return [
+        (path, leaf.shape, [np.asarray(own[k]).tolist() for k in _FIELDS if k in own])
+        for path, leaf in leaves(space)
+        for own in (vars(leaf),)
+    ]

@@ -1,0 +1,123 @@
+"""Checks batches of observations against their space, at the cost of a comparison for each head."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
+from tfrl.system.errors import UserError
+from tfrl.system.messages import log
+
+_SLACK = 1e-6
+"""Relative, for float64 values in a float32 space."""
+_FIX_IT = "Fix the environment; `tfrl check` may find the cause."
+
+Row = tuple[int, ...]
+Locate = Callable[[Row], tuple[str, str]]
+"""From a row of the batch to who gave it and when, as in ("Environment 2", " at its step 7")."""
+
+
+class Fault(NamedTuple):
+    """The first wrong value of one kind in a head."""
+
+    row: Row
+    head: str
+    what: str
+    remedy: str
+    is_fatal: bool
+
+    def message(self, source: str, when: str) -> str:
+        return f"{source} gave {self.what}{when}. {self.remedy}"
+
+
+class ValueCheck:
+    """Refuses NaN, infinities and unknown categories, and warns once of numbers out of bounds."""
+
+    def __init__(self, observations: ObservationSpec) -> None:
+        self._heads = {head.name: head for head in observations.heads}
+        self._limits: dict[str, tuple[np.ndarray, np.ndarray] | None] = {
+            head.name: _limits(head, head.low, head.high) for head in observations.heads
+        }
+
+    def enforce(
+        self,
+        observation: Observation,
+        locate: Locate,
+        is_used: np.ndarray | bool = True,
+        label: str = "observation",
+    ) -> None:
+        """Raises on a fatal fault. The other arguments are those of `faults`."""
+        for fault in self.faults(observation, is_used, label):
+            if fault.is_fatal:
+                raise UserError(fault.message(*locate(fault.row)))
+            log.warning(fault.message(*locate(fault.row)))
+
+    def faults(
+        self,
+        observation: Observation,
+        is_used: np.ndarray | bool = True,
+        label: str = "observation",
+    ) -> list[Fault]:
+        """The faults of observation [..., *head.shape], earliest first.
+
+        is_used: bool [...]. The agent does not act on the other rows, so they need only be finite.
+        """
+        found: list[Fault] = []
+        for name, limits in self._limits.items():
+            if limits:
+                values = observation[name]
+                is_inside = (values >= limits[0]) & (values <= limits[1])
+                if not is_inside.all():
+                    found += self._explain(self._heads[name], values, is_inside, is_used, label)
+        return sorted(found)
+
+    def _explain(
+        self,
+        head: ObservationHead,
+        values: np.ndarray,
+        is_inside: np.ndarray,
+        is_used: np.ndarray | bool,
+        label: str,
+    ) -> list[Fault]:
+        label = label if head.name == "observation" else f"{label} '{head.name}'"
+        shape = (*values.shape[: values.ndim - len(head.shape)], head.size)
+        values, is_inside = values.reshape(shape), is_inside.reshape(shape)
+        is_finite, faults = np.isfinite(values), []
+        for *row, _ in np.argwhere(~is_finite)[:1].tolist():
+            faults.append(Fault(tuple(row), head.name, f"a NaN or infinite {label}", _FIX_IT, True))
+        is_outside = is_finite & ~is_inside & np.asarray(is_used)[..., None]
+        for *row, entry in np.argwhere(is_outside)[:1].tolist():
+            place = f"Entry {entry} is {values[(*row, entry)]:.6g}, and the space allows"
+            allowed = f"{place} {head.low.flat[entry]:.6g} to {head.high.flat[entry]:.6g}."
+            if is_fatal := head.kind != "number":
+                what = f"an unknown category in its {label}"
+                remedy = f"{allowed} Correct the space's size or its `start`."
+            else:
+                what = f"a value outside its space in its {label}"
+                remedy = f"{allowed} The agent sees the value as it is."
+                self._limits[head.name] = _limits(head, np.array(-np.inf), np.array(np.inf))
+            faults.append(Fault(tuple(row), head.name, what, remedy, is_fatal))
+        return faults
+
+
+def non_finite_error(environment: str, field: str, step: int) -> UserError:
+    return UserError(f"{environment} gave a NaN or infinite {field} at its step {step}. {_FIX_IT}")
+
+
+def _limits(
+    head: ObservationHead, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Finite bounds in the head's type, which NaN fails too. None if nothing can fail them."""
+    is_float = head.dtype.kind == "f"
+    widest = np.finfo(head.dtype) if is_float else np.iinfo(head.dtype)
+    if not is_float and np.all(low <= widest.min) and np.all(high >= widest.max):
+        return None
+
+    def finite(bound: np.ndarray, direction: int) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            wide = bound.astype(np.float64)
+            wide = np.where(np.isinf(wide), wide, wide + direction * _SLACK * is_float * abs(wide))
+        return np.clip(wide, widest.min, widest.max).astype(head.dtype)
+
+    return finite(low, -1), finite(high, 1)
