@@ -156,6 +156,8 @@ class WrongValue(Base):
 
 
 class WrongValueVector(gym.vector.VectorEnv):
+    metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}  # noqa: RUF012
+
     def __init__(self, num_envs, kind, at):
         self.num_envs, self.left = num_envs, at
         self.right, self.wrong = (np.array([each] * num_envs) for each in WRONG_VALUES[kind][1:])

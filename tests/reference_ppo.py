@@ -54,6 +54,14 @@ class ReferencePpo:
         size = min(self.minibatch_size, len(seen))
         assert order.shape == (self.epoch_count * len(seen) // size, size)
 
+        earlier = list(self.past_returns)
+        ends = trajectory.terminated | trajectory.truncated
+        for reward, ended in zip(rewards, ends, strict=True):
+            self.past_returns += list(total := self.gamma * self.running_return + reward)
+            self.running_return = total * ~ended
+        if self.normalize_rewards:  # The first batch has only its own returns to go by.
+            rewards = rewards / np.std(earlier or self.past_returns)
+
         log_probs, values = self.forward(self.weights, seen)
         old_log_prob = log_probs[np.arange(len(seen)), actions]
         returns = self.returns(trajectory, rewards, values.reshape(rewards.shape)).ravel()
@@ -67,11 +75,6 @@ class ReferencePpo:
             self.adam_step(self.gradient(*data, advantages))
 
         self.past_observations += list(seen)
-        for reward, ended in zip(
-            rewards, trajectory.terminated | trajectory.truncated, strict=True
-        ):
-            self.past_returns += list(total := self.gamma * self.running_return + reward)
-            self.running_return = total * ~ended
 
     def forward(self, weights, seen):
         if self.normalize_observations:
@@ -87,8 +90,6 @@ class ReferencePpo:
 
     def returns(self, trajectory, rewards, values):
         """The value, plus the discounted sum of TD errors up to an episode's or batch's end."""
-        if self.normalize_rewards and self.past_returns:
-            rewards = rewards / np.std(self.past_returns)
         final = trajectory.final_observation["observation"].reshape(-1, 2)
         final_values = self.forward(self.weights, final)[1].reshape(values.shape)
         decay = self.gamma * (self.gae_lambda if self.use_GAE else 1)

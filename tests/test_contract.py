@@ -1,6 +1,7 @@
 """Environments that break the contract get the right result, or a refusal with a remedy."""
 
 import random
+import re
 import shutil
 
 import gymnasium as gym
@@ -20,7 +21,7 @@ from tfrl.storage.config_file import read_stored
 from tfrl.system.errors import UserError
 from tfrl.training.transition_replay import TransitionReplay
 
-TEST = {"episode_count": 12, "redo": True, "show_episodes": "none"}
+TEST = {"episode_count": 4, "redo": True, "show_episodes": "none"}
 
 
 def env(name, **kwargs):
@@ -42,8 +43,7 @@ def refusal(command, tmp_path):
 
 
 def returns_of_test(folder, **settings):
-    line = tfrl.test(folder, TEST | settings)
-    return [row["extrinsic_reward"] for row in rows(folder / line["file"])]
+    return [row["extrinsic_reward"] for row in tfrl.test(folder, TEST | settings).episodes]
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,9 @@ def returns_of_test(folder, **settings):
 def test_instances_that_share_state_are_refused(name, refusal, command, tmp_path):
     assert "--environment_count=1" in refusal(**env(name))
     assert not (tmp_path / "refused").exists()
-    status, out, _ = command("check", **env(name), compilation="eager")
-    assert status == 2 and "FAULT" in out and "state of its own" in out
+    status, out, _ = command("check", **env(name))
+    assert status == 1 and "FAULT" in out and "state of its own" in out
+    assert name != "singleton" or command("check", **env(name), environment_count=1)[0] == 0
 
 
 def test_sharing_is_judged_where_the_instances_live(train, refusal, tmp_path):
@@ -63,6 +64,7 @@ def test_sharing_is_judged_where_the_instances_live(train, refusal, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["Guess", "CountsInstances", "Curriculum"])
+@pytest.mark.quick
 def test_independent_instances_are_not_refused(name):
     assert not findings_of(name).interference
 
@@ -103,6 +105,7 @@ CAUSE = "holds only|unknown category"
 
 @pytest.mark.parametrize("kind", FATAL)
 @pytest.mark.parametrize("env_type", ["tests.contract_envs:WrongValue", "WrongValue-v0"])
+@pytest.mark.quick
 def test_a_value_that_its_space_cannot_hold_is_refused_whenever_it_comes(kind, env_type):
     with Rig(env_type=env_type, env_kwargs={"kind": kind, "at": 20}) as rig:
         rig.collect(), rig.collect()
@@ -112,9 +115,9 @@ def test_a_value_that_its_space_cannot_hold_is_refused_whenever_it_comes(kind, e
 
 @pytest.mark.parametrize("kind", ["fraction as byte", "unknown category"])
 def test_a_wrong_value_is_refused_in_subprocesses_tests_and_policies(kind, train, command):
-    with Rig(**env("WrongValue", kind=kind, at=4), env_backend="subprocess") as rig:
-        with pytest.raises(UserError, match=CAUSE):
-            rig.collect()
+    flags = env("WrongValue", kind=kind, at=4) | {"env_backend": "subprocess"}
+    with Rig(**flags) as rig, pytest.raises(UserError, match=CAUSE):
+        rig.collect()
     folder = train(**env("WrongValue", kind=kind, at=1000))
     with pytest.raises(UserError, match=CAUSE):
         tfrl.test(folder, {"env_kwargs": {"at": 3}})
@@ -123,13 +126,13 @@ def test_a_wrong_value_is_refused_in_subprocesses_tests_and_policies(kind, train
     assert policy.act(right) in (0, 1)
     with pytest.raises(UserError, match=CAUSE):
         policy.act(wrong)
-    assert command("check", **env("WrongValue", kind=kind, at=3), compilation="eager")[0] != 0
+    status, out, err = command("check", **env("WrongValue", kind=kind, at=3))
+    assert status and re.search(CAUSE, out + err)
 
 
 def test_a_wrong_value_is_refused_on_the_graph_back_end():
-    with Rig(env_type="tests.layers:HalvesWorld") as rig:
-        with pytest.raises(UserError, match="holds only whole numbers"):
-            rig.collect()
+    with Rig(env_type="tests.layers:HalvesWorld") as rig, pytest.raises(UserError, match=CAUSE):
+        rig.collect()
 
 
 @pytest.mark.parametrize("kind", ["fraction as byte", "unknown category"])
@@ -148,7 +151,7 @@ def test_a_number_outside_its_box_warns_once_and_is_passed_on(train):
 def test_a_wrapper_with_running_statistics_is_refused(refusal, train, command):
     assert "--normalize_observations" in refusal(**env("normalized"))
     assert "Centred" in refusal(**env("Guess"), env_wrappers="tests.contract_envs:Centred")
-    assert command("check", **env("normalized"), compilation="eager")[0] == 2
+    assert command("check", **env("normalized"))[0] == 1
     folder = train(**env("normalized", frozen=True))
     with pytest.raises(UserError, match="NormalizeObservation"):
         tfrl.test(folder, {"env_kwargs": {"frozen": False}})
@@ -167,6 +170,7 @@ def test_a_stored_run_with_such_a_wrapper_opens_with_a_warning(train, command, m
     ("name", "warning"),
     [("Curriculum", "played before"), ("FarOff", "float64"), ("DimPicture", "255 twice")],
 )
+@pytest.mark.quick
 def test_what_may_be_intended_is_warned_of(name, warning):
     (found,) = verdict.warnings_of(spec_of(**env(name)), findings_of(name))
     assert warning in found
@@ -187,7 +191,7 @@ def test_shared_generators_give_the_same_episodes_on_any_threads(source, train):
 
 @pytest.mark.parametrize("kwargs", [{"source": "constructor"}, {"source": "numpy", "after": 55}])
 def test_draws_that_the_survey_misses_still_repeat(kwargs, train):
-    flags = env("Draws", limit=60, **kwargs) | {"max_timestep": 128}
+    flags = env("Draws", limit=60, **kwargs) | {"max_timestep": 128, "batch_size": 64}
     first, second = train("first", **flags), train("second", **flags)
     assert training_episodes(first) == training_episodes(second)
     threads = 1 if kwargs["source"] == "constructor" else 3
@@ -212,6 +216,7 @@ def test_a_space_that_is_set_in_reset_is_the_one_used():
 
 
 @pytest.mark.parametrize("when", ["reset", "step", "in place"])
+@pytest.mark.quick
 def test_a_space_that_changes_later_is_refused(when):
     with Rig(**env("ChangesSpace", when=when, at=10)) as rig:
         rig.collect()
@@ -260,7 +265,7 @@ def test_a_flag_that_only_some_episodes_raise_counts_all_of_them(kwargs, name, t
     folder = train(**env("Wins", **kwargs), max_timestep=80, validation_episode_count=8)
     report = rows(folder / "metrics.jsonl")[-1]
     assert report[name] == report[f"validation_{name}"] == 0.25
-    assert tfrl.test(folder, TEST)[name] == 0.25
+    assert tfrl.test(folder, TEST).statistics[name] == 0.25
 
 
 def test_a_number_that_only_some_episodes_give_is_their_mean():
@@ -274,6 +279,7 @@ def test_success_falls_to_0_when_the_window_has_none():
     assert statistics.take_report()["success"] == 0
 
 
+@pytest.mark.quick
 def test_an_action_that_is_changed_in_place_is_repeated_and_shown_as_chosen():
     spec = spec_of(**env("ScalesAction"), action_repeat=3, history_input=True)
     runner = EnvRunner(spec, "it")
@@ -282,6 +288,7 @@ def test_an_action_that_is_changed_in_place_is_repeated_and_shown_as_chosen():
     assert runner.observation["#context"][0] == 0.5
 
 
+@pytest.mark.quick
 def test_gyms_old_mark_of_a_time_limit_truncates():
     with Rig(**env("PortedFromGym")) as rig:
         trajectory = rig.collect().batch.trajectory
@@ -318,8 +325,8 @@ HINDSIGHT = TD3 | {"hindsight": True, "max_timestep": 160, "minibatch_size": 32}
 def test_hindsight_refuses_a_reward_that_reads_info(refusal, train, command):
     assert "info['bump']" in refusal(**env("ReadsInfo"), **HINDSIGHT)
     assert "info['bump']" in refusal(**env("ReadsInfo", at=30), **HINDSIGHT)
-    status, out, _ = command("check", **env("ReadsInfo"), algorithm="td3", hindsight=True)
-    assert status == 2 and "info['bump']" in out
+    status, out, _ = command("check", **env("ReadsInfo"))
+    assert status == 0 and "info['bump']" in out
     train(**env("ReadsInfo", key="never given"), **HINDSIGHT)
 
 

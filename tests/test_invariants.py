@@ -64,8 +64,7 @@ def test_a_tests_result_depends_on_neither_threads_nor_back_end(source, train):
         for threads in 1, int(generator.integers(2, 5)):
             settings = {"thread_count": threads, "environment_count": int(generator.integers(1, 5))}
             settings |= {"episode_count": 20, "greedy": False, "show_episodes": "none"}
-            line = tfrl.test(folder, settings | {"redo": True})
-            results.append(rows(folder / line["file"]))
+            results.append(tfrl.test(folder, settings | {"redo": True}).episodes)
     assert all(each == results[0] for each in results)
     assert len({row["value"] for row in results[0]}) == 20
 
@@ -104,6 +103,7 @@ class Logged(Base):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.quick
 def test_the_network_receives_what_the_environment_returned(seed):
     flags = {"env_kwargs": {"seed": seed}, "normalize_observations": False}
     with Rig(env_type=f"{__name__}:Logged", network_configuration="mlp", **flags) as rig:

@@ -193,7 +193,7 @@ def test_exploration_noise():
     fading = source(action_noise_decay=0.5)
     fading.count(np.array([[True, False], [True, False]]))
     assert_allclose(draw(fading).std(0), [0.25, 1], rtol=0.05)
-    drawn = 0.5 * draw(source(replay_start=4000))
+    drawn = draw(source(replay_start=4000))
     assert np.abs(drawn[:2000]).max() <= 1 < np.abs(drawn[2000:]).max()
     assert drawn[:2000].std() == pytest.approx(3**-0.5, 0.03)
     taken = OffPolicyRig(action_noise_scale=0.01).collect().batch.trajectory.action.numbers

@@ -14,7 +14,12 @@ from tfrl.config.replay import ReplayConfig
 from tfrl.experience.batch import Reanalysis, ValueEstimates
 from tfrl.experience.composite import CompositeBatch, StoredSteps
 from tfrl.experience.replay.admission import Admission
-from tfrl.experience.replay.priorities import MIN_PRIORITY, importance_weights, priorities_of
+from tfrl.experience.replay.priorities import (
+    MIN_PRIORITY,
+    importance_weights,
+    measured_size,
+    priorities_of,
+)
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.experience.replay.sum_tree import SumTree
 from tfrl.experience.replay.trajectory_index import spans
@@ -91,8 +96,8 @@ def test_beta_rises_to_one_above_a_floor_and_even_draws_weigh_one():
     ("source", "size"), [("value_error", 3), ("reward", 2), ("curiosity", 0.5)]
 )
 def test_priority_sources(source, size):
-    estimates = ValueEstimates(*np.array([[4.0], [1], [0.5]]))
-    assert priorities_of(source, np.array([-2.0]), estimates) == size + MIN_PRIORITY
+    measured = measured_size(source, *np.array([[-2.0], [-3], [0.5]]))
+    assert priorities_of(source, measured) == size + MIN_PRIORITY
 
 
 def test_frequencies_follow_the_probabilities():

@@ -46,7 +46,7 @@ class UpdateHook:
 class Feature:
     """An optional part of the agent, such as novelty, as hooks listed in the order of a run.
 
-    Only `check_flags` is called while it is off.
+    Only `check_flags` and `remarks` are called while it is off.
     """
 
     @property
@@ -68,6 +68,10 @@ class Feature:
 
     def check_training(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
         """Makes the checks that only a training run needs. They may open an environment."""
+
+    def remarks(self, spec: EnvironmentSpec) -> list[str]:
+        """For `tfrl check`: what would go wrong if it were switched on."""
+        return []
 
     def weight_count(self, input_size: int, tower_count: int) -> int:
         """For the memory check: at least how many weights it adds."""

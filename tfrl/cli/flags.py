@@ -95,7 +95,7 @@ def check_flags() -> CommandFlags:
         each
         for each in settings_of(TrainConfig).values()
         if each.section in ("environment", "network", "normalizers", "ensemble")
-        or each.name == "preset"
+        or each.name in ("preset", "environment_count")
     ]
     return CommandFlags("check", summary, settings)
 

@@ -23,7 +23,7 @@ from tfrl.networks.plan import plan_network
 from tfrl.run_config.memory import check_agent_fits, check_before_probing
 from tfrl.run_config.resolve import resolve
 from tfrl.run_config.schema import TrainConfig
-from tfrl.system.errors import EnvironmentFailure, UserError, last_line
+from tfrl.system.errors import EnvironmentFailure, last_line
 from tfrl.system.messages import log
 from tfrl.system.processes import ChildProcess
 from tfrl.training.checkpoint_manager import TAKING_TURNS
@@ -61,11 +61,7 @@ def _check(config: TrainConfig, supervisor: Supervisor) -> bool:
         remarks += verdict.warnings_of(spec, findings)
     if spec.interference and not contract.training_faults(config, spec):
         remarks.append(f"The environment {spec.interference}. {TAKING_TURNS}")
-    for feature in config.agent.features:
-        try:
-            feature.check_training(config.agent, spec)
-        except UserError as error:
-            faults.append(str(error))
+    remarks += [each for feature in config.features for each in feature.remarks(spec)]
     for remark in remarks:
         log.info(f"Note: {remark}")
     for fault in (faults := [each for each in faults if each]):

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Feature
-from tfrl.algorithms.hindsight.goals import check_has_goals
+from tfrl.algorithms.hindsight.goals import check_goals, has_goals
 from tfrl.algorithms.hindsight.relabeling import GoalRelabeler
 from tfrl.config.fields import FRACTION, setting
 from tfrl.environment.spec import EnvironmentSpec
@@ -14,6 +14,7 @@ from tfrl.networks.encoders import LayerMaker
 from tfrl.networks.network import Network
 from tfrl.spaces.observations import ACHIEVED, DESIRED
 from tfrl.system.errors import UserError
+from tfrl.system.messages import log
 
 _MAX_TRAJECTORY_LENGTH = 1000
 
@@ -58,7 +59,16 @@ class Hindsight(Feature):
             )
 
     def check_training(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
-        check_has_goals(spec)
+        for warning in check_goals(spec):
+            log.warning(warning)
+
+    def remarks(self, spec: EnvironmentSpec) -> list[str]:
+        if not has_goals(spec):
+            return []
+        try:
+            return check_goals(spec, explains_endings=True)
+        except UserError as error:
+            return [str(error)]
 
     def extend_network(self, config: LearningConfig, network: Network, make: LayerMaker) -> None:
         # Achieved goals replace desired ones, whose moments alone might clip them all.

@@ -13,7 +13,6 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.masks import find_hook
 from tfrl.spaces.observations import ACHIEVED, DESIRED
 from tfrl.system.errors import UserError, one_line
-from tfrl.system.messages import log
 
 _PROBE_STEPS = 20
 
@@ -28,6 +27,7 @@ class GoalRewards:
         self._goal_type = spec.observations.space[ACHIEVED].dtype  # type: ignore[index]
         self._reward = find_hook(runner.env, "compute_reward")
         self._terminated = find_hook(runner.env, "compute_terminated")
+        self.knows_endings = self._terminated is not None
         self._info = InfoProbe()
         self._one_by_one: set[Callable[..., Any]] = set()
 
@@ -118,10 +118,14 @@ class GoalRewards:
             ) from error
 
 
-def check_has_goals(spec: EnvironmentSpec) -> None:
-    """Refuses an environment without goals, and warns if its hooks disagree with step()."""
+def has_goals(spec: EnvironmentSpec) -> bool:
     shapes = {head.name: head.frame_shape for head in spec.observations.heads}
-    if ACHIEVED not in shapes or shapes[ACHIEVED] != shapes.get(DESIRED):
+    return ACHIEVED in shapes and shapes[ACHIEVED] == shapes.get(DESIRED)
+
+
+def check_goals(spec: EnvironmentSpec, explains_endings: bool = False) -> list[str]:
+    """Refuses an environment whose steps cannot be relabelled. Returns any warnings."""
+    if not has_goals(spec):
         raise UserError(
             f"--hindsight needs a Dict observation with '{ACHIEVED}' and '{DESIRED}' of one shape."
         )
@@ -130,9 +134,16 @@ def check_has_goals(spec: EnvironmentSpec) -> None:
             f"--hindsight computes rewards with an instance of its own, and {spec.config.env_type} "
             f"{spec.interference}. Make its instances independent, or drop --hindsight."
         )
+    warnings = []
     with closing(GoalRewards(spec)) as goal_rewards:
         if difference := goal_rewards.find_mismatch():
-            log.warning(
+            warnings.append(
                 f"{difference}, so --hindsight would teach another task. A wrapper that changes "
                 "rewards must change that hook too. Or use --extrinsic_reward_manipulator instead."
             )
+        if explains_endings and not goal_rewards.knows_endings:
+            warnings.append(
+                "There is no compute_terminated(), so --hindsight learns only from real successes "
+                "whether reaching a goal ends an episode."
+            )
+    return warnings
