@@ -47,7 +47,7 @@ def composite(first, length, episode=0, ends=True, reward=0.0, is_good=None):
         is_good=np.ones((length, 1), bool) if is_good is None else np.array(is_good, bool)[:, None],
         snapshot=numbers[:-1, None].copy().view(np.uint8),
     )
-    return CompositeBatch(steps, {"number": numbers[-1:]}, zeros, episode)
+    return CompositeBatch(steps, {"number": numbers[-1:]}, abs(steps.reward), episode)
 
 
 def store_of(**flags):

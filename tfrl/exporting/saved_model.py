@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -92,6 +93,13 @@ class _GreedyPolicy:
             if each.dtype.is_floating:
                 is_finite = tf.reduce_all(tf.math.is_finite(each))
                 checks.append(tf.Assert(is_finite, [f"{name} is NaN or infinite."]))
+        for head in self._spec.observations.heads:
+            if head.kind != "number":
+                name = self._input_names[head.path]
+                values = tf.reshape(tf.cast(inputs[name], tf.int64), (rows, -1))
+                low, high = (x.ravel()[: math.prod(head.frame_shape)] for x in (head.low, head.high))
+                is_known = tf.reduce_all((values >= low) & (values <= high))
+                checks.append(tf.Assert(is_known, [f"{name} has an unknown category."]))
         if MASK_KEY in inputs:
             choices = tf.split(inputs[MASK_KEY], self._spec.actions.choice_sizes, axis=1)
             is_open = tf.reduce_all([tf.reduce_any(each, 1) for each in choices])

@@ -10,6 +10,8 @@ import numpy as np
 
 NUMPY, PYTHON = "numpy.random", "random"
 
+_numpy_random: Any = np.random  # Its stubs lack the two functions that swap its generator.
+
 LOCK = threading.RLock()
 """Held while other states stand in for the process's own."""
 
@@ -40,8 +42,8 @@ class GlobalGenerators:
 
     def swap(self) -> None:
         if self._swaps_numpy:
-            outer = np.random.get_bit_generator()
-            np.random.set_bit_generator(self._numpy)
+            outer = _numpy_random.get_bit_generator()
+            _numpy_random.set_bit_generator(self._numpy)
             self._numpy = outer
         if self._swaps_python:
             state = random.getstate()
@@ -52,7 +54,7 @@ class GlobalGenerators:
 def global_states() -> dict[str, Any]:
     """A value for each global generator, which changes whenever something draws from it."""
     with LOCK:
-        state = np.random.get_bit_generator().state["state"]
+        state = _numpy_random.get_bit_generator().state["state"]
         return {NUMPY: [np.asarray(v).tolist() for v in state.values()], PYTHON: random.getstate()}
 
 

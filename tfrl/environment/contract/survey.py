@@ -24,7 +24,8 @@ from tfrl.system.processes import ChildProcess
 from tfrl.system.watchdog import SECONDS_TO_START, watched
 
 SURVEY_STEPS = 50
-_LEAST_STEPS = 8
+_LONG_ENOUGH = 4
+"""In steps. Shorter episodes are played several times over."""
 _ROUNDS = 12
 """A random column passes for a shared one with a chance of at most 4 to the power of -_ROUNDS."""
 _MAX_NUMBERS = 1 << 22
@@ -115,7 +116,8 @@ class _Player:
             is_over = bool(result and result.is_over)
             rewards = (result.raw_reward, sum(result.step_rewards)) if result else (0, 0)
             outcomes.append((*rewards, is_over))
-            is_last = count > self.steps or (is_over and count > _LEAST_STEPS)
+            is_enough = runner.step_count >= _LONG_ENOUGH or count > 4 * _LONG_ENOUGH
+            is_last = count > self.steps or (is_over and is_enough)
             if runner.generators and (is_over or is_last):
                 self.drawn_from |= runner.generators.drawn_from()
             if is_last:
