@@ -3,8 +3,8 @@
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment import extras
 from tfrl.environment.backends.base import Backend, SeededBackend
+from tfrl.environment.backends.batched import open_envpool, open_vector_form
 from tfrl.environment.backends.in_process import InProcessBackend
-from tfrl.environment.backends.next_step import open_envpool, open_vector_form
 from tfrl.environment.backends.subprocesses import SubprocessBackend
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.factory import has_splits

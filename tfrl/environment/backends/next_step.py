@@ -4,24 +4,19 @@ That step is marked as taking 0 steps, which keeps it out of every loss, counter
 """
 
 import contextlib
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from tfrl.environment import extras
 from tfrl.environment.backends.base import VectorStep, View
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
-from tfrl.environment.factory import find_source
 from tfrl.environment.runner import GOOD_STEP, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import Action
 from tfrl.spaces.nesting import assemble, pick
 from tfrl.spaces.observations import MASK_KEY
-from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError, one_line
-from tfrl.system.seeds import short_seed
+from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
 from tfrl.system.watchdog import watched
 
 _ENVPOOL_BOOKKEEPING = ("env_id", "elapsed_step", "reward", "terminated")
@@ -119,46 +114,3 @@ def _statistics(info: Mapping[str, Any], column: int) -> dict[str, float]:
             and (f"_{name}" not in info or info[f"_{name}"][column])
         }
     )
-
-
-def open_vector_form(spec: EnvironmentSpec, count: int, seed: int) -> NextStepBackend | None:
-    """Opens the environment's own vector form; None if it has none with next-step autoreset."""
-    config = spec.config
-    source = find_source(config)
-    if callable(source) or not source.vector_entry_point or extras.family_of(source.id):
-        return None
-    arguments = dict(config.env_kwargs)
-    if config.max_episode_steps:
-        arguments["max_episode_steps"] = config.max_episode_steps
-    try:
-        vector = gym.make_vec(source, count, "vector_entry_point", **arguments)
-    except TypeError:  # It takes other arguments than the single environment does.
-        return None
-    next_step = gym.vector.AutoresetMode.NEXT_STEP
-    if vector.metadata.get("autoreset_mode", next_step) != next_step:
-        vector.close()
-        return None
-    return NextStepBackend(spec, vector, count, seed)
-
-
-def open_envpool(spec: EnvironmentSpec, count: int, seed: int) -> NextStepBackend:
-    envpool = extras.import_extra("envpool", "envpool", "--env_backend=envpool")
-    config = spec.config
-    env_id, arguments = config.env_type.rpartition(":")[2], dict(config.env_kwargs)
-    if spec.step_limit:
-        arguments["max_episode_steps"] = spec.step_limit
-    if env_id.startswith("ALE/"):
-        env_id = env_id.removeprefix("ALE/")
-        arguments = {"stack_num": config.frame_stack, "repeat_action_probability": 0.25} | arguments
-    if env_id not in envpool.list_all_envs():
-        raise UserError(f"EnvPool has no {env_id}. Use --env_backend=subprocess.")
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*precision lowered")
-            vector = envpool.make_gymnasium(
-                env_id, num_envs=count, seed=short_seed(seed) >> 1, **arguments
-            )
-            vector.observation_space  # noqa: B018 (it is built, and warns, on first use)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"EnvPool refuses these --env_kwargs. {one_line(error)}") from None
-    return NextStepBackend(spec, vector, count, seed=None)
