@@ -3,10 +3,12 @@
 import contextlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tfrl.system.messages import log
 from tfrl.system.processes import kill_descendants
 
 INTERRUPTED = 130
@@ -63,6 +65,11 @@ def exit_at_once(status: int) -> None:
 
 @contextlib.contextmanager
 def _handling(numbers: tuple[int, ...], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    if sys.platform == "win32":
+        log.warning(
+            "tfrl does not support Windows. Ctrl-C and termination may not save the run, and "
+            "--env_timeout may not stop a hung environment. Run it under WSL 2 or Linux."
+        )
     before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
