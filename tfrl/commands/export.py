@@ -11,7 +11,7 @@ from typing import Any
 from tfrl.config.commands import ExportConfig
 from tfrl.config.fields import build_config
 from tfrl.exporting.policy import load_agent
-from tfrl.exporting.saved_model import save_model
+from tfrl.exporting.saved_model import can_restore_variables, save_model
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import describe_choice
 from tfrl.system.errors import UserError
@@ -41,10 +41,11 @@ def export_run(flags: Mapping[str, Any]) -> Path:
 
     target = output.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
+    frozen = not all(map(can_restore_variables, (output.absolute(), target)))
     # An older export stays until the new one is complete.
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         model = Path(scratch, "model")
-        signature = save_model(loaded.agent, model)
+        signature = save_model(loaded.agent, model, frozen)
         about = {"global_step": loaded.global_step} | {
             name: loaded.agent.config.settings[name] for name in _SETTINGS_CALLER_APPLIES
         }

@@ -18,15 +18,26 @@ from tfrl.system.lazy import tf
 Tensors = dict[str, Any]
 
 
-def save_model(agent: Agent, folder: Path) -> dict[str, dict[str, Any]]:
-    """Writes the agent's greedy policy to `folder`. Returns a description of inputs and outputs."""
+def can_restore_variables(folder: Path) -> bool:
+    """Whether TensorFlow would find a model's variables there. It reads the path as a pattern."""
+    return not {"[", "\\"} & set(folder.as_posix())
+
+
+def save_model(agent: Agent, folder: Path, frozen: bool = False) -> dict[str, dict[str, Any]]:
+    """Writes the agent's greedy policy to `folder`. Returns a description of inputs and outputs.
+
+    frozen: the weights become constants, so that the model loads from any path.
+    """
     policy = _GreedyPolicy(agent)
     act = tf.function(lambda **inputs: policy.act(inputs), autograph=False)
     signature = act.get_concrete_function(**policy.inputs)
-    root = tf.Module()
-    root.weights = [each.value for each in agent.network.variables.values()]
-    root.act = act
-    tf.saved_model.save(root, str(folder), {"serving_default": signature})
+    if frozen:
+        _save_frozen(signature, folder)
+    else:
+        root = tf.Module()
+        root.weights = [each.value for each in agent.network.variables.values()]
+        root.act = act
+        tf.saved_model.save(root, str(folder), {"serving_default": signature})
 
     def describe(tensors: Any) -> dict[str, Any]:
         return {
@@ -36,6 +47,18 @@ def save_model(agent: Agent, folder: Path) -> dict[str, dict[str, Any]]:
         }
 
     return {"inputs": describe(policy.inputs), "outputs": describe(signature.structured_outputs)}
+
+
+def _save_frozen(signature: Any, folder: Path) -> None:
+    """Saves in TensorFlow 1's layout, the only one that loads without reading a checkpoint."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    frozen = convert_variables_to_constants_v2(signature, lower_control_flow=False)
+    inputs = {each.op.name: each for each in frozen.inputs}
+    outputs = dict(zip(sorted(signature.structured_outputs), frozen.outputs, strict=True))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.graph_util.import_graph_def(frozen.graph.as_graph_def(), name="")
+        tf.compat.v1.saved_model.simple_save(session, str(folder), inputs, outputs)
 
 
 class _GreedyPolicy:

@@ -25,14 +25,16 @@ def enable() -> None:
         for path in by_age[:-_MAX_CACHED_PROGRAMS]:
             path.unlink()
         if os.access(folder, os.W_OK):
-            flag = f'--tf_xla_persistent_cache_directory="{folder}"'
+            escaped = re.sub(r'(["\\])', r"\\\1", str(folder))  # As XLA reads double quotes.
+            flag = f'--tf_xla_persistent_cache_directory="{escaped}"'
             os.environ["TF_XLA_FLAGS"] = f"{os.environ.get('TF_XLA_FLAGS', '')} {flag}".strip()
 
 
 def clear() -> bool:
     """Empties the cache that `enable` chose. False if there was nothing in it."""
-    chosen = re.search(r'cache_directory="(.*xla-\w+)"', os.environ.get("TF_XLA_FLAGS", ""))
-    entries = list(Path(chosen[1]).glob(_ENTRIES)) if chosen else []
+    flags = os.environ.get("TF_XLA_FLAGS", "")
+    chosen = re.search(r'cache_directory="(.*xla-\w+)"', flags, re.DOTALL)
+    entries = list(Path(re.sub(r"\\(.)", r"\1", chosen[1])).glob(_ENTRIES)) if chosen else []
     for path in entries:
         path.unlink(missing_ok=True)
     return bool(entries)

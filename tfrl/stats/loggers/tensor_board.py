@@ -22,9 +22,11 @@ class TensorBoardLogger(Logger):
         self._path = folder / "events" / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
         self._path.parent.mkdir(exist_ok=True)
         self._write(Event(file_version="brain.Event:2"))
-        if self._first_step:  # TensorBoard drops what it has from this step on.
-            restart = SessionLog(status=SessionLog.START)
-            self._write(Event(step=self._first_step + 1, session_log=restart))
+        # TensorBoard ignores a run's first START. At a later one, it drops all from that step on.
+        # The second is for runs whose earlier files have none.
+        start = SessionLog(status=SessionLog.START)
+        for _ in range(2):
+            self._write(Event(step=self._first_step and self._first_step + 1, session_log=start))
 
     def log(self, global_step: int, metrics: dict[str, float]) -> None:
         event = Event(step=global_step)
