@@ -1,9 +1,11 @@
 """A heatmap of the critic's value over two observation dimensions, with the others held fixed."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from optree import tree_leaves, tree_map
 
 from tfrl.experience.batch import concatenate
 from tfrl.spaces.observations import ACHIEVED, Observation, ObservationHead, ObservationSpec
@@ -11,6 +13,7 @@ from tfrl.stats.pictures.heatmaps import Axis, FrameInputs, Heatmap, ScalarField
 from tfrl.system.errors import UserError
 
 _RESOLUTION = 20
+_CHUNK_BYTES = 4 << 20
 _MAX_CATEGORIES = 1024
 _MAX_DIMENSIONS_TRIED = 512
 
@@ -111,18 +114,28 @@ def _sweep(
 ) -> np.ndarray:
     """Each of F frames' values under N settings of the dimensions: [F, N]."""
     count, frames = len(settings[0][1]), len(views.state)
-    bytes_per_frame = count * sum(
-        values[0].nbytes for values in (*views.observation.values(), views.state)
-    )
-    chunk = max(1, (32 << 20) // bytes_per_frame)
     values = []
-    for first in range(0, frames, chunk):
-        part = range(first, min(first + chunk, frames))
-        varied = concatenate([views.repeated(frame, count) for frame in part], axis=0)
+    for rows in _chunks(frames * count, _bytes_per_frame(views)):
+        varied = _at_frames(views, rows // count)
         for dimension, points in settings:
-            dimension.set(varied, np.tile(points, len(part)))
+            dimension.set(varied, points[rows % count])
         values.append(critic.values(*varied))
     return np.concatenate(values).reshape(frames, count)
+
+
+def _chunks(count: int, bytes_each: int) -> Iterator[np.ndarray]:
+    """The indices up to `count`, in groups that are small enough to hold in memory."""
+    size = max(1, _CHUNK_BYTES // bytes_each)
+    return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
+
+
+def _bytes_per_frame(views: FrameInputs) -> int:
+    return sum(values[0].nbytes for values in tree_leaves(views))
+
+
+def _at_frames(views: FrameInputs, frames: np.ndarray) -> FrameInputs:
+    """A writable copy, with a row for each of these frames."""
+    return tree_map(lambda values: values.take(frames, 0), views)
 
 
 def _with_copies(
@@ -144,13 +157,18 @@ def _most_influential(
     dimensions: list[_Dimension], views: FrameInputs, critic: ScalarField
 ) -> list[_Dimension]:
     frames = np.linspace(0, len(views.state) - 1, 6).astype(int)
-    trials = []
-    for dimension in dimensions:
-        varied = concatenate([views.repeated(frame, 3) for frame in frames], axis=0)
+
+    def trial(dimension: _Dimension) -> FrameInputs:
+        varied = _at_frames(views, frames.repeat(3))
         ends_and_middle = dimension.points[[0, len(dimension.points) // 2, -1]]
         dimension.set(varied, np.tile(ends_and_middle, len(frames)))
-        trials.append(varied)
-    values = critic.values(*concatenate(trials, axis=0)).reshape(len(dimensions), -1, 3)
+        return varied
+
+    parts = [
+        critic.values(*concatenate([trial(dimensions[index]) for index in chunk], axis=0))
+        for chunk in _chunks(len(dimensions), 3 * len(frames) * _bytes_per_frame(views))
+    ]
+    values = np.concatenate(parts).reshape(len(dimensions), -1, 3)
     moves = np.array([np.ptp(dimension.visited) > 0 for dimension in dimensions])
     ranked = np.lexsort((np.ptp(values, axis=2).mean(1), moves))
     return [dimensions[index] for index in sorted(ranked[-2:])]
