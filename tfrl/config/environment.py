@@ -88,6 +88,12 @@ class EnvironmentConfig:
         "Wrappers as module:name, innermost first. Reported rewards are measured before them.",
         traits=Trait.FIXED | Trait.ENVIRONMENT_CODE,
     )
+    atari_preprocessing: bool | None = setting(
+        None,
+        "Atari games get no-op starts, frame skip and 84x84 grey images; auto is on, except for "
+        "ids like Pong-v4 with --env_wrappers.",
+        traits=Trait.SHAPES_NETWORK,
+    )
     observation_keys: tuple[str, ...] = setting(
         (),
         "The parts of a Dict or Tuple observation to use, as key or key/inner; empty is all.",

@@ -26,7 +26,9 @@ _FAMILIES = (
     ATARI,
     Family("minigrid", r"MiniGrid-|BabyAI-", ("minigrid",)),
     Family(
-        "robotics", r"(Point|Ant)Maze_|Fetch[A-Z]|Hand[A-Z]|AdroitHand", ("gymnasium_robotics",)
+        "robotics",
+        r"(Point|Ant)Maze_|Fetch[A-Z]|Hand[A-Z]|AdroitHand|FrankaKitchen",
+        ("gymnasium_robotics",),
     ),
     Family("box2d", r"LunarLander|BipedalWalker|CarRacing", ("Box2D",)),
     Family(
@@ -44,9 +46,11 @@ def family_of(env_id: str) -> Family | None:
 
 def import_family(env_id: str) -> None:
     """Imports the packages that this id needs, which also registers its family's ids."""
-    family = family_of(env_id)
-    if family is None:
-        return
+    if family := family_of(env_id):
+        import_modules_of(family, env_id)
+
+
+def import_modules_of(family: Family, env_id: str) -> None:
     if family.extra in ("mujoco", "robotics"):
         _render_in_software_without_a_display()
     modules = [import_extra(module, family.extra, env_id) for module in family.modules]

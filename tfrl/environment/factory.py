@@ -9,8 +9,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.environment import extras
+from tfrl.environment import atari, extras
 from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.plugins import register_from_plugins
 from tfrl.environment.raw_reward import add_raw_reward_meter
 from tfrl.system.errors import EnvironmentFailure, UserError, one_line, suggestion
 from tfrl.system.imports import load_module, load_object
@@ -53,6 +54,10 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     if module is not None and callable(getattr(module, name, None)):
         return getattr(module, name)
     extras.import_family(name)
+    if name not in gym.registry and atari.names_a_game(env_type):
+        extras.import_modules_of(extras.ATARI, name)
+    if name not in gym.registry:
+        register_from_plugins(name, location)
     if name in gym.registry:
         return gym.registry[name]
     if module is not None:
@@ -79,22 +84,26 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
     given = dict(config.env_kwargs)
-    limit = given.pop("max_episode_steps", None)
+    limit = _checked_limit(given.pop("max_episode_steps", None))
     limit = config.max_episode_steps or limit
     arguments = _arguments(_creator_of(source), config, source.kwargs | given, training, render)
+    arguments.pop("max_episode_steps", None)  # The entry's own, which gym.make passes on itself.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*is out of date")
-        if extras.family_of(source.id) is extras.ATARI and arguments.get("obs_type") != "ram":
-            return _make_atari(source, limit, arguments | {"frameskip": given.get("frameskip", 4)})
-        return gym.make(source, limit, disable_env_checker=True, **arguments)
+        if not atari.is_preprocessed(source, config):
+            return gym.make(source, limit, disable_env_checker=True, **arguments)
+        env = atari.make_preprocessed(source, config, arguments)
+    return gym.wrappers.TimeLimit(env, limit) if limit and limit > 0 else env
 
 
-def _make_atari(source: EnvSpec, limit: int | None, arguments: dict[str, Any]) -> gym.Env:
-    """Atari with the usual preprocessing: no-op starts, frame skip, max-pooling, 84x84 grey."""
-    frame_skip = arguments.pop("frameskip")
-    env: gym.Env = gym.make(source, disable_env_checker=True, frameskip=1, **arguments)
-    env = gym.wrappers.AtariPreprocessing(env, frame_skip=frame_skip)
-    return gym.wrappers.TimeLimit(env, limit) if limit else env
+def _checked_limit(limit: Any) -> int | None:
+    """`max_episode_steps` from --env_kwargs, which means what it does to `gym.make`."""
+    if limit is None or (isinstance(limit, int) and (limit > 0 or limit == -1)):
+        return limit
+    raise UserError(
+        f"--env_kwargs: max_episode_steps is {limit!r}. Give a positive whole number, -1 for no "
+        "limit, or null for the environment's own."
+    )
 
 
 def _arguments(

@@ -3,7 +3,7 @@
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment import extras
 from tfrl.environment.backends.base import Backend, SeededBackend
-from tfrl.environment.backends.batched import open_envpool, open_vector_form
+from tfrl.environment.backends.batched import open_envpool, open_vector_form, stacks_itself
 from tfrl.environment.backends.in_process import InProcessBackend
 from tfrl.environment.backends.subprocesses import SubprocessBackend
 from tfrl.environment.episodes import EpisodeSource
@@ -86,9 +86,8 @@ def _why_not_batched(spec: EnvironmentSpec) -> str | None:
         return "--replay_snapshots"
     if spec.config.switching:
         return "--ensemble_repeats"
-    stacks_itself = spec.config.env_type.startswith("ALE/")
     flags = ("env_wrappers", "action_repeat")
-    return _first_changed(spec.config, flags if stacks_itself else (*flags, "frame_stack"))
+    return _first_changed(spec.config, flags if stacks_itself(spec) else (*flags, "frame_stack"))
 
 
 def _first_changed(config: EnvironmentConfig, flags: tuple[str, ...]) -> str | None:
