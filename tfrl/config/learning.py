@@ -149,3 +149,11 @@ class OptimizerConfig:
     learning_rate_schedule: str = schedule_setting("the learning rate", "alpha_annealing_function")
     learning_rate_decay_steps: int | None = decay_steps_setting("alpha_decay_steps")
     learning_rate_decay_rate: float | None = decay_rate_setting("alpha_decay_rate")
+
+    @property
+    def learning_rate_shape(self) -> str:
+        """The learning rate's schedule, after --learning_rate_decay has had its say."""
+        if self.learning_rate_decay is False:
+            return "constant"
+        is_switched_on = self.learning_rate_decay and self.learning_rate_schedule == "constant"
+        return "linear" if is_switched_on else self.learning_rate_schedule

@@ -53,11 +53,11 @@ class ReplayConfig:
     )
     replay_priority_exponent: float = setting(
         0.6,
-        "Alpha: a step's probability is proportional to its priority to this power.",
+        "A step's probability is proportional to its priority to this power.",
         Bounds(0, 2),
     )
     replay_importance_exponent: float = setting(
-        0.4, "Beta: the exponent of the importance weights. It rises to 1 over the run.", FRACTION
+        0.4, "The exponent of the importance weights. It rises to 1 over the run.", FRACTION
     )
     replay_importance_floor: float = setting(0.0, "The minimum importance weight.", FRACTION)
     replay_draws_per_episode: int = setting(

@@ -23,6 +23,7 @@ from tfrl.config.fields import (
     format_value,
     settings_of,
 )
+from tfrl.environment.backends.choice import choose_backend, evaluates_in_subprocesses
 from tfrl.environment.backends.subprocesses import MAX_PROCESSES
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
@@ -39,6 +40,8 @@ Estimate = Callable[[TrainConfig], int]
 _EPISODE, _TEST_THREAD, _ARRAY, _PROCESS = 300, 500, 96, 10_000_000
 _PRIORITY_BYTES = 9
 """A replay row's priority, including its share of the sum tree."""
+_EVALUATED_AT_ONCE = 4
+"""The environments that a thread of an evaluation steps together, at least."""
 _SAFE_PROBE_SIZE = 64
 """A frame stack or action repeat up to this size is probed without a memory check."""
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
@@ -76,7 +79,12 @@ def check_fits_memory(config: TrainConfig, spec: EnvironmentSpec) -> None:
             )
 
 
-def check_test_fits(episode_count: int, thread_count: int, environment_count: int | None) -> None:
+def check_test_fits(
+    episode_count: int,
+    thread_count: int,
+    environment_count: int | None,
+    in_subprocesses: bool = False,
+) -> None:
     """Raises if `tfrl test` cannot fit in memory. The network fitted in training, so is skipped."""
     if (needed := episode_count * _EPISODE) > machine_memory():
         raise _memory_error({"episode_count": episode_count}, needed)
@@ -84,6 +92,10 @@ def check_test_fits(episode_count: int, thread_count: int, environment_count: in
         needed := min(thread_count, environment_count or thread_count) * _TEST_THREAD
     ) > machine_memory():
         raise _memory_error({"thread_count": thread_count}, needed)
+    if in_subprocesses:
+        needed = _evaluation_process_bytes(episode_count, thread_count, environment_count)
+        if needed > machine_memory():
+            raise _memory_error({"thread_count": thread_count}, needed)
 
 
 def weight_count(config: TrainConfig, spec: EnvironmentSpec) -> int:
@@ -118,6 +130,10 @@ def _decision_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     return frame * config.environment.frame_stack + 8 * config.environment.action_repeat + 30
 
 
+def _evaluation_process_bytes(episodes: int, threads: int, environments: int | None) -> int:
+    return min(episodes, threads * _EVALUATED_AT_ONCE, environments or episodes) * _PROCESS
+
+
 def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     """Memory for the agents and subprocesses, plus the larger of an update and an evaluation."""
     run, batches, agent, tests = config.run, config.batches, config.agent, config.checkpoints
@@ -127,8 +143,12 @@ def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     persistent = _weight_bytes(config, spec) * (
         3 + (run.thread_count if run.thread_count > 1 else 0)
     )
-    if config.environment.env_backend == "subprocess":
+    if choose_backend(dataclasses.replace(spec, config=config.environment)) == "subprocess":
         persistent += min(run.environment_count, run.thread_count * MAX_PROCESSES) * _PROCESS
+    if evaluates_in_subprocesses(config.environment):
+        persistent += _evaluation_process_bytes(
+            tests.validation_episode_count, run.thread_count, run.environment_count
+        )
 
     environments = run.environment_count // (run.thread_count if agent.is_asynchronous else 1)
     rows = batches.batch_size * (batches.big_batch_size or environments)

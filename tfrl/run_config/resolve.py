@@ -26,8 +26,9 @@ from tfrl.config.fields import (
 )
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig
 from tfrl.config.run import RunConfig
+from tfrl.environment import atari
 from tfrl.run_config.schema import TrainConfig
-from tfrl.run_config.validation import validate
+from tfrl.run_config.validation import schedule_shapes, validate
 from tfrl.system.errors import UserError, suggestion
 from tfrl.system.files import user_path, write_text
 from tfrl.system.imports import class_name
@@ -47,8 +48,7 @@ class Resolved:
 def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -> Resolved:
     """Builds and validates a config. `inherited`, from --initialize_from, yields only to flags."""
     flags, inherited = parse_values(TrainConfig, given), inherited or {}
-    env_type = (inherited | flags).get("env_type", EnvironmentConfig.env_type)
-    preset = _find_preset(flags.get("preset", RunConfig.preset), env_type)
+    preset = _find_preset(flags.get("preset", RunConfig.preset), inherited | flags)
     shared = _preset_values(preset, None)
     algorithm = (shared | inherited | flags).get("algorithm", AlgorithmChoice.algorithm)
     layers = {
@@ -102,6 +102,9 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
             return "algorithm=td3"
         if section is ReplayConfig and not agent.has_store and flag.name != "replay_mean":
             return "replay_mean"
+        subject, decays, _ = flag.name.rpartition("_decay_")
+        if decays and schedule_shapes(config).get(subject) == "constant":
+            return f"{subject}_schedule"
         switch, _, wanted = (flag.needs or flag.name).partition("=")
         if switch != flag.name and (values[switch] != wanted if wanted else not values[switch]):
             return flag.needs
@@ -112,10 +115,13 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
 
 
 def write_preset(path: Path, given: Mapping[str, Any]) -> None:
-    """Writes the settings as a preset file. It includes the automatic preset, which it replaces."""
+    """Writes the settings as a preset file, with the named environment's, which it replaces."""
     flags = parse_values(TrainConfig, given)
-    config = resolve(flags).config
-    preset = _find_preset(config.run.preset, config.environment.env_type)
+    choice = flags.get("preset", RunConfig.preset)
+    if "env_type" in flags or choice.lower() != "auto":
+        config, preset = resolve(flags).config, _find_preset(choice, flags)
+    else:
+        config, preset = _resolve_for_any_environment(flags), None
     names = {
         *flags,
         *_preset_values(preset, None),
@@ -130,12 +136,20 @@ def write_preset(path: Path, given: Mapping[str, Any]) -> None:
     write_text(path, tomli_w.dumps(kept))
 
 
-def _find_preset(choice: str, env_type: str) -> Path | None:
+def _resolve_for_any_environment(flags: dict[str, Any]) -> TrainConfig:
+    """Accepts settings that are valid alone, or beside the default environment's preset."""
+    try:
+        return resolve(flags | {"preset": "none"}).config
+    except UserError:
+        return resolve(flags).config
+
+
+def _find_preset(choice: str, settings: Mapping[str, Any]) -> Path | None:
     built_in = {path.stem: path for path in sorted(PRESET_FOLDER.glob("*.toml"))}
     if choice.lower() == "none":
         return None
     if choice.lower() == "auto":
-        env_id = env_type.rpartition(":")[2]
+        env_id = _id_for_presets(settings)
         matches = [
             (len(pattern), path)
             for path in built_in.values()
@@ -150,6 +164,14 @@ def _find_preset(choice: str, env_type: str) -> Path | None:
             + suggestion(choice, built_in)
         )
     return path
+
+
+def _id_for_presets(settings: Mapping[str, Any]) -> str:
+    """The environment's id, with ALE/ before one like Pong-v4 if that game is preprocessed."""
+    env_type = settings.get("env_type", EnvironmentConfig.env_type)
+    is_wanted = settings.get("atari_preprocessing")
+    is_wanted = not settings.get("env_wrappers") if is_wanted is None else is_wanted
+    return "ALE/" * (is_wanted and atari.names_a_game(env_type)) + env_type.rpartition(":")[2]
 
 
 def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:

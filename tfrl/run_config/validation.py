@@ -52,6 +52,13 @@ def validate_recording(recording: RecordingConfig) -> None:
         raise UserError("--heatmap_dimensions takes two different dimensions, such as 0,2.")
 
 
+def schedule_shapes(config: TrainConfig) -> dict[str, str]:
+    """The shape that each schedule really takes, by the start of its flags' names."""
+    values = flatten_config(config)
+    named = {k.removesuffix("_schedule"): v for k, v in values.items() if k.endswith("_schedule")}
+    return named | {"learning_rate": config.optimizer.learning_rate_shape}
+
+
 def _check_threads(config: TrainConfig) -> None:
     run = config.run
     workers, kind = config.worker_count, "worker" if config.cluster.ray_address else "thread"
@@ -113,8 +120,8 @@ def _check_learning(config: TrainConfig) -> None:
     if is_off_policy and config.off_policy.floating_n and (returns.n_step or 1) == 1:
         raise UserError("--floating_n needs --n_step=2 or more.")
     values = flatten_config(config)
-    for name in (each.removesuffix("_schedule") for each in values if each.endswith("_schedule")):
-        if values[f"{name}_schedule"] != "linear" and values[f"{name}_decay_rate"] == 0:
+    for name, shape in schedule_shapes(config).items():
+        if shape not in ("constant", "linear") and values[f"{name}_decay_rate"] == 0:
             raise UserError(f"--{name}_decay_rate=0 suits only --{name}_schedule=linear.")
     if "learning_rate" in config.optimizer.optimizer_kwargs:
         raise UserError("Give the learning rate as --learning_rate, not in --optimizer_kwargs.")

@@ -37,11 +37,7 @@ def optimizer_schedules(
     config: OptimizerConfig, global_step: int, total_steps: int
 ) -> dict[str, float]:
     """The learning rate, and `encoders_train`, which is 0 while they are frozen."""
-    shape = config.learning_rate_schedule
-    if config.learning_rate_decay is False:
-        shape = "constant"
-    elif config.learning_rate_decay and shape == "constant":
-        shape = "linear"
+    shape = config.learning_rate_shape
     schedule = Schedule(shape, config.learning_rate_decay_steps, config.learning_rate_decay_rate)
     trainable = config.encoder_trainable_steps
     return {
