@@ -19,6 +19,7 @@ from tfrl.environment.backends.choice import evaluates_in_subprocesses
 from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.tester import Tester
+from tfrl.exporting.opponent import pinned_opponents
 from tfrl.report.pages import INDEX
 from tfrl.run_config.memory import check_test_fits
 from tfrl.run_config.named_code import check_code_is_trusted
@@ -30,6 +31,7 @@ from tfrl.storage.config_file import read_stored
 from tfrl.storage.test_log import TestLog, TestSettings, describe_test
 from tfrl.system.messages import log
 from tfrl.system.portable import UNNAMED
+from tfrl.system.tensorflow_setup import claim_device
 
 _CODE_OF_TESTS = Trait.ENVIRONMENT_CODE | Trait.POLICY_CODE
 
@@ -48,7 +50,7 @@ def test_run(
     if "worker_count" in flags and not test_config.cluster.ray_address:
         log.warning("--worker_count does nothing without --ray_address. Give --thread_count.")
     folder = run_folder.find_run(options.log_dir)
-    config = read_stored(folder).config.for_acting()
+    config = read_stored(folder).located().for_acting()
     is_named = options.env_type or caller.factory
     stored = flatten_config(config) | ({"env_type": ""} if is_named else {})
     check_code_is_trusted(folder, stored, options.trust_code, _CODE_OF_TESTS)
@@ -71,7 +73,8 @@ def test_run(
         recording=test_config.recording,
     )
     supervisor = Supervisor(environment, interrupt)
-    with supervisor.watch():
+    claim_device(options.device)
+    with supervisor.watch(), pinned_opponents():
         return _test(folder, config, options, checkpoint, supervisor)
 
 
@@ -88,16 +91,24 @@ def _test(
     seed = config.run.seed if options.seed is None else options.seed
     step_cap = options.episode_step_cap or config.checkpoints.episode_step_cap
     settings = TestSettings.of(spec, options.episode_count, options.greedy, seed, step_cap)
-    check_test_fits(settings.episode_count, options.thread_count, options.environment_count)
+    max_environments = options.environment_count
+    is_isolated = evaluates_in_subprocesses(environment)
+    if max_environments is None and is_isolated:
+        max_environments = config.run.environment_count  # Each costs a process.
+    is_local = is_isolated and not config.cluster.ray_address
+    check_test_fits(settings.episode_count, options.thread_count, max_environments, is_local)
 
     log.info(
         f"Testing {describe_choice(options.checkpoint, folder, step)}, on {environment.env_type}"
     )
     edited = preflight.warn_of_edits(folder, config, _CODE_OF_TESTS)
-    settings = dataclasses.replace(settings, edited_code=edited)
+    named = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
+    as_stored = read_stored(folder).same_paths(named)  # The same test, from any working folder.
+    settings = dataclasses.replace(settings, edited_code=edited, **as_stored)
     # An unnamed factory may have changed in ways that its name does not show.
     may_reuse = not options.redo and not environment.env_type.startswith(UNNAMED)
-    if may_reuse and (line := TestLog(folder, step, settings).earlier()):
+    record = TestLog(folder, step, settings, checkpoint.weights, environment)
+    if may_reuse and (line := record.earlier()):
         log.info(f"Already done: {describe_test(line)}")
         log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")
         return line
@@ -112,9 +123,6 @@ def _test(
         threads = (
             config.cluster.worker_count if config.cluster.ray_address else options.thread_count
         )
-        max_environments = options.environment_count
-        if max_environments is None and evaluates_in_subprocesses(environment):
-            max_environments = config.run.environment_count  # Each costs a process.
         tester = Tester(
             agent, spec, threads, max_environments, executor.make_eval_workers, recorder
         )

@@ -16,6 +16,7 @@ from tfrl.environment.factory import find_source
 from tfrl.environment.probe import describe, with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
+from tfrl.exporting.opponent import pinned_opponents
 from tfrl.report.pages import INDEX
 from tfrl.run_config.memory import check_before_probing
 from tfrl.run_config.named_code import flags_to_reopen
@@ -30,6 +31,7 @@ from tfrl.storage.initialization import source_checkpoint
 from tfrl.storage.test_log import TestSettings
 from tfrl.system.errors import EnvironmentFailure, UserError
 from tfrl.system.messages import log
+from tfrl.system.tensorflow_setup import claim_device
 from tfrl.training.checkpoint_manager import CheckpointObservers
 from tfrl.training.trainer import Trainer
 
@@ -58,7 +60,8 @@ def train(
     initial = source_checkpoint(source) if source and not resumed else None
     loggers = LoggerGroup(config.statistics.loggers)
     supervisor = Supervisor(config.environment, interrupt)
-    with supervisor.watch() as watchdog:
+    claim_device(config.run.device)
+    with supervisor.watch() as watchdog, pinned_opponents():
         spec = _checked_spec(config, supervisor)
         backend = choose_backend(spec)
         test_spec = _test_spec(config, supervisor) if config.checkpoints.test_after_saving else None

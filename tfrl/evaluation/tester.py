@@ -68,7 +68,8 @@ class Tester:
             settings.episode_step_cap,
             global_step,
         )
-        return TestLog(folder, global_step, settings).write(*self.evaluate(weights, plan))
+        record = TestLog(folder, global_step, settings, weights, self.spec.config)
+        return record.write(*self.evaluate(weights, plan))
 
     def close(self) -> None:
         for worker in self._workers:

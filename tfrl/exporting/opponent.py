@@ -1,20 +1,50 @@
 """A stored policy that plays one move at a time, as an opponent."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tfrl.exporting.policy import Policy, load_agent
+from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
+from tfrl.storage.checkpoints import Checkpoints, weights_digest
 from tfrl.storage.config_file import is_run
 from tfrl.storage.spaces_file import describe_space
+from tfrl.system.child import is_child
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
+from tfrl.system.tensorflow_setup import import_tensorflow, is_device_claimed
 
-# Cached, so that all environments of a process face the same weights.
-_load = functools.lru_cache(maxsize=8)(load_agent)
+_pinned: list[dict[tuple[Path, str], LoadedAgent]] = []
+"""For each running command, the opponents that it has met."""
+
+
+@contextlib.contextmanager
+def pinned_opponents() -> Iterator[None]:
+    """Within it, all environments face the same weights, even if the opponent's run trains on."""
+    _pinned.append({})
+    try:
+        yield
+    finally:
+        _pinned.pop()
+
+
+def _load(folder: Path, checkpoint: str) -> LoadedAgent:
+    met = _pinned[-1] if _pinned else {}
+    if (folder, checkpoint) not in met:
+        if is_child() and not is_device_claimed():
+            import_tensorflow(device="cpu")  # A GPU is for the process that trains.
+        weights = Checkpoints(folder).choose(checkpoint).weights
+        met[folder, checkpoint] = _load_once(folder, checkpoint, weights_digest(weights))
+    return met[folder, checkpoint]
+
+
+@functools.lru_cache(maxsize=8)
+def _load_once(folder: Path, checkpoint: str, _digest: str) -> LoadedAgent:
+    return load_agent(folder, checkpoint)
 
 
 class StoredOpponent:

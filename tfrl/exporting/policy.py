@@ -37,7 +37,7 @@ def load_agent(
 ) -> LoadedAgent:
     """Loads a run's agent from its folder alone, without the environment or its packages."""
     folder = run_folder.find_run(log_dir)
-    config = read_stored(folder).config.for_acting()
+    config = read_stored(folder).located().for_acting()
     check_code_is_trusted(folder, flatten_config(config), trusted, Trait.POLICY_CODE)
     chosen = Checkpoints(folder).choose(str(checkpoint))
     spec = read_spaces(folder).spec(config)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tfrl.storage.episode_folders import EPISODES_FOLDER, UNDONE
+from tfrl.storage.episode_folders import EPISODES_FOLDER
+from tfrl.storage.layout import UNDONE
 
 PLAYER_FILE = "player.js"
 THUMBNAIL_FILE = "thumbnail.png"

@@ -43,21 +43,40 @@ def check_code_is_trusted(
 
 def code_digests(config: TrainConfig, kinds: Trait = Trait.CODE) -> dict[str, str]:
     """Maps each imported `location:name` reference to a hash of the files that define it."""
-    digests: dict[str, str] = {}
-    for _, location, name in _references(flatten_config(config), kinds):
-        with contextlib.suppress(OSError):
-            texts = [path.read_bytes() for path in sorted(set(_files_of(location, name)))]
-            joined = b"".join(texts).replace(b"\r\n", b"\n")
-            digests |= {f"{location}:{name}": hashlib.sha256(joined).hexdigest()} if texts else {}
-    return digests
+    references = _references(flatten_config(config), kinds)
+    digests = {f"{location}:{name}": _digest(location, name) for _, location, name in references}
+    return {reference: digest for reference, digest in digests.items() if digest}
 
 
 def edited_code(
     stored: Mapping[str, str], config: TrainConfig, kinds: Trait = Trait.CODE
 ) -> dict[str, str]:
-    """The references whose code no longer matches its stored hash, with their new hashes."""
-    now = code_digests(config, kinds)
+    """The stored references whose code no longer matches its hash, with their new hashes."""
+    now = {stored_spelling(k, stored): v for k, v in code_digests(config, kinds).items()}
     return {name: digest for name, digest in now.items() if stored.get(name, digest) != digest}
+
+
+def stored_spelling(reference: str, stored: Mapping[str, str]) -> str:
+    """The stored reference to the same name in a file of the same name, or else this one."""
+    alike = (each for each in stored if Path(each).name == Path(reference).name)
+    return reference if reference in stored else next(alike, reference)
+
+
+def is_same_code(flag: str, given: Any, stored: Any, digests: Mapping[str, str]) -> bool:
+    """Whether a flag's value names the stored one's code, unchanged, in another place or way."""
+
+    def is_same(new: str, old: str) -> bool:
+        location, _, name = new.rpartition(":")
+        if new == old or old not in digests or not location or not old.endswith(f":{name}"):
+            return new == old
+        with contextlib.suppress(UserError):
+            imports.load_module(location, flag)
+        return _digest(location, name) == digests[old]
+
+    if flag not in flags_with(TrainConfig, Trait.CODE):
+        return False
+    new, old = ([each] if isinstance(each, str) else each for each in (given, stored))
+    return len(new) == len(old) and all(map(is_same, new, old))
 
 
 def flags_to_reopen(folder: Path, config: TrainConfig) -> str:
@@ -85,6 +104,14 @@ def _references(settings: Mapping[str, Any], kinds: Trait) -> Iterator[tuple[str
             location, _, name = reference.rpartition(":")
             if location:
                 yield flag, location, name
+
+
+def _digest(location: str, name: str) -> str | None:
+    try:
+        texts = [path.read_bytes() for path in sorted(set(_files_of(location, name)))]
+    except OSError:
+        return None
+    return hashlib.sha256(b"".join(texts).replace(b"\r\n", b"\n")).hexdigest() if texts else None
 
 
 def _files_of(location: str, name: str) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Checkpoints: one .npz of named arrays and a JSON header. The zip format checksums each array."""
 
+import hashlib
 import json
 import zipfile
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import numpy as np
 from tfrl.config.fields import whole_number
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.storage.config_file import FORMAT_VERSION, check_format
+from tfrl.storage.layout import undone_path
 from tfrl.storage.loop_state import State, pack, unpack
 from tfrl.storage.replay_file import read_store, write_store
 from tfrl.system.errors import UserError
@@ -41,6 +43,14 @@ class Checkpoint:
     def collected_step(self) -> int:
         """The global step, plus the steps that were collected but not yet learned from."""
         return self.progress.get("collected_step", self.global_step)
+
+
+def weights_digest(weights: dict[str, np.ndarray]) -> str:
+    """A hash that tells apart checkpoints, since a retrained run repeats its steps."""
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(name.encode() + weights[name].tobytes())
+    return digest.hexdigest()
 
 
 def describe_choice(choice: str, folder: Path, global_step: int) -> str:
@@ -137,7 +147,13 @@ class Checkpoints:
         return None
 
     def set_aside_after(self, global_step: int) -> None:
-        """Renames later checkpoints to *.damaged: a resumed run skipped them as unreadable."""
+        """Sets aside the checkpoints from after the step that a run resumes from.
+
+        Those of steps were skipped as unreadable. A best one is whole, but its training is undone.
+        """
+        if (best := self.best_if_intact()) and best.global_step > global_step:
+            kept = self._best.replace(undone_path(self._best))
+            log.info(f"  The best checkpoint was from a later step. It is now {kept}")
         for step in self.steps():
             for path in self._folder.glob(f"*_{step:09d}*.npz") if step > global_step else ():
                 path.replace(path.with_suffix(".damaged"))

@@ -6,12 +6,14 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
-from tfrl.run_config.named_code import code_digests, edited_code
+from tfrl.environment import atari
+from tfrl.run_config.named_code import code_digests, edited_code, is_same_code, stored_spelling
+from tfrl.run_config.named_paths import anchored, relocated
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system.errors import UserError
 from tfrl.system.files import write_text
@@ -34,6 +36,43 @@ class StoredConfig(NamedTuple):
     versions: dict[str, str]
     code: dict[str, str]
     """A hash for each piece of code that the settings name."""
+    working_folder: str
+    """Where its relative paths start; empty if that was not recorded."""
+    folder: Path
+
+    @property
+    def starts(self) -> list[Path]:
+        """The working folder. Without it, those above the run, as logs/ tends to be in one."""
+        is_known = os.path.isdir(self.working_folder)
+        return [Path(self.working_folder)] if is_known else list(self.folder.resolve().parents)
+
+    def located(self) -> TrainConfig:
+        """The config, with paths that lead from the current folder to the run's files."""
+        values = flatten_config(self.config)
+        for start in self.starts:
+            values = relocated(values, start)
+        return build_config(TrainConfig, values)
+
+    def same_paths(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The stored spelling of those values that name the same files by other paths."""
+        stored, given = flatten_config(self.config), anchored(values, Path())
+        readings = [anchored(stored, start) for start in (*self.starts, Path())]
+        return {
+            name: stored[name]
+            for name, value in values.items()
+            if value != stored[name] and any(given[name] == each[name] for each in readings)
+        }
+
+    def differing(self, values: Mapping[str, Any]) -> list[str]:
+        """The flags whose values differ from the stored ones, by more than where a file lies."""
+        stored, same = flatten_config(self.config), self.same_paths(values)
+        return [
+            name
+            for name, value in values.items()
+            if name not in (*NOT_STORED, *same)
+            and value != stored[name]
+            and not is_same_code(name, value, stored[name], self.code)
+        ]
 
 
 def check_format(version: int, path: Path) -> None:
@@ -53,6 +92,8 @@ def read_stored(folder: Path) -> StoredConfig:
             list(stored.get("changes", [])),
             dict(stored.get("versions", {})),
             dict(stored.get("code", {})),
+            str(stored.get("working_folder", "")),
+            folder,
         )
     except (OSError, ValueError, LookupError, TypeError):
         raise UserError(
@@ -61,8 +102,11 @@ def read_stored(folder: Path) -> StoredConfig:
 
 
 def _config_of(values: Any, path: Path) -> TrainConfig:
+    values = dict(values)
+    if atari.is_short_id(str(values.get("env_type")).rpartition(":")[2]):
+        values.setdefault("atari_preprocessing", False)  # Before that flag, such ids got none.
     try:
-        return build_config(TrainConfig, dict(values))
+        return build_config(TrainConfig, values)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
@@ -71,13 +115,18 @@ def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
     """Writes config.json. On resuming, it also adds the changed settings to the stored history."""
     values = {k: v for k, v in flatten_config(config).items() if k not in NOT_STORED}
     changes: list[dict[str, Any]] = []
-    code = code_digests(config)
+    code, working_folder = code_digests(config), os.getcwd()
     if global_step:
-        before, changes, _, old_code = read_stored(folder)
-        old = flatten_config(before)
+        before = read_stored(folder)
+        changes, old = before.changes, flatten_config(before.config)
+        if same := before.same_paths(values):
+            # The first spelling stays, since the run's tests and comparisons know it by that.
+            values |= same
+            working_folder = before.working_folder
+            code = {stored_spelling(name, before.code): each for name, each in code.items()}
         changed = {k: {"from": old[k], "to": v} for k, v in values.items() if old[k] != v}
-        for name in edited_code(old_code, config):
-            changed[f"code of {name}"] = {"from": old_code[name][:8], "to": code[name][:8]}
+        for name, digest in edited_code(before.code, config).items():
+            changed[f"code of {name}"] = {"from": before.code[name][:8], "to": digest[:8]}
         changes += [{"global_step": global_step, "settings": changed}] if changed else []
     versions = {"tfrl": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
@@ -88,6 +137,7 @@ def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
         "config": values,
         "versions": versions,
         "code": code,
+        "working_folder": working_folder,
         "changes": changes,
     }
     write_text(folder / CONFIG_FILE, json.dumps(stored, indent=2) + "\n")

@@ -5,22 +5,25 @@ import json
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tfrl.storage.layout import undone_path
+
 EPISODES_FOLDER = "episodes"
-UNDONE = "undone"
 
 
-def mark_undone(run_folder: Path, global_step: int) -> None:
-    """Marks as undone the episodes recorded after the step that a run resumes from."""
+def mark_undone(run_folder: Path, global_step: int, collected_step: int) -> None:
+    """Marks as undone the episodes recorded after the checkpoint that a run resumes from.
+
+    collected_step: the global step, plus the steps collected but not yet learned from.
+    """
     for folder in (run_folder / EPISODES_FOLDER).glob("*"):
-        named = re.match(r"(train|validation)_step(\d+)_reward", folder.name)
-        if named and int(named[2]) > global_step:
+        named = re.match(r"(train|validation|test)_step(\d+)_reward", folder.name)
+        if named and int(named[2]) > (collected_step if named[1] == "train" else global_step):
             with contextlib.suppress(OSError):
-                folder.rename(folder.with_name(f"{UNDONE}_{int(time.time())}_{folder.name}"))
+                folder.rename(undone_path(folder))
 
 
 class EpisodeFolders:

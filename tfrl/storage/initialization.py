@@ -21,10 +21,9 @@ def inherited_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     if not flags.get("initialize_from"):
         return {}
     folder = _source_folder(flags["initialize_from"])
-    stored = flatten_config(
-        read_stored(folder).config, Trait.MACHINE_SPECIFIC | Trait.NOT_INHERITED
-    )
-    is_same_task = flags.get("env_type", stored["env_type"]) == stored["env_type"]
+    source = read_stored(folder)
+    stored = flatten_config(source.located(), Trait.MACHINE_SPECIFIC | Trait.NOT_INHERITED)
+    is_same_task = "env_type" not in flags or not source.differing({"env_type": flags["env_type"]})
     names = flags_with(
         TrainConfig, (Trait.INHERITED | Trait.TASK_SPECIFIC) if is_same_task else Trait.INHERITED
     )

@@ -137,7 +137,8 @@ def _relies_on_stored(folder: Path, flags: dict[str, Any]) -> bool:
 
 def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     """The config of a resumed run: its stored settings, updated by the flags that may change."""
-    config = read_stored(folder).config
+    run = read_stored(folder)
+    config = run.located()
     stored = flatten_config(config)
     unnamed = {name: value for name, value in stored.items() if name not in flags}
     check_code_is_trusted(folder, unnamed, flags.get("trust_code", ()))
@@ -147,7 +148,7 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
             f"The run in {folder} was on a cluster. If it is yours, add "
             f"--ray_address={config.cluster.ray_address}. For threads, add --ray_address=."
         )
-    changed = [k for k, v in flags.items() if k not in NOT_STORED and v != stored[k]]
+    changed = run.differing(flags)
 
     def differences(names: list[str]) -> str:
         return ", ".join(

@@ -8,15 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 
+from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import RESERVED_NAMES
+from tfrl.run_config.named_paths import paths_in
+from tfrl.storage.checkpoints import weights_digest
 from tfrl.storage.disk import with_disk_space
-from tfrl.storage.layout import STATISTICS_FILE
+from tfrl.storage.layout import STATISTICS_FILE, undone_path
 from tfrl.system.errors import UserError
 from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
 
 _DEFAULT_EPISODES = 100
+_LOCK = ".test.lock"
+_RULES_OF_PLAY = (
+    "action_repeat",
+    "repeat_filler",
+    "max_episode_steps",
+    "terminal_on_life_loss",
+    "extrinsic_reward_manipulator",
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,15 @@ class TestSettings:
 class TestLog:
     """Reads and writes one test's results file and its line in test_statistics.log."""
 
-    def __init__(self, folder: Path, global_step: int, settings: TestSettings) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        global_step: int,
+        settings: TestSettings,
+        weights: dict[str, np.ndarray],
+        environment: EnvironmentConfig,
+    ) -> None:
+        self._fingerprint = _fingerprint(weights, environment)
         self._folder = folder
         self._global_step = global_step
         self._settings = dataclasses.asdict(settings)
@@ -63,27 +83,23 @@ class TestLog:
     def earlier(self) -> dict[str, Any] | None:
         """The statistics of an identical earlier test, if its results file still exists."""
         rows = read_json_lines(self._folder / STATISTICS_FILE)
-        return next(
-            (r for r in rows if self._is_same(r) and (self._folder / r["file"]).exists()), None
-        )
+        same = (r for r in rows if self._is_same(r) and r.get("fingerprint") == self._fingerprint)
+        return next((row for row in same if (self._folder / row["file"]).exists()), None)
 
     def write(self, episodes: list[dict[str, Any]], statistics: dict[str, Any]) -> dict[str, Any]:
-        """Writes the results over those of an identical test. Returns the line of statistics."""
-        with filelock.FileLock(self._folder / ".test.lock"):
+        """Writes the results over any of this step and settings. Returns the line of statistics."""
+        with filelock.FileLock(self._folder / _LOCK):
             rows = list(read_json_lines(self._folder / STATISTICS_FILE))
             name = next(
                 (row["file"] for row in rows if self._is_same(row)), None
             ) or self._new_name(rows)
             line = {"global_step": self._global_step, "episode_count": len(episodes)}
-            line = jsonable(line | statistics | {"settings": self._settings, "file": name})
-            self._write(name, episodes)
+            about = {"settings": self._settings, "fingerprint": self._fingerprint, "file": name}
+            line = jsonable(line | statistics | about)
+            _write_rows(self._folder / name, episodes)
             kept = [row for row in rows if not self._is_same(row)]
-            self._write(STATISTICS_FILE, [*kept, line])
+            _write_rows(self._folder / STATISTICS_FILE, [*kept, line])
         return line
-
-    def _write(self, name: str, rows: list[dict[str, Any]]) -> None:
-        text = "".join(map(json_line, rows))
-        with_disk_space(self._folder, lambda: write_text(self._folder / name, text))
 
     def _is_same(self, row: dict[str, Any]) -> bool:
         return (row.get("global_step"), row.get("settings")) == (self._global_step, self._settings)
@@ -99,6 +115,42 @@ class TestLog:
         return (
             f"test_results_{self._global_step}_{actions}_{settings['episode_count']}_{digest}.log"
         )
+
+
+def set_aside_tests_after(folder: Path, global_step: int) -> None:
+    """Marks as undone the tests of checkpoints after the one that a run resumes from."""
+    path = folder / STATISTICS_FILE
+    if not path.exists():
+        return
+    with filelock.FileLock(folder / _LOCK):
+        rows = list(read_json_lines(path))
+        if not (undone := [row for row in rows if row.get("global_step", 0) > global_step]):
+            return
+        kept = [row for row in rows if row not in undone]
+        for row in undone:
+            results = folder / Path(str(row.get("file"))).name
+            if results.name.startswith("test_results_") and results.exists():
+                row["file"] = results.replace(undone_path(results)).name
+        _write_rows(undone_path(path), undone)
+        _write_rows(path, kept)
+
+
+def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    with_disk_space(path.parent, lambda: write_text(path, "".join(map(json_line, rows))))
+
+
+def _fingerprint(weights: dict[str, np.ndarray], environment: EnvironmentConfig) -> str:
+    """A hash of what may change while a test's step and settings stay the same.
+
+    That is the weights, the flags that a resume may change, and the files that --env_kwargs name,
+    such as a table or an opponent's checkpoints.
+    """
+    named = list(paths_in(environment.env_kwargs))
+    files = [each for path in named for each in (path, *sorted(path.glob("checkpoints/*.npz")))]
+    stamps = [(each.stat().st_size, each.stat().st_mtime_ns) for each in files if each.is_file()]
+    rules = [getattr(environment, name) for name in _RULES_OF_PLAY]
+    text = json.dumps([weights_digest(weights), rules, stamps])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def describe_test(line: dict[str, Any]) -> str:

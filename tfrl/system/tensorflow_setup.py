@@ -13,6 +13,7 @@ from tfrl.system.errors import UserError
 from tfrl.system.messages import log, without_tensorflow_noise
 
 _has_started, _owns_process = threading.Event(), threading.Event()
+_is_device_claimed = threading.Event()
 
 
 def take_over_process() -> None:
@@ -24,6 +25,20 @@ def take_over_process() -> None:
 
 def owns_process() -> bool:
     return _owns_process.is_set()
+
+
+def claim_device(device: str) -> None:
+    """Applies a command's --device before an environment can start TensorFlow on another one."""
+    _is_device_claimed.set()
+    if device.lower() != "auto":
+        import_modules()
+        with without_tensorflow_noise():
+            _choose_device(device.lower())
+
+
+def is_device_claimed() -> bool:
+    """Whether this process has trained or tested, as an environment's subprocess never does."""
+    return _is_device_claimed.is_set()
 
 
 def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count: int = 1) -> None:

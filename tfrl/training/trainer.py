@@ -21,6 +21,7 @@ from tfrl.storage.episode_folders import mark_undone
 from tfrl.storage.initialization import check_weights_fit
 from tfrl.storage.loop_state import State, state_settings
 from tfrl.storage.spaces_file import write_spaces
+from tfrl.storage.test_log import set_aside_tests_after
 from tfrl.system.child import is_child
 from tfrl.system.errors import EnvironmentHung, Interrupted
 from tfrl.system.messages import log
@@ -83,7 +84,8 @@ class Trainer(contextlib.ExitStack):
         with_disk_space(folder, lambda: write_config(folder, config, agent.global_step))
         with_disk_space(folder, lambda: write_spaces(folder, agent.spec))
         checkpoints.set_aside_after(agent.global_step)
-        mark_undone(folder, collected_step)
+        mark_undone(folder, agent.global_step, collected_step)
+        set_aside_tests_after(folder, agent.global_step)
 
         def make_tester(evaluated: Agent, spec: EnvironmentSpec) -> Tester:
             counts = config.worker_count, config.run.environment_count

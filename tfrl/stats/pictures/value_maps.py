@@ -18,7 +18,7 @@ from tfrl.stats.pictures import heatmaps
 from tfrl.stats.pictures.heatmaps import Critic, FrameInputs, Heatmap
 from tfrl.stats.pictures.value_plane import plane_heatmap
 from tfrl.storage.layout import VALUE_MAPS_FILE
-from tfrl.system.files import append_text, json_line, last_json_line
+from tfrl.system.files import append_text, drop_last_rows, json_line, last_json_line
 
 _PROBE_STEPS = 50
 _LONGEST_SIDE = 48
@@ -59,8 +59,6 @@ class ValueMaps:
     def add(self, global_step: int, critic: Critic) -> None:
         # The first checkpoint fixes the dimensions, even across a resume.
         before = last_json_line(self._path)
-        if before.get("global_step") == global_step:
-            return
         heatmap = self._heatmap(critic, tuple(before.get("dimensions", self._chosen)))
         grid = _downsample(heatmap.grids[-1])
         row = {
@@ -70,6 +68,8 @@ class ValueMaps:
             "axes": heatmap.axes,
             "grid": [[float(f"{value:.4g}") for value in line] for line in grid.tolist()],
         }
+        # A step that is saved twice may have other weights the second time.
+        drop_last_rows(self._path, lambda each: each.get("global_step") != global_step)
         append_text(self._path, json_line(row))
 
     def _heatmap(self, critic: Critic, dimensions: tuple[int, ...]) -> Heatmap:
