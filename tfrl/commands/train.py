@@ -18,6 +18,7 @@ from tfrl.environment.factory import find_source
 from tfrl.environment.probe import describe, with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
+from tfrl.exporting.opponent import pinned_opponents
 from tfrl.report.pages import INDEX
 from tfrl.run_config.memory import check_before_probing
 from tfrl.run_config.named_code import flags_to_reopen
@@ -32,6 +33,7 @@ from tfrl.storage.initialization import source_checkpoint
 from tfrl.storage.test_log import TestSettings
 from tfrl.system.errors import EnvironmentFailure, UserError
 from tfrl.system.messages import log
+from tfrl.system.tensorflow_setup import claim_device
 from tfrl.training.checkpoint_manager import TAKING_TURNS, CheckpointObservers
 from tfrl.training.trainer import Trainer
 
@@ -60,7 +62,8 @@ def train(
     initial = source_checkpoint(source) if source and not resumed else None
     loggers = LoggerGroup(config.statistics.loggers)
     supervisor = Supervisor(config.environment, interrupt)
-    with supervisor.watch() as watchdog:
+    claim_device(config.run.device)
+    with supervisor.watch() as watchdog, pinned_opponents():
         spec, findings = _checked_spec(config, supervisor, is_trained=bool(resumed))
         if findings and not resumed and not initial:
             resolved = contract.fit_normalizers(resolved, flags, spec, findings)
