@@ -3,17 +3,14 @@
 absl's own reader handles no byte-order marks, quotes or comments after a value.
 """
 
-import locale
-import math
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import charset_normalizer
-
 from tfrl.config.fields import BYTE_ORDER_MARK, Setting
+from tfrl.system.decoding import read_text
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
@@ -101,18 +98,12 @@ def _value(name: str, text: str, settings: Settings, place: str) -> str:
 
 
 def _read(path: Path) -> str:
-    encodings = ["utf_8", "utf_16", locale.getencoding()]
     try:
-        found = charset_normalizer.from_path(
-            path, threshold=math.inf, cp_isolation=encodings
-        ).best()
+        text = read_text(path).replace(BYTE_ORDER_MARK, "")  # Joined files have one inside.
     except OSError as error:
         raise UserError(
             f"--flagfile cannot be read. {error.strerror}: '{path}'. Check the path."
         ) from None
-    if found is None or "\0" in (text := str(found)):
-        raise UserError(f"--flagfile={path} is not UTF-8 text. Save it as UTF-8.")
-    text = text.replace(BYTE_ORDER_MARK, "")  # Joined files have one inside.
     # Under an ASCII locale, a path is passed as its UTF-8 bytes, as it is in argv.
     return os.fsdecode(text.encode()) if sys.getfilesystemencoding() == "ascii" else text
 

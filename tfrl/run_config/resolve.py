@@ -28,6 +28,7 @@ from tfrl.config.replay import OffPolicyConfig, ReplayConfig
 from tfrl.config.run import RunConfig
 from tfrl.run_config.schema import TrainConfig
 from tfrl.run_config.validation import validate
+from tfrl.system.decoding import read_text
 from tfrl.system.errors import UserError, suggestion
 from tfrl.system.files import user_path, write_text
 from tfrl.system.imports import class_name
@@ -174,7 +175,7 @@ def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
-        raise UserError(f"The preset {path} is not readable UTF-8 TOML: {error}") from None
+        table = tomllib.loads(read_text(path))
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise UserError(f"The preset {path} is not readable TOML: {error}") from None
     return {k.lower() if k.lower() in ALGORITHMS else k: v for k, v in table.items()}

@@ -23,6 +23,12 @@ class WarnOnce:
             log.warning(message)
 
 
+def warn_once(message: str) -> None:
+    """Logs a warning, and drops its repeats, even those that helper processes send."""
+    log.warning(message)
+    log.addFilter(lambda record: record.getMessage() != message)
+
+
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 ).*\n", re.MULTILINE)
 
 
