@@ -1,12 +1,18 @@
 """The CSV reader and its environment."""
 
+import hashlib
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from tfrl.environment.datasets import progress
 from tfrl.environment.datasets.table import TableOptions, read_table
 from tfrl.environment.worlds.csv_classification import CsvClassification
 from tfrl.system.errors import UserError
+from tfrl.system.messages import log
 
 pytestmark = pytest.mark.quick
 
@@ -32,6 +38,8 @@ def read(tmp_path):
         GERMAN.replace("-1200", "-1.200"),
         "sep=;\r\n" + GERMAN,
         PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.encode("utf-32"),
+        "sep=§\n" + PLAIN.replace(",", "§"),
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.replace("\n", "\r").encode("cp1252"),
         PLAIN.replace("\n", "\n\n,,\n"),
@@ -66,7 +74,7 @@ AMBIGUOUS = "x;y\n1,234;a\n2,500;a\n3;b\n4;b\n"
         (GERMAN.replace("1,5", "1.5"), "line 3.*decimal mark"),
         (PLAIN.replace("\n4,", "\n4kg,"), "line 5.*not a number"),
         (PLAIN + "5,red\n", "line 6: 2 cells"),
-        (PLAIN + "5,red,\n", "line 6.*no class"),
+        ("x,y\n1,NA\n2,NA\n", "no class in 2 of 2 rows"),
         (PLAIN + "5,red,Total\n", "only row of its class"),
         (
             PLAIN.replace(",b\n", ",Bee\n", 1).replace(",b\n", ",bee\n") + "5,red,Bee\n",
@@ -75,7 +83,7 @@ AMBIGUOUS = "x;y\n1,234;a\n2,500;a\n3;b\n4;b\n"
         (PLAIN.partition("\n")[2], "looks like data"),
         (PLAIN.replace("colour", "size"), "two columns are named"),
         ("", "needs a header"),
-        (b"PK\x03\x04\x00\x00", "Save it as CSV"),
+        (b"PK\x03\x04\x00\x00", "Save it as UTF-8 CSV"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named(read, content, complaint):
@@ -142,3 +150,239 @@ def test_sorting_the_file_keeps_the_split(path, tmp_path):
     header, *lines = (tmp_path / "items.csv").read_text().split()
     (tmp_path / "sorted.csv").write_text("\n".join([header, *reversed(lines)]))
     assert test_items(path) == test_items(tmp_path / "sorted.csv")
+
+
+def summary(table):
+    """Each column's name and cells, with the label last."""
+    return [(x.name, [x.text(value) for value in x.values]) for x in (*table.features, table.label)]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ('"12 pipe,a/rod,b/cap 3",a/nut,b', 2),
+        ('"12 pipe,a/rod,b/cap,a/nut,b', 2),
+        ('pin,a/rod,"b/cap,a//nut,b"/bar,b', 3),
+        ('pin,a/rod,b/cap,a/nut,"b/bar,b', 5),
+        ('pin,a/",b/",a/nut,b', 3),
+        ('pin,a/"rod,b/"cap",a/nut,b', 3),
+    ],
+)
+def test_rows_merged_by_a_stray_quote_are_refused(read, rows, line, separator, newline):
+    with pytest.raises(UserError, match=f"line {line}: a quote joins"):
+        read(f"item,kind/{rows}/".replace(",", separator).replace("/", newline))
+
+
+def test_a_late_stray_quote_is_found(read):
+    with pytest.raises(UserError, match="line 200002: a quote joins"):
+        read("item,kind\n" + "pin,a\nrod,b\n" * 100_000 + '"nut,a\ncap",b\n')
+
+
+def test_sound_quotes_and_line_breaks_are_read(read, caplog):
+    table = read('item,kind\n"two\nlines",a\n3" cap,b\n"12"" pipe",a\n"a,b",b\n')
+    assert summary(table)[0] == ("item", ["two lines", '3" cap', '12" pipe', "a,b"])
+    assert not caplog.text
+    assert len(read('item,kind\n"nut, big\nred",a\n' + "rod,b\npin,a\n" * 2).label.values) == 5
+    assert "line 2: a quote joins lines 2 to 3" in caplog.text
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+def test_a_bad_byte_is_named_with_its_line(read, caplog, newline):
+    damaged = PLAIN.encode().replace(b"4,blue", b"4,bl\xffe").replace(b"\n", newline)
+    for content, options in (b"\xef\xbb\xbf" + damaged, {}), (damaged, {"encoding": "utf-8"}):
+        with pytest.raises(UserError, match="line 5: the byte 0xff is not"):
+            read(content, **options)
+    read(damaged)
+    assert "line 5: the byte 0xff is not UTF-8, so the whole file is read as cp1252" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("cp1251", ("да", "нет")),
+        ("koi8-r", ("да", "нет")),
+        ("cp1250", ("błąd", "żółty")),
+        ("shift_jis", ("赤", "青")),
+        ("gbk", ("红色", "蓝色")),
+        ("utf-16-le", ("b", "é")),
+    ],
+)
+def test_other_encodings_are_right_when_given_and_never_silent(read, caplog, encoding, classes):
+    content = ("x,kind\n" + "1,{}\n2,{}\n".format(*classes) * 2).encode(encoding)
+    assert read(content, encoding=encoding).label.categories == classes and not caplog.text
+    try:
+        read(content)
+    except UserError as error:
+        log.warning(str(error))
+    assert 'give its "encoding"' in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("classes", [("½ µ°", "ÀÉÎ"), ("été", "„groß“"), ("a €", "—x")])
+def test_text_unlike_prose_keeps_its_letters(read, encoding, classes):
+    content = "x,kind\n" + "1,{}\n2,{}\n".format(*classes) * 2
+    assert read(content.encode(encoding)).label.categories == classes
+
+
+XY = [("x", ["0.5", "0.7", "0.5", "2"]), ("y", ["a", "b", "a", "b"])]
+
+
+@pytest.mark.parametrize("separator", " ,;\t")
+@pytest.mark.parametrize("names", ["1234", "7392", ["Fiat", "Ford", "Kia", "Seat"]])
+def test_row_names_from_r_are_skipped(read, caplog, separator, names):
+    rows = '"{}" 0.5 "a"\n"{}" 0.7 "b"\n"{}" 0.5 "a"\n"{}" 2 "b"\n'.format(*names)
+    assert summary(read(('"x" "y"\n' + rows).replace(" ", separator))) == XY
+    assert "skipped as R's row names" in caplog.text
+    wider = '"w" "x" "y"\n' + rows.replace('" ', '" 1 ')
+    assert summary(read(wider.replace(" ", separator)))[1:] == XY
+
+
+def test_a_label_without_a_name_is_not_taken_for_row_names(read, caplog):
+    table = read("u,v,w\n" + "1,2,3,a\n4,5,6,b\n" * 2)
+    assert [name for name, _ in summary(table)] == ["u", "v", "w", "column 4"]
+    assert "the last has no name" in caplog.text
+
+
+@pytest.mark.parametrize("separator", " ,;\t|")
+@pytest.mark.parametrize("above", ["", "# Made on a Monday\n"])
+def test_a_header_written_as_a_comment_is_read(read, tmp_path, separator, above):
+    values = [[0.5, 0], [0.7, 1], [0.5, 0], [2, 1]]
+    np.savetxt(tmp_path / "saved", values, delimiter=separator, header=f"x{separator}y")
+    table = read(above + (tmp_path / "saved").read_text(), label="y")
+    assert summary(table) == [XY[0], ("y", ["0", "1", "0", "1"])]
+
+
+@pytest.mark.parametrize("above", ["# one, two, three\n", "Survey, spring\n"])
+def test_a_title_as_wide_as_a_header_is_still_a_title(read, above):
+    assert summary(read(above + PLAIN)) == summary(read(PLAIN))
+
+
+def test_a_table_without_a_header(read, caplog):
+    content = "red,big,yes\nblue,small,no\nred,small,yes\nred,big,yes\nblue,big,no\nred,tiny,yes\n"
+    table = read(content, header=False)
+    assert [name for name, _ in summary(table)] == ["column 1", "column 2", "column 3"]
+    assert len(table.label.values) == 6 and not caplog.text
+    assert read(content, header=False, label="1").label.categories == ("blue", "red")
+    read(content)
+    assert 'line 1 is read as the header, but may be data. Give "header": false' in caplog.text
+
+
+@pytest.mark.parametrize("mark", ["NA", "", "?", "n/a", "#N/A", "<NA>", "NaN", "NULL", ".", "\\N"])
+def test_rows_without_a_label_are_left_out_and_counted(read, caplog, mark):
+    content = PLAIN.replace("\n4,", f"\n7,green,{mark}\n4,") + f"8,green,{mark}\n"
+    assert summary(read(content)) == summary(read(PLAIN))
+    assert "line 5, column 'kind'" in caplog.text and "no class in 2 of 6 rows" in caplog.text
+
+
+@pytest.mark.parametrize("mark", ["None", "-", "missing"])
+def test_a_label_that_may_be_a_class_is_kept_and_counted(read, caplog, mark):
+    content = PLAIN + f"7,red,{mark}\n" * 2
+    assert mark in read(content).label.categories
+    assert f"'{mark}' is a class of 2 rows" in caplog.text
+    assert summary(read(content + "8,red,NA\n", missing=(mark,))) == summary(read(PLAIN))
+
+
+def test_na_can_be_a_class(read):
+    assert "NA" in read(PLAIN + "7,red,NA\n" * 2, missing=()).label.categories
+    assert "Na" in read(PLAIN + "7,red,Na\n" * 2).label.categories
+
+
+@pytest.mark.parametrize("count", [4, 40, 400])
+@pytest.mark.parametrize("word", [".", "<0.1", "n.d.", "#DIV/0!"])
+def test_words_among_measurements_are_refused_however_many(read, word, count):
+    content = "x,y\n" + "".join(f"{n}.5,a\n{word},b\n{word},a\n" for n in range(count))
+    with pytest.raises(UserError, match=f"line 3, column 'x': '{word}' is not a number"):
+        read(content)
+    values = read(content, missing=(word,)).features[0].values
+    assert_array_equal(values[:4], [0.5, np.nan, np.nan, 1.5])
+
+
+def test_a_few_codes_among_words_stay_categories(read, caplog):
+    content = "x,y\n" + "1,a\n2,b\nmany,a\nmany,b\n" * 2
+    assert read(content, categorical=("x",)).features[0].categories == ("1", "2", "many")
+    assert not caplog.text
+    assert read(content).features[0].categories == ("1", "2", "many")
+    assert "column 'x': 'many' is not a number" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"encoding": "klingon"},
+        {"encoding": 8},
+        {"header": "no"},
+        {"separator": 1},
+        {"decimal": ";"},
+    ],
+)
+def test_a_bad_option_is_named(read, options):
+    with pytest.raises(UserError, match=f'"{next(iter(options))}" must be'):
+        read(PLAIN, **options)
+
+
+def test_odd_rows_are_handled_far_into_a_file(read):
+    rows = PLAIN.partition("\n")[2] * 250
+    content = PLAIN + rows + " , ,\n" + rows + "# note\n" + rows + "size ,colour,kind\n" + rows
+    assert summary(read(content)) == [(name, cells * 1001) for name, cells in summary(read(PLAIN))]
+    with pytest.raises(UserError, match="line 4009, column 'size': '1e999' is too large"):
+        read(content + "1e999,red,b\n")
+
+
+@pytest.mark.parametrize("ignore", [(), ("x",), ("word",)])
+def test_the_split_is_the_one_that_stored_runs_had(tmp_path, ignore):
+    words = ["nan", "it's", "", "50%s é", "a\\b"]
+    lines = [f"{(n - 9) ** 5 / 7 if n % 6 else ''},{words[n % 5]},{n % 2}" for n in range(60)]
+    (tmp_path / "t.csv").write_text("\n".join(["x,word,y", *lines]), "utf-8")
+    data = CsvClassification(tmp_path / "t.csv", split_seed=3, ignore=ignore).data
+    rows = zip(*(cells for _, cells in summary(data.table)[:-1]), strict=True)
+    ranks = [hashlib.sha256(repr((3, row)).encode()).hexdigest() for row in rows]
+    wanted = [n for y in (0, 1) for n in sorted(range(y, 60, 2), key=ranks.__getitem__)[:6]]
+    assert np.flatnonzero(data.is_test).tolist() == sorted(wanted)
+
+
+def test_categories_are_observed_one_hot(tmp_path):
+    (tmp_path / "t.csv").write_text("colour,y\n" + "blue,a\nred,b\n?,a\n" * 5)
+    env, seen = CsvClassification(tmp_path / "t.csv"), set()
+    for item in range(env.get_dataset_size()):
+        env.reset(options={"data_id": item})
+        observation = env.step(0)[0]
+        assert observation.dtype == np.float32
+        seen.add(tuple(observation))
+    assert seen == {(1, 0, 1), (0, 1, 1), (0, 0, -1)}
+
+
+def test_a_process_reads_the_file_once(path):
+    with ThreadPoolExecutor(4) as pool:
+        environments = list(pool.map(CsvClassification, [path] * 8))
+    assert all(each.data is environments[0].data for each in environments)
+
+
+def test_only_a_long_load_shows_progress(path, caplog, monkeypatch):
+    caplog.set_level(logging.INFO, "tfrl")
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_REPORTS", np.inf)
+    CsvClassification(path)
+    assert not caplog.text
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_REPORTS", 0)
+    CsvClassification(path, split_seed=1)
+    assert f"Reading {path}: 0%" in caplog.text and f"Converting {path}: 50%" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("machine_memory", lambda: 1), ("_SPARE_BYTES", 1 << 60)]
+)
+def test_running_out_of_memory_is_named(path, monkeypatch, name, value):
+    monkeypatch.setattr(progress, name, value)
+    with pytest.raises(UserError, match=r"Memory ran out while reading .*items\.csv"):
+        CsvClassification(path)
+
+
+def test_the_summary_names_the_columns_once(command, tmp_path):
+    (tmp_path / "t.csv").write_text("x,colour,y\n" + "1,red,a\n2,blue,b\n3,red,NA\n" * 10)
+    status, output, errors = command(
+        "check", env_type="CsvClassification-v0", env_kwargs={"path": str(tmp_path / "t.csv")}
+    )
+    lines = ["Label: y, with classes a, b", "Numeric columns: x", "Categorical columns: colour"]
+    assert status == 0 and [output.count(line) for line in lines] == [1, 1, 1]
+    assert errors.count("no class in 10 of 30 rows") == 1

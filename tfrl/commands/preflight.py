@@ -105,7 +105,7 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         lines.append(
             f"Data set: {spec.dataset_size:,} {'training' if spec.training else 'test'} items"
         )
-    return lines
+    return [*lines, *spec.description]
 
 
 def try_probe(

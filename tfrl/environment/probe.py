@@ -54,6 +54,7 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
         spec = dataclasses.replace(
             spec,
             dataset_size=None if size is None else int(size),
+            description=tuple(runner.call_hook("get_dataset_summary") or ()),
             action_names=_action_names(runner),
         )
         runner.expects_no_mask = False

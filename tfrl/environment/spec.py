@@ -24,6 +24,8 @@ class EnvironmentSpec:
     actions: ActionSpec
     mask_source: str | None = None
     dataset_size: int | None = None
+    description: tuple[str, ...] = ()
+    """The environment's own lines for the start-up summary."""
     step_limit: int | None = None
     frames_per_second: float | None = None
     is_graph_world: bool = False

@@ -1,8 +1,10 @@
 """A labelled CSV file as a data-set environment: pay to reveal features, then name the class."""
 
+import contextlib
 import functools
 import hashlib
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,20 +12,26 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tfrl.environment.datasets.progress import with_progress
 from tfrl.environment.datasets.table import Column, Table, TableOptions, read_table
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 
 _MAX_LINES_SHOWN = 12
+_MAX_NAMES_SHOWN = 40
+_LOADING = threading.Lock()
+"""Makes other threads wait for the cache, rather than read the file too."""
 
 
 class DataSet(NamedTuple):
     table: Table
     is_test: np.ndarray
     encoded: np.ndarray
-    """[rows, entries]: standardised numbers and one-hot categories; 0 where missing."""
+    """[rows, features]: a standardised number, or a category's index."""
     owners: np.ndarray
-    """[entries]: the feature that each entry belongs to."""
+    """[entries]: the feature that each entry of an observation belongs to."""
+    categories: np.ndarray
+    """[entries]: the category that each one-hot entry stands for; -1 for a number."""
 
 
 class CsvClassification(gym.Env):
@@ -44,6 +52,9 @@ class CsvClassification(gym.Env):
         decimal: str | None = None,
         header_line: int | None = None,
         training: bool = True,
+        header: bool = True,
+        encoding: str | None = None,
+        missing: Sequence[str] | None = None,
     ) -> None:
         if not isinstance(test_share, float) or not 0 < test_share < 1:
             raise UserError(f'"test_share" must lie between 0 and 1, not {test_share!r}.')
@@ -57,10 +68,14 @@ class CsvClassification(gym.Env):
             separator,
             decimal,
             header_line,
+            header,
+            encoding,
+            None if missing is None else tuple(map(str, _names(missing))),
         )
         file = user_path(str(path))
         version = os.stat(file).st_mtime_ns if file.exists() else 0
-        self.data = _load(file, version, options, test_share, int(split_seed))
+        with _LOADING:
+            self.data = _load(file, version, options, test_share, int(split_seed))
         self._features, self._label = self.data.table.features, self.data.table.label
         self._rows = np.flatnonzero(self.data.is_test != training)
         self._cost = feature_cost
@@ -105,6 +120,15 @@ class CsvClassification(gym.Env):
     def get_dataset_size(self) -> int:
         return len(self._rows)
 
+    def get_dataset_summary(self) -> list[str]:
+        numeric = [each.name for each in self._features if not each.categories]
+        categorical = [each.name for each in self._features if each.categories]
+        return [
+            f"Label: {self._label.name}, with classes {_listed(self._label.categories)}",
+            f"Numeric columns: {_listed(numeric)}",
+            f"Categorical columns: {_listed(categorical)}",
+        ]
+
     def get_test_result(self) -> dict[str, Any]:
         revealed = [self._features[index].name for index in self._revealed]
         return {"label": self._truth, "prediction": self._prediction, "revealed": revealed}
@@ -143,36 +167,70 @@ class CsvClassification(gym.Env):
         status = np.zeros(len(self._features), np.float32)
         for index in self._revealed:
             status[index] = -1 if np.isnan(self._features[index].values[self._row]) else 1
-        values = np.where(status[self.data.owners] > 0, self.data.encoded[self._row], 0)
-        return np.concatenate([values, status])
+        data = self.data
+        values = data.encoded[self._row, data.owners]
+        values = np.where(data.categories < 0, values, values == data.categories)
+        return np.concatenate([np.where(status[data.owners] > 0, values, 0), status])
 
 
 def _names(given: Sequence[str]) -> tuple[str, ...]:
     return tuple(given) if isinstance(given, list | tuple) else (str(given),)
 
 
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_NAMES_SHOWN
+    return (", ".join(names[:_MAX_NAMES_SHOWN]) or "none") + f" and {more:,} more" * (more > 0)
+
+
 @functools.lru_cache(maxsize=2)
 def _load(path: Path, version: int, options: TableOptions, test_share: float, seed: int) -> DataSet:
     """Reads, splits and encodes the file once for all environments. `version` expires the cache."""
-    table = read_table(path, options)
+    with contextlib.suppress(MemoryError):  # Leaving the block frees what was read.
+        return _data_set(path, read_table(path, options), test_share, seed)
+    raise UserError(
+        f"Memory ran out while reading {path} ({path.stat().st_size / 1e6:,.0f} MB). "
+        "Use fewer rows or columns, or allow more memory (see `ulimit -v`)."
+    )
+
+
+def _data_set(path: Path, table: Table, test_share: float, seed: int) -> DataSet:
     # Rows are ranked by their content, so that sorting or editing the file barely moves the split.
-    contents = zip(*(map(column.text, column.values) for column in table.features), strict=True)
-    ranks = np.array([hashlib.sha256(repr((seed, row)).encode()).hexdigest() for row in contents])
+    ranks, step = np.empty(len(table.label.values), "S32"), 20_000 // len(table.features) + 1
+    starts = range(0, len(ranks), step)
+    for start in with_progress(starts, len(starts), f"Splitting {path}"):
+        rows = slice(start, start + step)
+        ranks[rows] = [hashlib.sha256(x).digest() for x in _contents(table.features, rows, seed)]
     is_test = np.zeros(len(ranks), bool)
     for index in range(len(table.label.categories)):
         members = np.flatnonzero(table.label.values == index)
         members = members[np.argsort(ranks[members], kind="stable")]
         is_test[members[: np.clip(round(test_share * len(members)), 1, len(members) - 1)]] = True
-    blocks = [_encode(column, ~is_test) for column in table.features]
-    owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-    return DataSet(table, is_test, np.hstack(blocks, dtype=np.float32), owners)
+    encoded = np.stack([_encode(column, ~is_test) for column in table.features], axis=1)
+    entries = [range(len(column.categories)) or [-1] for column in table.features]
+    owners = np.repeat(np.arange(len(entries)), [len(each) for each in entries])
+    return DataSet(table, is_test, encoded, owners, np.concatenate(entries))
+
+
+def _contents(features: list[Column], rows: slice, seed: int) -> list[bytes]:
+    """Each row as `repr((seed, (column.text(value), ...)))`, on which stored runs' splits depend.
+
+    All rows are formatted in one call, for speed. A tab marks numbers, since `repr` leaves none.
+    """
+    cells = np.stack([column.values[rows] for column in features], axis=1).astype(object)
+    for index, column in enumerate(features):
+        if column.categories:
+            names = np.array([*map(repr, column.categories), "'missing'"], object)
+            cells[:, index] = names[np.nan_to_num(column.values[rows], nan=-1).astype(int)]
+    row = ", ".join("%s" if column.categories else "'\t%.6g'" for column in features)
+    line = f"({seed}, ({row}{',' * (len(features) == 1)}))\n"
+    text = line * len(cells) % tuple(cells.ravel().tolist())
+    return text.encode().replace(b"\tnan", b"missing").translate(None, b"\t").splitlines()
 
 
 def _encode(column: Column, is_training: np.ndarray) -> np.ndarray:
-    """One-hot categories, or numbers standardised by the training rows alone: [rows, entries]."""
-    values = column.values[:, None]
+    """Categories' indices, or numbers standardised by the training rows alone."""
     if column.categories:
-        return values == np.arange(len(column.categories))
-    known = values[is_training & ~np.isnan(column.values)]
+        return column.values.astype(np.float32)
+    known = column.values[is_training & ~np.isnan(column.values)]
     mean, std = (known.mean(), known.std()) if known.size else (0, 1)
-    return np.nan_to_num((values - mean) / (std or 1))
+    return np.nan_to_num((column.values - mean) / (std or 1)).astype(np.float32)
