@@ -93,3 +93,13 @@ def test_export_takes_a_checkpoint_and_replaces_only_exports(train, command, tmp
         assert "another --output" in command("export", log_dir=run, output=taken)[2]
     assert "can be latest" in command("export", log_dir=run, checkpoint="5")[2]
     assert (output / "notes.txt").exists() and not (run / "export").exists()
+
+
+def test_an_export_refuses_an_unknown_category(train):
+    kwargs = {"kind": "unknown category", "at": 1000}
+    folder = train(env_type="tests.contract_envs:WrongValue", env_kwargs=kwargs)
+    model = tf.saved_model.load(str(tfrl.export(folder)))
+    act = model.signatures["serving_default"]
+    assert act(observation=tf.constant([1, 3], tf.int64))["action"].shape == (2,)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="unknown category"):
+        act(observation=tf.constant([1, 0], tf.int64))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfrl.config.environment import FORAGING, MAZE, REACH, ROOMS
+from tfrl.config.environment import FORAGING, MAZE, REACH, ROOMS, TABLE
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.worlds import foraging_rules, maze_rules
 from tfrl.system.errors import EnvironmentFailure, UserError
@@ -85,4 +85,4 @@ gym.register(
     "tfrl.environment.worlds.hidden_velocity:CartPoleHiddenVelocity",
     max_episode_steps=500,
 )
-gym.register("CsvClassification-v0", "tfrl.environment.worlds.csv_classification:CsvClassification")
+gym.register(TABLE, "tfrl.environment.worlds.csv_classification:CsvClassification")

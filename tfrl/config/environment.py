@@ -17,6 +17,7 @@ MAZE = "KeyDoorMaze-v0"
 ROOMS = "Rooms-v0"
 FORAGING = "Foraging-v0"
 REACH = "PointReach-v0"
+TABLE = "CsvClassification-v0"
 
 
 class RepeatSwitching(Protocol):
@@ -92,6 +93,11 @@ class EnvironmentConfig:
         None,
         "Atari games get no-op starts, frame skip and 84x84 grey images; auto is on, except for "
         "ids like Pong-v4 with --env_wrappers.",
+        traits=Trait.SHAPES_NETWORK,
+    )
+    drop_unlabelled_rows: bool = setting(
+        True,
+        'In a table, a label such as NA is missing rather than a class. Off is "missing": [].',
         traits=Trait.SHAPES_NETWORK,
     )
     observation_keys: tuple[str, ...] = setting(

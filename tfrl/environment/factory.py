@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.environment import TABLE, EnvironmentConfig
 from tfrl.environment import atari, extras
 from tfrl.environment.contract.interface import check_is_environment
 from tfrl.environment.graph_world import GraphWorld
@@ -85,6 +85,8 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
     given = dict(config.env_kwargs)
+    if source.id == TABLE and not config.drop_unlabelled_rows:
+        given.setdefault("missing", [])
     limit = _checked_limit(given.pop("max_episode_steps", None))
     limit = config.max_episode_steps or limit
     arguments = _arguments(_creator_of(source), config, source.kwargs | given, training, render)

@@ -55,6 +55,7 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             needs_short_seeds=needs_short_seeds,
             draws_when_made=draws_when_made,
             drops_seed=env.unwrapped._np_random_seed != start.seed,
+            description=tuple(runner.call_hook("get_dataset_summary") or ()),
         )
         return _with_first_step(spec, env)
 

@@ -120,7 +120,9 @@ class _GreedyPolicy:
             if head.kind != "number":
                 name = self._input_names[head.path]
                 values = tf.reshape(tf.cast(inputs[name], tf.int64), (rows, -1))
-                low, high = (x.ravel()[: math.prod(head.frame_shape)] for x in (head.low, head.high))
+                low, high = (
+                    x.ravel()[: math.prod(head.frame_shape)] for x in (head.low, head.high)
+                )
                 is_known = tf.reduce_all((values >= low) & (values <= high))
                 checks.append(tf.Assert(is_known, [f"{name} has an unknown category."]))
         if MASK_KEY in inputs:

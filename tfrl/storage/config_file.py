@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfrl.config.environment import TABLE
 from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
 from tfrl.environment import atari
 from tfrl.run_config.named_code import code_digests, edited_code, is_same_code, stored_spelling
@@ -105,6 +106,8 @@ def _config_of(values: Any, path: Path) -> TrainConfig:
     values = dict(values)
     if atari.is_short_id(str(values.get("env_type")).rpartition(":")[2]):
         values.setdefault("atari_preprocessing", False)  # Before that flag, such ids got none.
+    if str(values.get("env_type")).endswith(TABLE):
+        values.setdefault("drop_unlabelled_rows", False)
     try:
         return build_config(TrainConfig, values)
     except UserError as error:
