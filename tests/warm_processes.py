@@ -15,17 +15,21 @@ _context = multiprocessing.get_context("forkserver")
 
 
 def start_server():
-    _context.set_forkserver_preload([__name__, "tests.envs", "tfrl.report.render_process"])
+    _context.set_forkserver_preload(
+        [__name__, "tests.envs", "tfrl.report.render_process", "tfrl.workers.host"]
+    )
     multiprocessing.forkserver.ensure_running()
 
 
 class WarmProcess:
     """Stands in for `tfrl.system.processes.spawn`."""
 
-    def __init__(self, requests, answers, silent=False):
+    def __init__(self, requests, answers, silent=False, variables=None):
         errors = os.open(os.devnull, os.O_WRONLY) if silent else os.dup(2)
         streams = [Connection(each) for each in (os.dup(requests), os.dup(answers), errors)]
-        self._process = _context.Process(target=_serve, args=(streams, dict(os.environ)))
+        self._process = _context.Process(
+            target=_serve, args=(streams, os.environ | (variables or {}))
+        )
         self._process.start()
         self.pid = self._process.pid
         for each in streams:

@@ -55,6 +55,7 @@ class AgainstOpponent(gym.Wrapper):
         else:
             from tfrl.exporting.opponent import StoredOpponent
 
+            self.has_stored_opponent = True
             self._new_opponent = StoredOpponent(os.fspath(opponent), str(checkpoint), game).new_game
         self._opponent = self._new_opponent()
         self._generator = np.random.default_rng()

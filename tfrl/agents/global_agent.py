@@ -116,7 +116,7 @@ class GlobalAgent(Agent):
     ) -> Packed:
         network, config = self.network, self.config
         moments = start_reward_scale(network, batch_moments(network, batch))
-        if config.is_asynchronous:  # Its workers are on Ray, and acted with older weights.
+        if config.is_asynchronous or config.run.overlap:  # Its workers acted with older weights.
             samples = lagging_samples(batch, self.score_graph(batch.trajectory), network, config)
         else:
             samples = samples_of(batch, network, config)

@@ -46,6 +46,8 @@ def training_faults(config: TrainConfig, spec: EnvironmentSpec) -> str:
     fault = verdict.interference_fault(spec, training_neighbours(config))
     if fault and config.cluster.ray_address:
         return f"{fault} Taking turns needs a run without --ray_address."
+    if fault and config.run.overlap:
+        return f"{fault} Taking turns needs a run without --overlap."
     return fault if config.run.environment_count > 1 else ""
 
 

@@ -13,13 +13,14 @@ from tfrl.training.executor import Executor, ThreadExecutor
 
 @contextlib.contextmanager
 def open_executor(
-    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
+    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor, process_count: int
 ) -> Iterator[Executor]:
     """Opens the executor and loads TensorFlow, on Ray once connected. Threads never import Ray."""
     cluster = config.cluster
     if not cluster.ray_address:
-        load_tensorflow(config.agent, spec)
         with ThreadExecutor(supervisor) as executor:
+            executor.start_processes(spec, process_count)  # They start during the import.
+            load_tensorflow(config.agent, spec)
             yield executor
         return
     from tfrl.distributed.code_bundle import pack

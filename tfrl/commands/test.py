@@ -32,6 +32,7 @@ from tfrl.storage.test_log import TestLog, TestSettings, describe_test
 from tfrl.system.messages import log
 from tfrl.system.portable import UNNAMED
 from tfrl.system.tensorflow_setup import claim_device
+from tfrl.workers.count import choose_process_count, evaluation_steps
 
 _CODE_OF_TESTS = Trait.ENVIRONMENT_CODE | Trait.POLICY_CODE
 
@@ -116,16 +117,23 @@ def _test(
         log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")
         return line
 
+    steps, most = (
+        evaluation_steps(spec, settings.episode_count),
+        max_environments or settings.episode_count,
+    )
+    wanted = 0 if config.cluster.ray_address else options.process_count
+    process_count = choose_process_count(wanted, config.agent, spec, steps, most)
     with (
         preflight.open_recorder(
             folder, config.recording, config.agent, spec, supervisor
         ) as recorder,
-        open_executor(config, spec, supervisor) as executor,
+        open_executor(config, spec, supervisor, process_count) as executor,
     ):
         agent = Agent(config.agent, spec, make_compiler(config.agent, spec))
         threads = (
             config.cluster.worker_count if config.cluster.ray_address else options.thread_count
         )
+        threads = max(threads, process_count)
         tester = Tester(
             agent, spec, threads, max_environments, executor.make_eval_workers, recorder
         )

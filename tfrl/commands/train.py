@@ -36,6 +36,7 @@ from tfrl.system.messages import log
 from tfrl.system.tensorflow_setup import claim_device
 from tfrl.training.checkpoint_manager import TAKING_TURNS, CheckpointObservers
 from tfrl.training.trainer import Trainer
+from tfrl.workers.count import choose_process_count, evaluation_steps, trains_in_processes
 
 
 def train(
@@ -70,7 +71,10 @@ def train(
             config = caller.with_factory(resolved.config)
         backend = choose_backend(spec)
         test_spec = _test_spec(config, spec, supervisor)
+        process_count = _process_count(config, spec, backend, resumed)
         _announce(folder, resolved, spec, backend, resumed)
+        if process_count:
+            log.info(f"  Worker processes: {process_count}")
         if resumed:
             preflight.warn_of_edits(folder, config)
         with contextlib.ExitStack() as cleanup:
@@ -83,7 +87,7 @@ def train(
             recorder.on_file = loggers.log_file
             value_maps = _value_maps(folder, config, spec, supervisor)
             observers = CheckpointObservers(test_spec, value_maps, caller.listener, loggers)
-            executor = cleanup.enter_context(open_executor(config, spec, supervisor))
+            executor = cleanup.enter_context(open_executor(config, spec, supervisor, process_count))
             trainer = Trainer(folder, config, spec, supervisor, initial)
             with run_folder.lock_folder(folder), trainer:
                 trainer.open(checkpoints, backend, recorder, observers, executor)
@@ -125,6 +129,22 @@ def _describe(config: TrainConfig, supervisor: Supervisor, training: bool) -> En
             return supervisor.run(describe, config.environment, float_type, training)
         except EnvironmentFailure as fault:
             supervisor.count_restart("The environment", fault)
+
+
+def _process_count(
+    config: TrainConfig, spec: EnvironmentSpec, backend: str, resumed: Checkpoint | None
+) -> int:
+    run = config.run
+    if config.cluster.ray_address:
+        return 0
+    left = run.max_timestep - (resumed.global_step if resumed else 0)
+    episodes = config.checkpoints.validation_episode_count * -(-left // config.save_interval)
+    trains_there = backend == "gymnasium" and trains_in_processes(spec, run)
+    steps = evaluation_steps(spec, episodes) + left * trains_there
+    count = choose_process_count(
+        run.process_count, config.agent, spec, steps, run.environment_count
+    )
+    return count and max(count, run.thread_count)
 
 
 def _value_maps(

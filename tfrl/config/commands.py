@@ -11,7 +11,13 @@ from tfrl.config.outputs import (
     greedy_setting,
     step_cap_setting,
 )
-from tfrl.config.run import SEEDS, TestClusterConfig, device_setting, trust_code_setting
+from tfrl.config.run import (
+    SEEDS,
+    TestClusterConfig,
+    device_setting,
+    process_count_setting,
+    trust_code_setting,
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,7 @@ class TesterConfig:
     env_kwargs: dict[str, Any] = setting({}, "JSON arguments that override the run's.")
     env_timeout: float | None = env_timeout_setting(None)
     trust_code: tuple[str, ...] = trust_code_setting()
+    process_count: int | None = process_count_setting()
     device: str = device_setting()
     redo: bool = setting(False, "Play the test again even if it was done with these settings.")
 

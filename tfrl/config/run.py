@@ -24,6 +24,16 @@ def device_setting() -> Any:
     )
 
 
+def process_count_setting() -> Any:
+    return setting(
+        None,
+        "Processes that step Python environments; 0 is none, and auto is one for each core if "
+        "that pays. It changes no result.",
+        NOT_NEGATIVE,
+        traits=Trait.MACHINE_SPECIFIC | Trait.NOT_COMPARED | Trait.SIZE,
+    )
+
+
 def trust_code_setting() -> Any:
     return setting(
         (),
@@ -89,6 +99,12 @@ class RunConfig:
     )
     thread_count: int = setting(
         1, "Threads that share the environments.", POSITIVE, traits=Trait.SIZE
+    )
+    process_count: int | None = process_count_setting()
+    overlap: bool = setting(
+        False,
+        "Collect the next rollouts during the update, with weights that are one update old.",
+        traits=Trait.SHAPES_LOOP_STATE,
     )
     environment_count: int = setting(
         8, "Environments in all.", POSITIVE, traits=Trait.SIZE | Trait.SHAPES_LOOP_STATE

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import ray
@@ -10,17 +11,15 @@ import ray
 from tfrl.agents.agent import Agent
 from tfrl.agents.setup import load_tensorflow, make_compiler
 from tfrl.algorithms.replay_layout import measures_new_steps
-from tfrl.config.outputs import RecordingConfig
 from tfrl.distributed.code_bundle import CodeBundle
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.episodes import Ending, EpisodeTrace, is_sampled
 from tfrl.environment.manager import Collected, Episode
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.plan import EvalPlan
-from tfrl.evaluation.worker import EvalWorker
+from tfrl.evaluation.remote import EvalRequest, EvalResults, play_for_sending
+from tfrl.evaluation.worker import EvalPolicy, EvalWorker
 from tfrl.run_config.schema import TrainConfig
-from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.system.global_generators import seeded_globals
 from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.watchdog import exit_if_gil_is_stuck
@@ -101,27 +100,10 @@ class RayWorker(contextlib.ExitStack):
         weights: VersionedWeights,
         spec: EnvironmentSpec,
         max_environments: int,
-        numbers: list[int],
-        plan: EvalPlan,
-        recording: tuple[RecordingConfig, bool] | None,
-    ) -> tuple[dict[int, dict[str, Any]], list[EpisodeTrace]]:
-        """Plays evaluation episodes. Returns their rows, and the traces that may be shown."""
+        request: EvalRequest,
+    ) -> EvalResults:
         self._load(weights)
-        traces: list[EpisodeTrace] = []
-        selector = (
-            EpisodeSelector(*recording, "", lambda trace, _: traces.append(trace))
-            if recording
-            else None
-        )
-        worker = self._eval_worker(spec, max_environments)
-        try:
-            rows = worker.play(numbers, plan, selector, self._supervisor.failed)
-        except BaseException:
-            worker.close()
-            raise
-        if selector:
-            selector.show_best(may_be_replaced=False)
-        return rows, traces
+        return play_for_sending(self._eval_worker(spec, max_environments), request)
 
     def score_dataset(
         self, spec: EnvironmentSpec, max_environments: int, results: list[Any]
@@ -131,7 +113,8 @@ class RayWorker(contextlib.ExitStack):
     def _eval_worker(self, spec: EnvironmentSpec, max_environments: int) -> EvalWorker:
         if spec.training not in self._eval_workers:
             local = with_private_generators(self._with_local_paths(spec))
-            worker = EvalWorker(self._agent, local, max_environments, self._supervisor)
+            policy = functools.partial(EvalPolicy.of, self._agent)
+            worker = EvalWorker(policy, local, max_environments, self._supervisor)
             self._eval_workers[spec.training] = worker
             self.callback(worker.close)
         return self._eval_workers[spec.training]

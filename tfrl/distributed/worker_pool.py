@@ -1,9 +1,7 @@
 """The driver's side of Ray: proxies that let the loop and the tester use actors like threads."""
 
 import collections
-import copy
 import dataclasses
-import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -23,6 +21,7 @@ from tfrl.environment.manager import Collected
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.evaluation.plan import EvalPlan
+from tfrl.evaluation.remote import EvalRequest, offer_traces
 from tfrl.networks.variables import values_of
 from tfrl.run_config.schema import TrainConfig
 from tfrl.stats.episode_selector import EpisodeSelector
@@ -171,16 +170,13 @@ class RemoteEvalWorker:
         selector: EpisodeSelector | None,
         failed: threading.Event,
     ) -> dict[int, dict[str, Any]]:
-        recording = (selector.config, selector.captures_live) if selector else None
-        weights = self._pool.publish(self._agent, plan)
-        rows, traces = self._actor.call(
-            "play", weights, *self._environments, numbers, plan, recording
+        weights, request = (
+            self._pool.publish(self._agent, plan),
+            EvalRequest.of(numbers, plan, selector),
         )
-        for trace in traces:
-            assert selector is not None
-            summary = {name: each for name, each in trace.summary.items() if name != "source"}
-            selector.offer(summary, -summary["episode"], functools.partial(copy.copy, trace))
-        return rows
+        return offer_traces(
+            self._actor.call("play", weights, *self._environments, request), selector
+        )
 
     def score_dataset(self, results: list[Any]) -> dict[str, Any]:
         return self._actor.call("score_dataset", *self._environments, results)

@@ -1,11 +1,12 @@
 """Steps a Python back end with a policy. Training, validation and tests all use this loop."""
 
 from time import perf_counter
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfrl.environment.backends.base import Backend, VectorStep
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.spaces.actions import Action, ActionSpec
 from tfrl.spaces.observations import Observation
@@ -25,6 +26,38 @@ class Actor(Protocol):
         self, observation: Observation, mask: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """Returns policy [B, P], value [B, R] if it runs the critic, and next state [B, S]."""
+
+
+class FixedRows:
+    """An `Actor` that puts its environments in given rows of a batch of fixed width.
+
+    A matrix product may round differently in another row, or at another width.
+    """
+
+    def __init__(self, actor: Actor, spec: EnvironmentSpec, width: int, rows: Any) -> None:
+        """rows: a slice, or indices that the caller may change in place."""
+        self.actor, self._rows = actor, rows
+        self.initial_state = actor.initial_state
+        self._observation = spec.blank_observation(width)
+        self._mask = np.ones((width, spec.mask_size), bool)
+        self._state = actor.initial_state(width)
+
+    def refresh(self) -> None:
+        """Does nothing: it is given an actor with the weights to use."""
+
+    def __call__(
+        self, observation: Observation, mask: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        rows = self._rows
+        for name, values in observation.items():
+            self._observation[name][rows] = values
+        if mask.size:
+            self._mask[rows] = mask
+        if state.size:
+            self._state[rows] = state
+        policy, value, following = self.actor(self._observation, self._mask, self._state)
+        value = None if value is None else value[rows]
+        return policy[rows], value, following[rows] if state.size else state
 
 
 class Decision(NamedTuple):

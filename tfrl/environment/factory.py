@@ -137,6 +137,12 @@ def _arguments(
     return arguments
 
 
+def import_environment(config: EnvironmentConfig) -> None:
+    """Imports the environment's code, without making one."""
+    if not callable(source := find_source(config)):
+        _creator_of(source)
+
+
 def has_splits(config: EnvironmentConfig) -> bool:
     """Whether the environment takes a `training` argument that selects its split."""
     source = find_source(config)

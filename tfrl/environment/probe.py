@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import inspect
+import sys
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -30,6 +32,7 @@ _PROBE_STEPS = 50
 
 def describe(config: EnvironmentConfig, float_type: str, training: bool = True) -> EnvironmentSpec:
     """Opens the environment, takes a step, and returns its `EnvironmentSpec`."""
+    had_tensorflow = "tensorflow" in sys.modules
     with GlobalGenerators(0):
         before = global_states()
         env = make_environment(config, training)
@@ -54,6 +57,8 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             dataset_size=spec.dataset_size,
             needs_short_seeds=needs_short_seeds,
             draws_when_made=draws_when_made,
+            uses_tensorflow=env.has_wrapper_attr("has_stored_opponent")
+            or ("tensorflow" in sys.modules and (not had_tensorflow or _names_tensorflow(env))),
             drops_seed=env.unwrapped._np_random_seed != start.seed,
             description=tuple(runner.call_hook("get_dataset_summary") or ()),
         )
@@ -128,6 +133,13 @@ def _masks_force_bits(runner: EnvRunner) -> bool:
     except masks.ForcedBits:
         return True
     return False
+
+
+def _names_tensorflow(env: gym.Env) -> bool:
+    """Whether a module that defines the environment or a wrapper has imported TensorFlow."""
+    modules = [inspect.getmodule(type(each)) for each in (*wrappers_of(env), env.unwrapped)]
+    held = (each for module in modules if module for each in vars(module).values())
+    return any(inspect.ismodule(each) and each.__name__ in ("tensorflow", "keras") for each in held)
 
 
 def _agent_count(env: gym.Env) -> int:

@@ -1,6 +1,6 @@
-"""Rollouts, and the collector that produces them from a Python back end."""
+"""Rollouts, and the collector that produces them from Python environments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,13 +9,12 @@ from tfrl.environment.acting import ActingLoop, Actor
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.episodes import Ending
 from tfrl.environment.exploration import PolicyNoise
-from tfrl.environment.runner import step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.experience.batch import Scores
+from tfrl.experience.batch import Scores, concatenate
 from tfrl.spaces.actions import Action
 from tfrl.spaces.context import CONTEXT
-from tfrl.spaces.observations import Observation
+from tfrl.spaces.observations import Observation, stack_observations
 
 
 class Rollout(NamedTuple):
@@ -58,64 +57,32 @@ class Collector(Protocol):
         """Closes its environments until the next rollout. Returns whether episodes were lost."""
 
 
+class RolloutSource(Protocol):
+    """Environments with a policy that acts in them, in this process or in others."""
+
+    def play(self, noise: np.ndarray) -> Rollout:
+        """One rollout with the agent's current weights. noise [T, B, ...]."""
+
+    def release(self) -> bool:
+        """As `Collector.release`."""
+
+
 class PythonCollector:
-    """A `Collector` for a Python back end. Its episodes restart on resuming."""
+    """A `Collector` for Python environments. Its episodes restart on resuming.
+
+    It draws the noise for all of them, so that a rollout does not depend on where they step.
+    """
 
     def __init__(
-        self,
-        spec: EnvironmentSpec,
-        open_backend: Callable[[int], Backend],
-        actor: Actor,
-        length: int,
-        noise: PolicyNoise,
-        supervisor: Supervisor,
+        self, source: RolloutSource, shape: tuple[int, int], noise: PolicyNoise, dtype: str
     ) -> None:
-        """open_backend: takes how many episodes of each environment to skip."""
-        self._spec, self._open_backend, self._actor = spec, open_backend, actor
-        self._noise, self._supervisor = noise, supervisor
-        self._backend: Backend | None = None
-        self._decisions = 0
-        self._shape = (length, self._open())
+        self._source, self._shape, self._noise, self._dtype = source, shape, noise, dtype
+        self.release = source.release
 
     def collect(self) -> Rollout:
-        if self._backend is None:
-            self._open()
-        self._decisions += self._shape[0]
-        loop, view, context = self._loop, self._loop.view, self._spec.context
-        noise = self._noise.draw(self._shape, loop.state.dtype)
-        rollout = self._empty_rollout()
-        self._actor.refresh()
-        loop.acting_seconds = 0.0
-        cuts_episodes = self._spec.config.terminal_on_life_loss or context.has_members
-        for time in range(self._shape[0]):
-            for name, values in view.observation.items():
-                rollout.observation[name][time] = values
-            rollout.mask[time] = view.mask
-            rollout.world_state[time] = view.world_state
-            if view.snapshot.size:
-                rollout.snapshot[time] = view.snapshot
-
-            _, _, action, (view, result, active, finals) = loop.step(noise[time])
-
-            rollout.action.choices[time], rollout.action.numbers[time] = action
-            rollout.result[time] = result
-            rollout.final_world_state[time] = view.world_state
-            for column, flags in active.items():
-                rollout.active[time, column] = flags
-            if time == self._shape[0] - 1 or cuts_episodes:
-                for name, values in view.observation.items():
-                    rollout.final_observation[name][time] = values
-            for column, (final_observation, ending) in finals.items():
-                for name, value in final_observation.items():
-                    rollout.final_observation[name][time, column] = value
-                rollout.endings[time, column] = ending
+        rollout = self._source.play(self._noise.draw(self._shape, self._dtype))
         self._noise.count(rollout.result["is_over"])
-        if context.has_members:
-            final, seen = rollout.final_observation, rollout.observation
-            final[CONTEXT] = context.with_previous_member(final[CONTEXT], seen[CONTEXT], np)
-        return rollout._replace(
-            following_observation=view.observation, acting_seconds=loop.acting_seconds
-        )
+        return rollout
 
     def state(self) -> dict[str, Any]:
         return self._noise.state()
@@ -124,39 +91,99 @@ class PythonCollector:
         self._noise.restore(state)
         return False
 
+
+class LocalRollouts:
+    """A `RolloutSource` that steps a back end from the calling thread."""
+
+    def __init__(
+        self,
+        spec: EnvironmentSpec,
+        open_backend: Callable[[int], Backend],
+        actor: Actor,
+        supervisor: Supervisor,
+    ) -> None:
+        """open_backend: takes how many episodes of each environment to skip."""
+        self._spec, self._open_backend, self._actor = spec, open_backend, actor
+        self._supervisor = supervisor
+        self._backend: Backend | None = None
+        self._decisions = 0
+        self._open()
+
+    def play(self, noise: np.ndarray) -> Rollout:
+        if self._backend is None:
+            self._open()
+        self._decisions += len(noise)
+        self._actor.refresh()
+        spec, loop, shape = self._spec, self._loop, noise.shape[:2]
+        first, initial_state, loop.acting_seconds = loop.view, loop.state, 0.0
+        # A step only keeps what it made. Everything is put in place afterwards, for all at once.
+        _, _, actions, steps = zip(*[loop.step(row) for row in noise], strict=True)
+        views, results, active_flags, finals = zip(*steps, strict=True)
+        observations, masks, states, snapshots = zip(first, *views, strict=True)
+
+        seen, states = stack_observations(observations), np.array(states, np.float64)
+        final = {name: values[1:].copy() for name, values in seen.items()}
+        active, endings = np.ones((*shape, spec.actions.component_count), bool), {}
+        for time, (flags, ended) in enumerate(zip(active_flags, finals, strict=True)):
+            for column in flags:
+                active[time, column] = flags[column]
+            for column in ended:
+                last, endings[time, column] = ended[column]
+                for name, value in last.items():
+                    final[name][time, column] = value
+        seen = {name: values[:-1] for name, values in seen.items()}
+        if spec.context.has_members:
+            final[CONTEXT] = spec.context.with_previous_member(final[CONTEXT], seen[CONTEXT], np)
+        choices, numbers = zip(*actions, strict=True)
+        result = bytearray().join([each.tobytes() for each in results])  # NumPy's way is slower.
+        return Rollout(
+            observation=seen,
+            final_observation=final,
+            mask=np.array(masks[:-1]),
+            action=Action(np.array(choices, np.int32), np.array(numbers, noise.dtype)),
+            active=active,
+            result=np.frombuffer(result, results[0].dtype).reshape(shape),
+            initial_state=initial_state,
+            world_state=states[:-1],
+            final_world_state=states[1:],
+            following_observation=loop.view.observation,
+            snapshot=np.array(snapshots[:-1], np.uint8),
+            endings=endings,
+            acting_seconds=loop.acting_seconds,
+        )
+
     def release(self) -> bool:
         backend, self._backend = self._backend, None
         if backend:
             backend.close()
         return backend is not None
 
-    def _open(self) -> int:
-        """Opens and resets the environments, and returns their number."""
+    def _open(self) -> None:
         self._backend = backend = self._open_backend(self._decisions)
         try:
             self._loop = ActingLoop(self._spec.actions, backend, self._actor, self._supervisor)
         except BaseException:
             self.release()
             raise
-        return backend.count
 
-    def _empty_rollout(self) -> Rollout:
-        spec, shape = self._spec, self._shape
-        states = (*shape, self._loop.view.world_state.shape[-1])
-        return Rollout(
-            observation=spec.blank_observation(*shape),
-            final_observation=spec.blank_observation(*shape),
-            mask=np.empty((*shape, spec.mask_size), bool),
-            action=Action(
-                np.empty((*shape, spec.actions.choice_count), np.int32),
-                np.empty((*shape, spec.actions.number_count), self._loop.state.dtype),
-            ),
-            active=np.ones((*shape, spec.actions.component_count), bool),
-            result=np.empty(shape, step_result_dtype(spec)),
-            initial_state=self._loop.state,
-            world_state=np.empty(states),
-            final_world_state=np.empty(states),
-            following_observation={},
-            snapshot=np.empty((*shape, spec.snapshot_size), np.uint8),
-            endings={},
-        )
+
+def side_by_side(rollouts: Sequence[Rollout]) -> Rollout:
+    """Joins simultaneous rollouts of different environments into one."""
+    if len(rollouts) == 1:
+        return rollouts[0]
+    offsets = np.cumsum([0, *(each.result.shape[1] for each in rollouts[:-1])]).tolist()
+    endings = {
+        (time, offset + column): ending
+        for offset, each in zip(offsets, rollouts, strict=True)
+        for (time, column), ending in each.endings.items()
+    }
+    without_time = ("initial_state", "following_observation")
+    arrays = {
+        name: concatenate([getattr(each, name) for each in rollouts], int(name not in without_time))
+        for name in Rollout._fields[: Rollout._fields.index("endings")]
+    }
+    return Rollout(
+        **arrays,
+        endings=dict(sorted(endings.items())),
+        acting_seconds=sum(each.acting_seconds for each in rollouts) / len(rollouts),
+    )

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -34,7 +34,7 @@ from tfrl.system.watchdog import watched
 GOOD_STEP = "good_step"
 _OLD_TIME_LIMIT = "TimeLimit.truncated"
 """How environments that were ported from Gym mark a time limit, beside a true `terminated`."""
-_KEYS_OF_NOTE = frozenset((GOOD_STEP, _OLD_TIME_LIMIT, *SUCCESS_KEYS))
+KEYS_OF_NOTE = frozenset((GOOD_STEP, _OLD_TIME_LIMIT, *SUCCESS_KEYS))
 
 
 class StepResult(NamedTuple):
@@ -68,6 +68,23 @@ def step_components(result: np.ndarray) -> np.ndarray:
     if "step_components" in (result.dtype.names or ()):
         return result["step_components"]
     return np.empty((*result["step_rewards"].shape, 0))
+
+
+class OrdinaryResults:
+    """Makes the results [B] of single steps in which nothing but a reward happened."""
+
+    def __init__(self, spec: EnvironmentSpec, count: int) -> None:
+        blank = np.zeros(count, step_result_dtype(spec))
+        blank["steps"] = 1
+        self._blank, self._dtype = blank.tobytes(), blank.dtype
+        self._layout = (2, count), np.float64
+        self._strides = blank.dtype["raw_reward"].itemsize, blank.itemsize
+
+    def __call__(self, rewards: Any) -> np.ndarray:
+        # Through the bytes, since NumPy copies records field by field.
+        memory = bytearray(self._blank)
+        np.ndarray(*self._layout, memory, 0, self._strides)[...] = rewards  # Both reward fields.
+        return np.frombuffer(memory, self._dtype)
 
 
 class EnvRunner:
@@ -146,9 +163,10 @@ class EnvRunner:
             self.capture.add_frame(0)
 
     @watched()
-    def step(self, action: Any) -> StepResult:
+    def step(self, action: Any, given: Any = None) -> StepResult:
+        """Takes a decision. given: what the environment returned, if it has already stepped."""
         try:
-            result = self._repeat(action)
+            result = self._repeat(action, given)
             before = self.observation
             self._receive(before, result.is_over, result.is_over and result.terminated)
             space = self._space
@@ -157,14 +175,8 @@ class EnvRunner:
                 space.check()
             if self._has_context:
                 result = self._follow_context(before[CONTEXT][None], action, result)
-        except UserError as error:
-            raise UserError(f"{self.name}, at step {self.step_count}: {error}") from error.__cause__
-        except EnvironmentHung:
-            raise
         except (Exception, SystemExit) as error:
-            raise EnvironmentFailure(
-                f"{self.name} failed at step {self.step_count} of an episode."
-            ) from error
+            self._fail_step(error)
         active = self.info.get("active_actions")
         self.active = None if active is None else masks.read_active(self.spec.actions, active)
         self._decisions += 1
@@ -221,6 +233,15 @@ class EnvRunner:
     def close(self) -> None:
         close_environment(self.env)
 
+    def _fail_step(self, error: BaseException) -> NoReturn:
+        if isinstance(error, UserError):
+            raise UserError(f"{self.name}, at step {self.step_count}: {error}") from error.__cause__
+        if isinstance(error, EnvironmentHung):
+            raise error
+        raise EnvironmentFailure(
+            f"{self.name} failed at step {self.step_count} of an episode."
+        ) from error
+
     def _seeded_reset(self, start: EpisodeStart) -> Any:
         self.start = start._replace(seed=self.spec.usable_seed(start.seed))
         if self.generators:
@@ -229,7 +250,7 @@ class EnvRunner:
             gym.Env.reset(self.env.unwrapped, seed=self.start.seed)
         return reset_with(self._reset, self.start)
 
-    def _repeat(self, action: Any) -> StepResult:
+    def _repeat(self, action: Any, given: Any) -> StepResult:
         repeat, is_flagged = self._longest_repeat, False
         rewards = [0.0] * repeat
         components = self._no_components.copy() if self._has_components else self._no_components
@@ -237,8 +258,8 @@ class EnvRunner:
             repeat = self.spec.context.repeat(self.observation)
         for steps in range(1, repeat + 1):
             self.step_count += 1
-            # An environment may change its action in place.
-            result = self._step(copy.deepcopy(action) if self._reuses_action else action)
+            if (result := given) is None:  # An environment may change its action in place.
+                result = self._step(copy.deepcopy(action) if self._reuses_action else action)
             if len(result) != 5 or not isinstance(result[4], dict):
                 raise UserError(
                     "The environment's step() must return "
@@ -249,7 +270,7 @@ class EnvRunner:
                 reward = self._read_reward(reward, components[steps - 1])
             rewards[steps - 1] = reward
             is_over = bool(terminated or truncated)
-            if not _KEYS_OF_NOTE.isdisjoint(self.info):
+            if not KEYS_OF_NOTE.isdisjoint(self.info):
                 is_flagged = is_flagged or bool(self.info.get(GOOD_STEP))
                 self._success |= {
                     k: copy.copy(self.info[k]) for k in SUCCESS_KEYS if k in self.info

@@ -45,6 +45,9 @@ class EnvironmentSpec:
     """Whether its constructor draws from a global generator."""
     drops_seed: bool = False
     """Whether its reset(), or a wrapper's, fails to pass the seed on to `np_random`."""
+    uses_tensorflow: bool = False
+    step_seconds: float = 0.0
+    """How long a step took in the survey."""
     interference: str = ""
     """Why only one instance may be open at a time; empty if several may."""
     replays_exactly: bool = True

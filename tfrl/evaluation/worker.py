@@ -3,12 +3,13 @@
 import math
 import operator
 import threading
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfrl.agents.agent import Agent
-from tfrl.environment.acting import ActingLoop, Actor
+from tfrl.environment.acting import ActingLoop, Actor, FixedRows
 from tfrl.environment.backends.base import SeededBackend
 from tfrl.environment.backends.choice import open_seeded_backend
 from tfrl.environment.contract.values import Row
@@ -31,6 +32,22 @@ from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.system import seeds
 
 
+class EvalPolicy(NamedTuple):
+    """What an evaluation needs of an agent."""
+
+    actor: Actor
+    gamma: float
+    reward_scale: float
+    intrinsic_reward: Callable[[Observation], np.ndarray] | None
+
+    @classmethod
+    def of(cls, agent: Agent) -> "EvalPolicy":
+        """With the agent's current weights."""
+        network, gamma = agent.network, agent.config.returns.gamma
+        intrinsic = agent.intrinsic_reward if network.intrinsic else None
+        return cls(agent.actor(critic=True), gamma, float(network.reward_scale()), intrinsic)
+
+
 class EvalWorkerLike(Protocol):
     """The interface of an `EvalWorker`, which its proxy on Ray shares."""
 
@@ -51,9 +68,13 @@ class EvalWorker:
     """Plays evaluation episodes, keeping its environments open from one evaluation to the next."""
 
     def __init__(
-        self, agent: Agent, spec: EnvironmentSpec, max_environments: int, supervisor: Supervisor
+        self,
+        policy: Callable[[], EvalPolicy],
+        spec: EnvironmentSpec,
+        max_environments: int,
+        supervisor: Supervisor,
     ) -> None:
-        self._agent, self._spec, self._supervisor = agent, spec, supervisor
+        self._policy, self._spec, self._supervisor = policy, spec, supervisor
         self._max_environments, self._width = max_environments, batch_width(spec)
         self._manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
         self._backend: SeededBackend | None = None
@@ -67,16 +88,14 @@ class EvalWorker:
         failed: threading.Event,
     ) -> dict[int, dict[str, Any]]:
         """Plays the episodes, and returns their rows by number. It stops once `failed` is set."""
-        agent, actions = self._agent, self._spec.actions
+        policy, actions = self._policy(), self._spec.actions
         traced = _traced_episodes(numbers, plan, selector)
         source = self._source(numbers, plan, traced, selector)
-        actor = _FixedRows(
-            agent.actor(critic=True), self._spec, self._width, source.environment_count
-        )
+        batch_rows = np.zeros(source.environment_count, int)
+        actor = FixedRows(policy.actor, self._spec, self._width, batch_rows)
         loop = ActingLoop(actions, self._open(source), actor, self._supervisor)
-        gamma, reward_scale = agent.config.returns.gamma, float(agent.network.reward_scale())
         noise = np.zeros(
-            (len(actor.rows), actions.logit_count + actions.number_count), loop.state.dtype
+            (len(batch_rows), actions.logit_count + actions.number_count), loop.state.dtype
         )
         waiting = [iter(each) for each in source.numbers]
         running: dict[int, EvalEpisode] = {}
@@ -92,15 +111,15 @@ class EvalWorker:
             number = next(waiting[column], None)
             is_running[column] = number is not None
             if number is not None:
-                running[column] = self._episode(number, plan, number in traced)
-                actor.rows[column] = number % self._width
+                running[column] = self._episode(number, plan, policy, number in traced)
+                batch_rows[column] = number % self._width
 
         for column in range(len(waiting)):
             begin(column)
         while running and not failed.is_set():
             seen = loop.view.observation
             self._spec.value_check.enforce(seen, locate, is_running)
-            for column, episode in running.items():
+            for column, episode in () if plan.greedy else running.items():
                 if episode.noise is not None:
                     noise[column] = actions.draw_noise(episode.noise, (), noise.dtype)
             decision = loop.step(noise)
@@ -111,7 +130,7 @@ class EvalWorker:
             for column, (final, ending) in decision.step.finals.items():
                 episode = running.pop(column)
                 row, trace = episode.finish(
-                    column, final, ending, self._manipulator, gamma, reward_scale
+                    column, final, ending, self._manipulator, policy.gamma, policy.reward_scale
                 )
                 rows[episode.number] = row
                 if selector and episode.is_traced:
@@ -152,43 +171,16 @@ class EvalWorker:
         self._backend.source = source
         return self._backend
 
-    def _episode(self, number: int, plan: EvalPlan, is_traced: bool) -> EvalEpisode:
+    def _episode(
+        self, number: int, plan: EvalPlan, policy: EvalPolicy, is_traced: bool
+    ) -> EvalEpisode:
         noise = (
             None if plan.greedy else seeds.generator(plan.episodes.start(number).seed, "actions")
         )
         intrinsic = None
-        if self._agent.network.intrinsic:
-            intrinsic = IntrinsicRewards(self._spec, self._agent.intrinsic_reward)
+        if policy.intrinsic_reward:
+            intrinsic = IntrinsicRewards(self._spec, policy.intrinsic_reward)
         return EvalEpisode(self._spec, number, noise, is_traced, intrinsic)
-
-
-class _FixedRows:
-    """An `Actor` that puts each environment in a given row of a batch of fixed width.
-
-    A matrix product may round differently in another row, or at another width.
-    """
-
-    def __init__(self, actor: Actor, spec: EnvironmentSpec, width: int, count: int) -> None:
-        self.rows = np.zeros(count, int)
-        self._actor = actor
-        self.initial_state, self.refresh = actor.initial_state, actor.refresh
-        self._observation = spec.blank_observation(width)
-        self._mask = np.ones((width, spec.mask_size), bool)
-        self._state = actor.initial_state(width)
-
-    def __call__(
-        self, observation: Observation, mask: np.ndarray, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        rows = self.rows
-        for name, values in observation.items():
-            self._observation[name][rows] = values
-        if mask.size:
-            self._mask[rows] = mask
-        if state.size:
-            self._state[rows] = state
-        policy, value, following = self._actor(self._observation, self._mask, self._state)
-        assert value is not None
-        return policy[rows], value[rows], following[rows] if state.size else state
 
 
 def _traced_episodes(

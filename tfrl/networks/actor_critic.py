@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tfrl.networks.encoders import Layers, built
 from tfrl.networks.model import (
     Features,
+    IntrinsicReward,
     NetworkInputs,
     NetworkParts,
     NumpyModel,
@@ -108,20 +110,20 @@ class _NumpyActorCritic:
     """A NumPy copy of an `ActorCritic` with its current weights."""
 
     def __init__(self, model: ActorCritic, critic: bool) -> None:
-        self._context, self._intrinsic = model.parts.spec.context, model.parts.intrinsic
+        self._history_size, intrinsic = model.parts.spec.context.history_size, model.parts.intrinsic
         towers = model.towers if critic or model.state_size else model.towers[:1]
         self._towers = [_NumpyTower(tower) for tower in towers]
         self._state_size = towers[0].state_size
-        self._policy = self._head_function(towers[0], model.policy_head)
-        self._value = self._head_function(towers[-1], model.value_head) if critic else None
+        self._policy = _head_function(towers[0], model.policy_head, intrinsic)
+        self._value = _head_function(towers[-1], model.value_head, intrinsic) if critic else None
         self._log_std = model.log_std.weights[0].numpy()[None] if model.log_std else None
 
     def __call__(
         self, inputs: list[np.ndarray], context: np.ndarray | None, state: np.ndarray
     ) -> list[np.ndarray]:
         features = [tower.encode(inputs) for tower in self._towers]
-        if self._context.history_size:
-            history = self._context.history(context)
+        if context is not None and self._history_size:
+            history = context[:, : self._history_size]
             features = [np.concatenate([each, history], axis=1) for each in features]
         if size := self._state_size:
             states = [
@@ -135,13 +137,20 @@ class _NumpyActorCritic:
             policy = np.concatenate([policy, self._log_std.repeat(len(policy), 0)], axis=1)
         return [policy, self._value(features[-1]) if self._value else state, state]
 
-    def _head_function(self, tower: Tower, head: keras.Layer) -> ArrayFunction:
-        """The function from a tower's features, after its core, to a head's output."""
-        dense = numpy_dense([*tower.hidden, head])
-        if not (tower.summary and self._intrinsic):
-            return dense
-        summary = numpy_dense([tower.summary])(np.asarray(self._intrinsic.training_state()))
-        return lambda x: dense(np.concatenate([x, summary.repeat(len(x), 0)], axis=1))
+
+def _head_function(
+    tower: Tower, head: keras.Layer, intrinsic: IntrinsicReward | None
+) -> ArrayFunction:
+    """The function from a tower's features, after its core, to a head's output."""
+    dense = numpy_dense([*tower.hidden, head])
+    if not (tower.summary and intrinsic):
+        return dense
+    summary = numpy_dense([tower.summary])(np.asarray(intrinsic.training_state()))
+    return functools.partial(_with_summary, dense, summary)
+
+
+def _with_summary(dense: ArrayFunction, summary: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return dense(np.concatenate([x, summary.repeat(len(x), 0)], axis=1))
 
 
 class _NumpyTower:

@@ -183,7 +183,10 @@ class DeterministicModel(PolicyModel):
 
 class _NumpyDeterministic:
     def __init__(self, model: DeterministicModel, critic: bool) -> None:
-        self._model = model
+        self._columns = [each.columns for each in model.groups]
+        self._weights = [each.weights for each in model.groups]
+        self._history_size = model.context.history_size
+        self._order, self._log_std = model.order, model.log_std
         self._actors = [numpy_dense(each.online.actor.layers) for each in model.groups]
         self._critics = [
             numpy_dense(each.online.critics[0].layers) for each in model.groups if critic
@@ -192,15 +195,15 @@ class _NumpyDeterministic:
     def __call__(
         self, inputs: list[np.ndarray], context: np.ndarray | None, state: np.ndarray
     ) -> list[np.ndarray]:
-        model, joined = self._model, np.concatenate(inputs, axis=1)
-        seen = [joined[:, each.columns] for each in model.groups]
-        if model.context.history_size:
-            history = model.context.history(context)
+        joined = np.concatenate(inputs, axis=1)
+        seen = [joined[:, columns] for columns in self._columns]
+        if context is not None and self._history_size:
+            history = context[:, : self._history_size]
             seen = [np.concatenate([each, history], axis=1) for each in seen]
         actions = [np.tanh(actor(own)) for actor, own in zip(self._actors, seen, strict=True)]
         value = np.zeros((len(joined), 1), joined.dtype)
         for index, critic in enumerate(self._critics):
             estimates = critic(np.concatenate([seen[index], actions[index]], axis=1))
-            value[:, 0] += estimates @ model.groups[index].weights
-        means = np.concatenate(actions, axis=1)[:, model.order]
-        return [np.concatenate([means, np.full_like(means, model.log_std)], axis=1), value, state]
+            value[:, 0] += estimates @ self._weights[index]
+        means = np.concatenate(actions, axis=1)[:, self._order]
+        return [np.concatenate([means, np.full_like(means, self._log_std)], axis=1), value, state]

@@ -1,6 +1,11 @@
-"""NumPy copies of the dense layers, the recurrent cells and the preparation of inputs."""
+"""NumPy copies of the dense layers, the recurrent cells and the preparation of inputs.
+
+They hold only arrays and plain functions, so they can be sent to a process without TensorFlow.
+"""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,27 +17,19 @@ from tfrl.networks.recurrent import RecurrentCore
 ArrayFunction = Callable[[np.ndarray], np.ndarray]
 Cell = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_ACTIVATIONS: dict[str, ArrayFunction] = {
-    "linear": lambda x: x,
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0),
-    "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
-    "silu": lambda x: x * sigmoid(x, np),
-}
-
 
 def numpy_input(head: HeadInput) -> ArrayFunction:
     dtype = np.dtype(head.dtype)
     if head.plan.head.kind == "category":
-        return lambda x: (x.reshape(len(x), -1)[:, head.entries] == head.categories).astype(dtype)
+        return partial(_one_hot, head.entries, head.categories, dtype)
     if head.plan.is_pixels:
-        return lambda x: x.reshape(len(x), -1).astype(dtype) * (1 / 255)
+        return partial(_scaled_pixels, dtype)
     if head.moments is None:
-        return lambda x: x.reshape(len(x), -1).astype(dtype, copy=False)
+        return partial(_flat, dtype)
     mean = head.moments.mean.numpy().astype(dtype)
     scale = ((head.moments.variance.numpy() + head.variance_floor) ** -0.5).astype(dtype)
     low, high = np.array(-head.clip, dtype), np.array(head.clip, dtype)
-    return lambda x: np.minimum(np.maximum((x.reshape(len(x), -1) - mean) * scale, low), high)
+    return partial(_standardized, mean, scale, low, high)
 
 
 def numpy_dense(layers: Layers) -> ArrayFunction:
@@ -40,25 +37,62 @@ def numpy_dense(layers: Layers) -> ArrayFunction:
         (each.kernel.numpy(), each.bias.numpy(), _ACTIVATIONS[each.activation.__name__])
         for each in layers
     ]
-
-    def apply(x: np.ndarray) -> np.ndarray:
-        for kernel, bias, activation in steps:
-            x = x.dot(kernel)
-            x += bias
-            x = activation(x)
-        return x
-
-    return apply
+    return partial(_dense, steps)
 
 
 def numpy_cell(core: RecurrentCore) -> Cell:
     kernel, recurrent, bias = core.cell.get_weights()
-    input_bias, recurrent_bias = core.split_bias(bias)
+    return partial(_cell, core.step, kernel, recurrent, *core.split_bias(bias))
 
-    def step(x: np.ndarray, state: np.ndarray) -> np.ndarray:
-        recurrent_part = state[:, : core.size].dot(recurrent) + recurrent_bias
-        return np.concatenate(
-            core.step(x.dot(kernel) + input_bias, recurrent_part, state, np), axis=1
-        )
 
-    return step
+def _flat(dtype: np.dtype, x: np.ndarray) -> np.ndarray:
+    return x if x.ndim == 2 and x.dtype == dtype else x.reshape(len(x), -1).astype(dtype)
+
+
+def _scaled_pixels(dtype: np.dtype, x: np.ndarray) -> np.ndarray:
+    return _flat(dtype, x) * (1 / 255)
+
+
+def _one_hot(entries: np.ndarray, categories: np.ndarray, dtype: np.dtype, x: np.ndarray) -> Any:
+    return (x.reshape(len(x), -1)[:, entries] == categories).astype(dtype)
+
+
+def _standardized(mean: Any, scale: Any, low: Any, high: Any, x: np.ndarray) -> np.ndarray:
+    return np.minimum(np.maximum((x.reshape(len(x), -1) - mean) * scale, low), high)
+
+
+def _dense(steps: list[tuple[Any, Any, ArrayFunction | None]], x: np.ndarray) -> np.ndarray:
+    for kernel, bias, activation in steps:
+        x = x.dot(kernel)
+        x += bias
+        if activation:
+            x = activation(x)
+    return x
+
+
+def _cell(
+    step: Any, kernel: Any, recurrent: Any, bias: Any, recurrent_bias: Any, x: Any, state: Any
+) -> np.ndarray:
+    recurrent_part = state[:, : len(recurrent)].dot(recurrent) + recurrent_bias
+    return np.concatenate(step(x.dot(kernel) + bias, recurrent_part, state, np), axis=1)
+
+
+def _relu(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, 0)
+
+
+def _elu(x: np.ndarray) -> np.ndarray:
+    return np.where(x > 0, x, np.expm1(np.minimum(x, 0)))
+
+
+def _silu(x: np.ndarray) -> np.ndarray:
+    return x * sigmoid(x, np)
+
+
+_ACTIVATIONS: dict[str, ArrayFunction | None] = {
+    "linear": None,
+    "tanh": np.tanh,
+    "relu": _relu,
+    "elu": _elu,
+    "silu": _silu,
+}

@@ -145,6 +145,7 @@ def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     )
     if choose_backend(dataclasses.replace(spec, config=config.environment)) == "subprocess":
         persistent += min(run.environment_count, run.thread_count * MAX_PROCESSES) * _PROCESS
+    persistent += min(run.process_count or 0, run.environment_count) * _PROCESS
     if evaluates_in_subprocesses(config.environment):
         persistent += _evaluation_process_bytes(
             tests.validation_episode_count, run.thread_count, run.environment_count

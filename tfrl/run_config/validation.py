@@ -78,6 +78,19 @@ def _check_threads(config: TrainConfig) -> None:
         )
     if config.agent.is_asynchronous and not config.threads_learn and config.returns.episode_return:
         raise UserError("V-trace cannot correct --episode_return for lag. Train synchronously.")
+    if run.overlap and (config.agent.is_asynchronous or config.cluster.ray_address):
+        raise UserError(
+            "--overlap is for synchronous training on one machine. Asynchronous workers already "
+            "collect during updates, so choose one of the two."
+        )
+    if run.overlap and config.returns.episode_return:
+        raise UserError("V-trace cannot correct --episode_return for the lag of --overlap.")
+    if run.process_count and config.cluster.ray_address:
+        raise UserError("Ray's workers are processes already. Give --worker_count instead.")
+    if 0 < (run.process_count or 0) < run.thread_count:
+        raise UserError(
+            f"Each thread needs a process. Raise --process_count to {run.thread_count}."
+        )
     validate_address(config.cluster.ray_address)
     group_sizes = [
         run.environment_count // workers,

@@ -95,6 +95,7 @@ class ActionSpec:
         self.is_option = options < np.array(self.choice_sizes, int)[:, None]
         self.option_logit = np.where(self.is_option, self.choice_offsets[:, None] + options, 0)
         self.is_ragged = not self.is_option.all()
+        self._is_one_choice = self.component_count == self.choice_count == 1
 
     def _add(self, path: LeafPath, space: spaces.Space) -> None:
         name = path_name(path, "action")
@@ -145,6 +146,8 @@ class ActionSpec:
 
         The noise may have one more column. Where that is 1, the noise itself is the action.
         """
+        if self._is_one_choice and noise.shape == policy.shape:  # The common case, in fewer calls.
+            return Action((policy + noise).argmax(1, keepdims=True).astype(np.int32), noise[:, :0])
         logits, numbers, log_stds = self.split_policy(policy)
         if self.number_count:
             end = self.logit_count + self.number_count
@@ -160,7 +163,8 @@ class ActionSpec:
         choices = scores.reshape(len(policy), *self.is_option.shape).argmax(-1)
         return Action(choices.astype(np.int32), numbers)
 
-    def masked(self, policy: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    @staticmethod
+    def masked(policy: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Masks illegal options in policy [B, P], in place. mask: bool [B, logits] or [B, 0]."""
         policy[:, : mask.shape[1]][~mask] = MASKED_LOGIT
         return policy
@@ -172,6 +176,8 @@ class ActionSpec:
 
     def decode_heads(self, action: Action) -> list[np.ndarray]:
         """Converts B actions to an array [B, *shape] for each head, within its space and type."""
+        if type(space := self.space) is spaces.Discrete and space.dtype == np.int64:
+            return [action.choices[:, 0] + space.start]
         return [
             head.decode(action, np).astype(head.space.dtype).reshape(-1, *head.space.shape)
             for head in self.heads
@@ -179,12 +185,12 @@ class ActionSpec:
 
     def decode(self, action: Action) -> list[Any]:
         """Converts B actions to a list of what each environment's `step` takes."""
+        if not self.heads[0].path:
+            return _rows(self.decode_heads(action)[0], self.heads[0])
         columns = [
             _rows(values, head)
             for head, values in zip(self.heads, self.decode_heads(action), strict=True)
         ]
-        if not self.heads[0].path:
-            return columns[0]
         return [assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
 
 

@@ -1,6 +1,7 @@
 """An observation space as named heads, each a single array."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -134,7 +135,7 @@ class ObservationSpec:
         return {head.name: np.zeros((*leading, *head.shape), head.dtype) for head in self.heads}
 
 
-def stack_observations(observations: list[Observation]) -> Observation:
+def stack_observations(observations: Sequence[Observation]) -> Observation:
     return {name: np.array([each[name] for each in observations]) for name in observations[0]}
 
 

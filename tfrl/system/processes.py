@@ -13,7 +13,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import psutil
@@ -44,7 +44,11 @@ Launcher = Callable[[int, int], Process]
 
 
 def spawn(
-    requests: int, answers: int, silent: bool = False, shared: tuple[int, ...] = ()
+    requests: int,
+    answers: int,
+    silent: bool = False,
+    shared: tuple[int, ...] = (),
+    variables: Mapping[str, str] | None = None,
 ) -> Process:
     """A `Launcher` that starts a fresh interpreter. shared: further descriptors to inherit."""
     script = "from tfrl.system.child import serve_standard_streams; serve_standard_streams()"
@@ -53,7 +57,11 @@ def spawn(
         stdin=requests,
         stdout=answers,
         stderr=subprocess.DEVNULL if silent else None,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env={
+            **os.environ,
+            **(variables or {}),
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        },
         pass_fds=shared,
         # Ctrl-C goes to the parent alone, which then closes its children in order.
         start_new_session=True,

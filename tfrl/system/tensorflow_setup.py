@@ -12,6 +12,8 @@ from tfrl.system import compile_cache
 from tfrl.system.errors import UserError
 from tfrl.system.messages import log, without_tensorflow_noise
 
+NVIDIA_DRIVER = "/dev/nvidiactl"
+
 _has_started, _owns_process = threading.Event(), threading.Event()
 _is_device_claimed = threading.Event()
 
@@ -62,6 +64,8 @@ def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count
 
         _choose_device(device)
         tf.constant(0)  # The first tensor sets up devices, which also prints.
+    if device == "auto" and not is_small and (advice := _unused_gpu()):
+        log.warning(f"TensorFlow computes on the CPU.{advice}")
     _has_started.set()
 
 
@@ -69,6 +73,7 @@ def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count
 def import_modules() -> None:
     """Imports TensorFlow and TFP without starting any threads, so the process may still fork."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else it takes all the memory.
     compile_cache.enable()
     with without_tensorflow_noise(), _without_garbage_collection():
         import tensorflow as tf
@@ -87,12 +92,26 @@ def _choose_device(device: str) -> None:
     gpus = tf.config.list_physical_devices("GPU")
     index = int(device.partition(":")[2] or 0)
     if device.startswith("gpu") and index >= len(gpus):
-        raise UserError(f"--device={device}: TensorFlow sees {len(gpus)} GPUs. Use --device=auto.")
+        advice = _unused_gpu() or " Use --device=auto."
+        raise UserError(f"--device={device}: TensorFlow sees {len(gpus)} GPUs.{advice}")
     if gpus and device != "auto":
         try:
             tf.config.set_visible_devices([] if device == "cpu" else [gpus[index]], "GPU")
         except RuntimeError:
             log.warning(f"--device={device} is ignored: TensorFlow has already chosen its devices.")
+
+
+def _unused_gpu() -> str:
+    """Advice for a machine with an NVIDIA driver whose GPU TensorFlow does not see; else empty."""
+    import tensorflow as tf
+
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or not os.path.exists(NVIDIA_DRIVER) or tf.config.list_physical_devices("GPU"):
+        return ""
+    return (
+        " This machine has an NVIDIA GPU that it cannot use, most likely for lack of the CUDA "
+        'libraries. In tfrl\'s folder, run: pip install ".[gpu]"'
+    )
 
 
 @contextlib.contextmanager

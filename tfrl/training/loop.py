@@ -41,7 +41,7 @@ class TrainingLoop:
             and not self._supervisor.is_stopping
         ):
             for group in self._groups:
-                for collected in self._collect(group, waiting_steps=0):
+                for collected in self._collect(group, waiting_steps=0, is_warm_up=True):
                     global_agent.observe(collected.batch)
             for group in self._groups:
                 group.sync()
@@ -69,8 +69,10 @@ class TrainingLoop:
                 group.receive(rollouts)
                 monitor.on_replay(None, time.perf_counter() - start)
 
-    def _collect(self, group: WorkerGroup, waiting_steps: int) -> list[Collected]:
-        arrivals = group.collect(self._supervisor.failed)
+    def _collect(
+        self, group: WorkerGroup, waiting_steps: int, is_warm_up: bool = False
+    ) -> list[Collected]:
+        arrivals = group.collect(is_warm_up)
         rollouts = [collected for _, collected in arrivals]
         global_step = (
             self._global_agent.global_step

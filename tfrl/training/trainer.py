@@ -96,7 +96,9 @@ class Trainer(contextlib.ExitStack):
             for worker in workers:
                 worker.manager.release_environments()
 
-        can_pause = len(self._groups) == 1 and not config.cluster.ray_address
+        can_pause = len(self._groups) == 1 and not (
+            config.cluster.ray_address or config.run.overlap
+        )
         self._checkpoints = CheckpointManager(
             folder,
             config.checkpoints,
@@ -166,12 +168,12 @@ class Trainer(contextlib.ExitStack):
         ]
 
     def _group(self, workers: list[Worker], store: ReplayStore | None) -> list[WorkerGroup]:
-        config, agent = self._config, self._global_agent
+        config, agent, failed = self._config, self._global_agent, self._supervisor.failed
         if config.threads_learn:
-            groups = [WorkerGroup(agent, [each], store) for each in workers]
+            groups = [WorkerGroup(agent, [each], store, None, failed) for each in workers]
         else:
             lag = config.cluster.max_policy_lag if agent.config.is_asynchronous else None
-            groups = [WorkerGroup(agent, workers, store, lag)]
+            groups = [WorkerGroup(agent, workers, store, lag, failed)]
         for group in groups:
             self.callback(group.close)
         return groups
@@ -191,7 +193,8 @@ class Trainer(contextlib.ExitStack):
         if "team" not in state:
             return
         now = state_settings(self._config)
-        if changed := [name for name, value in state["shape"].items() if now[name] != value]:
+        before = {"overlap": False} | state["shape"]
+        if changed := [name for name, value in before.items() if now[name] != value]:
             log.info(f"  Episodes and waiting steps start afresh, since {changed[0]} has changed.")
         else:
             self._groups[0].restore(state["team"])

@@ -19,6 +19,7 @@ from tfrl.system import seeds
 from tfrl.system.threads import run_together
 from tfrl.training.async_collector import AsyncCollector
 from tfrl.training.batch_assembler import BatchAssembler
+from tfrl.training.overlap import Arrivals, OverlappedCollector
 from tfrl.training.sequence_replay import SequenceReplay
 from tfrl.training.transition_replay import TransitionReplay
 from tfrl.training.workers import Worker
@@ -33,10 +34,17 @@ class WorkerGroup:
         workers: list[Worker],
         store: ReplayStore | None,
         max_policy_lag: int | None = None,
+        failed: threading.Event | None = None,
     ) -> None:
-        """With a `max_policy_lag`, the workers keep collecting during updates."""
+        """With a `max_policy_lag`, the workers keep collecting during updates.
+
+        failed: is set when a worker fails, so that the others stop.
+        """
         config, agent, thread = global_agent.config, workers[0].agent, workers[0].thread
         self._global_agent, self.workers = global_agent, workers
+        self._failed = failed or threading.Event()
+        self._overlap = OverlappedCollector(workers, self._collect) if config.run.overlap else None
+        agent = global_agent if self._overlap else agent  # The worker's weights lag.
         self._learner = (
             agent if isinstance(agent, AsynchronousAgent) else SyncLearner(global_agent, self.sync)
         )
@@ -45,7 +53,7 @@ class WorkerGroup:
         )
         size = config.batches.big_batch_size or sum(each.environment_count for each in workers)
         self.assembler = BatchAssembler(workers, size)
-        self.awaits_report = False
+        self.awaits_report = self._lags = False
 
         context = HookContext(
             config,
@@ -69,16 +77,26 @@ class WorkerGroup:
         elif store is not None:
             self.replay = SequenceReplay(config, store, self._learner, size, thread)
 
-    def collect(self, failed: threading.Event) -> list[tuple[Worker, Collected]]:
+    def collect(self, is_warm_up: bool = False) -> Arrivals:
         """One rollout from each worker, in order, or with a policy lag the next to arrive."""
         if self._async_collector:
             return [self._async_collector.next()]
+        if self._overlap and not is_warm_up:
+            self._lags = self._overlap.is_ahead
+            return self._overlap.next(self._ends_the_run)
+        return self._collect()
+
+    def _ends_the_run(self, arrivals: Arrivals) -> bool:
+        agent, steps = self._global_agent, sum(each.step_count for _, each in arrivals)
+        return agent.global_step + steps >= agent.config.run.max_timestep
+
+    def _collect(self) -> Arrivals:
         rollouts: dict[int, Collected] = {}
 
         def collect_one(worker: Worker) -> None:
             rollouts[worker.thread] = worker.collect()
 
-        run_together([functools.partial(collect_one, each) for each in self.workers], failed)
+        run_together([functools.partial(collect_one, each) for each in self.workers], self._failed)
         return [(each, rollouts[each.thread]) for each in self.workers]
 
     def receive(self, rollouts: list[Collected]) -> None:
@@ -96,24 +114,35 @@ class WorkerGroup:
             metrics = hook.after(big_batch, metrics)
         if self._async_collector:
             metrics |= self._async_collector.count_update()
+        if self._lags and metrics:
+            metrics["policy_lag"] = 1
         if self.replay:
             self.replay.plan(self._global_agent.global_step)
         self.awaits_report = True
         return metrics
 
     def sync(self) -> None:
-        if not self._async_collector:  # The collector syncs a worker before each rollout.
+        # These collectors sync a worker themselves, before each rollout.
+        if not self._async_collector and not (self._overlap and self._overlap.is_ahead):
             for worker in self.workers:
                 worker.sync()
 
     def close(self) -> None:
+        if self._overlap:
+            self._overlap.wait()
         for relabeler in self._relabelers:
             relabeler.close()
 
     def state(self) -> State:
         """The state for a checkpoint. Its keys are part of the checkpoint format."""
-        return {
-            "workers": [each.state() for each in self.workers],
+        overlap = self._overlap
+        is_ahead = overlap is not None and overlap.is_ahead
+        own = (
+            overlap.state()
+            if overlap and is_ahead
+            else {"workers": [each.state() for each in self.workers]}
+        )
+        return own | {
             "intake": self.assembler.state(),
             "rehearsal": self.replay.state() if self.replay else None,
             "awaits_review": self.awaits_report,
@@ -123,6 +152,8 @@ class WorkerGroup:
         for worker, worker_state in zip(self.workers, state["workers"], strict=True):
             if worker_state:
                 worker.restore(worker_state)
+        if self._overlap and "acting_weights" in state:
+            self._overlap.restore(state)
         self.assembler.restore(state["intake"])
         if self.replay:
             self.replay.restore(state["rehearsal"])

@@ -1,6 +1,7 @@
 """Workers, which collect rollouts, and how one is built."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfrl.agents.agent import Agent
@@ -11,10 +12,12 @@ from tfrl.environment.backends.choice import open_backend
 from tfrl.environment.backends.graph import GraphCollector
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.manager import Collected, EnvironmentManager
-from tfrl.environment.rollout import Collector, PythonCollector
+from tfrl.environment.rollout import Collector, LocalRollouts, PythonCollector, RolloutSource
 from tfrl.environment.supervisor import Supervisor
 from tfrl.experience.composite import Composer
+from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.system import seeds
+from tfrl.workers.pool import ProcessRollouts, WorkerProcess
 
 
 class Worker(NamedTuple):
@@ -60,7 +63,9 @@ def make_worker(
     assignment: WorkerAssignment,
     supervisor: Supervisor,
     cleanup: contextlib.ExitStack,
+    processes: Sequence[WorkerProcess] = (),
 ) -> Worker:
+    """processes: those among which it may divide its environments."""
     thread, indices, backend_name, source, global_step, keeps_traces = assignment
     config, spec, length = agent.config, agent.spec, agent.config.batches.batch_size
     generator = seeds.generator(config.run.seed, "rollouts", thread, global_step)
@@ -75,9 +80,14 @@ def make_worker(
         def open_environments(skipped: int) -> Backend:
             return open_backend(spec, backend_name, indices, source.skipping(skipped), supervisor)
 
-        actor = agent.actor(critic=False)
-        collector = PythonCollector(spec, open_environments, actor, length, noise, supervisor)
-        cleanup.callback(collector.release)
+        rollouts: RolloutSource
+        if processes and backend_name == "gymnasium":
+            policy = NumpyPolicy(agent.network, critic=False)
+            rollouts = ProcessRollouts(processes, policy, indices, source)
+        else:
+            rollouts = LocalRollouts(spec, open_environments, agent.actor(critic=False), supervisor)
+            cleanup.callback(rollouts.release)
+        collector = PythonCollector(rollouts, (length, len(indices)), noise, agent.network.dtype)
     composer = None
     if config.uses_composites:
         composer = Composer(

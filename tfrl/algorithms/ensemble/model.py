@@ -74,17 +74,20 @@ class EnsembleModel(PolicyModel):
         return blocks
 
     def in_numpy(self, critic: bool) -> NumpyModel:
-        first, *others = (member.in_numpy(critic) for member in self.members)
-
-        def run(inputs: list[np.ndarray], context: Any, state: np.ndarray) -> list[np.ndarray]:
-            result = first(inputs, context, state)
-            for index, member in enumerate(others, 1):
-                if (owns := self._context.member(context) == index).any():
-                    own = member(inputs, context, state)
-                    result = [np.where(owns, *pair) for pair in zip(own, result, strict=True)]
-            return result
-
-        return run
+        members = [member.in_numpy(critic) for member in self.members]
+        return functools.partial(_run_members, members, self._context.history_size)
 
     def describe(self) -> list[str]:
         return self.members[0].describe()
+
+
+def _run_members(
+    members: list[NumpyModel], column: int, inputs: list[np.ndarray], context: Any, state: Any
+) -> list[np.ndarray]:
+    """Each row's result from its acting member, whose index is in this column of the context."""
+    result = members[0](inputs, context, state)
+    for index, member in enumerate(members[1:], 1):
+        if (owns := context[:, column : column + 1] == index).any():
+            own = member(inputs, context, state)
+            result = [np.where(owns, *pair) for pair in zip(own, result, strict=True)]
+    return result

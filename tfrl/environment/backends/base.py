@@ -8,6 +8,8 @@ from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
 
+Finals = dict[int, tuple[Observation, Ending]]
+
 
 class View(NamedTuple):
     """The observations, masks and states of B environments, before their next decision."""
@@ -26,7 +28,7 @@ class VectorStep(NamedTuple):
     """[B], of `step_result_dtype`. A column that only reset, or is idle, took 0 steps."""
     active: dict[int, np.ndarray]
     """The active-action flags by column, where the environment gave them."""
-    finals: dict[int, tuple[Observation, Ending]]
+    finals: Finals
     """The true last observation and the ending by column, where an episode is over or capped."""
 
 

@@ -29,13 +29,16 @@ def stacks_itself(spec: EnvironmentSpec) -> bool:
     return not callable(source) and atari.is_preprocessed(source, spec.config)
 
 
-def open_vector_form(spec: EnvironmentSpec, count: int, seed: int) -> NextStepBackend | None:
-    """Opens the environment's own vector form; None if it has none that matches the single one."""
+def has_vector_form(spec: EnvironmentSpec) -> bool:
     source = find_source(spec.config)
     if callable(source) or not source.vector_entry_point or source.additional_wrappers:
-        return None
-    if extras.family_of(source.id):
-        return None
+        return False
+    return not extras.family_of(source.id)
+
+
+def open_vector_form(spec: EnvironmentSpec, count: int, seed: int) -> NextStepBackend | None:
+    """Opens the environment's own vector form; None if it does not match the single one."""
+    source: Any = find_source(spec.config)
     arguments = _with_limit(spec, spec.step_limit)
     try:
         if not spec.step_limit and _has_own_limit(source):

@@ -3,8 +3,13 @@
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment import extras
 from tfrl.environment.backends.base import Backend, SeededBackend
-from tfrl.environment.backends.batched import open_envpool, open_vector_form, stacks_itself
-from tfrl.environment.backends.in_process import InProcessBackend
+from tfrl.environment.backends.batched import (
+    has_vector_form,
+    open_envpool,
+    open_vector_form,
+    stacks_itself,
+)
+from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.backends.subprocesses import SubprocessBackend
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.factory import has_splits
@@ -43,11 +48,17 @@ def open_backend(
         return SubprocessBackend(spec, indices, source, supervisor)
     if backend == "envpool":
         return open_envpool(spec, len(indices), seed)
-    may_batch = spec.config.use_vector_form and not _why_not_batched(spec)
-    may_batch = may_batch and not spec.shared_generators and not spec.interference
-    may_batch = may_batch and not spec.has_statistics and not has_splits(spec.config)
-    vector_form = open_vector_form(spec, len(indices), seed) if may_batch else None
-    return vector_form or InProcessBackend(spec, indices, source)
+    vector_form = open_vector_form(spec, len(indices), seed) if may_use_vector_form(spec) else None
+    return vector_form or open_in_process(spec, indices, source)
+
+
+def may_use_vector_form(spec: EnvironmentSpec) -> bool:
+    """Whether training steps the environments in one object, if that opens. It cannot be split."""
+    if not spec.config.use_vector_form or _why_not_batched(spec) or spec.has_statistics:
+        return False
+    if spec.shared_generators or spec.interference or has_splits(spec.config):
+        return False
+    return has_vector_form(spec)
 
 
 def evaluates_in_subprocesses(config: EnvironmentConfig) -> bool:
@@ -65,7 +76,7 @@ def open_seeded_backend(
     indices = range(source.environment_count)
     if evaluates_in_subprocesses(spec.config):
         return SubprocessBackend(spec, indices, source, supervisor)
-    return InProcessBackend(spec, indices, source)
+    return open_in_process(spec, indices, source)
 
 
 def _why_not_graph(spec: EnvironmentSpec) -> str | None:

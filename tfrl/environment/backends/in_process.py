@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.environment.backends.base import VectorStep, View
+from tfrl.environment.backends.base import Finals, VectorStep, View
 from tfrl.environment.episodes import Ending, EpisodeSource
-from tfrl.environment.runner import EnvRunner, step_result_dtype
+from tfrl.environment.runner import EnvRunner, StepResult, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import stack_observations
@@ -15,6 +15,8 @@ from tfrl.system.errors import CannotOpen
 
 class InProcessBackend:
     """A `SeededBackend` whose environments run in the calling thread."""
+
+    runner_type = EnvRunner
 
     def __init__(self, spec: EnvironmentSpec, indices: range, source: EpisodeSource) -> None:
         self.count, self.source = len(indices), source
@@ -41,19 +43,16 @@ class InProcessBackend:
         return self._view()
 
     def step(self, action: Action) -> VectorStep:
-        results, active, finals, step_cap = [], {}, {}, self.source.step_cap
+        results = []
+        active: dict[int, np.ndarray] = {}
+        finals: Finals = {}
         for column, decoded in enumerate(self._spec.actions.decode(action)):
             if not self._is_playing[column]:
                 results.append(self._no_step)
                 continue
-            runner = self._runners[column]
-            result = runner.step(decoded)
+            result = self._runners[column].step(decoded)
             results.append(result[: self._field_count])
-            if runner.active is not None:
-                active[column] = runner.active
-            if result.is_over or runner.step_count >= step_cap:
-                finals[column] = runner.observation, self._ending(runner)
-                self._start_episode(column)
+            self._after_step(column, result, active, finals)
         return VectorStep(self._view(), np.array(results, self._result_dtype), active, finals)
 
     def call_for_dict(self, hook: str, *arguments: Any) -> dict[Any, Any]:
@@ -63,11 +62,22 @@ class InProcessBackend:
         for runner in self._runners:
             runner.close()
 
+    def _after_step(
+        self, column: int, result: StepResult, active: dict[int, np.ndarray], finals: Finals
+    ) -> None:
+        """Notes the step's active actions and any ending, and starts the next episode."""
+        runner = self._runners[column]
+        if runner.active is not None:
+            active[column] = runner.active
+        if result.is_over or runner.step_count >= self.source.step_cap:
+            finals[column] = runner.observation, self._ending(runner)
+            self._start_episode(column)
+
     def _open(self, index: int) -> EnvRunner:
         first = self.source.episode(index, 0)
         seed = first.start.seed if first else 0
         try:
-            return EnvRunner(
+            return self.runner_type(
                 self._spec, f"Environment {index}", self.source.renders(index), seed=seed
             )
         except CannotOpen as error:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfrl.environment.backends.base import VectorStep, View
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
-from tfrl.environment.runner import GOOD_STEP, step_result_dtype
+from tfrl.environment.runner import GOOD_STEP, OrdinaryResults, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import Action
 from tfrl.spaces.nesting import assemble, pick
@@ -36,7 +36,9 @@ class NextStepBackend:
         self._is_resetting = np.zeros(count, bool)
         self._lives = np.zeros(count)
         self._context = np.tile(spec.context.first, (count, 1))
-        self._has_states = False
+        self._has_states = self._any_resets = False
+        self._ordinary = OrdinaryResults(spec, count)
+        self._is_plain = not spec.context.size and not spec.config.terminal_on_life_loss
 
     def reset(self) -> View:
         seed = {} if self._seed is None else {"seed": self._seed}
@@ -48,11 +50,15 @@ class NextStepBackend:
 
     def step(self, action: Action) -> VectorStep:
         actions = self._spec.actions
-        decoded = assemble(actions.space, iter(actions.decode_heads(action)))
+        heads = actions.decode_heads(action)
+        decoded = assemble(actions.space, iter(heads)) if actions.heads[0].path else heads[0]
         given = copy.deepcopy(decoded) if self._spec.context.size else decoded  # It may change it.
         observation, reward, terminated, truncated, info = self._call("step", given)
         if MASK_KEY in info or "active_actions" in info:
             raise UserError("Vector forms cannot pass on masks. Add --nouse_vector_form.")
+        ended = np.logical_or(terminated, truncated)
+        if self._is_plain and not (self._any_resets or GOOD_STEP in info or ended.any()):
+            return VectorStep(self._view(observation), self._ordinary(reward), {}, {})
         is_live, context = ~self._is_resetting, self._spec.context
         if context.size:
             after = context.after(self._context, decoded, reward)
@@ -62,7 +68,7 @@ class NextStepBackend:
         result["raw_reward"] = result["step_rewards"][:, 0] = reward * is_live
         result["steps"] = is_live
         result["terminated"], result["truncated"] = terminated, truncated
-        result["is_over"] = self._is_resetting = terminated | truncated
+        result["is_over"] = self._is_resetting = ended
         if self._spec.config.terminal_on_life_loss and "lives" in info:
             result["terminated"] |= is_live & (info["lives"] < self._lives)
             self._lives = np.array(info["lives"])
@@ -75,6 +81,7 @@ class NextStepBackend:
             )
             for column in self._is_resetting.nonzero()[0].tolist()
         }
+        self._any_resets = bool(finals)
         return VectorStep(view, result, {}, finals)
 
     def close(self) -> None:
@@ -94,12 +101,14 @@ class NextStepBackend:
         observation = {}
         for head in self._spec.observations.heads:
             values = head.convert(pick(nested, head.path), is_used)
-            if values.size != self.count * head.size:
-                raise UserError(
-                    f"This back end shapes '{head.name}' {values.shape[1:]}, but tests would see "
-                    f"{head.shape}. Use --env_backend=subprocess."
-                )
-            observation[head.name] = values.reshape(self.count, *head.shape)
+            if values.shape[1:] != head.shape:
+                if values.size != self.count * head.size:
+                    raise UserError(
+                        f"This back end shapes '{head.name}' {values.shape[1:]}, but tests would "
+                        f"see {head.shape}. Use --env_backend=subprocess."
+                    )
+                values = values.reshape(self.count, *head.shape)
+            observation[head.name] = values
         states = self._vector.unwrapped.state.T.copy() if self._has_states else self._empty
         observation = self._spec.context.add_to(observation, self._context)
         return View(observation, self._empty, states, self._empty)

@@ -7,7 +7,7 @@ from optree import tree_map
 
 from tfrl.config.run import split_evenly
 from tfrl.environment.backends.base import VectorStep, View
-from tfrl.environment.backends.in_process import InProcessBackend
+from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.runner import step_result_dtype
@@ -99,7 +99,7 @@ class _EnvironmentProcess:
         return step
 
     def _open(self) -> None:
-        self.child = ChildProcess(InProcessBackend, self._spec, self._indices, self._source)
+        self.child = ChildProcess(open_in_process, self._spec, self._indices, self._source)
 
     def _restart(self, fault: Exception) -> None:
         if (

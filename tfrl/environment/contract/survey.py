@@ -7,6 +7,8 @@ import contextlib
 import enum
 import itertools
 import re
+import statistics
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -65,6 +67,7 @@ class Findings(NamedTuple):
     """Whether new instances agree with each other, and a used one differs."""
     running_statistics: str
     """The name of a wrapper that normalises observations by what it has seen, if there is one."""
+    step_seconds: float
 
 
 def survey(spec: EnvironmentSpec, neighbours: Neighbours, steps: int = SURVEY_STEPS) -> Findings:
@@ -92,6 +95,7 @@ def survey(spec: EnvironmentSpec, neighbours: Neighbours, steps: int = SURVEY_ST
         bool(new_ones_agree and used_agrees),
         depends_on_history,
         _running_statistics(player.runner.env, depends_on_history and only_observations),
+        statistics.median(player.seconds),
     )
 
 
@@ -102,6 +106,8 @@ class _Player:
         self.spec, self.steps = spec, steps
         self.runner = EnvRunner(spec, spec.config.env_type, seed=seed)
         self.drawn_from: frozenset[str] = frozenset()
+        self.seconds: list[float] = []
+        """How long each step and reset took."""
         self._elsewhere: Iterator[Any] = iter(())
 
     def record(self, neighbour: "_Player | _RemotePlayer | None" = None) -> Recording:
@@ -137,7 +143,11 @@ class _Player:
 
     def _episodes(self, first: int) -> Iterator[StepResult | None]:
         for number in itertools.count(first):
-            yield from play_randomly(self.runner, number, self.steps)
+            start = time.perf_counter()
+            for result in play_randomly(self.runner, number, self.steps):
+                self.seconds.append(time.perf_counter() - start)
+                yield result
+                start = time.perf_counter()
 
 
 class _RemotePlayer:

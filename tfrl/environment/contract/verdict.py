@@ -14,6 +14,7 @@ def with_findings(spec: EnvironmentSpec, findings: Findings) -> EnvironmentSpec:
     return dataclasses.replace(
         spec,
         shared_generators=spec.shared_generators | findings.shared_generators,
+        step_seconds=findings.step_seconds,
         interference=findings.interference,
         replays_exactly=findings.is_repeatable and can_replay and not findings.interference,
     )

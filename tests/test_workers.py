@@ -1,0 +1,227 @@
+"""Worker processes and --overlap change where and when rollouts are collected, and nothing else."""
+
+import dataclasses
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+from numpy.testing import assert_array_equal
+from optree import tree_leaves
+
+import tfrl
+from tests import envs
+from tests.support import QUICK, ROOT, Rig, as_arguments, rows, spec_of, training_episodes
+from tfrl.commands.train import train as train_run
+from tfrl.environment.backends.in_process import InProcessBackend
+from tfrl.environment.backends.plain import PlainBackend
+from tfrl.environment.episodes import EpisodePlan, EpisodeSource
+from tfrl.run_config.resolve import resolve
+from tfrl.storage.checkpoints import Checkpoints
+from tfrl.system import tensorflow_setup
+from tfrl.system.errors import Interrupted, UserError
+from tfrl.system.lazy import tf
+from tfrl.system.seeds import Purpose
+from tfrl.training.worker_group import WorkerGroup
+from tfrl.workers import count
+
+TD3 = {"algorithm": "td3", "minibatch_count": 2, "minibatch_size": 8, "replay_start": 16}
+
+
+def assert_same_weights(first, second):
+    first, second = (Checkpoints(each).latest().weights for each in (first, second))
+    for name in first:
+        assert_array_equal(first[name], second[name], name)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"env_type": "tests.envs:Recall", "network_has_internal_state": True, "hidden_sizes": "64"},
+        {"env_type": "tests.envs:Uneven", "history_input": True, "frame_stack": 2} | TD3,
+        {"ensemble_repeats": "1,2", "intrinsic_reward": True, "thread_count": 2},
+    ],
+)
+def test_results_do_not_depend_on_the_processes(flags, train):
+    flags = flags | {"environment_count": 5, "max_timestep": 160, "validation_episode_count": 5}
+    alone, shared = train("alone", **flags, process_count=0), train(**flags, process_count=3)
+    assert "Worker processes: 3" in train.output
+    assert_same_weights(alone, shared)
+    assert training_episodes(alone) == training_episodes(shared)
+    validations = [
+        {k: v for k, v in rows(each / "metrics.jsonl")[-1].items() if k.startswith("validation")}
+        for each in (alone, shared)
+    ]
+    assert validations[0] == validations[1] != {}
+
+
+def test_training_validation_and_tests_step_in_processes_without_tensorflow(train):
+    folder = train(env_type="tests.envs:Counter", process_count=2, show_episodes="best")
+    played = training_episodes(folder)
+    assert len({row["pid"] for row in played} - {os.getpid()}) == 2
+    assert not any(row["has_tensorflow"] for row in played)
+    assert rows(folder / "metrics.jsonl")[-1]["validation_has_tensorflow"] == 0
+    tested = tfrl.test(folder, {"episode_count": 6, "process_count": 2}).episodes
+    assert len({row["pid"] for row in tested} - {os.getpid()}) == 2
+    assert list(folder.glob("episodes/test_*"))
+    assert not any(psutil.pid_exists(int(row["pid"])) for row in played + tested)
+
+
+def test_a_tests_result_does_not_depend_on_the_processes(train):
+    kwargs = {"source": "numpy", "after": 55, "limit": 60}
+    folder = train(env_type="tests.contract_envs:Draws", env_kwargs=kwargs)
+    settings = {"episode_count": 5, "greedy": False, "redo": True, "show_episodes": "none"}
+    first, second = (tfrl.test(folder, settings | {"process_count": n}) for n in (0, 2))
+    assert first.episodes == second.episodes
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("raise", "the simulator broke"),
+        ("observation", "Environment 0 gave a NaN"),
+        ("exit", "Worker process 0 ended with status 7"),
+        ("hang", "time.sleep(3600)"),
+    ],
+)
+def test_a_fault_in_a_process_is_named_and_the_run_saved(fault, cause, command, tmp_path):
+    flags = {"env_type": "tests.envs:Faulty", "env_kwargs": {"fault": fault, "at": 20}}
+    flags |= {"process_count": 2, "max_timestep": 1000, "env_timeout": 1, "log_dir": tmp_path}
+    status, _, error = command("train", **QUICK | flags)
+    assert status in (1, 2) and cause in error
+    assert Checkpoints(tmp_path).latest().global_step == 32
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_ctrl_c_stops_a_slow_rollout_in_a_process(overlap, tmp_path, monkeypatch):
+    interrupt, update = threading.Event(), WorkerGroup.update
+    flags = {"env_type": "tests.envs:Slow", "process_count": 2, "overlap": overlap}
+    monkeypatch.setattr(WorkerGroup, "update", lambda *each: interrupt.set() or update(*each))
+    with pytest.raises(Interrupted):
+        train_run(QUICK | flags | {"log_dir": tmp_path, "max_timestep": 10**6}, interrupt)
+    assert Checkpoints(tmp_path).latest().global_step == 16
+
+
+def test_a_killed_learner_leaves_no_worker(tmp_path):
+    flags = {"env_type": "tests.envs:Counter", "process_count": 2, "max_timestep": 10**8}
+    arguments = as_arguments(QUICK | flags | {"log_dir": tmp_path})
+    command = [sys.executable, ROOT / "train.py", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as learner:
+        while learner.poll() is None and len({r["pid"] for r in training_episodes(tmp_path)}) < 2:
+            time.sleep(0.2)
+        children = psutil.Process(learner.pid).children(recursive=True)
+        learner.send_signal(signal.SIGKILL)
+    assert len(children) >= 2
+    _, alive = psutil.wait_procs(children, timeout=30)
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+
+
+@pytest.mark.quick
+def test_auto_starts_processes_only_where_they_pay(monkeypatch):
+    monkeypatch.setattr(count, "_core_count", lambda: 4)
+
+    def chosen(steps, wanted=None, most=8, env_type="tests.envs:Corridor", **flags):
+        config = resolve({"env_type": env_type} | flags).config
+        spec = dataclasses.replace(spec_of(env_type, **flags), step_seconds=1e-4)
+        return count.choose_process_count(wanted, config.agent, spec, steps, most)
+
+    assert [chosen(10**6), chosen(10**6, most=3), chosen(1000), chosen(1000, 2)] == [4, 3, 0, 2]
+    assert chosen(10**6, env_restarts=1) == chosen(10**6, env_type="tests.envs:Blinking") == 0
+    with pytest.raises(UserError, match="convolutions"):
+        chosen(10**6, 2, env_type="tests.envs:Blinking")
+
+
+def test_auto_leaves_a_python_callers_own_class_in_its_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(count, "_WORTHWHILE_SECONDS", 0)
+    monkeypatch.setattr(count, "_core_count", lambda: 2)
+    flags = {k: v for k, v in QUICK.items() if k != "env_type"} | {"compilation": "graph"}
+    for name, env, is_here in ("class", envs.Counter, True), ("name", "tests.envs:Counter", False):
+        tfrl.train(env, flags | {"log_dir": tmp_path / name})
+        assert (training_episodes(tmp_path / name)[0]["pid"] == os.getpid()) == is_here
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "env_type", ["Corridor", "Masked", "HalfActive", "Flagged", "Mixed", "Uneven", "Lives"]
+)
+def test_the_quick_back_end_gives_the_general_ones_results(env_type):
+    spec, generator = spec_of(f"tests.envs:{env_type}"), np.random.default_rng(0)
+    source = EpisodeSource(EpisodePlan(1, Purpose.TRAINING), 3, step_cap=9)
+    quick, general = (kind(spec, range(3), source) for kind in (PlainBackend, InProcessBackend))
+    actions = spec.actions
+    view = quick.reset()
+    general.reset()
+    for _ in range(25):
+        policy = np.zeros((3, actions.logit_count + 2 * actions.number_count))
+        noise = actions.draw_noise(generator, (3,), float)
+        action = actions.sample(actions.masked(policy, view.mask), noise)
+        ours, theirs = quick.step(action), general.step(action)
+        assert ours.finals.keys() == theirs.finals.keys()
+        for first, second in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
+            assert_array_equal(first, second)
+        view = ours.view
+
+
+def test_overlap_acts_with_weights_exactly_one_update_old():
+    with Rig(overlap=True, learning_rate=0.05) as rig:
+        group, versions, lags = WorkerGroup(rig.global_agent, rig.workers, None), [], []
+        for _ in range(4):
+            versions.append(rig.global_agent.snapshot().weights)
+            ((_, collected),) = group.collect()
+            with Rig() as other:
+                other.global_agent.load(versions[max(0, len(versions) - 2)])
+                expected = other.global_agent.score(collected.batch.trajectory).log_prob
+            assert_array_equal(collected.batch.log_prob, expected)
+            lags.append(group.update(collected.batch)["policy_lag"])
+        group.close()
+    assert lags == [0, 1, 1, 1]
+
+
+def test_overlap_repeats_on_any_processes_and_differs_from_plain_training(train):
+    flags = {"max_timestep": 96, "learning_rate": 0.05}
+    first = train("first", **flags, overlap=True)
+    assert_same_weights(first, train("second", **flags, overlap=True, process_count=2))
+    with pytest.raises(AssertionError):
+        assert_same_weights(first, train("plain", **flags))
+
+
+def test_overlap_resumes_exactly_on_a_graph_world(train):
+    flags = {"env_type": "CartPole-v1", "overlap": True, "learning_rate": 0.05}
+    train("stopped", **flags, max_timestep=48)
+    resumed = train("stopped", **flags, max_timestep=96, resume=True)
+    assert_same_weights(resumed, train("straight", **flags, max_timestep=96))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"overlap": True, "asynchronous": True}, "synchronous training"),
+        ({"process_count": 1, "thread_count": 2}, "Each thread needs a process"),
+        ({"process_count": 2, "ray_address": "local"}, "worker_count"),
+    ],
+)
+def test_combinations_that_make_no_sense_are_refused(flags, cause):
+    with pytest.raises(UserError, match=cause):
+        resolve(flags)
+
+
+@pytest.mark.quick
+def test_a_gpu_that_tensorflow_cannot_use_is_mentioned(monkeypatch, tmp_path):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(tensorflow_setup, "NVIDIA_DRIVER", tmp_path)
+    warnings = []
+    monkeypatch.setattr(tensorflow_setup.log, "warning", warnings.append)
+    for is_small in True, False:
+        monkeypatch.setattr(tensorflow_setup, "_has_started", threading.Event())
+        tensorflow_setup.import_tensorflow(is_small)
+        assert ("[gpu]" in "".join(warnings)) != is_small
+    with pytest.raises(UserError, match=r"\[gpu\]"):
+        tensorflow_setup.import_tensorflow(device="gpu")
+    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"

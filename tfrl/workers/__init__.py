@@ -1,0 +1,1 @@
+"""Worker processes, which step environments with the NumPy policy and never import TensorFlow."""
