@@ -42,7 +42,7 @@ def without_checks():
     with (
         mock.patch.object(ValueCheck, "enforce", lambda *_: None),
         mock.patch.object(ActionSpaceWatch, "check", lambda _: None),
-        mock.patch.object(ObservationHead, "convert", lambda head, x, _: np.array(x, head.dtype)),
+        mock.patch.object(ObservationHead, "convert", lambda head, x, *_: np.array(x, head.dtype)),
     ):
         yield
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -309,7 +310,9 @@ class ReadsInfo(Goals):
         return -1.0 - self.info().get(self.key, 0), False
 
     def compute_reward(self, achieved_goal, desired_goal, info):
-        return super().compute_reward(achieved_goal, desired_goal, info) - info.get(self.key, 0)
+        return super().compute_reward(achieved_goal, desired_goal, info) - (info or {}).get(
+            self.key, 0
+        )
 
 
 class EndsAtGoal(Base):
@@ -334,3 +337,68 @@ class EndsAtGoal(Base):
     def compute_reward(self, achieved_goal, desired_goal, info):
         distance = np.abs(achieved_goal - desired_goal).sum(-1)
         return -distance if self.is_dense else 1.0 * (distance == 0)
+
+
+class Simulator:
+    def __init__(self):
+        self.position = 0.0
+
+    def advance(self):
+        self.position = random.SystemRandom().random()
+        return self.position
+
+
+class SharedSimulator(Guess):
+    simulator = Simulator()
+
+    def draw(self):
+        return self.simulator.advance()
+
+
+class SharedGenerator(Guess):
+    generator = np.random.RandomState()
+
+    def reset(self, *, seed=None, options=None):
+        self.generator.seed(seed)
+        return super().reset(seed=seed)
+
+    def draw(self):
+        return self.generator.random()
+
+
+class Staged(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.variant = 0
+
+    def observation(self, observation):
+        self.variant += 1
+        return observation / self.variant
+
+
+def staged():
+    return Staged(Guess())
+
+
+class Scratch(Guess):
+    def __init__(self, path):
+        super().__init__()
+        Path(path, str(random.randrange(10**9))).mkdir()
+
+
+class LegacyGenerator(Guess):
+    def __init__(self):
+        super().__init__()
+        self.np_random = np.random.RandomState(0)
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+    def draw(self):
+        return self.np_random.randint(100) / 100
+
+
+class SlowDraws(Draws):
+    def act(self, action):
+        time.sleep(0.2 * (self.np_random_seed >> 30 & 3 == 2))  # Only in tests.
+        return super().act(action)

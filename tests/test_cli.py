@@ -195,7 +195,7 @@ def test_check_describes_a_sound_environment(command):
 @pytest.mark.parametrize(
     ("fault", "findings"),
     [
-        ("observation", ["is NaN or infinite at step 3"]),
+        ("observation", ["NaN or infinite observation at step 3"]),
         ("reward", ["reward is inf"]),
         ("outside", ["outside its space", "odd scale"]),
     ],

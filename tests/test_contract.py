@@ -1,5 +1,6 @@
 """Environments that break the contract get the right result, or a refusal with a remedy."""
 
+import json
 import random
 import re
 import shutil
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tfrl
 from tests import contract_envs
 from tests.support import QUICK, Rig, rows, spec_of, training_episodes
+from tfrl.config import environment as environment_config
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.survey import Neighbours, survey
 from tfrl.environment.episodes import EpisodeStart
@@ -47,7 +49,7 @@ def returns_of_test(folder, **settings):
 
 
 @pytest.mark.parametrize(
-    "name", ["singleton", "wrapped_singleton", "ClassState", "NoisyClassState"]
+    "name", ["singleton", "wrapped_singleton", "ClassState", "NoisyClassState", "SharedSimulator"]
 )
 def test_instances_that_share_state_are_refused(name, refusal, command, tmp_path):
     assert "--environment_count=1" in refusal(**env(name))
@@ -63,7 +65,7 @@ def test_sharing_is_judged_where_the_instances_live(train, refusal, tmp_path):
     assert "shares state" in refusal(**shared, env_backend="subprocess")
 
 
-@pytest.mark.parametrize("name", ["Guess", "CountsInstances", "Curriculum"])
+@pytest.mark.parametrize("name", ["Guess", "CountsInstances", "Curriculum", "SharedGenerator"])
 @pytest.mark.quick
 def test_independent_instances_are_not_refused(name):
     assert not findings_of(name).interference
@@ -157,18 +159,53 @@ def test_a_wrapper_with_running_statistics_is_refused(refusal, train, command):
         tfrl.test(folder, {"env_kwargs": {"frozen": False}})
 
 
-def test_a_stored_run_with_such_a_wrapper_opens_with_a_warning(train, command, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(verdict, "normalization_fault", lambda findings: "")
-        folder = train(**env("normalized"))
-    for name, flags in ("test", {}), ("train", {"max_timestep": 64, "resume": True}):
-        status, out, err = command(name, log_dir=folder, show_episodes="none", **flags)
-        assert status == 0 and "cannot be trusted" in out + err
+@pytest.mark.parametrize(
+    "flags",
+    [
+        env("normalized"),
+        env("ClassState"),
+        env("WrongValue", kind="fraction as byte"),
+        env("ChangesSpace", when="reset"),
+        {"network_configuration": "tests.layers:AlwaysNoisy"},
+    ],
+)
+def test_a_run_from_before_the_contract_opens_with_a_warning(flags, train, command, monkeypatch):
+    monkeypatch.setattr(environment_config, "warn_once", (warnings := []).append)
+    folder = train(**flags, strict_contract=False)
+    stored = json.loads((folder / "config.json").read_text())
+    del stored["config"]["strict_contract"]
+    (folder / "config.json").write_text(json.dumps(stored))
+    warnings.clear()
+    assert len(returns_of_test(folder)) == 4
+    assert command("train", log_dir=folder, max_timestep=64, resume=True)[0] == 0
+    assert "cannot be trusted" in warnings[0]
+
+
+def test_a_constructor_may_draw_a_name_that_must_be_new(tmp_path):
+    flags = env("Scratch", path=str(tmp_path))
+    for _ in range(2):
+        Rig(**flags).close()
+    assert len(list(tmp_path.iterdir())) == 6
+
+
+def test_a_legacy_generator_is_seeded_and_keeps_its_kind():
+    assert findings_of("LegacyGenerator").is_repeatable
+
+
+def test_waiting_for_the_global_generators_is_no_hang(train):
+    folder = train(**env("SlowDraws", source="numpy", limit=1), max_timestep=2, batch_size=1)
+    assert len(returns_of_test(folder, episode_count=8, thread_count=8, env_timeout=0.7)) == 8
 
 
 @pytest.mark.parametrize(
     ("name", "warning"),
-    [("Curriculum", "played before"), ("FarOff", "float64"), ("DimPicture", "255 twice")],
+    [
+        ("Curriculum", "played before"),
+        ("staged", "played before"),
+        ("SharedGenerator", "random generator"),
+        ("FarOff", "float64"),
+        ("DimPicture", "255 twice"),
+    ],
 )
 @pytest.mark.quick
 def test_what_may_be_intended_is_warned_of(name, warning):

@@ -55,6 +55,14 @@ def test_the_first_update_sees_scaled_rewards():
         assert rig.learn()["value_loss"] < 10
 
 
+def test_a_first_large_reward_is_not_scaled_by_the_tiny_ones_before_it():
+    with Rig(env_type="tests.contract_envs:Guess", env_kwargs={"prize": 1e-9}) as rig:
+        rig.learn()
+        batch = rig.collect().batch
+        batch = batch._replace(reward=1e9 * batch.reward, return_so_far=1e9 * batch.return_so_far)
+        assert rig.global_agent.update(batch)["value_loss"] < 10
+
+
 @pytest.mark.parametrize("source", ["numpy", "python", "space"])
 def test_a_tests_result_depends_on_neither_threads_nor_back_end(source, train):
     flags = {"env_type": "tests.contract_envs:Draws", "env_kwargs": {"source": source}}

@@ -291,7 +291,8 @@ def test_a_share_of_each_minibatch_is_the_newest_experience(monkeypatch):
 
 
 def test_value_errors_become_priorities_and_weights():
-    rig = ReplayRig(replay_priority="value_error", learning_rate=0, replay_mean=20).fill()
+    flags = {"replay_priority": "value_error", "learning_rate": 0, "replay_mean": 20}
+    rig = ReplayRig(**flags, normalize_rewards=False).fill()
     rig.network.model.value_head.bias.assign([50.0])
     metrics, storage = rig.replay_due(), rig.store.storage
     stored = storage.rows_of(storage.trajectories.entries)

@@ -227,7 +227,7 @@ def _check_user_layer(config: AgentConfig, network: Network) -> list[str]:
     if config.is_off_policy or not found:
         return []
     if found[0][1].is_unsteady:
-        raise UserError(
+        config.environment.refuse(
             f"{flag} gives an observation different outputs from call to call, or among other "
             f"observations, so {config.name}'s likelihood ratios would be wrong. Make it random, "
             "or use the batch's statistics, only where its `training` argument is true."

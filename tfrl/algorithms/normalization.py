@@ -6,7 +6,7 @@ import functools
 
 from tfrl.algorithms.samples import next_observation_of
 from tfrl.experience.batch import ExperienceBatch
-from tfrl.networks.moments import Moments, has_scale, merged, moments_of
+from tfrl.networks.moments import Moments, is_outgrown, merged, moments_of
 from tfrl.networks.network import Network
 from tfrl.system.lazy import tf
 
@@ -40,13 +40,13 @@ def return_moments(batch: ExperienceBatch) -> Moments:
 
 
 def start_reward_scale(network: Network, moments: tuple[Moments, ...]) -> tuple[Moments, ...]:
-    """Merges the returns' moments now if rewards have no scale yet, so that no update sees them
-    unscaled. Returns the moments that are left to merge after the update.
+    """Merges the returns' moments now if the rewards have no fitting scale yet, so that no update
+    sees huge ones. Returns the moments that are left to merge after the update.
     """
     left = []
     for running, new in zip(network.normalizers.values(), moments, strict=True):
         if running is network.return_moments:
-            is_later = tf.cast(has_scale(running.current), tf.float64)
+            is_later = tf.cast(~is_outgrown(running.current, new), tf.float64)
             running.merge(new._replace(count=new.count * (1 - is_later)))
             new = new._replace(count=new.count * is_later)
         left.append(new)

@@ -61,7 +61,11 @@ def _check(config: TrainConfig, supervisor: Supervisor) -> bool:
         remarks += verdict.warnings_of(spec, findings)
     if spec.interference and not contract.training_faults(config, spec):
         remarks.append(f"The environment {spec.interference}. {TAKING_TURNS}")
-    remarks += [each for feature in config.features for each in feature.remarks(spec)]
+    for feature in config.features:
+        if feature.is_on:
+            feature.check_training(config.agent, spec)
+        else:
+            remarks += feature.remarks(spec)
     for remark in remarks:
         log.info(f"Note: {remark}")
     for fault in (faults := [each for each in faults if each]):
@@ -79,7 +83,7 @@ class _RandomPlay:
         self._rewards: list[float] = []
         self._has_ended = False
         self._reports_success: list[bool] = []
-        self._values = ValueCheck(spec.observations)
+        self._values = ValueCheck(spec.observations, is_strict=True)
         self.returns: list[float] = []
         self.lengths: list[int] = []
         self.faults: dict[tuple[str, str], str] = {}

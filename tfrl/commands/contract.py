@@ -13,7 +13,6 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.run_config.resolve import Resolved
 from tfrl.run_config.schema import TrainConfig
-from tfrl.system.errors import UserError
 from tfrl.system.messages import log
 
 
@@ -51,17 +50,12 @@ def training_faults(config: TrainConfig, spec: EnvironmentSpec) -> str:
     return fault if config.run.environment_count > 1 else ""
 
 
-def report(spec: EnvironmentSpec, findings: Findings | None, is_trained: bool) -> None:
-    """Refuses hidden normalisation, and logs the warnings.
-
-    is_trained: a stored run learned on this environment. It must still open, so it is only warned.
-    """
+def report(spec: EnvironmentSpec, findings: Findings | None) -> None:
+    """Refuses hidden normalisation, and logs the warnings."""
     if not findings:
         return
     if fault := verdict.normalization_fault(findings):
-        if not is_trained:
-            raise UserError(fault)
-        log.warning(f"This run's scores cannot be trusted. {fault} Then train a new run.")
+        spec.config.refuse(fault)
     for warning in verdict.warnings_of(spec, findings):
         log.warning(warning)
 
@@ -76,7 +70,7 @@ def fit_normalizers(
         changes["normalize_rewards"] = True
     spread = scales.tiny_spread(spec, findings.recording)
     if spread and own.observation_variance_floor == NormalizerConfig.observation_variance_floor:
-        changes["observation_variance_floor"] = float(f"{1e-8 * spread**2:.0e}")
+        changes["observation_variance_floor"] = max(float(f"{1e-8 * spread**2:.0e}"), 1e-70)
     chosen = {*flags, *(k for k, v in resolved.origins.items() if not v.endswith("'s defaults"))}
     changes = {name: value for name, value in changes.items() if name not in chosen}
     config = dataclasses.replace(resolved.config, normalizers=dataclasses.replace(own, **changes))

@@ -91,7 +91,7 @@ def _test(
     preflight.check_compatible(config, spec)
     neighbours = contract.neighbours_of(config, options.environment_count or 2)
     spec, findings = contract.examine(spec, neighbours, supervisor)
-    contract.report(spec, findings, is_trained=not (options.env_type or options.env_kwargs))
+    contract.report(spec, findings)
     seed = config.run.seed if options.seed is None else options.seed
     step_cap = options.episode_step_cap or config.checkpoints.episode_step_cap
     settings = TestSettings.of(spec, options.episode_count, options.greedy, seed, step_cap)

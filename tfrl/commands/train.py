@@ -65,7 +65,7 @@ def train(
     supervisor = Supervisor(config.environment, interrupt)
     claim_device(config.run.device)
     with supervisor.watch() as watchdog, pinned_opponents():
-        spec, findings = _checked_spec(config, supervisor, is_trained=bool(resumed))
+        spec, findings = _checked_spec(config, supervisor)
         if findings and not resumed and not initial:
             resolved = contract.fit_normalizers(resolved, flags, spec, findings)
             config = caller.with_factory(resolved.config)
@@ -106,15 +106,15 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
 
 
 def _checked_spec(
-    config: TrainConfig, supervisor: Supervisor, is_trained: bool
+    config: TrainConfig, supervisor: Supervisor
 ) -> tuple[EnvironmentSpec, Findings | None]:
     check_before_probing(config)
     spec = _describe(config, supervisor, training=True)
     preflight.check_compatible(config, spec)
     spec, findings = contract.examine(spec, contract.training_neighbours(config), supervisor)
     if fault := contract.training_faults(config, spec):
-        raise UserError(fault)
-    contract.report(spec, findings, is_trained)
+        config.environment.refuse(fault)
+    contract.report(spec, findings)
     if config.agent.has_store and config.replay.replay_snapshots:
         spec = supervisor.run(with_snapshots, spec)
     preflight.check_trainable(config, spec)

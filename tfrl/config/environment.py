@@ -12,6 +12,8 @@ from tfrl.config.fields import (
     name_or_code,
     setting,
 )
+from tfrl.system.errors import UserError
+from tfrl.system.messages import warn_once
 
 MAZE = "KeyDoorMaze-v0"
 ROOMS = "Rooms-v0"
@@ -95,6 +97,9 @@ class EnvironmentConfig:
         "ids like Pong-v4 with --env_wrappers.",
         traits=Trait.SHAPES_NETWORK,
     )
+    strict_contract: bool = setting(
+        True, "Refuse an environment or a layer that would make results wrong. Off only warns."
+    )
     drop_unlabelled_rows: bool = setting(
         True,
         'In a table, a label such as NA is missing rather than a class. Off is "missing": [].',
@@ -150,6 +155,12 @@ class EnvironmentConfig:
     """Not a flag: a Python caller's `PythonFactory`, which replaces `env_type`."""
     switching: RepeatSwitching | None = field(default=None, repr=False)
     """Not a flag: the ensemble sets it."""
+
+    def refuse(self, fault: str, detail: str = "") -> None:
+        """Raises for a broken contract, or warns once. detail: what differs from time to time."""
+        if self.strict_contract:
+            raise UserError(f"{fault}{detail} To go on regardless, give --nostrict_contract.")
+        warn_once(f"This run's results cannot be trusted. {fault}")
 
     @property
     def repeats(self) -> tuple[int, ...]:

@@ -11,9 +11,9 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.environment.contract.generators import with_private_generators
+from tfrl.environment.contract.generators import make_seeded, with_private_generators
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
-from tfrl.environment.factory import has_splits, make_environment
+from tfrl.environment.factory import has_splits
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.raw_reward import wrappers_of
 from tfrl.environment.runner import EnvRunner, StepResult, reset_with
@@ -23,7 +23,7 @@ from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import ObservationSpec
 from tfrl.system import seeds
 from tfrl.system.errors import EnvironmentHung, UserError
-from tfrl.system.global_generators import GlobalGenerators, global_states
+from tfrl.system.global_generators import GlobalGenerators
 from tfrl.system.messages import log
 from tfrl.system.watchdog import watched
 
@@ -33,10 +33,7 @@ _PROBE_STEPS = 50
 def describe(config: EnvironmentConfig, float_type: str, training: bool = True) -> EnvironmentSpec:
     """Opens the environment, takes a step, and returns its `EnvironmentSpec`."""
     had_tensorflow = "tensorflow" in sys.modules
-    with GlobalGenerators(0):
-        before = global_states()
-        env = make_environment(config, training)
-        draws_when_made = global_states() != before
+    env, draws_when_made = make_seeded(config, training, render=False, seed=0)
     with closing(env):
         spec = _declared(env, config, float_type, training)
         runner = EnvRunner(spec, config.env_type, env=env)
@@ -52,8 +49,9 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
         start = probe_start(spec, 0)
         if needs_short_seeds := not _can_reset(env, start):  # Any other cause recurs below.
             _can_reset(env, start := start._replace(seed=seeds.short_seed(start.seed)))
+        # Some change their spaces in reset(). Runs from before --strict_contract did not follow.
         spec = dataclasses.replace(
-            _declared(env, config, float_type, training),  # Some set their spaces in reset().
+            _declared(env, config, float_type, training) if config.strict_contract else spec,
             dataset_size=spec.dataset_size,
             needs_short_seeds=needs_short_seeds,
             draws_when_made=draws_when_made,
@@ -117,7 +115,7 @@ def _with_first_step(spec: EnvironmentSpec, env: gym.Env) -> EnvironmentSpec:
         shared_generators=runner.generators.drawn_from(),
     )
     has_bits = any(isinstance(head.space, gym.spaces.MultiBinary) for head in spec.actions.heads)
-    if source and has_bits and not _masks_force_bits(runner):
+    if source and has_bits and spec.config.strict_contract and not _masks_force_bits(runner):
         return dataclasses.replace(spec, actions=ActionSpec(spec.actions.space, False))
     return spec
 

@@ -119,9 +119,9 @@ class LocalRollouts:
         # A step only keeps what it made. Everything is put in place afterwards, for all at once.
         _, _, actions, steps = zip(*[loop.step(row) for row in noise], strict=True)
         views, results, active_flags, finals = zip(*steps, strict=True)
-        observations, masks, states, snapshots = zip(first, *views, strict=True)
+        observations, masks, world_states, snapshots = zip(first, *views, strict=True)
 
-        seen, states = stack_observations(observations), np.array(states, np.float64)
+        seen, states = stack_observations(observations), np.array(world_states, np.float64)
         final = {name: values[1:].copy() for name, values in seen.items()}
         active, endings = np.ones((*shape, spec.actions.component_count), bool), {}
         for time, (flags, ended) in enumerate(zip(active_flags, finals, strict=True)):

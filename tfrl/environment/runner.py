@@ -1,6 +1,5 @@
 """One Python environment, stepped decision by decision."""
 
-import contextlib
 import copy
 import json
 from collections.abc import Callable, Mapping
@@ -10,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.contract.action_space import ActionSpaceWatch
-from tfrl.environment.contract.generators import PrivateGenerators
+from tfrl.environment.contract.generators import PrivateGenerators, make_seeded, seed_own_generator
 from tfrl.environment.episodes import (
     MAX_TRACED_STEPS,
     SUCCESS_KEYS,
@@ -28,7 +27,6 @@ from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, Observation
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
-from tfrl.system.global_generators import GlobalGenerators
 from tfrl.system.watchdog import watched
 
 GOOD_STEP = "good_step"
@@ -105,15 +103,16 @@ class EnvRunner:
         seed: int = 0,
     ) -> None:
         """seed: for what the constructor draws from global generators."""
-        with GlobalGenerators(seed) if spec.draws_when_made else contextlib.nullcontext():
-            self.env = env or make_environment(spec.config, spec.training, render)
+        if env is None and spec.draws_when_made:
+            env, _ = make_seeded(spec.config, spec.training, render, seed)
+        self.env = env or make_environment(spec.config, spec.training, render)
         self.generators: PrivateGenerators | None = None
         self._reset: Callable[..., Any] = self.env.reset
         self._step: Callable[..., Any] = self.env.step
         if spec.shared_generators:
             self.generators = generators = PrivateGenerators(self.env, spec.shared_generators)
             self._reset, self._step = generators.around(self._reset), generators.around(self._step)
-        self._space = ActionSpaceWatch(self.env, spec.actions.space)
+        self._space = ActionSpaceWatch(self.env, spec)
         self._success: dict[str, Any] = {}
         self.spec = spec
         self.name = name
@@ -247,7 +246,7 @@ class EnvRunner:
         if self.generators:
             self.generators.seed(self.start.seed)
         if self.spec.drops_seed:
-            gym.Env.reset(self.env.unwrapped, seed=self.start.seed)
+            seed_own_generator(self.env, self.start.seed)
         return reset_with(self._reset, self.start)
 
     def _repeat(self, action: Any, given: Any) -> StepResult:

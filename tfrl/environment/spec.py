@@ -56,7 +56,7 @@ class EnvironmentSpec:
     @functools.cached_property
     def value_check(self) -> ValueCheck:
         """One for all threads, so that they warn once between them."""
-        return ValueCheck(self.observations)
+        return ValueCheck(self.observations, self.config.strict_contract)
 
     @functools.cached_property
     def context(self) -> Context:

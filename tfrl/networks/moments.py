@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tfrl.system.lazy import keras, tf
 
+_MAX_GROWTH = 10.0
 _ROUNDING = 1e-12
 """A variance below this share of the squared mean is only rounding error."""
 
@@ -55,14 +56,17 @@ class RunningMoments:
             variable.assign(value)
 
     def scale(self, first: Moments | None = None) -> tf.Tensor:
-        """The first feature's `scale_of`. Until it has one, that of `first` stands in, or 1."""
-        fallback = 1 if first is None else scale_of(merged(self.current, first), 1)
-        return scale_of(self.current, fallback)
+        """The first feature's `scale_of`, or 1. It counts `first` too where that `is_outgrown`."""
+        current = self.current
+        if first is None:
+            return scale_of(current, 1)
+        together = scale_of(merged(current, first), 1)
+        return tf.where(is_outgrown(current, first), together, scale_of(current, 1))
 
 
-def has_scale(moments: Moments) -> tf.Tensor:
-    """Whether the first feature has ever been anything but 0."""
-    return (moments.count > 0) & (moments.variance[0] + tf.square(moments.mean[0]) > 0)
+def is_outgrown(old: Moments, new: Moments) -> tf.Tensor:
+    """Whether the old scale would make the new rows huge, as it does if there is none yet."""
+    return scale_of(merged(old, new), 0) > _MAX_GROWTH * scale_of(old, 0)
 
 
 def scale_of(moments: Moments, fallback: tf.Tensor | float) -> tf.Tensor:
@@ -72,4 +76,4 @@ def scale_of(moments: Moments, fallback: tf.Tensor | float) -> tf.Tensor:
     """
     variance, square = moments.variance[0], tf.square(moments.mean[0])
     scale = tf.sqrt(tf.where(variance > _ROUNDING * square, variance, square))
-    return tf.where(has_scale(moments), scale, fallback)
+    return tf.where((moments.count > 0) & (scale > 0), scale, fallback)

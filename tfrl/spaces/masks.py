@@ -133,7 +133,8 @@ def _head_mask(actions: ActionSpec, head: CategoricalHead, given: Any) -> np.nda
         raise ForcedBits(
             f"The mask of '{head.name}' has a 2, as in Gymnasium's form, where 1 forces a bit on. "
             "Earlier masks had none, so 1 was read as 'may be set'. Give two entries for each "
-            "bit: whether it may be 0, and whether it may be 1."
+            "bit: whether it may be 0, and whether it may be 1. Or give --nostrict_contract, which "
+            "reads all whole numbers in Gymnasium's form."
         )
     return np.stack([np.ones(len(flat), bool), _is_allowed(flat)], axis=-1).ravel()
 

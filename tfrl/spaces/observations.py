@@ -1,7 +1,7 @@
 """An observation space as named heads, each a single array."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -39,6 +39,8 @@ class ObservationHead:
     """Inclusive bounds, shaped like the head."""
     layout: str
     """One letter for each axis of a grid or an image, as in --image_layout; '' for the rest."""
+    refuse: Callable[[str, str], None]
+    """`EnvironmentConfig.refuse`."""
 
     @property
     def size(self) -> int:
@@ -71,10 +73,10 @@ class ObservationHead:
         if is_lost.any() and (is_lost := (is_lost.T & np.transpose(is_used)).T).any():
             holds = "real numbers" if target.kind == "f" else "whole numbers"
             holds += " from 0 to 255" * (self.kind == "number" and target == np.uint8)
-            raise UserError(
-                f"The environment's '{self.name}' has the value {values[is_lost][0]:.6g}, but its "
-                f"space holds only {holds}, so the agent would see {converted[is_lost][0]}. "
-                "Declare a Box of float32, or return values that fit the space."
+            self.refuse(
+                f"The space of '{self.name}' holds only {holds}, and the environment gives other "
+                "values. Declare a Box of float32, or return values that fit the space.",
+                f" The agent would see {values[is_lost][0]:.6g} as {converted[is_lost][0]}.",
             )
         return converted
 
@@ -193,7 +195,9 @@ def _head(
             raise UserError(f"The observation '{name}' is stacked already. Drop --frame_stack.")
         shape, layout = (config.frame_stack, *frame_shape), layout and "s" + layout
     low, high = (np.broadcast_to(bound, shape) for bound in (low, high))
-    return ObservationHead(name, path, kind, frame_shape, shape, np.dtype(dtype), low, high, layout)
+    return ObservationHead(
+        name, path, kind, frame_shape, shape, np.dtype(dtype), low, high, layout, config.refuse
+    )
 
 
 def _layout(name: str, shape: tuple[int, ...], chosen: str) -> str:

@@ -103,7 +103,7 @@ def read_stored(folder: Path) -> StoredConfig:
 
 
 def _config_of(values: Any, path: Path) -> TrainConfig:
-    values = dict(values)
+    values = {"strict_contract": False} | dict(values)  # Runs from before that flag must open.
     if atari.is_short_id(str(values.get("env_type")).rpartition(":")[2]):
         values.setdefault("atari_preprocessing", False)  # Before that flag, such ids got none.
     if str(values.get("env_type")).endswith(TABLE):

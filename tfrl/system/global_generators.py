@@ -1,12 +1,15 @@
 """Seeds the generators behind `random` and `numpy.random`, for users' code that draws from them."""
 
 import contextlib
+import math
 import random
 import threading
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
+
+from tfrl.system.watchdog import watched
 
 NUMPY, PYTHON = "numpy.random", "random"
 
@@ -32,6 +35,7 @@ class GlobalGenerators:
         if self._swaps_python:
             self._python = random.Random(f"episode {seed}").getstate()
 
+    @watched(math.inf)  # Waiting for another environment is no hang of this one.
     def __enter__(self) -> None:
         LOCK.acquire()
         self.swap()

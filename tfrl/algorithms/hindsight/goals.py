@@ -64,7 +64,7 @@ class GoalRewards:
                 computed = self.rewards(achieved, desired).sum()
                 ends = self.terminations(achieved, desired)
                 if missed := self.keys_read & runner.info.keys():
-                    raise reads_info(missed)
+                    runner.spec.config.refuse(reads_info(missed))
                 if not np.isclose(computed, result.step_rewards[0], 1e-3, 1e-4):
                     return (
                         f"compute_reward() gives {computed:.4g} where step() gives "
@@ -111,7 +111,7 @@ class GoalRewards:
             return np.array([hook(a, d, self._info) for a, d in pairs], float).reshape(wanted)
         except Exception as error:
             if self.keys_read:
-                raise reads_info(self.keys_read) from error
+                raise UserError(reads_info(self.keys_read)) from error
             raise UserError(
                 f"The environment's {hook.__name__}() failed. Hindsight gives it two goals and an "
                 f"empty info, and needs the shape {shape}. {one_line(error)}"
@@ -130,7 +130,7 @@ def check_goals(spec: EnvironmentSpec, explains_endings: bool = False) -> list[s
             f"--hindsight needs a Dict observation with '{ACHIEVED}' and '{DESIRED}' of one shape."
         )
     if spec.interference:
-        raise UserError(
+        spec.config.refuse(
             f"--hindsight computes rewards with an instance of its own, and {spec.config.env_type} "
             f"{spec.interference}. Make its instances independent, or drop --hindsight."
         )

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tfrl.system.errors import UserError
-
 
 class InfoProbe(dict[Any, Any]):
     def __init__(self) -> None:
         super().__init__()
         self.keys_read: set[Any] = set()
+
+    def __bool__(self) -> bool:
+        return True  # So that `info or {}` still reads from it.
 
     def __missing__(self, key: Any) -> Any:
         self.keys_read.add(key)
@@ -24,9 +25,9 @@ class InfoProbe(dict[Any, Any]):
         return default
 
 
-def reads_info(keys: Iterable[Any]) -> UserError:
+def reads_info(keys: Iterable[Any]) -> str:
     names = ", ".join(sorted(f"info[{key!r}]" for key in keys))
-    return UserError(
+    return (
         f"The environment's compute_reward() or compute_terminated() reads {names}, which replay "
         "does not keep, so --hindsight would learn from wrong rewards. Put what it needs into "
         "'achieved_goal', or drop --hindsight."

@@ -62,16 +62,6 @@ def relabel(
     stored.ids[:, chosen] = -1
 
 
-def ending_reward(drawn: Sequences, final_rewards: np.ndarray) -> float:
-    """The least reward that always ends an episode, which shows that the goal was reached.
-
-    final_rewards: those of the stored terminations. Infinite if none beats the steps that go on.
-    """
-    goes_on = ~drawn.trajectory.terminated[0]
-    highest = drawn.reward[0, goes_on].max(initial=-np.inf)
-    return float(final_rewards[final_rewards > highest].min(initial=np.inf))
-
-
 class GoalRelabeler:
     """The `Relabeler` for hindsight: it gives some drawn steps goals that were reached later."""
 
@@ -79,6 +69,7 @@ class GoalRelabeler:
         self._probability, self._is_stacked = probability, spec.config.frame_stack > 1
         self._manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
         self._goal_rewards, self._warnings = GoalRewards(spec), WarnOnce()
+        self._refuse = spec.config.refuse
         self._mismatches: set[int] = set()
 
     def relabel(
@@ -91,7 +82,7 @@ class GoalRelabeler:
         self._verify(drawn)
         if len(chosen := np.flatnonzero(chances < self._probability)):
             goals = store.later_observations(ACHIEVED, drawn.ids[0, chosen], generator)
-            source, goal_reward = self._goal_rewards, ending_reward(drawn, store.final_rewards())
+            source, goal_reward = self._goal_rewards, store.ending_reward()
             relabel(drawn, chosen, goals, source, self._manipulator, self._is_stacked, goal_reward)
 
     def close(self) -> None:
@@ -115,7 +106,7 @@ class GoalRelabeler:
         if source.keys_read:
             self._mismatches.update(drawn.ids[0, :count][differs].tolist())
             if len(self._mismatches) > _ROUNDED_STEPS:
-                raise reads_info(source.keys_read)
+                self._refuse(reads_info(source.keys_read))
         elif differs.sum() > _ROUNDED_STEPS:
             self._warnings.warn(
                 "reward",

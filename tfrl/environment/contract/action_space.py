@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.raw_reward import wrappers_of
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.nesting import leaves
-from tfrl.system.errors import UserError
 
 _FIELDS = ("n", "nvec", "start", "low", "high")
 
@@ -15,7 +15,8 @@ _FIELDS = ("n", "nvec", "start", "low", "high")
 class ActionSpaceWatch:
     """Compares an environment's action space with the one that the policy was built for."""
 
-    def __init__(self, env: gym.Env, expected: gym.Space) -> None:
+    def __init__(self, env: gym.Env, spec: EnvironmentSpec) -> None:
+        expected, self._refuse = spec.actions.space, spec.config.refuse
         overriding = (each for each in wrappers_of(env) if each._action_space is not None)
         self.owner = next(overriding, env.unwrapped)
         """The layer that defines the space. Asking it spares a lookup through each wrapper."""
@@ -26,10 +27,11 @@ class ActionSpaceWatch:
     def check(self) -> None:
         self.seen = self.owner.action_space
         if outline(self.seen) != self._outline:
-            raise UserError(
-                f"The action space changed from {self._expected!s:.80} to {self.seen!s:.80}, and "
-                "a policy has only one. Declare the largest space. Then forbid discrete options "
-                "with an action_masks() method, and scale continuous actions inside step()."
+            self._refuse(
+                "The action space has changed, and a policy has only one. Declare the largest "
+                "space. Then forbid discrete options with an action_masks() method, and scale "
+                "continuous actions inside step().",
+                f" It was {self._expected!s:.80}, and is now {self.seen!s:.80}.",
             )
 
 

@@ -5,15 +5,20 @@ while its code runs. Its episodes then depend neither on its neighbours nor on t
 """
 
 import dataclasses
+import secrets
 from collections.abc import Callable, Collection
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
+from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.factory import make_environment
 from tfrl.environment.raw_reward import wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.nesting import leaves
 from tfrl.system import seeds
+from tfrl.system.errors import CannotOpen
 from tfrl.system.global_generators import NUMPY, PYTHON, GlobalGenerators, global_states
 
 SPACES = "its spaces' sample()"
@@ -54,6 +59,31 @@ class PrivateGenerators:
             unused = seeds.generator(self._seed * bool(self._spaces), "spaces")
             before = global_states() | {SPACES: unused.bit_generator.state}
         return frozenset(kind for kind in now if now[kind] != before[kind])
+
+
+def make_seeded(
+    config: EnvironmentConfig, training: bool, render: bool, seed: int
+) -> tuple[gym.Env, bool]:
+    """Makes an environment under seeded global generators. Also says whether it drew from them."""
+    with GlobalGenerators(seed):
+        before = global_states()
+        try:
+            return make_environment(config, training, render), global_states() != before
+        except CannotOpen:
+            if global_states() == before:
+                raise
+    # It may have drawn a port or a file name, which an earlier run with this seed has taken.
+    with GlobalGenerators(secrets.randbits(63)):
+        return make_environment(config, training, render), True
+
+
+def seed_own_generator(env: gym.Env, seed: int) -> None:
+    """Seeds `np_random`, keeping its kind: ports from Gym call a RandomState's methods."""
+    own: Any = env.unwrapped._np_random
+    if own is None or type(own) is np.random.Generator:
+        gym.Env.reset(env.unwrapped, seed=seed)
+    elif isinstance(own, np.random.RandomState):
+        own.seed(seeds.short_seed(seed))
 
 
 def with_private_generators(spec: EnvironmentSpec) -> EnvironmentSpec:

@@ -16,6 +16,11 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.contract.generators import with_private_generators
+from tfrl.environment.contract.shared_objects import (
+    changed_simulator,
+    has_generator,
+    shared_objects,
+)
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.raw_reward import wrappers_of
 from tfrl.environment.runner import EnvRunner, StepResult
@@ -31,7 +36,9 @@ _LONG_ENOUGH = 4
 _ROUNDS = 12
 """A random column passes for a shared one with a chance of at most 4 to the power of -_ROUNDS."""
 _MAX_NUMBERS = 1 << 22
-_STATISTIC = re.compile("mean|rms|std|var|norm|running", re.IGNORECASE)
+_STATISTIC = re.compile(
+    r"(?<![a-z])(mean|rms|std|var|variance|running|mu)(?![a-z])|ormali[sz]|MinMax"
+)
 
 
 class Neighbours(enum.Enum):
@@ -68,6 +75,8 @@ class Findings(NamedTuple):
     running_statistics: str
     """The name of a wrapper that normalises observations by what it has seen, if there is one."""
     step_seconds: float
+    may_share: bool
+    """Whether instances affect each other, perhaps only through a random generator."""
 
 
 def survey(spec: EnvironmentSpec, neighbours: Neighbours, steps: int = SURVEY_STEPS) -> Findings:
@@ -96,6 +105,7 @@ def survey(spec: EnvironmentSpec, neighbours: Neighbours, steps: int = SURVEY_ST
         depends_on_history,
         _running_statistics(player.runner.env, depends_on_history and only_observations),
         statistics.median(player.seconds),
+        player.may_share,
     )
 
 
@@ -106,6 +116,7 @@ class _Player:
         self.spec, self.steps = spec, steps
         self.runner = EnvRunner(spec, spec.config.env_type, seed=seed)
         self.drawn_from: frozenset[str] = frozenset()
+        self.may_share = False
         self.seconds: list[float] = []
         """How long each step and reset took."""
         self._elsewhere: Iterator[Any] = iter(())
@@ -192,10 +203,33 @@ def _beside_another(
             if isinstance(other, _Player) and other.runner.env.unwrapped is inner:
                 return fresh, None, "gives the same object every time"
             beside = _record_beside(player, other)
-            is_shared = _shares_state(player, other, first, beside)
-            reason = "shares state between its instances: stepping one changes another's episode"
-            return fresh, beside, reason if is_shared else ""
+            return fresh, beside, _sharing(player, other, first, beside)
     return None, None, f"cannot be opened while another instance is open ({cause})"
+
+
+def _sharing(
+    player: _Player,
+    other: _Player | _RemotePlayer,
+    alone: Recording,
+    beside: Recording | None,
+) -> str:
+    """How two open instances share their state; empty if they do not."""
+    objects = (
+        shared_objects(player.runner.env, other.runner.env) if isinstance(other, _Player) else {}
+    )
+
+    def last_observation() -> np.ndarray:
+        return np.hstack([each[-1] for each in other.record().observation.values()])
+
+    is_same = _same_columns(alone, beside).all()
+    if not is_same and (name := changed_simulator(objects, last_observation)):
+        return f"shares state between its instances: all of them change the object '{name}'"
+    if not _shares_state(player, other, alone, beside):
+        return ""
+    if has_generator(objects):  # Then its episodes may only be other random ones.
+        player.may_share = True
+        return ""
+    return "shares state between its instances: stepping one changes another's episode"
 
 
 def _shares_state(

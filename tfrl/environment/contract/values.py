@@ -34,7 +34,8 @@ class Fault(NamedTuple):
 class ValueCheck:
     """Refuses NaN, infinities and unknown categories, and warns once of numbers out of bounds."""
 
-    def __init__(self, observations: ObservationSpec) -> None:
+    def __init__(self, observations: ObservationSpec, is_strict: bool) -> None:
+        self._is_strict = is_strict
         self._heads = {head.name: head for head in observations.heads}
         self._limits: dict[str, tuple[np.ndarray, np.ndarray] | None] = {
             head.name: _limits(head, head.low, head.high) for head in observations.heads
@@ -90,12 +91,13 @@ class ValueCheck:
         for *row, entry in np.argwhere(is_outside)[:1].tolist():
             place = f"Entry {entry} is {values[(*row, entry)]:.6g}, and the space allows"
             allowed = f"{place} {head.low.flat[entry]:.6g} to {head.high.flat[entry]:.6g}."
-            if is_fatal := head.kind != "number":
+            if is_category := head.kind != "number":
                 what = f"an unknown category in its {label}"
                 remedy = f"{allowed} Correct the space's size or its `start`."
             else:
                 what = f"a value outside its space in its {label}"
                 remedy = f"{allowed} The agent sees the value as it is."
+            if not (is_fatal := is_category and self._is_strict):
                 self._limits[head.name] = _limits(head, np.array(-np.inf), np.array(np.inf))
             faults.append(Fault(tuple(row), head.name, what, remedy, is_fatal))
         return faults

@@ -28,7 +28,7 @@ def interference_fault(spec: EnvironmentSpec, neighbours: Neighbours) -> str:
     if neighbours is Neighbours.SAME_PROCESS:
         remedy += " Or give each instance a process, with --env_backend=subprocess."
     if not spec.interference.startswith("cannot"):
-        remedy = f"Make a new environment, with state of its own, on each call. Or: {remedy}"
+        remedy = f"Give each instance a state of its own. Or: {remedy}"
     return f"{spec.config.env_type} {spec.interference}. {remedy}"
 
 
@@ -48,11 +48,18 @@ def warnings_of(spec: EnvironmentSpec, findings: Findings) -> Iterator[str]:
     yield from lost_signals(spec, findings.recording)
     if findings.running_statistics or findings.interference:
         return
-    if findings.depends_on_history:
+    if findings.may_share:
+        yield (
+            f"Stepping one instance of {name} changes another's episode. If they share only a "
+            "random generator, tests will vary: use self.np_random. If they share state, the "
+            "results are wrong: give each its own, or use --env_backend=subprocess."
+        )
+    elif findings.depends_on_history:
         yield (
             f"An episode of {name} depends on those that its instance played before. Tests use new "
             "instances, so their results may differ from training's, and with the number of "
-            "environments. If that is not intended, set all of its state in reset()."
+            "environments. If that is not intended, set all of its state in reset(). If it "
+            "normalises observations, leave that to --normalize_observations, which is saved."
         )
     elif not findings.is_repeatable:
         yield (

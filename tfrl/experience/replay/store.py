@@ -214,12 +214,15 @@ class ReplayStore:
                 (entries["start"] + later) % self.storage.size
             ]
 
-    def final_rewards(self) -> np.ndarray:
-        """The distinct rewards of the stored steps that terminated their episodes."""
+    def ending_reward(self) -> float:
+        """The least reward that has always ended its episode, as have all higher ones; else inf."""
         with self.lock:
-            steps, entries = self.storage.steps, self.storage.trajectories.entries
-            rows = (entries["start"] + entries["length"] - 1) % self.storage.size
-            return np.unique(steps.reward[rows[steps.terminated[rows]]])
+            steps, rows = self.storage.steps, slice(self.storage.next_place)
+            reward, terminated = steps.reward[rows], steps.terminated[rows]
+            if not terminated.any():
+                return np.inf
+            highest = reward.max(where=~terminated & (steps.steps[rows] > 0), initial=-np.inf)
+            return float(reward.min(where=terminated & (reward > highest), initial=np.inf))
 
     def blank(self, count: int, length: int) -> Sequences:
         """Sequences that hold only padding."""
