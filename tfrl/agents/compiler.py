@@ -41,12 +41,17 @@ class Compiler:
         self._lock = threading.Lock()
 
     def compile(
-        self, name: str, function: Callable[..., Any], variables: Sequence[keras.Variable]
+        self,
+        name: str,
+        function: Callable[..., Any],
+        variables: Sequence[keras.Variable],
+        substitutes: Sequence[tf.Variable] | None = None,
     ) -> Callable[..., Any]:
         """Wraps `function` for NumPy. Functions of one name may differ only in `variables`, which
         must match in order.
 
-        Arguments and results are arrays nested in tuples and dicts.
+        Arguments and results are arrays nested in tuples and dicts. With `substitutes`, the graph
+        uses those in place of `variables`.
         """
         if self.mode == "eager":
             return lambda *arguments: tree_map(
@@ -61,7 +66,7 @@ class Compiler:
                 return _run(*bound[shapes], arrays)
             while True:
                 trace = self._trace((name, shapes), function, variables, arguments)
-                bound[shapes] = trace, _captures(trace, variables)
+                bound[shapes] = trace, _captures(trace, substitutes or variables)
                 try:
                     return _run(*bound[shapes], arrays)  # The first call compiles.
                 except tf.errors.OpError as error:

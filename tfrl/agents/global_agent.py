@@ -46,7 +46,7 @@ class GlobalAgent(Agent):
         self.lock = threading.RLock()
         """Held for each write to the variables and counters, and for each consistent read."""
         own = list(self.variables.values())
-        self._update = compiler.compile("update", self._update_graph, own)
+        self._update = compiler.compile("update", self.update_graph, own)
         self._replay = compiler.compile("replayed_update", self._replay_graph, own)
         self._observe = self.compile("observe", self._observe_graph)
         self.held_out_losses = self.compile("held_out", self._held_out_graph)
@@ -57,7 +57,7 @@ class GlobalAgent(Agent):
             scheduled, order = self.scheduled(), self.minibatch_order(batch)
             metrics = self._update(batch, order, scheduled, extras or {})
             self.count_update(batch)
-        return unpack_scalars(metrics) | logged_schedules(scheduled) | {"policy_lag": 0}
+        return update_metrics(metrics, scheduled)
 
     def update_from_replay(
         self, stored: Sequences, importance: np.ndarray
@@ -92,15 +92,23 @@ class GlobalAgent(Agent):
 
     def minibatch_order(self, batch: ExperienceBatch | Sequences, thread: int = 0) -> np.ndarray:
         """The shuffled sample indices of an update, int32 [gradient steps, minibatch size]."""
-        batches = self.config.batches
-        length, width = batch.log_prob.shape
+        is_newest = batch.mass[0] == 0 if isinstance(batch, Sequences) else None
+        return self.shuffled_minibatches(batch.log_prob.shape, self.update_count, thread, is_newest)
+
+    def shuffled_minibatches(
+        self,
+        shape: tuple[int, ...],
+        update_count: int,
+        thread: int = 0,
+        is_newest: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """`minibatch_order` for a batch [T, B]. is_newest, bool [B], is shared out evenly."""
+        batches, (length, width) = self.config.batches, shape
         sequence = length if self.network.state_size else 1
         max_size = max(1, (batches.minibatch_size or length * width) // sequence)
-        is_newest = batch.mass[0] == 0 if isinstance(batch, Sequences) else [False] * width
-        generator = seeds.generator(self.config.run.seed, "minibatches", self.update_count, thread)
-        return minibatch_indices(
-            np.tile(is_newest, length // sequence), max_size, batches.epoch_count, generator
-        )
+        kinds = np.tile(np.zeros(width, bool) if is_newest is None else is_newest, length // sequence)
+        generator = seeds.generator(self.config.run.seed, "minibatches", update_count, thread)
+        return minibatch_indices(kinds, max_size, batches.epoch_count, generator)
 
     def snapshot(self) -> Snapshot:
         with self.lock:
@@ -111,9 +119,10 @@ class GlobalAgent(Agent):
             assign(self.variables, snapshot.weights)
             self.global_step, self.update_count = snapshot.global_step, snapshot.update_count
 
-    def _update_graph(
+    def update_graph(
         self, batch: ExperienceBatch, order: tf.Tensor, scheduled: Packed, extras: Any
     ) -> Packed:
+        """A fresh update, inside a graph."""
         network, config = self.network, self.config
         moments = start_reward_scale(network, batch_moments(network, batch))
         if config.is_asynchronous or config.run.overlap:  # Its workers acted with older weights.
@@ -142,6 +151,11 @@ class GlobalAgent(Agent):
 def learner_variables(network: Network, learner: Learner) -> Variables:
     """Every variable that a checkpoint holds, by name."""
     return network.variables | learner.variables | learner.optimizers.variables
+
+
+def update_metrics(metrics: Packed, scheduled: Packed, policy_lag: int = 0) -> Metrics:
+    """What a fresh update logs."""
+    return unpack_scalars(metrics) | logged_schedules(scheduled) | {"policy_lag": policy_lag}
 
 
 def logged_schedules(scheduled: Packed) -> Metrics:

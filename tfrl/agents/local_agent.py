@@ -12,7 +12,7 @@ import numpy as np
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.compiler import Packed, pack_scalars, unpack_scalars
-from tfrl.agents.global_agent import GlobalAgent, in_graph, learner_variables, logged_schedules
+from tfrl.agents.global_agent import GlobalAgent, in_graph, learner_variables, update_metrics
 from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learner import Learner
 from tfrl.algorithms.normalization import batch_moments, merge_moments, start_reward_scale
@@ -91,7 +91,7 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
         order = self.global_agent.minibatch_order(batch, self.thread)
         contribution, metrics, moments = self._compute(batch, order, scheduled, extras or {})
         applied, lag = self._push_update(batch, scheduled, contribution, moments)
-        return unpack_scalars(metrics | applied) | logged_schedules(scheduled) | {"policy_lag": lag}
+        return update_metrics(metrics | applied, scheduled, lag)
 
     def update_from_replay(
         self, stored: Sequences, importance: np.ndarray

@@ -63,7 +63,7 @@ class EnvironmentManager:
     ) -> None:
         """keeps_traces: record each episode's steps, so that it can be shown."""
         self._indices, self._value_check = indices, spec.value_check
-        self._collector = collector
+        self.collector = collector
         self._scorer = scorer
         self._composer = composer
         self._float_type = spec.observations.float_type
@@ -80,9 +80,22 @@ class EnvironmentManager:
         """Environment steps that are not yet in a composite batch."""
         return self._composer.waiting_steps if self._composer else 0
 
+    @property
+    def running_returns(self) -> np.ndarray:
+        """[reward heads, B]: what the return filters carry into the next rollout."""
+        return np.array([each.carried for each in self._filters])
+
+    @running_returns.setter
+    def running_returns(self, returns: np.ndarray) -> None:
+        for each, carried in zip(self._filters, returns, strict=True):
+            each.carried = carried
+
     def collect(self) -> Collected:
         start = perf_counter()
-        rollout = self._collector.collect()
+        return self.process(self.collector.collect(), start)
+
+    def process(self, rollout: Rollout, start: float) -> Collected:
+        """Checks, scores and records the collector's next rollout. start: when it was begun."""
         result = rollout.result
         steps = np.ascontiguousarray(result["steps"])
         step_rewards, components = rewards.manipulate(
@@ -162,7 +175,7 @@ class EnvironmentManager:
 
     def state(self) -> dict[str, Any]:
         return {
-            "collector": self._collector.state(),
+            "collector": self.collector.state(),
             "composer": self._composer.state() if self._composer else None,
             "returns": [each.carried for each in self._filters],
             "totals": self._totals,
@@ -170,27 +183,25 @@ class EnvironmentManager:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        goes_on = self._collector.restore(state["collector"])
+        goes_on = self.collector.restore(state["collector"])
         if self._composer:
             self._composer.restore(state["composer"], goes_on)
         if not goes_on:
             return
-        for each, carried in zip(self._filters, state["returns"], strict=True):
-            each.carried = carried
+        self.running_returns = state["returns"]
         self._totals, self._steps_taken = state["totals"], state["steps_taken"]
         if self._tracer:
             self._tracer.skip_running(np.flatnonzero(self._totals.any(1)))
 
     def release_environments(self) -> None:
         """Closes the environments until the next rollout, and forgets their running episodes."""
-        if not self._collector.release():
+        if not self.collector.release():
             return
         if self._composer:
             self._composer.interrupt_episodes()
         if self._tracer:
             self._tracer.drop_running()
-        for each in self._filters:
-            each.carried = np.zeros_like(each.carried)
+        self.running_returns = np.zeros_like(self.running_returns)
         self._totals = np.zeros_like(self._totals)
 
     def _episodes(self, rollout: Rollout, trace_steps: Steps) -> list[Episode]:

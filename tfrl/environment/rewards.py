@@ -1,27 +1,35 @@
 """Transforms the environment's rewards into those that the agent learns from."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from tfrl.config.learning import ValueHead
 from tfrl.system.errors import UserError, one_line, suggestion
 from tfrl.system.imports import load_object
+from tfrl.system.lazy import tf
 
 Manipulator = Callable[[np.ndarray], np.ndarray]
 
 _FLAG = "extrinsic_reward_manipulator"
-_BUILT_IN: dict[str, Manipulator] = {
-    "identity": lambda rewards: rewards,
-    "clip": lambda rewards: np.clip(rewards, -1, 1),
-    "sign": np.sign,
+_BUILT_IN: dict[str, Callable[[Any, Any], Any]] = {
+    "identity": lambda ops, rewards: rewards,
+    "clip": lambda ops, rewards: ops.minimum(ops.maximum(rewards, -1), 1),
+    "sign": lambda ops, rewards: ops.sign(rewards),
 }
 
 
-def make_manipulator(name: str) -> Manipulator:
-    """The reward transform that --extrinsic_reward_manipulator names."""
+def is_built_in(name: str) -> bool:
+    return name.lower() in _BUILT_IN or name.lower().startswith("scale:")
+
+
+def make_manipulator(name: str, ops: Any = np) -> Manipulator:
+    """The transform that --extrinsic_reward_manipulator names. Built-in ones take `tf` as ops."""
     if name.lower() in _BUILT_IN:
-        return _BUILT_IN[name.lower()]
+        return functools.partial(_BUILT_IN[name.lower()], ops)
     if name.lower().startswith("scale:"):
         try:
             factor = float(name.partition(":")[2])
@@ -90,3 +98,18 @@ class ReturnFilter:
             span *= 2
         self.carried = returns[-1] * ~ended[-1]
         return returns
+
+
+def running_returns_graph(
+    reward: Any, ended: Any, carried: Any, heads: Sequence[ValueHead]
+) -> tuple[Any, Any]:
+    """`ReturnFilter` inside a graph, for decisions of one step.
+
+    reward [T, B, R]; ended [T, B]; carried [R, B]. Returns the running returns and the next carried.
+    """
+    goes_on = ~(ended[..., None] & tf.constant([head.is_episodic for head in heads]))
+    kept = tf.cast(goes_on, reward.dtype)
+    gammas = tf.constant([head.gamma for head in heads], reward.dtype)
+    decay = gammas * tf.concat([tf.ones_like(kept[:1]), kept[:-1]], 0)
+    returns = tf.scan(lambda before, now: now[0] + now[1] * before, (reward, decay), tf.transpose(carried))
+    return returns, tf.transpose(returns[-1] * kept[-1])

@@ -19,6 +19,7 @@ from tfrl.networks.model import (
 )
 from tfrl.networks.numpy_layers import ArrayFunction, numpy_cell, numpy_dense
 from tfrl.networks.tower import Tower, make_tower
+from tfrl.networks.variables import value_of
 from tfrl.spaces.actions import MASKED_LOGIT
 from tfrl.system.lazy import keras, tf
 
@@ -116,7 +117,7 @@ class _NumpyActorCritic:
         self._state_size = towers[0].state_size
         self._policy = _head_function(towers[0], model.policy_head, intrinsic)
         self._value = _head_function(towers[-1], model.value_head, intrinsic) if critic else None
-        self._log_std = model.log_std.weights[0].numpy()[None] if model.log_std else None
+        self._log_std = value_of(model.log_std.weights[0])[None] if model.log_std else None
 
     def __call__(
         self, inputs: list[np.ndarray], context: np.ndarray | None, state: np.ndarray

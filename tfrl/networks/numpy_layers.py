@@ -13,6 +13,7 @@ from tfrl.networks.cells import sigmoid
 from tfrl.networks.encoders import Layers
 from tfrl.networks.inputs import HeadInput
 from tfrl.networks.recurrent import RecurrentCore
+from tfrl.networks.variables import value_of
 
 ArrayFunction = Callable[[np.ndarray], np.ndarray]
 Cell = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -26,22 +27,22 @@ def numpy_input(head: HeadInput) -> ArrayFunction:
         return partial(_scaled_pixels, dtype)
     if head.moments is None:
         return partial(_flat, dtype)
-    mean = head.moments.mean.numpy().astype(dtype)
-    scale = ((head.moments.variance.numpy() + head.variance_floor) ** -0.5).astype(dtype)
+    mean = value_of(head.moments.mean).astype(dtype)
+    scale = ((value_of(head.moments.variance) + head.variance_floor) ** -0.5).astype(dtype)
     low, high = np.array(-head.clip, dtype), np.array(head.clip, dtype)
     return partial(_standardized, mean, scale, low, high)
 
 
 def numpy_dense(layers: Layers) -> ArrayFunction:
     steps = [
-        (each.kernel.numpy(), each.bias.numpy(), _ACTIVATIONS[each.activation.__name__])
+        (value_of(each.kernel), value_of(each.bias), _ACTIVATIONS[each.activation.__name__])
         for each in layers
     ]
     return partial(_dense, steps)
 
 
 def numpy_cell(core: RecurrentCore) -> Cell:
-    kernel, recurrent, bias = core.cell.get_weights()
+    kernel, recurrent, bias = map(value_of, core.cell.weights)
     return partial(_cell, core.step, kernel, recurrent, *core.split_bias(bias))
 
 

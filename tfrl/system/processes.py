@@ -63,8 +63,11 @@ def spawn(
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         },
         pass_fds=shared,
-        # Ctrl-C goes to the parent alone, which then closes its children in order.
-        start_new_session=True,
+        # Ctrl-C goes to the parent alone, which then closes its children in order. Linux shares
+        # the cores out evenly among sessions, so `nice` works only within the parent's. But there,
+        # a child that used the terminal could be stopped.
+        start_new_session=not silent,
+        process_group=0 if silent and IS_POSIX else None,
     )
 
 

@@ -7,10 +7,13 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from typing import Any, TypeVar
 
 from tfrl.system.watchdog import current_watchdog
 
 Job = Callable[[], None]
+Result = TypeVar("Result")
 
 _idle: list[queue.SimpleQueue[Job]] = []
 """The inboxes of threads that wait for work. TensorFlow sets up state for each new thread."""
@@ -61,6 +64,21 @@ def start_job(job: Job, fail: Callable[[BaseException], None]) -> threading.Even
 
     inbox.put(guarded)
     return is_over
+
+
+def start_future(function: Callable[[], Result]) -> Future[Result]:
+    """As `start_job`, for a function whose result or error is wanted later."""
+    future: Future[Result] = Future()
+
+    def settle(method: Callable[[Any], None], outcome: object) -> None:
+        with contextlib.suppress(InvalidStateError):  # It had been given up as hung.
+            method(outcome)
+
+    start_job(
+        lambda: settle(future.set_result, function()),
+        lambda error: settle(future.set_exception, error),
+    )
+    return future
 
 
 def _serve(inbox: queue.SimpleQueue[Job]) -> None:

@@ -49,7 +49,7 @@ class TrainingLoop:
     def _train(self, group: WorkerGroup) -> None:
         """Runs one group. A run saved between any two iterations of this loop resumes exactly."""
         global_agent, monitor, replay = self._global_agent, self._monitor, group.replay
-        while not self._supervisor.is_stopping:
+        while not self._supervisor.is_stopping or group.is_mid_round:
             start = time.perf_counter()
             if replay and replay.has_updates_due:
                 monitor.on_replay(

@@ -1,13 +1,13 @@
 """--overlap: collects the next rollouts while the learner updates on the last ones."""
 
 import copy
-import threading
 from collections.abc import Callable
+from concurrent import futures
 
 from tfrl.environment.manager import Collected
 from tfrl.networks.variables import values_of
 from tfrl.storage.loop_state import State
-from tfrl.system.threads import start_job
+from tfrl.system.threads import start_future
 from tfrl.training.workers import Worker
 
 Arrivals = list[tuple[Worker, Collected]]
@@ -22,8 +22,7 @@ class OverlappedCollector:
         self._workers, self._collect = workers, collect
         self._start_states: list[State | None] | None = None
         """The workers' states before the round ahead. None until there is one."""
-        self._is_over: threading.Event | None = None
-        self._outcome: list[Arrivals | BaseException] = []
+        self._ahead: futures.Future[Arrivals] | None = None
 
     @property
     def is_ahead(self) -> bool:
@@ -32,23 +31,18 @@ class OverlappedCollector:
 
     def next(self, is_last: Callable[[Arrivals], bool]) -> Arrivals:
         """Returns a round, and starts the following one unless the run will not need it."""
-        self.wait()
-        arrivals = self._outcome.pop() if self._outcome else self._collect()
-        if isinstance(arrivals, BaseException):
-            raise arrivals
+        ahead, self._ahead = self._ahead, None
+        arrivals = ahead.result() if ahead else self._collect()
         for worker in self._workers:
             worker.sync()
         self._start_states = copy.deepcopy([each.state() for each in self._workers])
         if not is_last(arrivals):
-            self._is_over = start_job(
-                lambda: self._outcome.append(self._collect()), self._outcome.append
-            )
+            self._ahead = start_future(self._collect)
         return arrivals
 
     def wait(self) -> None:
-        if self._is_over:
-            self._is_over.wait()
-        self._is_over = None
+        if self._ahead:
+            futures.wait([self._ahead])
 
     def state(self) -> State:
         """What a resumed run needs to collect the round ahead again."""

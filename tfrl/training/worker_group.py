@@ -19,6 +19,7 @@ from tfrl.system import seeds
 from tfrl.system.threads import run_together
 from tfrl.training.async_collector import AsyncCollector
 from tfrl.training.batch_assembler import BatchAssembler
+from tfrl.training.fused_rounds import FusedRounds, can_fuse
 from tfrl.training.overlap import Arrivals, OverlappedCollector
 from tfrl.training.sequence_replay import SequenceReplay
 from tfrl.training.transition_replay import TransitionReplay
@@ -76,11 +77,20 @@ class WorkerGroup:
             )
         elif store is not None:
             self.replay = SequenceReplay(config, store, self._learner, size, thread)
+        is_fused = not self._hooks and can_fuse(global_agent, workers[0])
+        self._fused = FusedRounds(global_agent, workers[0]) if is_fused else None
+
+    @property
+    def is_mid_round(self) -> bool:
+        """Whether a run that stopped now would not resume exactly."""
+        return self._fused is not None and self._fused.is_mid_round
 
     def collect(self, is_warm_up: bool = False) -> Arrivals:
         """One rollout from each worker, in order, or with a policy lag the next to arrive."""
         if self._async_collector:
             return [self._async_collector.next()]
+        if self._fused and not is_warm_up:
+            return [(self.workers[0], self._fused.collect())]
         if self._overlap and not is_warm_up:
             self._lags = self._overlap.is_ahead
             return self._overlap.next(self._ends_the_run)
@@ -109,7 +119,7 @@ class WorkerGroup:
     def update(self, big_batch: ExperienceBatch) -> Metrics:
         """Runs a fresh update inside the features' hooks, and schedules the replay after it."""
         extras = {k: v for hook in self._hooks for k, v in hook.before(big_batch).items()}
-        metrics = self._learner.update(big_batch, extras)
+        metrics = (self._fused or self._learner).update(big_batch, extras)
         for hook in self._hooks:
             metrics = hook.after(big_batch, metrics)
         if self._async_collector:
@@ -130,6 +140,8 @@ class WorkerGroup:
     def close(self) -> None:
         if self._overlap:
             self._overlap.wait()
+        if self._fused:
+            self._fused.close()
         for relabeler in self._relabelers:
             relabeler.close()
 

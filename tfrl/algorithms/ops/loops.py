@@ -1,4 +1,4 @@
-"""A compiled loop whose steps give named results."""
+"""Compiled loops that stack the results of their steps."""
 
 from __future__ import annotations
 
@@ -28,3 +28,22 @@ def repeat(count: int, step: Callable[[tf.Tensor], Tensors], dtype: str) -> Tens
         name: tf.reshape(column, (count, *shape))
         for (name, shape), column in zip(shapes.items(), columns, strict=True)
     }
+
+
+def scan(step: Any, state: Any, inputs: Any, count: tf.Tensor) -> Any:
+    """Runs a concrete function on the first `count` rows of inputs [N, ...].
+
+    `step(state, row)` returns a tuple that begins with the next state. The result is that tuple,
+    stacked as [N, ...], of which only the first `count` rows are set.
+    """
+    length, layout = tf.nest.flatten(inputs)[0].shape[0], step.structured_outputs
+
+    def body(index: tf.Tensor, state: Any, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
+        results = step(state, tf.nest.map_structure(lambda each: each[index], inputs))
+        pairs = zip(arrays, tf.nest.flatten(results), strict=True)
+        return index + 1, results[0], [array.write(index, each) for array, each in pairs]
+
+    leaves = tf.nest.flatten(layout)
+    empty = [tf.TensorArray(each.dtype, length, element_shape=each.shape) for each in leaves]
+    arrays = tf.while_loop(lambda index, *_: index < count, body, (tf.constant(0), state, empty))[2]
+    return tf.nest.pack_sequence_as(layout, [each.stack() for each in arrays])

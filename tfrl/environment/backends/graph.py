@@ -50,6 +50,19 @@ class _Carry(NamedTuple):
     context: Any
 
 
+class Unrolled(NamedTuple):
+    """What a rollout's graph gives to Python: [T, B, ...]."""
+
+    rows: Any
+    """Each decision's states, action, rewards and flags, side by side."""
+    seen: tuple[Observation, ...]
+    """The observations, the final ones, and what the next rollout starts with."""
+    mask: Any
+    statistics: dict[str, Any]
+    scores: Scores
+    uncast: Observation
+
+
 def make_world(spec: EnvironmentSpec) -> GraphWorld:
     if spec.is_graph_world:
         return make_environment(spec.config, spec.training).unwrapped.world  # type: ignore[attr-defined]
@@ -73,15 +86,15 @@ class GraphCollector:
         self._world = make_world(spec)
         self._policy = policy
         self._shape = shape
-        self._noise = noise
+        self.noise = noise
         self._dtype = policy.network.dtype
         self._filler = repeat_filler(spec)
-        self._unroll = policy.compile("rollout", self._unroll_graph)
+        self._unroll = policy.compile("rollout", lambda *given: self.unroll_graph(*given)[:2])
         width = shape[1]
-        first = self._world.reset(tf.constant(self._world_noise(width)))
+        first = self._world.reset(tf.constant(self._world_noise(noise, width)))
         memory = np.zeros((width, policy.network.state_size), self._dtype)
         context = np.tile(spec.context.first, (width, 1))
-        self._carry = _Carry(
+        self.carry = _Carry(
             np.array(first, np.float32), np.zeros(width, np.int32), memory, context
         )
         actions, self._world_size = spec.actions, first.shape[1]
@@ -90,12 +103,18 @@ class GraphCollector:
         self._column_ends = np.cumsum([*widths, spec.config.repeats[-1], 1, 1, 1]).tolist()
 
     def collect(self) -> Rollout:
-        spec, shape, memory = self._spec, self._shape, self._carry.memory
-        self._carry, rows, seen, mask, statistics, scores, uncast = self._unroll(
-            self._carry,
-            self._noise.draw(shape, self._dtype),
-            self._world_noise(shape[0], spec.config.repeats[-1] + 1, shape[1]),
-        )
+        return self.advance(*self._unroll(self.carry, *self.draw_noise(self.noise)))
+
+    def draw_noise(self, noise: PolicyNoise) -> tuple[np.ndarray, np.ndarray]:
+        """A rollout's noise, for the actions and for the world."""
+        (length, width), repeats = self._shape, self._spec.config.repeats[-1]
+        actions = noise.draw(self._shape, self._dtype)
+        return actions, self._world_noise(noise, length, repeats + 1, width)
+
+    def advance(self, carry: _Carry, unrolled: Unrolled) -> Rollout:
+        """Moves on by the results of `unroll_graph`, and checks and returns them as a rollout."""
+        spec, shape, memory = self._spec, self._shape, self.carry.memory
+        self.carry, (rows, seen, mask, statistics, scores, uncast) = carry, unrolled
         for head in spec.observations.heads:
             if head.name in uncast:
                 head.convert(uncast[head.name])
@@ -107,7 +126,7 @@ class GraphCollector:
         ):
             result[name] = values[..., 0]
         before, after = before[..., : self._world_size], after[..., : self._world_size]
-        self._noise.count(result["is_over"])
+        self.noise.count(result["is_over"])
         result["is_flagged"] = statistics.get(GOOD_STEP, False)
         snapshot = np.empty((*shape, 0), np.uint8)
         if spec.snapshot_size:
@@ -138,24 +157,26 @@ class GraphCollector:
         )
 
     def state(self) -> dict[str, Any]:
-        return self._noise.state() | {"carry": self._carry._asdict()}
+        return self.noise.state() | {"carry": self.carry._asdict()}
 
     def restore(self, state: dict[str, Any]) -> bool:
-        self._noise.restore(state)
+        self.noise.restore(state)
         saved = state.get("carry", {})
         # The run may come from another back end, or the world's code may have changed.
-        fits = all(np.shape(saved.get(k)) == v.shape for k, v in self._carry._asdict().items())
-        self._carry = _Carry(**saved) if fits else self._carry
+        fits = all(np.shape(saved.get(k)) == v.shape for k, v in self.carry._asdict().items())
+        self.carry = _Carry(**saved) if fits else self.carry
         return fits
 
     def release(self) -> bool:
         return False
 
-    def _world_noise(self, *shape: int) -> np.ndarray:
-        return self._noise.generator.random((*shape, self._world.noise_size), np.float32)
+    def _world_noise(self, noise: PolicyNoise, *shape: int) -> np.ndarray:
+        return noise.generator.random((*shape, self._world.noise_size), np.float32)
 
-    def _unroll_graph(self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor) -> Any:
-        """Runs and scores a whole rollout.
+    def unroll_graph(
+        self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor
+    ) -> tuple[_Carry, Unrolled, Trajectory, tf.Tensor]:
+        """Runs and scores a whole rollout. The last result is the rewards, [T, B, repeats].
 
         action_noise [T, B, logits + numbers]; world_noise [T, repeats + 1, B, noise_size].
         """
@@ -202,7 +223,8 @@ class GraphCollector:
         )
         scores = self._policy.score_graph(trajectory)
         seen = observation, final_observation, following
-        return last, rows, seen, mask, statistics, scores, self._uncast(before)
+        unrolled = Unrolled(rows, seen, mask, statistics, scores, self._uncast(before))
+        return last, unrolled, trajectory, rows[..., numbers_end : self._column_ends[4]]
 
     def _decide(
         self, carry: _Carry, action_noise: tf.Tensor, world_noise: tf.Tensor
