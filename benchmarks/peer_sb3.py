@@ -37,9 +37,10 @@ def cartpoles(count: int = 8) -> object:
 
 
 def mlp(work: dict) -> float:
-    return training_speed(
-        PPO("MlpPolicy", cartpoles(work["environment_count"]), **shapes(work)), work["steps"]
-    )
+    name, network = work.get("env_type", "CartPole-v1"), {"net_arch": [work.get("width", 64)] * 2}
+    environments = make_vec_env(name, work["environment_count"], seed=1)
+    model = PPO("MlpPolicy", environments, policy_kwargs=network, **shapes(work))
+    return training_speed(model, work["steps"])
 
 
 def lstm(work: dict) -> float:

@@ -9,21 +9,21 @@ an idle machine. docs/performance.md describes the method.
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from runs import lines_of, tested, tfrl
+from speed_table import print_table
 
 HERE = Path(__file__).resolve().parent
 PEER_INSTALLS = {
     "sb3": [
         ["torch==2.13.0"],
         ["stable-baselines3", "sb3-contrib", "ale-py", "opencv-python-headless"],
+        ["gymnasium[box2d,mujoco]"],
     ],
     "rejax": [["rejax", "gymnax<1"]],
 }
@@ -36,17 +36,20 @@ PLAIN = {
     "normalize_observations": False,
     "normalize_rewards": False,
 }
+VECTOR_FORM = {"env_backend": "gymnasium"}
+SINGLY = VECTOR_FORM | {"use_vector_form": False}
 
 
 def peer_python(peer: str) -> Path:
     folder = HERE / ".peers" / peer
-    if not (folder / "installed").exists():
+    installed, wanted = folder / "installed", json.dumps(PEER_INSTALLS[peer])
+    if not installed.exists() or installed.read_text() != wanted:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         for packages in PEER_INSTALLS[peer]:
             subprocess.run(
                 [folder / "bin/python", "-m", "pip", "install", "-q", *packages], check=True
             )
-        (folder / "installed").touch()
+        installed.write_text(wanted)
     return folder / "bin/python"
 
 
@@ -62,10 +65,31 @@ class Bench:
         return {"sb3": self._peer("sb3", SHAPES | {"job": "mlp", "steps": 60_000})}
 
     def gymnasium(self):
-        return {"gymnasium": self._speed(800_000, env_backend="gymnasium")}
+        return {"gymnasium": self._speed(600_000, **VECTOR_FORM)}
 
     def singly(self):
-        return {"singly": self._speed(300_000, env_backend="gymnasium", use_vector_form=False)}
+        return {"singly": self._speed(600_000, **SINGLY)}
+
+    def lander(self):
+        return self._beside_sb3("lander", "LunarLander-v3", 200_000, 30_000)
+
+    def hopper(self):
+        return self._beside_sb3("hopper", "Hopper-v5", 100_000, 15_000)
+
+    def overlap(self):
+        return {
+            "singly_overlap": self._speed(600_000, overlap=True, **SINGLY),
+            "gymnasium_overlap": self._speed(600_000, overlap=True, **VECTOR_FORM),
+            "lander_overlap": self._speed(200_000, overlap=True, env_type="LunarLander-v3"),
+            "hopper_overlap": self._speed(100_000, overlap=True, env_type="Hopper-v5"),
+        }
+
+    def a3c(self):
+        """Each worker has 8 plain environments, and the single one has no process's help."""
+        flags = SINGLY | {"algorithm": "a3c", "epoch_count": 1, "minibatch_size": None}
+        one = self._speed(400_000, **flags, thread_count=1, process_count=0)
+        two = self._speed(600_000, **flags, thread_count=2, environment_count=16)
+        return {"a3c_one": one, "a3c_two": two}
 
     def graph(self):
         return {"graph": self._speed(2_000_000)}
@@ -80,12 +104,16 @@ class Bench:
         theirs = self._peer("rejax", WIDE | {"steps": 1_500_000})
         return {"wide": self._speed(3_000_000, **WIDE), "rejax_wide": theirs}
 
+    def large(self):
+        theirs = self._peer("sb3", SHAPES | {"job": "mlp", "steps": 15_000, "width": 512})
+        return {"large": self._speed(60_000, hidden_sizes="512,512", **SINGLY), "sb3_large": theirs}
+
     def asynchronous(self):
         flags = {"asynchronous": True, "thread_count": 2, "environment_count": 16}
         return {"asynchronous": self._speed(2_500_000, **flags)}
 
     def lstm(self):
-        ours = self._speed(120_000, env_backend="gymnasium", network_has_internal_state=True)
+        ours = self._speed(80_000, **VECTOR_FORM, network_has_internal_state=True)
         return {
             "lstm": ours,
             "sb3_lstm": self._peer("sb3", SHAPES | {"job": "lstm", "steps": 5000}),
@@ -121,8 +149,8 @@ class Bench:
         theirs = self._peer("sb3", work | {"job": "tuned", "seed": self.seed}, timed=True)
         test = [sys.executable, HERE / "timed_test.py", folder, "1000"]
         return {
-            "process_seconds": ours,
-            "sb3_process_seconds": theirs,
+            "seconds": ours,
+            "sb3_seconds": theirs,
             "process_score": tested(folder)["extrinsic_reward"],
             "needed_score": 495,
             "sb3_process_score": self._run_peer("sb3", work | {"job": "score"}, 1)[0],
@@ -143,8 +171,17 @@ class Bench:
             "crowded": many,
         }
 
+    def worker(self):
+        command = [sys.executable, HERE / "worker_memory.py"]
+        megabytes = float(subprocess.check_output(command))
+        return {"worker_megabytes": megabytes, "allowed_megabytes": 100}
+
     def limits(self):
         return json.loads(subprocess.check_output([sys.executable, HERE / "limits.py"]))
+
+    def _beside_sb3(self, name: str, env_type: str, steps: int, their_steps: int) -> dict:
+        work = SHAPES | {"job": "mlp", "env_type": env_type, "steps": their_steps}
+        return {name: self._speed(steps, env_type=env_type), f"sb3_{name}": self._peer("sb3", work)}
 
     def _speed(self, steps: int, **flags: object) -> float:
         return self._train(steps, **flags)[0]
@@ -152,14 +189,15 @@ class Bench:
     def _train(self, steps: int, **flags: object) -> tuple[float, int]:
         """Steps per second after the first report, which holds the compiling; and peak memory."""
         folder = self._folder()
-        run = tfrl("train", PLAIN | SHAPES | flags | {"max_timestep": steps, "log_dir": folder})
+        flags = PLAIN | SHAPES | flags | {"max_timestep": steps, "log_dir": folder}
+        run = tfrl("train", {name: value for name, value in flags.items() if value is not None})
         first, *_, last = lines_of(folder / "metrics.jsonl")
         seconds = last["wall_time"] - first["wall_time"]
         return (last["global_step"] - first["global_step"]) / seconds, run.peak_bytes
 
     def _peer(self, peer: str, work: dict, timed: bool = False) -> float:
         """The first round tries one thread and all cores, and later rounds keep the better."""
-        key = json.dumps([peer, work.get("job"), work.get("environment_count")])
+        key = json.dumps([peer, {k: v for k, v in work.items() if k not in ("path", "seed")}])
         counts = [self._best_threads[key]] if key in self._best_threads else {1, os.cpu_count()}
         figures = {threads: self._run_peer(peer, work, threads)[timed] for threads in counts}
         self._best_threads[key] = (min if timed else max)(figures, key=figures.get)
@@ -176,54 +214,7 @@ class Bench:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
 
-class Row(NamedTuple):
-    work: str
-    ours: str
-    theirs: str
-    target: float
-    at_most: bool = False
-
-
-ROWS = [
-    Row("Gymnasium's CartPole, vector form / Stable-Baselines3", "gymnasium", "sb3", 4),
-    Row("The same, without its vector form", "singly", "sb3", 2),
-    Row("Graph CartPole / Stable-Baselines3", "graph", "sb3", 18),
-    Row("Graph CartPole / rejax", "graph", "rejax", 1.1),
-    Row("Graph CartPole, 64 x 128 / rejax", "wide", "rejax_wide", 1.4),
-    Row("Asynchronous PPO, two threads / one", "asynchronous", "graph", 1.6),
-    Row("LSTM / RecurrentPPO", "lstm", "sb3_lstm", 6),
-    Row("TD3 / Stable-Baselines3", "td3", "sb3_td3", 3),
-    Row("Pong / Stable-Baselines3", "pong", "sb3_pong", 1.3),
-    Row(
-        "Whole process, seconds / Stable-Baselines3",
-        "process_seconds",
-        "sb3_process_seconds",
-        0.35,
-        True,
-    ),
-    Row("Whole process, test return / 495", "process_score", "needed_score", 1),
-    Row("Default recording / none", "graph", "unrecorded", 0.9),
-    Row("Test of 1,000 episodes / evaluate_policy", "test", "sb3_test", 3),
-    Row("Peak MB, ten times the steps", "megabytes_longer", "megabytes", 1.1, True),
-    Row("Peak MB, ten times the environments", "megabytes_crowded", "megabytes", 1.1, True),
-    Row("Speed, ten times the steps", "longer", "shorter", 1),
-    Row("Speed, ten times the environments", "crowded", "shorter", 1),
-]
 MEASUREMENTS = [name for name in vars(Bench) if not name.startswith("_")]
-
-
-def report(rounds: list[dict[str, float]]) -> None:
-    print("| Work | tfrl | Beside | Median ratio | Target |\n|---|---|---|---|---|")
-    for work, ours, theirs, target, at_most in ROWS:
-        if ours in rounds[0] and theirs in rounds[0]:
-            ratio = statistics.median(each[ours] / each[theirs] for each in rounds)
-            is_met = ratio <= target if at_most else ratio >= target
-            medians = [statistics.median(each[name] for each in rounds) for name in (ours, theirs)]
-            verdict = f"{target} {'met' if is_met else 'MISSED'}"
-            print(f"| {work} | {medians[0]:,.0f} | {medians[1]:,.0f} | {ratio:.2f} | {verdict} |")
-    shown = {name for row in ROWS for name in (row.ours, row.theirs)}
-    for name in (each for each in rounds[0] if each not in shown):
-        print(f"{name}: {statistics.median(each[name] for each in rounds):,.1f}")
 
 
 def main() -> None:
@@ -243,7 +234,7 @@ def main() -> None:
                 figures = getattr(bench, name)()
                 rounds[-1] |= figures
                 print(f"round {number}:", {k: round(v, 1) for k, v in figures.items()}, flush=True)
-    report(rounds)
+    print_table(rounds)
 
 
 if __name__ == "__main__":

@@ -106,7 +106,9 @@ class GlobalAgent(Agent):
         batches, (length, width) = self.config.batches, shape
         sequence = length if self.network.state_size else 1
         max_size = max(1, (batches.minibatch_size or length * width) // sequence)
-        kinds = np.tile(np.zeros(width, bool) if is_newest is None else is_newest, length // sequence)
+        kinds = np.tile(
+            np.zeros(width, bool) if is_newest is None else is_newest, length // sequence
+        )
         generator = seeds.generator(self.config.run.seed, "minibatches", update_count, thread)
         return minibatch_indices(kinds, max_size, batches.epoch_count, generator)
 

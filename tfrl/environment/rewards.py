@@ -111,5 +111,7 @@ def running_returns_graph(
     kept = tf.cast(goes_on, reward.dtype)
     gammas = tf.constant([head.gamma for head in heads], reward.dtype)
     decay = gammas * tf.concat([tf.ones_like(kept[:1]), kept[:-1]], 0)
-    returns = tf.scan(lambda before, now: now[0] + now[1] * before, (reward, decay), tf.transpose(carried))
+    returns = tf.scan(
+        lambda before, now: now[0] + now[1] * before, (reward, decay), tf.transpose(carried)
+    )
     return returns, tf.transpose(returns[-1] * kept[-1])

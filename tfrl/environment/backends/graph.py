@@ -94,9 +94,7 @@ class GraphCollector:
         first = self._world.reset(tf.constant(self._world_noise(noise, width)))
         memory = np.zeros((width, policy.network.state_size), self._dtype)
         context = np.tile(spec.context.first, (width, 1))
-        self.carry = _Carry(
-            np.array(first, np.float32), np.zeros(width, np.int32), memory, context
-        )
+        self.carry = _Carry(np.array(first, np.float32), np.zeros(width, np.int32), memory, context)
         actions, self._world_size = spec.actions, first.shape[1]
         state_size = self._world_size + spec.context.size
         widths = [state_size, state_size, actions.choice_count, actions.number_count]
