@@ -105,7 +105,7 @@ def running_returns_graph(
 ) -> tuple[Any, Any]:
     """`ReturnFilter` inside a graph, for decisions of one step.
 
-    reward [T, B, R]; ended [T, B]; carried [R, B]. Returns the running returns and the next carried.
+    reward [T, B, R]; ended [T, B]; carried [R, B]. Returns the running returns, and what to carry.
     """
     goes_on = ~(ended[..., None] & tf.constant([head.is_episodic for head in heads]))
     kept = tf.cast(goes_on, reward.dtype)

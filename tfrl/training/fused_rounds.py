@@ -53,7 +53,8 @@ class _ForeignVariables(Exception):
 def can_fuse(agent: GlobalAgent, worker: Worker) -> bool:
     """Whether this lone worker's rounds need no Python between rollout and update."""
     config, environment = agent.config, agent.spec.config
-    if worker.agent is not agent or agent.compiler.mode != "xla" or config.uses_composites:
+    is_alone = isinstance(worker, Worker) and worker.agent is agent  # Not a proxy on Ray.
+    if not is_alone or agent.compiler.mode != "xla" or config.uses_composites:
         return False
     collector = worker.manager.collector
     return (
