@@ -1,6 +1,5 @@
 """Records one evaluation episode, and turns it into a row of results and a trace."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ from tfrl.environment.acting import Decision
 from tfrl.environment.contract.values import non_finite_error
 from tfrl.environment.episodes import Ending, EpisodeTrace, Steps, traced_steps_limit
 from tfrl.environment.rewards import Manipulator, discount_repeats, manipulate
-from tfrl.environment.runner import step_components, step_result_dtype
+from tfrl.environment.runner import step_components
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.evaluation.intrinsic_rewards import IntrinsicRewards
@@ -19,53 +18,74 @@ from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
 
 
+class StepLog:
+    """The results and values of B environments' decisions, which their episodes read at the end.
+
+    Appending one row for all of them is much quicker than an entry for each.
+    """
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._results: list[np.ndarray] = []
+        self._values: list[np.ndarray] = []
+
+    def add(self, decision: Decision) -> None:
+        assert decision.value is not None
+        self._results.append(decision.step.result)
+        self._values.append(decision.value)
+        self.length += 1
+
+    def since(self, start: int, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """One environment's results [T] and values [T, R], from decision `start` on. T > 0."""
+        rows = self._results[start - self.length :]
+        results = np.frombuffer(b"".join([each.tobytes() for each in rows]), rows[0].dtype)
+        values = np.array(self._values[start - self.length :], np.float64)
+        return results[column :: len(rows[0])].copy(), values[:, column].copy()
+
+    def forget_before(self, start: int) -> None:
+        unneeded = len(self._results) - (self.length - start)
+        del self._results[:unneeded], self._values[:unneeded]
+
+
 class EvalEpisode:
     def __init__(
         self,
         spec: EnvironmentSpec,
         number: int,
+        log: StepLog,
+        column: int,
         noise: np.random.Generator | None,
         is_traced: bool,
         intrinsic: IntrinsicRewards | None,
     ) -> None:
-        """noise: the generator for sampling actions, or None for greedy ones."""
+        """It starts with the log's next row. noise: samples its actions; None for greedy ones."""
         self.number, self.noise, self.is_traced = number, noise, is_traced
         self.name = f"The environment of episode {number}"
-        self._spec, self._intrinsic = spec, intrinsic
+        self.start, self._log, self._column = log.length, log, column
+        self._intrinsic = intrinsic
         self._trace_limit = traced_steps_limit(spec.observations.bytes_per_step) if is_traced else 0
-        self._results: list[tuple[Any, ...]] = []
-        self._values: list[list[float]] = []
         self._traced: list[tuple[Observation, Action, np.ndarray]] = []
 
     @property
     def step_count(self) -> int:
-        return int(np.array(self._results, step_result_dtype(self._spec))["steps"].sum())
+        if self.start == self._log.length:
+            return 0
+        return int(self._log.since(self.start, self._column)[0]["steps"].sum())
 
-    def add(
-        self,
-        seen: Observation,
-        decision: Decision,
-        column: int,
-        result: tuple[Any, ...],
-        values: list[float],
-    ) -> None:
-        """Records a decision of the environment in `column`, with its `result` and `values`.
+    def add(self, seen: Observation, decision: Decision) -> None:
+        """Keeps what the log does not: a decision's trace, and what its intrinsic reward needs.
 
         seen [B, ...]: all environments' observations before the decision.
         """
-        self._results.append(result)
-        self._values.append(values)
-        if not math.isfinite(result[0]):
-            raise non_finite_error(self.name, "reward", self.step_count)
         if len(self._traced) < self._trace_limit:
             self._traced.append((seen, decision.action, decision.policy))
         if self._intrinsic:
+            column = self._column
             final, following = decision.step.finals.get(column), decision.step.view.observation
             self._intrinsic.add(final[0] if final else {k: v[column] for k, v in following.items()})
 
     def finish(
         self,
-        column: int,
         final: Observation,
         ending: Ending,
         manipulator: Manipulator,
@@ -74,12 +94,15 @@ class EvalEpisode:
     ) -> tuple[dict[str, Any], Callable[[], EpisodeTrace]]:
         """Returns the episode's row of results, and a function that builds its trace."""
         assert ending.start is not None
-        results = np.array(self._results, step_result_dtype(self._spec))
+        column = self._column
+        results, values = self._log.since(self.start, column)
         raw, steps = results["raw_reward"].copy(), results["steps"]
+        if not (is_finite := np.isfinite(raw)).all():
+            raise non_finite_error(self.name, "reward", steps[: is_finite.argmin() + 1].sum())
         step_rewards, _ = manipulate(
             manipulator, results["step_rewards"], step_components(results), steps
         )
-        manipulated, values = step_rewards.sum(-1), np.array(self._values)
+        manipulated = step_rewards.sum(-1)
         value, intrinsic = values[:, 0] * reward_scale, values[:, 1:]
         if self._intrinsic:
             intrinsic = np.column_stack([self._intrinsic.rewards(), intrinsic])

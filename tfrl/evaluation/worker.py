@@ -17,7 +17,7 @@ from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.episode import EvalEpisode
+from tfrl.evaluation.episode import EvalEpisode, StepLog
 from tfrl.evaluation.intrinsic_rewards import IntrinsicRewards
 from tfrl.evaluation.plan import (
     DEFAULT_STEP_CAP,
@@ -100,7 +100,7 @@ class EvalWorker:
         waiting = [iter(each) for each in source.numbers]
         running: dict[int, EvalEpisode] = {}
         is_running = np.zeros(len(waiting), bool)
-        rows = {}
+        rows, log = {}, StepLog()
 
         def locate(row: Row) -> tuple[str, str]:
             if (episode := running.get(row[0])) is None:
@@ -111,7 +111,7 @@ class EvalWorker:
             number = next(waiting[column], None)
             is_running[column] = number is not None
             if number is not None:
-                running[column] = self._episode(number, plan, policy, number in traced)
+                running[column] = self._episode(number, log, column, plan, policy, number in traced)
                 batch_rows[column] = number % self._width
 
         for column in range(len(waiting)):
@@ -123,19 +123,20 @@ class EvalWorker:
                 if episode.noise is not None:
                     noise[column] = actions.draw_noise(episode.noise, (), noise.dtype)
             decision = loop.step(noise)
-            assert decision.value is not None
-            results, values = decision.step.result.tolist(), decision.value.tolist()
-            for column, episode in running.items():
-                episode.add(seen, decision, column, results[column], values[column])
+            log.add(decision)
+            for episode in running.values() if traced or policy.intrinsic_reward else ():
+                episode.add(seen, decision)
             for column, (final, ending) in decision.step.finals.items():
                 episode = running.pop(column)
                 row, trace = episode.finish(
-                    column, final, ending, self._manipulator, policy.gamma, policy.reward_scale
+                    final, ending, self._manipulator, policy.gamma, policy.reward_scale
                 )
                 rows[episode.number] = row
                 if selector and episode.is_traced:
                     selector.offer({"global_step": plan.global_step, **row}, -episode.number, trace)
                 begin(column)
+            if decision.step.finals and running:
+                log.forget_before(min(each.start for each in running.values()))
         return rows
 
     def score_dataset(self, results: list[Any]) -> dict[str, Any]:
@@ -172,7 +173,13 @@ class EvalWorker:
         return self._backend
 
     def _episode(
-        self, number: int, plan: EvalPlan, policy: EvalPolicy, is_traced: bool
+        self,
+        number: int,
+        log: StepLog,
+        column: int,
+        plan: EvalPlan,
+        policy: EvalPolicy,
+        is_traced: bool,
     ) -> EvalEpisode:
         noise = (
             None if plan.greedy else seeds.generator(plan.episodes.start(number).seed, "actions")
@@ -180,7 +187,7 @@ class EvalWorker:
         intrinsic = None
         if policy.intrinsic_reward:
             intrinsic = IntrinsicRewards(self._spec, policy.intrinsic_reward)
-        return EvalEpisode(self._spec, number, noise, is_traced, intrinsic)
+        return EvalEpisode(self._spec, number, log, column, noise, is_traced, intrinsic)
 
 
 def _traced_episodes(
