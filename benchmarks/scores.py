@@ -42,8 +42,15 @@ TASKS = {
     ),
     "pendulum": Task(on("Pendulum-v1", 100_000), -200),
     "pendulum_gymnasium": Task(on("Pendulum-v1", 200_000, env_backend="gymnasium"), -200),
+    "cartpole_overlap": Task(
+        on("CartPole-v1", 100_000, env_backend="gymnasium", overlap=True), 495
+    ),
+    "pendulum_overlap": Task(
+        on("Pendulum-v1", 200_000, env_backend="gymnasium", overlap=True), -200
+    ),
     "acrobot": Task(on("Acrobot-v1", 1_000_000), -85),
     "lunar_lander": Task(on("LunarLander-v3", 1_000_000), 240),
+    "lunar_lander_overlap": Task(on("LunarLander-v3", 1_000_000, overlap=True), 240),
     "hopper": Task(on("Hopper-v5", 1_000_000), 2100),
     "door_key": Task(on("MiniGrid-DoorKey-5x5-v0", 200_000), 0.95),
     "hidden_velocity": Task(on("CartPoleHiddenVelocity-v1", 200_000), 475),
