@@ -26,6 +26,7 @@ PEER_INSTALLS = {
         ["gymnasium[box2d,mujoco]"],
     ],
     "rejax": [["rejax", "gymnax<1"]],
+    "sample_factory": [["torch==2.13.0", "sample-factory"]],
 }
 SHAPES = {"environment_count": 8, "batch_size": 128, "epoch_count": 4, "minibatch_size": 256}
 WIDE = SHAPES | {"environment_count": 64, "minibatch_size": 2048}
@@ -99,6 +100,10 @@ class Bench:
 
     def rejax(self):
         return {"rejax": self._peer("rejax", SHAPES | {"steps": 1_500_000})}
+
+    def sample_factory(self):
+        """In whichever of its two modes is faster: in one process, or with two rollout workers."""
+        return {"sample_factory": self._peer("sample_factory", SHAPES | {"steps": 60_000})}
 
     def wide(self):
         theirs = self._peer("rejax", WIDE | {"steps": 1_500_000})

@@ -19,6 +19,7 @@ class Row(NamedTuple):
 
 ROWS = [
     Row("Plain CartPole / SB3", "singly", "sb3", 6, "cartpole_limit"),
+    Row("Plain CartPole / Sample Factory", "singly", "sample_factory", None, "cartpole_limit"),
     Row("LunarLander / SB3", "lander", "sb3_lander", 3, "lander_limit", enough_share=0.7),
     Row("Hopper / SB3", "hopper", "sb3_hopper", 3, "hopper_limit", enough_share=0.7),
     Row("CartPole's vector form / SB3", "gymnasium", "sb3", 7, "vector_form_limit"),

@@ -75,7 +75,7 @@ def test_the_graph_world_switches_and_fills_as_the_python_one(filler):
     flags = PATCHES | {"env_type": "MountainCar-v0", "batch_size": 16, "max_episode_steps": 26}
     flags |= {"repeat_filler": filler, "history_input": True}
     with Rig(**flags) as rig:
-        rollout = rig.workers[0].manager._collector.collect()
+        rollout = rig.workers[0].manager.collector.collect()
         player = EnvRunner(rig.spec, "")
     player.reset(EpisodeStart(0))
     player.env.unwrapped.state = rollout.world_state[0, 0]

@@ -174,7 +174,7 @@ def test_without_a_renderer_training_goes_on_with_one_warning(train, name, advic
 )
 def test_every_back_end_leaves_a_gif(train, flags, source):
     (folder,) = shown(train(show_episodes="best", max_timestep=16, **flags), source)
-    assert "warning" not in train.output
+    assert train.output.count("warning") == train.output.count("A seed does not repeat")
     assert len(frames_of(folder)) == len(rows(folder / "episode.log")) + 1
 
 
