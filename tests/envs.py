@@ -12,6 +12,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.system.child import is_child
+
 
 class Base(gym.Env):
     """Counts steps in `t`, and truncates at `limit`."""
@@ -658,3 +660,24 @@ class Sleepy(Corridor):
     def act(self, action):
         time.sleep(self.seconds)
         return super().act(action)
+
+
+class Journal(Counter):
+    """Never closes its file, and reads standard input when it is closed in a child process."""
+
+    def __init__(self, folder, seconds_to_close=0):
+        super().__init__()
+        self.file = open(f"{folder}/{os.getpid()}_{id(self)}.txt", "w")  # noqa: SIM115
+        self.seconds_to_close = seconds_to_close
+
+    def step(self, action):
+        self.file.write(".")
+        return super().step(action)
+
+    def close(self):
+        if not is_child():
+            return self.file.close()
+        time.sleep(self.seconds_to_close)
+        self.file.write(f"closed, having read {os.read(0, 1)}")
+        if self.seconds_to_close:
+            self.file.flush()

@@ -89,7 +89,8 @@ def random_space(generator, depth=2):
     if not depth:
         return makers[generator.integers(len(makers))]()
     parts = [random_space(generator, generator.integers(depth)) for _ in range(3)]
-    return spaces.Tuple(parts) if generator.random() < 0.5 else spaces.Dict(zip("zam", parts))  # noqa: B905
+    named = list(zip("zam", parts, strict=False))
+    return spaces.Tuple(parts) if generator.random() < 0.5 else spaces.Dict(named)
 
 
 class Logged(Base):

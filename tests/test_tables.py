@@ -195,7 +195,9 @@ def test_a_bad_byte_is_named_with_its_line(read, caplog, newline):
     for content, options in (b"\xef\xbb\xbf" + damaged, {}), (damaged, {"encoding": "utf-8"}):
         with pytest.raises(UserError, match="line 5: the byte 0xff is not"):
             read(content, **options)
-    read(damaged)
+    with pytest.raises(UserError, match="line 5: the byte 0xff is not"):
+        read(damaged)  # Its other letters show that it is UTF-8.
+    read(damaged.replace("é".encode(), b"e"))
     assert "line 5: the byte 0xff is not UTF-8, so the whole file is read as cp1252" in caplog.text
 
 

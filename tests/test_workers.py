@@ -15,7 +15,6 @@ from numpy.testing import assert_array_equal
 from optree import tree_leaves
 
 import tfrl
-from tests import envs
 from tests.support import QUICK, ROOT, Rig, as_arguments, rows, spec_of, training_episodes
 from tfrl.commands.train import train as train_run
 from tfrl.environment.backends.in_process import InProcessBackend
@@ -23,7 +22,7 @@ from tfrl.environment.backends.plain import PlainBackend
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.run_config.resolve import resolve
 from tfrl.storage.checkpoints import Checkpoints
-from tfrl.system import tensorflow_setup
+from tfrl.system import processes, tensorflow_setup
 from tfrl.system.errors import Interrupted, UserError
 from tfrl.system.lazy import tf
 from tfrl.system.seeds import Purpose
@@ -93,7 +92,7 @@ def test_a_fault_in_a_process_is_named_and_the_run_saved(fault, cause, command, 
     flags = {"env_type": "tests.envs:Faulty", "env_kwargs": {"fault": fault, "at": 20}}
     flags |= {"process_count": 2, "max_timestep": 1000, "env_timeout": 1, "log_dir": tmp_path}
     status, _, error = command("train", **QUICK | flags)
-    assert status in (1, 2) and cause in error
+    assert status in (1, 2) and cause in error and "error: Traceback" not in error
     assert Checkpoints(tmp_path).latest().global_step == 32
 
 
@@ -136,13 +135,54 @@ def test_auto_starts_processes_only_where_they_pay(monkeypatch):
         chosen(10**6, 2, env_type="tests.envs:Blinking")
 
 
-def test_auto_leaves_a_python_callers_own_class_in_its_process(tmp_path, monkeypatch):
-    monkeypatch.setattr(count, "_WORTHWHILE_SECONDS", 0)
+@pytest.mark.quick
+def test_auto_leaves_a_python_callers_own_code_in_its_process(monkeypatch):
     monkeypatch.setattr(count, "_core_count", lambda: 2)
-    flags = {k: v for k, v in QUICK.items() if k != "env_type"} | {"compilation": "graph"}
-    for name, env, is_here in ("class", envs.Counter, True), ("name", "tests.envs:Counter", False):
-        tfrl.train(env, flags | {"log_dir": tmp_path / name})
-        assert (training_episodes(tmp_path / name)[0]["pid"] == os.getpid()) == is_here
+    monkeypatch.setattr(count, "owns_process", lambda: False)
+
+    def chosen(env_type, **flags):
+        config = resolve({"env_type": env_type} | flags).config
+        spec = dataclasses.replace(spec_of(env_type, **flags), step_seconds=1e-4)
+        return count.choose_process_count(None, config.agent, spec, 10**6, 8)
+
+    assert chosen("Acrobot-v1") == 2
+    assert chosen("tests.envs:Corridor") == 0
+    assert chosen("Acrobot-v1", env_wrappers="gymnasium.wrappers:FlattenObservation") == 0
+
+
+def test_a_workers_environments_end_as_they_would_in_the_learner(
+    train, tmp_path, fresh_processes, monkeypatch
+):
+    monkeypatch.setattr(processes, "SECONDS_TO_CLOSE", 30)  # For the interpreter's own exit.
+    flags = {"env_type": "tests.envs:Journal", "env_kwargs": {"folder": str(tmp_path)}}
+    folder = train(**flags, process_count=1, validation_episode_count=0)
+    (pid,) = {int(row["pid"]) for row in training_episodes(folder)}
+    journals = [each.read_text() for each in tmp_path.glob(f"{pid}_*.txt")]
+    assert journals == ["." * 16 + "closed, having read b''"] * 2
+
+
+def test_workers_wait_for_environments_that_are_slow_to_close(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "SECONDS_TO_CLOSE", 0)
+    kwargs = {"folder": str(tmp_path), "seconds_to_close": 0.2}
+    folder = train(env_type="tests.envs:Journal", env_kwargs=kwargs, process_count=1)
+    (pid,) = {int(row["pid"]) for row in training_episodes(folder)}
+    journals = [each.read_text() for each in tmp_path.glob(f"{pid}_*.txt")]
+    assert len(journals) == 3 and all("closed" in each for each in journals)
+
+
+def test_a_fault_in_the_rollout_ahead_is_reported(command, tmp_path, monkeypatch):
+    update = WorkerGroup.update
+
+    def after_the_rollout_ahead(group, batch):
+        group._overlap.wait()
+        return update(group, batch)
+
+    monkeypatch.setattr(WorkerGroup, "update", after_the_rollout_ahead)
+    flags = {"env_type": "tests.envs:Faulty", "env_kwargs": {"fault": "raise", "at": 20}}
+    flags |= {"overlap": True, "max_timestep": 1000, "log_dir": tmp_path}
+    status, _, error = command("train", **QUICK | flags)
+    assert status == 1 and "the simulator broke" in error
+    assert Checkpoints(tmp_path).latest().global_step == 32
 
 
 @pytest.mark.quick

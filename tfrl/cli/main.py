@@ -56,7 +56,11 @@ def run(flags: CommandFlags, arguments: Sequence[str]) -> int:
     except EnvironmentFailure as error:
         if error.__cause__:
             traceback.print_exception(error.__cause__)
-        _print_error(str(error))
+        message = str(error)
+        if message.startswith("Traceback"):  # From another process.
+            trace, _, message = message.rpartition("\n")
+            print(trace, file=sys.stderr)
+        _print_error(message)
     except Interrupted:
         print("Stopped.", file=sys.stderr)
         return INTERRUPTED

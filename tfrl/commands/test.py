@@ -123,6 +123,8 @@ def _test(
     )
     wanted = 0 if config.cluster.ray_address else options.process_count
     process_count = choose_process_count(wanted, config.agent, spec, steps, most)
+    if process_count:
+        log.info(f"  Worker processes: {process_count}")
     with (
         preflight.open_recorder(
             folder, config.recording, config.agent, spec, supervisor

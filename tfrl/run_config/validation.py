@@ -86,7 +86,9 @@ def _check_threads(config: TrainConfig) -> None:
     if run.overlap and config.returns.episode_return:
         raise UserError("V-trace cannot correct --episode_return for the lag of --overlap.")
     if run.process_count and config.cluster.ray_address:
-        raise UserError("Ray's workers are processes already. Give --worker_count instead.")
+        raise UserError(
+            "Ray's workers are processes already. Give --worker_count, and --process_count=auto."
+        )
     if 0 < (run.process_count or 0) < run.thread_count:
         raise UserError(
             f"Each thread needs a process. Raise --process_count to {run.thread_count}."

@@ -22,6 +22,8 @@ from tfrl.system import imports
 from tfrl.system.hosting import Host
 
 SECONDS_TO_CLOSE = 3
+DISMISSAL = None
+"""The parent's last request, if it will itself kill whatever the child leaves behind."""
 IS_POSIX = os.name == "posix"
 _LENGTH = struct.Struct("Q")
 
@@ -100,42 +102,55 @@ def ask_parent(*arguments: Any) -> Any:
 def serve_standard_streams() -> None:
     """The entry point of a spawned child."""
     channel = Channel(os.dup(0), os.dup(1))
-    os.dup2(2, 1)  # The hosted code may print.
+    # The hosted code, and programs that it starts, may print and read.
+    os.dup2(2, 1)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
     serve(channel)
 
 
 def serve(channel: Channel) -> None:
-    """Builds the hosted object and serves calls until the parent disconnects, then exits."""
+    """Builds the hosted object and serves calls until the parent disconnects, then exits.
+
+    If the parent dismisses it first, this returns, so that the interpreter ends in the usual way.
+    """
     for inherited in _parent:  # A forked child must not hold the fork server's pipes open.
         inherited.close()
     _parent[:] = [channel]
     if IS_POSIX:
         faulthandler.register(signal.SIGUSR1, all_threads=False)
     hosts: list[Host] = []
-    parent = os.getppid()
+    parent, request = os.getppid(), ()
     with contextlib.suppress(EOFError, BrokenPipeError):
         imports.loaded_files.update(channel.receive())
         build, arguments = channel.receive()
         seconds = getattr(build, "seconds_to_close", SECONDS_TO_CLOSE)
         watch = functools.partial(_exit_when_orphaned, parent, seconds, hosts)
         threading.Thread(target=watch, daemon=True).start()
-        hosts.append(host := Host(lambda: build(*arguments), channel.send))
-        if hasattr(host.hosted, "stop"):
-            signal.signal(signal.SIGTERM, lambda *_: host.hosted.stop())
-        while True:
-            method, call_arguments = channel.receive()
-            channel.send(host.call(method, *call_arguments))
+        hosts.append(Host(lambda: build(*arguments), channel.send))
+        if hasattr(hosts[0].hosted, "stop"):
+            signal.signal(signal.SIGTERM, lambda *_: _stop(hosts))
+        while (request := channel.receive()) is not DISMISSAL:
+            method, call_arguments = request
+            channel.send(hosts[0].call(method, *call_arguments))
+    if hosts:
+        hosts[0].close()
+    hosts.clear()  # Files that it left open are flushed as it is freed.
+    if request is not DISMISSAL:
+        _exit_with_descendants()
+
+
+def _stop(hosts: list[Host]) -> None:
     for host in hosts:
-        host.close()
-    _exit_with_descendants()
+        if hasattr(host.hosted, "stop"):
+            host.hosted.stop()
 
 
 def _exit_when_orphaned(parent: int, seconds: float, hosts: list[Host]) -> None:
     """Exits after the parent dies, even if busy or hung code never sees the closed pipe."""
     while os.getppid() == parent:
         time.sleep(0.5)
-    if hosts and hasattr(hosts[0].hosted, "stop"):
-        hosts[0].hosted.stop()
+    _stop(hosts)
     time.sleep(seconds)
     _exit_with_descendants()
 

@@ -9,7 +9,14 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfrl.system.errors import CannotOpen, EnvironmentFailure, Interrupted, UserError, one_line
+from tfrl.system.errors import (
+    CannotOpen,
+    EnvironmentFailure,
+    EnvironmentHung,
+    Interrupted,
+    UserError,
+    one_line,
+)
 from tfrl.system.messages import log
 
 
@@ -62,6 +69,8 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Answer:
         return Answer(UserError(str(error)))
     except Interrupted:
         return Answer(Interrupted())
+    except EnvironmentHung as error:  # Its message shows where.
+        return Answer(ChildFailed(str(error)))
     except Exception as error:
         cause = f"\n{error} {one_line(error.__cause__)}" if error.__cause__ else ""
         trace = "".join(traceback.format_exception(error.__cause__ or error)).rstrip()

@@ -19,7 +19,7 @@ from typing import Any, Protocol
 import psutil
 
 from tfrl.system import imports
-from tfrl.system.child import IS_POSIX, SECONDS_TO_CLOSE, Channel, Question
+from tfrl.system.child import DISMISSAL, IS_POSIX, SECONDS_TO_CLOSE, Channel, Question
 from tfrl.system.errors import EnvironmentFailure
 from tfrl.system.hosting import Answer
 from tfrl.system.messages import log
@@ -146,6 +146,12 @@ class ChildProcess:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
+    def dismiss(self) -> None:
+        """Lets a spawned child exit in the usual way, which flushes files and runs `atexit`."""
+        with contextlib.suppress(ValueError):  # This side has disconnected.
+            self._send(DISMISSAL)
+        self.disconnect()
+
     def disconnect(self) -> None:
         self._channel.close()
 
@@ -184,9 +190,9 @@ class ChildProcess:
 
 
 def close_together(children: Sequence[ChildProcess]) -> None:
-    """Closes the children in parallel, under one deadline."""
+    """Closes spawned children in parallel, under one deadline."""
     for child in children:
-        child.disconnect()
+        child.dismiss()
     deadline = time.monotonic() + SECONDS_TO_CLOSE
     for child in children:
         child.close(max(0, deadline - time.monotonic()))

@@ -136,9 +136,12 @@ class CheckpointManager:
         if not self._takes_turns or not self._release_environments:
             try:
                 return evaluate(*arguments)
-            except CannotOpen:
+            except CannotOpen as error:
                 if not self._release_environments:
-                    raise
+                    raise CannotOpen(
+                        f"{error} Validation opens its environments beside training's. They cannot "
+                        "take turns under --overlap, on Ray, or on several asynchronous threads."
+                    ) from error.__cause__
         self.close()
         self._release_environments()
         try:

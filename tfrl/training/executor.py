@@ -48,7 +48,7 @@ class ThreadExecutor(contextlib.ExitStack):
         super().__init__()
         self._supervisor = supervisor
         self._processes: list[WorkerProcess] = []
-        self.callback(close_processes, self._processes)
+        self.callback(close_processes, self._processes, supervisor)
 
     def start_processes(self, spec: EnvironmentSpec, count: int) -> None:
         for number in range(count):

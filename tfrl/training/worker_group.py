@@ -43,7 +43,8 @@ class WorkerGroup:
         """
         config, agent, thread = global_agent.config, workers[0].agent, workers[0].thread
         self._global_agent, self.workers = global_agent, workers
-        self._failed = failed or threading.Event()
+        # A rollout ahead must not stop the loop, which raises its error on reaching that round.
+        self._failed = failed if failed and not config.run.overlap else threading.Event()
         self._overlap = OverlappedCollector(workers, self._collect) if config.run.overlap else None
         agent = global_agent if self._overlap else agent  # The worker's weights lag.
         self._learner = (

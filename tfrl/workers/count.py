@@ -5,18 +5,23 @@ import os
 import psutil
 
 from tfrl.algorithms.config import LearningConfig
+from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.run import RunConfig
+from tfrl.environment import rewards
 from tfrl.environment.backends.choice import evaluates_in_subprocesses, may_use_vector_form
+from tfrl.environment.factory import find_source
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.plan import plan_network
 from tfrl.system.child import is_child
 from tfrl.system.errors import UserError
+from tfrl.system.tensorflow_setup import owns_process
 
 PROCESS_BYTES = 100_000_000
 """The most that a worker process takes, besides its environments."""
 _WORTHWHILE_SECONDS = 10.0
 """Less does not repay their start. It is at the survey's pace, a few times below training's."""
 _TYPICAL_EPISODE = 200
+_LIBRARIES = ("gymnasium", "gymnasium_robotics", "minigrid", "tfrl")
 
 
 def choose_process_count(
@@ -29,14 +34,14 @@ def choose_process_count(
     if wanted is not None:
         if obstacle:
             raise UserError(
-                f"--process_count={wanted} does not work with {obstacle}. Leave it out."
+                f"--process_count={wanted} does not work with {obstacle}. "
+                "Give --process_count=auto."
             )
         return min(wanted, most)
-    factory = spec.config.factory
-    # A Python caller may watch or steer its own class, which a copy elsewhere would not notice.
-    is_callers_object = factory is not None and callable(factory.open())
-    seconds = steps * spec.step_seconds
-    if obstacle or is_callers_object or spec.uses_tensorflow or seconds < _WORTHWHILE_SECONDS:
+    if obstacle or spec.uses_tensorflow or steps * spec.step_seconds < _WORTHWHILE_SECONDS:
+        return 0
+    # A Python caller may watch or steer its own code, which a copy elsewhere would not notice.
+    if not owns_process() and _runs_users_code(spec.config):
         return 0
     if is_child() or config.run.compilation == "eager":  # Other seeds' runs; or debugging.
         return 0
@@ -65,6 +70,15 @@ def _obstacle(config: LearningConfig, spec: EnvironmentSpec) -> str | None:
     if evaluates_in_subprocesses(spec.config):
         return "--env_backend=subprocess or --env_restarts, which start processes of their own"
     return "an environment whose instances take turns" if spec.interference else None
+
+
+def _runs_users_code(config: EnvironmentConfig) -> bool:
+    """Whether the environment is anything but a library's own, as registered."""
+    source = find_source(config)
+    if callable(source) or config.env_wrappers or source.additional_wrappers:
+        return True
+    is_plain = rewards.is_built_in(config.extrinsic_reward_manipulator)
+    return not (is_plain and str(source.entry_point).partition(".")[0] in _LIBRARIES)
 
 
 def _core_count() -> int:

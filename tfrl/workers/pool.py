@@ -66,11 +66,20 @@ def call_together(
         return [worker.receive() for worker in workers]
 
 
-def close_processes(workers: Sequence[WorkerProcess]) -> None:
+def close_processes(workers: Sequence[WorkerProcess], supervisor: Supervisor) -> None:
+    """An environment may take as long to close as in the learner: its own watchdog times it."""
     for worker in workers:
         if worker.is_busy:
             worker.child.stop()
-    processes.close_together([worker.child for worker in workers])
+        else:
+            worker.child.send("close")
+    try:
+        for worker in workers:
+            while not (worker.is_busy or worker.child.has_answered(watchdog.TICK)):
+                if supervisor.is_stopping:
+                    worker.child.stop()
+    finally:
+        processes.close_together([worker.child for worker in workers])
 
 
 class ProcessRollouts:
