@@ -70,7 +70,7 @@ def test_an_extra_makes_and_steps_a_real_environment(env_type):
 
 @pytest.mark.quick
 def test_every_extra_with_environments_has_a_sample():
-    assert set(PROJECT["optional-dependencies"]) == {*SAMPLES, "envpool", "ray", "dev"}
+    assert set(PROJECT["optional-dependencies"]) == {*SAMPLES, "envpool", "ray", "gpu", "dev"}
 
 
 @pytest.mark.quick

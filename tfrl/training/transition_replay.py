@@ -100,7 +100,9 @@ class TransitionReplay(Replay):
     def _measured(self, composite: CompositeBatch) -> CompositeBatch:
         """The composite with the algorithm's estimates in place of those of its worker's critic."""
         length, steps = composite.length, composite.steps
-        storage = RingStorage(tree_map(lambda x: x[0], steps), length + 1, end_rows=1)
+        components = tree_map(lambda x: x.astype(steps.reward.dtype), steps.components)
+        blank = tree_map(lambda x: x[0], steps._replace(components=components))  # As in the store.
+        storage = RingStorage(blank, length + 1, end_rows=1)
         storage.put(composite, is_held_out=False, draw_count=0)
         entries = storage.trajectories.entries.repeat(_MEASURED_AT_ONCE)
         parts = [
