@@ -108,7 +108,8 @@ def examine(name: str) -> tuple[str, str]:
     except CannotOpen as error:
         return "cannot be made", last_line(error.__cause__)
     except UserError as error:
-        return "cannot be made" if "lacks a package" in str(error) else "refused", str(error)
+        is_incomplete = any(each in str(error) for each in ("lacks a package", "--env_kwargs"))
+        return "cannot be made" if is_incomplete else "refused", str(error)
     refusals = [findings.interference, verdict.normalization_fault(findings)]
     if refusal := "".join(refusals + [each.what for each in faults if each.is_fatal]):
         return "refused", refusal

@@ -11,8 +11,8 @@ import time
 import numpy as np
 import psutil
 import pytest
-from numpy.testing import assert_array_equal
-from optree import tree_leaves
+from numpy.testing import assert_allclose, assert_array_equal
+from optree import tree_leaves, tree_map
 
 import tfrl
 from tests.support import QUICK, ROOT, Rig, as_arguments, rows, spec_of, training_episodes
@@ -220,6 +220,20 @@ def test_overlap_acts_with_weights_exactly_one_update_old():
             lags.append(group.update(collected.batch)["policy_lag"])
         group.close()
     assert lags == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
+def test_overlap_corrects_by_the_clipped_ratio_or_else_by_v_trace(algorithm):
+    with Rig(overlap=True, algorithm=algorithm, learning_rate=0.05) as rig:
+        agent, batch = rig.global_agent, rig.collect().batch
+        agent.update(batch)
+        now = agent.score(batch.trajectory)
+        samples = agent.fresh_samples(tree_map(tf.constant, batch))
+    assert np.abs(now.log_prob - batch.log_prob).max() > 1e-3
+    reference = batch if algorithm == "ppo" else now
+    assert_allclose(np.ravel(samples.log_prob), reference.log_prob.ravel(), atol=1e-5)
+    assert_allclose(np.ravel(samples.value), now.value.ravel(), atol=1e-5)
+    assert bool(samples.correction) == (algorithm == "a2c")
 
 
 def test_overlap_repeats_on_any_processes_and_differs_from_plain_training(train):

@@ -15,7 +15,7 @@ from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learner import UNLOGGED, Learner
 from tfrl.algorithms.normalization import batch_moments, merge_moments, start_reward_scale
 from tfrl.algorithms.ops.schedules import Scheduled
-from tfrl.algorithms.samples import lagging_samples, samples_of
+from tfrl.algorithms.samples import Samples, lagging_samples, samples_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
 from tfrl.experience.minibatches import minibatch_indices
@@ -125,15 +125,24 @@ class GlobalAgent(Agent):
         self, batch: ExperienceBatch, order: tf.Tensor, scheduled: Packed, extras: Any
     ) -> Packed:
         """A fresh update, inside a graph."""
-        network, config = self.network, self.config
+        network = self.network
         moments = start_reward_scale(network, batch_moments(network, batch))
-        if config.is_asynchronous or config.run.overlap:  # Its workers acted with older weights.
-            samples = lagging_samples(batch, self.score_graph(batch.trajectory), network, config)
-        else:
-            samples = samples_of(batch, network, config)
+        samples = self.fresh_samples(batch)
         metrics = self.learner.update(samples, order, in_graph(scheduled), extras)
         merge_moments(network, moments)  # Last, so that the update sees what acting saw.
         return pack_scalars(metrics, tf.stack)
+
+    def fresh_samples(self, batch: ExperienceBatch) -> Samples:
+        """The samples of a fresh batch, corrected if its workers acted with older weights."""
+        network, config = self.network, self.config
+        if not (config.is_asynchronous or config.run.overlap):
+            return samples_of(batch, network, config)
+        scores = self.score_graph(batch.trajectory)
+        if config.run.overlap and self.learner.algorithm.has_importance_ratio(config):
+            # One update behind, clipping around the policy that acted learns better than V-trace.
+            revalued = batch._replace(value=scores.value, final_value=scores.final_value)
+            return samples_of(revalued, network, config)
+        return lagging_samples(batch, scores, network, config)
 
     def _replay_graph(
         self, stored: Sequences, importance: tf.Tensor, order: tf.Tensor, scheduled: Packed

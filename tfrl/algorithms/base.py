@@ -92,6 +92,11 @@ class Algorithm(Component):
             )
 
     @classmethod
+    def has_importance_ratio(cls, config: LearningConfig) -> bool:
+        """Whether `loss` itself corrects for the policy that acted, as PPO's ratio does."""
+        return False
+
+    @classmethod
     def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
         """Further flags that have no effect in this run, each mapped to the flag that it needs."""
         return {}

@@ -82,6 +82,10 @@ class PPO(Algorithm):
                 "Use --epoch_count=1 or --policy_loss=ppo."
             )
 
+    @classmethod
+    def has_importance_ratio(cls, config: LearningConfig) -> bool:
+        return config.own.policy_loss == "ppo"
+
     def _value_loss(self, minibatch: Minibatch) -> tf.Tensor:
         """The critic's loss [T, B], summed over the value heads."""
         own, values, returns = self._context.config.own, minibatch.values, minibatch.returns

@@ -84,7 +84,7 @@ def _check_threads(config: TrainConfig) -> None:
             "collect during updates, so choose one of the two."
         )
     if run.overlap and config.returns.episode_return:
-        raise UserError("V-trace cannot correct --episode_return for the lag of --overlap.")
+        raise UserError("--episode_return cannot be corrected for the lag of --overlap.")
     if run.process_count and config.cluster.ray_address:
         raise UserError(
             "Ray's workers are processes already. Give --worker_count, and --process_count=auto."
