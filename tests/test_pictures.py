@@ -271,6 +271,16 @@ def test_saliency_lights_the_pixel_that_the_network_reads():
     assert np.argwhere(heatmap.grids[0]).tolist() == [[3, 4]]
 
 
+def test_pictures_get_the_same_recurrent_states_from_numpy_and_tensorflow(monkeypatch):
+    with Rig(network_has_internal_state=True) as rig:
+        observation = tree_map(lambda x: x[:, 0], rig.collect().batch.trajectory.observation)
+    critic = Inspector(rig.network)
+    in_numpy = critic.states(observation)
+    monkeypatch.setattr("tfrl.stats.pictures.inspector.runs_in_numpy", lambda _: False)
+    assert_allclose(in_numpy, critic.states(observation), atol=1e-6)
+    assert not in_numpy[0].any() and in_numpy[1:].any(1).all()
+
+
 def test_screens_stand_side_by_side_and_titles_stay_text():
     def first_frame(frame):
         heatmap = Heatmap("$x^$", np.float32([[[0, 1]]]))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tfrl.networks.network import Network
+from tfrl.networks.numpy_policy import NumpyPolicy, runs_in_numpy
 from tfrl.networks.variables import Weights, assign
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation
@@ -41,12 +42,27 @@ class Inspector:
             restarts[1:-1] = context.has_switched(
                 observation[CONTEXT][:-1], observation[CONTEXT][1:]
             )
-        for rows in self._chunks(length) if network.state_size else ():
-            sequence = {name: tf.constant(each[rows, None]) for name, each in observation.items()}
-            first, resets = tf.constant(states[rows.start][None]), restarts[:-1][rows, None]
-            outputs = network(sequence, first, restarts=tf.constant(resets), actor=False)
-            states[1:][rows] = outputs.states[:, 0]
+        if network.state_size:
+            unroll = self._unroll_in_numpy if runs_in_numpy(network) else self._unroll
+            unroll(observation, restarts[:-1], states)
         return (states * ~restarts[:, None])[:-1]
+
+    def _unroll(self, observation: Observation, restarts: np.ndarray, states: np.ndarray) -> None:
+        """Fills states [T + 1, S] from its first row. restarts: bool [T]."""
+        for rows in self._chunks(len(restarts)):
+            sequence = {name: tf.constant(each[rows, None]) for name, each in observation.items()}
+            first, resets = tf.constant(states[rows.start][None]), tf.constant(restarts[rows, None])
+            outputs = self._network(sequence, first, restarts=resets, actor=False)
+            states[1:][rows] = outputs.states[:, 0]
+
+    def _unroll_in_numpy(
+        self, observation: Observation, restarts: np.ndarray, states: np.ndarray
+    ) -> None:
+        """As `_unroll`, whose eager loop takes milliseconds for each step."""
+        policy, no_mask = NumpyPolicy(self._network, critic=False), np.zeros((1, 0), bool)
+        for time, is_restart in enumerate(restarts):
+            step = {name: each[time, None] for name, each in observation.items()}
+            states[time + 1] = policy(step, no_mask, states[time, None] * ~is_restart)[2][0]
 
     def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
         values = [
