@@ -212,8 +212,10 @@ class Bench:
         """The figure that it prints, and the process's seconds."""
         command = [peer_python(peer), HERE / f"peer_{peer}.py", json.dumps(work), str(threads)]
         start = time.perf_counter()
-        output = subprocess.check_output(command, text=True)
-        return float(output.split()[-1]), time.perf_counter() - start
+        run = subprocess.run(command, text=True, capture_output=True)
+        if run.returncode:
+            sys.exit(f"{peer} failed:\n{run.stderr}")
+        return float(run.stdout.split()[-1]), time.perf_counter() - start
 
     def _folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -12,8 +12,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.system.child import is_child
-
 
 class Base(gym.Env):
     """Counts steps in `t`, and truncates at `limit`."""
@@ -675,6 +673,8 @@ class Journal(Counter):
         return super().step(action)
 
     def close(self):
+        from tfrl.system.child import is_child  # exported_player.py needs this file without tfrl.
+
         if not is_child():
             return self.file.close()
         time.sleep(self.seconds_to_close)
