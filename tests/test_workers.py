@@ -256,6 +256,7 @@ def test_overlap_resumes_exactly_on_a_graph_world(train):
     ("flags", "cause"),
     [
         ({"overlap": True, "asynchronous": True}, "synchronous training"),
+        ({"overlap": True, "episode_return": True}, "lag of --overlap"),
         ({"process_count": 1, "thread_count": 2}, "Each thread needs a process"),
         ({"process_count": 2, "ray_address": "local"}, "worker_count"),
     ],
