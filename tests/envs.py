@@ -482,6 +482,24 @@ class Mixed(Base):
         return np.arange(5) != self.t
 
 
+class Buttons(Base):
+    """An image and a vector, and choices of unequal size under a mask that changes."""
+
+    observation_space = spaces.Dict(
+        {"board": spaces.Box(0, 255, (3, 3, 2), np.uint8), "x": spaces.Box(0, 9, (2,))}
+    )
+    action_space = spaces.Dict(
+        {"move": spaces.MultiDiscrete([3, 2], start=[-1, 5]), "say": spaces.Discrete(2)}
+    )
+
+    def observe(self):
+        board = self.np_random.integers(256, size=(3, 3, 2), dtype=np.uint8)
+        return {"board": board, "x": np.float32([self.t, board[0, 0, 0] / 99])}
+
+    def action_masks(self):
+        return np.arange(7) != self.t
+
+
 class Unlucky(Faulty):
     """Goes wrong only in the run of seed 2."""
 

@@ -64,7 +64,7 @@ def training_episodes(folder):
 
 def spec_of(env_type, **flags):
     config = resolve(TINY | {"env_type": env_type} | flags).config
-    return describe(config.environment, config.network.parameters_type)
+    return config.agent.acting_in(describe(config.environment, config.network.parameters_type))
 
 
 class Rig(contextlib.ExitStack):
@@ -74,7 +74,8 @@ class Rig(contextlib.ExitStack):
         super().__init__()
         self.run_config = run_config = resolve(TINY | flags).config
         self.config = config = run_config.agent
-        self.spec = spec = describe(config.environment, config.network.parameters_type)
+        spec = describe(config.environment, config.network.parameters_type)
+        self.spec = spec = config.acting_in(spec)
         self.global_agent = make_global_agent(config, spec)
         self.network = self.global_agent.network
         plan = EpisodePlan(config.run.seed, Purpose.TRAINING, spec.dataset_size)

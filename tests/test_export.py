@@ -20,6 +20,8 @@ CASES = [
     ("Mixed", {"history_input": True, "frame_stack": 2, "auxiliary_tasks": "pixel_control"}),
     ("Target", {"network_configuration": "tests.layers:Normed"}),
     ("Target", {"algorithm": "td3", "replay_start": 0, "minibatch_count": 2}),
+    ("Target", {"algorithm": "sac", "replay_start": 0, "minibatch_count": 2}),
+    ("Buttons", {"algorithm": "dqn", "replay_start": 0, "minibatch_count": 2, "frame_stack": 2}),
     ("Bandit", {"normalize_observations": False}),
 ]
 
@@ -39,7 +41,7 @@ def test_a_process_without_tfrl_and_a_loaded_policy_act_as_the_tester(train, com
             seen, reward = env.reset(seed=seed)[0], None
             policy.reset()
             for row in log:
-                mask = env.action_masks() if name == "Mixed" else None
+                mask = env.action_masks() if hasattr(env, "action_masks") else None
                 action = policy.act(seen, mask, reward=reward)
                 assert_same(action, row["action"])
                 seen, reward, *_ = env.step(action)

@@ -325,3 +325,20 @@ def test_a_frozen_encoder_skips_its_optimiser_step(algorithm):
         after = [rig.weights(each) for each in ("actor/encoder", "actor/hidden")]
         moves.append([(old != new).any() for old, new in zip(before, after, strict=True)])
     assert moves == [[True, True], [False, True], [False, True], [True, True]]
+
+
+@pytest.mark.parametrize("compilation", ["eager", "xla"])
+def test_target_kl_ends_an_update_before_the_step_that_is_over_it(compilation):
+    def learned(**flags):
+        rig = Rig(minibatch_size=None, learning_rate=0.02, compilation=compilation, **flags)
+        return rig.learn(), rig.weights()
+
+    metrics, weights = learned(epoch_count=30, target_kl=0.01)
+    count = int(metrics["gradient_step_count"])
+    assert 1 < count < 30 and np.isfinite(list(metrics.values())).all()
+    if compilation == "eager":
+        shorter, longer = learned(epoch_count=count), learned(epoch_count=count + 1)
+        assert_allclose(weights, shorter[1], atol=1e-6)
+        assert metrics["kl"] == pytest.approx(longer[0]["kl"], 1e-3)
+        assert (count + 1) * longer[0]["kl"] - count * shorter[0]["kl"] > 0.015
+        assert learned(epoch_count=3, target_kl=9)[0]["gradient_step_count"] == 3

@@ -13,27 +13,17 @@ from optree import tree_map
 
 import tfrl
 from tests.envs import Goals
-from tests.support import Rig, player_data, rows, spec_of
+from tests.q_support import SMALL_UPDATES, QRig, make_constant
+from tests.support import player_data, rows, spec_of
 from tfrl.agents.agent import CompiledPolicy
-from tfrl.algorithms.minibatch import TransitionMinibatch, UpdateInputs
 from tfrl.algorithms.ops import q_losses
-from tfrl.algorithms.replay_layout import make_store
 from tfrl.environment.groups import plan_groups
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.run_config.resolve import resolve
 from tfrl.stats.pictures.heatmaps import FrameInputs
 from tfrl.stats.pictures.value_plane import plane_heatmap
-from tfrl.training.worker_group import WorkerGroup
 
-DDPG = {
-    "algorithm": "ddpg",
-    "env_type": "tests.envs:Steady",
-    "replay_start": 0,
-    "replay_buffer_size": 2000,
-    "minibatch_count": 1,
-    "minibatch_size": 16,
-    "normalize_observations": False,
-}
+DDPG = SMALL_UPDATES | {"algorithm": "ddpg", "env_type": "tests.envs:Steady"}
 LEARNS = DDPG | {
     "compilation": "xla",
     "hidden_sizes": "32,32",
@@ -45,40 +35,11 @@ LEARNS = DDPG | {
     "save_interval_step": 10**6,
 }
 
-CriticLosses = collections.namedtuple("CriticLosses", "losses estimates")
 
-
-class OffPolicyRig(Rig):
+class OffPolicyRig(QRig):
     def __init__(self, **flags):
         super().__init__(**DDPG | flags)
-        self.store = make_store(self.config, self.spec)
-        self.group = WorkerGroup(self.global_agent, self.workers, self.store)
-        self.groups = self.network.model.groups
-        for _ in range(2):
-            self.group.receive([self.collect()])
-
-    def update(self):
-        return self.group.replay.update(self.global_agent.global_step)
-
-    def transitions(self, noise=0):
-        stored = tree_map(tf.constant, self.group.replay.draw())
-        noise = 0 * stored.trajectory.action.numbers + noise
-        inputs = UpdateInputs(self.config, self.network, None)
-        return TransitionMinibatch(stored, tf.ones_like(stored.reward[:1]), noise, inputs)
-
-    def critic_losses(self, noise=0):
-        """The critics' losses [B] by name, and their estimates."""
-        found = self.global_agent.learner.algorithm._critic_losses(self.transitions(noise), False)
-        return CriticLosses(*tree_map(lambda values: values[0], found))
-
-    def actor_loss(self):
-        return self.global_agent.learner.algorithm._actor_loss(self.transitions())["loss"]
-
-
-def make_constant(estimator, *values):
-    head = estimator.layers[-1]
-    head.kernel.assign(0 * head.kernel)
-    head.bias.assign(np.float32(values))
+        self.groups = self.model.groups
 
 
 @pytest.mark.parametrize(
@@ -147,16 +108,14 @@ def test_the_actor_and_the_targets_move_at_their_own_pace():
     flags = {"tau": 0.5, "tau_schedule": "stepwise", "tau_decay_steps": 10, "tau_decay_rate": 0.25}
     rig, moves = OffPolicyRig(policy_delay=2, target_update_interval=3, **flags), []
     rig.global_agent.global_step, group = 10, rig.groups[0]
-    first = [each.numpy() for each in group.target.variables]
+    first = [each.numpy() for each, _ in group.target_pairs]
     for _ in range(3):
         before = {k: rig.weights(k) for k in ("critic", "actor", "target")}
         metrics = rig.update()
         moves.append([name for name, was in before.items() if (rig.weights(name) != was).any()])
     assert moves == [["critic"], ["critic", "actor"], ["critic", "target"]]
     assert metrics["tau"] == 0.125 and np.isfinite(list(metrics.values())).all()
-    for old, target, online in zip(
-        first, group.target.variables, group.online.variables, strict=True
-    ):
+    for old, (target, online) in zip(first, group.target_pairs, strict=True):
         assert_allclose(target.numpy(), 0.875 * old + 0.125 * online.numpy(), atol=1e-6)
 
 

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tfrl
+from tests.q_support import SMALL_UPDATES
 from tests.support import QUICK, rows, training_episodes
 from tfrl.storage.checkpoints import Checkpoints, DamagedCheckpoint, read_checkpoint
 from tfrl.system import imports
@@ -81,6 +82,9 @@ def interrupt(_):
     signal.raise_signal(signal.SIGTERM)
 
 
+MID_RUN = WorkerGroup, "update", 5, interrupt
+
+
 def outcome(folder):
     arrays = {}
     for path in sorted(folder.glob("checkpoints/*.npz"))[-1:] + list(
@@ -118,8 +122,10 @@ def outcome(folder):
             OFF_POLICY,
             [(WorkerGroup, "update", 1, interrupt), (WorkerGroup, "update", 3, interrupt)],
         ),
+        (SMALL_UPDATES | {"algorithm": "sac", "env_type": "Pendulum-v1"}, [MID_RUN]),
+        (SMALL_UPDATES | {"algorithm": "dqn", "epsilon_decay_steps": 90}, [MID_RUN]),
     ],
-    ids=["everything", "whole episodes", "off-policy"],
+    ids=["everything", "whole episodes", "td3", "sac", "dqn"],
 )
 def test_a_broken_run_ends_bit_for_bit_like_the_unbroken(
     train, command, tmp_path, monkeypatch, flags, stops

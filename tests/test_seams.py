@@ -355,7 +355,7 @@ def test_a_mistake_is_named_with_its_class_before_any_training(
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"algorithm": "sac"}, "ppo, a2c"),
+        ({"algorithm": "trpo"}, "ppo, a2c"),
         ({"loss_terms": "entropi"}, "entropy"),
         ({"loggers": "mlflow"}, "tensorboard"),
         ({"algorithm_kwargs": {"scale": 2}}, "--algorithm_kwargs"),

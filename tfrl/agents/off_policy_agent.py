@@ -20,7 +20,7 @@ from tfrl.system.lazy import tf
 
 
 class OffPolicyAgent(GlobalAgent):
-    """A global agent whose gradient steps all use replayed transitions, as in DDPG and TD3."""
+    """A global agent whose gradient steps all use replayed transitions, as in SAC and DQN."""
 
     def __init__(self, config: AgentConfig, spec: EnvironmentSpec, compiler: Compiler) -> None:
         super().__init__(config, spec, compiler)
@@ -41,7 +41,8 @@ class OffPolicyAgent(GlobalAgent):
         with self.lock:
             scheduled, numbers = self.scheduled(), stored.trajectory.action.numbers
             generator = seeds.generator(self.config.run.seed, "smoothing", self.update_count)
-            noise = generator.standard_normal(numbers.shape, numbers.dtype)
+            rows = self.config.algorithm.noise_rows(self.config)
+            noise = generator.standard_normal((rows, *numbers.shape[1:]), numbers.dtype)
             packed, estimates = self._replay(stored, importance, noise, scheduled)
             self.count_update(stored)
         # A delayed loss is NaN if no step computed it.

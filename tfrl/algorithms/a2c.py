@@ -30,6 +30,10 @@ class A2C(PPO):
             raise UserError("A2C is synchronous by definition. Use --algorithm=a3c.")
         super().check_flags(config)
 
+    @classmethod
+    def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
+        return {} if config.batches.minibatch_size else {"target_kl": "algorithm=ppo"}
+
 
 class A3C(PPO):
     """Each thread computes a gradient on its own weights, and applies it to the global ones."""
@@ -50,3 +54,7 @@ class A3C(PPO):
                 "--minibatch_size, or use --algorithm=ppo --asynchronous."
             )
         super().check_flags(config)
+
+    @classmethod
+    def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
+        return {"target_kl": "algorithm=ppo"}

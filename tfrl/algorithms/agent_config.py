@@ -31,8 +31,17 @@ class AgentConfig(LearningConfig):
     features: tuple[Feature, ...]
     """The enabled features."""
 
+    def acting_in(self, spec: EnvironmentSpec) -> EnvironmentSpec:
+        """The spec, with how this agent samples its actions and what it needs of a rollout."""
+        return dataclasses.replace(
+            spec,
+            actions=spec.actions.with_form(self.algorithm.policy_form(self)),
+            keeps_final_mask=self.is_off_policy and spec.mask_size > 0,
+        )
+
     def make_network(self, spec: EnvironmentSpec) -> Network:
         """Builds the network. The order in which layers are made decides their seeds."""
+        assert spec.actions.form == self.algorithm.policy_form(self), "It needs acting_in(spec)."
         dtype = self.network.parameters_type
         plan = plan_network(self.network, spec.observations)
         make = LayerMaker(seeds.generator(self.run.seed, "weights"), dtype)

@@ -18,8 +18,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ValueEstimates
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.model import NetworkParts, PolicyModel
-from tfrl.spaces.actions import ActionSpec
-from tfrl.system.errors import UserError
+from tfrl.spaces.actions import ActionSpec, PolicyForm
 from tfrl.system.lazy import tf
 
 
@@ -67,10 +66,15 @@ class Algorithm(Component):
 
     config_type: ClassVar[type | None] = None
     """The dataclass of its own flags, whose values it finds in `config.own`."""
+    has_target_networks: ClassVar[bool] = False
+    """If true, it reads the flags of `config.targets`."""
     is_asynchronous: ClassVar[bool] = False
     shares_gradients: ClassVar[bool] = False
     """If true, asynchronous threads apply one gradient of `loss`, not a whole update's change."""
     continuous_policy: ClassVar[str] = "Gaussian"
+    discrete_policy: ClassVar[str] = "categorical"
+    exploration_flag: ClassVar[str] = "entropy_coefficient"
+    """The flag that the report says to raise, for more exploration."""
 
     @classmethod
     def check_flags(cls, config: LearningConfig) -> None:
@@ -85,11 +89,16 @@ class Algorithm(Component):
 
     @classmethod
     def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
-        if cls.off_policy and spec.mask_source:
-            raise UserError(
-                f"{config.name} is off-policy, and replay does not keep the action mask of a last "
-                "observation. Use an on-policy algorithm."
-            )
+        """Refuses spaces that it cannot work with."""
+
+    @classmethod
+    def policy_form(cls, config: LearningConfig) -> PolicyForm:
+        return PolicyForm()
+
+    @classmethod
+    def noise_rows(cls, config: LearningConfig) -> int:
+        """Off-policy: the length of `TransitionMinibatch.noise`."""
+        return config.returns.n_step or 1
 
     @classmethod
     def has_importance_ratio(cls, config: LearningConfig) -> bool:
@@ -125,6 +134,10 @@ class Algorithm(Component):
         if config.replay.replay_priority == "curiosity":
             terms.append(InverseLoss())
         return terms
+
+    def stops_early(self, metrics: Mapping[str, tf.Tensor]) -> tf.Tensor | None:
+        """On-policy: whether a minibatch with these metrics ends the update, without its step."""
+        return None
 
     def value_estimates(self, batch: TransitionMinibatch) -> ValueEstimates:
         """Off-policy: the values, targets and priorities [1, B] that the store keeps."""

@@ -13,7 +13,7 @@ from tfrl.config.learning import (
     ValueHead,
 )
 from tfrl.config.network import NetworkConfig, NormalizerConfig
-from tfrl.config.replay import OffPolicyConfig, ReplayConfig
+from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
 from tfrl.config.run import RunConfig
 from tfrl.system.errors import UserError
 
@@ -34,6 +34,7 @@ class LearningConfig:
     optimizer: OptimizerConfig
     replay: ReplayConfig
     off_policy: OffPolicyConfig
+    targets: TargetConfig
     own: Any
     """The algorithm's own section, of its `config_type`."""
     settings: Mapping[str, Any]

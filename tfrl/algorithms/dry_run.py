@@ -199,7 +199,7 @@ class DryRun:
         stored = tree_map(tf.constant, blank)
         ones = tf.ones_like(stored.reward)
         if config.is_off_policy:
-            return TransitionMinibatch(stored, ones[:1], stored.trajectory.action.numbers, inputs)
+            return TransitionMinibatch.noiseless(stored, self._algorithm.noise_rows(config), inputs)
         value = tf.zeros((length, _WIDTH, len(config.value_heads)), network.dtype)
         batch = ExperienceBatch(stored.trajectory, (), (), stored.log_prob, value, value)
         correction = Correction(ones, ones) if kind == REPLAYED else ()

@@ -118,7 +118,7 @@ class Learner:
     ) -> tuple[dict[str, tf.Tensor], ValueEstimates]:
         """An off-policy update of C minibatches, of which number i takes every C-th sequence.
 
-        stored and noise [N, sequences]; importance and the estimates [1, sequences].
+        stored [N, sequences]; noise [rows, sequences]; importance and the estimates [1, sequences].
         """
         count, inputs = self._config.off_policy.minibatch_count, self._inputs(scheduled)
         size = importance.shape[1] // count
@@ -157,9 +157,8 @@ class Learner:
         return self.algorithm.value_estimates(self._noiseless(stored))
 
     def _noiseless(self, stored: Sequences) -> TransitionMinibatch:
-        no_noise = tf.zeros_like(stored.trajectory.action.numbers)
-        inputs = self._inputs(Scheduled((), None))
-        return TransitionMinibatch(stored, tf.ones_like(stored.reward[:1]), no_noise, inputs)
+        rows = self.algorithm.noise_rows(self._config)
+        return TransitionMinibatch.noiseless(stored, rows, self._inputs(Scheduled((), None)))
 
     def _inputs(self, scheduled: Scheduled, order: tf.Tensor | None = None) -> UpdateInputs:
         return UpdateInputs(self._config, self._network, scheduled, order)

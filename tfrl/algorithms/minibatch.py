@@ -13,7 +13,12 @@ from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.ops.losses import standardized, weighted_mean
-from tfrl.algorithms.ops.q_losses import return_target
+from tfrl.algorithms.ops.q_losses import (
+    NStepTransition,
+    final_mask_of,
+    n_step_transition,
+    return_target,
+)
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.algorithms.samples import Correction, Samples, take
 from tfrl.experience.batch import Sequences, ValueEstimates
@@ -181,7 +186,7 @@ class TransitionMinibatch(Minibatch):
     def __init__(
         self, stored: Sequences, importance: tf.Tensor, noise: tf.Tensor, inputs: UpdateInputs
     ) -> None:
-        """stored [N, B]; importance [1, B]; noise: standard normal, like the stored numbers."""
+        """stored [N, B]; importance [1, B]; noise [rows, B, numbers]: standard normal."""
         self.stored, self.noise = stored, noise
         self.estimates: ValueEstimates | None = None
         """The algorithm may set these for the store's priorities, if they beat `values`."""
@@ -202,10 +207,28 @@ class TransitionMinibatch(Minibatch):
         )
         super().__init__(tree_map(lambda values: values[:1], self._sequences), inputs)
 
+    @classmethod
+    def noiseless(cls, stored: Sequences, rows: int, inputs: UpdateInputs) -> TransitionMinibatch:
+        """A minibatch with importance weights of 1, and that many rows of zeros as its noise."""
+        numbers = stored.trajectory.action.numbers
+        no_noise = tf.zeros((rows, *numbers.shape[1:]), numbers.dtype)
+        return cls(stored, tf.ones_like(stored.reward[:1]), no_noise, inputs)
+
+    @cached_property
+    def n_step(self) -> NStepTransition:
+        """Each sequence as one transition, so that a target network runs once and not N times."""
+        reward, gamma = self.stored.reward, self.inputs.config.returns.gamma
+        return n_step_transition(
+            reward / self.network.reward_scale(), self.stored.trajectory, gamma
+        )
+
     @cached_property
     def next(self) -> NetworkView:
         """The network's outputs at the observation after each of the N decisions, [N, B]."""
-        later = self._sequences._replace(observation=self._sequences.next_observation)
+        trajectory = self.stored.trajectory
+        later = self._sequences._replace(
+            observation=trajectory.final_observation, mask=final_mask_of(trajectory)
+        )
         return NetworkView(later, self.network)
 
     def bootstrapped_returns(self, next_values: tf.Tensor) -> tf.Tensor:

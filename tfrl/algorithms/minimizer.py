@@ -18,6 +18,8 @@ from tfrl.networks.network import Network
 from tfrl.system.lazy import tf
 
 SIDES = ("actor", "critic")
+_STEP_COUNT = "gradient_step_count"
+"""Logged only where an algorithm may stop early."""
 
 
 class Minimizer:
@@ -43,13 +45,20 @@ class Minimizer:
 
         def step(minibatch: Minibatch) -> dict[str, tf.Tensor]:
             gradients, metrics = self.gradients(loss, terms, minibatch, plan)
-            return metrics | self.optimizers.step(gradients, plan, batch.inputs.scheduled)
+            stops = self._algorithm.stops_early(metrics)
+            metrics |= self.optimizers.step(gradients, plan, batch.inputs.scheduled, stops)
+            if stops is not None:
+                metrics[_STEP_COUNT] = tf.cast(~stops, self._network.dtype)
+            return metrics
 
         def all_steps() -> dict[str, tf.Tensor]:
             if (order := batch.inputs.order) is None:
                 return step(batch.renewed())
             rows = repeat(
-                order.shape[0], lambda index: step(batch.take(index)), self._network.dtype
+                order.shape[0],
+                lambda index: step(batch.take(index)),
+                self._network.dtype,
+                stops=lambda metrics: metrics[_STEP_COUNT] < 1 if _STEP_COUNT in metrics else None,
             )
             return summarize_steps(rows)
 
@@ -123,7 +132,7 @@ def term_partition(term: LossTerm) -> str:
 
 
 def summarize_steps(rows: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """Averages each gradient step's metrics, [steps], and counts the skipped steps.
+    """Averages each gradient step's metrics, [steps], and sums those that count steps.
 
     NaN marks a step that did not compute the metric.
     """
@@ -131,5 +140,5 @@ def summarize_steps(rows: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     is_known = ~tf.math.is_nan(table)
     sums = tf.reduce_sum(tf.where(is_known, table, tf.zeros_like(table)), 0)
     counts = tf.reduce_sum(tf.cast(is_known, table.dtype), 0)
-    is_mean = [name != "skipped_steps" for name in rows]
+    is_mean = [name not in ("skipped_steps", _STEP_COUNT) for name in rows]
     return dict(zip(rows, tf.unstack(tf.where(is_mean, sums / counts, sums)), strict=True))

@@ -91,12 +91,19 @@ class Optimizers:
         ]
 
     def step(
-        self, gradients: list[tf.Tensor], plan: StepPlan, scheduled: Scheduled
+        self,
+        gradients: list[tf.Tensor],
+        plan: StepPlan,
+        scheduled: Scheduled,
+        unless: tf.Tensor | None = None,
     ) -> dict[str, tf.Tensor]:
-        """Steps the plan's partitions only, since Adam moves weights even on zero gradients."""
+        """Steps the plan's partitions only, since Adam moves weights even on zero gradients.
+
+        unless: a bool. If it is true, only the metrics are computed.
+        """
         main, side = (
             [
-                self._step(names, gradients, scheduled)
+                self._step(names, gradients, scheduled, unless)
                 for names in map(self._with_encoders, groups)
                 if names
             ]
@@ -115,7 +122,11 @@ class Optimizers:
         return [k for name in names for k in (name, name + _ENCODER) if k in self._partitions]
 
     def _step(
-        self, names: list[str], gradients: list[tf.Tensor], scheduled: Scheduled
+        self,
+        names: list[str],
+        gradients: list[tf.Tensor],
+        scheduled: Scheduled,
+        unless: tf.Tensor | None,
     ) -> tf.Tensor:
         """Steps these partitions under one clip, if their norm is finite. Returns that norm."""
         squares, encoders_train = [], scheduled["encoders_train"]
@@ -143,6 +154,8 @@ class Optimizers:
         is_due = tf.math.is_finite(norm)
         if self._skips_zero_gradients:  # A policy that owns none of the samples gets exact zeros.
             is_due &= norm > 0
+        if unless is not None:
+            is_due &= ~unless
         tf.cond(is_due, apply_all, lambda: None)
         return norm
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfrl.algorithms.base import Algorithm
@@ -16,6 +17,8 @@ from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
 
 _LARGEST_LOG_RATIO = 10.0
+_KL_MARGIN = 1.5
+"""As in Spinning Up and Stable-Baselines3, so that a --target_kl from there means the same."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class PPOConfig:
 
     policy_loss: str = setting("ppo", "The actor's loss.", choices=("ppo", "vanilla"))
     clip_range: float = setting(0.2, "How far PPO lets a probability ratio leave 1.", POSITIVE)
+    target_kl: float = setting(
+        0.0,
+        "An update stops at a minibatch whose KL is over 1.5 times this; 0 is off.",
+        NOT_NEGATIVE,
+    )
     value_loss: str = setting(
         "vanilla", "The critic's loss; pvo clips around the old value.", choices=("vanilla", "pvo")
     )
@@ -67,6 +75,10 @@ class PPO(Algorithm):
         own, total_steps = self._context.config.own, self._context.config.run.max_timestep
         schedule = Schedule(own.clip_schedule, own.clip_decay_steps, own.clip_decay_rate)
         return {"clip_range": own.clip_range * schedule.fraction_left(global_step, total_steps)}
+
+    def stops_early(self, metrics: Mapping[str, tf.Tensor]) -> tf.Tensor | None:
+        target = self._context.config.own.target_kl
+        return metrics["kl"] > _KL_MARGIN * target if target else None
 
     @classmethod
     def check_flags(cls, config: LearningConfig) -> None:

@@ -6,8 +6,10 @@ from typing import Any
 
 from tfrl.algorithms.a2c import A2C, A3C
 from tfrl.algorithms.base import Algorithm
+from tfrl.algorithms.dqn import DQN
 from tfrl.algorithms.loss_term import LossTerm
 from tfrl.algorithms.ppo import PPO
+from tfrl.algorithms.sac import SAC
 from tfrl.algorithms.td3 import DDPG, TD3
 from tfrl.algorithms.terms import EntropyBonus, ReplayConstraint
 from tfrl.config.fields import NOT_NEGATIVE, Trait, name_or_code, setting
@@ -21,6 +23,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "a3c": A3C,
     "ddpg": DDPG,
     "td3": TD3,
+    "sac": SAC,
+    "dqn": DQN,
 }
 LOSS_TERMS: dict[str, type[LossTerm]] = {
     "entropy": EntropyBonus,

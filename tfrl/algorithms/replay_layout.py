@@ -12,7 +12,15 @@ from tfrl.spaces.actions import Action
 
 
 def make_store(config: LearningConfig, spec: EnvironmentSpec) -> ReplayStore:
-    return ReplayStore(config.replay, blank_step(config, spec), 1 + config.has_non_episodic_head)
+    blank, end_rows = blank_step(config, spec), 1 + config.has_non_episodic_head
+    return ReplayStore(config.replay, blank, end_rows, stacked_heads(config, spec))
+
+
+def stacked_heads(config: LearningConfig, spec: EnvironmentSpec) -> list[str]:
+    """The observation heads of which a row of the store holds only the newest frame."""
+    # The row after a reset, which a non-episodic return needs, shares no frames with the others.
+    is_stacked = spec.observations.frame_stack > 1 and not config.has_non_episodic_head
+    return [head.name for head in spec.observations.heads if is_stacked]
 
 
 def composite_rules(config: LearningConfig) -> CompositeRules:
@@ -67,4 +75,5 @@ def blank_step(config: LearningConfig, spec: EnvironmentSpec) -> StoredSteps:
         is_good=np.zeros(int(config.replay.replay_only_good_steps), bool),
         snapshot=np.zeros(spec.snapshot_size, np.uint8),
         components=np.zeros(count, number.dtype) if count else (),
+        final_mask=np.zeros(spec.mask_size, bool) if spec.keeps_final_mask else (),
     )

@@ -14,17 +14,20 @@ from typing import Any, ClassVar
 import numpy as np
 from optree import tree_map
 
-from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.loss_term import LossTerm
 from tfrl.algorithms.minibatch import Minibatch, TransitionMinibatch
 from tfrl.algorithms.ops import q_losses
 from tfrl.algorithms.ops.losses import weighted_mean
-from tfrl.algorithms.ops.schedules import Schedule
+from tfrl.algorithms.q_learner import (
+    QLearner,
+    check_bounded_numbers,
+    joined_metrics,
+    random_decisions,
+)
 from tfrl.algorithms.reanalysis import inverse_model_outputs
-from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Bounds, Trait, setting
-from tfrl.config.learning import decay_rate_setting, decay_steps_setting, schedule_setting
+from tfrl.config.fields import FRACTION, NOT_NEGATIVE, Bounds, Trait, setting
 from tfrl.environment.exploration import AdditiveNoise, NoiseSettings, PolicyNoise
 from tfrl.environment.groups import plan_groups
 from tfrl.environment.spec import EnvironmentSpec
@@ -33,7 +36,7 @@ from tfrl.experience.replay.priorities import measured_size
 from tfrl.networks.deterministic import CriticOptions, DeterministicModel, GroupNetworks
 from tfrl.networks.model import NetworkInputs, NetworkParts, PolicyModel
 from tfrl.networks.plan import plan_network
-from tfrl.spaces.actions import ActionSpec, CategoricalHead
+from tfrl.spaces.actions import ActionSpec
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
 
@@ -64,15 +67,9 @@ class TD3Config:
         "The return target over --n_step decisions; lambda mixes in shorter ones by --gae_lambda.",
         choices=("n_step", "lambda"),
     )
-    tau: float = setting(0.005, "The target networks' soft update rate.", FRACTION)
-    tau_schedule: str = schedule_setting("tau")
-    tau_decay_steps: int | None = decay_steps_setting()
-    tau_decay_rate: float | None = decay_rate_setting()
-    target_update_interval: int = setting(1, "Gradient steps between target updates.", POSITIVE)
     twin_critics: bool = setting(
         False, "Two critics, of which the lower sets the target.", traits=Trait.SHAPES_NETWORK
     )
-    policy_delay: int = setting(1, "The critics' gradient steps for each of the actor's.", POSITIVE)
     target_noise: float = setting(
         0.0, "The standard deviation of the noise on target actions.", NOT_NEGATIVE
     )
@@ -95,25 +92,16 @@ class TD3Config:
     )
 
 
-class DDPG(Algorithm):
+class DDPG(QLearner):
     """A deterministic actor that follows the gradient of a Q critic, with target networks."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
-        "max_timestep": 100_000,
-        "environment_count": 1,
-        "batch_size": 32,
-        "use_GAE": False,
-        "activation": "relu",
+        **QLearner.defaults,
         "learning_rate": 1e-3,
-        "max_gradient_norm": 0.0,
-        "normalize_rewards": False,
-        "replay_start": 1000,
-        "replay_buffer_size": 1_000_000,
-        "replay_new_priority": "largest",
     }
-    off_policy = True
     config_type = TD3Config
     continuous_policy = "deterministic"
+    exploration_flag = "action_noise_scale"
 
     def build(self) -> None:
         model = self._context.network.model
@@ -125,33 +113,12 @@ class DDPG(Algorithm):
         """Steps the critics, then the actors and the target networks if they are due."""
         assert isinstance(batch, TransitionMinibatch)
 
-        def critic_loss(minibatch: TransitionMinibatch) -> Losses:
-            losses, batch.estimates = self._critic_losses(minibatch, training=True)
-            return losses | {"loss": tf.add_n(list(losses.values()))}
-
-        critic_metrics = self.minimize(critic_loss, batch, train=["critic", "inverse"])
-        step = self._context.step_count("critic")
-        is_due = step % self._own.policy_delay == 0
-        actor_metrics = self.minimize(self._actor_loss, batch, train=["actor"], only_if=is_due)
-        is_due, tau = step % self._own.target_update_interval == 0, batch.scheduled("tau")
-        tf.cond(is_due, lambda: self._update_targets(tau), lambda: None)
-
-        skipped = tf.maximum(critic_metrics["skipped_steps"], actor_metrics["skipped_steps"])
-        metrics = actor_metrics | critic_metrics | {"skipped_steps": skipped}
-        del metrics["loss"]  # The actor and the critic each have their own.
-        return metrics
-
-    def held_out_losses(self, batch: Minibatch) -> dict[str, tf.Tensor]:
-        assert isinstance(batch, TransitionMinibatch)
-        return self._critic_losses(batch, training=False)[0]
-
-    def value_estimates(self, batch: TransitionMinibatch) -> ValueEstimates:
-        return self._critic_losses(batch, training=False)[1]
-
-    def schedules(self, global_step: int) -> dict[str, float]:
-        own, total_steps = self._own, self._context.config.run.max_timestep
-        schedule = Schedule(own.tau_schedule, own.tau_decay_steps, own.tau_decay_rate)
-        return {"tau": own.tau * schedule.fraction_left(global_step, total_steps)}
+        critic_metrics = self._step_critics(batch, train=["critic", "inverse"])
+        actor_metrics = self.minimize(
+            self._actor_loss, batch, train=["actor"], only_if=self._is_actor_due()
+        )
+        self._update_targets(batch)
+        return joined_metrics(actor_metrics, critic_metrics)
 
     def _critic_losses(
         self, minibatch: TransitionMinibatch, training: bool
@@ -225,11 +192,6 @@ class DDPG(Algorithm):
         loss = weighted_mean(tf.add_n(losses), minibatch.weights[0])
         return {"loss": loss, "policy_loss": loss}
 
-    def _update_targets(self, tau: tf.Tensor) -> None:
-        for group in self._groups:
-            for target, online in zip(group.target.variables, group.online.variables, strict=True):
-                target.assign((1 - tau) * target + tau * online)
-
     @classmethod
     def check_flags(cls, config: LearningConfig) -> None:
         super().check_flags(config)
@@ -238,17 +200,8 @@ class DDPG(Algorithm):
 
     @classmethod
     def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
-        name, own = config.name, config.own
-        for head in spec.actions.heads:
-            if isinstance(head, CategoricalHead):
-                raise UserError(
-                    f"{name} follows the critic's gradient along the action, and '{head.name}' is "
-                    "discrete. Use --algorithm=ppo."
-                )
-            if not head.is_bounded:
-                raise UserError(
-                    f"{name} needs bounds on the action '{head.name}'. Give its Box finite bounds."
-                )
+        own = config.own
+        check_bounded_numbers(config, spec)
         groups = plan_groups(own.agent_groups, spec)
         objectives = groups[0].objectives.shape[1]
         if own.objective_weights and len(own.objective_weights) != objectives:
@@ -285,10 +238,10 @@ class DDPG(Algorithm):
     ) -> PolicyNoise:
         own = config.own
         reversion = own.action_noise_reversion if own.action_noise == "ornstein_uhlenbeck" else None
-        shape = NoiseSettings(own.action_noise_scale, own.action_noise_decay, reversion)
-        left = config.replay.replay_start - global_step // config.environment.action_repeat
-        random_decisions = -(-left // config.run.environment_count)
-        return AdditiveNoise(actions, generator, shape, width, random_decisions)
+        shape = NoiseSettings(own.action_noise_decay, reversion)
+        return AdditiveNoise(
+            actions, generator, shape, width, random_decisions(config, global_step)
+        )
 
     @classmethod
     def built_in_terms(cls, config: LearningConfig) -> list[LossTerm]:

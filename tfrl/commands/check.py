@@ -42,7 +42,7 @@ def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
 
 
 def _check(config: TrainConfig, supervisor: Supervisor) -> bool:
-    spec = describe(config.environment, config.network.parameters_type)
+    spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
     preflight.check_compatible(config, spec)
     check_agent_fits(config, spec)
     neighbours = contract.training_neighbours(config)

@@ -87,8 +87,8 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         )
     lines += [f"Leaves out {name}, which is text" for name in spec.observations.text_leaves]
     for action in spec.actions.heads:
-        continuous = config.agent.algorithm.continuous_policy
-        kind = "categorical" if isinstance(action, CategoricalHead) else continuous
+        algorithm, is_discrete = config.agent.algorithm, isinstance(action, CategoricalHead)
+        kind = algorithm.discrete_policy if is_discrete else algorithm.continuous_policy
         lines.append(f"Acts on {action.name}: {kind}, {' '.join(str(action.space).split())[:80]}")
     lines.append(f"Action masks: {spec.mask_source or 'none'}")
     masked = [head for head in spec.actions.heads if isinstance(head, CategoricalHead)]

@@ -88,6 +88,7 @@ def _test(
 ) -> dict[str, Any]:
     environment, step = config.environment, checkpoint.global_step
     spec = describe(environment, config.network.parameters_type, training=False)
+    spec = config.agent.acting_in(spec)
     preflight.check_compatible(config, spec)
     neighbours = contract.neighbours_of(config, options.environment_count or 2)
     spec, findings = contract.examine(spec, neighbours, supervisor)

@@ -126,7 +126,8 @@ def _describe(config: TrainConfig, supervisor: Supervisor, training: bool) -> En
     while True:
         try:
             float_type = config.network.parameters_type
-            return supervisor.run(describe, config.environment, float_type, training)
+            spec = supervisor.run(describe, config.environment, float_type, training)
+            return config.agent.acting_in(spec)
         except EnvironmentFailure as fault:
             supervisor.count_restart("The environment", fault)
 

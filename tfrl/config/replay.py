@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Bounds, Trait, setting
+from tfrl.config.learning import decay_rate_setting, decay_steps_setting, schedule_setting
 
 
 @dataclass(frozen=True)
@@ -116,3 +117,15 @@ class OffPolicyConfig:
     floating_n: bool = setting(
         False, "Each sample takes a random return length, from 1 to --n_step."
     )
+
+
+@dataclass(frozen=True)
+class TargetConfig:
+    """Target networks."""
+
+    tau: float = setting(0.005, "The target networks' soft update rate; 1 copies.", FRACTION)
+    tau_schedule: str = schedule_setting("tau")
+    tau_decay_steps: int | None = decay_steps_setting()
+    tau_decay_rate: float | None = decay_rate_setting()
+    target_update_interval: int = setting(1, "Gradient steps between target updates.", POSITIVE)
+    policy_delay: int = setting(1, "The critics' gradient steps for each of the actor's.", POSITIVE)

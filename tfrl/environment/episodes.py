@@ -104,6 +104,8 @@ class Ending(NamedTuple):
     captured: CapturedFrames | None = None
     test_result: Any = None
     """From the environment's `get_test_result()`, in an evaluation."""
+    mask: np.ndarray | None = None
+    """The last observation's action mask, after a truncation, if the spec keeps it."""
 
 
 def numeric_fields(fields: Mapping[Any, Any]) -> dict[str, float]:

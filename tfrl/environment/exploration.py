@@ -1,5 +1,6 @@
 """Exploration noise, which each thread draws for a whole rollout at once."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,15 +29,14 @@ class PolicyNoise:
 
 
 class NoiseSettings(NamedTuple):
-    scale: float
-    decay: float
+    decay: float = 1.0
     """The fraction of the scale that is left after each episode."""
-    reversion: float | None
+    reversion: float | None = None
     """An Ornstein-Uhlenbeck process's mean reversion. None gives independent Gaussian noise."""
 
 
 class AdditiveNoise(PolicyNoise):
-    """Noise added to a deterministic policy, with --action_noise_scale as standard deviation."""
+    """Noise for continuous actions, in units of the policy's standard deviation."""
 
     def __init__(
         self,
@@ -76,3 +76,32 @@ class AdditiveNoise(PolicyNoise):
         super().restore(state)
         self._episodes, self._drift = state["episodes"], state["drift"]
         self._random_decisions = state["random"]
+
+
+class EpsilonGreedy(PolicyNoise):
+    """Noise that now and then replaces the best action of Q-values with a random legal one."""
+
+    def __init__(
+        self,
+        actions: ActionSpec,
+        generator: np.random.Generator,
+        epsilon_at: Callable[[int], float],
+        global_step: int,
+        steps_per_row: int,
+    ) -> None:
+        """steps_per_row: the global steps that pass while each environment makes one decision."""
+        super().__init__(actions, generator)
+        self._epsilon_at, self._step, self._steps_per_row = epsilon_at, global_step, steps_per_row
+
+    def draw(self, shape: tuple[int, int], dtype: Any) -> np.ndarray:
+        steps = (self._step + row * self._steps_per_row for row in range(shape[0]))
+        epsilon = np.array([self._epsilon_at(step) for step in steps])[:, None, None]
+        self._step += shape[0] * self._steps_per_row
+        return self._actions.epsilon_noise(self.generator, shape, dtype, epsilon)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"step": self._step}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._step = state["step"]

@@ -67,6 +67,7 @@ class EnvironmentManager:
         self._scorer = scorer
         self._composer = composer
         self._float_type = spec.observations.float_type
+        self._actions = spec.actions
         self._heads = reward_heads
         self._needs_reset_observation = not all(head.is_episodic for head in value_heads)
         self._manipulator = rewards.make_manipulator(spec.config.extrinsic_reward_manipulator)
@@ -120,6 +121,7 @@ class EnvironmentManager:
                 for name, values in rollout.following_observation.items()
                 if self._needs_reset_observation
             },
+            final_mask=self._final_mask(rollout),
         )
         collected = perf_counter()
         scores = rollout.scores or self._scorer.score(trajectory)
@@ -143,7 +145,7 @@ class EnvironmentManager:
         trace_steps = Steps(
             observation=rollout.observation,
             action=rollout.action,
-            policy=scores.policy,
+            policy=self._actions.in_reward_units(scores.policy, scores.reward_scale[0]),
             value=scores.value[..., 0] * scores.reward_scale[0],
             raw_reward=result["raw_reward"],
             manipulated_reward=manipulated,
@@ -203,6 +205,15 @@ class EnvironmentManager:
             self._tracer.drop_running()
         self.running_returns = np.zeros_like(self.running_returns)
         self._totals = np.zeros_like(self._totals)
+
+    def _final_mask(self, rollout: Rollout) -> Any:
+        """The masks after the decisions. One that leaves no action yields to the one before it."""
+        if not rollout.final_mask.size:
+            return ()
+        has_option = np.logical_or.reduceat(
+            rollout.final_mask, self._actions.choice_offsets, axis=-1
+        )
+        return np.where(has_option.all(-1, keepdims=True), rollout.final_mask, rollout.mask)
 
     def _episodes(self, rollout: Rollout, trace_steps: Steps) -> list[Episode]:
         steps = rollout.result["steps"]

@@ -23,6 +23,8 @@ class Rollout(NamedTuple):
     observation: Observation
     final_observation: Observation
     mask: np.ndarray
+    final_mask: np.ndarray
+    """[T, B, logits], after each decision. Zero-width unless the spec keeps it."""
     action: Action
     active: np.ndarray
     result: np.ndarray
@@ -131,6 +133,11 @@ class LocalRollouts:
                 last, endings[time, column] = ended[column]
                 for name, value in last.items():
                     final[name][time, column] = value
+        all_masks = np.array(masks)
+        final_mask = all_masks[1:, :, : spec.mask_size * spec.keeps_final_mask].copy()
+        for place, ending in endings.items():
+            if ending.mask is not None:
+                final_mask[place] = ending.mask
         seen = {name: values[:-1] for name, values in seen.items()}
         if spec.context.has_members:
             final[CONTEXT] = spec.context.with_previous_member(final[CONTEXT], seen[CONTEXT], np)
@@ -139,7 +146,8 @@ class LocalRollouts:
         return Rollout(
             observation=seen,
             final_observation=final,
-            mask=np.array(masks[:-1]),
+            mask=all_masks[:-1],
+            final_mask=final_mask,
             action=Action(np.array(choices, np.int32), np.array(numbers, noise.dtype)),
             active=active,
             result=np.frombuffer(result, results[0].dtype).reshape(shape),

@@ -192,6 +192,15 @@ class EnvRunner:
             self.start, with_success(statistics), self.capture.captured if self.capture else None
         )
 
+    @watched()
+    def final_mask(self) -> np.ndarray:
+        """The mask after an episode's last step. Unlike the others, it may allow nothing."""
+        try:
+            hook, actions = self._action_masks, self.spec.actions
+            return masks.current_mask(actions, hook, self.raw_observation, self.info)
+        except (Exception, SystemExit) as error:
+            self._fail_step(error)
+
     def snapshot(self) -> np.ndarray:
         """The environment's state as uint8 [bytes]: from `get_snapshot()`, or else `state`."""
         state = self.call_hook("get_snapshot")

@@ -52,6 +52,8 @@ class EnvironmentSpec:
     """Why only one instance may be open at a time; empty if several may."""
     replays_exactly: bool = True
     """Whether another process can repeat an episode from its seed and actions."""
+    keeps_final_mask: bool = False
+    """Whether rollouts hold the mask that follows each decision, as Q targets need."""
 
     @functools.cached_property
     def value_check(self) -> ValueCheck:
@@ -77,3 +79,8 @@ class EnvironmentSpec:
     @property
     def mask_size(self) -> int:
         return self.actions.logit_count if self.mask_source else 0
+
+    @property
+    def value_mask_size(self) -> int:
+        """The mask's size if a state's value depends on it, as the best Q-value does; else 0."""
+        return self.mask_size * self.actions.has_q_values

@@ -62,7 +62,7 @@ class EvalEpisode:
         self.number, self.noise, self.is_traced = number, noise, is_traced
         self.name = f"The environment of episode {number}"
         self.start, self._log, self._column = log.length, log, column
-        self._intrinsic = intrinsic
+        self._intrinsic, self._actions = intrinsic, spec.actions
         self._trace_limit = traced_steps_limit(spec.observations.bytes_per_step) if is_traced else 0
         self._traced: list[tuple[Observation, Action, np.ndarray]] = []
 
@@ -118,13 +118,14 @@ class EvalEpisode:
 
         def build_trace() -> EpisodeTrace:
             length = len(self._traced)
-            decisions = tree_map(
+            seen, action, policy = tree_map(
                 lambda *parts: np.array([each[column] for each in parts]), *self._traced
             )
             discounted = discount_repeats(step_rewards, np.array([gamma]))[:, 0]
             discount, no_states = gamma**steps * ~results["terminated"], np.empty((len(raw), 0))
             columns = value, raw, manipulated, discounted, discount, no_states, intrinsic
-            traced_steps = Steps._make([*decisions, *(each[:length] for each in columns)])
+            policy = self._actions.in_reward_units(policy, reward_scale)
+            traced_steps = Steps._make([seen, action, policy, *(each[:length] for each in columns)])
             return EpisodeTrace(
                 traced_steps,
                 final if length == len(raw) else None,

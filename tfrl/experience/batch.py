@@ -37,6 +37,8 @@ class Trajectory(NamedTuple):
     """[1, B, S]: the recurrent state before the first row. Zero-width without memory."""
     following_observation: Observation
     """[1, B, ...]: what follows the last row and its reset. Only non-episodic returns need it."""
+    final_mask: Any = ()
+    """Bool [T, B, logits]: the mask after each decision. Empty but off-policy, with masks."""
 
 
 class Scores(NamedTuple):

@@ -36,6 +36,7 @@ class StoredSteps(NamedTuple):
     """Uint8 [L, bytes]: the environment's state before each decision."""
     components: Any = ()
     """[L, C]: a reward vector's components, for an off-policy algorithm. Otherwise empty."""
+    final_mask: Any = ()
 
 
 class CompositeBatch(NamedTuple):
@@ -142,6 +143,7 @@ class Composer:
             is_flagged[..., None][..., : self._flags],
             snapshot,
             components if self._keeps_components and components.size else (),
+            trajectory.final_mask,
         )
         seen = tree_map(following, trajectory.observation, trajectory.final_observation)
         rows = WaitingRows(steps, seen, estimates.priority)

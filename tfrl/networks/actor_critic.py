@@ -120,7 +120,7 @@ class _NumpyActorCritic:
         self._log_std = value_of(model.log_std.weights[0])[None] if model.log_std else None
 
     def __call__(
-        self, inputs: list[np.ndarray], context: np.ndarray | None, state: np.ndarray
+        self, inputs: list[np.ndarray], context: Any, state: np.ndarray, mask: np.ndarray
     ) -> list[np.ndarray]:
         features = [tower.encode(inputs) for tower in self._towers]
         if context is not None and self._history_size:

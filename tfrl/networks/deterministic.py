@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.environment.groups import Group
-from tfrl.networks.encoders import Layers, apply, built
+from tfrl.networks.encoders import Layers
+from tfrl.networks.estimator import Estimator, make_targets
 from tfrl.networks.model import (
     Features,
     NetworkInputs,
@@ -19,54 +19,13 @@ from tfrl.networks.model import (
     PolicyModel,
 )
 from tfrl.networks.numpy_layers import numpy_dense
-from tfrl.networks.tower import Tower
-from tfrl.system.lazy import keras, tf
-
-_JOINT_LAYER_WIDTH = 256
+from tfrl.system.lazy import tf
 
 
 class CriticOptions(NamedTuple):
     critic_count: int
     objective_weights: tuple[float, ...]
     has_attention: bool
-
-
-class Estimator:
-    """One actor or critic: maps a group's observation, and perhaps its action, to [N, size].
-
-    Vectors are joined ahead of the first layer, since goals and actions matter only beside the
-    state. With images or a user's layer, the action joins the tower's encoded features.
-    """
-
-    def __init__(self, parts: _GroupParts, takes_action: bool, size: int, gain: float) -> None:
-        plan, make, self._columns = parts.network.plan, parts.network.make, parts.columns
-        extra = parts.network.spec.context.history_size + len(parts.group.numbers) * takes_action
-        self._tower = None
-        if plan.is_dense:
-            dense = [make.dense(width, plan.activation) for width in plan.hidden_sizes]
-            built(dense, (len(self._columns) + extra,))
-            self.blocks, width = {"encoder_0": dense[:1], "hidden": dense[1:]}, dense[-1].units
-        else:
-            if len(plan.hidden_sizes) <= (not plan.user_layer):
-                plan = dataclasses.replace(
-                    plan, hidden_sizes=(*plan.hidden_sizes, _JOINT_LAYER_WIDTH)
-                )
-            self._tower = Tower(plan, parts.network.config, parts.network.inputs, make, None, extra)
-            self.blocks, width = self._tower.blocks, self._tower.width
-        self.blocks["head"] = built([make.dense(size, None, gain)], (width,))
-        self.layers: Layers = [layer for layers in self.blocks.values() for layer in layers]
-
-    def __call__(self, prepared: NetworkInputs, action: tf.Tensor | None = None) -> tf.Tensor:
-        """The outputs [N, size]. action: [N, the group's numbers]."""
-        extras = [each for each in (prepared.history, action) if each is not None]
-        if self._tower:
-            joined = tf.concat(extras, axis=1) if extras else None
-            features = self._tower(prepared._replace(history=joined), None)[1]
-            return apply(self.blocks["head"], features)
-        seen = tf.concat(list(prepared.heads.values()), axis=1)
-        if len(self._columns) < seen.shape[1]:
-            seen = tf.gather(seen, self._columns, axis=1)
-        return apply(self.layers, tf.concat([seen, *extras], axis=1))
 
 
 class _GroupParts(NamedTuple):
@@ -84,22 +43,24 @@ class _GroupParts(NamedTuple):
         ]
         return np.flatnonzero(np.concatenate(seen))
 
+    def estimator(self, takes_action: bool, size: int, gain: float) -> Estimator:
+        action_size = len(self.group.numbers) * takes_action
+        return Estimator(self.network, action_size, size, gain, columns=self.columns)
+
 
 class ActorAndCritics:
     def __init__(self, parts: _GroupParts, critic_count: int) -> None:
-        self.actor = Estimator(parts, False, len(parts.group.numbers), gain=0.01)
+        self.actor = parts.estimator(False, len(parts.group.numbers), gain=0.01)
         self.critics = [
-            Estimator(parts, True, parts.group.objectives.shape[1], 0.1)
-            for _ in range(critic_count)
+            parts.estimator(True, parts.group.objectives.shape[1], 0.1) for _ in range(critic_count)
         ]
 
     def act(self, prepared: NetworkInputs) -> tf.Tensor:
         return tf.tanh(self.actor(prepared))
 
     @property
-    def variables(self) -> list[keras.Variable]:
-        estimators = self.actor, *self.critics
-        return [each for one in estimators for layer in one.layers for each in layer.weights]
+    def estimators(self) -> list[Estimator]:
+        return [self.actor, *self.critics]
 
 
 class GroupNetworks:
@@ -109,12 +70,10 @@ class GroupNetworks:
         self.group, self.columns = parts.group, parts.columns
         self.online = ActorAndCritics(parts, critics.critic_count)
         self.target = ActorAndCritics(parts, critics.critic_count)
-        for target, online in zip(self.target.variables, self.online.variables, strict=True):
-            target.assign(online)
-            target.trainable = False
+        self.target_pairs = make_targets(self.target.estimators, self.online.estimators)
         count = parts.group.objectives.shape[1]
         self.weights = np.array(critics.objective_weights or [1] * count, parts.network.make.dtype)
-        self.attention = Estimator(parts, True, count, 0.01) if critics.has_attention else None
+        self.attention = parts.estimator(True, count, 0.01) if critics.has_attention else None
 
     def blocks(self) -> dict[tuple[str, str], Layers]:
         """The layers, by partition and name."""
@@ -141,6 +100,7 @@ class DeterministicModel(PolicyModel):
     ) -> None:
         self.context = parts.spec.context
         self.groups = [GroupNetworks(_GroupParts(parts, each), critics) for each in groups]
+        self.target_pairs = [x for each in self.groups for x in each.target_pairs]
         self.log_std = math.log(noise_scale)
         self.order = np.argsort(np.concatenate([each.numbers for each in groups]))
         """Reorders the groups' concatenated actions into `Action.numbers`."""
@@ -193,7 +153,7 @@ class _NumpyDeterministic:
         ]
 
     def __call__(
-        self, inputs: list[np.ndarray], context: np.ndarray | None, state: np.ndarray
+        self, inputs: list[np.ndarray], context: Any, state: np.ndarray, mask: np.ndarray
     ) -> list[np.ndarray]:
         joined = np.concatenate(inputs, axis=1)
         seen = [joined[:, columns] for columns in self._columns]

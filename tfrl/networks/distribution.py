@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import math
+
 from tfrl.spaces.actions import MASKED_LOGIT, Action, ActionSpec
 from tfrl.system.lazy import tf, tfp
 
+_LARGEST_SQUASHED = 1 - 1e-6
+"""tanh rounds to 1, whose inverse is infinite."""
+
 
 class ActionDistribution:
-    """Independent categorical choices and Gaussian numbers, from a policy [..., P]."""
+    """Independent categorical choices and Gaussian numbers, from a policy [..., P].
+
+    If the numbers are squashed, `means`, `log_stds` and `entropy` are those before the tanh.
+    """
 
     def __init__(
         self, actions: ActionSpec, policy: tf.Tensor, active: tf.Tensor | None = None
@@ -20,12 +28,16 @@ class ActionDistribution:
         """Samples as `ActionSpec.sample` does, with noise [..., logits + numbers]."""
         count = self._actions.logit_count
         own = noise[..., count : (end := count + self._actions.number_count)]
-        numbers = self.means + tf.exp(self.log_stds) * own
+        numbers = self._squashed(self.means + tf.exp(self.log_stds) * own)
         if noise.shape[-1] > end:
             numbers = tf.where(noise[..., end:] > 0, own, numbers)
         if not count:
             return Action(tf.zeros((*numbers.shape[:-1], 0), tf.int32), numbers)
-        scores = self._table(self.logits + noise[..., :count])
+        logits = self.logits
+        if self._actions.has_q_values:
+            is_drawn = (noise > 0) & tf.not_equal(logits, MASKED_LOGIT)
+            logits = tf.where(is_drawn, tf.zeros_like(logits), logits)
+        scores = by_choice(self._actions, logits + noise[..., :count])
         return Action(tf.argmax(scores, -1, tf.int32), numbers)
 
     def log_prob(self, action: Action) -> tf.Tensor:
@@ -33,7 +45,10 @@ class ActionDistribution:
         parts = []
         if self._actions.choice_count:
             parts.append(self._categorical().log_prob(action.choices))
-        if self._actions.number_count:
+        if self._actions.form.is_squashed:
+            raw = tf.atanh(tf.clip_by_value(action.numbers, -_LARGEST_SQUASHED, _LARGEST_SQUASHED))
+            parts.append(self._gaussian().log_prob(raw) - _log_tanh_slope(raw))
+        elif self._actions.number_count:
             parts.append(self._gaussian().log_prob(action.numbers))
         return self._sum(parts)
 
@@ -62,12 +77,15 @@ class ActionDistribution:
 
     def distance(self, action: Action) -> tf.Tensor:
         """Half the squared distance of the probabilities and means from the action, [...]."""
-        parts = [tf.square(self.means - action.numbers)]
+        parts = [tf.square(self._squashed(self.means) - action.numbers)]
         if self._actions.choice_count:
             probabilities = self._categorical().probs_parameter()
             taken = tf.one_hot(action.choices, probabilities.shape[-1], dtype=probabilities.dtype)
             parts.insert(0, tf.reduce_sum(tf.square(probabilities - taken), -1))
         return self._sum(parts) / 2
+
+    def _squashed(self, numbers: tf.Tensor) -> tf.Tensor:
+        return tf.tanh(numbers) if self._actions.form.is_squashed else numbers
 
     def _sum(self, parts: list[tf.Tensor]) -> tf.Tensor:
         joined = tf.concat(parts, -1)
@@ -76,15 +94,32 @@ class ActionDistribution:
         return tf.reduce_sum(joined, -1)
 
     def _categorical(self) -> tfp.distributions.Categorical:
-        return tfp.distributions.Categorical(self._table(self.logits))
+        return tfp.distributions.Categorical(by_choice(self._actions, self.logits))
 
     def _gaussian(self) -> tfp.distributions.Normal:
         return tfp.distributions.Normal(self.means, tf.exp(self.log_stds))
 
-    def _table(self, logits: tf.Tensor) -> tf.Tensor:
-        """Pads logits [..., logits] into a table [..., choices, largest size]."""
-        actions = self._actions
-        if not actions.is_ragged:
-            return tf.reshape(logits, (*logits.shape[:-1], *actions.is_option.shape))
-        table = tf.gather(logits, actions.option_logit, axis=-1)
-        return tf.where(actions.is_option, table, tf.constant(2 * MASKED_LOGIT, logits.dtype))
+
+def by_choice(actions: ActionSpec, logits: tf.Tensor) -> tf.Tensor:
+    """Pads logits [..., logits] into a table [..., choices, largest size]."""
+    if not actions.is_ragged:
+        return tf.reshape(logits, (*logits.shape[:-1], *actions.is_option.shape))
+    table = tf.gather(logits, actions.option_logit, axis=-1)
+    return tf.where(actions.is_option, table, tf.constant(2 * MASKED_LOGIT, logits.dtype))
+
+
+def squashed_sample(
+    means: tf.Tensor, log_stds: tf.Tensor, noise: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns tanh(mean + std * noise), [..., numbers], and its log-probability [...].
+
+    noise is standard normal. Unlike `log_prob`, this stays exact where the tanh rounds to 1.
+    """
+    raw = means + tf.exp(log_stds) * noise
+    gaussian = -tf.square(noise) / 2 - log_stds - math.log(2 * math.pi) / 2
+    return tf.tanh(raw), tf.reduce_sum(gaussian - _log_tanh_slope(raw), -1)
+
+
+def _log_tanh_slope(raw: tf.Tensor) -> tf.Tensor:
+    """log(1 - tanh(raw)^2), in a form that does not underflow."""
+    return 2 * (math.log(2) - raw - tf.math.softplus(-2 * raw))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from tfrl.networks.plan import NetworkPlan
 from tfrl.spaces.observations import Observation
 from tfrl.system.lazy import tf
 
-NumpyModel = Callable[[list[np.ndarray], np.ndarray | None, np.ndarray], list[np.ndarray]]
-"""Maps each head's features, the context and the state to policy, value and next state."""
+NumpyModel = Callable[[list[np.ndarray], Any, np.ndarray, np.ndarray], list[np.ndarray]]
+"""Maps the heads' features, context, state and mask to policy, value and next state."""
 
 
 class NetworkInputs(NamedTuple):
@@ -100,6 +100,8 @@ class PolicyModel(abc.ABC):
     state_size = 0
     owners: Sequence[str] = ("",)
     """Suffixes of the partitions `actor{owner}` and `critic{owner}`. The last is shared by all."""
+    target_pairs: Sequence[tuple[Any, Any]] = ()
+    """Each variable of its target networks, with the online variable that it follows."""
 
     @abc.abstractmethod
     def __call__(

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfrl.networks.cells import sigmoid
 from tfrl.networks.encoders import Layers
+from tfrl.networks.estimator import NormalizedDense
 from tfrl.networks.inputs import HeadInput
 from tfrl.networks.recurrent import RecurrentCore
 from tfrl.networks.variables import value_of
@@ -34,11 +35,25 @@ def numpy_input(head: HeadInput) -> ArrayFunction:
 
 
 def numpy_dense(layers: Layers) -> ArrayFunction:
-    steps = [
-        (value_of(each.kernel), value_of(each.bias), _ACTIVATIONS[each.activation.__name__])
-        for each in layers
-    ]
-    return partial(_dense, steps)
+    """A chain of dense layers, any of which may be followed by a normalisation."""
+    return partial(_dense, [_step(each) for each in layers])
+
+
+def _step(layer: Any) -> tuple[Any, Any, ArrayFunction | None]:
+    if isinstance(layer, NormalizedDense):
+        norm = layer.normalization
+        weights, activation = map(value_of, norm.weights), _ACTIVATIONS[layer.activation.__name__]
+        after: Any = partial(_normalized, activation, norm.epsilon, list(weights))
+        return value_of(layer.dense.kernel), value_of(layer.dense.bias), after
+    return value_of(layer.kernel), value_of(layer.bias), _ACTIVATIONS[layer.activation.__name__]
+
+
+def joined_inputs(
+    inputs: list[np.ndarray], context: np.ndarray | None, history_size: int
+) -> np.ndarray:
+    """All heads' features and any history, side by side, as an `Estimator` sees them."""
+    parts = [*inputs, context[:, :history_size]] if context is not None else inputs
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
 def numpy_cell(core: RecurrentCore) -> Cell:
@@ -69,6 +84,12 @@ def _dense(steps: list[tuple[Any, Any, ArrayFunction | None]], x: np.ndarray) ->
         if activation:
             x = activation(x)
     return x
+
+
+def _normalized(activation: Any, epsilon: float, weights: list[Any], x: np.ndarray) -> np.ndarray:
+    scale, offset, *moving = weights
+    mean, variance = moving or (x.mean(1, keepdims=True), x.var(1, keepdims=True))
+    return activation((x - mean) / np.sqrt(variance + epsilon) * scale + offset)
 
 
 def _cell(

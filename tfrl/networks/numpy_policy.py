@@ -37,7 +37,7 @@ class NumpyPolicy:
         self, observation: Observation, mask: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         inputs = [prepare(observation[name]) for name, prepare in self._inputs.items()]
-        policy, value, state = self._model(inputs, observation.get(CONTEXT), state)
+        policy, value, state = self._model(inputs, observation.get(CONTEXT), state, mask)
         if mask.size:
             policy = ActionSpec.masked(policy, mask)
         return policy, value if self._critic else None, state

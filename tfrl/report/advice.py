@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.algorithms.base import Algorithm
 from tfrl.stats.digest import Digest, Series
 
 _COLLAPSED_FRACTION = 0.03
@@ -23,7 +24,11 @@ class Advice(NamedTuple):
 
 
 def advise(
-    metrics: Digest, returns: Digest, continuous_actions: int, has_novelty: bool = False
+    metrics: Digest,
+    returns: Digest,
+    continuous_actions: int,
+    has_novelty: bool = False,
+    algorithm: type[Algorithm] = Algorithm,
 ) -> list[Advice]:
     """Looks for known signs of failing training in a run's logs.
 
@@ -31,16 +36,16 @@ def advise(
     that has mastered its task shows both.
     """
     episodes, rates = returns.series("extrinsic_reward"), metrics.series("rollout_reward_per_step")
-    no_reward = _no_reward(episodes, rates, has_novelty)
+    no_reward = _no_reward(episodes, rates, has_novelty, algorithm)
     found = [no_reward, _exploding_kl(metrics)]
     curves = (episodes, metrics.series("extrinsic_reward"), rates)
     is_stuck = not _has_risen(next((each for each in curves if len(each.step) > 1), rates))
     if is_stuck:
-        found.append(_entropy_collapse(metrics.series("entropy"), continuous_actions))
+        found.append(_entropy_collapse(metrics.series("entropy"), continuous_actions, algorithm))
     has_had_time = metrics.last.get("update_count", _MIN_UPDATES) >= _MIN_UPDATES
     # With novelty, the agent learns from its intrinsic value head until it finds a reward.
     if is_stuck and has_had_time and not (has_novelty and no_reward):
-        found.append(_poor_critic(metrics.series("explained_variance")))
+        found.append(_poor_critic(metrics.series("explained_variance"), algorithm))
     found.append(_skipped(metrics.series("skipped_steps")))
     return [each for each in found if each]
 
@@ -63,11 +68,13 @@ def _has_risen(rewards: Series) -> bool:
     return bool(now - start > max(noise, (np.quantile(rewards.mean, 0.9) - start) / 2))
 
 
-def _no_reward(episodes: Series, rates: Series, has_novelty: bool) -> Advice | None:
-    explore = "train longer" if has_novelty else "add --intrinsic_reward"
+def _no_reward(
+    episodes: Series, rates: Series, has_novelty: bool, algorithm: type[Algorithm]
+) -> Advice | None:
+    explore = "train longer" if has_novelty or algorithm.off_policy else "add --intrinsic_reward"
     remedy = (
         f"Check the reward with `tfrl check`. If it is only rare, {explore}, "
-        "raise --entropy_coefficient, or reward steps towards the goal."
+        f"raise --{algorithm.exploration_flag}, or reward steps towards the goal."
     )
     bounds = np.concatenate([episodes.low, episodes.high, rates.low, rates.high])
     if len(bounds) and not bounds.any():
@@ -99,7 +106,9 @@ def _exploding_kl(metrics: Digest) -> Advice | None:
     )
 
 
-def _entropy_collapse(entropy: Series, continuous_actions: int) -> Advice | None:
+def _entropy_collapse(
+    entropy: Series, continuous_actions: int, algorithm: type[Algorithm]
+) -> Advice | None:
     if not len(entropy.step):
         return None
     peak, now = entropy.high.max(), entropy.mean[-1]
@@ -113,19 +122,20 @@ def _entropy_collapse(entropy: Series, continuous_actions: int) -> Advice | None
         "Entropy collapse",
         f"Entropy is down to {now:.3g} from {peak:.3g}, with no lasting gain in return. "
         "The agent has stopped exploring.",
-        "Raise --entropy_coefficient, or lower --learning_rate.",
+        f"Raise --{algorithm.exploration_flag}, or lower --learning_rate.",
     )
 
 
-def _poor_critic(explained: Series) -> Advice | None:
+def _poor_critic(explained: Series, algorithm: type[Algorithm]) -> Advice | None:
     recent = float(np.median(explained.mean[_recent(explained)])) if len(explained.step) else 1
     if recent >= _MIN_EXPLAINED_VARIANCE:
         return None
+    memory = "frame_stack=4" if algorithm.off_policy else "network_has_internal_state"
     return Advice(
         "The critic explains nothing",
-        f"Explained variance is {recent:.2g}, so advantages are mostly noise.",
+        f"Explained variance is {recent:.2g}, so its estimates are mostly noise.",
         "Keep both normalisers on, and lower --gamma. If the observation hides what matters, "
-        "add --network_has_internal_state.",
+        f"add --{memory}.",
     )
 
 

@@ -6,6 +6,7 @@ Browsers let a page on disk load scripts but not JSON, so the data are one call 
 import base64
 import io
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE
 from tfrl.report.pages import compact
 from tfrl.spaces.actions import CategoricalHead, ContinuousHead
-from tfrl.stats.episode_log import gaussians, members_of, probabilities
+from tfrl.stats.episode_log import gaussians, members_of, probabilities, q_values
 from tfrl.stats.pictures.colouring import Colouring
 from tfrl.stats.pictures.heatmaps import Heatmap
 from tfrl.system.files import jsonable
@@ -96,25 +97,47 @@ def _action_plots(
             {"name": name, "taken": compact(t, 4), "mean": compact(m, 4), "spread": compact(s, 4)}
             for name, t, m, s in columns
         ]
+    has_q_values = spec.actions.has_q_values
+    tables = (q_values if has_q_values else probabilities)(head, steps.policy)
     plots = []
-    for index, probs in enumerate(probabilities(head, steps.policy)):
-        start, options = head.start[index], range(probs.shape[1])
-        labels = spec.action_names or [str(start + option) for option in options]
-        likeliest = np.sort(np.argsort(-probs.max(0), kind="stable")[:MAX_OPTIONS])
-        named, shown = [labels[option] for option in likeliest], probs.T[likeliest]
-        if len(options) > MAX_OPTIONS:
-            named, shown = [*named, "others"], np.vstack([shown, 1 - shown.sum(0)])
-        chosen = taken[:, index] - start
-        plots.append(
-            {
-                "name": names[index],
-                "taken": [labels[option] for option in chosen],
-                "takenShare": compact(probs[np.arange(len(chosen)), chosen], 3),
-                "options": named,
-                "shares": jsonable(shown.round(3)),
-            }
-        )
+    for name, table, start, values in zip(names, tables, head.start, taken.T, strict=True):
+        labels = spec.action_names or [str(start + option) for option in range(table.shape[1])]
+        chosen = values - start
+        plot = (_q_plot if has_q_values else _probability_plot)(table, chosen, labels)
+        plots.append({"name": name, "taken": [labels[option] for option in chosen]} | plot)
     return plots
+
+
+def _probability_plot(
+    probs: np.ndarray, chosen: np.ndarray, labels: Sequence[str]
+) -> dict[str, Any]:
+    """The likeliest options' probabilities. probs [L, options]; chosen [L]."""
+    likeliest = _highest(probs.max(0))
+    named, shown = [labels[option] for option in likeliest], probs.T[likeliest]
+    if len(labels) > MAX_OPTIONS:
+        named, shown = [*named, "others"], np.vstack([shown, 1 - shown.sum(0)])
+    return {
+        "takenShare": compact(probs[np.arange(len(chosen)), chosen], 3),
+        "options": named,
+        "shares": jsonable(shown.round(3)),
+    }
+
+
+def _q_plot(values: np.ndarray, chosen: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    """The Q-values of the options that come nearest the best. values [L, options]; chosen [L]."""
+    gaps = np.nan_to_num(values - np.nanmax(values, 1, keepdims=True), nan=-np.inf)
+    best = _highest((gaps == 0).sum(0) + np.exp(gaps.max(0)))
+    return {
+        "takenValue": compact(values[np.arange(len(chosen)), chosen]),
+        "options": [labels[option] for option in best],
+        "qValues": [compact(each) for each in values.T[best]],
+        "optionsLeftOut": len(labels) - len(best),
+    }
+
+
+def _highest(scores: np.ndarray) -> np.ndarray:
+    """The indices of the options with the highest scores, in their own order."""
+    return np.sort(np.argsort(-scores, kind="stable")[:MAX_OPTIONS])
 
 
 def _heatmap(heatmap: Heatmap) -> dict[str, Any]:

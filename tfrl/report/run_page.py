@@ -8,6 +8,8 @@ from urllib.parse import quote
 import numpy as np
 import orjson
 
+from tfrl.algorithms.base import Algorithm
+from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.config.fields import flatten_config, format_value, settings_of
 from tfrl.report.advice import advise
 from tfrl.report.gallery import Gallery
@@ -44,9 +46,9 @@ class Report:
     def data(self) -> dict[str, Any]:
         stored = read_stored(self._folder)
         config, metrics, returns = stored.config, self.metrics.refresh(), self.returns.refresh()
-        advice = advise(
-            metrics, returns, self._continuous_actions(), config.novelty.intrinsic_reward
-        )
+        algorithm = ALGORITHMS.get(config.choice.algorithm, Algorithm)  # A user's is not imported.
+        numbers, has_novelty = self._continuous_actions(), config.novelty.intrinsic_reward
+        advice = advise(metrics, returns, numbers, has_novelty, algorithm)
         place, log = self._folder.resolve(), self._folder / METRICS_FILE
         return {
             "name": "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name,

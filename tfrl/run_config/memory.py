@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from optree import tree_leaves
 
-from tfrl.algorithms.replay_layout import blank_step
+from tfrl.algorithms.replay_layout import blank_step, stacked_heads
 from tfrl.config.fields import (
     Trait,
     build_config,
@@ -27,6 +27,7 @@ from tfrl.environment.backends.choice import choose_backend, evaluates_in_subpro
 from tfrl.environment.backends.subprocesses import MAX_PROCESSES
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.replay.ring_storage import row_of
 from tfrl.experience.replay.store import row_count
 from tfrl.networks.plan import plan_network
 from tfrl.run_config.schema import TrainConfig
@@ -67,9 +68,8 @@ def check_fits_memory(config: TrainConfig, spec: EnvironmentSpec) -> None:
     _check(config, lambda each: _training_bytes(each, spec))
     is_remote = config.cluster.ray_address and config.cluster.ray_replay_actor
     if config.agent.has_store and not is_remote:
-        row = _PRIORITY_BYTES + sum(
-            each.nbytes for each in tree_leaves(blank_step(config.agent, spec))
-        )
+        blank = row_of(blank_step(config.agent, spec), stacked_heads(config.agent, spec))
+        row = _PRIORITY_BYTES + sum(each.nbytes for each in tree_leaves(blank))
         needed, memory = row * row_count(config.replay), machine_memory()
         if needed > memory:
             raise UserError(

@@ -24,7 +24,7 @@ from tfrl.config.fields import (
     parse_values,
     settings_of,
 )
-from tfrl.config.replay import OffPolicyConfig, ReplayConfig
+from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
 from tfrl.config.run import RunConfig
 from tfrl.environment import atari
 from tfrl.run_config.schema import TrainConfig
@@ -100,6 +100,8 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
         if agent.is_off_policy and Trait.ON_POLICY in flag.traits:
             return "algorithm=ppo"
         if section is OffPolicyConfig and not agent.is_off_policy:
+            return "algorithm=td3"
+        if section is TargetConfig and not agent.algorithm.has_target_networks:
             return "algorithm=td3"
         if section is ReplayConfig and not agent.has_store and flag.name != "replay_mean":
             return "replay_mean"

@@ -8,6 +8,7 @@ from typing import Any
 from tfrl.algorithms.agent_config import AgentConfig, assemble_agent_config
 from tfrl.algorithms.auxiliary.config import AuxiliaryConfig
 from tfrl.algorithms.auxiliary.feature import AuxiliaryTasks
+from tfrl.algorithms.dqn import DQNConfig
 from tfrl.algorithms.ensemble.config import EnsembleConfig
 from tfrl.algorithms.ensemble.feature import Ensemble
 from tfrl.algorithms.feature import Feature
@@ -16,13 +17,14 @@ from tfrl.algorithms.novelty.config import NoveltyConfig
 from tfrl.algorithms.novelty.feature import Novelty
 from tfrl.algorithms.ppo import PPOConfig
 from tfrl.algorithms.registry import AlgorithmChoice
+from tfrl.algorithms.sac import SACConfig
 from tfrl.algorithms.td3 import TD3Config
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import flatten_config
 from tfrl.config.learning import BatchConfig, EntropyConfig, OptimizerConfig, ReturnConfig
 from tfrl.config.network import NetworkConfig, NormalizerConfig
 from tfrl.config.outputs import CheckpointConfig, RecordingConfig, StatisticsConfig
-from tfrl.config.replay import OffPolicyConfig, ReplayConfig
+from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
 from tfrl.config.run import ClusterConfig, RunConfig, split_evenly
 
 
@@ -46,7 +48,10 @@ class TrainConfig:
     ppo: PPOConfig
     replay: ReplayConfig
     off_policy: OffPolicyConfig
+    targets: TargetConfig
     td3: TD3Config
+    sac: SACConfig
+    dqn: DQNConfig
     novelty: NoveltyConfig
     auxiliary: AuxiliaryConfig
     ensemble: EnsembleConfig

@@ -3,6 +3,7 @@
 The policy's output is flat too: [logits of every choice | means | log standard deviations].
 """
 
+import copy
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,6 +28,15 @@ class Action(NamedTuple):
     """int32 [..., choice_count], zero-based."""
     numbers: Any
     """[..., number_count], as sampled: neither clipped nor rescaled."""
+
+
+class PolicyForm(NamedTuple):
+    """How an algorithm's policy output becomes an action."""
+
+    is_squashed: bool = False
+    """Numbers are tanh of the Gaussian's samples, as in SAC."""
+    epsilon: float | None = None
+    """If set, the logits are Q-values, and sampling is epsilon-greedy with this epsilon."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +89,7 @@ class ActionSpec:
         where 0 and 1 force the bit and 2 leaves it free. Otherwise 1 means that it may be set.
         """
         self.space, self.masks_force_bits = space, masks_force_bits
+        self.form = PolicyForm()
         self.heads: list[CategoricalHead | ContinuousHead] = []
         self.choice_sizes: tuple[int, ...] = ()
         self.number_count = 0
@@ -96,6 +107,15 @@ class ActionSpec:
         self.option_logit = np.where(self.is_option, self.choice_offsets[:, None] + options, 0)
         self.is_ragged = not self.is_option.all()
         self._is_one_choice = self.component_count == self.choice_count == 1
+
+    def with_form(self, form: PolicyForm) -> "ActionSpec":
+        changed = copy.copy(self)
+        changed.form = form
+        return changed
+
+    @property
+    def has_q_values(self) -> bool:
+        return self.form.epsilon is not None
 
     def _add(self, path: LeafPath, space: spaces.Space) -> None:
         name = path_name(path, "action")
@@ -137,15 +157,28 @@ class ActionSpec:
 
     def draw_noise(self, generator: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Any:
         """Sampling noise [*shape, logits + numbers]: Gumbel for logits, normal for numbers."""
+        if self.form.epsilon is not None:
+            return self.epsilon_noise(generator, shape, dtype, self.form.epsilon)
         gumbel = generator.gumbel(size=(*shape, self.logit_count))
         normal = generator.standard_normal((*shape, self.number_count))
         return np.concatenate([gumbel, normal], axis=-1, dtype=dtype)
+
+    def epsilon_noise(
+        self, generator: np.random.Generator, shape: tuple[int, ...], dtype: Any, epsilon: Any
+    ) -> np.ndarray:
+        """Noise [*shape, logits] for Q-values: zeros, or with the chance epsilon a positive score
+        for each option. The legal option with the highest score is then taken.
+        """
+        explores = generator.random((*shape, 1)) < epsilon
+        return ((2 - generator.random((*shape, self.logit_count))) * explores).astype(dtype)
 
     def sample(self, policy: np.ndarray, noise: np.ndarray) -> Action:
         """Samples from policy [B, P] with `draw_noise`'s noise. Zeros give the greedy action.
 
         The noise may have one more column. Where that is 1, the noise itself is the action.
         """
+        if self.form.epsilon is not None:
+            policy = np.where((noise > 0) & (policy != MASKED_LOGIT), 0, policy)
         if self._is_one_choice and noise.shape == policy.shape:  # The common case, in fewer calls.
             return Action((policy + noise).argmax(1, keepdims=True).astype(np.int32), noise[:, :0])
         logits, numbers, log_stds = self.split_policy(policy)
@@ -153,6 +186,8 @@ class ActionSpec:
             end = self.logit_count + self.number_count
             own = noise[:, self.logit_count : end]
             numbers = numbers + np.exp(log_stds) * own
+            if self.form.is_squashed:
+                numbers = np.tanh(numbers)
             if noise.shape[1] > end:
                 numbers = np.where(noise[:, end:], own, numbers)
         if not self.choice_count:
@@ -171,8 +206,15 @@ class ActionSpec:
 
     def random(self, mask: np.ndarray, generator: np.random.Generator) -> Any:
         """A random legal action, as the environment takes it. mask: bool [logits], or empty."""
+        plain = self.with_form(PolicyForm())
         policy = self.masked(np.zeros((1, self.logit_count + 2 * self.number_count)), mask[None])
-        return self.decode(self.sample(policy, self.draw_noise(generator, (1,), np.float64)))[0]
+        return self.decode(plain.sample(policy, plain.draw_noise(generator, (1,), np.float64)))[0]
+
+    def in_reward_units(self, policy: np.ndarray, reward_scale: float) -> np.ndarray:
+        """Policy [..., P] for display: Q-values lose the reward normaliser's scale."""
+        if not self.has_q_values:
+            return policy
+        return np.where(policy == MASKED_LOGIT, policy, policy * float(reward_scale))
 
     def decode_heads(self, action: Action) -> list[np.ndarray]:
         """Converts B actions to an array [B, *shape] for each head, within its space and type."""

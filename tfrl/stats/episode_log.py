@@ -7,7 +7,7 @@ import numpy as np
 from tfrl.environment.episodes import INTRINSIC, EpisodeTrace, Steps
 from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.spaces.actions import ActionSpec, CategoricalHead, ContinuousHead
+from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, CategoricalHead, ContinuousHead
 from tfrl.spaces.context import CONTEXT
 from tfrl.system.files import jsonable
 
@@ -18,6 +18,7 @@ def step_rows(
     steps, actions = trace.steps, spec.actions
     members = [{"member": m, "repeat": spec.config.repeats[m]} for m in members_of(spec, steps)]
     described = [_describe(actions, head, steps.policy) for head in actions.heads]
+    outputs = {name: [each[name] for each in described] for name in described[0]}
     taken = [values.tolist() for values in actions.decode_heads(steps.action)]
     screens = {frame.step: frame.text for frame in captured.frames if frame.text is not None}
 
@@ -31,8 +32,7 @@ def step_rows(
             "step": step,
             "action": by_head(taken, step),
             **(members[step] if members else {}),
-            "logits": by_head([logits for logits, _ in described], step),
-            "distribution": by_head([distribution for _, distribution in described], step),
+            **{name: by_head(columns, step) for name, columns in outputs.items()},
             "value": _rounded(steps.value[step]),
             "extrinsic_reward": float(steps.raw_reward[step]),
             "manipulated_reward": float(steps.manipulated_reward[step]),
@@ -53,25 +53,38 @@ def members_of(spec: EnvironmentSpec, steps: Steps) -> list[int]:
 
 def _describe(
     actions: ActionSpec, head: CategoricalHead | ContinuousHead, policy: np.ndarray
-) -> tuple[list[Any], list[Any]]:
-    """Logits and distribution at each step, from policy [L, P]."""
+) -> dict[str, list[Any]]:
+    """Logits and distribution, or else Q-values, at each step, from policy [L, P]."""
     if isinstance(head, ContinuousHead):
         means, stds = _rounded(gaussians(actions, head, policy))
         described = [{"mean": m, "std": s} for m, s in zip(means, stds, strict=True)]
-        return [None] * len(policy), described
+        return {"logits": [None] * len(policy), "distribution": described}
 
     def by_step(per_choice: list[np.ndarray]) -> list[Any]:
         rows = [_rounded(each) for each in per_choice]
         return [list(each) for each in zip(*rows, strict=True)] if head.space.shape else rows[0]
 
-    return by_step(_logits(head, policy)), by_step(probabilities(head, policy))
+    if actions.has_q_values:
+        return {"q_values": by_step(q_values(head, policy))}
+    logits, distribution = _logits(head, policy), probabilities(head, policy)
+    return {"logits": by_step(logits), "distribution": by_step(distribution)}
 
 
 def gaussians(actions: ActionSpec, head: ContinuousHead, policy: np.ndarray) -> np.ndarray:
-    """Means and standard deviations in the environment's units: [2, L, entries], from [L, P]."""
+    """Means and standard deviations in the environment's units: [2, L, entries], from [L, P].
+
+    For a squashed Gaussian they are its median, and half the width of its central 68%.
+    """
     _, means, log_stds = actions.split_policy(policy.astype(np.float64))
-    scaled_means = head.centre + head.radius * means[:, head.columns]
-    return np.array([scaled_means, head.radius * np.exp(log_stds[:, head.columns])])
+    means, stds = means[:, head.columns], np.exp(log_stds[:, head.columns])
+    if actions.form.is_squashed:
+        means, stds = np.tanh(means), (np.tanh(means + stds) - np.tanh(means - stds)) / 2
+    return np.array([head.centre + head.radius * means, head.radius * stds])
+
+
+def q_values(head: CategoricalHead, policy: np.ndarray) -> list[np.ndarray]:
+    """The Q-values [L, options] of each choice, from policy [L, P]. Illegal options have NaN."""
+    return [np.where(each == MASKED_LOGIT, np.nan, each) for each in _logits(head, policy)]
 
 
 def probabilities(head: CategoricalHead, policy: np.ndarray) -> list[np.ndarray]:

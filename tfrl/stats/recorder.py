@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from optree import tree_map
 
 from tfrl.config.outputs import RecordingConfig
@@ -21,6 +22,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.experience.batch import concatenate
 from tfrl.networks.network import Network
 from tfrl.networks.variables import Weights
+from tfrl.spaces.actions import MASKED_LOGIT
 from tfrl.spaces.context import CONTEXT
 from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.stats.pictures import heatmaps
@@ -199,7 +201,9 @@ class EpisodeRecorder:
         last = trace.final_observation or trace.observation_at(len(trace) - 1)
         episode = concatenate([trace.steps.observation, tree_map(lambda x: x[None], last)], axis=0)
         steps = [frame.step for frame in frames]
-        views = tree_map(lambda values: values[steps], FrameInputs(episode, critic.states(episode)))
+        masks = trace.steps.policy[:, : spec.value_mask_size] != MASKED_LOGIT
+        inputs = FrameInputs.of(critic, episode, np.concatenate([masks, masks[-1:]]))
+        views = tree_map(lambda values: values[steps], inputs)
 
         def heatmap_of(field: ScalarField, dimensions: tuple[int, ...]) -> Heatmap:
             if not dimensions and (cell_heatmap := heatmaps.map_heatmap(frames, views, field)):

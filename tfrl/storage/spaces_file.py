@@ -33,7 +33,7 @@ class StoredSpaces(NamedTuple):
             self.observation, environment, config.network.parameters_type
         )
         actions = ActionSpec(self.action, self.masks_force_bits)
-        return EnvironmentSpec(
+        spec = EnvironmentSpec(
             environment,
             False,
             observations,
@@ -42,6 +42,7 @@ class StoredSpaces(NamedTuple):
             reward_shape=self.reward_shape,
             agent_count=self.agent_count,
         )
+        return config.agent.acting_in(spec)
 
 
 def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:

@@ -82,12 +82,12 @@ class EnsembleModel(PolicyModel):
 
 
 def _run_members(
-    members: list[NumpyModel], column: int, inputs: list[np.ndarray], context: Any, state: Any
+    members: list[NumpyModel], column: int, inputs: list[np.ndarray], context: Any, *others: Any
 ) -> list[np.ndarray]:
     """Each row's result from its acting member, whose index is in this column of the context."""
-    result = members[0](inputs, context, state)
+    result = members[0](inputs, context, *others)
     for index, member in enumerate(members[1:], 1):
         if (owns := context[:, column : column + 1] == index).any():
-            own = member(inputs, context, state)
+            own = member(inputs, context, *others)
             result = [np.where(owns, *pair) for pair in zip(own, result, strict=True)]
     return result

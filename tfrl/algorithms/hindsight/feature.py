@@ -50,7 +50,7 @@ class Hindsight(Feature):
         if not config.is_off_policy:
             raise UserError(
                 f"--hindsight learns from actions that aimed at other goals, and {config.name} "
-                "is on-policy. Use --algorithm=td3 or ddpg."
+                "is on-policy. Use --algorithm=sac, td3 or dqn."
             )
         if config.environment.action_repeat > 1 or config.environment.history_input:
             raise UserError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,19 +11,34 @@ from tfrl.system.lazy import tf
 Tensors = dict[str, Any]
 
 
-def repeat(count: int, step: Callable[[tf.Tensor], Tensors], dtype: str) -> Tensors:
-    """Calls `step(index)` in a loop, and stacks each of its results as [count, ...]."""
+def repeat(
+    count: int,
+    step: Callable[[tf.Tensor], Tensors],
+    dtype: str,
+    stops: Callable[[Tensors], tf.Tensor | None] = lambda _: None,
+) -> Tensors:
+    """Calls `step(index)` in a loop, and stacks each of its results as [count, ...].
+
+    stops: whether a step with these results is the last. The rows after it are NaN.
+    """
     shapes: dict[str, tf.TensorShape] = {}
+    may_stop = False
 
     # One packed row for each step costs less than an array for each name.
-    def body(index: tf.Tensor, rows: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+    def body(index: tf.Tensor, _: tf.Tensor, rows: tf.TensorArray) -> tuple[Any, ...]:
+        nonlocal may_stop
         results = step(index)
         shapes.update({name: each.shape for name, each in results.items()})
         row = tf.concat([tf.reshape(results[name], [-1]) for name in shapes], 0)
-        return index + 1, rows.write(index, row)
+        may_stop = (is_last := stops(results)) is not None
+        following = tf.where(is_last, count, index + 1) if may_stop else index + 1
+        return following, index + 1, rows.write(index, row)
 
-    start = tf.constant(0), tf.TensorArray(dtype, count)
-    rows = tf.while_loop(lambda index, _: index < count, body, start)[1].stack()
+    start = tf.constant(0), tf.constant(0), tf.TensorArray(dtype, count)
+    _, done, written = tf.while_loop(lambda index, *_: index < count, body, start)
+    rows = written.stack()
+    if may_stop:
+        rows = tf.where(tf.range(count)[:, None] < done, rows, tf.constant(math.nan, dtype))
     columns = tf.split(rows, [each.num_elements() for each in shapes.values()], axis=1)
     return {
         name: tf.reshape(column, (count, *shape))

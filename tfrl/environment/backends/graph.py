@@ -57,7 +57,8 @@ class Unrolled(NamedTuple):
     """Each decision's states, action, rewards and flags, side by side."""
     seen: tuple[Observation, ...]
     """The observations, the final ones, and what the next rollout starts with."""
-    mask: Any
+    masks: tuple[Any, Any]
+    """Before each decision, and after it if the spec keeps that."""
     statistics: dict[str, Any]
     scores: Scores
     uncast: Observation
@@ -112,7 +113,7 @@ class GraphCollector:
     def advance(self, carry: _Carry, unrolled: Unrolled) -> Rollout:
         """Moves on by the results of `unroll_graph`, and checks and returns them as a rollout."""
         spec, shape, memory = self._spec, self._shape, self.carry.memory
-        self.carry, (rows, seen, mask, statistics, scores, uncast) = carry, unrolled
+        self.carry, (rows, seen, masks, statistics, scores, uncast) = carry, unrolled
         for head in spec.observations.heads:
             if head.name in uncast:
                 head.convert(uncast[head.name])
@@ -130,7 +131,7 @@ class GraphCollector:
         if spec.snapshot_size:
             snapshot = before.astype(np.float64, order="C").view(np.uint8)
         if spec.mask_size:
-            check_some_action_is_legal(spec.actions, mask)
+            check_some_action_is_legal(spec.actions, masks[0])
         endings = {
             (time, column): Ending(
                 None,
@@ -141,7 +142,8 @@ class GraphCollector:
         return Rollout(
             observation=seen[0],
             final_observation=seen[1],
-            mask=mask,
+            mask=masks[0],
+            final_mask=masks[1],
             action=Action(choices.astype(np.int32), numbers),
             active=np.ones((*shape, spec.actions.component_count), bool),
             result=result,
@@ -197,9 +199,10 @@ class GraphCollector:
             self._observe(before, states[:, own:size]),
             self._observe(after, states[:, size + own :]),
             self._mask(before),
+            self._mask(after) if self._spec.keeps_final_mask else self._mask(before)[:, :0],
             get_statistics(after),
         )
-        observation, final_observation, mask, statistics = tf.nest.map_structure(
+        observation, final_observation, mask, final_mask, statistics = tf.nest.map_structure(
             lambda x: tf.reshape(x, (*self._shape, *x.shape[1:])), derived
         )
         choices_start, choices_end, numbers_end = self._column_ends[1:4]
@@ -221,7 +224,9 @@ class GraphCollector:
         )
         scores = self._policy.score_graph(trajectory)
         seen = observation, final_observation, following
-        unrolled = Unrolled(rows, seen, mask, statistics, scores, self._uncast(before))
+        unrolled = Unrolled(
+            rows, seen, (mask, final_mask), statistics, scores, self._uncast(before)
+        )
         return last, unrolled, trajectory, rows[..., numbers_end : self._column_ends[4]]
 
     def _decide(

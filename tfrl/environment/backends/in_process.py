@@ -70,7 +70,10 @@ class InProcessBackend:
         if runner.active is not None:
             active[column] = runner.active
         if result.is_over or runner.step_count >= self.source.step_cap:
-            finals[column] = runner.observation, self._ending(runner)
+            ending = self._ending(runner)
+            if self._spec.keeps_final_mask and not result.terminated:
+                ending = ending._replace(mask=runner.final_mask())
+            finals[column] = runner.observation, ending
             self._start_episode(column)
 
     def _open(self, index: int) -> EnvRunner:

@@ -2,7 +2,12 @@
 
 A trajectory takes consecutive rows: one for each decision, then its end rows, which hold only the
 next observations. An id numbers a decision, and a place numbers a row before wrapping. Both grow.
+
+Of a stack of frames, a row holds only the newest. The others are in the rows before it or, at a
+trajectory's start, in `earlier_frames`.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 from optree import tree_leaves, tree_map
@@ -15,12 +20,26 @@ from tfrl.spaces.actions import Action
 _MOVED_AT_ONCE = 1024
 
 
+def row_of(steps: StoredSteps, stacked: Sequence[str], axis: int = 0) -> StoredSteps:
+    """The steps as rows hold them: with one frame for each stack, whose axis this is."""
+    newest = {name: np.take(steps.observation[name], -1, axis) for name in stacked}
+    return steps._replace(observation=steps.observation | newest)
+
+
 class RingStorage:
     """Preallocated arrays of steps, with an index of the trajectories in them."""
 
-    def __init__(self, blank: StoredSteps, size: int, end_rows: int) -> None:
+    def __init__(
+        self, blank: StoredSteps, size: int, end_rows: int, stacked: Sequence[str] = ()
+    ) -> None:
+        """stacked: the observation heads that are stacks of frames."""
         self.size, self.end_rows = size, end_rows
-        self.steps: StoredSteps = tree_map(lambda x: np.zeros((size, *x.shape), x.dtype), blank)
+        self.steps: StoredSteps = tree_map(
+            lambda x: np.zeros((size, *x.shape), x.dtype), row_of(blank, stacked)
+        )
+        self.stack_size = len(blank.observation[stacked[0]]) if stacked else 1
+        self.earlier_frames: dict[str, dict[int, np.ndarray]] = {name: {} for name in stacked}
+        """By head and by a trajectory's first id: its first stack, without the newest frame."""
         self.priority = np.zeros(size, np.float32)
         self.state_draw = np.zeros((size, int(blank.state.size > 0)), np.int64)
         """The store's draw count when each recurrent state was written."""
@@ -44,11 +63,14 @@ class RingStorage:
         """Appends a trajectory with priorities of 0, and returns its steps' ids."""
         length = composite.length
         rows = (self.next_place + np.arange(length + self.end_rows)) % self.size
-        own = rows[:length]
-        for stored, new in zip(tree_leaves(self.steps), tree_leaves(composite.steps), strict=True):
+        own, steps = rows[:length], row_of(composite.steps, list(self.earlier_frames), axis=1)
+        for stored, new in zip(tree_leaves(self.steps), tree_leaves(steps), strict=True):
             stored[own] = new
         for name, values in composite.beyond.items():
-            self.steps.observation[name][rows[length:]] = values
+            is_stacked = name in self.earlier_frames
+            self.steps.observation[name][rows[length:]] = values[:, -1] if is_stacked else values
+        for name, earlier in self.earlier_frames.items():
+            earlier[self.next_id] = composite.steps.observation[name][0, :-1].copy()
         self.priority[rows], self.state_draw[rows] = 0, draw_count
         self.trajectories.append(
             self.next_id, self.next_place, composite.episode, 0, length, is_held_out
@@ -61,6 +83,8 @@ class RingStorage:
     def remove(self, index: int) -> np.ndarray:
         """Removes a trajectory, and returns the rows that its decisions had."""
         rows = self.rows_of(self.trajectories.entries[index : index + 1])
+        for earlier in self.earlier_frames.values():
+            del earlier[int(self.trajectories.entries["first_id"][index])]
         self.trajectories.remove(index)
         self.step_count -= len(rows)
         return rows
@@ -97,17 +121,29 @@ class RingStorage:
         oldest = self.trajectories.entries["start"][0]
         return self.trajectories.locate(oldest + (rows - oldest) % self.size, "start")
 
+    def observations(self, head: str, entries: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """A head's observations [L, N, ...] at offsets [L, N] in N trajectories."""
+        values = self.steps.observation[head]
+        if head not in self.earlier_frames:
+            return values[(entries["start"] + offsets) % self.size]
+        frames = offsets[..., None] + np.arange(1 - self.stack_size, 1)
+        stacks = values[(entries["start"][:, None] + frames) % self.size]
+        for column in np.flatnonzero((frames < 0).any((0, 2)) & (entries["length"] > 0)):
+            own, earlier = frames[:, column], self.earlier_frames[head][entries["first_id"][column]]
+            stacks[:, column][own < 0] = earlier[own[own < 0]]
+        return stacks
+
     def read(self, entries: np.ndarray, first: np.ndarray, length: int) -> Sequences:
         """Reads a padded sequence from each of N trajectories, starting at offsets first [N]."""
         offsets = first + np.arange(length + 1)[:, None]
         last = entries["length"] + self.end_rows - 1
-        every = (entries["start"] + np.minimum(offsets, last)) % self.size
-        rows, offsets, steps = every[:-1], offsets[:-1], self.steps
+        held, offsets, steps = np.minimum(offsets, last), offsets[:-1], self.steps
+        rows = (entries["start"] + held[:-1]) % self.size
         is_live = offsets < entries["length"]
         terminated, truncated = steps.terminated[rows] & is_live, steps.truncated[rows] & is_live
         is_cut = (offsets == entries["length"] - 1) & ~terminated & ~truncated
         is_cut[-1] = False  # The last row bootstraps in any case.
-        seen = {name: values[every] for name, values in steps.observation.items()}
+        seen = {name: self.observations(name, entries, held) for name in steps.observation}
         after_reset = (entries["start"] + last)[None] % self.size
         trajectory = Trajectory(
             observation={name: values[:-1] for name, values in seen.items()},
@@ -124,6 +160,7 @@ class RingStorage:
                 for name, values in steps.observation.items()
                 if self.end_rows > 1
             },
+            final_mask=tree_map(lambda values: values[rows], steps.final_mask),
         )
         return Sequences(
             trajectory,

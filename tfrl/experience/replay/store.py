@@ -2,6 +2,7 @@
 
 import collections
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,11 +26,16 @@ def row_count(config: ReplayConfig) -> int:
 class ReplayStore:
     """A thread-safe, prioritised replay buffer of trajectories."""
 
-    def __init__(self, config: ReplayConfig, blank: StoredSteps, end_rows: int) -> None:
-        """blank: one decision's zeros; end_rows: the rows of a composite batch's `beyond`."""
+    def __init__(
+        self, config: ReplayConfig, blank: StoredSteps, end_rows: int, stacked: Sequence[str] = ()
+    ) -> None:
+        """blank: one decision's zeros; end_rows: the rows of a composite batch's `beyond`.
+
+        stacked: the observation heads that are stacks of frames.
+        """
         self.config = config
         self.lock = threading.RLock()
-        self.storage = RingStorage(blank, row_count(config), end_rows)
+        self.storage = RingStorage(blank, row_count(config), end_rows, stacked)
         self.draw_count = 0
         self.largest_priority = 0.0
         self._tree = SumTree(self.storage.size)
@@ -210,9 +216,7 @@ class ReplayStore:
             index, offset = self.storage.trajectories.locate(ids)
             entries = self.storage.trajectories.entries[index]
             later = generator.integers(offset, entries["length"]) + 1
-            return self.storage.steps.observation[head][
-                (entries["start"] + later) % self.storage.size
-            ]
+            return self.storage.observations(head, entries, later[None])[0]
 
     def ending_reward(self) -> float:
         """The least reward that has always ended its episode, as have all higher ones; else inf."""

@@ -172,6 +172,7 @@ class EpisodeView {
         { label: "taken", colour: colourOf(1), y: action.taken, kind: "dots" },
       ]);
     }
+    if (action.qValues) return this.qValuePlot(title, action);
     // Each decision is a column of its own, from half a step before it to half a step after.
     const twice = (values) => values.flatMap((each) => [each, each]);
     const x = this.steps.flatMap((step) => [Math.max(0, step - 0.499), Math.min(Math.max(1, this.length - 1), step + 0.499)]);
@@ -185,5 +186,16 @@ class EpisodeView {
     const taken = { label: "taken", y: this.steps.map(() => null),
       reading: (step) => `${action.taken[step]} at ${figure(100 * action.takenShare[step], 3)}%` };
     return this.plot(`${title} probabilities`, [taken, ...layers], { yRange: [0, 1], height: 110 });
+  }
+
+  qValuePlot(title, action) {
+    // Masks leave gaps, which a line would hide.
+    const isMasked = action.qValues.some((values) => !values.every(isThere));
+    const options = action.qValues.map((y, number) => ({ label: action.options[number], colour: colourOf(number), y,
+      kind: isMasked ? "dots" : "line", reading: (step) => (isThere(y[step]) ? figure(y[step], 4) : "illegal") }));
+    const taken = { label: "taken", y: this.steps.map(() => null),
+      reading: (step) => `${action.taken[step]} at ${figure(action.takenValue[step], 4)}` };
+    const rest = action.optionsLeftOut ? `, without ${action.optionsLeftOut} lower options` : "";
+    return this.plot(`${title} Q-values${rest}`, [taken, ...options], { height: 140 });
   }
 }

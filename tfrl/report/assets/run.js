@@ -2,7 +2,7 @@
 
 const TRAINING_CHARTS = [
   ["Success rate", "success"], ["Loss", "loss"], ["Policy loss", "policy_loss"], ["Value loss", "value_loss"], ["KL", "kl"],
-  ["Entropy", "entropy"], ["Explained variance", "explained_variance"],
+  ["Entropy", "entropy"], ["Epsilon", "exploration_epsilon"], ["Explained variance", "explained_variance"],
   ["Clip frequency", "clip_frequency"], ["Episode length", "step"], ["Steps a second", "steps_per_second"],
   ["Intrinsic reward per step", "intrinsic_reward_per_step"], ["Intrinsic value", "intrinsic_value_per_step"],
   ["Predictor loss", "predictor_loss"], ["Replay: KL", "replay_kl"], ["Replay: value loss", "replay_value_loss"],

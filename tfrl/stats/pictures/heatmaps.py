@@ -45,6 +45,13 @@ class FrameInputs(NamedTuple):
 
     observation: Observation
     state: np.ndarray
+    """[N, ...]: what a sweep holds fixed. The recurrent state, then any mask that Q-values need."""
+
+    @classmethod
+    def of(cls, critic: Critic, observation: Observation, masks: np.ndarray) -> "FrameInputs":
+        """The inputs along an episode. masks [L, logits] may be zero-width."""
+        states = critic.states(observation)
+        return cls(observation, np.concatenate([states, masks], axis=1, dtype=states.dtype))
 
     def repeated(self, frame: int, count: int) -> "FrameInputs":
         return tree_map(lambda values: values[frame : frame + 1].repeat(count, 0), self)

@@ -9,6 +9,7 @@ import numpy as np
 from tfrl.networks.network import Network
 from tfrl.networks.numpy_policy import NumpyPolicy, runs_in_numpy
 from tfrl.networks.variables import Weights, assign
+from tfrl.spaces.actions import MASKED_LOGIT
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation
 from tfrl.stats.pictures.heatmaps import ScalarField
@@ -66,7 +67,7 @@ class Inspector:
 
     def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
         values = [
-            self._network(_one_step(observation, rows), tf.constant(state[rows]), actor=False).value
+            self._network(_one_step(observation, rows), *self._held(state[rows]), actor=False).value
             for rows in self._chunks(len(state))
         ]
         return np.concatenate(values, 1)[0, :, 0] * self._network.reward_scale().numpy()
@@ -78,8 +79,9 @@ class Inspector:
             image = step[head] = tf.cast(step[head], network.dtype)
             with tf.GradientTape(persistent=True) as tape:
                 tape.watch(image)
-                policy, value, _ = network(step, tf.constant(state[rows]))
+                policy, value, _ = network(step, *self._held(state[rows]))
                 logits, means, _ = network.spec.actions.split_policy(policy)
+                logits = tf.where(logits == MASKED_LOGIT, value[..., :1], logits)
                 preference = tf.reduce_sum(tf.square(means))
                 if logits.shape[-1]:
                     centred = logits - tf.reduce_mean(logits, -1, keepdims=True)
@@ -95,6 +97,11 @@ class Inspector:
             _, trunk = self._network.unroll(_one_step(observation, rows), tf.constant(state[rows]))
             maps.append(self._network.feature_maps[title](trunk.features))
         return np.concatenate(maps)
+
+    def _held(self, state: np.ndarray) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Splits `FrameInputs.state` into the memory [N, S] and any mask [1, N, logits]."""
+        memory, mask = np.split(state, [self._network.state_size], axis=1)
+        return tf.constant(memory), tf.constant(mask[None] > 0) if mask.size else None
 
     def _chunks(self, count: int) -> list[slice]:
         return [slice(first, first + self._rows) for first in range(0, count, self._rows)]

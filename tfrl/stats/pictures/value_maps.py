@@ -29,17 +29,20 @@ class ProbeEpisode(NamedTuple):
 
     observations: Observation
     """[L, ...]"""
+    masks: np.ndarray
+    """[L, logits], or zero-width where values do not depend on them."""
     first_frame: Frame
 
 
 def play_probe_episode(spec: EnvironmentSpec) -> ProbeEpisode:
     with closing(EnvRunner(spec, spec.config.env_type)) as runner:
-        seen = []
+        seen, masks = [], []
         for result in play_randomly(runner, 0, _PROBE_STEPS):
             seen.append(runner.observation)
+            masks.append(runner.mask[: spec.value_mask_size])
             if result is None:
                 first = Frame(0, cells=FrameCapture(runner.env, spec.observations, 2).cells())
-    return ProbeEpisode(stack_observations(seen), first)
+    return ProbeEpisode(stack_observations(seen), np.array(masks), first)
 
 
 class ValueMaps:
@@ -73,8 +76,8 @@ class ValueMaps:
         append_text(self._path, json_line(row))
 
     def _heatmap(self, critic: Critic, dimensions: tuple[int, ...]) -> Heatmap:
-        episode, frame = self._probe_episode
-        views = FrameInputs(episode, critic.states(episode))
+        episode, masks, frame = self._probe_episode
+        views = FrameInputs.of(critic, episode, masks)
         start = views.repeated(0, 1)
         if not dimensions and (cell_heatmap := heatmaps.map_heatmap([frame], start, critic)):
             return cell_heatmap

@@ -1,0 +1,132 @@
+"""What the algorithms with Q critics and target networks share: DDPG, TD3, SAC and DQN."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from tfrl.algorithms.base import Algorithm
+from tfrl.algorithms.component import Losses
+from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.minibatch import Minibatch, TransitionMinibatch
+from tfrl.algorithms.ops.schedules import Schedule
+from tfrl.algorithms.reanalysis import inverse_model_outputs
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.batch import ValueEstimates
+from tfrl.experience.replay.priorities import measured_size
+from tfrl.spaces.actions import CategoricalHead
+from tfrl.system.errors import UserError
+from tfrl.system.lazy import tf
+
+CriticLosses = tuple[dict[str, Any], ValueEstimates]
+"""The critics' losses by name, and their estimates for the store. All are [1, B]."""
+
+
+class QLearner(Algorithm):
+    """An off-policy algorithm whose critics regress on targets from target networks."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "max_timestep": 100_000,
+        "environment_count": 1,
+        "batch_size": 32,
+        "use_GAE": False,
+        "activation": "relu",
+        "max_gradient_norm": 0.0,
+        "normalize_rewards": False,
+        "replay_start": 1000,
+        "replay_buffer_size": 1_000_000,
+        "replay_new_priority": "largest",
+    }
+    off_policy = True
+    has_target_networks = True
+
+    def held_out_losses(self, batch: Minibatch) -> dict[str, tf.Tensor]:
+        assert isinstance(batch, TransitionMinibatch)
+        losses = self._critic_losses(batch, training=False)[0]
+        if batch.network.inverse:
+            losses["inverse_loss"] = inverse_model_outputs(batch.samples, batch.network)[0]
+        return losses
+
+    def value_estimates(self, batch: TransitionMinibatch) -> ValueEstimates:
+        return self._critic_losses(batch, training=False)[1]
+
+    def schedules(self, global_step: int) -> dict[str, float]:
+        own, total_steps = self._context.config.targets, self._context.config.run.max_timestep
+        schedule = Schedule(own.tau_schedule, own.tau_decay_steps, own.tau_decay_rate)
+        return {"tau": own.tau * schedule.fraction_left(global_step, total_steps)}
+
+    def _critic_losses(self, minibatch: TransitionMinibatch, training: bool) -> CriticLosses:
+        raise NotImplementedError
+
+    def _step_critics(
+        self, batch: TransitionMinibatch, train: Sequence[str] | None
+    ) -> dict[str, tf.Tensor]:
+        """One gradient step on `_critic_losses`. It leaves their estimates in the batch."""
+
+        def critic_loss(minibatch: TransitionMinibatch) -> Losses:
+            losses, batch.estimates = self._critic_losses(minibatch, training=True)
+            return losses | {"loss": tf.add_n(list(losses.values()))}
+
+        return self.minimize(critic_loss, batch, train=train)
+
+    def _estimates(
+        self, minibatch: TransitionMinibatch, value: tf.Tensor, target: tf.Tensor, error: tf.Tensor
+    ) -> ValueEstimates:
+        """The store's estimates, from Q, its target and the absolute TD error, each [B]."""
+        network, source = minibatch.network, self._context.config.replay.replay_priority
+        scale, reward = network.reward_scale(), minibatch.stored.reward[:1]
+        curiosity = (
+            inverse_model_outputs(minibatch.samples, network)[1] if network.inverse else None
+        )
+        size = measured_size(source, reward / scale, error[None], curiosity)
+        return ValueEstimates(value[None] * scale, target[None] * scale, size)
+
+    def _is_actor_due(self) -> tf.Tensor | None:
+        """Whether the actor steps after this step of the critics. None if it always does."""
+        delay = self._context.config.targets.policy_delay
+        return self._context.step_count("critic") % delay == 0 if delay > 1 else None
+
+    def _update_targets(self, batch: Minibatch) -> None:
+        """Moves the target networks towards the online ones by tau, if that is due."""
+        tau, interval = batch.scheduled("tau"), self._context.config.targets.target_update_interval
+
+        def update() -> None:
+            for target, online in batch.network.model.target_pairs:
+                target.assign((1 - tau) * target + tau * online)
+
+        if interval > 1:
+            tf.cond(self._context.step_count("critic") % interval == 0, update, lambda: None)
+        else:
+            update()
+
+
+def joined_metrics(
+    actor: dict[str, tf.Tensor], critic: dict[str, tf.Tensor]
+) -> dict[str, tf.Tensor]:
+    """The metrics of an actor's and a critic's step, without "loss": each has a named one."""
+    skipped = tf.maximum(critic["skipped_steps"], actor["skipped_steps"])
+    metrics = actor | critic | {"skipped_steps": skipped}
+    del metrics["loss"]
+    return metrics
+
+
+def check_bounded_numbers(config: LearningConfig, spec: EnvironmentSpec) -> None:
+    """Refuses actions that an actor cannot find by following a critic's gradient."""
+    for head in spec.actions.heads:
+        if isinstance(head, CategoricalHead):
+            others = "ppo" if spec.actions.number_count else "ppo or dqn"
+            raise UserError(
+                f"{config.name} follows the critic's gradient along the action, and "
+                f"'{head.name}' is discrete. Use --algorithm={others}."
+            )
+        if not head.is_bounded:
+            raise UserError(
+                f"{config.name} needs bounds on the action '{head.name}'. "
+                "Give its Box finite bounds."
+            )
+
+
+def random_decisions(config: LearningConfig, global_step: int) -> int:
+    """How many more of each environment's actions are random, to fill the store."""
+    left = config.replay.replay_start - global_step // config.environment.action_repeat
+    return -(-left // config.run.environment_count)

@@ -1,0 +1,180 @@
+"""Soft actor-critic (Haarnoja et al., 2018, arXiv:1801.01290 and arXiv:1812.05905).
+
+The critics may be normalised by layer (RLPD: Ball et al., 2023, arXiv:2302.02948), or by batch
+and without target networks (CrossQ: Bhatt et al., 2024, arXiv:1902.05605).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfrl.algorithms.component import Losses
+from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.minibatch import Minibatch, TransitionMinibatch
+from tfrl.algorithms.ops.losses import weighted_mean
+from tfrl.algorithms.q_learner import (
+    CriticLosses,
+    QLearner,
+    check_bounded_numbers,
+    joined_metrics,
+    random_decisions,
+)
+from tfrl.config.fields import POSITIVE, Trait, setting
+from tfrl.environment.exploration import AdditiveNoise, NoiseSettings, PolicyNoise
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.networks.distribution import squashed_sample
+from tfrl.networks.model import NetworkParts, PolicyModel
+from tfrl.networks.soft_actor_critic import SoftActorCritic
+from tfrl.spaces.actions import ActionSpec, PolicyForm
+from tfrl.system.errors import UserError
+from tfrl.system.lazy import keras, tf
+
+
+@dataclass(frozen=True)
+class SACConfig:
+    """SAC."""
+
+    initial_temperature: float = setting(
+        0.1, "The entropy bonus's weight at the start; it is then learned.", POSITIVE
+    )
+    target_entropy: float | None = setting(
+        None, "The entropy that the temperature aims for; auto is minus the action's size."
+    )
+    critic_normalization: str = setting(
+        "layer",
+        "Of the critics' hidden layers. batch is CrossQ, which has no target networks.",
+        choices=("none", "layer", "batch"),
+        traits=Trait.SHAPES_NETWORK,
+    )
+
+
+class SAC(QLearner):
+    """A stochastic actor that maximises Q plus its entropy, weighted by a learned temperature."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **QLearner.defaults,
+        "learning_rate": 1e-3,
+    }
+    config_type = SACConfig
+    continuous_policy = "squashed Gaussian"
+    exploration_flag = "target_entropy"
+
+    def build(self) -> None:
+        network, own = self._context.network, self._context.config.own
+        assert isinstance(network.model, SoftActorCritic)
+        self._model, size = network.model, network.spec.actions.number_count
+        self._target_entropy = -size if own.target_entropy is None else own.target_entropy
+        self.log_temperature = keras.Variable(
+            math.log(own.initial_temperature), dtype=network.dtype
+        )
+
+    def update(self, batch: Minibatch) -> dict[str, tf.Tensor]:
+        """Steps the critics, then the actor with the temperature, then the target networks."""
+        assert isinstance(batch, TransitionMinibatch)
+        critic_metrics = self._step_critics(batch, train=["critic"])
+        actor_metrics = self.minimize(
+            self._actor_loss,
+            batch,
+            train=["actor", "log_temperature"],
+            only_if=self._is_actor_due(),
+        )
+        self._update_targets(batch)
+        return joined_metrics(actor_metrics, critic_metrics)
+
+    def _critic_losses(self, minibatch: TransitionMinibatch, training: bool) -> CriticLosses:
+        """Both critics regress on r + gamma (min Q'(s', a') - alpha log pi(a' | s'))."""
+        model, network, transition = self._model, minibatch.network, minibatch.n_step
+        observation, taken = minibatch.samples.observation, minibatch.actions.numbers[0]
+        later = network.prepare(transition.observation)
+        action, log_prob = map(
+            tf.stop_gradient, squashed_sample(*model.gaussian(later), minibatch.noise[0])
+        )
+        if model.targets:
+            now = network.prepare(observation, training)
+            q_values = tf.concat([critic(now, taken) for critic in model.critics], 1)
+            next_q = tf.concat([critic(later, action) for critic in model.targets], 1)
+        else:  # CrossQ: in one pass, both halves are normalised by the same moments.
+            joined = {
+                k: tf.concat([v, transition.observation[k]], 0) for k, v in observation.items()
+            }
+            both, actions = network.prepare(joined, training), tf.concat([taken, action], 0)
+            outputs = [critic(both, actions, batch_moments=training) for critic in model.critics]
+            q_values, next_q = tf.split(tf.concat(outputs, 1), 2)
+
+        soft_value = tf.reduce_min(next_q, 1) - tf.exp(self.log_temperature) * log_prob
+        target = tf.stop_gradient(transition.reward + transition.discount * soft_value)
+        errors = q_values - target[:, None]
+        estimates = self._estimates(
+            minibatch, q_values[:, 0], target, tf.reduce_mean(tf.abs(errors), 1)
+        )
+        return {"value_loss": tf.reduce_sum(tf.square(errors), 1)[None]}, estimates
+
+    def _actor_loss(self, minibatch: TransitionMinibatch) -> Losses:
+        """The actor minimises alpha log pi - min Q. Alpha rises while the entropy is too low."""
+        model, weights = self._model, minibatch.weights[0]
+        now = minibatch.network.prepare(minibatch.samples.observation, training=True)
+        action, log_prob = squashed_sample(*model.gaussian(now), minibatch.noise[1])
+        min_q = tf.minimum(*(critic(now, action)[:, 0] for critic in model.critics))
+        temperature = tf.stop_gradient(tf.exp(self.log_temperature))
+        # Scalars get no importance weights, which only correct the critics' regression.
+        policy_loss = weighted_mean(temperature * log_prob - min_q, weights)
+        entropy = tf.stop_gradient(weighted_mean(-log_prob, weights))
+        temperature_loss = self.log_temperature * (entropy - self._target_entropy)
+        return {
+            "loss": policy_loss + temperature_loss,
+            "policy_loss": policy_loss,
+            "entropy": entropy,
+            "entropy_coefficient": temperature,
+        }
+
+    @classmethod
+    def check_flags(cls, config: LearningConfig) -> None:
+        super().check_flags(config)
+        if "entropy" in config.settings["loss_terms"]:
+            raise UserError(
+                f"{config.name} has an entropy bonus of its own. Drop --loss_terms=entropy, and "
+                "raise --target_entropy."
+            )
+
+    @classmethod
+    def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
+        check_bounded_numbers(config, spec)
+
+    @classmethod
+    def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
+        unused = {"gae_lambda": "algorithm=ppo"}
+        if config.own.critic_normalization == "batch":
+            target_flags = "tau", "tau_schedule", "target_update_interval"
+            unused |= dict.fromkeys(target_flags, "critic_normalization=layer")
+        return unused
+
+    @classmethod
+    def policy_form(cls, config: LearningConfig) -> PolicyForm:
+        return PolicyForm(is_squashed=True)
+
+    @classmethod
+    def noise_rows(cls, config: LearningConfig) -> int:
+        """One for the next action in the target, and one for the actor's own."""
+        return 2
+
+    @classmethod
+    def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
+        normalization = config.own.critic_normalization
+        return SoftActorCritic(parts, normalization, has_targets=normalization != "batch")
+
+    @classmethod
+    def make_noise(
+        cls,
+        config: LearningConfig,
+        actions: ActionSpec,
+        generator: np.random.Generator,
+        width: int,
+        global_step: int,
+    ) -> PolicyNoise:
+        warm_up = random_decisions(config, global_step)
+        return AdditiveNoise(actions, generator, NoiseSettings(), width, warm_up)
