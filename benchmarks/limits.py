@@ -74,6 +74,8 @@ if __name__ == "__main__":
     # For each of 256 samples: target actor and critics, two critics trained, and every second
     # time the actor trained through one critic.
     td3 = 256 * (3 + 2 * 3 + (3 + 2) / 2) * forward(4, 64, 64, 1)
+    # The next action, two target critics, two critics trained, and the actor trained through both.
+    sac_passes = 256 * (1 + 2 + 2 * 3 + 3 + 2 * 2)
     figures = {
         "cartpole_limit": on_each_core("CartPole-v1"),
         "lander_limit": on_each_core("LunarLander-v3"),
@@ -84,6 +86,8 @@ if __name__ == "__main__":
         "large_products_limit": CORES * large / (PASSES * 2 * forward(4, 512, 512, 2)),
         "lstm_products_limit": small / lstms,
         "td3_products_limit": small / td3,
+        "sac_products_limit": small / (sac_passes * forward(4, 64, 64, 1)),
+        "sac_large_products_limit": CORES * large / (sac_passes * forward(4, 256, 256, 1)),
         "pong_limit": 1 / (1 / alone("PongNoFrameskip-v4") + nature_cnn / (CORES * large)),
         "small_gigaflops": small / 1e9,
         "large_gigaflops": large / 1e9,

@@ -8,13 +8,14 @@ import sys
 import time
 
 import torch
-from stable_baselines3 import PPO, TD3
+from stable_baselines3 import DQN, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
 
 
-def training_speed(model: PPO | TD3, steps: int) -> float:
+def training_speed(model: BaseAlgorithm, steps: int) -> float:
     model.learn(1)  # One update warms up.
     start, first = time.perf_counter(), model.num_timesteps
     model.learn(steps, reset_num_timesteps=False)
@@ -61,10 +62,18 @@ def pong(work: dict) -> float:
     return training_speed(PPO("CnnPolicy", games, **shapes(work)), work["steps"])
 
 
-def td3(work: dict) -> float:
-    cadence = {"train_freq": 32, "gradient_steps": 32, "batch_size": 256, "learning_starts": 0}
-    network = {"net_arch": [64, 64]}
-    model = TD3("MlpPolicy", "Pendulum-v1", policy_kwargs=network, seed=1, device="cpu", **cadence)
+def off_policy(work: dict) -> float:
+    model = {"td3": TD3, "sac": SAC, "dqn": DQN}[work["algorithm"]](
+        "MlpPolicy",
+        work["env_type"],
+        policy_kwargs={"net_arch": [work["width"]] * 2},
+        train_freq=work["batch_size"],
+        gradient_steps=work["minibatch_count"],
+        batch_size=work["minibatch_size"],
+        learning_starts=0,
+        seed=1,
+        device="cpu",
+    )
     return training_speed(model, work["steps"])
 
 
@@ -101,5 +110,5 @@ def evaluation(work: dict) -> float:
 if __name__ == "__main__":
     given = json.loads(sys.argv[1])
     torch.set_num_threads(int(sys.argv[2]))
-    jobs = {job.__name__: job for job in (mlp, lstm, pong, td3, tuned, score, evaluation)}
+    jobs = {job.__name__: job for job in (mlp, lstm, pong, off_policy, tuned, score, evaluation)}
     print(jobs[given["job"]](given))

@@ -1,9 +1,10 @@
 """Reproduces the scores in the docs: trains with the presets, then tests.
 
-python benchmarks/scores.py [--only cartpole,maze] [--jobs 2]
+python benchmarks/scores.py [--only 'maze,sac_*'] [--jobs 2]
 """
 
 import argparse
+import fnmatch
 import runpy
 import statistics
 import tempfile
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from runs import ROOT, tested, tfrl
 
 SEEDS = "101,102,103"
+FIVE_SEEDS = "101,102,103,104,105"
 """The presets were tuned on other seeds."""
 ADVANTAGE_WEIGHTED = f"{ROOT}/examples/custom_algorithm.py:AdvantageWeighted"
 
@@ -22,10 +24,15 @@ class Task(NamedTuple):
     flags: dict
     target: float | None
     metrics: tuple[str, ...] = ("extrinsic_reward",)
+    seeds: str = SEEDS
 
 
 def on(env_type: str, steps: int, **flags: object) -> dict:
     return {"env_type": env_type, "max_timestep": steps, "show_episodes": "none"} | flags
+
+
+def off_policy(algorithm: str, env_type: str, steps: int, target: float) -> Task:
+    return Task(on(env_type, steps, algorithm=algorithm), target, seeds=FIVE_SEEDS)
 
 
 TASKS = {
@@ -57,6 +64,41 @@ TASKS = {
     "breast_cancer": Task(
         on("CsvClassification-v0", 300_000), None, ("accuracy", "f1", "features_revealed")
     ),
+    "sac_pendulum": off_policy("sac", "Pendulum-v1", 20_000, -160),
+    "sac_hopper": off_policy("sac", "Hopper-v5", 100_000, 2000),
+    "sac_half_cheetah": off_policy("sac", "HalfCheetah-v5", 100_000, 6000),
+    "sac_fetch_reach": Task(
+        on("FetchReach-v4", 20_000, algorithm="sac", hindsight=True), 0.95, ("success",), FIVE_SEEDS
+    ),
+    "dqn_cartpole": off_policy("dqn", "CartPole-v1", 50_000, 475),
+    "dqn_acrobot": off_policy("dqn", "Acrobot-v1", 100_000, -85),
+    "dqn_mountain_car": off_policy("dqn", "MountainCar-v0", 120_000, -115),
+    "dqn_lunar_lander": off_policy("dqn", "LunarLander-v3", 200_000, 200),
+}
+CRITICS = {
+    **{
+        kind: {"algorithm": "sac", "critic_normalization": kind}
+        for kind in ("none", "layer", "batch")
+    },
+    "simba": {
+        "algorithm": f"{ROOT}/benchmarks/simba.py:Simba",
+        "normalize_rewards": True,
+        "initial_temperature": 0.01,
+    },
+}
+CRITIC_SETTINGS = {"preset": "none", "replay_start": 5000, "initial_temperature": 1, "tau": 0.005}
+CRITIC_SETTINGS |= {"normalize_rewards": False, "learning_rate": 2e-3}
+CRITIC_SETTINGS |= {"learning_rate_schedule": "linear", "learning_rate_decay_rate": 0.1}
+# These chose SAC's default, so they use a tuning seed.
+TASKS |= {
+    f"critics_{name}_{kind}": Task(
+        on(env_type, 100_000, n_step=n_step) | CRITIC_SETTINGS | flags, None, seeds="4"
+    )
+    for name, env_type, n_step in (
+        ("hopper", "Hopper-v5", 3),
+        ("half_cheetah", "HalfCheetah-v5", 1),
+    )
+    for kind, flags in CRITICS.items()
 }
 
 
@@ -73,15 +115,22 @@ def score(name: str, seed: int) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default=",".join(TASKS), help="among " + ", ".join(TASKS))
-    parser.add_argument("--seeds", default=SEEDS)
+    parser.add_argument("--seeds", help="by default, each task's own")
     parser.add_argument("--jobs", type=int, default=1, help="more than 1 distorts the times")
     options = parser.parse_args()
-    names, seeds = options.only.split(","), [int(each) for each in options.seeds.split(",")]
-    if unknown := set(names) - set(TASKS):
+    patterns = options.only.split(",")
+    names = [name for pattern in patterns for name in fnmatch.filter(TASKS, pattern)]
+    if unknown := [pattern for pattern in patterns if not fnmatch.filter(TASKS, pattern)]:
         parser.error(f"unknown tasks: {', '.join(unknown)}")
     print("| Task | Metric | Seeds | Mean | Target | Training seconds |\n|---|---|---|---|---|---|")
     with ThreadPoolExecutor(options.jobs) as pool:
-        pending = {name: [pool.submit(score, name, seed) for seed in seeds] for name in names}
+        pending = {
+            name: [
+                pool.submit(score, name, int(seed))
+                for seed in (options.seeds or TASKS[name].seeds).split(",")
+            ]
+            for name in names
+        }
         for name, futures in pending.items():
             results, target = [each.result() for each in futures], TASKS[name].target
             for metric in TASKS[name].metrics:

@@ -39,6 +39,13 @@ PLAIN = {
 }
 VECTOR_FORM = {"env_backend": "gymnasium"}
 SINGLY = VECTOR_FORM | {"use_vector_form": False}
+ON_PENDULUM = {"env_type": "Pendulum-v1", "batch_size": 32, "minibatch_count": 32}
+ON_PENDULUM |= {"minibatch_size": 256, "n_step": 1}
+# The textbook forms, which are SB3's.
+PLAIN_SAC = ON_PENDULUM | {"algorithm": "sac", "critic_normalization": "none", "policy_delay": 1}
+PLAIN_DQN = {"algorithm": "dqn", "env_type": "CartPole-v1", "batch_size": 128, "n_step": 1}
+PLAIN_DQN |= {"minibatch_count": 32, "minibatch_size": 128}
+PLAIN_DQN |= {"dueling": False, "double_q": False, "layer_normalization": False}
 
 
 def peer_python(peer: str) -> Path:
@@ -133,16 +140,16 @@ class Bench:
         }
 
     def td3(self):
-        """One gradient step for each step of Gymnasium's Pendulum, 32 at a time."""
-        flags = {"algorithm": "td3", "env_type": "Pendulum-v1", "env_backend": "gymnasium"}
-        flags |= {
-            "environment_count": 1,
-            "batch_size": 32,
-            "minibatch_count": 32,
-            "replay_start": 32,
-        }
-        ours = self._speed(20_000, **flags)
-        return {"td3": ours, "sb3_td3": self._peer("sb3", {"job": "td3", "steps": 3000})}
+        return self._off_policy("td3", ON_PENDULUM | {"algorithm": "td3"}, 64, 20_000, 3000)
+
+    def sac(self):
+        return self._off_policy("sac", PLAIN_SAC, 64, 16_000, 2000)
+
+    def sac_large(self):
+        return self._off_policy("sac_large", PLAIN_SAC, 256, 6400, 1200)
+
+    def dqn(self):
+        return self._off_policy("dqn", PLAIN_DQN, 64, 150_000, 20_000)
 
     def process(self):
         """Whole training processes with tuned settings, then tests of what they learned."""
@@ -187,6 +194,12 @@ class Bench:
     def _beside_sb3(self, name: str, env_type: str, steps: int, their_steps: int) -> dict:
         work = SHAPES | {"job": "mlp", "env_type": env_type, "steps": their_steps}
         return {name: self._speed(steps, env_type=env_type), f"sb3_{name}": self._peer("sb3", work)}
+
+    def _off_policy(self, name: str, work: dict, width: int, steps: int, their_steps: int) -> dict:
+        flags = work | SINGLY | {"environment_count": 1, "replay_start": work["batch_size"]}
+        ours = self._speed(steps, hidden_sizes=f"{width},{width}", epoch_count=None, **flags)
+        theirs = work | {"job": "off_policy", "width": width, "steps": their_steps}
+        return {name: ours, f"sb3_{name}": self._peer("sb3", theirs)}
 
     def _speed(self, steps: int, **flags: object) -> float:
         return self._train(steps, **flags)[0]

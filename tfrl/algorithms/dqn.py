@@ -44,6 +44,9 @@ class DQNConfig:
     dueling: bool = setting(
         True, "Q is a state's value plus each action's advantage.", traits=Trait.SHAPES_NETWORK
     )
+    layer_normalization: bool = setting(
+        True, "Normalise the Q network's hidden layers.", traits=Trait.SHAPES_NETWORK
+    )
     huber_delta: float = setting(1.0, "The TD error beyond which the loss is linear.", POSITIVE)
 
 
@@ -56,6 +59,7 @@ class DQN(QLearner):
         "minibatch_size": 128,
         "learning_rate": 1e-3,
         "max_gradient_norm": 10.0,
+        "normalize_rewards": True,
         "n_step": 3,
         "tau": 0.02,
     }
@@ -133,7 +137,7 @@ class DQN(QLearner):
 
     @classmethod
     def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
-        return QNetwork(parts, config.own.dueling)
+        return QNetwork(parts, config.own.dueling, config.own.layer_normalization)
 
     @classmethod
     def make_noise(

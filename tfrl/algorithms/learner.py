@@ -188,7 +188,7 @@ class Learner:
                 self._network,
                 functools.partial(self._frozen_policy, owner),
                 lambda *arguments: self._minimize(*arguments),
-                lambda name: self.optimizers.step_count(name),
+                self._step_count,
             )
             with explain_user_errors(type(component), "build"):
                 component.build()
@@ -198,6 +198,11 @@ class Learner:
             for owner, policy in self._frozen.items()
             for name, variable in policy.variables.items()
         }
+
+    def _step_count(self, partition: str) -> tf.Tensor:
+        if not hasattr(self, "optimizers"):  # The dry run comes before them.
+            return tf.zeros((), tf.int64)
+        return self.optimizers.step_count(partition)
 
     def _frozen_policy(self, owner: str) -> FrozenPolicy:
         if self._is_built:

@@ -40,13 +40,13 @@ class SACConfig:
     """SAC."""
 
     initial_temperature: float = setting(
-        0.1, "The entropy bonus's weight at the start; it is then learned.", POSITIVE
+        0.01, "The entropy bonus's weight at the start; it is then learned.", POSITIVE
     )
     target_entropy: float | None = setting(
         None, "The entropy that the temperature aims for; auto is minus the action's size."
     )
     critic_normalization: str = setting(
-        "layer",
+        "none",
         "Of the critics' hidden layers. batch is CrossQ, which has no target networks.",
         choices=("none", "layer", "batch"),
         traits=Trait.SHAPES_NETWORK,
@@ -58,7 +58,13 @@ class SAC(QLearner):
 
     defaults: ClassVar[Mapping[str, Any]] = {
         **QLearner.defaults,
+        "hidden_sizes": (128, 128),
+        "minibatch_size": 128,
         "learning_rate": 1e-3,
+        "normalize_rewards": True,
+        "n_step": 3,
+        "tau": 0.01,
+        "policy_delay": 2,
     }
     config_type = SACConfig
     continuous_policy = "squashed Gaussian"
@@ -150,7 +156,7 @@ class SAC(QLearner):
         unused = {"gae_lambda": "algorithm=ppo"}
         if config.own.critic_normalization == "batch":
             target_flags = "tau", "tau_schedule", "target_update_interval"
-            unused |= dict.fromkeys(target_flags, "critic_normalization=layer")
+            unused |= dict.fromkeys(target_flags, "critic_normalization=none")
         return unused
 
     @classmethod

@@ -27,11 +27,13 @@ class QNetwork(PolicyModel):
     choices.
     """
 
-    def __init__(self, parts: NetworkParts, is_dueling: bool) -> None:
+    def __init__(self, parts: NetworkParts, is_dueling: bool, is_normalized: bool) -> None:
         actions, self._history_size = parts.spec.actions, parts.spec.context.history_size
         self._head = _Head(actions, is_dueling, parts.make.dtype)
+        normalization = "layer" if is_normalized else "none"
         self.online, self.target = (
-            Estimator(parts, 0, actions.logit_count + is_dueling, 0.1) for _ in range(2)
+            Estimator(parts, 0, actions.logit_count + is_dueling, 0.1, normalization=normalization)
+            for _ in range(2)
         )
         self.target_pairs = make_targets([self.target], [self.online])
 

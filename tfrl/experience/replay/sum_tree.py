@@ -6,7 +6,6 @@ _FAN_OUT = 32
 """Wide nodes mean few levels, each one NumPy call, and little memory beside the leaves."""
 _STRIDES = (16, 8, 4, 2, 1)
 """The strides of a binary search within one node."""
-"""Of a binary search in one node."""
 _MAX_PENDING = 256
 
 
