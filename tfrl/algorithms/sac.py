@@ -40,7 +40,10 @@ class SACConfig:
     """SAC."""
 
     initial_temperature: float = setting(
-        0.01, "The entropy bonus's weight at the start; it is then learned.", POSITIVE
+        0.01,
+        "The entropy bonus's weight at the start; it is then learned.",
+        POSITIVE,
+        traits=Trait.FIXED,
     )
     target_entropy: float | None = setting(
         None, "The entropy that the temperature aims for; auto is minus the action's size."
