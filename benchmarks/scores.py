@@ -75,24 +75,23 @@ TASKS = {
     "dqn_mountain_car": off_policy("dqn", "MountainCar-v0", 120_000, -115),
     "dqn_lunar_lander": off_policy("dqn", "LunarLander-v3", 200_000, 200),
 }
-CRITICS = {
-    **{
-        kind: {"algorithm": "sac", "critic_normalization": kind}
-        for kind in ("none", "layer", "batch")
-    },
-    "simba": {
-        "algorithm": f"{ROOT}/benchmarks/simba.py:Simba",
-        "normalize_rewards": True,
-        "initial_temperature": 0.01,
-    },
+CRITICS: dict[str, dict] = {"none": {}, "layer": {}, "batch": {}}
+CRITICS["hyperspherical"] = {"normalize_rewards": True, "initial_temperature": 0.01}
+CRITIC_SETTINGS = {
+    "algorithm": "sac",
+    "preset": "none",
+    "replay_start": 5000,
+    "initial_temperature": 1,
+    "tau": 0.005,
 }
-CRITIC_SETTINGS = {"preset": "none", "replay_start": 5000, "initial_temperature": 1, "tau": 0.005}
 CRITIC_SETTINGS |= {"normalize_rewards": False, "learning_rate": 2e-3}
 CRITIC_SETTINGS |= {"learning_rate_schedule": "linear", "learning_rate_decay_rate": 0.1}
 # These chose SAC's default, so they use a tuning seed.
 TASKS |= {
     f"critics_{name}_{kind}": Task(
-        on(env_type, 100_000, n_step=n_step) | CRITIC_SETTINGS | flags, None, seeds="4"
+        on(env_type, 100_000, n_step=n_step, critic_normalization=kind) | CRITIC_SETTINGS | flags,
+        None,
+        seeds="4",
     )
     for name, env_type, n_step in (
         ("hopper", "Hopper-v5", 3),

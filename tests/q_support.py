@@ -63,4 +63,4 @@ class QRig(Rig):
 def make_constant(estimator, *values):
     head = estimator.layers[-1]
     head.kernel.assign(0 * head.kernel)
-    head.bias.assign(np.float32(values))
+    head.bias.assign(np.array(values, head.bias.dtype))

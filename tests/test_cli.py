@@ -82,6 +82,12 @@ pytestmark = pytest.mark.quick
         ("--algorithm=dqn --network_has_internal_state", "DQN does not work with"),
         ("--algorithm=sac --intrinsic_reward", "SAC does not work with --intrinsic_reward"),
         ("--algorithm=sac --loss_terms=entropy", "--target_entropy"),
+        ("--algorithm=sac --env_type=Hopper-v5 --preset=auto --nonormalize_rewards", "range of Q"),
+        (
+            "--algorithm=sac --env_type=tests.envs:SteadyPicture "
+            "--critic_normalization=hyperspherical",
+            "vector inputs",
+        ),
         ("--algorithm=td3 --floating_n", "--n_step=2"),
         ("--algorithm=td3 --hindsight --action_repeat=2", "one step's reward"),
         ("--algorithm=td3 --network_has_internal_state", "--frame_stack"),

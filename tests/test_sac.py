@@ -12,6 +12,7 @@ import tfrl
 from tests.q_support import SMALL_UPDATES, QRig, make_constant
 from tests.support import player_data, rows
 from tfrl.agents.agent import CompiledPolicy
+from tfrl.algorithms.ops.q_losses import projected
 from tfrl.networks.distribution import ActionDistribution, squashed_sample
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.spaces.actions import Action, ActionSpec, PolicyForm
@@ -19,6 +20,7 @@ from tfrl.spaces.actions import Action, ActionSpec, PolicyForm
 SAC = SMALL_UPDATES | {"algorithm": "sac", "env_type": "tests.envs:Steady", "gamma": 0.5}
 SAC |= {"n_step": 1, "policy_delay": 1, "normalize_rewards": False, "critic_normalization": "none"}
 CHAIN = SAC | {"env_type": "tests.probe_envs:Chain", "minibatch_size": 64}
+HYPERSPHERICAL = {"critic_normalization": "hyperspherical", "normalize_rewards": True}
 NO_ENTROPY = {"initial_temperature": 1e-9}
 LEARNS = {"compilation": "xla", "hidden_sizes": "32,32", "learning_rate": 0.003, "tau": 0.1}
 LEARNS |= {"minibatch_count": 32, "minibatch_size": 64, "save_interval_step": 10**6}
@@ -104,12 +106,13 @@ def test_the_actor_and_the_targets_move_at_their_own_pace():
 
 @pytest.mark.parametrize(
     ("normalization", "weight_count", "has_targets"),
-    [("none", 2, True), ("layer", 4, True), ("batch", 6, False)],
+    [("none", 2, True), ("layer", 4, True), ("batch", 6, False), ("hyperspherical", 0, True)],
 )
 def test_each_kind_of_critic_acts_in_numpy_as_in_the_graph(
     normalization, weight_count, has_targets
 ):
     flags = {"critic_normalization": normalization, "history_input": True, "learning_rate": 0.1}
+    flags |= {"normalize_rewards": True}
     rig = QRig(**SAC | flags | {"env_type": "Pendulum-v1", "max_episode_steps": 4})
     rig.update()
     names = list(rig.network.variables)
@@ -124,13 +127,41 @@ def test_each_kind_of_critic_acts_in_numpy_as_in_the_graph(
     assert_allclose(np.hstack(ours(*given)[:2]), np.hstack(theirs(*given)[:2]), atol=1e-5)
 
 
+@pytest.mark.quick
+def test_a_projected_distribution_keeps_its_mean_within_the_support():
+    atoms = tf.constant([[-0.25, 0.5, 1.0], [-9.0, 0.0, 9.0]])
+    found = projected(tf.constant([[0.4, 0.4, 0.2]] * 2), atoms, largest=1)
+    assert_allclose(found, [[0.1, 0.3 + 0.2, 0.2 + 0.2], [0.4, 0.4, 0.2]], 1e-6)
+
+
+def test_hyperspherical_critics_keep_unit_weights_and_bootstrap_from_the_lower():
+    flags = HYPERSPHERICAL | {"initial_temperature": 0.1, "parameters_type": "float64"}
+    rig = QRig(**SAC | flags)
+    make_constant(rig.model.actor, 0, 0)
+    for critic, atom in zip(rig.model.targets, (90, 70), strict=True):  # Q is 4 and 2.
+        critic.weights[-1].assign(99.0 * (np.arange(101) == atom))
+    bonus = 0.1 * np.log(2 * np.pi) / 2
+    assert_allclose(rig.critic_losses().estimates.target, 1 + 0.5 * (2 + bonus), 1e-5)
+    before = rig.model.critics[0].weights[1].numpy()
+    rig.update()
+    after = rig.model.critics[0].weights[1].numpy()
+    assert (after != before).any()
+    assert_allclose(np.linalg.norm(after, axis=0), 1, 1e-9)
+
+
 @pytest.mark.parametrize(
     ("name", "normalization", "expected"),
-    [("Chain", "layer", 3 + 4 + 4), ("Treadmill", "none", 3 * 2), ("Chain", "batch", 3 + 4 + 4)],
+    [
+        ("Chain", "layer", 3 + 4 + 4),
+        ("Treadmill", "none", 3 * 2),
+        ("Chain", "batch", 3 + 4 + 4),
+        ("Chain", "hyperspherical", 3 + 4 + 4),
+    ],
 )
 def test_it_learns_the_probes_values(train, name, normalization, expected):
     flags = {"env_type": f"tests.probe_envs:{name}", "env_kwargs": {"is_continuous": True}}
     flags |= {"critic_normalization": normalization, "max_timestep": 480}
+    flags |= HYPERSPHERICAL | {"learning_rate": 0.01} if normalization == "hyperspherical" else {}
     last = rows(train(**SAC | LEARNS | NO_ENTROPY | flags) / "metrics.jsonl")[-1]
     assert last["validation_value"] == pytest.approx(expected, rel=0.05)
 

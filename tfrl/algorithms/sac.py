@@ -1,7 +1,8 @@
 """Soft actor-critic (Haarnoja et al., 2018, arXiv:1801.01290 and arXiv:1812.05905).
 
-The critics may be normalised by layer (RLPD: Ball et al., 2023, arXiv:2302.02948), or by batch
-and without target networks (CrossQ: Bhatt et al., 2024, arXiv:1902.05605).
+The critics may be normalised by layer (RLPD: Ball et al., 2023, arXiv:2302.02948), by batch and
+without target networks (CrossQ: Bhatt et al., 2024, arXiv:1902.05605), or onto a hypersphere with
+a distribution of returns (SimbaV2: Lee et al., 2025, arXiv:2502.15280).
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.minibatch import Minibatch, TransitionMinibatch
 from tfrl.algorithms.ops.losses import weighted_mean
+from tfrl.algorithms.ops.q_losses import projected
 from tfrl.algorithms.q_learner import (
     CriticLosses,
     QLearner,
@@ -28,7 +30,9 @@ from tfrl.config.fields import POSITIVE, Trait, setting
 from tfrl.environment.exploration import AdditiveNoise, NoiseSettings, PolicyNoise
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.distribution import squashed_sample
-from tfrl.networks.model import NetworkParts, PolicyModel
+from tfrl.networks.hyperspherical import LARGEST_Q
+from tfrl.networks.model import NetworkInputs, NetworkParts, PolicyModel
+from tfrl.networks.plan import plan_network
 from tfrl.networks.soft_actor_critic import SoftActorCritic
 from tfrl.spaces.actions import ActionSpec, PolicyForm
 from tfrl.system.errors import UserError
@@ -50,8 +54,8 @@ class SACConfig:
     )
     critic_normalization: str = setting(
         "none",
-        "Of the critics' hidden layers. batch is CrossQ, which has no target networks.",
-        choices=("none", "layer", "batch"),
+        "batch is CrossQ, which has no target networks; hyperspherical is SimbaV2.",
+        choices=("none", "layer", "batch", "hyperspherical"),
         traits=Trait.SHAPES_NETWORK,
     )
 
@@ -78,6 +82,7 @@ class SAC(QLearner):
         assert isinstance(network.model, SoftActorCritic)
         self._model, size = network.model, network.spec.actions.number_count
         self._target_entropy = -size if own.target_entropy is None else own.target_entropy
+        self._is_hyperspherical = own.critic_normalization == "hyperspherical"
         self.log_temperature = keras.Variable(
             math.log(own.initial_temperature), dtype=network.dtype
         )
@@ -86,6 +91,8 @@ class SAC(QLearner):
         """Steps the critics, then the actor with the temperature, then the target networks."""
         assert isinstance(batch, TransitionMinibatch)
         critic_metrics = self._step_critics(batch, train=["critic"])
+        for critic in self._model.critics if self._is_hyperspherical else ():
+            critic.normalize_weights()
         actor_metrics = self.minimize(
             self._actor_loss,
             batch,
@@ -103,6 +110,9 @@ class SAC(QLearner):
         action, log_prob = map(
             tf.stop_gradient, squashed_sample(*model.gaussian(later), minibatch.noise[0])
         )
+        bonus = -tf.exp(self.log_temperature) * log_prob
+        if self._is_hyperspherical:
+            return self._distributional_losses(minibatch, later, action, bonus)
         if model.targets:
             now = network.prepare(observation, training)
             q_values = tf.concat([critic(now, taken) for critic in model.critics], 1)
@@ -115,13 +125,47 @@ class SAC(QLearner):
             outputs = [critic(both, actions, batch_moments=training) for critic in model.critics]
             q_values, next_q = tf.split(tf.concat(outputs, 1), 2)
 
-        soft_value = tf.reduce_min(next_q, 1) - tf.exp(self.log_temperature) * log_prob
+        soft_value = tf.reduce_min(next_q, 1) + bonus
         target = tf.stop_gradient(transition.reward + transition.discount * soft_value)
         errors = q_values - target[:, None]
         estimates = self._estimates(
             minibatch, q_values[:, 0], target, tf.reduce_mean(tf.abs(errors), 1)
         )
         return {"value_loss": tf.reduce_sum(tf.square(errors), 1)[None]}, estimates
+
+    def _distributional_losses(
+        self,
+        minibatch: TransitionMinibatch,
+        later: NetworkInputs,
+        action: tf.Tensor,
+        bonus: tf.Tensor,
+    ) -> CriticLosses:
+        """The same target as a distribution, from the target critic whose mean is lower.
+
+        action [B, numbers] and its entropy bonus [B] are the policy's, at `later`.
+        """
+        model, transition, support = self._model, minibatch.n_step, self._model.critics[0].support
+
+        def mean(probabilities: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(probabilities * support, -1)
+
+        first, second = (tf.nn.softmax(critic.logits(later, action)) for critic in model.targets)
+        lower = tf.where((mean(first) < mean(second))[:, None], first, second)
+        atoms = transition.reward[:, None] + transition.discount[:, None] * (
+            support + bonus[:, None]
+        )
+        target = tf.stop_gradient(projected(lower, atoms, LARGEST_Q))
+
+        now = minibatch.network.prepare(minibatch.samples.observation)
+        logits = tf.stack(
+            [each.logits(now, minibatch.actions.numbers[0]) for each in model.critics]
+        )
+        q_values = mean(tf.nn.softmax(logits))
+        error = tf.reduce_mean(tf.abs(q_values - mean(target)), 0)
+        loss = -tf.reduce_sum(target * tf.nn.log_softmax(logits), [0, 2])
+        return {"value_loss": loss[None]}, self._estimates(
+            minibatch, q_values[0], mean(target), error
+        )
 
     def _actor_loss(self, minibatch: TransitionMinibatch) -> Losses:
         """The actor minimises alpha log pi - min Q. Alpha rises while the entropy is too low."""
@@ -144,6 +188,12 @@ class SAC(QLearner):
     @classmethod
     def check_flags(cls, config: LearningConfig) -> None:
         super().check_flags(config)
+        is_hyperspherical = config.own.critic_normalization == "hyperspherical"
+        if is_hyperspherical and not config.normalizers.normalize_rewards:
+            raise UserError(
+                "Hyperspherical critics have a fixed range of Q. Add --normalize_rewards, or use "
+                "--critic_normalization=none."
+            )
         if "entropy" in config.settings["loss_terms"]:
             raise UserError(
                 f"{config.name} has an entropy bonus of its own. Drop --loss_terms=entropy, and "
@@ -153,6 +203,12 @@ class SAC(QLearner):
     @classmethod
     def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
         check_bounded_numbers(config, spec)
+        is_dense = plan_network(config.network, spec.observations).is_dense
+        if config.own.critic_normalization == "hyperspherical" and not is_dense:
+            raise UserError(
+                "Hyperspherical critics need vector inputs. Use --network_configuration=mlp, or "
+                "--critic_normalization=none."
+            )
 
     @classmethod
     def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
@@ -173,8 +229,7 @@ class SAC(QLearner):
 
     @classmethod
     def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
-        normalization = config.own.critic_normalization
-        return SoftActorCritic(parts, normalization, has_targets=normalization != "batch")
+        return SoftActorCritic(parts, config.own.critic_normalization)
 
     @classmethod
     def make_noise(

@@ -1,5 +1,6 @@
 """Generates `--help` and docs/flags.md. `python -m tfrl.cli.reference` prints that page."""
 
+import collections
 import itertools
 import textwrap
 from collections.abc import Iterator
@@ -58,11 +59,11 @@ def _by_topic(flags: CommandFlags) -> Iterator[tuple[str, Iterator[Setting]]]:
 
 
 def _default(flags: CommandFlags, setting: Setting) -> str:
-    others = [
-        f"; {name}: {format_value(algorithm.defaults[setting.name])}"
-        for name, algorithm in ALGORITHMS.items()
-        if flags.command == "train" and setting.name in algorithm.defaults
-    ]
+    by_value = collections.defaultdict(list)
+    for name, algorithm in ALGORITHMS.items() if flags.command == "train" else ():
+        if (value := algorithm.defaults.get(setting.name, setting.default)) != setting.default:
+            by_value[format_value(value)].append(name)
+    others = (f"; {', '.join(names)}: {value}" for value, names in by_value.items())
     return format_value(setting.default) + "".join(others)
 
 

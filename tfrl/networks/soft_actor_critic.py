@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.networks.encoders import Layers
 from tfrl.networks.estimator import Estimator, make_targets, named_blocks
+from tfrl.networks.hyperspherical import HypersphericalCritic
 from tfrl.networks.model import (
     Features,
     NetworkInputs,
@@ -16,7 +17,7 @@ from tfrl.networks.model import (
     Outputs,
     PolicyModel,
 )
-from tfrl.networks.numpy_layers import joined_inputs, numpy_dense
+from tfrl.networks.numpy_layers import ArrayFunction, joined_inputs, numpy_dense
 from tfrl.system.lazy import tf
 
 _LOWEST_LOG_STD, _HIGHEST_LOG_STD = -10.0, 2.0
@@ -25,16 +26,18 @@ _LOWEST_LOG_STD, _HIGHEST_LOG_STD = -10.0, 2.0
 class SoftActorCritic(PolicyModel):
     """Its policy is the Gaussian before the tanh. Its value is Q of the greedy action."""
 
-    def __init__(self, parts: NetworkParts, normalization: str, has_targets: bool) -> None:
-        """normalization: of the critics' hidden layers."""
+    def __init__(self, parts: NetworkParts, normalization: str) -> None:
+        """normalization: --critic_normalization."""
         size, self._history_size = parts.spec.actions.number_count, parts.spec.context.history_size
 
-        def twins() -> list[Estimator]:
+        def twins() -> list[Any]:
+            if normalization == "hyperspherical":
+                return [HypersphericalCritic(parts) for _ in range(2)]
             return [Estimator(parts, size, 1, 0.1, normalization=normalization) for _ in range(2)]
 
         self.actor = Estimator(parts, 0, 2 * size, 0.01)
         self.critics, self.targets = twins(), []
-        if has_targets:
+        if normalization != "batch":
             self.targets = twins()
             self.target_pairs = make_targets(self.targets, self.critics)
 
@@ -84,7 +87,11 @@ def _gaussian(output: Any, ops: Any) -> tuple[Any, Any]:
 class _NumpySoftActorCritic:
     def __init__(self, model: SoftActorCritic, history_size: int, critic: bool) -> None:
         self._history_size, self._actor = history_size, numpy_dense(model.actor.layers)
-        self._critic = numpy_dense(model.critics[0].layers) if critic else None
+        self._critic: ArrayFunction | None = None
+        if critic and isinstance(first := model.critics[0], HypersphericalCritic):
+            self._critic = first.in_numpy()
+        elif critic:
+            self._critic = numpy_dense(first.layers)
 
     def __call__(
         self, inputs: list[np.ndarray], context: Any, state: np.ndarray, mask: np.ndarray

@@ -49,6 +49,20 @@ def final_mask_of(trajectory: Trajectory) -> tf.Tensor:
     return trajectory.mask if isinstance(trajectory.final_mask, tuple) else trajectory.final_mask
 
 
+def projected(probabilities: tf.Tensor, atoms: tf.Tensor, largest: float) -> tf.Tensor:
+    """Moves a distribution onto evenly spaced atoms from -largest to largest, as in C51.
+
+    All are [M, atoms]. Each probability is shared between two neighbours, which keeps the mean.
+    """
+    rows, count = probabilities.shape
+    place = (tf.clip_by_value(atoms, -largest, largest) + largest) * (count - 1) / (2 * largest)
+    below = tf.minimum(tf.floor(place), count - 2)
+    index = tf.cast(below, tf.int32) + count * tf.range(rows)[:, None]
+    shares = tf.stack([probabilities * (1 + below - place), probabilities * (place - below)])
+    flat = tf.math.unsorted_segment_sum(shares, tf.stack([index, index + 1]), rows * count)
+    return tf.reshape(flat, (rows, count))
+
+
 def huber(error: tf.Tensor, delta: float) -> tf.Tensor:
     """Half the squared error up to delta, and linear beyond it."""
     size = tf.abs(error)
