@@ -88,6 +88,8 @@ pytestmark = pytest.mark.quick
             "--critic_normalization=hyperspherical",
             "vector inputs",
         ),
+        ("--algorithm=sac --env_type=Pendulum-v1 --target_entropy=0.7", "below 0.693"),
+        ("--algorithm=dqn --loss_terms=entropy", "--final_epsilon"),
         ("--algorithm=td3 --floating_n", "--n_step=2"),
         ("--algorithm=td3 --hindsight --action_repeat=2", "one step's reward"),
         ("--algorithm=td3 --network_has_internal_state", "--frame_stack"),

@@ -9,10 +9,12 @@ from optree import tree_map
 
 import tfrl
 from tests.q_support import SMALL_UPDATES, QRig, make_constant
-from tests.support import player_data, rows, spec_of
+from tests.support import Rig, made_up_run, player_data, rows, spec_of
 from tfrl.agents.agent import CompiledPolicy
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.numpy_policy import NumpyPolicy
+from tfrl.report.player_data import _q_plot
+from tfrl.report.run_page import Report
 from tfrl.run_config.resolve import resolve
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, PolicyForm
 
@@ -122,6 +124,28 @@ def test_the_loss_is_hubers(delta, expected):
     assert_allclose([losses["value_loss"], estimates.priority], [[expected] * 64, [3] * 64])
 
 
+@pytest.mark.parametrize(
+    ("flags", "shapes"),
+    [
+        ({"observation_keys": "x"}, [(2, 8), (8,), (8,), (8,), (8, 8), (8,)]),
+        ({"observation_keys": "x", "layer_normalization": False}, [(2, 8), (8,), (8, 8), (8,)]),
+        ({"observation_keys": "board"}, [(144, 8), (8,), (8, 8), (8,)]),
+    ],
+)
+def test_the_q_networks_last_layers(flags, shapes):
+    variables = Rig(**DQN | flags, env_type="tests.envs:Buttons").network.variables
+    found = [tuple(each.shape) for name, each in variables.items() if name.startswith("critic")]
+    assert found[-len(shapes) :] == shapes
+
+
+def test_the_player_keeps_the_options_that_come_nearest_the_best():
+    values = np.tile(np.arange(10.0), (3, 1))
+    values[0, 0], values[:, 8] = 99, np.nan
+    plot = _q_plot(values, np.array([0, 9, 1]), list("abcdefghij"))
+    assert "".join(plot["options"]) == "acdefghj" and plot["optionsLeftOut"] == 2
+    assert plot["takenValue"] == [99, 9, 1]
+
+
 def test_a_choice_that_took_no_effect_learns_nothing():
     rig = QRig(**PLAIN | probe("TwoChoices", active=[True, False]))
     rig.update()
@@ -202,3 +226,9 @@ def test_a_users_algorithm_sees_the_next_observations_mask():
         lambda x: x.numpy()[0], (batch.samples.observation["observation"], batch.next.policy.logits)
     )
     assert_array_equal(logits != MASKED_LOGIT, np.array([(1, 0, 1), (1, 0, 0)])[states])
+
+
+def test_the_reports_advice_names_flags_that_dqn_has(tmp_path):
+    run = made_up_run(tmp_path / "run", returns=[0] * 12, algorithm="dqn")
+    (advice,) = Report(run).data()["advice"]
+    assert "--epsilon_decay_steps" in advice["remedy"] and "intrinsic" not in advice["remedy"]

@@ -65,3 +65,8 @@ def test_both_forms_of_the_file_load(tmp_path, size, holds_whole_stacks):
         for store in loaded:
             store.add(composite)
     assert_same_draws(*loaded)
+
+
+def test_a_non_episodic_return_keeps_whole_stacks():
+    rig = Rig(frame_stack=2, intrinsic_reward=True, replay_mean=1, env_type="tests.envs:Counter")
+    assert make_store(rig.config, rig.spec).storage.steps.observation["observation"].shape[1] == 2

@@ -212,3 +212,10 @@ def test_served_pages_follow_training_and_leave_the_player_alone(page, moved, tm
         write_rows(run / "metrics.jsonl", [{"global_step": 777_000, "wall_time": 99}], "a")
         expect(page.locator(".facts")).to_contain_text("777,000")
         expect(page.locator(".step")).to_have_text("4")
+
+
+def test_the_player_plots_q_values_and_names_illegal_actions(page, train):
+    flags = {"algorithm": "dqn", "env_type": "tests.envs:Masked", "show_episodes": "best"}
+    open_report(page, train(**flags, replay_start=0, minibatch_count=1))
+    expect(page.locator('svg[aria-label="Action Q-values"]')).to_be_attached()
+    expect(page.locator(".episode .plots")).to_contain_text("illegal")

@@ -88,9 +88,12 @@ def test_the_target_and_the_actors_loss_count_the_entropy():
     assert_allclose([losses["policy_loss"], losses["entropy"]], [2 * log_prob - 4, -log_prob], 1e-5)
 
 
-@pytest.mark.parametrize(("target_entropy", "direction"), [(None, -1), (3, 1)])
+@pytest.mark.parametrize(("target_entropy", "direction"), [(None, -1), (0.69, 1)])
 def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, direction):
-    rig = QRig(**SAC, target_entropy=target_entropy, initial_temperature=0.5)
+    rig = QRig(
+        **SAC | {"minibatch_size": 256}, target_entropy=target_entropy, initial_temperature=0.5
+    )
+    make_constant(rig.model.actor, 1, 0)  # An entropy of about 0.2.
     first, second = (rig.update()["entropy_coefficient"] for _ in range(2))
     assert first == pytest.approx(0.5) and np.sign(second - first) == direction
 
@@ -164,6 +167,20 @@ def test_it_learns_the_probes_values(train, name, normalization, expected):
     flags |= HYPERSPHERICAL | {"learning_rate": 0.01} if normalization == "hyperspherical" else {}
     last = rows(train(**SAC | LEARNS | NO_ENTROPY | flags) / "metrics.jsonl")[-1]
     assert last["validation_value"] == pytest.approx(expected, rel=0.05)
+    assert "critics' range" not in train.output
+
+
+def test_a_q_beyond_the_hyperspherical_range_is_reported(train):
+    flags = {"env_type": "tests.probe_envs:Treadmill", "env_kwargs": {"is_continuous": True}}
+    flags |= {"gamma": 0.99, "learning_rate": 0.01, "max_timestep": 480, "save_interval_step": 240}
+    last = rows(train(**SAC | LEARNS | HYPERSPHERICAL | flags) / "metrics.jsonl")[-1]
+    assert last["clipped_target_share"] > 0.9 and train.output.count("critics' range") == 1
+
+
+def test_a_run_from_anothers_weights_starts_at_its_own_temperature(train):
+    flags = SAC | {"learning_rate": 0}
+    second = train("second", **flags, initialize_from=train(**flags), initial_temperature=5)
+    assert rows(second / "metrics.jsonl")[-1]["entropy_coefficient"] == pytest.approx(5)
 
 
 def test_it_finds_the_best_action_and_shows_it_in_the_environments_units(train):

@@ -13,6 +13,7 @@ from tfrl.agents.compiler import Compiler, Packed, pack_scalars, unpack_scalars
 from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learner import UNLOGGED, Learner
+from tfrl.algorithms.minimizer import algorithm_partition
 from tfrl.algorithms.normalization import batch_moments, merge_moments, start_reward_scale
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.algorithms.samples import Samples, lagging_samples, samples_of
@@ -76,7 +77,9 @@ class GlobalAgent(Agent):
     def initialize_from(self, weights: Weights) -> None:
         """Loads those of another run's weights whose names this agent has too."""
         variables = self.network.variables | self.learner.own_variables
-        assign({name: each for name, each in variables.items() if name in weights}, weights)
+        fresh = [algorithm_partition(each) for each in self.learner.algorithm.not_inherited]
+        names = [name for name in variables if name in weights and name.split("/")[0] not in fresh]
+        assign({name: variables[name] for name in names}, weights)
         self.learner.refresh_frozen_policies()
 
     def observe(self, batch: ExperienceBatch) -> None:

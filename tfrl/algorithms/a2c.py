@@ -32,7 +32,8 @@ class A2C(PPO):
 
     @classmethod
     def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
-        return {} if config.batches.minibatch_size else {"target_kl": "algorithm=ppo"}
+        has_several_steps = config.batches.minibatch_size or config.batches.epoch_count > 1
+        return {} if has_several_steps else {"target_kl": "algorithm=ppo"}
 
 
 class A3C(PPO):

@@ -75,6 +75,8 @@ class Algorithm(Component):
     discrete_policy: ClassVar[str] = "categorical"
     exploration_flag: ClassVar[str] = "entropy_coefficient"
     """The flag that the report says to raise, for more exploration."""
+    not_inherited: ClassVar[tuple[str, ...]] = ()
+    """Its attributes whose variables --initialize_from leaves at their first values."""
 
     @classmethod
     def check_flags(cls, config: LearningConfig) -> None:
@@ -137,6 +139,10 @@ class Algorithm(Component):
 
     def stops_early(self, metrics: Mapping[str, tf.Tensor]) -> tf.Tensor | None:
         """On-policy: whether a minibatch with these metrics ends the update, without its step."""
+        return None
+
+    def warning_about(self, metrics: Mapping[str, float]) -> str | None:
+        """Off-policy: what to tell the user, once, about an update with these metrics."""
         return None
 
     def value_estimates(self, batch: TransitionMinibatch) -> ValueEstimates:

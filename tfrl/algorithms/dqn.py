@@ -118,6 +118,15 @@ class DQN(QLearner):
         return {"value_loss": over_branches(huber(errors, own.huber_delta))[None]}, estimates
 
     @classmethod
+    def check_flags(cls, config: LearningConfig) -> None:
+        super().check_flags(config)
+        if "entropy" in config.settings["loss_terms"]:
+            raise UserError(
+                f"--loss_terms=entropy would only pull {config.name}'s Q-values together. "
+                "To explore more, raise --final_epsilon."
+            )
+
+    @classmethod
     def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
         for head in spec.actions.heads:
             if isinstance(head, ContinuousHead):

@@ -38,6 +38,8 @@ from tfrl.spaces.actions import ActionSpec, PolicyForm
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import keras, tf
 
+_EDGE_OF_SUPPORT = 0.95 * LARGEST_Q
+
 
 @dataclass(frozen=True)
 class SACConfig:
@@ -76,6 +78,7 @@ class SAC(QLearner):
     config_type = SACConfig
     continuous_policy = "squashed Gaussian"
     exploration_flag = "target_entropy"
+    not_inherited = ("log_temperature",)
 
     def build(self) -> None:
         network, own = self._context.network, self._context.config.own
@@ -100,7 +103,20 @@ class SAC(QLearner):
             only_if=self._is_actor_due(),
         )
         self._update_targets(batch)
-        return joined_metrics(actor_metrics, critic_metrics)
+        metrics = joined_metrics(actor_metrics, critic_metrics)
+        if self._is_hyperspherical and batch.estimates:
+            edge = _EDGE_OF_SUPPORT * batch.network.reward_scale()
+            metrics["clipped_target_share"] = tf.abs(batch.estimates.target) > edge
+        return metrics
+
+    def warning_about(self, metrics: Mapping[str, float]) -> str | None:
+        if metrics.get("clipped_target_share", 0) < 0.5:
+            return None
+        return (
+            "Most Q targets have reached the end of the hyperspherical critics' range, where the "
+            "actor cannot tell actions apart. If clipped_target_share stays high, lower --gamma or "
+            "use --critic_normalization=none."
+        )
 
     def _critic_losses(self, minibatch: TransitionMinibatch, training: bool) -> CriticLosses:
         """Both critics regress on r + gamma (min Q'(s', a') - alpha log pi(a' | s'))."""
@@ -174,7 +190,7 @@ class SAC(QLearner):
         action, log_prob = squashed_sample(*model.gaussian(now), minibatch.noise[1])
         min_q = tf.minimum(*(critic(now, action)[:, 0] for critic in model.critics))
         temperature = tf.stop_gradient(tf.exp(self.log_temperature))
-        # Scalars get no importance weights, which only correct the critics' regression.
+        # As a scalar, it escapes replay's importance weights, which are for the critics alone.
         policy_loss = weighted_mean(temperature * log_prob - min_q, weights)
         entropy = tf.stop_gradient(weighted_mean(-log_prob, weights))
         temperature_loss = self.log_temperature * (entropy - self._target_entropy)
@@ -203,6 +219,12 @@ class SAC(QLearner):
     @classmethod
     def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
         check_bounded_numbers(config, spec)
+        largest = spec.actions.number_count * math.log(2)
+        if (config.own.target_entropy or 0) >= largest:
+            raise UserError(
+                f"--target_entropy must be below {largest:.3f}, the entropy of uniformly random "
+                "actions. Otherwise the temperature rises without end."
+            )
         is_dense = plan_network(config.network, spec.observations).is_dense
         if config.own.critic_normalization == "hyperspherical" and not is_dense:
             raise UserError(

@@ -56,7 +56,7 @@ RESERVED_NAMES = LOOP_NAMES | frozenset(
     value_replay_loss reward_prediction_loss pixel_control_loss layer_loss replay_layer_loss
     held_out_value_loss held_out_inverse_loss held_out_attention_loss held_out_value_replay_loss
     held_out_reward_prediction_loss held_out_pixel_control_loss
-    exploration_epsilon gradient_step_count replay_gradient_step_count
+    clipped_target_share exploration_epsilon gradient_step_count replay_gradient_step_count
     """.split()  # noqa: SIM905
 )
 """`LOOP_NAMES`, and the names that the built-in algorithms log."""

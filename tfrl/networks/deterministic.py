@@ -45,7 +45,9 @@ class _GroupParts(NamedTuple):
 
     def estimator(self, takes_action: bool, size: int, gain: float) -> Estimator:
         action_size = len(self.group.numbers) * takes_action
-        return Estimator(self.network, action_size, size, gain, columns=self.columns)
+        return Estimator(
+            self.network, action_size, size, gain, columns=self.columns, has_joint_layer=True
+        )
 
 
 class ActorAndCritics:

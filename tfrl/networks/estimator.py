@@ -57,8 +57,12 @@ class Estimator:
         *,
         columns: np.ndarray | None = None,
         normalization: str = "none",
+        has_joint_layer: bool = False,
     ) -> None:
-        """columns: which of all heads' concatenated features it sees; None is all."""
+        """columns: which of all heads' concatenated features it sees; None is all.
+
+        has_joint_layer: a hidden layer follows a tower even if no action joins there.
+        """
         plan, make, self._columns = parts.plan, parts.make, columns
         extra, sizes = parts.spec.context.history_size + action_size, plan.hidden_sizes
         self._tower = None
@@ -69,7 +73,8 @@ class Estimator:
             encoded = 0 if plan.user_layer else 1
             plan = dataclasses.replace(plan, hidden_sizes=sizes[:encoded])
             self._tower = Tower(plan, parts.config, parts.inputs, make, None, extra)
-            width, sizes = self._tower.width, sizes[encoded:] or (_JOINT_LAYER_WIDTH,)
+            least = (_JOINT_LAYER_WIDTH,) if action_size or has_joint_layer else ()
+            width, sizes = self._tower.width, sizes[encoded:] or least
         self._hidden: Layers = [
             make.dense(each, plan.activation)
             if normalization == "none"

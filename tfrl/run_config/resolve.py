@@ -100,9 +100,9 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
         if agent.is_off_policy and Trait.ON_POLICY in flag.traits:
             return "algorithm=ppo"
         if section is OffPolicyConfig and not agent.is_off_policy:
-            return "algorithm=td3"
+            return "algorithm=td3, sac or dqn"
         if section is TargetConfig and not agent.algorithm.has_target_networks:
-            return "algorithm=td3"
+            return "algorithm=td3, sac or dqn"
         if section is ReplayConfig and not agent.has_store and flag.name != "replay_mean":
             return "replay_mean"
         subject, decays, _ = flag.name.rpartition("_decay_")
