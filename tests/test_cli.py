@@ -46,7 +46,7 @@ pytestmark = pytest.mark.quick
             "factory",
         ),
         ('--env_type=tests.envs:Counter --env_kwargs={"max_episode_steps":3}', "do not fit"),
-        ("--algorithm=dqn", "ppo, a2c, a3c"),
+        ("--algorithm=trpo", "ppo, a2c, a3c"),
         ("--gamma=1.5", "at most 1"),
         ("--learning_rate=nan", "finite"),
         ("--max_timestep=0", "above 0"),
