@@ -65,7 +65,9 @@ TASKS = {
         on("CsvClassification-v0", 300_000), None, ("accuracy", "f1", "features_revealed")
     ),
     "sac_pendulum": off_policy("sac", "Pendulum-v1", 20_000, -160),
-    "sac_hopper": off_policy("sac", "Hopper-v5", 100_000, 2000),
+    "sac_hopper": Task(
+        on("Hopper-v5", 100_000, algorithm="sac"), 2000, seeds="106,107,108,109,110"
+    ),
     "sac_half_cheetah": off_policy("sac", "HalfCheetah-v5", 100_000, 6000),
     "sac_fetch_reach": Task(
         on("FetchReach-v4", 20_000, algorithm="sac", hindsight=True), 0.95, ("success",), FIVE_SEEDS
