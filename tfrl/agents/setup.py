@@ -12,6 +12,8 @@ from tfrl.system.lazy import tf
 from tfrl.system.tensorflow_setup import import_tensorflow
 
 _WIDE_MINIBATCH = 1024
+_LARGE_PRODUCT = 256**3
+"""Multiplications in one layer's matrix product, from which a second thread pays."""
 
 
 def load_tensorflow(config: LearningConfig, spec: EnvironmentSpec) -> None:
@@ -21,10 +23,13 @@ def load_tensorflow(config: LearningConfig, spec: EnvironmentSpec) -> None:
 
 
 def computing_threads(config: LearningConfig) -> int:
-    """TensorFlow's pool size for a small network. Wide minibatches or recurrence double it."""
+    """TensorFlow's pool size for a small network. Large products or recurrence double it."""
     batches, run = config.batches, config.run
     whole = batches.batch_size * (batches.big_batch_size or run.environment_count)
     is_wide = min(batches.minibatch_size or whole, whole) >= _WIDE_MINIBATCH
+    if config.is_off_policy:  # Its minibatches come from the store, and fill most of its time.
+        width = max(config.network.hidden_sizes or (0,))
+        is_wide |= (batches.minibatch_size or whole) * width**2 >= _LARGE_PRODUCT
     is_divisible = is_wide or config.network.network_has_internal_state
     return max(run.thread_count, min(os.cpu_count() or 1, run.thread_count * (1 + is_divisible)))
 
