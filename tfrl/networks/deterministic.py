@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrl.environment.groups import Group
 from tfrl.networks.encoders import Layers
-from tfrl.networks.estimator import Estimator, make_targets
+from tfrl.networks.estimator import Estimator, make_targets, named_blocks
 from tfrl.networks.model import (
     Features,
     NetworkInputs,
@@ -77,17 +77,12 @@ class GroupNetworks:
         self.weights = np.array(critics.objective_weights or [1] * count, parts.network.make.dtype)
         self.attention = parts.estimator(True, count, 0.01) if critics.has_attention else None
 
-    def blocks(self) -> dict[tuple[str, str], Layers]:
-        """The layers, by partition and name."""
+    def estimators(self) -> dict[tuple[str, str], Estimator]:
+        """By partition and name."""
         named = {("actor", "policy"): self.online.actor, ("target", "policy"): self.target.actor}
         for side, own in (("critic", self.online), ("target", self.target)):
             named |= {(side, f"q_{index}"): each for index, each in enumerate(own.critics)}
-        named |= {("critic", "attention"): self.attention} if self.attention else {}
-        return {
-            (side, f"{name}/{block}"): layers
-            for (side, name), estimator in named.items()
-            for block, layers in estimator.blocks.items()
-        }
+        return named | ({("critic", "attention"): self.attention} if self.attention else {})
 
 
 class DeterministicModel(PolicyModel):
@@ -114,11 +109,12 @@ class DeterministicModel(PolicyModel):
         return ["in actors and Q critics"]
 
     def blocks(self) -> dict[str, Layers]:
-        return {
-            f"{side}/group_{index}/{name}": layers
+        named = {
+            f"{side}/group_{index}/{name}": estimator
             for index, group in enumerate(self.groups)
-            for (side, name), layers in group.blocks().items()
+            for (side, name), estimator in group.estimators().items()
         }
+        return named_blocks(named)
 
     def __call__(
         self,
