@@ -296,7 +296,7 @@ def test_screens_stand_side_by_side_and_titles_stay_text():
 def test_long_episodes_are_thinned_and_large_screens_shrunk(length, most):
     player = EnvRunner(spec_of("tests.envs:Corridor"), "it", render=True)
     player.env.render = lambda: np.zeros((400, 600, 3), np.uint8)
-    capture = FrameCapture(player.env, player.spec.observations, most, length)
+    capture = FrameCapture(player.env, player.spec, most, length)
     for step in range(10_001):
         capture.add_frame(step, is_last=step == 10_000)
         assert len(capture.captured.frames) <= most

@@ -80,9 +80,11 @@ class Agent:
         )
         intrinsic = state = value[..., :0]
         if network.intrinsic:
-            errors = network.intrinsic(next_observation_of(trajectory))
+            rewards = network.intrinsic.reward(
+                trajectory.observation, next_observation_of(trajectory)
+            )
             is_live = trajectory.steps[..., None] > 0
-            intrinsic = tf.where(is_live, tf.reshape(errors, is_live.shape), 0)
+            intrinsic = tf.where(is_live, tf.reshape(rewards, is_live.shape), 0)
         if network.state_size and self.config.uses_composites:
             state = tf.concat([trajectory.initial_state, states[:-1]], 0)
             state = tf.where(restarts[..., None], tf.zeros_like(state), state)

@@ -37,6 +37,7 @@ class AgentConfig(LearningConfig):
             spec,
             actions=spec.actions.with_form(self.algorithm.policy_form(self)),
             keeps_final_mask=self.is_off_policy and spec.mask_size > 0,
+            maps_visits=self.counts_visits,
         )
 
     def make_network(self, spec: EnvironmentSpec) -> Network:
@@ -115,6 +116,7 @@ def assemble_agent_config(
         value_heads=heads,
         composite_length=replay.composite_batch_size or composite_length,
         warmup_steps=min(sections["normalizers"].normalizer_warmup_steps, run.max_timestep),
+        counts_visits=False,
         algorithm=algorithm,
         features=tuple(each for each in features if each.is_on),
     )

@@ -51,6 +51,8 @@ class LearningConfig:
     composite_length: int
     warmup_steps: int
     """Steps at the start that only update the normalisers."""
+    counts_visits: bool
+    """Whether the intrinsic reward is paid only for an episode's first visit to an observation."""
 
     @property
     def has_non_episodic_head(self) -> bool:

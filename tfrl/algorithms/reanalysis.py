@@ -25,6 +25,13 @@ def estimate_values(
     return estimates_of(samples, batch.reward[..., 0], network, config, scales[0])
 
 
+def stored_rewards(stored: Sequences, intrinsic: tf.Tensor) -> tf.Tensor:
+    """[L, N, rewards]: the extrinsic reward, and what is paid of intrinsic [L, N, 0 or 1]."""
+    if not isinstance(stored.is_first_visit, tuple):
+        intrinsic = tf.where(stored.is_first_visit, intrinsic, 0)
+    return tf.concat([stored.reward[..., None], intrinsic], -1)
+
+
 def reanalyze(
     stored: Sequences,
     scores: Scores,
@@ -36,7 +43,7 @@ def reanalyze(
 
     scores: the stored trajectory's, under the current weights. importance [1, N].
     """
-    reward = tf.concat([stored.reward[..., None], scores.intrinsic_reward], -1)
+    reward = stored_rewards(stored, scores.intrinsic_reward)
     # PPO clips around the current policy. Around a stale mu, it would clip most samples.
     batch = ExperienceBatch(
         stored.trajectory, reward, (), scores.log_prob, scores.value, scores.final_value

@@ -76,4 +76,5 @@ def blank_step(config: LearningConfig, spec: EnvironmentSpec) -> StoredSteps:
         snapshot=np.zeros(spec.snapshot_size, np.uint8),
         components=np.zeros(count, number.dtype) if count else (),
         final_mask=np.zeros(spec.mask_size, bool) if spec.keeps_final_mask else (),
+        is_first_visit=np.zeros(1, bool) if config.counts_visits else (),
     )

@@ -10,12 +10,14 @@ from typing import Any
 from absl import flags
 
 from tfrl.cli.flag_files import expand_flag_files
-from tfrl.config.commands import BrowseConfig, CompareConfig, ExportConfig, TestConfig
+from tfrl.config.commands import BrowseConfig, CompareConfig, ExportConfig, TestConfig, TuneConfig
 from tfrl.config.fields import Setting, settings_of
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system.errors import UserError, suggestion
 
 OPERANDS = "operands"
+_NOT_TUNE = ("resume", "seeds", "max_policy_lag", "ray_replay_actor")
+"""A search resumes only as it was, picks its own seeds, and keeps each run on one machine."""
 
 
 class CommandFlags:
@@ -84,6 +86,12 @@ def train_flags() -> CommandFlags:
     return CommandFlags("train", summary, list(settings_of(TrainConfig).values()))
 
 
+def tune_flags() -> CommandFlags:
+    summary = "Search for the settings that learn best, or resume the search in --log_dir."
+    of_runs = [each for name, each in settings_of(TrainConfig).items() if name not in _NOT_TUNE]
+    return CommandFlags("tune", summary, [*settings_of(TuneConfig).values(), *of_runs])
+
+
 def test_flags() -> CommandFlags:
     summary = "Evaluate a run's checkpoint on seeded episodes."
     return CommandFlags("test", summary, list(settings_of(TestConfig).values()))
@@ -116,5 +124,5 @@ def export_flags() -> CommandFlags:
 
 
 def all_commands() -> list[CommandFlags]:
-    makers = (train_flags, test_flags, check_flags, browse_flags, compare_flags, export_flags)
-    return [make() for make in makers]
+    makers = (train_flags, tune_flags, test_flags, check_flags)
+    return [make() for make in (*makers, browse_flags, compare_flags, export_flags)]

@@ -77,6 +77,10 @@ def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -
         from tfrl.commands.several_seeds import test_all, train_all
 
         (train_all if command == "train" else test_all)(given, interrupt)
+    elif command == "tune":
+        from tfrl.tuning.command import tune
+
+        tune(given, interrupt)
     elif command == "browse":
         from tfrl.commands.browse import browse
 

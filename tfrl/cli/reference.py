@@ -40,7 +40,10 @@ def markdown() -> str:
     ]
     for flags in (each for each in all_commands() if each.command != "check"):
         lines += ["", f"## {_usage(flags)}", "", flags.summary]
+        lines += ["It also takes the flags of `tfrl train`."] * (flags.command == "tune")
         for topic, settings in _by_topic(flags):
+            if flags.command == "tune" and topic != "Search":
+                continue
             lines += ["", f"### {topic}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
             for each in settings:
                 alias = f", `--{each.alias}`" if each.alias else ""
@@ -60,7 +63,7 @@ def _by_topic(flags: CommandFlags) -> Iterator[tuple[str, Iterator[Setting]]]:
 
 def _default(flags: CommandFlags, setting: Setting) -> str:
     by_value = collections.defaultdict(list)
-    for name, algorithm in ALGORITHMS.items() if flags.command == "train" else ():
+    for name, algorithm in ALGORITHMS.items() if flags.command in ("train", "tune") else ():
         if (value := algorithm.defaults.get(setting.name, setting.default)) != setting.default:
             by_value[format_value(value)].append(name)
     others = (f"; {', '.join(names)}: {value}" for value, names in by_value.items())

@@ -34,15 +34,16 @@ _LARGE, _TINY = 100.0, 1e-3
 
 def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     """Prints the findings, and returns False on a fault. Odd scales and no pictures are notes."""
-    config = resolve(flags).config
+    resolved = resolve(flags)
+    config = resolved.config
     check_before_probing(config, trains=False)
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch():
-        return _check(config, supervisor)
+        spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
+        return _check(preflight.fit_to_spaces(resolved, spec).config, spec, supervisor)
 
 
-def _check(config: TrainConfig, supervisor: Supervisor) -> bool:
-    spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
+def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -> bool:
     preflight.check_compatible(config, spec)
     check_agent_fits(config, spec)
     neighbours = contract.training_neighbours(config)
@@ -154,7 +155,7 @@ class _ScreenTest:
     def describe(self) -> str:
         runner = self._runner
         runner.reset(probe_start(runner.spec, 0))
-        capture = FrameCapture(runner.env, runner.spec.observations, max_frames=2)
+        capture = FrameCapture(runner.env, runner.spec, max_frames=2)
         capture.add_frame(0)
         _, *screens = capture.captured.frames[0]
         names = ("RGB", "ASCII", "its own heatmap", "a map for the critic")

@@ -24,7 +24,7 @@ _server = ForkServer()
 """Kept until this process ends, so that later runs skip TensorFlow's import."""
 
 
-class _HostedRun:
+class HostedRun:
     """The child process's side of an isolated run."""
 
     seconds_to_close = SECONDS_TO_SAVE
@@ -36,15 +36,15 @@ class _HostedRun:
         sys.path[:] = import_path
         os.environ.update({k: v for k, v in variables.items() if k != "TF_XLA_FLAGS"})
         log.setLevel(logging.INFO)
-        self._interrupt = threading.Event()
+        self.interrupt = threading.Event()
 
     def train(
         self, flags: dict[str, Any], factory: PythonFactory | None, has_listener: bool
     ) -> None:
-        train(flags, self._interrupt, Caller(factory, self._report if has_listener else None))
+        train(flags, self.interrupt, Caller(factory, self._report if has_listener else None))
 
     def stop(self) -> None:
-        self._interrupt.set()
+        self.interrupt.set()
 
     def _report(self, *validation: Any) -> None:
         with contextlib.suppress(EOFError):
@@ -53,10 +53,12 @@ class _HostedRun:
         self.stop()
 
 
+def start_host(kind: type[HostedRun]) -> ChildProcess:
+    return ChildProcess(kind, os.getcwd(), sys.path, dict(os.environ), launcher=_server.launch)
+
+
 def start_run(flags: dict[str, Any], caller: Caller = COMMAND_LINE) -> ChildProcess:
-    child = ChildProcess(
-        _HostedRun, os.getcwd(), sys.path, dict(os.environ), launcher=_server.launch
-    )
+    child = start_host(HostedRun)
     child.send("train", flags, caller.factory, caller.listener is not None)
     return child
 

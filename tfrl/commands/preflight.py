@@ -17,8 +17,9 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.plan import plan_network
 from tfrl.report.renderer import make_renderer
 from tfrl.report.run_page import Report
-from tfrl.run_config.memory import check_fits_memory
+from tfrl.run_config.memory import check_before_probing, check_fits_memory
 from tfrl.run_config.named_code import edited_code
+from tfrl.run_config.resolve import Resolved, with_general_preset
 from tfrl.run_config.schema import TrainConfig
 from tfrl.spaces.actions import CategoricalHead
 from tfrl.stats.pictures.value_plane import check_dimensions
@@ -39,6 +40,17 @@ def check_compatible(config: TrainConfig, spec: EnvironmentSpec) -> None:
         )
     config.agent.check_environment(spec)
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
+
+
+def fit_to_spaces(resolved: Resolved, spec: EnvironmentSpec) -> Resolved:
+    """Applies the general preset, if the run takes it."""
+
+    def check(config: TrainConfig) -> None:
+        check_compatible(config, spec)
+        check_before_probing(config)
+        check_fits_memory(config, spec)
+
+    return with_general_preset(resolved, spec, check)
 
 
 def check_trainable(config: TrainConfig, spec: EnvironmentSpec) -> None:

@@ -65,7 +65,11 @@ def train(
     supervisor = Supervisor(config.environment, interrupt)
     claim_device(config.run.device)
     with supervisor.watch() as watchdog, pinned_opponents():
-        spec, findings = _checked_spec(config, supervisor)
+        check_before_probing(config)
+        spec = _describe(config, supervisor, training=True)
+        resolved = preflight.fit_to_spaces(resolved, spec)
+        config = caller.with_factory(resolved.config)
+        spec, findings = _checked_spec(config, spec, supervisor)
         if findings and not resumed and not initial:
             resolved = contract.fit_normalizers(resolved, flags, spec, findings)
             config = caller.with_factory(resolved.config)
@@ -106,10 +110,8 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
 
 
 def _checked_spec(
-    config: TrainConfig, supervisor: Supervisor
+    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
 ) -> tuple[EnvironmentSpec, Findings | None]:
-    check_before_probing(config)
-    spec = _describe(config, supervisor, training=True)
     preflight.check_compatible(config, spec)
     spec, findings = contract.examine(spec, contract.training_neighbours(config), supervisor)
     if fault := contract.training_faults(config, spec):

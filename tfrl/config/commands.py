@@ -97,3 +97,34 @@ class TestConfig:
     tester: TesterConfig
     cluster: TestClusterConfig
     recording: RecordingConfig
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    """Search."""
+
+    trial_count: int = setting(
+        30, "Settings to try. A larger count continues a finished search.", Bounds(1, 2000)
+    )
+    search_space: str = setting(
+        "", "A TOML file of the flags to search and their ranges; empty is the algorithm's own."
+    )
+    pruning: bool = setting(True, "Stop a trial that falls behind the median of the complete ones.")
+    parallel_trials: int | None = setting(
+        None,
+        "Runs at a time; auto is one for each core. On Ray, give --worker_count.",
+        Bounds(1, 256),
+    )
+    finalist_count: int = setting(
+        3, "The best trials that are rerun on fresh seeds.", Bounds(1, 100)
+    )
+    rerun_seed_count: int = setting(
+        3, "Fresh seeds for each finalist, and for the untuned settings.", Bounds(1, 100)
+    )
+
+
+@dataclass(frozen=True)
+class TuneConfig:
+    """The flags that `tfrl tune` takes besides those of `tfrl train`."""
+
+    search: SearchConfig

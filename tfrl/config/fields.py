@@ -97,12 +97,14 @@ def setting(
     alias: str | None = None,
     traits: Trait = Trait.NONE,
     needs: str | None = None,
+    implies: str | None = None,
     normalize: Callable[[str], str] = str,
 ) -> Any:
     """A dataclass field that is also a flag. A default of None reads 'auto'.
 
     needs: the flag, or `flag=value`, without which this one does nothing. A section's `needs`
     holds for all of its flags.
+    implies: a boolean flag that giving this one turns on, unless that is given beside it.
     normalize: gives text one spelling, so that configs compare equal.
     """
     metadata: dict[str, Any] = {
@@ -111,7 +113,7 @@ def setting(
         "choices": choices,
         "alias": alias,
     }
-    metadata |= {"traits": traits, "needs": needs, "normalize": normalize}
+    metadata |= {"traits": traits, "needs": needs, "implies": implies, "normalize": normalize}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
@@ -133,6 +135,7 @@ class Setting:
     alias: str | None
     traits: Trait
     needs: str | None
+    implies: str | None
     normalize: Callable[[str], str]
 
     def is_auto(self, value: Any) -> bool:
@@ -283,6 +286,12 @@ def parse_values(config_type: type, values: Mapping[str, Any]) -> dict[str, Any]
             raise UserError(f"Unknown setting '{name}'.{suggestion(name, by_any_name)}")
         parsed[by_any_name[name].name] = by_any_name[name].parse(value)
     return parsed
+
+
+def with_implied(config_type: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values by name, with the flags that they turn on."""
+    implied = (settings_of(config_type)[name].implies for name in values)
+    return dict.fromkeys(filter(None, implied), True) | dict(values)
 
 
 ConfigT = typing.TypeVar("ConfigT")

@@ -44,6 +44,13 @@ class NetworkConfig:
         Bounds(-20, 5),
         traits=Trait.ON_POLICY,
     )
+    initial_value_gain: float = setting(
+        1.0,
+        "Scales the critic's last layer at the start. With 0, the policy stays as it is until "
+        "there is a reward to learn from.",
+        NOT_NEGATIVE,
+        traits=Trait.ON_POLICY,
+    )
     parameters_type: str = setting(
         "float32", "Precision of weights and arithmetic.", choices=("float32", "float64")
     )

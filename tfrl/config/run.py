@@ -14,6 +14,7 @@ from tfrl.config.fields import (
 )
 
 SEEDS = Bounds(0, 2**31 - 1)
+GENERAL_PRESET = "general"
 
 
 def device_setting() -> Any:
@@ -45,7 +46,7 @@ def trust_code_setting() -> Any:
 
 def _preset_name(text: str) -> str:
     """Lower-cases a built-in preset's name. A path keeps its case."""
-    names = ("auto", "none", *(path.stem for path in PRESET_FOLDER.glob("*.toml")))
+    names = ("auto", "none", GENERAL_PRESET, *(path.stem for path in PRESET_FOLDER.glob("*.toml")))
     return lower_case(text) if lower_case(text) in names else text
 
 
@@ -71,7 +72,8 @@ class RunConfig:
     trust_code: tuple[str, ...] = trust_code_setting()
     preset: str = setting(
         "auto",
-        "Tuned settings: auto (by environment), none, a preset's name or a TOML file.",
+        "Tuned settings: general (by the spaces and the budget), a preset's name, a TOML file or "
+        "none. auto is the environment's own preset, or else general.",
         traits=Trait.FIXED | Trait.NOT_IN_PRESETS | Trait.NOT_COMPARED,
         normalize=_preset_name,
     )

@@ -20,7 +20,7 @@ def replay_and_capture(
     spec = with_private_generators(spec)
     with closing(EnvRunner(spec, "The replayed environment", render)) as runner:
         runner.reset(trace.start or probe_start(spec, 0))
-        capture = FrameCapture(runner.env, spec.observations, max_frames, len(trace))
+        capture = FrameCapture(runner.env, spec, max_frames, len(trace))
         states = [*trace.steps.world_state, trace.final_world_state]
         actions = spec.actions.decode(trace.steps.action)
         for step, state in enumerate(states):

@@ -1,9 +1,10 @@
 """Captures an environment's screens, within a limit on their number and size."""
 
 import contextlib
+import functools
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,9 +12,11 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
+from tfrl.environment.minigrid_views import MiniGridViews
 from tfrl.environment.raw_reward import wrappers_of
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.masks import find_hook
-from tfrl.spaces.observations import Observation, ObservationSpec, stack_observations
+from tfrl.spaces.observations import Observation, stack_observations
 from tfrl.system.errors import one_line
 from tfrl.system.files import jsonable
 from tfrl.system.watchdog import watched
@@ -34,9 +37,11 @@ class MapCells(NamedTuple):
 
     shape: tuple[int, int]
     positions: np.ndarray
-    """[N, 2]: row and column."""
+    """[N, 2]: row and column. A cell with several observations shows their mean."""
     observations: Observation
     """[N, ...]"""
+    agent_position: tuple[int, int] | None = None
+    """If None, the agent is in the cell that has its observation."""
 
 
 class Frame(NamedTuple):
@@ -60,16 +65,20 @@ class FrameCapture:
     """Captures one episode's frames, and drops every other one whenever they reach the limit."""
 
     def __init__(
-        self, env: gym.Env, observations: ObservationSpec, max_frames: int, length: int = 0
+        self, env: gym.Env, spec: EnvironmentSpec, max_frames: int, length: int = 0
     ) -> None:
         """length: the episode's decisions, if known."""
         self.captured = CapturedFrames()
         self._env = env
-        self._observations = observations
+        self._observations = spec.observations
         self._max_frames = max_frames
         self._stride = frame_stride(length, max_frames)
         self._get_screen = find_hook(env, "get_screen")
-        self._get_cells = find_hook(env, "get_heatmap_observations")
+        self._get_cells: Callable[[], MapCells] | None = None
+        if hook := find_hook(env, "get_heatmap_observations"):
+            self._get_cells = lambda: self._read_cells(hook())
+        elif spec.maps_visits and MiniGridViews.suits(env):
+            self._get_cells = functools.partial(self._minigrid_cells, MiniGridViews(env), {})
         self._renders = env.render_mode in ("rgb_array", "ansi")
         if self._get_screen is None and not self._renders:
             self.captured.problem = (
@@ -125,7 +134,7 @@ class FrameCapture:
         if self._get_cells is None:
             return None
         try:
-            return self._read_cells(self._get_cells())
+            return self._get_cells()
         except (Exception, SystemExit) as error:
             self._get_cells = None
             self.captured.problem = f"get_heatmap_observations() is left out. {one_line(error)}"
@@ -149,6 +158,14 @@ class FrameCapture:
                 seen[position] = self._observations.stack(self._observations.read(cell))
         observations = stack_observations(list(seen.values()))
         return MapCells((int(height), int(width)), np.array(list(seen)), observations)
+
+    def _minigrid_cells(self, grid: MiniGridViews, known: dict[Any, MapCells]) -> MapCells:
+        if (layout := grid.layout) not in known:
+            positions, views = zip(*grid.views(), strict=True)
+            read = [self._observations.stack(self._observations.read(each)) for each in views]
+            known.clear()
+            known[layout] = MapCells(grid.shape, np.array(positions), stack_observations(read))
+        return known[layout]._replace(agent_position=grid.agent_position)
 
 
 def frame_stride(length: int, max_frames: int) -> int:

@@ -15,7 +15,14 @@ from tfrl.environment.runner import step_components
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.tracer import PendingTrace, Tracer
-from tfrl.experience.batch import ExperienceBatch, Scores, Trajectory, ValueEstimates
+from tfrl.environment.visits import Visits
+from tfrl.experience.batch import (
+    ExperienceBatch,
+    Scores,
+    Trajectory,
+    ValueEstimates,
+    reached_observations,
+)
 from tfrl.experience.composite import Composer, CompositeBatch
 
 
@@ -60,12 +67,16 @@ class EnvironmentManager:
         value_heads: tuple[ValueHead, ...],
         composer: Composer | None,
         keeps_traces: bool,
+        visits: Visits | None = None,
     ) -> None:
-        """keeps_traces: record each episode's steps, so that it can be shown."""
+        """keeps_traces: record each episode's steps, so that it can be shown.
+
+        visits: given if the intrinsic reward is paid only for an episode's first visits.
+        """
         self._indices, self._value_check = indices, spec.value_check
         self.collector = collector
         self._scorer = scorer
-        self._composer = composer
+        self._composer, self._visits = composer, visits
         self._float_type = spec.observations.float_type
         self._actions = spec.actions
         self._heads = reward_heads
@@ -125,6 +136,10 @@ class EnvironmentManager:
         )
         collected = perf_counter()
         scores = rollout.scores or self._scorer.score(trajectory)
+        is_first_visit: Any = ()
+        if self._visits:
+            is_first_visit = _first_visits(self._visits, trajectory, rollout)[..., None]
+            scores = scores._replace(intrinsic_reward=scores.intrinsic_reward * is_first_visit)
         scored = perf_counter()
         gamma = self._heads[0].gamma
         extrinsic = rewards.discount_repeats(step_rewards, np.array([gamma]))
@@ -163,9 +178,8 @@ class EnvironmentManager:
             self._composer.reward_scale = float(scores.reward_scale[0])
             estimates = self._scorer.estimate_values(batch)
             summed = rewards.discount_repeats(components.swapaxes(2, 3), np.array([gamma]))[..., 0]
-            composites = self._composer.add(
-                batch, estimates, scores.state, result["is_flagged"], rollout.snapshot, summed
-            )
+            kept = scores.state, result["is_flagged"], rollout.snapshot, summed, is_first_visit
+            composites = self._composer.add(batch, estimates, *kept)
         seconds = {
             "environment": collected - start - rollout.acting_seconds,
             "acting": scored - collected + rollout.acting_seconds,
@@ -182,6 +196,7 @@ class EnvironmentManager:
             "returns": [each.carried for each in self._filters],
             "totals": self._totals,
             "steps_taken": self._steps_taken,
+            "visits": self._visits.state() if self._visits else None,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -192,6 +207,8 @@ class EnvironmentManager:
             return
         self.running_returns = state["returns"]
         self._totals, self._steps_taken = state["totals"], state["steps_taken"]
+        if self._visits:
+            self._visits.restore(state["visits"])
         if self._tracer:
             self._tracer.skip_running(np.flatnonzero(self._totals.any(1)))
 
@@ -203,6 +220,8 @@ class EnvironmentManager:
             self._composer.interrupt_episodes()
         if self._tracer:
             self._tracer.drop_running()
+        if self._visits:
+            self._visits.forget()
         self.running_returns = np.zeros_like(self.running_returns)
         self._totals = np.zeros_like(self._totals)
 
@@ -268,3 +287,12 @@ class EnvironmentManager:
                 time, column = np.argwhere(~np.isfinite(values))[0]
                 environment = f"Environment {self._indices[column]}"
                 raise non_finite_error(environment, name, step_after(time + 1, column))
+
+
+def _first_visits(visits: Visits, trajectory: Trajectory, rollout: Rollout) -> np.ndarray:
+    """Bool [T, B]. A lost life or an ensemble's switch ends a return, but not the episode."""
+    ends = np.zeros_like(trajectory.terminated)
+    for row in rollout.endings:
+        ends[row] = True
+    reached = reached_observations(trajectory)
+    return visits.mark_first(trajectory.observation, reached, trajectory.steps > 0, ends)

@@ -155,9 +155,7 @@ class EnvRunner:
         self._lives = self.info.get("lives", 0)
         if self._meter:
             self._meter.take()
-        self.capture = (
-            FrameCapture(self.env, self.spec.observations, max_frames) if max_frames else None
-        )
+        self.capture = FrameCapture(self.env, self.spec, max_frames) if max_frames else None
         if self.capture:
             self.capture.add_frame(0)
 

@@ -54,6 +54,8 @@ class EnvironmentSpec:
     """Whether another process can repeat an episode from its seed and actions."""
     keeps_final_mask: bool = False
     """Whether rollouts hold the mask that follows each decision, as Q targets need."""
+    maps_visits: bool = False
+    """Whether heatmaps show a reward for first visits, which takes a map of the world."""
 
     @functools.cached_property
     def value_check(self) -> ValueCheck:

@@ -82,7 +82,8 @@ class EvalEpisode:
         if self._intrinsic:
             column = self._column
             final, following = decision.step.finals.get(column), decision.step.view.observation
-            self._intrinsic.add(final[0] if final else {k: v[column] for k, v in following.items()})
+            reached = final[0] if final else {k: v[column] for k, v in following.items()}
+            self._intrinsic.add({k: v[column] for k, v in seen.items()}, reached)
 
     def finish(
         self,

@@ -5,9 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.visits import Visits
 from tfrl.spaces.observations import Observation, stack_observations
 
-_Measure = Callable[[Observation], np.ndarray]
+Measure = Callable[[Observation, Observation], np.ndarray]
+"""The rewards [N] for N decisions, from the observations before and after them."""
 
 _MAX_STEPS, _MAX_BYTES = 128, 1 << 19
 
@@ -15,20 +17,26 @@ _MAX_STEPS, _MAX_BYTES = 128, 1 << 19
 class IntrinsicRewards:
     """Pads every batch to one width, so it compiles once and results do not depend on threads."""
 
-    def __init__(self, spec: EnvironmentSpec, measure: _Measure) -> None:
-        self._measure = measure
+    def __init__(self, spec: EnvironmentSpec, measure: Measure, visits: Visits | None) -> None:
+        self._measure, self._visits = measure, visits
         self._width = min(_MAX_STEPS, 1 + _MAX_BYTES // spec.observations.bytes_per_step)
-        self._waiting: list[Observation] = []
+        self._waiting: list[tuple[Observation, Observation]] = []
         self._rewards: list[float] = []
 
-    def add(self, reached: Observation) -> None:
-        self._waiting.append(reached)
+    def add(self, seen: Observation, reached: Observation) -> None:
+        self._waiting.append((seen, reached))
         if len(self._waiting) == self._width:
             self.rewards()
 
     def rewards(self) -> list[float]:
         if count := len(self._waiting):
             padded = self._waiting + self._waiting[:1] * (self._width - count)
-            self._rewards += self._measure(stack_observations(padded))[:count].tolist()
+            sides = [stack_observations(each) for each in zip(*padded, strict=True)]
+            rewards = self._measure(*sides)[:count]
+            if self._visits:
+                before, after = ({k: v[:count, None] for k, v in each.items()} for each in sides)
+                is_live = np.ones((count, 1), bool)
+                rewards = rewards * self._visits.mark_first(before, after, is_live, ~is_live)[:, 0]
+            self._rewards += rewards.tolist()
             self._waiting = []
         return self._rewards

@@ -27,7 +27,6 @@ from tfrl.evaluation.plan import (
     batch_width,
     split_among_environments,
 )
-from tfrl.spaces.observations import Observation
 from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.system import seeds
 
@@ -38,14 +37,19 @@ class EvalPolicy(NamedTuple):
     actor: Actor
     gamma: float
     reward_scale: float
-    intrinsic_reward: Callable[[Observation], np.ndarray] | None
+    intrinsic_rewards: Callable[[EnvironmentSpec], IntrinsicRewards] | None
+    """Makes one for each episode."""
 
     @classmethod
     def of(cls, agent: Agent) -> "EvalPolicy":
         """With the agent's current weights."""
         network, gamma = agent.network, agent.config.returns.gamma
-        intrinsic = agent.intrinsic_reward if network.intrinsic else None
-        return cls(agent.actor(critic=True), gamma, float(network.reward_scale()), intrinsic)
+
+        def intrinsic(spec: EnvironmentSpec) -> IntrinsicRewards:
+            return IntrinsicRewards(spec, agent.intrinsic_reward, network.make_visits(1))
+
+        actor, scale = agent.actor(critic=True), float(network.reward_scale())
+        return cls(actor, gamma, scale, intrinsic if network.intrinsic else None)
 
 
 class EvalWorkerLike(Protocol):
@@ -124,7 +128,7 @@ class EvalWorker:
                     noise[column] = actions.draw_noise(episode.noise, (), noise.dtype)
             decision = loop.step(noise)
             log.add(decision)
-            for episode in running.values() if traced or policy.intrinsic_reward else ():
+            for episode in running.values() if traced or policy.intrinsic_rewards else ():
                 episode.add(seen, decision)
             for column, (final, ending) in decision.step.finals.items():
                 episode = running.pop(column)
@@ -184,9 +188,7 @@ class EvalWorker:
         noise = (
             None if plan.greedy else seeds.generator(plan.episodes.start(number).seed, "actions")
         )
-        intrinsic = None
-        if policy.intrinsic_reward:
-            intrinsic = IntrinsicRewards(self._spec, policy.intrinsic_reward)
+        intrinsic = policy.intrinsic_rewards(self._spec) if policy.intrinsic_rewards else None
         return EvalEpisode(self._spec, number, log, column, noise, is_traced, intrinsic)
 
 

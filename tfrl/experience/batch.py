@@ -52,7 +52,7 @@ class Scores(NamedTuple):
     reward_scale: Any
     """[rewards]: the normalisers' divisors. The first converts values to manipulated rewards."""
     intrinsic_reward: Any
-    """[T, B, 1], not normalised. Zero-width without one."""
+    """[T, B, 1], not normalised, and as if every visit were a first one. Zero-width without."""
     state: Any
     """[T, B, S]: the recurrent state before each row. Zero-width unless steps are stored."""
 
@@ -94,6 +94,8 @@ class Sequences(NamedTuple):
     """[1, N]: the drawn step's priority^alpha. 0 marks a draw that ignored priorities."""
     components: Any = ()
     """[L, N, C], as in `StoredSteps`."""
+    is_first_visit: Any = ()
+    """Bool [L, N, 1], as in `StoredSteps`."""
 
 
 class ValueEstimates(NamedTuple):
@@ -113,6 +115,19 @@ class Reanalysis(NamedTuple):
     """[L, N, S], before each row."""
     is_stale: Any
     """Bool [L, N]: masked by --replay_cleaning."""
+
+
+def reached_observations(trajectory: Trajectory) -> Observation:
+    """The observation after each decision, before any reset: NumPy arrays [T, B, ...]."""
+    is_final = trajectory.terminated | trajectory.truncated
+    is_final[-1] = True
+
+    def following(seen: np.ndarray, final: np.ndarray) -> np.ndarray:
+        shifted = np.roll(seen, -1, axis=0)
+        shifted[is_final] = final[is_final]
+        return shifted
+
+    return tree_map(following, trajectory.observation, trajectory.final_observation)
 
 
 def concatenate(nests: Sequence[Nested], axis: int) -> Nested:

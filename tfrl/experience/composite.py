@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from optree import tree_map
 
-from tfrl.experience.batch import ExperienceBatch, ValueEstimates, concatenate
+from tfrl.experience.batch import ExperienceBatch, ValueEstimates, concatenate, reached_observations
 from tfrl.experience.replay.priorities import measured_size
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
@@ -37,6 +37,8 @@ class StoredSteps(NamedTuple):
     components: Any = ()
     """[L, C]: a reward vector's components, for an off-policy algorithm. Otherwise empty."""
     final_mask: Any = ()
+    is_first_visit: Any = ()
+    """Bool [L, 1]: an episodic intrinsic reward is paid. Empty without one."""
 
 
 class CompositeBatch(NamedTuple):
@@ -116,17 +118,10 @@ class Composer:
         is_flagged: np.ndarray,
         snapshot: np.ndarray,
         components: np.ndarray,
+        is_first_visit: Any = (),
     ) -> list[CompositeBatch]:
         """Adds a rollout, [T, B, ...], and returns the completed composites, by environment."""
         trajectory = batch.trajectory
-        ended = trajectory.terminated | trajectory.truncated
-        ended[-1] = True
-
-        def following(seen: np.ndarray, final: np.ndarray) -> np.ndarray:
-            shifted = np.roll(seen, -1, axis=0)
-            shifted[ended] = final[ended]
-            return shifted
-
         steps = StoredSteps(
             trajectory.observation,
             trajectory.mask,
@@ -144,9 +139,9 @@ class Composer:
             snapshot,
             components if self._keeps_components and components.size else (),
             trajectory.final_mask,
+            is_first_visit,
         )
-        seen = tree_map(following, trajectory.observation, trajectory.final_observation)
-        rows = WaitingRows(steps, seen, estimates.priority)
+        rows = WaitingRows(steps, reached_observations(trajectory), estimates.priority)
         composites: list[CompositeBatch] = []
         is_restarted = trajectory.truncated & (trajectory.steps == 0)
         for column in range(len(self._waiting)):

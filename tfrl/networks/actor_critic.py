@@ -40,7 +40,7 @@ class ActorCritic(PolicyModel):
         self.state_size = sum(tower.state_size for tower in self.towers)
         # A small gain starts the policy near uniform.
         self.policy_head = make.dense(actions.logit_count + actions.number_count, None, gain=0.01)
-        self.value_head = make.dense(parts.value_head_count, None, gain=1.0)
+        self.value_head = make.dense(parts.value_head_count, None, parts.config.initial_value_gain)
         built([self.policy_head], (self.towers[0].width,))
         built([self.value_head], (self.towers[0].width,))
         self.log_std = None

@@ -74,9 +74,17 @@ class IntrinsicReward(Protocol):
     state_size: int
     summary_size: int
     """The width of the layer that summarises `training_state` for actor and critic; 0 for none."""
+    is_episodic: bool
+    """Whether `reward` is paid only for an episode's first visit to an observation."""
 
     def __call__(self, observation: Observation) -> tf.Tensor:
-        """The reward [N], not normalised, for N observations under any leading axes."""
+        """The novelty [N] of N observations under any leading axes. Training minimises it."""
+
+    def reward(self, before: Observation, after: Observation) -> tf.Tensor:
+        """The reward [N], not normalised, for N decisions between these observations."""
+
+    def visit_keys(self, observation: Observation) -> np.ndarray:
+        """The `VisitKeys` of an episodic reward. It runs outside the graph."""
 
     def training_state(self) -> tf.Tensor:
         """A vector [1, state_size] that describes how far this model's training has come."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from optree import tree_map
 
+from tfrl.environment.visits import Visits
 from tfrl.networks.encoders import Layers
 from tfrl.networks.inverse import InverseModel
 from tfrl.networks.model import NetworkInputs, NetworkParts, Outputs, PolicyModel
@@ -82,10 +83,16 @@ class Network:
         scales += [self.intrinsic.return_moments.scale()] if self.intrinsic else []
         return tf.cast(tf.stack(scales), self.dtype)
 
-    def intrinsic_reward(self, observation: Observation) -> tf.Tensor:
-        """[N]: the normalised reward for reaching each of N observations."""
+    def intrinsic_reward(self, before: Observation, after: Observation) -> tf.Tensor:
+        """[N]: the normalised reward for N decisions between these observations, if it is paid."""
         assert self.intrinsic is not None
-        return self.intrinsic(observation) / self.reward_scales()[1]
+        return self.intrinsic.reward(before, after) / self.reward_scales()[1]
+
+    def make_visits(self, environment_count: int) -> Visits | None:
+        """What decides whether an intrinsic reward is paid; None if it always is."""
+        if not (self.intrinsic and self.intrinsic.is_episodic):
+            return None
+        return Visits(self.intrinsic.visit_keys, environment_count)
 
     def prepare(
         self, observation: Observation, training: bool = False, restarts: tf.Tensor | None = None

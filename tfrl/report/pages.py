@@ -19,6 +19,7 @@ _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = {
     "run": ("charts", "colours", "episode", "player", "gallery", "value_maps", "run"),
     "comparison": ("charts", "comparison"),
+    "search": ("charts", "search"),
     "runs": ("runs",),
 }
 _HEAD = '<!doctype html>\n<html lang="en">\n<meta name="generator" content="tfrl">\n'

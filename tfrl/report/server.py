@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
+from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page
 from tfrl.report.pages import INDEX, printable, render
 from tfrl.report.run_page import Report, final_test
+from tfrl.report.search_page import search_page
 from tfrl.storage.config_file import CONFIG_FILE, find_runs, is_run, read_stored, seed_folders
 from tfrl.storage.layout import METRICS_FILE
+from tfrl.storage.search_file import SEARCH_FILE, is_search, read_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import last_json_line
 
@@ -44,7 +47,7 @@ class Site:
         return path if self._is_inside(path) else None
 
     def page(self, folder: Path) -> str:
-        """A run's report, a comparison for a folder of seeds, or else a list of runs."""
+        """A run's report, a search's page, a comparison of seeds, or else a list of runs."""
         if is_run(folder):
             self._check(folder)
             with self._lock:
@@ -53,7 +56,9 @@ class Site:
                 if len(self._reports) > _MAX_OPEN_REPORTS:
                     del self._reports[next(iter(self._reports))]
                 return report.page()
-        runs = [each for each in find_runs(folder) if self._is_inside(each)]
+        if is_search(folder):
+            return search_page(read_search(self._check(folder)), folder)
+        runs = [each for each in find_runs(folder, is_search) if self._is_inside(each)]
         if runs and set(runs) == set(seed_folders(folder)):
             with contextlib.suppress(UserError):  # The list of runs below shows the error.
                 return comparison_page(Comparison([self._check(each) for each in runs]), folder)
@@ -77,6 +82,8 @@ class Site:
         name = run.relative_to(home).as_posix()
         row: dict[str, Any] = {"name": name, "url": quote(os.fsencode(name)) + "/"}
         try:
+            if is_search(run):
+                return row | _search_row(self._check(run))
             config = read_stored(self._check(run)).config
         except UserError as error:
             return row | {"problem": str(error), "changed": 0}
@@ -93,6 +100,18 @@ class Site:
             "test": test and test["extrinsic_reward"],
             "changed": (metrics if last else run / CONFIG_FILE).stat().st_mtime,
         }
+
+
+def _search_row(folder: Path) -> dict[str, Any]:
+    search = read_search(folder)
+    winner, ended = search.winner(), sum(each.state != "running" for each in search.trials)
+    return {
+        "environment": search.untuned["env_type"],
+        "algorithm": AlgorithmChoice(search.untuned["algorithm"]).name,
+        "progress": f"{ended} of {max(search.options['trial_count'], ended)} trials",
+        "test": winner and winner.mean,
+        "changed": (folder / SEARCH_FILE).stat().st_mtime,
+    }
 
 
 class Server(socketserver.ThreadingTCPServer):

@@ -1,9 +1,11 @@
 """Builds a new run's config from the defaults, the algorithm's, a preset and then the flags."""
 
+import contextlib
+import dataclasses
 import fnmatch
 import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,10 +25,13 @@ from tfrl.config.fields import (
     flatten_config,
     parse_values,
     settings_of,
+    with_implied,
 )
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
-from tfrl.config.run import RunConfig
+from tfrl.config.run import GENERAL_PRESET, RunConfig
 from tfrl.environment import atari
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.run_config.general_preset import general_settings
 from tfrl.run_config.schema import TrainConfig
 from tfrl.run_config.validation import schedule_shapes, validate
 from tfrl.system.decoding import read_text
@@ -35,6 +40,7 @@ from tfrl.system.files import user_path, write_text
 from tfrl.system.imports import class_name
 
 _NOT_FOR_PRESETS = set(flags_with(TrainConfig, Trait.NOT_IN_PRESETS))
+_EXTENDS = "extends"
 
 
 @dataclass(frozen=True)
@@ -44,12 +50,18 @@ class Resolved:
     config: TrainConfig
     origins: dict[str, str]
     """Where each setting that is not a default came from."""
+    explicit: frozenset[str] | None = None
+    """The flags that the general preset must leave alone. None unless it is still to be applied."""
 
 
 def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -> Resolved:
-    """Builds and validates a config. `inherited`, from --initialize_from, yields only to flags."""
+    """Builds and validates a config. `inherited`, from --initialize_from, yields only to flags.
+
+    The general preset needs the spaces, so `with_general_preset` adds it afterwards.
+    """
     flags, inherited = parse_values(TrainConfig, given), inherited or {}
-    preset = _find_preset(flags.get("preset", RunConfig.preset), inherited | flags)
+    choice = flags.get("preset", RunConfig.preset)
+    preset = _find_preset(choice, inherited | flags)
     shared = _preset_values(preset, None)
     algorithm = (shared | inherited | flags).get("algorithm", AlgorithmChoice.algorithm)
     layers = {
@@ -60,6 +72,7 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     }
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
+    layers = {origin: with_implied(TrainConfig, layer) for origin, layer in layers.items()}
     for origin, layer in layers.items():
         values |= layer
         origins |= dict.fromkeys(layer, origin)
@@ -67,7 +80,37 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     validate(config)
     settings = settings_of(TrainConfig)
     notable = {k for layer in layers.values() for k, v in layer.items() if v != settings[k].default}
-    return Resolved(config, {k: v for k, v in origins.items() if k in notable})
+    _, of_preset, *later = layers.values()
+    explicit = frozenset(of_preset).union(*later)
+    is_general = _uses_general(choice, preset, of_preset)
+    origins = {k: v for k, v in origins.items() if k in notable}
+    return Resolved(config, origins, explicit if is_general else None)
+
+
+def with_general_preset(
+    resolved: Resolved, spec: EnvironmentSpec, check: Callable[[TrainConfig], None]
+) -> Resolved:
+    """Adds the general preset's settings, except those that are given or would get the run refused.
+
+    check: raises `UserError` for a config that does not suit the environment or the machine.
+    """
+    if resolved.explicit is None:
+        return resolved
+    values = flatten_config(resolved.config)
+
+    def config_with(settings: Mapping[str, Any]) -> TrainConfig:
+        config = build_config(TrainConfig, values | dict(settings))
+        return dataclasses.replace(config, environment=resolved.config.environment)
+
+    accepted: dict[str, Any] = {}
+    for name, value in general_settings(resolved.config, spec).items():
+        if name not in resolved.explicit and value != values[name]:
+            with contextlib.suppress(UserError):
+                validate(tried := config_with(accepted | {name: value}))
+                check(tried)
+                accepted[name] = value
+    origins = resolved.origins | dict.fromkeys(accepted, f"preset {GENERAL_PRESET}")
+    return Resolved(config_with(accepted), origins)
 
 
 def algorithm_defaults(reference: str) -> dict[str, Any]:
@@ -117,14 +160,15 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
     return {name: switch for name in given if (switch := needed(settings[name]))}
 
 
-def write_preset(path: Path, given: Mapping[str, Any]) -> None:
+def write_preset(path: Path, given: Mapping[str, Any], comment: str = "") -> None:
     """Writes the settings as a preset file, with the named environment's, which it replaces."""
     flags = parse_values(TrainConfig, given)
     choice = flags.get("preset", RunConfig.preset)
     if "env_type" in flags or choice.lower() != "auto":
-        config, preset = resolve(flags).config, _find_preset(choice, flags)
+        resolved, preset = resolve(flags), _find_preset(choice, flags)
+        config, is_general = resolved.config, resolved.explicit is not None
     else:
-        config, preset = _resolve_for_any_environment(flags), None
+        config, preset, is_general = _resolve_for_any_environment(flags), None, False
     names = {
         *flags,
         *_preset_values(preset, None),
@@ -136,7 +180,9 @@ def write_preset(path: Path, given: Mapping[str, Any]) -> None:
         if name in names - _NOT_FOR_PRESETS
     }
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, tomli_w.dumps(kept))
+    write_text(
+        path, comment + tomli_w.dumps(({_EXTENDS: GENERAL_PRESET} if is_general else {}) | kept)
+    )
 
 
 def _resolve_for_any_environment(flags: dict[str, Any]) -> TrainConfig:
@@ -149,24 +195,37 @@ def _resolve_for_any_environment(flags: dict[str, Any]) -> TrainConfig:
 
 def _find_preset(choice: str, settings: Mapping[str, Any]) -> Path | None:
     built_in = {path.stem: path for path in sorted(PRESET_FOLDER.glob("*.toml"))}
-    if choice.lower() == "none":
+    if choice.lower() in ("none", GENERAL_PRESET):
         return None
     if choice.lower() == "auto":
         env_id = _id_for_presets(settings)
         matches = [
             (len(pattern), path)
             for path in built_in.values()
-            for pattern in _read(path).get("environments", [])
+            for pattern in read_settings_file(path).get("environments", [])
             if fnmatch.fnmatchcase(env_id, pattern)
         ]
         return max(matches)[1] if matches else None
     path = built_in.get(choice.lower(), user_path(choice))
     if not path.is_file():
+        names = [GENERAL_PRESET, *built_in]
         raise UserError(
-            f"--preset={choice} is neither a file nor one of auto, none, {', '.join(built_in)}."
-            + suggestion(choice, built_in)
+            f"--preset={choice} is neither a file nor one of auto, none, {', '.join(names)}."
+            + suggestion(choice, names)
         )
     return path
+
+
+def _uses_general(choice: str, preset: Path | None, values: Mapping[str, Any]) -> bool:
+    """values: what the preset sets for the run's algorithm."""
+    if choice == "auto":
+        return not values
+    if preset is None:
+        return choice == GENERAL_PRESET
+    base = read_settings_file(preset).get(_EXTENDS)
+    if base is not None and str(base).strip().lower() != GENERAL_PRESET:
+        raise UserError(f'The preset {preset}: {_EXTENDS} can only be "{GENERAL_PRESET}".')
+    return base is not None
 
 
 def _id_for_presets(settings: Mapping[str, Any]) -> str:
@@ -181,9 +240,11 @@ def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:
     """The preset's settings for one algorithm, or those for all algorithms if that is None."""
     if path is None:
         return {}
-    table = _read(path)
+    table = read_settings_file(path)
     if algorithm is None:
-        values = {k: v for k, v in table.items() if k not in ("environments", *ALGORITHMS)}
+        values = {
+            k: v for k, v in table.items() if k not in ("environments", _EXTENDS, *ALGORITHMS)
+        }
     else:
         values = table.get(algorithm, {})
     if not isinstance(values, dict):
@@ -197,9 +258,10 @@ def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:
     return parsed
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_settings_file(path: Path, kind: str = "preset") -> dict[str, Any]:
+    """A TOML file of flags, with a table for each algorithm. kind: what messages call it."""
     try:
         table = tomllib.loads(read_text(path))
     except (OSError, tomllib.TOMLDecodeError) as error:
-        raise UserError(f"The preset {path} is not readable TOML: {error}") from None
+        raise UserError(f"The {kind} {path} is not readable TOML: {error}") from None
     return {k.lower() if k.lower() in ALGORITHMS else k: v for k, v in table.items()}

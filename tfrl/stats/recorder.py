@@ -196,7 +196,7 @@ class EpisodeRecorder:
     ) -> list[Heatmap]:
         chosen = self.config.heatmap_dimensions
         supplied = None if chosen else heatmaps.environment_heatmap(frames)
-        if supplied and critic.intrinsic_reward is None and not critic.feature_map_titles:
+        if supplied and not critic.has_intrinsic_reward and not critic.feature_map_titles:
             return [supplied]
         last = trace.final_observation or trace.observation_at(len(trace) - 1)
         episode = concatenate([trace.steps.observation, tree_map(lambda x: x[None], last)], axis=0)
@@ -205,18 +205,20 @@ class EpisodeRecorder:
         inputs = FrameInputs.of(critic, episode, np.concatenate([masks, masks[-1:]]))
         views = tree_map(lambda values: values[steps], inputs)
 
-        def heatmap_of(field: ScalarField, dimensions: tuple[int, ...]) -> Heatmap:
+        def heatmap_of(
+            field: ScalarField, views: FrameInputs, dimensions: tuple[int, ...]
+        ) -> Heatmap:
             if not dimensions and (cell_heatmap := heatmaps.map_heatmap(frames, views, field)):
                 return cell_heatmap
             if not dimensions and (image := spec.observations.largest_image):
                 return heatmaps.saliency_heatmap(image, views, field)
             return plane_heatmap(spec.observations, episode, steps, views, field, dimensions)
 
-        maps = [supplied or heatmap_of(critic, chosen)]
-        if critic.intrinsic_reward:
-            maps.append(
-                heatmaps.as_novelty(heatmap_of(critic.intrinsic_reward, maps[0].dimensions))
-            )
+        maps = [supplied or heatmap_of(critic, views, chosen)]
+        if critic.has_intrinsic_reward:
+            by_step = views._replace(state=np.array(steps)[:, None])
+            bonus = heatmap_of(critic.intrinsic_reward(episode), by_step, maps[0].dimensions)
+            maps.append(heatmaps.as_novelty(bonus, spec.maps_visits))
         for title in critic.feature_map_titles:
             maps.append(Heatmap(title, critic.feature_maps(title, *views), colours="magma"))
         return maps

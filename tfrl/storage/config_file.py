@@ -6,7 +6,7 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -170,13 +170,18 @@ def seed_folders(parent: Path) -> list[Path]:
     return [folder for folder in folders if is_run(folder)]
 
 
-def find_runs(folder: Path, depth: int = _MAX_SEARCH_DEPTH) -> Iterator[Path]:
-    """Yields the folder if it is a run, or else the runs beneath it that are not hidden."""
-    if is_run(folder):
+def find_runs(
+    folder: Path, is_whole: Callable[[Path], bool] = is_run, depth: int = _MAX_SEARCH_DEPTH
+) -> Iterator[Path]:
+    """Yields the folder if it is a run, or else the runs beneath it that are not hidden.
+
+    is_whole: picks further folders that are yielded in place of the runs within them.
+    """
+    if is_run(folder) or is_whole(folder):
         yield folder
     elif depth:
         with contextlib.suppress(OSError):
             for inner in sorted(folder.iterdir()):
                 if not inner.name.startswith(".") and os.path.isdir(inner):
                     # A link may be a run, but is not searched: it could lead anywhere.
-                    yield from find_runs(inner, 0 if inner.is_symlink() else depth - 1)
+                    yield from find_runs(inner, is_whole, 0 if inner.is_symlink() else depth - 1)

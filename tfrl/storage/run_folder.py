@@ -30,6 +30,7 @@ from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.config_file import CONFIG_FILE, NOT_STORED, is_run, read_stored, seed_folders
 from tfrl.storage.initialization import inherited_settings
 from tfrl.storage.layout import STATISTICS_FILE
+from tfrl.storage.search_file import BEST_FILE, is_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.imports import class_name
@@ -64,6 +65,11 @@ def find_run(log_dir: str | os.PathLike[str] | None) -> Path:
         return folder
     if seeds := seed_folders(folder):
         raise UserError(f"{folder} holds several seeds. Name one, as in --log_dir={seeds[0]}")
+    if is_search(folder):
+        raise UserError(
+            f"{folder} holds a search. Name one of the runs in its reruns/, or train a new one "
+            f"with --preset={folder / BEST_FILE}"
+        )
     inner = sorted(path.parent for path in folder.glob(f"*/{CONFIG_FILE}"))
     fix = f"Did you mean {inner[-1]}?" if inner else "Give the folder that training printed."
     raise UserError(f"--log_dir={folder} holds no run, so no checkpoint. {fix}")
@@ -76,16 +82,16 @@ def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
         if flags.get("resume"):
             raise UserError("--resume needs the run's folder. Add --log_dir.")
         resolved = resolve(flags, inherited_settings(flags))
-        folder = _new_folder(resolved.config)
+        folder = new_folder(resolved.config)
     else:
         folder = user_path(flags["log_dir"])
-        _check_writable(folder)
+        check_writable(folder)
         _check_safe_to_train(folder)
         has_begun = bool(Checkpoints(folder).steps()) or _relies_on_stored(folder, flags)
         resolved = (
             _resumed(folder, flags) if has_begun else resolve(flags, inherited_settings(flags))
         )
-    _check_writable(folder)
+    check_writable(folder)
     return folder, resolved
 
 
@@ -185,10 +191,10 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     return Resolved(config, origins | dict.fromkeys(changed, "flags"))
 
 
-def _new_folder(config: TrainConfig) -> Path:
+def new_folder(config: TrainConfig, kind: str = "") -> Path:
     name = re.sub(r"[^\w.-]+", "_", config.environment.env_type.rpartition(":")[2])
     algorithm = re.sub(r"\W+", "_", class_name(config.choice.algorithm))
-    stem = f"{name}_{algorithm}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    stem = f"{name}_{algorithm}{kind and '_' + kind}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
     return LOGS / f"{stem}_{secrets.token_hex(3)}"  # Runs may start in the same second.
 
 
@@ -200,6 +206,11 @@ def _check_safe_to_train(folder: Path) -> None:
             raise UserError(
                 f"The run in {folder} has lost its checkpoints. Choose another --log_dir."
             )
+    elif is_search(folder):
+        raise UserError(
+            f"{folder} holds a search. To train with its result, give --preset="
+            f"{folder / BEST_FILE} and another --log_dir."
+        )
     elif seeds := seed_folders(folder):
         listed = ",".join(each.name.removeprefix("seed_") for each in seeds)
         raise UserError(f"{folder} holds several seeds. Add --seeds={listed} to go on with them.")
@@ -210,7 +221,7 @@ def _check_safe_to_train(folder: Path) -> None:
         )
 
 
-def _check_writable(folder: Path) -> None:
+def check_writable(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     if not existing.is_dir():
         raise _unwritable(folder, f"{existing} is a file")

@@ -59,6 +59,7 @@ def can_fuse(agent: GlobalAgent, worker: Worker) -> bool:
     collector = worker.manager.collector
     return (
         isinstance(collector, GraphCollector)
+        and not config.counts_visits
         and type(collector.noise) is PolicyNoise
         and environment.repeats == (1,)  # Schedules need each round's steps in advance.
         and rewards.is_built_in(environment.extrinsic_reward_manipulator)

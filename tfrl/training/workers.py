@@ -94,5 +94,8 @@ def make_worker(
             composite_rules(config), indices, source.environment_count, source.plan.first_index
         )
     heads = config.reward_heads, config.value_heads
-    manager = EnvironmentManager(spec, indices, collector, agent, *heads, composer, keeps_traces)
+    visits = agent.network.make_visits(len(indices))
+    manager = EnvironmentManager(
+        spec, indices, collector, agent, *heads, composer, keeps_traces, visits
+    )
     return Worker(thread, len(indices), agent, manager)

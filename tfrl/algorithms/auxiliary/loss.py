@@ -10,6 +10,7 @@ from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.loss_term import FRESH, BuiltInTerm
 from tfrl.algorithms.minibatch import Minibatch
 from tfrl.algorithms.ops.losses import weighted_mean
+from tfrl.algorithms.reanalysis import stored_rewards
 from tfrl.algorithms.samples import returns_of
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.networks.distribution import ActionDistribution
@@ -70,9 +71,10 @@ def steps_of(
 
     reward = stored.reward[..., None]
     if network.intrinsic:
-        errors = network.intrinsic({name: each[1:] for name, each in observation.items()})
-        intrinsic = tf.reshape(errors, reward.shape) * tf.cast(is_live[..., None], reward.dtype)
-        reward = tf.concat([reward, intrinsic], -1)
+        after = {name: each[1:] for name, each in observation.items()}
+        before = {name: each[:-1] for name, each in observation.items()}
+        intrinsic = tf.reshape(network.intrinsic.reward(before, after), reward.shape)
+        reward = stored_rewards(stored, intrinsic * tf.cast(is_live[..., None], reward.dtype))
     log_prob = ActionDistribution(actions, policy[:-1], trajectory.active).log_prob(
         trajectory.action
     )

@@ -1,1 +1,1 @@
-"""An intrinsic reward for novel observations, by random network distillation."""
+"""An intrinsic reward for novel observations, by random network distillation or NovelD."""

@@ -12,7 +12,28 @@ class NoveltyConfig:
     needs = "intrinsic_reward"
 
     intrinsic_reward: bool = setting(
-        False, "Reward novelty, by random network distillation.", traits=Trait.SHAPES_NETWORK
+        False, "Reward novel observations, in the way of --novelty.", traits=Trait.SHAPES_NETWORK
+    )
+    novelty: str = setting(
+        "rnd",
+        "rnd pays for observations that the run has seldom seen. episodic pays for a rise in that "
+        "novelty, once for each observation in an episode. Either turns --intrinsic_reward on.",
+        choices=("rnd", "episodic"),
+        traits=Trait.SHAPES_NETWORK,
+        implies="intrinsic_reward",
+    )
+    novelty_baseline: float = setting(
+        0.5,
+        "The share of the last observation's novelty that is taken off the next one's.",
+        FRACTION,
+        needs="novelty=episodic",
+    )
+    novelty_resolution: float = setting(
+        0.125,
+        "Real-valued observations count as the same within cells about this many standard "
+        "deviations wide.",
+        POSITIVE,
+        needs="novelty=episodic",
     )
     split_values: bool = setting(
         True,

@@ -11,7 +11,7 @@ from tfrl.algorithms.feature import Feature
 from tfrl.algorithms.loss_term import FRESH, BuiltInTerm, LossTerm
 from tfrl.algorithms.minibatch import Minibatch
 from tfrl.algorithms.novelty.config import NoveltyConfig
-from tfrl.algorithms.novelty.networks import NoveltyModel
+from tfrl.algorithms.novelty.networks import EpisodicNoveltyModel, NoveltyModel
 from tfrl.config.learning import ValueHead
 from tfrl.networks.encoders import LayerMaker
 from tfrl.networks.model import IntrinsicReward
@@ -47,6 +47,10 @@ class Novelty(Feature):
     def is_on(self) -> bool:
         return self.own.intrinsic_reward
 
+    @property
+    def _is_episodic(self) -> bool:
+        return self.own.novelty == "episodic"
+
     def configure(self, config: LearningConfig) -> dict[str, Any]:
         own = self.own
         heads = (
@@ -64,6 +68,7 @@ class Novelty(Feature):
             "reward_heads": heads,
             "value_heads": heads if own.split_values else heads[:1],
             "warmup_steps": max(config.warmup_steps, needed),
+            "counts_visits": self._is_episodic,
         }
 
     def check_flags(self, config: LearningConfig) -> None:
@@ -86,7 +91,8 @@ class Novelty(Feature):
     def intrinsic_reward(self, config: LearningConfig, plan: NetworkPlan) -> IntrinsicReward:
         generator = seeds.generator(config.run.seed, "novelty")
         make = LayerMaker(generator, config.network.parameters_type)
-        return NoveltyModel(self.own, plan, make, config.normalizers.observation_variance_floor)
+        kind = EpisodicNoveltyModel if self._is_episodic else NoveltyModel
+        return kind(self.own, plan, make, config.normalizers.observation_variance_floor)
 
     def loss_terms(self, terms: list[LossTerm]) -> list[LossTerm]:
         return [*terms, PredictorLoss(self.own.intrinsic_learning_rate)]

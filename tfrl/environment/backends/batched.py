@@ -15,6 +15,7 @@ from tfrl.environment.backends.next_step import NextStepBackend
 from tfrl.environment.factory import find_source
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.system.errors import UserError, one_line
+from tfrl.system.messages import warn_once
 from tfrl.system.seeds import short_seed
 
 _LIMIT = "max_episode_steps"
@@ -106,6 +107,11 @@ def _envpool_task(spec: EnvironmentSpec) -> tuple[str | None, dict[str, Any]]:
         raise UserError(
             "In EnvPool, a step limit also changes MiniGrid's rewards, but in tests it does not. "
             "Leave out max_episode_steps, or use --env_backend=subprocess."
+        )
+    if source.id.startswith("MiniGrid-MultiRoom"):
+        warn_once(
+            "EnvPool lays MultiRoom out differently from MiniGrid, with doors that lead out of the "
+            "rooms, so training returns stay far below those of tests. Leave out --env_backend."
         )
     is_lifted = source.max_episode_steps and not spec.step_limit
     return source.id, _with_limit(spec, _NO_LIMIT if is_lifted else spec.step_limit)

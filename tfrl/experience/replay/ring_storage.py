@@ -172,4 +172,5 @@ class RingStorage:
             value=steps.value[rows],
             mass=np.zeros((1, len(entries))),
             components=tree_map(lambda values: values[rows], steps.components),
+            is_first_visit=tree_map(lambda values: values[rows], steps.is_first_visit),
         )

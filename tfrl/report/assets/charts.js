@@ -37,8 +37,8 @@ function indexBefore(values, target) {
 }
 
 class Chart {
-  // options: title, height, xRange, yRange, xLabel (a number's text), wholeX, and onPick, which
-  // makes the cursor the caller's and not the pointer's.
+  // options: title, height, xRange, yRange, xLabel (a number's text), xTicks, wholeX, hidesKeys,
+  // and onPick, which makes the cursor the caller's and not the pointer's.
   constructor(series, options) {
     this.series = series.filter((each) => each.x.length);
     this.options = { height: 150, xLabel: brief, ...options };
@@ -49,7 +49,7 @@ class Chart {
       each.label, " ", this.readings[i]));
     this.canvas = make("div.canvas", { style: { height: `${this.options.height}px` } });
     this.node = make("figure.chart", {},
-      make("figcaption", {}, make("span.title", {}, options.title), this.keys, this.place),
+      make("figcaption", {}, make("span.title", {}, options.title), !options.hidesKeys && this.keys, this.place),
       this.canvas);
     this.listen();
     this.moveTo(null);
@@ -94,7 +94,7 @@ class Chart {
     const toY = (y) => bottom - ((y - y0) / (y1 - y0)) * (bottom - top);
     this.fromX = (pixel) => x0 + Math.min(1, Math.max(0, (pixel - left) / (right - left))) * (x1 - x0);
     this.cursor = make("line.cursor", { y1: top, y2: bottom });
-    const across = ticks(x0, x1, Math.max(2, (right - left) / 90));
+    const across = this.options.xTicks ?? ticks(x0, x1, Math.max(2, (right - left) / 90));
     fill(this.canvas, make("svg", { width, height, role: "img", "aria-label": this.options.title },
       ticks(y0, y1, Math.max(2, (bottom - top) / 40)).map((y) => [
         make("line.rule", { x1: left, x2: right, y1: toY(y), y2: toY(y) }),

@@ -30,8 +30,11 @@ class Critic(ScalarField, Protocol):
     Values are in the units of the manipulated reward, and saliency covers the policy too.
     """
 
-    intrinsic_reward: ScalarField | None
+    has_intrinsic_reward: bool
     feature_map_titles: list[str]
+
+    def intrinsic_reward(self, episode: Observation) -> ScalarField:
+        """The reward for reaching an observation next. Its state [N, 1] is a step of `episode`."""
 
     def feature_maps(self, title: str, observation: Observation, state: np.ndarray) -> np.ndarray:
         """The heatmap [N, rows, columns] that an optional feature has added under `title`."""
@@ -83,12 +86,14 @@ class Heatmap:
     is_logarithmic: bool = False
 
 
-def as_novelty(heatmap: Heatmap) -> Heatmap:
-    """Relabels a heatmap of the intrinsic reward, on a log scale since its values span decades."""
+def as_novelty(heatmap: Heatmap, is_episodic: bool) -> Heatmap:
+    """Relabels a heatmap of the intrinsic reward. RND's spans decades, and an episodic one is 0
+    wherever the agent has been.
+    """
     if heatmap.title == _SALIENCY:
         return replace(heatmap, title="What looks new")
-    title = heatmap.title.replace("Value", "Novelty")
-    return replace(heatmap, title=title, colours="cividis", is_logarithmic=True)
+    title = heatmap.title.replace("Value", "Novelty bonus" if is_episodic else "Novelty")
+    return replace(heatmap, title=title, colours="cividis", is_logarithmic=not is_episodic)
 
 
 def environment_heatmap(frames: list[Frame]) -> Heatmap | None:
@@ -114,7 +119,11 @@ def map_heatmap(frames: list[Frame], views: FrameInputs, critic: ScalarField) ->
     markers = np.full((len(maps), 2), np.nan)
     for frame, cell_values in enumerate(np.split(values, np.cumsum(counts)[:-1])):
         cells = maps[frame]
-        grids[frame][tuple(cells.positions.T)] = cell_values
+        places, of_view = np.unique(cells.positions, axis=0, return_inverse=True)
+        grids[frame][tuple(places.T)] = np.bincount(of_view, cell_values) / np.bincount(of_view)
+        if cells.agent_position:
+            markers[frame] = (np.add(cells.agent_position, 0.5) / shape)[::-1]
+            continue
         is_here = np.ones(counts[frame], bool)
         for name, there in cells.observations.items():
             is_here &= (there == views.observation[name][frame]).reshape(counts[frame], -1).all(1)

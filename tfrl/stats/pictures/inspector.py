@@ -26,9 +26,7 @@ class Inspector:
         inputs = sum(head.size for head in network.spec.observations.heads)
         self._rows = max(1, _CHUNK_ELEMENTS // max(inputs, 128))
         self.feature_map_titles = list(network.feature_maps)
-        self.intrinsic_reward: ScalarField | None = (
-            _IntrinsicField(self._network, self._chunks) if network.intrinsic else None
-        )
+        self.has_intrinsic_reward = network.intrinsic is not None
 
     def load(self, weights: Weights) -> Inspector:
         assign(self._network.variables, weights)
@@ -91,6 +89,9 @@ class Inspector:
             )
         return np.concatenate(parts)
 
+    def intrinsic_reward(self, episode: Observation) -> ScalarField:
+        return _IntrinsicField(self._network, self._chunks, episode)
+
     def feature_maps(self, title: str, observation: Observation, state: np.ndarray) -> np.ndarray:
         maps = []
         for rows in self._chunks(len(state)):
@@ -108,14 +109,26 @@ class Inspector:
 
 
 class _IntrinsicField:
-    """The intrinsic reward for reaching an observation, as a `ScalarField`. It has no memory."""
+    """The intrinsic reward for reaching an observation from a step of one episode."""
 
-    def __init__(self, network: Network, chunks: Callable[[int], list[slice]]) -> None:
-        self._network, self._chunks = network, chunks
+    def __init__(
+        self, network: Network, chunks: Callable[[int], list[slice]], episode: Observation
+    ) -> None:
+        assert network.intrinsic is not None
+        self._network, self._intrinsic = network, network.intrinsic
+        self._chunks, self._episode = chunks, episode
 
     def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
-        steps = (_one_step(observation, rows) for rows in self._chunks(len(state)))
-        return np.concatenate([self._network.intrinsic_reward(step) for step in steps])
+        steps, parts = state[:, 0].astype(int), []
+        for rows in self._chunks(len(steps)):
+            before, after = _one_step(self._episode, steps[rows]), _one_step(observation, rows)
+            parts.append(self._network.intrinsic_reward(before, after))
+        if not self._intrinsic.is_episodic:
+            return np.concatenate(parts)
+        visited, reached = map(self._intrinsic.visit_keys, (self._episode, observation))
+        first_steps = dict(zip(visited[::-1].tolist(), reversed(range(len(visited))), strict=True))
+        is_new = [first_steps.get(key, np.inf) for key in reached.tolist()] > steps
+        return np.concatenate(parts) * is_new
 
     def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
         parts = []
@@ -124,12 +137,12 @@ class _IntrinsicField:
             image = step[head] = tf.cast(step[head], self._network.dtype)
             with tf.GradientTape() as tape:
                 tape.watch(image)
-                reward = self._network.intrinsic_reward(step)
-            parts.append(_unit_peak(tape.gradient(reward, image)[0]))
+                novelty = self._intrinsic(step)
+            parts.append(_unit_peak(tape.gradient(novelty, image)[0]))
         return np.concatenate(parts)
 
 
-def _one_step(observation: Observation, rows: slice) -> Observation:
+def _one_step(observation: Observation, rows: slice | np.ndarray) -> Observation:
     return {name: tf.constant(values[None, rows]) for name, values in observation.items()}
 
 

@@ -41,7 +41,7 @@ def play_probe_episode(spec: EnvironmentSpec) -> ProbeEpisode:
             seen.append(runner.observation)
             masks.append(runner.mask[: spec.value_mask_size])
             if result is None:
-                first = Frame(0, cells=FrameCapture(runner.env, spec.observations, 2).cells())
+                first = Frame(0, cells=FrameCapture(runner.env, spec, 2).cells())
     return ProbeEpisode(stack_observations(seen), np.array(masks), first)
 
 

@@ -1,0 +1,1 @@
+"""`tfrl tune`: searches for the settings that learn a task best, with Optuna."""
