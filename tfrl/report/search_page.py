@@ -56,7 +56,7 @@ def search_page(search: Search, folder: Path) -> str:
             name: list(map(format_value, entry)) if isinstance(entry, list) else entry
             for name, entry in search.space.items()
         },
-        "untuned": {name: format_value(value) for name, value in search.untuned.items()},
+        "untuned": {k: format_value(v) for k, v in (search.untuned | search.start).items()},
         "importances": search.importances,
         "trials": [row(each) for each in search.trials],
         "seeds": search.rerun_seeds,

@@ -80,6 +80,8 @@ class Search:
     untuned: dict[str, Any]
     """The flags of a run without tuning, with its preset spelled out. Trials change only some."""
     space: SearchSpace
+    start: dict[str, Any]
+    """The untuned values of the searched flags."""
     options: dict[str, Any]
     """The flags of the search itself, such as trial_count."""
     working_folder: str
@@ -119,10 +121,13 @@ class Search:
         return sorted(complete, key=rank, reverse=True)
 
     def candidates(self) -> list[Candidate]:
-        """The finalists, then the untuned settings. There are none until all trials have ended."""
+        """The best distinct trials, then the untuned settings; none until all trials have ended."""
         if not self.has_all_trials:
             return []
-        finalists = self.ranked_trials()[: self.options["finalist_count"]]
+        finalists: list[Run] = []
+        for trial in self.ranked_trials():
+            is_new = trial.settings not in (self.start, *(each.settings for each in finalists))
+            finalists += [trial] * (is_new and len(finalists) < self.options["finalist_count"])
         scores = {(each.trial, each.seed): each.score for each in self.reruns}
         return [
             Candidate(trial, settings, [scores.get((trial, seed)) for seed in self.rerun_seeds])

@@ -113,7 +113,8 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     untuned["preset"] = "none"
     space = _space(untuned, flags, space_file, spec)
     untuned["preset"] = config.run.preset
-    return Search(jsonable(untuned), space, {}, os.getcwd())
+    start = {name: values[name] for name in space}
+    return Search(jsonable(untuned), space, jsonable(start), {}, os.getcwd())
 
 
 def _space(

@@ -11,6 +11,8 @@ from tfrl.storage.search_file import Run, Search, candidate_name
 from tfrl.system.messages import log
 
 _SECONDS_BETWEEN_LINES = 30
+_RUNS_BEFORE_ESTIMATING = 0.5
+"""Until then, the time is mostly that of starting and compiling."""
 
 
 class Progress:
@@ -47,12 +49,14 @@ class Progress:
         ended = sum(each.state != "running" for each in search.trials)
         parts = [f"{ended} of {total} trials"]
         if search.has_all_trials:
-            parts.append(f"{len(search.unfinished_reruns())} reruns to go")
+            parts.append(f"reruns to go: {len(search.unfinished_reruns())}")
         elif ranked := search.ranked_trials():
             parts.append(f"best score {ranked[0].score:.4g}")
         done, left = runs_done_and_left(search)
         seconds = sum(each.seconds for each in (*search.trials, *search.reruns))
-        wait = tqdm.format_interval(seconds / done * left / self._slot_count) if done else "?"
+        wait = "?"
+        if done >= _RUNS_BEFORE_ESTIMATING:
+            wait = tqdm.format_interval(seconds / done * left / self._slot_count)
         return done / (done + left or 1), " | ".join([*parts, f"{wait} left"])
 
 
@@ -61,7 +65,8 @@ def runs_done_and_left(search: Search) -> tuple[float, float]:
     options, runs = search.options, [*search.trials, *search.reruns]
 
     def share(run: Run) -> float:
-        return min(run.step / search.untuned["max_timestep"], 1)
+        has_test_to_come = run.is_rerun and run.state == "running"
+        return min(run.step / search.untuned["max_timestep"], 0.9 if has_test_to_come else 1)
 
     usual = statistics.fmean([share(t) for t in search.trials if t.state != "running"] or [1])
     left = usual * max(options["trial_count"] - len(search.trials), 0)

@@ -6,10 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tfrl.config.fields import flatten_config
 from tfrl.storage.search_file import Run
 from tfrl.system.errors import Interrupted, UserError
-from tfrl.system.files import jsonable
 from tfrl.system.watchdog import TICK
 from tfrl.tuning.plan import Plan
 from tfrl.tuning.slot import Job, News, Outcome, SlotLike
@@ -57,8 +55,7 @@ class Scheduler:
         if waiting := [each for each in unfinished if each not in under_way]:
             return waiting[0]
         if (number := len(search.trials)) < search.options["trial_count"]:
-            settings = self._study.suggest(jsonable(flatten_config(self._plan.config)))
-            search.trials.append(Run(number, search.seed(number), settings))
+            search.trials.append(Run(number, search.seed(number), self._study.suggest()))
             return search.trials[-1]
         rerun = next((each for each in search.unfinished_reruns() if each not in under_way), None)
         if rerun and rerun not in search.reruns:

@@ -39,8 +39,8 @@ class Study:
         self._distributions = {name: _distribution(each) for name, each in search.space.items()}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
 
-    def suggest(self, start: Mapping[str, Any]) -> dict[str, Any]:
-        """The next trial's settings. The first takes those values of `start` that it can."""
+    def suggest(self) -> dict[str, Any]:
+        """The next trial's settings. The first takes the untuned values that are in the space."""
         search = self._search
         generator = seeds.generator(search.seed(0), "search", len(search.trials))
         sampler = optuna.samplers.TPESampler(
@@ -48,7 +48,7 @@ class Study:
         )
         study = self._study([self._frozen(each) for each in search.trials], sampler)
         if not search.trials:
-            study.enqueue_trial(self._parameters(start))
+            study.enqueue_trial(self._parameters(search.start))
         drawn = study.ask(self._distributions).params
         return {name: _value(entry, drawn[name]) for name, entry in search.space.items()}
 
