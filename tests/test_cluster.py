@@ -21,6 +21,7 @@ from tests.envs import Sleepy
 from tests.ray_nodes import Nodes, free_port
 from tests.support import QUICK, ROOT, TINY, Rig, as_arguments, rows, training_episodes
 from tests.test_resuming import after
+from tests.test_tune import SMALL_SEARCH, space_file
 from tfrl.algorithms.samples import lagging_samples
 from tfrl.distributed import connection
 from tfrl.distributed.code_bundle import pack
@@ -31,6 +32,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.run_config.resolve import resolve
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.replay_file import write_store
+from tfrl.storage.search_file import read_search
 from tfrl.system.messages import log
 from tfrl.training.worker_group import WorkerGroup
 
@@ -291,3 +293,14 @@ def test_a_worker_that_native_code_has_frozen_exits():
     script += "w.exit_if_gil_is_stuck(2); time.sleep(0.5); ctypes.PyDLL(None).sleep(100)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert done.returncode == 1 and b"Timeout" in done.stderr
+
+
+def test_a_search_runs_its_trials_on_the_nodes(command, nodes, tmp_path):
+    flags = SMALL_SEARCH | {"log_dir": tmp_path / "search", "search_space": space_file(tmp_path)}
+    status, out, _ = command(
+        "tune", **flags, trial_count=2, ray_address=nodes.address, worker_count=2
+    )
+    search = read_search(flags["log_dir"])
+    assert status == 0 and "2 at a time, on Ray" in out
+    assert len(search.ranked_trials()) == 2 and search.winner()
+    assert not (flags["log_dir"] / "trials").exists()

@@ -249,4 +249,4 @@ def test_advice_on_a_missing_reward_knows_whether_novelty_is_on(tmp_path, is_on)
     metrics = {"explained_variance": [-1] * 30}
     folder = made_up_run(tmp_path / "run", [0] * 30, metrics=metrics, intrinsic_reward=is_on)
     no_reward, *others = Report(folder).data()["advice"]
-    assert ("--intrinsic_reward" in no_reward["remedy"], len(others)) == (not is_on, not is_on)
+    assert ("--novelty=episodic" in no_reward["remedy"], len(others)) == (not is_on, not is_on)

@@ -8,8 +8,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.envs import MARKUP
 from tests.support import made_up_run, player_data, rows, serving, write_rows
+from tests.test_tune import made_up_search
 from tfrl.cli.main import main
 from tfrl.report.run_page import Report
+from tfrl.storage.search_file import write_search
 
 NO_BACKGROUND_TRAFFIC = [
     "--disable-gpu",
@@ -219,3 +221,18 @@ def test_the_player_plots_q_values_and_names_illegal_actions(page, train):
     open_report(page, train(**flags, replay_start=0, minibatch_count=1))
     expect(page.locator('svg[aria-label="Action Q-values"]')).to_be_attached()
     expect(page.locator(".episode .plots")).to_contain_text("illegal")
+
+
+def test_a_search_shows_its_reruns_its_trials_and_what_mattered(page, tmp_path):
+    search = made_up_search(tmp_path, trial_count=12)
+    search.trials[-1].state, search.trials[-1].message = "diverged", MARKUP
+    (tmp_path / "search").mkdir()
+    write_search(tmp_path / "search", search)
+    with serving(tmp_path) as server:
+        page.goto(server.url)
+        expect(page.locator("tbody")).to_contain_text("12 of 12 trials")
+        page.get_by_role("link", name="search").click()
+        expect(page.locator("#result tbody tr")).to_have_count(4)
+        expect(page.locator("#importances tbody tr").first).to_contain_text("--learning_rate")
+        expect(page.locator("#trials tbody tr")).to_have_count(12)
+        expect(page.locator("#failures")).to_contain_text(MARKUP)

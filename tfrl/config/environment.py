@@ -32,10 +32,6 @@ class RepeatSwitching(Protocol):
         """The members' action repeats, in ascending order."""
 
     @property
-    def bootstraps_from_next(self) -> bool:
-        """Whether the value of the member that takes over ends a return at a switch."""
-
-    @property
     def state_size(self) -> int: ...
 
     def step(self, member: Any, state: list[Any], reward: Any, ops: Any) -> list[Any]:

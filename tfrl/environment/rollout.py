@@ -140,7 +140,7 @@ class LocalRollouts:
                 final_mask[place] = ending.mask
         seen = {name: values[:-1] for name, values in seen.items()}
         if spec.context.has_members:
-            final[CONTEXT] = spec.context.for_bootstrap(final[CONTEXT], seen[CONTEXT], np)
+            final[CONTEXT] = spec.context.with_previous_member(final[CONTEXT], seen[CONTEXT], np)
         choices, numbers = zip(*actions, strict=True)
         result = bytearray().join([each.tobytes() for each in results])  # NumPy's way is slower.
         return Rollout(

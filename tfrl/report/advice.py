@@ -71,7 +71,7 @@ def _has_risen(rewards: Series) -> bool:
 def _no_reward(
     episodes: Series, rates: Series, has_novelty: bool, algorithm: type[Algorithm]
 ) -> Advice | None:
-    explore = "train longer" if has_novelty or algorithm.off_policy else "add --intrinsic_reward"
+    explore = "train longer" if has_novelty or algorithm.off_policy else "add --novelty=episodic"
     remedy = (
         f"Check the reward with `tfrl check`. If it is only rare, {explore}, "
         f"raise --{algorithm.exploration_flag}, or reward steps towards the goal."

@@ -50,9 +50,9 @@ class Context:
         """Whether the acting member differs between two contexts: bool [B]."""
         return (self.member(before) != self.member(after))[:, 0]
 
-    def for_bootstrap(self, after: Any, before: Any, ops: Any) -> Any:
-        """`after` with the member whose value ends a return there: its own, or that of `before`."""
-        if not self._config.switching or self._config.switching.bootstraps_from_next:
+    def with_previous_member(self, after: Any, before: Any, ops: Any) -> Any:
+        """`after` with the member of `before`, whose own value must bootstrap its steps."""
+        if not self.has_members:
             return after
         rest = after[..., self.history_size + 1 :]
         return ops.concat([self.history(after), self.member(before), rest], axis=-1)

@@ -36,12 +36,6 @@ class EnsembleConfig:
         "The mean reward for a decision above which falling rewards count as depletion.",
         traits=Trait.TASK_SPECIFIC,
     )
-    ensemble_bootstrap: str = setting(
-        "own",
-        "Whose value ends a member's return at a switch: its own, or the next member's.",
-        choices=("own", "next"),
-        traits=Trait.FIXED_BY_REPLAY | Trait.SHAPES_LOOP_STATE,
-    )
     share_with_parent: tuple[str, ...] = setting(
         (),
         "Blocks that all members of an ensemble share with the first.",

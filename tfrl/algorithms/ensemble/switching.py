@@ -54,10 +54,6 @@ class Switching:
     def repeats(self) -> tuple[int, ...]:
         return self.config.ensemble_repeats
 
-    @property
-    def bootstraps_from_next(self) -> bool:
-        return self.config.ensemble_bootstrap == "next"
-
     def step(self, member: Any, state: list[Any], reward: Any, ops: Any) -> list[Any]:
         config = self.config
         window = RewardWindow(*state).after(reward, config.ensemble_review_interval, ops)

@@ -264,7 +264,7 @@ class GraphCollector:
             carry.world,
             carry.context,
             world,
-            rules.for_bootstrap(context, carry.context, tf),
+            rules.with_previous_member(context, carry.context, tf),
             *action,
         ]
         parts += [each[:, None] for each in columns]
