@@ -37,6 +37,7 @@ def test_it_follows_the_spaces_the_algorithm_and_the_budget():
     assert chosen(CONTINUOUS)["entropy_coefficient"] == 0 and "entropy_coefficient" not in chosen()
     assert "initial_log_std" in chosen(CONTINUOUS) and "initial_log_std" not in chosen()
     assert "epoch_count" not in chosen(algorithm="a2c") | chosen(algorithm="dqn")
+    assert chosen(algorithm="dqn", max_timestep=3000) == {"replay_start": 300}
     tiny, short, long = (chosen(max_timestep=each) for each in (10_000, 100_000, 10**7))
     assert tiny["batch_size"] < short["batch_size"]
     assert long["learning_rate"] < short["learning_rate"]

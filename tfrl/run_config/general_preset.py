@@ -69,4 +69,6 @@ def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
 
 
 def _off_policy(config: TrainConfig) -> dict[str, Any]:
-    return {"learning_rate_schedule": "linear", "learning_rate_decay_rate": 0.1}
+    """Their own defaults suit most tasks, but would spend much of a tiny budget on random play."""
+    decisions = config.run.max_timestep // config.environment.repeats[0]
+    return {"replay_start": min(config.replay.replay_start, decisions // 10)}
