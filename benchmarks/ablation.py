@@ -1,6 +1,6 @@
 """Reproduces the tables in docs/auxiliary.md and docs/ensemble.md.
 
-python benchmarks/ablation.py [--only tasks,ensemble,minigrid] [--jobs 2] [--seeds 101,102,103]
+python benchmarks/ablation.py [--only tasks,ensemble] [--jobs 2] [--seeds 101,102,103]
 
 A score is the mean of the training episodes in the last tenth of the run. The steps to reach the
 first side's score are read from means over a tenth of the run, so that side's own share is below 1.
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from runs import lines_of
+from runs import ROOT, lines_of
 
 import tfrl
 
@@ -53,6 +53,24 @@ STUDIES = {
         {"env_type": "MiniGrid-DoorKey-6x6-v0", "env_backend": "envpool", "max_timestep": 200_000},
         "extrinsic_reward",
         {"plain": {}, "all three": ALL_THREE},
+    ),
+    "crossing": Study(
+        {"env_type": "MiniGrid-SimpleCrossingS9N1-v0", "env_backend": "envpool"}
+        | {"max_timestep": 150_000},
+        "extrinsic_reward",
+        {"plain": {}, "all three": ALL_THREE},
+    ),
+    "pendulum": Study(
+        {"env_type": f"{ROOT}/benchmarks/sparse_pendulum.py:SparsePendulum"}
+        | {"max_timestep": 150_000, "batch_size": 64, "minibatch_size": 128},
+        "extrinsic_reward",
+        {
+            **{f"repeat {each}": {"action_repeat": each} for each in (1, 3, 4)},
+            **{
+                f"1 and 4, interval {each}": {"ensemble_repeats": "1,4", "ensemble_review_interval": each}
+                for each in (20, 2)
+            },
+        },
     ),
 }
 

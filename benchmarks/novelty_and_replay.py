@@ -20,6 +20,7 @@ import tfrl
 
 SEEDS = (101, 102, 103, 104, 105)
 NOVELTY = {"with novelty": {"intrinsic_reward": True}, "without": {}}
+EPISODIC = {"episodic": {"novelty": "episodic"}, "without": {}}
 # The last two sides both take four times the gradient steps of the first.
 REPLAY = {
     "PPO": {"epoch_count": 4},
@@ -66,12 +67,14 @@ TASKS = {
         (1, 1),
         tuning={"max_timestep": 10**6},
     ),
-    "multi_room": Task(
-        minigrid("MultiRoom-N4-S5", 10**7),
-        {"with novelty": NOVELTY["with novelty"]},
+    # Not on EnvPool, whose rooms are laid out differently.
+    "multi_room": Task({"env_type": "MiniGrid-MultiRoom-N4-S5-v0"}, EPISODIC, [{}], (0, 0)),
+    "key_corridor_3": Task(
+        minigrid("KeyCorridorS3R3", 2 * 10**6) | {"preset": "multi_room"},
+        EPISODIC,
         [{}],
-        (0,),
-        seeds=SEEDS[:1],
+        (0, 0),
+        seeds=SEEDS[:3],
     ),
     "cartpole": Task(race("CartPole-v1"), REPLAY, RACING, (2, 0, 2), goal=495),
     "acrobot": Task(race("Acrobot-v1"), REPLAY, RACING, (0, 1, 0), goal=-85),

@@ -20,6 +20,7 @@ from optree import tree_map
 from tests.envs import Sleepy
 from tests.ray_nodes import Nodes, free_port
 from tests.support import QUICK, ROOT, TINY, Rig, as_arguments, rows, training_episodes
+from tests.test_hook import levels_of, promote_once, run
 from tests.test_resuming import after
 from tests.test_tune import SMALL_SEARCH, space_file
 from tfrl.algorithms.samples import lagging_samples
@@ -304,3 +305,8 @@ def test_a_search_runs_its_trials_on_the_nodes(command, nodes, tmp_path):
     assert status == 0 and "2 at a time, on Ray" in out
     assert len(search.ranked_trials()) == 2 and search.winner()
     assert not (flags["log_dir"] / "trials").exists()
+
+
+def test_a_hook_reaches_the_environments_on_the_nodes(nodes, tmp_path):
+    run(tmp_path, promote_once, ray_address=nodes.address, worker_count=2)
+    assert levels_of(tmp_path) == [(16, 0), (32, 5), (48, 5)]

@@ -236,3 +236,14 @@ def test_a_search_shows_its_reruns_its_trials_and_what_mattered(page, tmp_path):
         expect(page.locator("#importances tbody tr").first).to_contain_text("--learning_rate")
         expect(page.locator("#trials tbody tr")).to_have_count(12)
         expect(page.locator("#failures")).to_contain_text(MARKUP)
+
+
+def test_a_baseline_has_a_line_a_verdict_and_its_largest_loss(page, train):
+    name = "tests/rules.py:right"
+    folder = train(baselines=name, show_episodes="best", validation_episode_count=4)
+    page.goto((folder / "index.html").as_uri())
+    expect(page.locator("#overview figcaption")).to_contain_text(name)
+    expect(page.locator('#overview .stroke[stroke-dasharray="4 4"]')).to_have_count(1)
+    expect(page.locator("#baselines")).to_contain_text("4 of validation")
+    expect(page.locator(".episode")).to_have_count(2)
+    expect(page.locator(".episode").last).to_contain_text(f"played by {name}")

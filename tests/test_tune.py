@@ -95,6 +95,7 @@ def test_the_winner_is_chosen_on_fresh_seeds_and_may_be_the_untuned_settings(tmp
 def test_each_algorithm_has_a_space_that_it_accepts(tmp_path, algorithm):
     env_type = "tests.envs:Bandit" if algorithm == "dqn" else "tests.envs:Target"
     flags = {"env_type": env_type, "algorithm": algorithm, "gamma": 0.5, "log_dir": tmp_path}
+    flags |= {"demonstrations": "random"}
     searched = plan_search(flags).search.space
     assert searched.keys() == read_space(DEFAULT_SPACES, algorithm).keys() - {"gamma"}
 

@@ -39,7 +39,8 @@ def test_the_tutorial_ends_with_an_exported_policy_that_holds_the_temperature(
                 sys.modules.pop("thermostat", None)
             printed[name] = capsys.readouterr().out
         else:
-            status, printed[name], errors = command(name, *arguments)
+            status, out, errors = command(name, *arguments)
+            printed.setdefault(name, out)
             assert (program, status, errors) == ("tfrl", 0, "")
     assert list(printed) == ["check", "train", "test", "export", "act.py"]
 
@@ -54,3 +55,7 @@ def test_the_tutorial_ends_with_an_exported_policy_that_holds_the_temperature(
     target, *temperatures = map(float, re.findall(r"\d+\.\d", printed["act.py"]))
     assert len(temperatures) == 20 and abs(temperatures[0] - target) > 2
     assert all(abs(each - target) < 1 for each in temperatures[10:])
+
+    clone, tuned = (rows(tmp_path / f"logs/{each}/test_statistics.log")[0] for each in ("clone", "tuned"))
+    assert abs(clone["baselines"]["rules.py:dead_band"]["difference"]) < 1
+    assert tuned["baselines"]["rules.py:dead_band"]["verdict"] == "better"

@@ -31,12 +31,14 @@ if TYPE_CHECKING:
     from tfrl.exporting.policy import Policy
     from tfrl.opponents import AgainstOpponent
     from tfrl.stats.loggers.base import Logger
+    from tfrl.update import Update
 
 _MODULES = {
     "AgainstOpponent": "tfrl.opponents",
     "Algorithm": "tfrl.algorithms.base",
     "Logger": "tfrl.stats.loggers.base",
     "LossTerm": "tfrl.algorithms.loss_term",
+    "Update": "tfrl.update",
 }
 
 __all__ = [
@@ -49,6 +51,7 @@ __all__ = [
     "Policy",
     "TestResult",
     "TrainResult",
+    "Update",
     "UserError",
     "Validation",
     "export",

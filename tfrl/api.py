@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ from tfrl.system.errors import Interrupted, UserError
 from tfrl.system.files import read_json_lines, user_path
 from tfrl.system.messages import log
 from tfrl.system.signals import deferred_signals
+from tfrl.training.update_hook import Control
+from tfrl.update import Update
 
 PathLike = str | os.PathLike[str]
 Environment = str | Callable[..., gym.Env[Any, Any] | GraphWorld]
@@ -59,7 +61,7 @@ class TrainResult:
     best_score: float | None
     """The best checkpoint's validation score."""
     was_stopped: bool
-    """Whether the callback stopped the run. The same call, with this `log_dir`, resumes it."""
+    """Whether the callback or the hook stopped the run. The same call, with this `log_dir`, resumes it."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class TestResult:
     statistics: Mapping[str, float]
     episodes: list[dict[str, Any]]
     """The rows of the test's results file."""
+    baselines: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Each baseline's statistics, with the agent's `difference` from it and the `verdict`."""
 
 
 def train(
@@ -78,6 +82,7 @@ def train(
     config: Mapping[str, Any] | None = None,
     *,
     callback: Callable[[Validation], bool | None] | None = None,
+    on_update: Callable[[Update], bool | None] | None = None,
     isolate: bool = False,
 ) -> TrainResult:
     """Trains an agent, or resumes a run, as `tfrl train` does.
@@ -85,21 +90,39 @@ def train(
     env: an `--env_type`, or a function or class that makes an environment.
     callback: gets each checkpoint's validation, and stops the run by returning True. What it raises
     reaches the caller.
+    on_update: a hook that gets an `Update` after each one, and may also return True to stop. What
+    it raises reaches the caller once the run is saved.
     isolate: train in a child process. TensorFlow never frees compiled programs, so use it for long
     series of runs.
     """
     flags, factory = _with_environment(env, config)
     if "seeds" in flags:
         raise UserError("'seeds' belongs to the command line. Call train() for each 'seed'.")
-    if callback is not None and not callable(callback):
-        raise UserError(f"The callback must be a function, not {callback!r:.60}.")
+    for name, given in {"callback": callback, "on_update hook": on_update}.items():
+        if given is not None and not callable(given):
+            raise UserError(f"The {name} must be a function, not {given!r:.60}.")
     stop = threading.Event()
+    failures: list[Exception] = []
+
+    def hook(global_step: int, metrics: dict[str, float], control: Control) -> dict[str, float]:
+        update = Update(global_step, metrics, control, stop.set)
+        try:
+            if on_update and not stop.is_set() and _is_true(on_update(update)):
+                stop.set()
+        except Interrupted:
+            pass
+        except Exception as error:
+            name = getattr(on_update, "__name__", type(on_update).__name__)
+            error.add_note(f"The hook {name} raised this at step {global_step:,}. The run is saved.")
+            failures.append(error)
+            stop.set()
+        return update._close()
 
     def on_validation(global_step: int, score: float, statistics: dict[str, float]) -> None:
         if callback and callback(Validation(global_step, score, statistics)):
             stop.set()
 
-    caller = Caller(factory, on_validation if callback else None)
+    caller = Caller(factory, on_validation if callback else None, hook if on_update else None)
     flags = parse_values(TrainConfig, flags)
     flags["log_dir"] = folder = run_folder.plan_run(flags)[0]
     if not isolate and next(_runs_in_this_process) == _MANY_RUNS:
@@ -111,10 +134,12 @@ def train(
     ):
         (train_isolated if isolate else train_here)(flags, stop, caller)
         was_stopped = False
+    if failures:
+        raise failures[0]
     checkpoints = Checkpoints(folder)
     best = checkpoints.best_if_intact()
     score = best.progress["best_score"] if best else None
-    return TrainResult(folder, checkpoints.steps()[-1], score, was_stopped)
+    return TrainResult(folder, max(checkpoints.steps(), default=0), score, was_stopped)
 
 
 def test(
@@ -129,7 +154,7 @@ def test(
     line = test_run(flags | {"log_dir": folder}, caller=Caller(factory))
     statistics = {name: value for name, value in line.items() if isinstance(value, float)}
     episodes = list(read_json_lines(folder / line["file"]))
-    return TestResult(line["global_step"], line["extrinsic_reward"], statistics, episodes)
+    return TestResult(line["global_step"], line["extrinsic_reward"], statistics, episodes, line.get("baselines", {}))
 
 
 def load_policy(log_dir: PathLike, checkpoint: str | int = "latest", *, seed: int = 0) -> Policy:
@@ -147,6 +172,11 @@ def export(
 def save_preset(path: PathLike, config: Mapping[str, Any]) -> None:
     """Checks the settings, and writes them as a file for `--preset`."""
     write_preset(user_path(path), config)
+
+
+def _is_true(result: object) -> bool:
+    """Not just truthy, since a lambda returns the list that its `update.call` gave."""
+    return isinstance(result, bool | np.bool_) and bool(result)
 
 
 def _with_environment(

@@ -73,7 +73,7 @@ class AgentConfig(LearningConfig):
         """The algorithm's loss terms, then the features', then those of --loss_terms."""
         terms = self.algorithm.built_in_terms(self)
         for feature in self.features:
-            terms = feature.loss_terms(terms)
+            terms = feature.loss_terms(terms, self)
         for index, reference in enumerate(self.choice.loss_terms):
             kind = load_loss_term(reference)
             # Naming a built-in term that is already on only gives it a weight.
@@ -112,6 +112,8 @@ def assemble_agent_config(
         is_off_policy=algorithm.off_policy,
         is_asynchronous=run.asynchronous or algorithm.is_asynchronous,
         has_store=algorithm.off_policy or replay.replay_mean > 0,
+        fine_tunes=bool(sections["demonstrations"].demonstrations)
+        and not (algorithm.off_policy or algorithm.only_clones),
         reward_heads=heads,
         value_heads=heads,
         composite_length=replay.composite_batch_size or composite_length,

@@ -68,6 +68,8 @@ class Algorithm(Component):
     """The dataclass of its own flags, whose values it finds in `config.own`."""
     has_target_networks: ClassVar[bool] = False
     """If true, it reads the flags of `config.targets`."""
+    only_clones: ClassVar[bool] = False
+    """If true, it learns from --demonstrations alone, and takes no steps in an environment."""
     is_asynchronous: ClassVar[bool] = False
     shares_gradients: ClassVar[bool] = False
     """If true, asynchronous threads apply one gradient of `loss`, not a whole update's change."""

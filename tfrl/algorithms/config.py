@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.learning import (
     BatchConfig,
@@ -35,6 +36,7 @@ class LearningConfig:
     replay: ReplayConfig
     off_policy: OffPolicyConfig
     targets: TargetConfig
+    demonstrations: DemonstrationConfig
     own: Any
     """The algorithm's own section, of its `config_type`."""
     settings: Mapping[str, Any]
@@ -44,6 +46,8 @@ class LearningConfig:
     is_off_policy: bool
     is_asynchronous: bool
     has_store: bool
+    fine_tunes: bool
+    """Whether an on-policy algorithm starts from a clone of demonstrations."""
     reward_heads: tuple[ValueHead, ...]
     """How the extrinsic reward is discounted, then the intrinsic reward if there is one."""
     value_heads: tuple[ValueHead, ...]

@@ -1,6 +1,6 @@
 """`Feature`, the internal interface through which an optional part joins the agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from tfrl.algorithms.loss_term import LossTerm
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch
+from tfrl.experience.demonstration import Demonstration
 from tfrl.experience.replay.relabeler import Relabeler
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.networks.encoders import LayerMaker
@@ -30,6 +31,7 @@ class HookContext(NamedTuple):
     generator: Callable[[str], np.random.Generator]
     """A named stream of random numbers, for this thread and this update."""
     gradient_steps: Callable[[ExperienceBatch], int]
+    demonstrations: Sequence[Demonstration]
 
 
 class UpdateHook:
@@ -91,7 +93,7 @@ class Feature:
     def extend_network(self, config: LearningConfig, network: Network, make: LayerMaker) -> None:
         """Adds layers or heatmaps of its own."""
 
-    def loss_terms(self, terms: list[LossTerm]) -> list[LossTerm]:
+    def loss_terms(self, terms: list[LossTerm], config: LearningConfig) -> list[LossTerm]:
         return terms
 
     def update_hook(self, context: HookContext) -> UpdateHook | None:

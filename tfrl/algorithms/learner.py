@@ -23,7 +23,7 @@ from tfrl.algorithms.minimizer import (
 from tfrl.algorithms.ops.loops import repeat
 from tfrl.algorithms.ops.losses import explained_variance
 from tfrl.algorithms.ops.schedules import Scheduled, optimizer_schedules
-from tfrl.algorithms.optimizers import Optimizers, is_trained
+from tfrl.algorithms.optimizers import ACTOR_TRAINS, Optimizers, is_trained
 from tfrl.algorithms.samples import Samples
 from tfrl.algorithms.total_loss import checked_metrics, mean_metrics
 from tfrl.experience.batch import Sequences, ValueEstimates
@@ -36,7 +36,7 @@ from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
 from tfrl.system.messages import log
 
-UNLOGGED = ("progress", "encoders_train")
+UNLOGGED = ("progress", "encoders_train", ACTOR_TRAINS)
 
 
 class Learner:

@@ -15,6 +15,8 @@ from tfrl.system.errors import UserError, one_line
 from tfrl.system.imports import load_object
 from tfrl.system.lazy import keras, tf
 
+ACTOR_TRAINS = "actor_trains"
+"""An optional schedule that multiplies the actor's learning rate."""
 _ENCODER = "_encoder"
 _ENCODER_VARIABLE = re.compile(r"^(actor|critic)(?!.*/task_).*/(encoder_\d+|user)/")
 _BUILT_IN: dict[str, tuple[str, dict[str, float]]] = {
@@ -141,6 +143,8 @@ class Optimizers:
             optimizer, part = self._partitions[name]
             if (rate := self._learning_rates.get(name)) is None:
                 rate = scheduled["learning_rate"]
+            if name.startswith("actor") and ACTOR_TRAINS in scheduled:
+                rate *= scheduled[ACTOR_TRAINS]
             optimizer.learning_rate = tf.cast(rate, optimizer.learning_rate.dtype)
             optimizer.apply(self._clipped(gradients[part], norm), self.weights[part])
 

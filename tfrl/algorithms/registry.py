@@ -6,6 +6,7 @@ from typing import Any
 
 from tfrl.algorithms.a2c import A2C, A3C
 from tfrl.algorithms.base import Algorithm
+from tfrl.algorithms.bc import BehaviorCloning
 from tfrl.algorithms.dqn import DQN
 from tfrl.algorithms.loss_term import LossTerm
 from tfrl.algorithms.ppo import PPO
@@ -25,6 +26,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "td3": TD3,
     "sac": SAC,
     "dqn": DQN,
+    "bc": BehaviorCloning,
 }
 LOSS_TERMS: dict[str, type[LossTerm]] = {
     "entropy": EntropyBonus,

@@ -10,7 +10,7 @@ from typing import Any
 from absl import flags
 
 from tfrl.cli.flag_files import expand_flag_files
-from tfrl.config.commands import BrowseConfig, CompareConfig, ExportConfig, TestConfig, TuneConfig
+from tfrl.config.commands import BrowseConfig, CompareConfig, ExportConfig, RecordConfig, TestConfig, TuneConfig
 from tfrl.config.fields import Setting, settings_of
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system.errors import UserError, suggestion
@@ -18,6 +18,7 @@ from tfrl.system.errors import UserError, suggestion
 OPERANDS = "operands"
 _NOT_TUNE = ("resume", "seeds", "max_policy_lag", "ray_replay_actor")
 """A search resumes only as it was, picks its own seeds, and keeps each run on one machine."""
+_FOR_RECORDING = ("env_type", "env_kwargs", "env_wrappers", "max_episode_steps", "strict_contract")
 
 
 class CommandFlags:
@@ -108,6 +109,12 @@ def check_flags() -> CommandFlags:
     return CommandFlags("check", summary, settings)
 
 
+def record_flags() -> CommandFlags:
+    summary = "Write episodes of a run's policy, or of a rule, as a Minari dataset."
+    of_environment = [settings_of(TrainConfig)[name] for name in _FOR_RECORDING]
+    return CommandFlags("record", summary, [*settings_of(RecordConfig).values(), *of_environment])
+
+
 def browse_flags() -> CommandFlags:
     summary = "Serve a run's report, or the list of a folder's runs, by default those of logs/."
     return CommandFlags("browse", summary, list(settings_of(BrowseConfig).values()), "[FOLDER]")
@@ -124,5 +131,5 @@ def export_flags() -> CommandFlags:
 
 
 def all_commands() -> list[CommandFlags]:
-    makers = (train_flags, tune_flags, test_flags, check_flags)
+    makers = (train_flags, tune_flags, test_flags, check_flags, record_flags)
     return [make() for make in (*makers, browse_flags, compare_flags, export_flags)]

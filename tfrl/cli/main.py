@@ -81,6 +81,10 @@ def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -
         from tfrl.tuning.command import tune
 
         tune(given, interrupt)
+    elif command == "record":
+        from tfrl.commands.record import record
+
+        record(given, interrupt)
     elif command == "browse":
         from tfrl.commands.browse import browse
 

@@ -6,13 +6,15 @@ from typing import NamedTuple
 from tfrl.environment.python_factory import PythonFactory
 from tfrl.run_config.schema import TrainConfig
 from tfrl.training.checkpoint_manager import Listener
+from tfrl.training.update_hook import Hook
 
 
 class Caller(NamedTuple):
-    """An environment factory and a validation callback. The command line has neither."""
+    """An environment factory, a validation callback and a hook. The command line has none."""
 
     factory: PythonFactory | None = None
     listener: Listener | None = None
+    hook: Hook | None = None
 
     def with_factory(self, config: TrainConfig) -> TrainConfig:
         environment = dataclasses.replace(config.environment, factory=self.factory)

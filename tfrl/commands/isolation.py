@@ -9,6 +9,9 @@ from typing import Any
 
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.train import train
+from tfrl.environment.control import EnvironmentCall
+from tfrl.environment.supervisor import FAULTS
+from tfrl.training.update_hook import Control
 from tfrl.environment.python_factory import PythonFactory
 from tfrl.system.child import ask_parent
 from tfrl.system.errors import Interrupted
@@ -19,6 +22,7 @@ from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.watchdog import TICK
 
 SECONDS_TO_SAVE = 60
+_UPDATE = "update"
 
 _server = ForkServer()
 """Kept until this process ends, so that later runs skip TensorFlow's import."""
@@ -39,9 +43,14 @@ class HostedRun:
         self.interrupt = threading.Event()
 
     def train(
-        self, flags: dict[str, Any], factory: PythonFactory | None, has_listener: bool
+        self,
+        flags: dict[str, Any],
+        factory: PythonFactory | None,
+        has_listener: bool,
+        has_hook: bool = False,
     ) -> None:
-        train(flags, self.interrupt, Caller(factory, self._report if has_listener else None))
+        listener, hook = self._report if has_listener else None, self._hook if has_hook else None
+        train(flags, self.interrupt, Caller(factory, listener, hook))
 
     def stop(self) -> None:
         self.interrupt.set()
@@ -52,6 +61,23 @@ class HostedRun:
                 return
         self.stop()
 
+    def _hook(self, step: int, metrics: dict[str, float], control: Control) -> dict[str, float]:
+        """The hook runs in the parent, which sends its calls of the environments back here."""
+        try:
+            reply = ask_parent(_UPDATE, step, metrics)
+            while isinstance(reply, EnvironmentCall):
+                try:
+                    outcome: tuple[Any, Any] = None, control(reply)
+                except (*FAULTS, Interrupted) as error:
+                    outcome = error, None
+                reply = ask_parent(*outcome)
+        except EOFError:
+            reply = {}, True
+        logged, should_stop = reply
+        if should_stop:
+            self.stop()
+        return logged
+
 
 def start_host(kind: type[HostedRun]) -> ChildProcess:
     return ChildProcess(kind, os.getcwd(), sys.path, dict(os.environ), launcher=_server.launch)
@@ -59,7 +85,7 @@ def start_host(kind: type[HostedRun]) -> ChildProcess:
 
 def start_run(flags: dict[str, Any], caller: Caller = COMMAND_LINE) -> ChildProcess:
     child = start_host(HostedRun)
-    child.send("train", flags, caller.factory, caller.listener is not None)
+    child.send("train", flags, caller.factory, caller.listener is not None, caller.hook is not None)
     return child
 
 
@@ -82,7 +108,7 @@ def stop_run(child: ChildProcess) -> None:
 
 
 def train_isolated(flags: dict[str, Any], stop: threading.Event, caller: Caller) -> None:
-    """As `train`, in a child process. The listener runs in this one, while the child waits."""
+    """As `train`, in a child process. The listener and the hook run in this one, while it waits."""
     if caller.factory:
         caller.factory.check_picklable()
     failures: list[Exception] = []
@@ -95,8 +121,19 @@ def train_isolated(flags: dict[str, Any], stop: threading.Event, caller: Caller)
             failures.append(error)
         return stop.is_set() or bool(failures)
 
+    def control(call: EnvironmentCall) -> list[Any]:
+        error, answers = child.ask_back(call)
+        if error:
+            raise error
+        return answers
+
+    def answer(*question: Any) -> Any:
+        if caller.hook and question[0] == _UPDATE:
+            return caller.hook(question[1], question[2], control), stop.is_set()
+        return should_stop(*question)
+
     child = start_run(flags, caller)
-    child.on_question = should_stop
+    child.on_question = answer
     try:
         while not child.has_answered(TICK):
             if stop.is_set():

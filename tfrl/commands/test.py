@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,12 +14,13 @@ from tfrl.commands import contract, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
 from tfrl.config.commands import TestConfig, TesterConfig
-from tfrl.config.fields import Trait, build_config, flatten_config
+from tfrl.config.fields import Trait, build_config, flatten_config, format_value
 from tfrl.config.run import ClusterConfig
 from tfrl.environment.backends.choice import evaluates_in_subprocesses
 from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.tester import Tester
+from tfrl.evaluation.baselines import Baselines, open_baselines
+from tfrl.evaluation.tester import Tester, plan_of_test
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.report.pages import INDEX
 from tfrl.run_config.memory import check_test_fits
@@ -29,6 +31,7 @@ from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints, describe_choice
 from tfrl.storage.config_file import read_stored
 from tfrl.storage.test_log import TestLog, TestSettings, describe_test
+from tfrl.system.imports import is_available
 from tfrl.system.messages import log
 from tfrl.system.portable import UNNAMED
 from tfrl.system.tensorflow_setup import claim_device
@@ -55,12 +58,16 @@ def test_run(
     is_named = options.env_type or caller.factory
     stored = flatten_config(config) | ({"env_type": ""} if is_named else {})
     check_code_is_trusted(folder, stored, options.trust_code, _CODE_OF_TESTS)
+    if options.baselines is None:
+        entries = tuple(filter(is_available, config.checkpoints.baselines))
+        check_code_is_trusted(folder, {"baselines": entries}, options.trust_code)
+        options = dataclasses.replace(options, baselines=entries)
     checkpoint = Checkpoints(folder).choose(options.checkpoint)
     timeout = config.environment.env_timeout if options.env_timeout is None else options.env_timeout
     environment = dataclasses.replace(
         config.environment,
         env_type=options.env_type or config.environment.env_type,
-        env_kwargs=config.environment.env_kwargs | options.env_kwargs,
+        env_kwargs=config.evaluated_environment.env_kwargs | options.env_kwargs,
         factory=caller.factory,
         env_timeout=timeout,
         env_restarts=0,  # A test that lost episodes would be another test.
@@ -106,12 +113,15 @@ def _test(
     log.info(
         f"Testing {describe_choice(options.checkpoint, folder, step)}, on {environment.env_type}"
     )
+    if real := config.checkpoints.validation_env_kwargs:
+        log.info(f"  With --validation_env_kwargs={format_value(real)}")
     edited = preflight.warn_of_edits(folder, config, _CODE_OF_TESTS)
     named = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
     as_stored = read_stored(folder).same_paths(named)  # The same test, from any working folder.
     settings = dataclasses.replace(settings, edited_code=edited, **as_stored)
     # An unnamed factory may have changed in ways that its name does not show.
     may_reuse = not options.redo and not environment.env_type.startswith(UNNAMED)
+    may_reuse &= not options.baselines  # A rule is often edited between two tests.
     record = TestLog(folder, step, settings, checkpoint.weights, environment)
     if may_reuse and (line := record.earlier()):
         log.info(f"Already done: {describe_test(line)}")
@@ -132,6 +142,9 @@ def _test(
         ) as recorder,
         open_executor(config, spec, supervisor, process_count) as executor,
     ):
+        rules = open_baselines(options.baselines or (), spec, options.greedy, options.trust_code)
+        plan = plan_of_test(spec, settings, step)
+        baselines = functools.cache(lambda: Baselines(rules, spec, plan, supervisor))
         agent = Agent(config.agent, spec, make_compiler(config.agent, spec))
         threads = (
             config.cluster.worker_count if config.cluster.ray_address else options.thread_count
@@ -141,10 +154,12 @@ def _test(
             agent, spec, threads, max_environments, executor.make_eval_workers, recorder
         )
         with contextlib.closing(tester):
-            line = tester.test(folder, checkpoint.weights, step, settings)
+            line = tester.test(folder, checkpoint.weights, step, settings, baselines if rules else None)
         log.info(f"Result: {describe_test(line)}")
     log.info(f"  Results  {folder / line['file']}")
     log.info(f"  Report   {folder / INDEX}")
     if recorder.latest:
         log.info(f"  Watch    {recorder.latest}")
+    if rules:
+        baselines().raise_failures()
     return line

@@ -8,6 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfrl.agents.setup import load_tensorflow
+from tfrl.storage.config_file import is_run
+from tfrl.system.files import user_path
+from tfrl.training.baselines import TrainingBaselines
+from tfrl.training.demonstrations import RunDemonstrations
 from tfrl.commands import contract, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
@@ -55,7 +60,8 @@ def train(
     if resumed and is_finished(resumed, config):
         log.info(
             f"The run in {folder} is finished, at step {resumed.global_step:,}. "
-            "To train on, give a larger --max_timestep and --resume."
+            + ("Its held-out loss had stopped falling." if resumed.progress.get("has_converged")
+            else "To train on, give a larger --max_timestep and --resume.")
         )
         return folder
     resumed = checkpoints.latest(with_replay=True) if config.agent.has_store else resumed
@@ -74,6 +80,9 @@ def train(
             resolved = contract.fit_normalizers(resolved, flags, spec, findings)
             config = caller.with_factory(resolved.config)
         backend = choose_backend(spec)
+        validation_spec = spec
+        if config.checkpoints.validation_env_kwargs:
+            validation_spec = _evaluated_spec(config, spec, supervisor, training=True)
         test_spec = _test_spec(config, spec, supervisor)
         process_count = _process_count(config, spec, backend, resumed)
         _announce(folder, resolved, spec, backend, resumed)
@@ -81,6 +90,13 @@ def train(
             log.info(f"  Worker processes: {process_count}")
         if resumed:
             preflight.warn_of_edits(folder, config)
+        demonstrations = baselines = None
+        if config.demonstrations.demonstrations or config.checkpoints.baselines:
+            _load_tensorflow_for_stored_rules(config, spec)
+        if config.demonstrations.demonstrations:
+            demonstrations = RunDemonstrations(folder, config, spec, supervisor, bool(resumed))
+        if config.checkpoints.baselines:
+            baselines = TrainingBaselines(folder, config, validation_spec, test_spec, supervisor)
         with contextlib.ExitStack() as cleanup:
             # Last to close, since the recorder and the report finish their files after training.
             cleanup.callback(loggers.close)
@@ -90,13 +106,15 @@ def train(
             )
             recorder.on_file = loggers.log_file
             value_maps = _value_maps(folder, config, spec, supervisor)
-            observers = CheckpointObservers(test_spec, value_maps, caller.listener, loggers)
+            observers = CheckpointObservers(validation_spec, test_spec, value_maps, caller.listener, loggers, baselines)
             executor = cleanup.enter_context(open_executor(config, spec, supervisor, process_count))
-            trainer = Trainer(folder, config, spec, supervisor, initial)
+            trainer = Trainer(folder, config, spec, supervisor, initial, demonstrations, caller.hook)
             with run_folder.lock_folder(folder), trainer:
                 trainer.open(checkpoints, backend, recorder, observers, executor)
                 loggers.start(flatten_config(config, Trait.NOT_STORED), folder, trainer.global_step)
                 trainer.run(watchdog)
+    if baselines:
+        baselines.conclude()
     _say_where_to_look(folder, config, recorder)
     return folder
 
@@ -105,7 +123,7 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
     return bool(
         latest
         and latest.progress.get("is_finished")
-        and latest.global_step >= config.run.max_timestep
+        and (latest.global_step >= config.run.max_timestep or latest.progress.get("has_converged"))
     )
 
 
@@ -121,6 +139,13 @@ def _checked_spec(
         spec = supervisor.run(with_snapshots, spec)
     preflight.check_trainable(config, spec)
     return spec, findings
+
+
+def _load_tensorflow_for_stored_rules(config: TrainConfig, spec: EnvironmentSpec) -> None:
+    """Another run's policy would otherwise start TensorFlow with its threads, not with this run's."""
+    entries = (config.demonstrations.demonstrations, *config.checkpoints.baselines)
+    if any(entry and is_run(user_path(entry)) for entry in entries):
+        load_tensorflow(config.agent, spec)
 
 
 def _describe(config: TrainConfig, supervisor: Supervisor, training: bool) -> EnvironmentSpec:
@@ -143,6 +168,7 @@ def _process_count(
     left = run.max_timestep - (resumed.global_step if resumed else 0)
     episodes = config.checkpoints.validation_episode_count * -(-left // config.save_interval)
     trains_there = backend == "gymnasium" and trains_in_processes(spec, run)
+    trains_there &= not config.agent.algorithm.only_clones
     steps = evaluation_steps(spec, episodes) + left * trains_there
     count = choose_process_count(
         run.process_count, config.agent, spec, steps, run.environment_count
@@ -159,16 +185,33 @@ def _value_maps(
     return episode and ValueMaps(folder, spec, episode, config.recording.heatmap_dimensions)
 
 
+def _evaluated_spec(
+    config: TrainConfig, trained: EnvironmentSpec, supervisor: Supervisor, training: bool
+) -> EnvironmentSpec:
+    """The environment of validations, or of tests, with what the survey found in training's."""
+    real = dataclasses.replace(config, environment=config.evaluated_environment)
+    spec = _describe(real, supervisor, training)
+    if config.checkpoints.validation_env_kwargs and _shapes(spec) != _shapes(trained):
+        raise UserError(
+            "--validation_env_kwargs must leave the shapes of observations, actions and masks, and "
+            f"the actions' bounds, as they are. They give {_shapes(spec)}, not {_shapes(trained)}."
+        )
+    return dataclasses.replace(
+        spec, shared_generators=trained.shared_generators, interference=trained.interference
+    )
+
+
+def _shapes(spec: EnvironmentSpec) -> str:
+    seen = ", ".join(f"{head.name} {head.shape}" for head in spec.observations.heads)
+    return f"{seen} and {spec.actions.space}{' with masks' * bool(spec.mask_size)}"
+
+
 def _test_spec(
     config: TrainConfig, trained: EnvironmentSpec, supervisor: Supervisor
 ) -> EnvironmentSpec | None:
     if not config.checkpoints.test_after_saving:
         return None
-    spec = dataclasses.replace(
-        _describe(config, supervisor, training=False),
-        shared_generators=trained.shared_generators,
-        interference=trained.interference,
-    )
+    spec = _evaluated_spec(config, trained, supervisor, training=False)
     tests = config.checkpoints
     TestSettings.of(
         spec, tests.episode_count, tests.greedy, config.run.seed, tests.episode_step_cap

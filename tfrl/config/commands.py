@@ -7,6 +7,7 @@ from tfrl.config.environment import env_timeout_setting
 from tfrl.config.fields import POSITIVE, Bounds, lower_case, setting
 from tfrl.config.outputs import (
     RecordingConfig,
+    baselines_setting,
     episode_count_setting,
     greedy_setting,
     step_cap_setting,
@@ -75,6 +76,7 @@ class TesterConfig:
     episode_count: int | None = episode_count_setting()
     greedy: bool = greedy_setting()
     episode_step_cap: int | None = step_cap_setting()
+    baselines: tuple[str, ...] | None = baselines_setting(None)
     seed: int | None = setting(None, "Seeds the episodes; auto is the run's seed.", SEEDS)
     thread_count: int = setting(2, "Threads that share the episodes. Results stay equal.", POSITIVE)
     environment_count: int | None = setting(
@@ -97,6 +99,33 @@ class TestConfig:
     tester: TesterConfig
     cluster: TestClusterConfig
     recording: RecordingConfig
+
+
+@dataclass(frozen=True)
+class RecordSourceConfig:
+    """Recording."""
+
+    log_dir: str | None = setting(
+        None, "The run whose policy plays, in its environment; auto is the newest under logs/."
+    )
+    checkpoint: str = setting("latest", "latest, best or a step.", normalize=lower_case)
+    greedy: bool = greedy_setting()
+    rule: str = setting("", "random or file.py:function, which plays in place of a run's policy.")
+    output: str = setting("", "A new folder for the dataset.")
+    dataset_id: str = setting(
+        "", "In place of --output: an id such as shop/my-rule-v0, among Minari's own datasets."
+    )
+    episode_count: int = setting(100, "Episodes to record.", Bounds(1, 1_000_000))
+    episode_step_cap: int | None = step_cap_setting()
+    seed: int = setting(1, "Seeds the episodes. None is one that a run tests on.", SEEDS)
+    trust_code: tuple[str, ...] = trust_code_setting()
+
+
+@dataclass(frozen=True)
+class RecordConfig:
+    """The flags that `tfrl record` takes besides those that make an environment."""
+
+    source: RecordSourceConfig
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,8 @@ class Trait(enum.Flag):
     """These three: it may name user code that the environment, the policy or training runs."""
     TAKES_CLASSES = enum.auto()
     """From Python, a class may stand in for its name."""
+    TAKES_RULES = enum.auto()
+    """It may also name a file or folder. From Python, any callable may stand in for a name."""
 
     CODE = ENVIRONMENT_CODE | POLICY_CODE | TRAINING_CODE
     SHAPES_NETWORK = FIXED | INHERITED
@@ -164,13 +166,16 @@ class Setting:
             raise UserError(f"--{self.name}={shown}: {error}") from None
 
     def _is_object(self, value: Any) -> bool:
+        if Trait.TAKES_RULES in self.traits:
+            return not isinstance(value, str | list | tuple | os.PathLike | None)
         return Trait.TAKES_CLASSES in self.traits and not isinstance(value, str | list | tuple)
 
     def _scalar(self, kind: type, value: Any) -> Any:
         if isinstance(value, ClassReference):
             return value
         if self._is_object(value):
-            if not isinstance(value, type):
+            is_rule = callable(value) or hasattr(value, "act")
+            if not (is_rule if Trait.TAKES_RULES in self.traits else isinstance(value, type)):
                 raise ValueError(f"give a name or a class, not a {type(value).__name__} object.")
             return ClassReference.of(value)
         if kind is bool:

@@ -36,6 +36,15 @@ def step_cap_setting() -> Any:
     )
 
 
+def baselines_setting(default: tuple[()] | None) -> Any:
+    return setting(
+        default,
+        "Policies to compare the agent with, on the same episodes: random, a rule as "
+        f"file.py:function, or another run's folder{'; auto is those of training' * (default is None)}.",
+        traits=Trait.TRAINING_CODE | Trait.TAKES_RULES,
+    )
+
+
 @dataclass(frozen=True)
 class CheckpointConfig:
     """Checkpoints and evaluation."""
@@ -52,6 +61,12 @@ class CheckpointConfig:
         NOT_NEGATIVE,
         traits=Trait.SIZE,
     )
+    validation_env_kwargs: dict[str, Any] = setting(
+        {},
+        "JSON arguments that override --env_kwargs in validations and tests, as for a curriculum.",
+        traits=Trait.FIXED,
+    )
+    baselines: tuple[str, ...] = baselines_setting(())
     best_metric: str = setting(
         "extrinsic_reward", "The validation statistic to maximise; a leading - minimises it."
     )

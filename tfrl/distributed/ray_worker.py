@@ -13,6 +13,7 @@ from tfrl.agents.setup import load_tensorflow, make_compiler
 from tfrl.algorithms.replay_layout import measures_new_steps
 from tfrl.distributed.code_bundle import CodeBundle
 from tfrl.environment.contract.generators import with_private_generators
+from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeTrace, is_sampled
 from tfrl.environment.manager import Collected, Episode
 from tfrl.environment.spec import EnvironmentSpec
@@ -87,6 +88,9 @@ class RayWorker(contextlib.ExitStack):
         if self._ships_composites:
             collected = collected._replace(composites=[ray.put(collected.composites)])  # type: ignore[list-item]
         return collected, self._worker.uncomposed_steps
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        return self._worker.control(call)
 
     def state(self) -> dict[str, Any] | None:
         return self._worker.state()

@@ -17,6 +17,7 @@ from tfrl.distributed.code_bundle import CodeBundle
 from tfrl.distributed.ray_worker import RayWorker, VersionedWeights
 from tfrl.distributed.remote_store import RemoteStore, StoreHost
 from tfrl.distributed.restarting_actor import RestartingActor, close_actors
+from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.manager import Collected
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
@@ -127,6 +128,11 @@ class RemoteWorker:
         self._episode_counts.update(each.environment for each in collected.episodes)
         self._is_idle = True
         return collected
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        answers, first = self._actor.call("control", call), self._first_assignment
+        self._first_assignment = first._replace(source=first.source.with_call(call))
+        return answers
 
     def state(self) -> State | None:
         """The worker's state. None if its actor has failed or is in an abandoned rollout."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from tfrl.environment.control import Calls, EnvironmentCall, with_call
 from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
@@ -15,6 +16,7 @@ from tfrl.system import seeds
 
 INTRINSIC = ("intrinsic_reward", "intrinsic_value")
 SUCCESS_KEYS = ("success", "is_success")
+DEFAULT_STEP_CAP = 30_000
 MAX_TRACED_STEPS = 10_000
 TRACE_BYTES = 256 << 20
 """The memory budget for the traces of one thread's running episodes."""
@@ -75,6 +77,8 @@ class EpisodeSource:
     """An episode's chance of having its frames captured as it runs."""
     max_frames: int = 0
     step_cap: float = math.inf
+    calls: Calls = ()
+    """What a hook has done to the environments, which each new one must catch up on."""
     is_evaluation: ClassVar[bool] = False
     """If true, episodes give test results, and a failed environment is not restarted."""
 
@@ -90,6 +94,9 @@ class EpisodeSource:
         """The source without each environment's first `turns` episodes."""
         first = self.plan.first_index + turns * self.environment_count
         return replace(self, plan=replace(self.plan, first_index=first))
+
+    def with_call(self, call: EnvironmentCall) -> "EpisodeSource":
+        return replace(self, calls=with_call(self.calls, call))
 
     def renders(self, environment: int) -> bool:
         return self.live_probability > 0

@@ -1,5 +1,6 @@
 """The environment manager: turns a thread's rollouts into experience batches and episodes."""
 
+import threading
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
@@ -9,6 +10,7 @@ import numpy as np
 from tfrl.config.learning import ValueHead
 from tfrl.environment import rewards
 from tfrl.environment.contract.values import Row, non_finite_error
+from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Steps
 from tfrl.environment.rollout import Collector, Rollout
 from tfrl.environment.runner import step_components
@@ -68,11 +70,14 @@ class EnvironmentManager:
         composer: Composer | None,
         keeps_traces: bool,
         visits: Visits | None = None,
+        open_originals: Callable[[], Collector] | None = None,
     ) -> None:
         """keeps_traces: record each episode's steps, so that it can be shown.
 
         visits: given if the intrinsic reward is paid only for an episode's first visits.
+        open_originals: given if the collector only imitates the environments, as a twin does.
         """
+        self._open_originals, self._lock = open_originals, threading.Lock()
         self._indices, self._value_check = indices, spec.value_check
         self.collector = collector
         self._scorer = scorer
@@ -103,8 +108,18 @@ class EnvironmentManager:
             each.carried = carried
 
     def collect(self) -> Collected:
-        start = perf_counter()
-        return self.process(self.collector.collect(), start)
+        with self._lock:
+            start = perf_counter()
+            return self.process(self.collector.collect(), start)
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        """Each environment's answer to a hook's call. It waits for a rollout under way."""
+        with self._lock:
+            if self._open_originals:
+                self.collector.release()
+                self._forget_episodes()
+                self.collector, self._open_originals = self._open_originals(), None
+            return self.collector.control(call)
 
     def process(self, rollout: Rollout, start: float) -> Collected:
         """Checks, scores and records the collector's next rollout. start: when it was begun."""
@@ -214,8 +229,10 @@ class EnvironmentManager:
 
     def release_environments(self) -> None:
         """Closes the environments until the next rollout, and forgets their running episodes."""
-        if not self.collector.release():
-            return
+        if self.collector.release():
+            self._forget_episodes()
+
+    def _forget_episodes(self) -> None:
         if self._composer:
             self._composer.interrupt_episodes()
         if self._tracer:

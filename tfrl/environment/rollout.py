@@ -1,13 +1,14 @@
 """Rollouts, and the collector that produces them from Python environments."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
 from tfrl.environment.acting import ActingLoop, Actor
-from tfrl.environment.backends.base import Backend
-from tfrl.environment.episodes import Ending
+from tfrl.environment.backends.base import Backend, SeededBackend
+from tfrl.environment.control import EnvironmentCall
+from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
@@ -58,6 +59,9 @@ class Collector(Protocol):
     def release(self) -> bool:
         """Closes its environments until the next rollout. Returns whether episodes were lost."""
 
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        """Each environment's answer to a hook's call."""
+
 
 class RolloutSource(Protocol):
     """Environments with a policy that acts in them, in this process or in others."""
@@ -67,6 +71,8 @@ class RolloutSource(Protocol):
 
     def release(self) -> bool:
         """As `Collector.release`."""
+
+    def control(self, call: EnvironmentCall) -> list[Any]: ...
 
 
 class PythonCollector:
@@ -79,7 +85,7 @@ class PythonCollector:
         self, source: RolloutSource, shape: tuple[int, int], noise: PolicyNoise, dtype: str
     ) -> None:
         self._source, self._shape, self._noise, self._dtype = source, shape, noise, dtype
-        self.release = source.release
+        self.release, self.control = source.release, source.control
 
     def collect(self) -> Rollout:
         rollout = self._source.play(self._noise.draw(self._shape, self._dtype))
@@ -100,13 +106,13 @@ class LocalRollouts:
     def __init__(
         self,
         spec: EnvironmentSpec,
-        open_backend: Callable[[int], Backend],
+        open_backend: Callable[[EpisodeSource], Backend],
+        source: EpisodeSource,
         actor: Actor,
         supervisor: Supervisor,
     ) -> None:
-        """open_backend: takes how many episodes of each environment to skip."""
         self._spec, self._open_backend, self._actor = spec, open_backend, actor
-        self._supervisor = supervisor
+        self._source, self._supervisor = source, supervisor
         self._backend: Backend | None = None
         self._decisions = 0
         self._open()
@@ -166,8 +172,15 @@ class LocalRollouts:
             backend.close()
         return backend is not None
 
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        if self._backend is None:
+            self._open()
+        answers = cast(SeededBackend, self._backend).control(call)
+        self._source = self._source.with_call(call)
+        return answers
+
     def _open(self) -> None:
-        self._backend = backend = self._open_backend(self._decisions)
+        self._backend = backend = self._open_backend(self._source.skipping(self._decisions))
         try:
             self._loop = ActingLoop(self._spec.actions, backend, self._actor, self._supervisor)
         except BaseException:

@@ -38,7 +38,7 @@ LOOP_NAMES = frozenset(
     """
     extrinsic_reward manipulated_reward step extrinsic_reward_per_step value value_per_step
     extrinsic_reward_std extrinsic_reward_min extrinsic_reward_max rollout_reward_per_step
-    seed episode data_id capped result environment source settings file
+    seed episode data_id capped result environment source settings file baselines compared_with
     global_step wall_time steps_per_second episode_count update_count
     intrinsic_reward intrinsic_reward_per_step intrinsic_value intrinsic_value_per_step
     kl_max policy_lag learning_rate dropped_rollouts replay_size replay_update_count
@@ -57,6 +57,7 @@ RESERVED_NAMES = LOOP_NAMES | frozenset(
     held_out_value_loss held_out_inverse_loss held_out_attention_loss held_out_value_replay_loss
     held_out_reward_prediction_loss held_out_pixel_control_loss
     clipped_target_share exploration_epsilon gradient_step_count replay_gradient_step_count
+    cloning_loss cloning_accuracy cloning_coefficient held_out_cloning_loss held_out_cloning_accuracy
     """.split()  # noqa: SIM905
 )
 """`LOOP_NAMES`, and the names that the built-in algorithms log."""

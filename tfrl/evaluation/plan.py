@@ -10,7 +10,6 @@ from typing import ClassVar
 from tfrl.environment.episodes import TRACE_BYTES, EpisodePlan, EpisodeSource, NextEpisode
 from tfrl.environment.spec import EnvironmentSpec
 
-DEFAULT_STEP_CAP = 30_000
 MAX_CAPTURED_LIVE = 5
 """How many episodes --show_episodes=best chooses from, if episodes cannot be replayed."""
 

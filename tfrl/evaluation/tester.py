@@ -11,8 +11,13 @@ from tfrl.environment.contract.generators import ALL_GENERATORS, with_private_ge
 from tfrl.environment.episodes import EpisodePlan, numeric_fields
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import with_statistics
+from tfrl.evaluation.baselines import Baselines, Rows
 from tfrl.evaluation.plan import EvalPlan, batch_width
-from tfrl.evaluation.worker import EvalWorkerLike
+from tfrl.evaluation.rule_trace import trace_rule
+from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
+from tfrl.rules.playing import RulePlayer
+from tfrl.rules.rule import RuleFailure
+from tfrl.system.messages import log
 from tfrl.networks.variables import Weights
 from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.stats.recorder import EpisodeRecorder
@@ -71,23 +76,65 @@ class Tester:
         return rows, statistics
 
     def test(
-        self, folder: Path, weights: Weights, global_step: int, settings: TestSettings
+        self,
+        folder: Path,
+        weights: Weights,
+        global_step: int,
+        settings: TestSettings,
+        baselines: Callable[[], Baselines] | None = None,
+        shows_losses: bool = True,
     ) -> dict[str, Any]:
         """Plays a test, writes its files, and returns its line of statistics."""
-        episodes = EpisodePlan(settings.seed, Purpose.TEST, self.spec.dataset_size)
-        plan = EvalPlan(
-            episodes,
-            settings.episode_count,
-            settings.greedy,
-            settings.episode_step_cap,
-            global_step,
-        )
+        plan = plan_of_test(self.spec, settings, global_step)
         record = TestLog(folder, global_step, settings, weights, self.spec.config)
-        return record.write(*self.evaluate(weights, plan))
+        rows, statistics = self.evaluate(weights, plan)
+        line = record.write(rows, statistics)  # First, so that no rule can lose it.
+        if baselines is None:
+            return line
+        if self.spec.interference:
+            self.close()
+        line = record.write(rows, statistics, (played := baselines()).compare(rows))
+        if shows_losses:
+            self.show_largest_losses(weights, plan, rows, played)
+        return line
+
+    def show_largest_losses(
+        self, weights: Weights, plan: EvalPlan, rows: Rows, baselines: Baselines
+    ) -> None:
+        """Records, beside the baseline's own, the episode that the agent loses to it by most.
+
+        That is for the strongest baseline, and for each other one that wins an episode.
+        """
+        leads = {name: baselines.leads(name, rows) for name in baselines.rules}
+        if self._recorder.config.show_episodes == "none" or not leads:
+            return
+        strongest = min(leads, key=lambda name: leads[name].mean())
+        for name, own in leads.items():
+            if name == strongest or own.min() < 0:
+                try:
+                    self._show_pair(weights, plan, int(own.argmin()), name, baselines)
+                except RuleFailure as error:  # A picture is no reason to lose the results.
+                    log.warning(str(error))
 
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
+
+    def _show_pair(
+        self, weights: Weights, plan: EvalPlan, number: int, name: str, baselines: Baselines
+    ) -> None:
+        recorder, purpose = self._recorder, plan.episodes.purpose.name.lower()
+        about = {"compared_with": name}
+        selector = recorder.selector(self.spec, purpose, lambda: weights, about)
+        self._workers[0].play([number], plan, selector, threading.Event())
+        if self.spec.interference:
+            self.close()
+        max_frames = recorder.config.max_gif_frames * recorder.captures_live
+        with RulePlayer(baselines.spec, baselines.supervisor, render=max_frames > 0) as player:
+            agent, rule = EvalPolicy.of(self._agent), baselines.rules[name]
+            trace = trace_rule(player, rule, plan, number, agent, self.spec, max_frames)
+        selector = recorder.selector(baselines.spec, "baseline", lambda: weights, about)
+        selector.offer(trace.summary, 0, lambda: trace)
 
     def _play(
         self, weights: Weights, plan: EvalPlan, show: bool
@@ -108,3 +155,10 @@ class Tester:
 
         run_together([functools.partial(play_share, worker) for worker in shares], failed)
         return [rows[number] for number in range(plan.episode_count)], selector
+
+
+def plan_of_test(spec: EnvironmentSpec, settings: TestSettings, global_step: int) -> EvalPlan:
+    episodes = EpisodePlan(settings.seed, Purpose.TEST, spec.dataset_size)
+    return EvalPlan(
+        episodes, settings.episode_count, settings.greedy, settings.episode_step_cap, global_step
+    )

@@ -13,14 +13,13 @@ from tfrl.environment.acting import ActingLoop, Actor, FixedRows
 from tfrl.environment.backends.base import SeededBackend
 from tfrl.environment.backends.choice import open_seeded_backend
 from tfrl.environment.contract.values import Row
-from tfrl.environment.episodes import EpisodeSource
+from tfrl.environment.episodes import DEFAULT_STEP_CAP, EpisodeSource
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.episode import EvalEpisode, StepLog
 from tfrl.evaluation.intrinsic_rewards import IntrinsicRewards
 from tfrl.evaluation.plan import (
-    DEFAULT_STEP_CAP,
     MAX_CAPTURED_LIVE,
     EvalEpisodes,
     EvalPlan,

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from tfrl.agents.setup import make_compiler
 from tfrl.config.fields import Trait, flatten_config
 from tfrl.environment.acting import Actor
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.networks.variables import assign, value_of, values_of
 from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.spaces import masks
 from tfrl.spaces.context import CONTEXT
@@ -20,7 +22,7 @@ from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.config_file import read_stored
 from tfrl.storage.spaces_file import read_spaces
-from tfrl.system.errors import UserError
+from tfrl.system.errors import UserError, suggestion
 from tfrl.system.tensorflow_setup import import_tensorflow
 
 
@@ -54,6 +56,7 @@ class Policy:
 
     def __init__(self, loaded: LoadedAgent, generator: np.random.Generator) -> None:
         self._spec, self._actor, self._generator = loaded.spec, loaded.actor, generator
+        self._variables = loaded.agent.network.variables
         self.observation_space: gym.Space[Any] = loaded.spec.observations.space
         self.action_space: gym.Space[Any] = loaded.spec.actions.space
         self.global_step: int = loaded.global_step
@@ -109,6 +112,29 @@ class Policy:
             noise = actions.draw_noise(self._generator, (1,), policy.dtype)
         self._action = actions.decode(actions.sample(policy, noise))[0]
         return copy.deepcopy(self._action) if self._spec.context.size else self._action
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        """Copies of the network's weights and of its normalisers' statistics, by name."""
+        return {name: np.array(each) for name, each in values_of(self._variables).items()}
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Replaces some or all of what `get_weights` gives. The run's folder is not changed."""
+        if not isinstance(weights, Mapping):
+            raise UserError("set_weights() takes a dict of arrays, as get_weights() returns.")
+        checked = {name: self._checked_weight(name, values) for name, values in weights.items()}
+        assign({name: self._variables[name] for name in checked}, checked)
+        self._actor.refresh()
+
+    def _checked_weight(self, name: str, given: Any) -> np.ndarray:
+        if name not in self._variables:
+            hint = suggestion(str(name), self._variables)
+            raise UserError(f"The policy has no weight {name!r}.{hint}")
+        own, values = value_of(self._variables[name]), np.asarray(given)
+        if values.shape != own.shape:
+            raise UserError(f"The weight '{name}' needs the shape {own.shape}, not {values.shape}.")
+        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+            raise UserError(f"The weight '{name}' must hold finite numbers.")
+        return values.astype(own.dtype)
 
     def _update_context(self, reward: float | None) -> None:
         if reward is None or not np.isfinite(reward):

@@ -40,6 +40,8 @@ def _card(folder: Path) -> dict[str, Any]:
         "step": int(summary["global_step"]),
         "reward": float(summary["extrinsic_reward"]),
         "length": int(summary["step"]),
+        "seed": str(summary.get("seed")),  # As text, since JavaScript would round it.
+        "comparedWith": summary.get("compared_with"),
         "hasGif": "episode.gif" in files,
         "hasThumbnail": THUMBNAIL_FILE in files,
     }

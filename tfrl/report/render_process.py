@@ -22,7 +22,8 @@ from tfrl.stats.pictures.heatmaps import Heatmap
 from tfrl.storage.disk import has_room_for_pictures
 from tfrl.storage.episode_folders import EpisodeFolders
 from tfrl.system.errors import UserError, one_line
-from tfrl.system.files import json_line, jsonable
+from tfrl.system.files import json_line, jsonable, last_json_line
+from tfrl.storage.layout import BASELINES_FILE
 
 _DEFAULT_FRAMES_PER_SECOND = 8
 _SLOWEST_THINNED_FRAME = 0.1
@@ -41,7 +42,9 @@ class RenderProcess:
 
     def draw_curve(self, title: str) -> Path:
         metrics, returns = self._report.metrics.refresh(), self._report.returns.refresh()
-        draw_learning_curve(self._run_folder / CURVE_FILE, title, metrics, returns)
+        baselines = last_json_line(self._run_folder / BASELINES_FILE).get("baselines", {})
+        levels = {name: each["extrinsic_reward"] for name, each in baselines.items()}
+        draw_learning_curve(self._run_folder / CURVE_FILE, title, metrics, returns, levels)
         return self._run_folder / CURVE_FILE
 
     def write_report(self) -> None:
@@ -111,6 +114,8 @@ def _natural_delay(spec: EnvironmentSpec, frame_steps: list[int]) -> float:
 
 def _title(spec: EnvironmentSpec, summary: dict[str, Any]) -> str:
     name = spec.config.env_type.rpartition(":")[2]
+    if summary["source"] == "baseline":
+        return f"{name} · played by {summary['compared_with']}"
     return f"{name} · {summary['source']} episode after {summary['global_step']:,} steps"
 
 

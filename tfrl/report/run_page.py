@@ -18,7 +18,7 @@ from tfrl.run_config.schema import TrainConfig
 from tfrl.spaces.actions import ActionSpec
 from tfrl.stats.digest import Series, metrics_digest, returns_digest
 from tfrl.storage.config_file import NOT_STORED, read_stored
-from tfrl.storage.layout import METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
+from tfrl.storage.layout import BASELINES_FILE, METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
 from tfrl.storage.spaces_file import read_spaces
 from tfrl.system.errors import UserError
 from tfrl.system.files import read_json_lines
@@ -64,6 +64,7 @@ class Report:
             "metrics": [[name, _curve(metrics.series(name))] for name in metrics.fields],
             "tests": [row | {"url": quote(str(row.get("file")))} for row in tests_of(self._folder)],
             "finalTest": final_test(self._folder, config),
+            "baselines": _baselines(self._folder, config),
             "episodes": self._gallery.cards(),
             "valueMaps": _value_maps(self._folder / VALUE_MAPS_FILE),
             "settings": _settings(config),
@@ -86,7 +87,7 @@ def tests_of(folder: Path) -> list[dict[str, Any]]:
 
 
 def is_on_own_environment(test: dict[str, Any], config: TrainConfig) -> bool:
-    settings, own = test.get("settings", {}), config.environment
+    settings, own = test.get("settings", {}), config.evaluated_environment
     return all(
         settings.get(k, getattr(own, k)) == getattr(own, k) for k in ("env_type", "env_kwargs")
     )
@@ -101,6 +102,18 @@ def final_test(folder: Path, config: TrainConfig) -> dict[str, Any] | None:
         return is_on_own_environment(test, config), test["global_step"], is_greedy, size
 
     return max(tests_of(folder), key=rank, default=None)
+
+
+def _baselines(folder: Path, config: TrainConfig) -> list[dict[str, Any]]:
+    """Each baseline's latest figures: those of a test if it was in one, else those of validation."""
+    found = {}
+    tests = (each for each in tests_of(folder) if is_on_own_environment(each, config))
+    for source, lines in (("validation", read_json_lines(folder / BASELINES_FILE)), ("test", tests)):
+        for line in lines:
+            about = {"source": source, "at": line.get("global_step")}
+            about["episodeCount"] = line.get("episode_count")
+            found |= {k: v | about | {"name": k} for k, v in line.get("baselines", {}).items()}
+    return list(found.values())
 
 
 def _curve(series: Series) -> dict[str, Any]:

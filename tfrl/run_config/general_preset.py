@@ -26,6 +26,8 @@ def general_settings(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, An
             return _actor_critic(config, spec) | _ppo(config, spec)
         case "a2c" | "a3c":
             return _actor_critic(config, spec)
+        case "bc":
+            return _network(config, spec)
         case "sac" | "dqn" | "td3" | "ddpg":
             return _off_policy(config)
     return {}
@@ -34,28 +36,34 @@ def general_settings(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, An
 def _actor_critic(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     settings: dict[str, Any] = {"initial_value_gain": 0.0, "learning_rate_schedule": "linear"}
     if spec.actions.number_count:
-        settings["initial_log_std"] = -0.3
+        # A clone has less left to find, and more to lose.
+        settings["initial_log_std"] = -1.0 if config.demonstrations.demonstrations else -0.3
     if not spec.actions.choice_count and config.entropy.entropy_schedule == "constant":
         settings["entropy_coefficient"] = 0.0
     return settings
 
 
-def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
+def _is_short(config: TrainConfig) -> bool:
+    return config.run.max_timestep / config.environment.repeats[0] <= _SHORT_RUN
+
+
+def _network(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
+    """The settings of a dense network. Empty where convolutions or the user's layer stay."""
     plan = plan_network(config.network, spec.observations)
-    decisions = config.run.max_timestep / config.environment.repeats[0]
-    is_short = decisions <= _SHORT_RUN
     grids = [each for each in plan.heads if each.keeps_grid]
     are_small = all(
         each.encoder == "small_cnn" and each.head.size <= _LARGEST_DENSE_GRID for each in grids
     )
-    is_ours_to_choose = config.network.network_configuration == "auto"
-    settings: dict[str, Any] = {"activation": "silu"}
-    if grids and are_small and is_ours_to_choose and is_short:
-        settings["network_configuration"] = "mlp"
-    elif not plan.is_dense:
-        return {}  # More epochs would multiply the time of a run that its updates already fill.
-    if config.ppo.policy_loss != "ppo":
+    if grids and are_small and config.network.network_configuration == "auto" and _is_short(config):
+        return {"activation": "silu", "network_configuration": "mlp"}
+    return {"activation": "silu"} if plan.is_dense else {}
+
+
+def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
+    # With convolutions, more epochs would multiply the time of a run that its updates already fill.
+    if not (settings := _network(config, spec)) or config.ppo.policy_loss != "ppo":
         return settings
+    decisions, is_short = config.run.max_timestep / config.environment.repeats[0], _is_short(config)
     big_batch = 2048 if is_short else 4096
     while big_batch > 256 and decisions / big_batch < _FEWEST_UPDATES:
         big_batch //= 2

@@ -52,8 +52,11 @@ def _map_paths(settings: Mapping[str, Any], change: Callable[[str], str]) -> dic
         return change(value) if isinstance(value, str) else value
 
     code, mapped = flags_with(TrainConfig, Trait.CODE), dict(settings)
+    with_rules = flags_with(TrainConfig, Trait.TAKES_RULES)
     for flag, value in settings.items():
-        if flag in code:
+        if flag in with_rules:
+            mapped[flag] = tree_map(lambda x: in_reference(x) if ":" in x else change(x), value)
+        elif flag in code:
             mapped[flag] = tree_map(in_reference, value)
         elif flag in _PATH_FLAGS or isinstance(value, dict):
             mapped[flag] = tree_map(in_text, value)

@@ -131,7 +131,7 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
     """Maps each given flag that has no effect in this run to the flag that would enable it."""
     config, settings = resolved.config, settings_of(TrainConfig)
     agent, values = config.agent, flatten_config(config)
-    owners = {kind.config_type: name for name, kind in ALGORITHMS.items()}
+    owners = {kind.config_type: name for name, kind in ALGORITHMS.items() if kind.config_type}
     owners[PPO.config_type] = "ppo"  # Rather than the last of the algorithms that share its flags.
 
     def needed(flag: Setting) -> str | None:
@@ -142,7 +142,8 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
             return f"algorithm={owners[section]}"
         if agent.is_off_policy and Trait.ON_POLICY in flag.traits:
             return "algorithm=ppo"
-        if section is OffPolicyConfig and not agent.is_off_policy:
+        is_off_policy_only = section is OffPolicyConfig or flag.name == "demonstration_share"
+        if is_off_policy_only and not agent.is_off_policy:
             return "algorithm=td3, sac or dqn"
         if section is TargetConfig and not agent.algorithm.has_target_networks:
             return "algorithm=td3, sac or dqn"

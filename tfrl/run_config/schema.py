@@ -8,6 +8,8 @@ from typing import Any
 from tfrl.algorithms.agent_config import AgentConfig, assemble_agent_config
 from tfrl.algorithms.auxiliary.config import AuxiliaryConfig
 from tfrl.algorithms.auxiliary.feature import AuxiliaryTasks
+from tfrl.algorithms.demonstrations.feature import FineTuning
+from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.algorithms.dqn import DQNConfig
 from tfrl.algorithms.ensemble.config import EnsembleConfig
 from tfrl.algorithms.ensemble.feature import Ensemble
@@ -52,6 +54,7 @@ class TrainConfig:
     td3: TD3Config
     sac: SACConfig
     dqn: DQNConfig
+    demonstrations: DemonstrationConfig
     novelty: NoveltyConfig
     auxiliary: AuxiliaryConfig
     ensemble: EnsembleConfig
@@ -72,6 +75,7 @@ class TrainConfig:
             AuxiliaryTasks(self.auxiliary),
             Ensemble(self.ensemble),
             Hindsight(self.hindsight),
+            FineTuning(self.demonstrations),
         )
 
     @functools.cached_property
@@ -83,6 +87,12 @@ class TrainConfig:
     def for_acting(self) -> "TrainConfig":
         """A copy without the user's classes that only learning needs, for tests and export."""
         return dataclasses.replace(self, choice=self.choice.for_acting())
+
+    @property
+    def evaluated_environment(self) -> EnvironmentConfig:
+        """The environment of validations and tests."""
+        arguments = self.environment.env_kwargs | self.checkpoints.validation_env_kwargs
+        return dataclasses.replace(self.environment, env_kwargs=arguments)
 
     @property
     def threads_learn(self) -> bool:

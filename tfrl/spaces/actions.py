@@ -210,6 +210,32 @@ class ActionSpec:
         policy = self.masked(np.zeros((1, self.logit_count + 2 * self.number_count)), mask[None])
         return self.decode(plain.sample(policy, plain.draw_noise(generator, (1,), np.float64)))[0]
 
+    def uniform(self, mask: np.ndarray, generator: np.random.Generator) -> Any:
+        """As `random`, but bounded numbers are uniform, as Gymnasium samples them."""
+        plain = self.with_form(PolicyForm())
+        policy = self.masked(np.zeros((1, self.logit_count + 2 * self.number_count)), mask[None])
+        action = plain.sample(policy, plain.draw_noise(generator, (1,), np.float64))
+        for head in self.heads:
+            if isinstance(head, ContinuousHead) and head.is_bounded:
+                action.numbers[0, head.columns] = generator.uniform(-1, 1, len(head.centre))
+        return self.decode(action)[0]
+
+    def encode(self, heads: list[np.ndarray]) -> Action:
+        """The inverse of `decode_heads`, for values [B, ...] that their spaces hold."""
+        count = len(heads[0])
+        action = Action(
+            np.zeros((count, self.choice_count), np.int32), np.zeros((count, self.number_count))
+        )
+        for head, values in zip(self.heads, heads, strict=True):
+            flat = values.reshape(count, head.columns.stop - head.columns.start)
+            if isinstance(head, CategoricalHead):
+                action.choices[:, head.columns] = flat - head.start
+            else:
+                action.numbers[:, head.columns] = (flat - head.centre) / np.where(
+                    head.radius, head.radius, 1
+                )
+        return action
+
     def in_reward_units(self, policy: np.ndarray, reward_scale: float) -> np.ndarray:
         """Policy [..., P] for display: Q-values lose the reward normaliser's scale."""
         if not self.has_q_values:

@@ -38,11 +38,15 @@ def find_mask_source(env: gym.Env, observation: Any, info: dict[str, Any]) -> st
 def current_mask(
     actions: ActionSpec, hook: Callable[[], Any] | None, observation: Any, info: dict[str, Any]
 ) -> np.ndarray:
-    """Reads the mask from the first source that has one, in the order of `find_mask_source`."""
+    return read_mask(actions, given_mask(hook, observation, info))
+
+
+def given_mask(hook: Callable[[], Any] | None, observation: Any, info: dict[str, Any]) -> Any:
+    """The mask of the first source that has one, in the order of `find_mask_source`."""
     if hook:
-        return read_mask(actions, hook())
+        return hook()
     holder = info if MASK_KEY in info or not isinstance(observation, Mapping) else observation
-    return read_mask(actions, holder.get(MASK_KEY))
+    return holder.get(MASK_KEY)
 
 
 def read_mask(actions: ActionSpec, given: Any) -> np.ndarray:
@@ -51,7 +55,7 @@ def read_mask(actions: ActionSpec, given: Any) -> np.ndarray:
         return np.ones(actions.logit_count, bool)
     heads = [head for head in actions.heads if isinstance(head, CategoricalHead)]
     try:
-        if actions.heads[0].path and not _is_flat(given):
+        if actions.heads[0].path and not is_flat(given):
             mask = np.concatenate([_head_mask(actions, h, pick(given, h.path)) for h in heads])
         elif len(heads) == 1:
             mask = _head_mask(actions, heads[0], given)
@@ -93,7 +97,7 @@ def read_active(actions: ActionSpec, given: Any) -> np.ndarray:
     sizes = [math.prod(head.space.shape) for head in actions.heads]
     active = np.empty(actions.component_count, bool)
     try:
-        if actions.heads[0].path and not _is_flat(given):
+        if actions.heads[0].path and not is_flat(given):
             flags = [np.ravel(pick(given, head.path)) for head in actions.heads]
         else:
             flat = _flatten(given)
@@ -109,14 +113,14 @@ def read_active(actions: ActionSpec, given: Any) -> np.ndarray:
     return active
 
 
-def _is_flat(given: Any) -> bool:
+def is_flat(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return all(np.isscalar(item) for item in given)
     return isinstance(given, np.ndarray)
 
 
 def _flatten(given: Any) -> np.ndarray:
-    if isinstance(given, list | tuple) and not _is_flat(given):
+    if isinstance(given, list | tuple) and not is_flat(given):
         return np.concatenate([_flatten(item) for item in given])
     return np.asarray(given, np.float64).ravel()
 

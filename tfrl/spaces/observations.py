@@ -90,7 +90,7 @@ class ObservationSpec:
         self.heads: list[ObservationHead] = []
         self.text_leaves: list[str] = []
         for path, leaf in _chosen_leaves(space, config.observation_keys):
-            if _is_text(leaf):
+            if is_text(leaf):
                 self.text_leaves.append(path_name(path, "observation"))
             else:
                 self.heads.append(_head(path, leaf, config, float_type))
@@ -147,7 +147,7 @@ def _with_unit_axes(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return value.reshape(shape)
 
 
-def _is_text(space: spaces.Space) -> bool:
+def is_text(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind == "U")
 
 

@@ -76,15 +76,23 @@ class EpisodeRecorder:
         self._thread.start()
 
     def selector(
-        self, spec: EnvironmentSpec, source: str, weights: Callable[[], Weights]
+        self,
+        spec: EnvironmentSpec,
+        source: str,
+        weights: Callable[[], Weights],
+        label: dict[str, str] | None = None,
     ) -> EpisodeSelector:
-        """A selector that feeds this recorder. `weights` returns the weights for the heatmaps."""
+        """A selector that feeds this recorder. `weights` returns the weights for the heatmaps.
+
+        label: fields for the summaries of episodes that were picked already, so that all are shown.
+        """
 
         def show(trace: EpisodeTrace, replaces: str | None) -> None:
-            chosen = weights()
+            chosen, trace.summary = weights(), trace.summary | (label or {})
             self.show(spec, trace, lambda: self._inspector().load(chosen), replaces)
 
-        return EpisodeSelector(self.config, self.captures_live, source, show)
+        config = dataclasses.replace(self.config, show_episodes="all") if label else self.config
+        return EpisodeSelector(config, self.captures_live, source, show)
 
     def show(
         self,

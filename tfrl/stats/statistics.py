@@ -59,6 +59,8 @@ class TrainingStatistics:
         self.latest_episodes = collections.deque(latest, maxlen=window)
         self._updates: list[dict[str, float]] = []
         self._replays: list[dict[str, float]] = []
+        self._last_update: dict[str, float] = {}
+        self._own: dict[str, float] = {}
         self.has_replayed = False
         self._no_success: dict[str, float] = {}
         self._steps = 0
@@ -73,10 +75,21 @@ class TrainingStatistics:
 
     def add_update(self, metrics: dict[str, float]) -> None:
         self._updates.append(metrics)
+        self._last_update |= metrics
 
     def add_replay(self, metrics: dict[str, float]) -> None:
         self._replays.append(metrics)
+        self._last_update |= metrics
         self.has_replayed = True
+
+    def add_own(self, metrics: dict[str, float]) -> None:
+        """Figures from a user's hook. The next report has the latest of each."""
+        self._own |= metrics
+
+    def latest(self) -> dict[str, float]:
+        """The last update's metrics, and the statistics of the latest episodes."""
+        episodes = self._no_success | episode_statistics(self.latest_episodes)
+        return episodes | {"episode_count": self.episode_count} | self._last_update
 
     def add_seconds(self, seconds: Mapping[str, float]) -> None:
         for activity, spent in seconds.items():
@@ -102,4 +115,5 @@ class TrainingStatistics:
         report |= {f"time_{activity}": spent for activity, spent in self._seconds.items()}
         self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
         self._updates, self._steps, self._reward = [], 0, 0.0
+        report, self._own = self._own | report, {}
         return report

@@ -20,7 +20,7 @@ def mark_undone(run_folder: Path, global_step: int, collected_step: int) -> None
     collected_step: the global step, plus the steps collected but not yet learned from.
     """
     for folder in (run_folder / EPISODES_FOLDER).glob("*"):
-        named = re.match(r"(train|validation|test)_step(\d+)_reward", folder.name)
+        named = re.match(r"(train|validation|test|baseline)_step(\d+)_reward", folder.name)
         if named and int(named[2]) > (collected_step if named[1] == "train" else global_step):
             with contextlib.suppress(OSError):
                 folder.rename(undone_path(folder))

@@ -4,6 +4,8 @@ import itertools
 import time
 from pathlib import Path
 
+BASELINES_FILE = "baselines.json"
+DEMONSTRATIONS_FILE = "demonstrations.npz"
 METRICS_FILE = "metrics.jsonl"
 PERFORMANCE_LOGS = "performance/reward_*.log"
 STATISTICS_FILE = "test_statistics.log"

@@ -1,9 +1,10 @@
 """Serialises the training loop's state for a checkpoint, as JSON and named arrays.
 
-A state is made of dicts with text keys, lists, plain values, arrays and the records below. The
+A state is made of dicts, lists, tuples, plain values, arrays and the records below. The
 records' names and fields are part of the checkpoint format, so a new field needs a default.
 """
 
+import enum
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def state_settings(config: TrainConfig) -> State:
 
 def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """Converts a state to JSON values, moving its arrays into `arrays` under generated names."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         name = f"state/{len(arrays)}"
         arrays[name] = value
         return {"array": name}
@@ -44,13 +45,17 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"record": type(value).__name__, "fields": fields}
     if isinstance(value, tuple) and not value:
         return {"nothing": True}
+    if type(value) is tuple:
+        return {"tuple": [pack(each, arrays) for each in value]}
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        return {"items": pack(list(value.items()), arrays)}
     if isinstance(value, dict):
         return {"dict": {key: pack(each, arrays) for key, each in value.items()}}
     if isinstance(value, list):
         return [pack(each, arrays) for each in value]
     if isinstance(value, np.generic):
         return value.item()
-    if not isinstance(value, int | float | str | None):
+    if isinstance(value, enum.Enum) or not isinstance(value, int | float | str | None):
         raise TypeError(f"A {type(value).__name__} cannot be saved.")
     return value
 
@@ -63,6 +68,10 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
             return _record(name, {key: unpack(each, arrays) for key, each in fields.items()})
         case {"dict": items}:
             return {key: unpack(each, arrays) for key, each in items.items()}
+        case {"tuple": items}:
+            return tuple(unpack(items, arrays))
+        case {"items": items}:
+            return dict(unpack(items, arrays))
         case {"nothing": True}:
             return ()
         case list():

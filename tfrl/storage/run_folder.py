@@ -221,13 +221,13 @@ def _check_safe_to_train(folder: Path) -> None:
         )
 
 
-def check_writable(folder: Path) -> None:
+def check_writable(folder: Path, flag: str = "--log_dir") -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     if not existing.is_dir():
-        raise _unwritable(folder, f"{existing} is a file")
+        raise _unwritable(folder, f"{existing} is a file", flag)
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise _unwritable(folder, "permission denied")
+        raise _unwritable(folder, "permission denied", flag)
 
 
-def _unwritable(folder: Path, cause: str | None) -> UserError:
-    return UserError(f"Cannot write to {folder}: {cause}. Choose another --log_dir.")
+def _unwritable(folder: Path, cause: str | None, flag: str = "--log_dir") -> UserError:
+    return UserError(f"Cannot write to {folder}: {cause}. Choose another {flag}.")

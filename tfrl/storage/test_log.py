@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,8 +87,16 @@ class TestLog:
         same = (r for r in rows if self._is_same(r) and r.get("fingerprint") == self._fingerprint)
         return next((row for row in same if (self._folder / row["file"]).exists()), None)
 
-    def write(self, episodes: list[dict[str, Any]], statistics: dict[str, Any]) -> dict[str, Any]:
-        """Writes the results over any of this step and settings. Returns the line of statistics."""
+    def write(
+        self,
+        episodes: list[dict[str, Any]],
+        statistics: dict[str, Any],
+        baselines: dict[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Writes the results over any of this step and settings. Returns the line of statistics.
+
+        It keeps the other baselines that an identical earlier test had.
+        """
         with filelock.FileLock(self._folder / _LOCK):
             rows = list(read_json_lines(self._folder / STATISTICS_FILE))
             name = next(
@@ -95,6 +104,8 @@ class TestLog:
             ) or self._new_name(rows)
             line = {"global_step": self._global_step, "episode_count": len(episodes)}
             about = {"settings": self._settings, "fingerprint": self._fingerprint, "file": name}
+            if compared := (self.earlier() or {}).get("baselines", {}) | (baselines or {}):
+                about["baselines"] = compared
             line = jsonable(line | statistics | about)
             _write_rows(self._folder / name, episodes)
             kept = [row for row in rows if not self._is_same(row)]
@@ -168,4 +179,17 @@ def describe_test(line: dict[str, Any]) -> str:
     text += "".join(f", {name} {value:.4g}" for name, value in others[:12])
     if line["capped"]:
         text += f"; {round(line['capped'] * line['episode_count'])} stopped at --episode_step_cap"
-    return text
+    return "\n  ".join([text, *describe_comparisons(line.get("baselines", {}))])
+
+
+def describe_comparisons(baselines: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """A line for the console on each baseline."""
+    lines = []
+    for name, each in baselines.items():
+        link = "than" if each["verdict"] in ("better", "worse") else "from"
+        line = f"The agent is {each['verdict']} {link} {name}, which returns "
+        line += f"{each['extrinsic_reward']:.5g}: a difference of {each['difference']:+.4g}"
+        if each["difference_low"] is not None:
+            line += f" (95% interval {each['difference_low']:+.3g} to {each['difference_high']:+.3g})"
+        lines.append(f"{line}. Episodes won: {each['episodes_won']}, lost: {each['episodes_lost']}.")
+    return lines

@@ -26,18 +26,19 @@ loaded_files: dict[str, str] = {}
 
 
 class ClassReference(str):
-    """The stored name of a class that was passed from Python. It also holds the class itself."""
+    """The stored name of a class or a rule that was passed from Python, which it also holds."""
 
     portable: Portable
 
     @classmethod
-    def of(cls, kind: type) -> "ClassReference":
-        name = importable_name(kind) or f"{UNNAMED}{kind.__name__}"
-        if kind.__module__ in loaded_files and not name.startswith(UNNAMED):
-            name = f"{loaded_files[kind.__module__]}:{kind.__name__}"
+    def of(cls, kind: Any) -> "ClassReference":
+        short = getattr(kind, "__name__", type(kind).__name__)
+        name = importable_name(kind) or f"{UNNAMED}{short}"
+        if not name.startswith(UNNAMED) and kind.__module__ in loaded_files:
+            name = f"{loaded_files[kind.__module__]}:{short}"
         reference = cls(name)
         reference.portable = Portable(kind)
-        reference.portable.description = f"The class {kind.__name__}"
+        reference.portable.description = f"The {'class' if isinstance(kind, type) else 'rule'} {short}"
         return reference
 
 

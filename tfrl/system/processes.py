@@ -127,6 +127,16 @@ class ChildProcess:
         self.send(method, *arguments)
         return self.receive()
 
+    def ask_back(self, request: Any) -> tuple[Any, ...]:
+        """Within `on_question`: replies with a request, and returns the child's next question."""
+        questions: list[tuple[Any, ...]] = []
+        self._send(request)
+        while self._answer is None and not questions:
+            self._take_message(questions.append)
+        if not questions:
+            raise ChildDied("The run's process has ended.")
+        return questions[0]
+
     def stop(self) -> None:
         """Calls the hosted object's `stop()`, even in the middle of another call."""
         self._signal(signal.SIGTERM)
@@ -162,13 +172,15 @@ class ChildProcess:
         self._wait(math.inf)
         self._is_gone = True  # Its process id may now be reused.
 
-    def _take_message(self) -> None:
+    def _take_message(self, keep_question: Callable[[Any], None] | None = None) -> None:
         try:
             message = self._channel.receive()
         except (EOFError, ValueError):  # ValueError: this side has disconnected.
             message = Answer(EOFError())
         if isinstance(message, Answer):
             self._answer = message
+        elif isinstance(message, Question) and keep_question:
+            keep_question(message.arguments)
         elif isinstance(message, Question):
             self._send(self.on_question(*message.arguments))
         elif not self._silent:

@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 from tfrl.agents.agent import Agent
 from tfrl.agents.global_agent import GlobalAgent
 from tfrl.config.outputs import CheckpointConfig
-from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
-from tfrl.evaluation.plan import EvalPlan
 from tfrl.evaluation.tester import Tester
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.stats.loggers.base import Logger
@@ -25,7 +23,7 @@ from tfrl.storage.loop_state import State
 from tfrl.storage.test_log import TestSettings, describe_test
 from tfrl.system.errors import CannotOpen, one_line, suggestion
 from tfrl.system.messages import WarnOnce, log
-from tfrl.system.seeds import Purpose
+from tfrl.training.baselines import TrainingBaselines, plan_of_validation
 
 TAKING_TURNS = "Training closes its environments for each validation, and then starts new episodes."
 
@@ -36,10 +34,12 @@ Listener = Callable[[int, float, dict[str, float]], None]
 class CheckpointObservers(NamedTuple):
     """The optional consumers of each checkpoint, and the loggers that are told of its files."""
 
+    validation_spec: EnvironmentSpec
     test_spec: EnvironmentSpec | None
     value_maps: ValueMaps | None
     listener: Listener | None
     loggers: Logger
+    baselines: TrainingBaselines | None
 
 
 class CheckpointManager:
@@ -60,7 +60,8 @@ class CheckpointManager:
         """interval: the steps between checkpoints. release_environments: closes those of training
         until its next rollout, if training pauses for checkpoints.
         """
-        test_spec, self._value_maps, self._listener, self._loggers = observers
+        validation_spec, test_spec, self._value_maps, self._listener = observers[:4]
+        self._loggers, self._baselines = observers.loggers, observers.baselines
         agent_config, spec = global_agent.config, global_agent.spec
         self._inspector = functools.cache(lambda: Inspector(agent_config.make_network(spec)))
         self._folder, self._config, self._interval = folder, config, interval
@@ -73,7 +74,7 @@ class CheckpointManager:
         self._replay_file: str | None = None
         self.saved_step = self.validated_step = global_agent.global_step
         evaluated = Agent(agent_config, spec, global_agent.compiler)
-        self._validator = make_tester(evaluated, spec)
+        self._validator = make_tester(evaluated, validation_spec)
         self._tester = make_tester(evaluated, test_spec) if test_spec else None
         self._warnings = WarnOnce()
         self._best_score = -math.inf
@@ -102,13 +103,13 @@ class CheckpointManager:
         self.saved_step, self._saved = step, (step, updates)
         return checkpoint
 
-    def validate(self, checkpoint: Checkpoint, show: bool) -> dict[str, float]:
+    def validate(self, checkpoint: Checkpoint, show: bool, is_last: bool) -> dict[str, float]:
         """Draws the value map, validates and tests. Returns the `validation_*` metrics."""
         statistics: dict[str, float] = {}
         self._draw_value_map(checkpoint)
         try:
             if self._config.validation_episode_count:
-                statistics = self._in_turn(self._play_validation, checkpoint, show)
+                statistics = self._in_turn(self._play_validation, checkpoint, show, is_last)
             if self._tester:
                 self._in_turn(self._test, checkpoint, self._tester)
         except FAULTS as fault:
@@ -153,13 +154,15 @@ class CheckpointManager:
         self._takes_turns = True
         return result
 
-    def _play_validation(self, checkpoint: Checkpoint, show: bool) -> dict[str, float]:
-        config = self._config
-        episodes = EpisodePlan(self._seed, Purpose.VALIDATION, self._validator.spec.dataset_size)
-        count, cap = config.validation_episode_count, config.episode_step_cap
-        plan = EvalPlan(episodes, count, config.greedy, cap, checkpoint.global_step)
-        _, statistics = self._validator.evaluate(checkpoint.weights, plan, show)
+    def _play_validation(self, checkpoint: Checkpoint, show: bool, is_last: bool) -> dict[str, float]:
+        validator, step = self._validator, checkpoint.global_step
+        plan = plan_of_validation(validator.spec, self._config, self._seed, step)
+        rows, statistics = validator.evaluate(checkpoint.weights, plan, show)
         self._keep_if_best(checkpoint, statistics)
+        if self._baselines:
+            self._baselines.note_validation(step, rows)
+        if self._baselines and is_last:
+            validator.show_largest_losses(checkpoint.weights, plan, rows, self._baselines.validation)
         return statistics
 
     def _test(self, checkpoint: Checkpoint, tester: Tester) -> None:
@@ -167,7 +170,11 @@ class CheckpointManager:
         settings = TestSettings.of(
             tester.spec, config.episode_count, config.greedy, seed, config.episode_step_cap
         )
-        line = tester.test(self._folder, checkpoint.weights, step, settings)
+        played = self._baselines and self._baselines.test
+        is_last = step >= self._global_agent.config.run.max_timestep
+        line = tester.test(
+            self._folder, checkpoint.weights, step, settings, played and (lambda: played), is_last
+        )
         self._loggers.log_file(self._folder / line["file"])
         log.info(f"Test at step {step:,}: {describe_test(line)}")
 

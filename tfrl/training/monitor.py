@@ -21,6 +21,7 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import drop_last_rows, last_json_line
 from tfrl.system.messages import WarnOnce, log
 from tfrl.training.checkpoint_manager import CheckpointManager
+from tfrl.training.update_hook import HookRunner
 
 SECONDS_BETWEEN_REPORTS = 1.0
 SECONDS_BETWEEN_PICTURES = 10.0
@@ -48,11 +49,12 @@ class Monitor:
         loggers: Logger,
         loop_state: Callable[[], tuple[State, bool]],
         resumed: Checkpoint | None,
+        hook: HookRunner,
     ) -> None:
         """loop_state: returns the loop's state, and whether replay updates are pending."""
         progress, state = (resumed.progress, resumed.state) if resumed else ({}, {})
         self._global_agent, self._recorder, self._checkpoints = global_agent, recorder, checkpoints
-        self._loggers, self._loop_state = loggers, loop_state
+        self._loggers, self._loop_state, self._hook = loggers, loop_state, hook
         self._title = f"{global_agent.spec.config.env_type} · {global_agent.config.name}"
         self._statistics = TrainingStatistics(
             config.episode_count_for_evaluation,
@@ -109,9 +111,12 @@ class Monitor:
                 self._statistics.add_replay(metrics)
                 self._count_non_finite("replayed", metrics["replay_skipped_steps"], metrics)
 
-    def on_round(self) -> None:
-        """Saves or reports if one is due. Called after a fresh update and its replay updates."""
-        if self._global_agent.global_step >= self._global_agent.config.run.max_timestep:
+    def on_round(self, is_last: bool = False) -> None:
+        """Runs the hook, and saves or reports if one is due. It follows an update and its replay."""
+        if logged := self._hook.run(self._observe):
+            with self._lock:
+                self._statistics.add_own(logged)
+        if is_last or self._global_agent.global_step >= self._global_agent.config.run.max_timestep:
             return  # `finish` reports and saves, once all threads have stopped.
         # Other threads train on while one saves.
         if self._checkpoints.is_due and self._saving.acquire(blocking=False):
@@ -122,8 +127,11 @@ class Monitor:
         elif time.monotonic() - self._reported[0] >= SECONDS_BETWEEN_REPORTS:
             self._report({})
 
-    def finish(self) -> None:
-        """Saves and validates the final checkpoint, and marks the run as finished."""
+    def finish(self, has_converged: bool = False) -> None:
+        """Saves and validates the final checkpoint, and marks the run as finished.
+
+        has_converged: it has stopped early, so a larger --max_timestep would change nothing.
+        """
         config = self._global_agent.config
         if (
             config.replay.replay_mean or config.is_off_policy
@@ -134,7 +142,7 @@ class Monitor:
             )
         self._checkpoint(is_last=True)
         # Marked only now, so that a run stopped during its last validation is resumed for it.
-        self._save(is_finished=True)
+        self._save(is_finished=True, **{"has_converged": True} if has_converged else {})
 
     def save_now(self) -> None:
         """Saves and reports the latest steps of an interrupted run, without validating."""
@@ -142,6 +150,10 @@ class Monitor:
             self._save()
         if self._global_agent.global_step > self._reported[1]:
             self._report({}, is_last=True)
+
+    def _observe(self) -> tuple[int, dict[str, float]]:
+        with self._lock:
+            return self._global_agent.global_step, self._statistics.latest()
 
     def _count_non_finite(self, kind: str, skipped_steps: float, metrics: dict[str, float]) -> None:
         self._non_finite_updates[kind] = self._non_finite_updates[kind] + 1 if skipped_steps else 0
@@ -168,7 +180,8 @@ class Monitor:
         if self._recorder.captures_live:
             self._had_showable |= captured is not None
             return captured is not None
-        if not episode.trace.can_be_shown:
+        # A fresh environment would not repeat an episode of one that a hook has changed.
+        if not episode.trace.can_be_shown or self._hook.has_changed_environments:
             return False
         self._had_showable = True
         return self._selector.is_candidate(episode.key)
@@ -187,7 +200,7 @@ class Monitor:
         # Validation episodes are shown instead if training had none that could be.
         shows_validation = not self._had_showable and (draws or not self._selector.keeps_best)
         self._had_showable = False
-        validation = self._checkpoints.validate(checkpoint, show=shows_validation)
+        validation = self._checkpoints.validate(checkpoint, shows_validation, is_last)
         self._count_as_recording(start)
         self._report(validation, is_last)
         if draws:
@@ -218,7 +231,7 @@ class Monitor:
             }
             state: State = {"latest_episodes": list(self._statistics.latest_episodes)}
         loop_state, is_interim = self._loop_state()
-        return self._checkpoints.save(progress, state | loop_state, is_interim)
+        return self._checkpoints.save(progress, state | loop_state | self._hook.state(), is_interim)
 
     def _catch_up_on_validation(self, folder: Path, progress: dict[str, Any]) -> None:
         """Makes validation due again if the run stopped between a save and its validation."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.global_agent import Snapshot
@@ -23,7 +24,11 @@ from tfrl.storage.loop_state import State, state_settings
 from tfrl.storage.spaces_file import write_spaces
 from tfrl.storage.test_log import set_aside_tests_after
 from tfrl.system.child import is_child
-from tfrl.system.errors import EnvironmentHung, Interrupted
+from tfrl.system.errors import EnvironmentHung, Interrupted, UserError
+from tfrl.environment.control import Calls, EnvironmentCall
+from tfrl.training.cloning import Cloning
+from tfrl.training.demonstrations import RunDemonstrations
+from tfrl.training.update_hook import Hook, HookRunner, HookState
 from tfrl.system.global_generators import seeded_globals
 from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose
@@ -46,9 +51,13 @@ class Trainer(contextlib.ExitStack):
         spec: EnvironmentSpec,
         supervisor: Supervisor,
         initial: Checkpoint | None,
+        demonstrations: RunDemonstrations | None,
+        hook: Hook | None,
     ) -> None:
         """Builds the networks, and writes nothing."""
         super().__init__()
+        self._demonstrations, self._hook = demonstrations, hook
+        self._cloning: Cloning | None = None
         self._folder, self._config, self._supervisor = folder, config, supervisor
         self._global_agent = agent = make_global_agent(config.agent, spec)
         if initial:
@@ -77,13 +86,23 @@ class Trainer(contextlib.ExitStack):
             agent.restore(Snapshot(resumed.global_step, resumed.update_count, resumed.weights))
             if store is not None:
                 checkpoints.load_replay(resumed, store)
-        collected_step = resumed.collected_step if resumed else 0
-        workers = executor.make_workers(agent, self._assignments(backend, recorder, collected_step))
-        self._groups = self._group(workers, store)
-        self._restore_loop(resumed.state if resumed else {})
+        collected_step, state = (resumed.collected_step, resumed.state) if resumed else (0, {})
+        if self._demonstrations:
+            self._cloning = self._demonstrations.prepare(agent, resumed)
+        hook_state = HookState.of(state)
+        workers, self._groups = [], []
+        if not self._cloning:
+            assignments = self._assignments(backend, recorder, collected_step, hook_state.calls)
+            workers = executor.make_workers(agent, assignments)
+            self._groups = self._group(workers, store)
+            self._restore_loop(state)
 
         with_disk_space(folder, lambda: write_config(folder, config, agent.global_step))
         with_disk_space(folder, lambda: write_spaces(folder, agent.spec))
+        if self._demonstrations:
+            self._demonstrations.save()
+        if observers.baselines:
+            observers.baselines.start(agent.global_step)
         checkpoints.set_aside_after(agent.global_step)
         mark_undone(folder, agent.global_step, collected_step)
         set_aside_tests_after(folder, agent.global_step)
@@ -96,7 +115,7 @@ class Trainer(contextlib.ExitStack):
             for worker in workers:
                 worker.manager.release_environments()
 
-        can_pause = len(self._groups) == 1 and not (
+        can_pause = len(self._groups) <= 1 and not (
             config.cluster.ray_address or config.run.overlap
         )
         self._checkpoints = CheckpointManager(
@@ -111,6 +130,8 @@ class Trainer(contextlib.ExitStack):
             self._supervisor,
         )
         self.callback(self._checkpoints.close)
+        if self._cloning:
+            self._cloning.before_playing = self._checkpoints.close
         self._monitor = Monitor(
             folder,
             config.statistics,
@@ -120,6 +141,7 @@ class Trainer(contextlib.ExitStack):
             observers.loggers,
             self._loop_state,
             resumed,
+            HookRunner(self._hook, self._control, hook_state),
         )
         self._loop = TrainingLoop(agent, self._groups, self._monitor, self._supervisor)
 
@@ -134,10 +156,10 @@ class Trainer(contextlib.ExitStack):
         try:
             # For environments that draw from global generators too rarely for the survey.
             with seeded_globals(self._config.run.seed << 32 | self.global_step % (1 << 32)):
-                self._loop.run()
+                has_converged = self._train()
             if interrupt.is_set():
                 raise Interrupted
-            self._monitor.finish()
+            self._monitor.finish(has_converged)
         except Diverged:
             raise
         except (*FAULTS, Interrupted, KeyboardInterrupt, OSError) as error:
@@ -147,8 +169,20 @@ class Trainer(contextlib.ExitStack):
                 raise Interrupted from None
             raise
 
+    def _train(self) -> bool:
+        """Returns whether it stopped early, for lack of progress."""
+        if self._cloning:
+            return self._cloning.run(self._monitor)
+        self._loop.run()
+        return False
+
+    def _control(self, call: EnvironmentCall) -> list[Any]:
+        if not self._groups:
+            raise UserError("BC has no training environments for a hook to reach.")
+        return [answer for group in self._groups for answer in group.control(call)]
+
     def _assignments(
-        self, backend: str, recorder: EpisodeRecorder, collected_step: int
+        self, backend: str, recorder: EpisodeRecorder, collected_step: int, calls: Calls
     ) -> list[WorkerAssignment]:
         config, recording = self._config, self._config.recording
         # Each episode takes at least one step, so no earlier episode has this index or a higher.
@@ -160,6 +194,7 @@ class Trainer(contextlib.ExitStack):
             config.run.environment_count,
             live_probability=recording.show_probability if recorder.captures_live else 0.0,
             max_frames=recording.max_gif_frames,
+            calls=calls,
         )
         keeps_traces = recording.show_episodes != "none"
         return [
@@ -169,11 +204,12 @@ class Trainer(contextlib.ExitStack):
 
     def _group(self, workers: list[Worker], store: ReplayStore | None) -> list[WorkerGroup]:
         config, agent, failed = self._config, self._global_agent, self._supervisor.failed
+        shown = self._demonstrations.episodes if self._demonstrations else []
         if config.threads_learn:
-            groups = [WorkerGroup(agent, [each], store, None, failed) for each in workers]
+            groups = [WorkerGroup(agent, [each], store, None, failed, shown) for each in workers]
         else:
             lag = config.cluster.max_policy_lag if agent.config.is_asynchronous else None
-            groups = [WorkerGroup(agent, workers, store, lag, failed)]
+            groups = [WorkerGroup(agent, workers, store, lag, failed, shown)]
         for group in groups:
             self.callback(group.close)
         return groups
@@ -183,6 +219,8 @@ class Trainer(contextlib.ExitStack):
 
         The state is empty in asynchronous training, whose workers never all pause at the same time.
         """
+        if self._cloning:
+            return {"cloning": self._cloning.state()}, False
         if self._global_agent.config.is_asynchronous:
             return {}, False
         (group,) = self._groups

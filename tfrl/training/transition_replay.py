@@ -1,5 +1,6 @@
 """Replay for an off-policy algorithm, which learns only from stored transitions."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -33,14 +34,17 @@ class TransitionReplay(Replay):
         big_batch_size: int,
         relabelers: Sequence[Relabeler],
         measure: Callable[[Sequences], ValueEstimates],
+        demonstrations: ReplayStore | None = None,
     ) -> None:
         """measure: gives the algorithm's own estimates, for the priorities of new steps."""
         super().__init__(config, store, learner, big_batch_size)
         self._relabelers, self._length = relabelers, config.returns.n_step or 1
         self._size = config.batches.minibatch_size or big_batch_size * config.batches.batch_size
-        self._newest_count = min(
-            round(self._size * config.replay.replay_fresh_fraction), self._size - 1
-        )
+        self._demonstrations = demonstrations
+        share = config.demonstrations.demonstration_share * (demonstrations is not None)
+        self._demonstrated_count = min(math.ceil(self._size * share), self._size - 1)
+        self._own_count = own = self._size - self._demonstrated_count
+        self._newest_count = min(round(own * config.replay.replay_fresh_fraction), own - 1)
         self._ended_episodes, self._measure = 0, measure
 
     def add(self, composites: list[CompositeBatch]) -> None:
@@ -73,7 +77,7 @@ class TransitionReplay(Replay):
     def draw(self) -> Sequences | None:
         """Samples and relabels the sequences of one update. None if the store has none to give."""
         generator, off_policy, length = self._generator, self._config.off_policy, self._length
-        count = off_policy.minibatch_count * (self._size - self._newest_count)
+        count = off_policy.minibatch_count * (self._own_count - self._newest_count)
         drawn = self._store.draw(count, length, generator, starts_at_step=True)
         if drawn and self._newest_count:
             newest = self._draw_newest(
@@ -82,13 +86,23 @@ class TransitionReplay(Replay):
             drawn = concatenate([drawn, newest], axis=1) if newest else None
         if not drawn:
             return None
-        width = drawn.ids.shape[1]
-        if off_policy.floating_n:
-            shorten(drawn, generator.integers(1, length + 1, width))
+        self._relabel(drawn, self._store)
+        if self._demonstrations is None or not self._demonstrated_count:
+            return drawn
+        count = off_policy.minibatch_count * self._demonstrated_count
+        shown = self._demonstrations.draw_uniformly(count, length, generator, starts_at_step=True)
+        assert shown is not None
+        self._relabel(shown, self._demonstrations)
+        shown.ids[:] = -1  # So that nothing is written back under another store's ids.
+        return concatenate([drawn, shown], axis=1)
+
+    def _relabel(self, drawn: Sequences, store: ReplayStore) -> None:
+        generator, width = self._generator, drawn.ids.shape[1]
+        if self._config.off_policy.floating_n:
+            shorten(drawn, generator.integers(1, self._length + 1, width))
         chances = generator.random(width)  # Even without a relabeler: seeded runs depend on it.
         for relabeler in self._relabelers:
-            relabeler.relabel(drawn, chances, self._store, generator)
-        return drawn
+            relabeler.relabel(drawn, chances, store, generator)
 
     def state(self) -> State:
         return super().state() | {"ended_episodes": self._ended_episodes}

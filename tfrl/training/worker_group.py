@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from tfrl.agents.off_policy_agent import OffPolicyAgent
 from tfrl.algorithms.feature import HookContext, Metrics
 from tfrl.environment.manager import Collected
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
+from tfrl.environment.control import EnvironmentCall
+from tfrl.experience.demonstration import Demonstration
+from tfrl.training.demonstration_store import make_demonstration_store
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.storage.loop_state import State
 from tfrl.system import seeds
@@ -36,6 +39,7 @@ class WorkerGroup:
         store: ReplayStore | None,
         max_policy_lag: int | None = None,
         failed: threading.Event | None = None,
+        demonstrations: Sequence[Demonstration] = (),
     ) -> None:
         """With a `max_policy_lag`, the workers keep collecting during updates.
 
@@ -66,6 +70,7 @@ class WorkerGroup:
                 config.run.seed, stream, global_agent.update_count, thread
             ),
             lambda batch: len(global_agent.minibatch_order(batch)),
+            demonstrations,
         )
         self._hooks = list(filter(None, (each.update_hook(context) for each in config.features)))
         self._relabelers = list(
@@ -73,8 +78,11 @@ class WorkerGroup:
         )
         self.replay: SequenceReplay | TransitionReplay | None = None
         if store is not None and isinstance(global_agent, OffPolicyAgent):
+            shown = None
+            if demonstrations:
+                shown = make_demonstration_store(list(demonstrations), config, agent.spec)
             self.replay = TransitionReplay(
-                config, store, self._learner, size, self._relabelers, global_agent.measure
+                config, store, self._learner, size, self._relabelers, global_agent.measure, shown
             )
         elif store is not None:
             self.replay = SequenceReplay(config, store, self._learner, size, thread)
@@ -131,6 +139,15 @@ class WorkerGroup:
             self.replay.plan(self._global_agent.global_step)
         self.awaits_report = True
         return metrics
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        """Passes the call to each environment, between rollouts, and returns their answers."""
+        if self._overlap:
+            self._overlap.wait()
+        if self._fused:  # The rounds that it has run ahead did not see this call.
+            self._fused.close()
+            self._fused = None
+        return [answer for worker in self.workers for answer in worker.control(call)]
 
     def sync(self) -> None:
         # These collectors sync a worker themselves, before each rollout.

@@ -8,7 +8,9 @@ from tfrl.agents.agent import Agent
 from tfrl.agents.local_agent import LocalAgent
 from tfrl.algorithms.replay_layout import composite_rules
 from tfrl.environment.backends.base import Backend
-from tfrl.environment.backends.choice import open_backend
+from tfrl.environment.backends.choice import ORIGINALS, is_controllable, open_backend
+from tfrl.environment.control import EnvironmentCall
+from tfrl.system.messages import log
 from tfrl.environment.backends.graph import GraphCollector
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.manager import Collected, EnvironmentManager
@@ -38,6 +40,9 @@ class Worker(NamedTuple):
 
     def collect(self) -> Collected:
         return self.manager.collect()
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        return self.manager.control(call)
 
     def state(self) -> dict[str, Any] | None:
         return self.manager.state()
@@ -70,24 +75,33 @@ def make_worker(
     config, spec, length = agent.config, agent.spec, agent.config.batches.batch_size
     generator = seeds.generator(config.run.seed, "rollouts", thread, global_step)
     noise = config.algorithm.make_noise(config, spec.actions, generator, len(indices), global_step)
-    collector: Collector
-    if backend_name == "graph":
-        collector = GraphCollector(
-            spec, agent, (length, len(indices)), noise, config.has_non_episodic_head
-        )
-    else:
+    shape = length, len(indices)
 
-        def open_environments(skipped: int) -> Backend:
-            return open_backend(spec, backend_name, indices, source.skipping(skipped), supervisor)
+    def open_collector(backend: str) -> Collector:
+        if backend == "graph":
+            return GraphCollector(spec, agent, shape, noise, config.has_non_episodic_head, source.calls)
+
+        def open_environments(episodes: EpisodeSource) -> Backend:
+            return open_backend(spec, backend, indices, episodes, supervisor)
 
         rollouts: RolloutSource
-        if processes and backend_name == "gymnasium":
+        if processes and backend == "gymnasium":
             policy = NumpyPolicy(agent.network, critic=False)
             rollouts = ProcessRollouts(processes, policy, indices, source)
         else:
-            rollouts = LocalRollouts(spec, open_environments, agent.actor(critic=False), supervisor)
+            actor = agent.actor(critic=False)
+            rollouts = LocalRollouts(spec, open_environments, source, actor, supervisor)
             cleanup.callback(rollouts.release)
-        collector = PythonCollector(rollouts, (length, len(indices)), noise, agent.network.dtype)
+        return PythonCollector(rollouts, shape, noise, agent.network.dtype)
+
+    def open_originals() -> Collector:
+        if not thread:
+            log.info("  The environments themselves now take the steps, so that a hook reaches them.")
+        return open_collector(ORIGINALS)
+
+    is_imitation = not is_controllable(spec, backend_name)
+    collector = open_originals() if is_imitation and source.calls else open_collector(backend_name)
+    fallback = open_originals if is_imitation and not source.calls else None
     composer = None
     if config.uses_composites:
         composer = Composer(
@@ -96,6 +110,6 @@ def make_worker(
     heads = config.reward_heads, config.value_heads
     visits = agent.network.make_visits(len(indices))
     manager = EnvironmentManager(
-        spec, indices, collector, agent, *heads, composer, keeps_traces, visits
+        spec, indices, collector, agent, *heads, composer, keeps_traces, visits, fallback
     )
     return Worker(thread, len(indices), agent, manager)

@@ -9,6 +9,7 @@ from tfrl.environment.acting import Actor, FixedRows
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.backends.choice import open_backend
 from tfrl.environment.contract.generators import with_private_generators
+from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.factory import import_environment
 from tfrl.environment.rollout import LocalRollouts, Rollout
@@ -39,13 +40,13 @@ class WorkerHost(contextlib.ExitStack):
         """Opens training environments. among: those of the whole batch that they are part of."""
         spec, supervisor = self._spec, self._supervisor
 
-        def open_environments(skipped: int) -> Backend:
-            return open_backend(spec, "gymnasium", indices, source.skipping(skipped), supervisor)
+        def open_environments(episodes: EpisodeSource) -> Backend:
+            return open_backend(spec, "gymnasium", indices, episodes, supervisor)
 
         self.enter_context(seeded_globals(source.plan.start(indices[0]).seed))
         rows = slice(indices.start - among.start, indices.stop - among.start)
         self._actor = FixedRows(policy, spec, len(among), rows)
-        self._rollouts = LocalRollouts(spec, open_environments, self._actor, supervisor)
+        self._rollouts = LocalRollouts(spec, open_environments, source, self._actor, supervisor)
         self.callback(self._rollouts.release)
 
     def collect(self, policy: Actor, noise: np.ndarray) -> Rollout:
@@ -54,6 +55,9 @@ class WorkerHost(contextlib.ExitStack):
 
     def release(self) -> bool:
         return self._rollouts.release()
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        return self._rollouts.control(call)
 
     def evaluate(
         self, policy: EvalPolicy, spec: EnvironmentSpec, max_environments: int, request: EvalRequest

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfrl.config.run import split_evenly
 from tfrl.environment.acting import Actor
+from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.rollout import Rollout, side_by_side
 from tfrl.environment.spec import EnvironmentSpec
@@ -100,6 +101,10 @@ class ProcessRollouts:
 
     def release(self) -> bool:
         return any(call_together(self._workers, "release", [()] * len(self._workers)))
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        # One by one, so that an error in the first leaves no other with an unread answer.
+        return [answer for worker in self._workers for answer in worker.call("control", call)]
 
 
 class ProcessEvalWorker:

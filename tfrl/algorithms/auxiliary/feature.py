@@ -128,7 +128,7 @@ class AuxiliaryTasks(Feature):
         if "pixel_control" in tasks:
             network.feature_maps["Pixel control"] = tasks["pixel_control"].best_change_maps
 
-    def loss_terms(self, terms: list[LossTerm]) -> list[LossTerm]:
+    def loss_terms(self, terms: list[LossTerm], config: LearningConfig) -> list[LossTerm]:
         return [*terms, AuxiliaryLoss(self.own)]
 
     def update_hook(self, context: HookContext) -> UpdateHook:

@@ -102,7 +102,7 @@ class Ensemble(Feature):
     def make_model(self, parts: NetworkParts) -> PolicyModel:
         return EnsembleModel(self.own, parts)
 
-    def loss_terms(self, terms: list[LossTerm]) -> list[LossTerm]:
+    def loss_terms(self, terms: list[LossTerm], config: LearningConfig) -> list[LossTerm]:
         if not (own := self.own.ensemble_entropy_coefficients):
             return terms
         return [

@@ -94,5 +94,5 @@ class Novelty(Feature):
         kind = EpisodicNoveltyModel if self._is_episodic else NoveltyModel
         return kind(self.own, plan, make, config.normalizers.observation_variance_floor)
 
-    def loss_terms(self, terms: list[LossTerm]) -> list[LossTerm]:
+    def loss_terms(self, terms: list[LossTerm], config: LearningConfig) -> list[LossTerm]:
         return [*terms, PredictorLoss(self.own.intrinsic_learning_rate)]

@@ -56,3 +56,6 @@ class Scheduled:
 
     def __getitem__(self, name: str) -> tf.Tensor:
         return self._vector[self._names.index(name)]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names

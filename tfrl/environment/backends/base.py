@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
@@ -49,6 +50,9 @@ class SeededBackend(Backend, Protocol):
 
     source: EpisodeSource
     """May be replaced before a `reset`."""
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        """Each environment's answer to the call."""
 
     def call_for_dict(self, hook: str, *arguments: Any) -> dict[Any, Any]:
         """Calls a hook of its first environment, and returns its dict; empty without the hook."""

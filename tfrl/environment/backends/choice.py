@@ -18,6 +18,9 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.environment.worlds.twins import TWINS
 from tfrl.system.errors import UserError
 
+ORIGINALS = "originals"
+"""The back end that takes over from an imitation, once a hook reaches for the environments."""
+
 
 def choose_backend(spec: EnvironmentSpec) -> str:
     """Resolves --env_backend=auto, and refuses a back end that cannot run this environment."""
@@ -35,6 +38,13 @@ def choose_backend(spec: EnvironmentSpec) -> str:
     return wanted
 
 
+def is_controllable(spec: EnvironmentSpec, backend: str) -> bool:
+    """Whether it steps the user's own objects, and not an imitation that a hook cannot reach."""
+    if backend == "graph":
+        return spec.is_graph_world
+    return backend == "subprocess" or (backend == "gymnasium" and not may_use_vector_form(spec))
+
+
 def open_backend(
     spec: EnvironmentSpec,
     backend: str,
@@ -46,6 +56,8 @@ def open_backend(
     seed = spec.usable_seed(source.plan.start(indices[0]).seed)
     if backend == "subprocess":
         return SubprocessBackend(spec, indices, source, supervisor)
+    if backend == ORIGINALS:
+        return open_in_process(spec, indices, source)
     if backend == "envpool":
         return open_envpool(spec, len(indices), seed)
     vector_form = open_vector_form(spec, len(indices), seed) if may_use_vector_form(spec) else None

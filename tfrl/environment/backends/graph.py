@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import uuid
 from typing import Any, NamedTuple, Protocol
 
+import cloudpickle
 import numpy as np
 
+from tfrl.environment.control import Calls, EnvironmentCall, apply_call
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
 from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.factory import make_environment
@@ -70,6 +73,15 @@ def make_world(spec: EnvironmentSpec) -> GraphWorld:
     return make_twin(spec.config.env_type)
 
 
+def _constants(world: GraphWorld) -> object:
+    """A value that changes with any of the world's attributes, except inside a variable."""
+    plain = {k: id(v) if hasattr(v, "assign") else v for k, v in vars(world).items()}
+    try:
+        return cloudpickle.dumps(plain)
+    except Exception:  # Then it always counts as changed.
+        return object()
+
+
 class GraphCollector:
     """A `Collector` for a graph world."""
 
@@ -80,17 +92,20 @@ class GraphCollector:
         shape: tuple[int, int],
         noise: PolicyNoise,
         needs_reset_observation: bool,
+        calls: Calls = (),
     ) -> None:
         """shape: T and B. needs_reset_observation: some return is non-episodic."""
         self._needs_reset_observation = needs_reset_observation
         self._spec = spec
         self._world = make_world(spec)
+        for call in calls:
+            apply_call(self._world, call)
         self._policy = policy
         self._shape = shape
         self.noise = noise
         self._dtype = policy.network.dtype
         self._filler = repeat_filler(spec)
-        self._unroll = policy.compile("rollout", lambda *given: self.unroll_graph(*given)[:2])
+        self._compile("rollout")
         width = shape[1]
         first = self._world.reset(tf.constant(self._world_noise(noise, width)))
         memory = np.zeros((width, policy.network.state_size), self._dtype)
@@ -169,6 +184,17 @@ class GraphCollector:
 
     def release(self) -> bool:
         return False
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        """One world stands for all environments. The graph holds its plain values as constants."""
+        before = _constants(self._world)
+        answer = apply_call(self._world, call)
+        if call.kind != "get" and _constants(self._world) != before:
+            self._compile(f"rollout {uuid.uuid4()}")
+        return [answer] * self._shape[1]
+
+    def _compile(self, name: str) -> None:
+        self._unroll = self._policy.compile(name, lambda *given: self.unroll_graph(*given)[:2])
 
     def _world_noise(self, noise: PolicyNoise, *shape: int) -> np.ndarray:
         return noise.generator.random((*shape, self._world.noise_size), np.float32)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.backends.base import Finals, VectorStep, View
+from tfrl.environment.control import EnvironmentCall, apply_call
 from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.runner import EnvRunner, StepResult, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
@@ -31,6 +32,7 @@ class InProcessBackend:
         try:
             for index in indices:
                 self._runners.append(self._open(index))
+                self._catch_up(self._runners[-1], index)
         except BaseException:
             self.close()
             raise
@@ -54,6 +56,9 @@ class InProcessBackend:
             results.append(result[: self._field_count])
             self._after_step(column, result, active, finals)
         return VectorStep(self._view(), np.array(results, self._result_dtype), active, finals)
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        return [apply_call(runner.env, call) for runner in self._runners]
 
     def call_for_dict(self, hook: str, *arguments: Any) -> dict[Any, Any]:
         return dict(self._runners[0].call_for_dict(hook, *arguments))
@@ -89,6 +94,13 @@ class InProcessBackend:
             raise CannotOpen(
                 f"{error} If it allows only so many instances, lower --environment_count."
             ) from error.__cause__
+
+    def _catch_up(self, runner: EnvRunner, index: int) -> None:
+        """Repeats a hook's calls. They first came after a reset, and so may need one."""
+        if self.source.calls and (first := self.source.episode(index, 0)):
+            runner.reset(first.start)
+            for call in self.source.calls:
+                apply_call(runner.env, call)
 
     def _ending(self, runner: EnvRunner) -> Ending:
         ending = runner.ending()

@@ -9,6 +9,7 @@ from tfrl.config.run import split_evenly
 from tfrl.environment.backends.base import VectorStep, View
 from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.contract.generators import with_private_generators
+from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.runner import step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
@@ -52,6 +53,9 @@ class SubprocessBackend:
             {columns[i]: final for columns, step in placed for i, final in step.finals.items()},
         )
 
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        return [answer for process in self._processes for answer in process.control(call)]
+
     def call_for_dict(self, hook: str, *arguments: Any) -> dict[Any, Any]:
         return self._processes[0].call("call_for_dict", hook, *arguments)
 
@@ -78,6 +82,11 @@ class _EnvironmentProcess:
     def call(self, method: str, *arguments: Any) -> Any:
         self.child.send(method, *arguments)
         return self._supervisor.wait_for_result(self.child, self._name)
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        answers = self.call("control", call)
+        self._source = self._source.with_call(call)
+        return answers
 
     def first_view(self) -> View:
         while True:

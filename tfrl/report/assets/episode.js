@@ -48,7 +48,9 @@ class EpisodeView {
     this.node = make("article.episode", {},
       make("header", {},
         make("h3", {}, `Return ${figure(card.reward)}`),
-        make("span.hint", {}, `${card.source} episode after ${figure(card.step, 9)} steps`),
+        make("span.hint", {}, card.source === "baseline"
+          ? `played by ${card.comparedWith}; values and probabilities are the agent's`
+          : `${card.source} episode after ${figure(card.step, 9)} steps`),
         make("span.links", {},
           card.hasGif && make("a", { href: `${card.url}episode.gif` }, "GIF"),
           make("a", { href: `${card.url}episode.log` }, "log"),

@@ -6,7 +6,7 @@ const ORDERS = {
   "-step": "Latest first", step: "Earliest first", "-reward": "Highest return",
   reward: "Lowest return", "-length": "Longest", length: "Shortest",
 };
-const SOURCES = { "": "All episodes", train: "Training", validation: "Validation", test: "Test", undone: "Undone by resuming" };
+const SOURCES = { "": "All episodes", train: "Training", validation: "Validation", test: "Test", baseline: "Baselines", undone: "Undone by resuming" };
 
 class Gallery {
   constructor(player) {

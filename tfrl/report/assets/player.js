@@ -30,13 +30,15 @@ class Player {
     return Math.max(0, ...this.views.map((view) => view?.length ?? 0));
   }
 
-  // The first episodes to arrive open the player. After that, only the user changes it.
-  offer(cards) {
-    this.cards = cards.filter((card) => card.source !== "undone");
+  // The first episodes to arrive open the player, as `pair` if that is given. After that, only the
+  // user changes it.
+  offer(cards, pair) {
+    this.cards = cards.filter((card) => !["undone", "baseline"].includes(card.source));
     this.contrast.disabled = this.cards.length < 2;
     if (this.chosen[0] || !cards.length) return;
     const [first, second] = SLOTS.map((slot) => cards.find((card) => card.name === choices.get(slot)));
-    this.load([first ?? this.cards.at(-1) ?? cards.at(-1), second ?? null], Number(choices.get("step")) || 0);
+    const usual = pair ?? [this.cards.at(-1) ?? cards.at(-1), second ?? null];
+    this.load(first ? [first, second ?? null] : usual, Number(choices.get("step")) || 0);
   }
 
   open(cards) {

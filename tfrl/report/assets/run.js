@@ -6,7 +6,7 @@ const TRAINING_CHARTS = [
   ["Clip frequency", "clip_frequency"], ["Episode length", "step"], ["Steps a second", "steps_per_second"],
   ["Intrinsic reward per step", "intrinsic_reward_per_step"], ["Intrinsic value", "intrinsic_value_per_step"],
   ["Predictor loss", "predictor_loss"], ["Replay: KL", "replay_kl"], ["Replay: value loss", "replay_value_loss"],
-  ["Replay: stored steps", "replay_size"],
+  ["Replay: stored steps", "replay_size"], ["Held-out accuracy", "held_out_cloning_accuracy"],
 ];
 const OWN_CHARTS = /^(?!replay_|validation_).*_loss$|^repeat_\d+_share$/;
 const ACTIVITIES = ["environment", "acting", "learning", "recording"];
@@ -21,8 +21,8 @@ function overview(run) {
   const hasEpisodes = "extrinsic_reward" in last || !("rollout_reward_per_step" in last);
   return [
     make("div.facts", {},
-      hasEpisodes
-        ? fact("Return", figure(last.extrinsic_reward), `last ${figure(Math.min(run.window, last.episode_count ?? 0))} training episodes`)
+      run.algorithm === "BC" ? fact("Return", figure(last.validation_extrinsic_reward), "in the last validation")
+        : hasEpisodes ? fact("Return", figure(last.extrinsic_reward), `last ${figure(Math.min(run.window, last.episode_count ?? 0))} training episodes`)
         : fact("Reward per step", figure(last.rollout_reward_per_step), "no episode has ended"),
       fact("Test return", figure(test?.extrinsic_reward),
         test ? `${test.episode_count} episodes at step ${brief(test.global_step)}` : "run tfrl test"),
@@ -35,20 +35,46 @@ function overview(run) {
 
 function learningCurve(run, metrics, xRange) {
   const pointsOf = (name) => ({ x: metrics.get(name)?.x ?? [], y: metrics.get(name)?.y });
-  const episodes = run.returns.x.length ? run.returns : metrics.get("extrinsic_reward");
+  // Cloning has no training episodes, only validations.
+  const none = metrics.has("validation_extrinsic_reward") && !metrics.has("rollout_reward_per_step") ? { x: [] } : undefined;
+  const episodes = run.returns.x.length ? run.returns : metrics.get("extrinsic_reward") ?? none;
   const { x, y, spread, low, high } = episodes ?? metrics.get("rollout_reward_per_step") ?? { x: [] };
   const band = spread && {
     low: y.map((mean, i) => Math.max(low[i], mean - spread[i])),
     high: y.map((mean, i) => Math.min(high[i], mean + spread[i])),
   };
-  if (!x.length) return make("p.hint", {}, "Nothing has been reported yet.");
+  if (!x.length && !none) return make("p.hint", {}, "Nothing has been reported yet.");
   const measure = episodes ? "extrinsic_reward" : "extrinsic_reward_per_step";
   const tests = { x: run.tests.map((t) => t.global_step), y: run.tests.map((t) => t[measure] ?? null) };
   return make("div.card", {}, new Chart([
     { label: band ? "training, mean ± std" : "training", colour: colourOf(0), x, y, ...band },
     { label: "validation", colour: colourOf(1), kind: "dots", ...pointsOf(`validation_${measure}`) },
     { label: "test", colour: colourOf(2), kind: "dots", ...tests },
+    ...run.baselines.map((each, i) => (
+      { label: each.name, colour: colourOf(3 + i), kind: "dashed", x: xRange, y: xRange.map(() => each[measure]) })),
   ], { title: episodes ? "Return" : "Reward per step", height: 200, xRange }).node);
+}
+
+// The agent's and the baseline's play of the episode where the agent did worst beside it.
+function largestLoss(baseline, cards) {
+  const own = cards.filter((card) => card.comparedWith === baseline.name && card.step === baseline.at);
+  const ours = own.findLast((card) => card.source === baseline.source);
+  const theirs = own.findLast((card) => card.source === "baseline" && card.seed === ours?.seed);
+  return theirs && [ours, theirs];
+}
+
+function baselineTable({ baselines, episodes }) {
+  const signed = (value) => (value > 0 ? "+" : "") + figure(value, 3);
+  const watch = (pair) => pair && make("button", { onclick: () => { player.open(pair); player.node.scrollIntoView(); } },
+    pair[0].reward < pair[1].reward ? "Watch the largest loss" : "Watch the closest episode");
+  return baselines.length > 0 && make("div.card", { id: "baselines" }, table(
+    [["Baseline", "code wraps"], ["Its return", "number"], ["The agent is"], ["Difference", "number"], ["95% interval", "number"], ["Episodes"], [""]],
+    baselines.map((each) => [
+      each.name, figure(each.extrinsic_reward, 5), make("b", {}, each.verdict ?? "still training"), signed(each.difference),
+      isThere(each.difference_low) ? `${signed(each.difference_low)} to ${signed(each.difference_high)}` : "–",
+      `${each.episodeCount} of ${each.source === "test" ? "a test" : "validation"}${each.verdict ? ` at ${brief(each.at)}` : ""}`,
+      watch(largestLoss(each, episodes)),
+    ])));
 }
 
 function metricCharts(named, metrics, xRange) {
@@ -121,7 +147,7 @@ document.body.append(
   make("header.top", {}, part("heading"), make("nav", {}, Object.entries(SECTIONS).map(([id, title]) =>
     make("button", { onclick: () => document.getElementById(id).scrollIntoView() }, title)))),
   make("main", {},
-    make("section", { id: "overview" }, part("overview"), part("curve")),
+    make("section", { id: "overview" }, part("overview"), part("curve"), part("baselines")),
     section("watch", "Player", "Space plays. ← and → step, ten at a time with Shift. Drag across any plot.", part("empty"), player.node),
     section("episodes", "Episodes", null, gallery.node),
     section("checkpoints", "Across checkpoints", "Each checkpoint's value estimates for the same states.", part("maps")),
@@ -143,7 +169,8 @@ start((run) => {
   update("heading", run.name, () => [
     upLink(), make("h1", {}, run.name), make("span.hint", {}, `${run.algorithm} on ${run.environment} · seed ${run.seed}`)]);
   update("overview", [run.last, run.tests, run.advice, run.budget], () => overview(run));
-  update("curve", [run.last, run.returns, run.tests], () => learningCurve(run, metrics, xRange));
+  update("curve", [run.last, run.returns, run.tests, run.baselines], () => learningCurve(run, metrics, xRange));
+  update("baselines", [run.baselines, run.episodes.length], () => baselineTable(run));
   update("empty", !run.episodes.length, () => !run.episodes.length &&
     make("p.hint", {}, "No episode has been kept yet. --show_episodes chooses which are."));
   update("maps", run.valueMaps, () => run.valueMaps.length
@@ -155,5 +182,6 @@ start((run) => {
   update("all", run.settings, () => settingsTable(run.settings));
   update("history", [run.changes, run.versions], () => provenance(run));
   gallery.offer(run.episodes);
-  player.offer(run.episodes);
+  const strongest = run.baselines.toSorted((a, b) => a.extrinsic_reward - b.extrinsic_reward).at(-1);
+  player.offer(run.episodes, strongest && largestLoss(strongest, run.episodes));
 });

@@ -58,5 +58,7 @@ class ConsoleLogger(Logger):
         speed = metrics["steps_per_second"]
         reward = f"{metrics['extrinsic_reward']:.4g}" if "extrinsic_reward" in metrics else "-"
         reward += f" | success {metrics['success']:.0%}" if "success" in metrics else ""
+        if not metrics["episode_count"] and "held_out_cloning_loss" in metrics:
+            return f"step {step:,} | held-out loss {metrics['held_out_cloning_loss']:.4g}"
         left = tqdm.format_interval(max(self._total - step, 0) / speed) if speed else "?"
         return f"step {step:,} | return {reward} | {speed:,.0f} steps/s | {left} left"

@@ -13,7 +13,7 @@ from tfrl.system.files import atomic_file
 CURVE_FILE = "learning_curve.png"
 
 
-def draw_learning_curve(path: Path, title: str, metrics: Digest, returns: Digest) -> None:
+def draw_learning_curve(path: Path, title: str, metrics: Digest, returns: Digest, baselines: dict[str, float]) -> None:
     steps, mean, std, lowest, highest, _ = returns.series("extrinsic_reward")
     low, high = np.maximum(mean - std, lowest), np.minimum(mean + std, highest)
     validations = metrics.series("validation_extrinsic_reward")
@@ -27,15 +27,21 @@ def draw_learning_curve(path: Path, title: str, metrics: Digest, returns: Digest
         axes.plot(
             steps, mean, color=style.ACCENT, marker="." if len(steps) < 20 else "", label=label
         )
+    if has_returns := len(steps) or (len(validations.step) and not len(rates.step)):
         if len(validations.step):
             points = validations.step, validations.mean
             axes.plot(*points, "o", color=style.HIGHLIGHT, markersize=5, label="validation")
+        for name, level in baselines.items():
+            axes.axhline(level, color=style.MUTED, linestyle="--", linewidth=1)
+            place = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+            axes.text(0.99, level, name, color=style.MUTED, size=8, parse_math=False, **place)
         axes.legend(frameon=False, fontsize=9, labelcolor=style.INK)
     else:
         axes.plot(rates.step, rates.mean, ".-", color=style.ACCENT)
     axes.set_title(title, loc="left", color=style.INK, parse_math=False)
-    axes.set_xlabel("environment steps", color=style.MUTED)
-    axes.set_ylabel("return" if len(steps) else "reward per step", color=style.MUTED)
+    is_cloning = has_returns and not len(rates.step)
+    axes.set_xlabel("gradient steps" if is_cloning else "environment steps", color=style.MUTED)
+    axes.set_ylabel("return" if has_returns else "reward per step", color=style.MUTED)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(color=style.FAINT, linewidth=0.6)

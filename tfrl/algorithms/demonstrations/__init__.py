@@ -1,0 +1,1 @@
+"""What demonstrations add to an on-policy update: a critic's head start and a fading cloning term."""

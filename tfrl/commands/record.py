@@ -1,0 +1,110 @@
+"""`tfrl record`: plays a run's policy or a rule, and writes the episodes as a Minari dataset."""
+
+import copy
+import dataclasses
+import re
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.config.commands import RecordConfig, RecordSourceConfig
+from tfrl.config.fields import Trait, build_config, flatten_config, parse_values, settings_of
+from tfrl.demonstrations.minari_dataset import DatasetWriter, folder_of_id
+from tfrl.demonstrations.played import demonstration_plan
+from tfrl.environment.episodes import EpisodeStart
+from tfrl.environment.extras import import_extra
+from tfrl.environment.probe import describe
+from tfrl.environment.supervisor import Supervisor
+from tfrl.exporting.opponent import pinned_opponents
+from tfrl.rules.playing import RulePlayer, step_by_step
+from tfrl.rules.rule import Rule, open_rule
+from tfrl.run_config.named_code import check_code_is_trusted
+from tfrl.run_config.resolve import resolve
+from tfrl.run_config.schema import TrainConfig
+from tfrl.storage import run_folder
+from tfrl.storage.config_file import read_stored
+from tfrl.system.errors import UserError
+from tfrl.system.files import user_path
+from tfrl.system.messages import log
+
+
+def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
+    import_extra("minari", "minari", "tfrl record")
+    own = {name: value for name, value in flags.items() if name in settings_of(RecordConfig)}
+    options = build_config(RecordConfig, own).source
+    entry, config = _source(options, {k: v for k, v in flags.items() if k not in own})
+    folder, dataset_id = _destination(options)
+    supervisor = Supervisor(config.environment, interrupt)
+    with supervisor.watch(), pinned_opponents():
+        spec = step_by_step(describe(config.environment, config.network.parameters_type))
+        rule = open_rule(entry, "rule", spec, options.greedy, options.trust_code, options.checkpoint)
+        plan, returns = demonstration_plan(spec, options.seed), []
+        log.info(f"Recording {options.episode_count} episodes of {entry}, on {spec.config.env_type}")
+        about = {"algorithm_name": entry, "description": f"Played in {spec.config.env_type}."}
+        with RulePlayer(spec, supervisor) as player:
+            try:
+                with DatasetWriter(folder, dataset_id, player.runner.env, about) as writer:
+                    for number in range(options.episode_count):
+                        episode = plan.start(number), number, options.episode_step_cap
+                        returns.append(_record_episode(player, rule, *episode, writer))
+            finally:
+                if returns:
+                    log.info(
+                        f"Wrote {len(returns)} episodes, with a mean return of "
+                        f"{np.mean(returns):.5g}, to {folder}"
+                    )
+    log.info(f"  Use it with --demonstrations={options.dataset_id or folder}")
+
+
+def _source(options: RecordSourceConfig, flags: dict[str, Any]) -> tuple[str, TrainConfig]:
+    """What is to play, and the config that holds its environment."""
+    if options.rule and not options.log_dir:
+        if "env_type" not in flags:
+            raise UserError("A rule needs an environment. Give --env_type, or a run's --log_dir.")
+        return options.rule, resolve(flags).config
+    folder = run_folder.find_run(options.log_dir)
+    stored = read_stored(folder).located()
+    given = parse_values(TrainConfig, flags)
+    unnamed = {name: value for name, value in flatten_config(stored).items() if name not in given}
+    check_code_is_trusted(folder, unnamed, options.trust_code, Trait.ENVIRONMENT_CODE)
+    real = stored.evaluated_environment
+    given["env_kwargs"] = real.env_kwargs | given.get("env_kwargs", {})
+    environment = dataclasses.replace(real, **given)
+    return options.rule or str(folder), dataclasses.replace(stored, environment=environment)
+
+
+def _destination(options: RecordSourceConfig) -> tuple[Path, str]:
+    if bool(options.output) == bool(options.dataset_id):
+        raise UserError("Give either --output=FOLDER or --dataset_id, such as shop/my-rule-v0.")
+    folder = user_path(options.output) if options.output else folder_of_id(options.dataset_id)
+    run_folder.check_writable(folder.absolute().parent, "--output")
+    if folder.is_file() or (folder.exists() and any(folder.iterdir())):
+        raise UserError(f"{folder} exists, and is left as it is. Choose another name.")
+    name = re.sub(r"[^-\w]+", "_", folder.resolve().name)
+    return folder.resolve(), options.dataset_id or name + "-v0" * (not re.search(r".-v\d+$", name))
+
+
+def _record_episode(
+    player: RulePlayer,
+    rule: Rule,
+    start: EpisodeStart,
+    number: int,
+    step_cap: int | None,
+    writer: DatasetWriter,
+) -> float:
+    """Returns the raw return. The dataset has the rewards that the outermost wrapper gave."""
+    runner, observations, masks, steps = player.runner, [], [], []
+    for step in player.play(rule, start, number, step_cap):
+        observations.append(copy.deepcopy(runner.raw_observation))
+        masks.append(runner.mask)
+        steps += [step] if step else []
+    results = [each.result for each in steps]
+    if runner.spec.mask_size and not results[-1].terminated:
+        masks[-1] = runner.final_mask()
+    rewards = [r.step_components[0] if r.step_components.size else r.step_rewards[0] for r in results]
+    actions = [each.given for each in steps]
+    writer.add(runner.start, observations, actions, rewards, results[-1].terminated, masks)
+    return sum(each.raw_reward for each in results)

@@ -1,0 +1,75 @@
+"""The settings of learning from demonstrations."""
+
+from dataclasses import dataclass
+
+from tfrl.config.fields import NOT_NEGATIVE, Bounds, Trait, setting
+
+
+@dataclass(frozen=True)
+class DemonstrationConfig:
+    """Demonstrations."""
+
+    needs = "demonstrations"
+
+    demonstrations: str = setting(
+        "",
+        "Decisions to learn from: a rule as file.py:function, a run's folder, a Minari dataset's "
+        "id or folder, or a CSV file.",
+        traits=Trait.FIXED | Trait.TRAINING_CODE | Trait.TAKES_RULES,
+    )
+    demonstration_count: int | None = setting(
+        None,
+        "Episodes to use; auto is all of a file's, or of a rule 200, or fewer once they hold "
+        "50,000 decisions.",
+        Bounds(1, 1_000_000),
+        traits=Trait.FIXED,
+    )
+    held_out_fraction: float = setting(
+        0.1,
+        "The share of the episodes that decides when cloning stops, and is not learned from.",
+        Bounds(0, 0.9),
+        traits=Trait.FIXED | Trait.ON_POLICY,
+    )
+    cloning_patience: int = setting(
+        10,
+        "Cloning stops after this many epochs without a better held-out loss; 0 never stops it.",
+        NOT_NEGATIVE,
+        traits=Trait.ON_POLICY,
+    )
+    label_smoothing: float = setting(
+        0.02,
+        "The share of a clone's probability that is spread over all legal options, so that it "
+        "can still explore.",
+        Bounds(0, 0.9),
+        traits=Trait.ON_POLICY,
+    )
+    dagger_rounds: int = setting(
+        0,
+        "How often the clone plays new episodes, in which the rule says what it would have done.",
+        Bounds(0, 100),
+        traits=Trait.ON_POLICY,
+    )
+    critic_warmup_steps: int | None = setting(
+        None,
+        "After cloning, only the critic learns for this many steps; auto is a tenth of the run, "
+        "at most 20,000.",
+        NOT_NEGATIVE,
+        traits=Trait.ON_POLICY,
+    )
+    cloning_coefficient: float = setting(
+        0.2,
+        "The starting weight of the cloning loss beside PPO's.",
+        NOT_NEGATIVE,
+        traits=Trait.ON_POLICY,
+    )
+    cloning_decay_steps: int | None = setting(
+        None,
+        "Steps over which that weight falls to 0; auto is half of the run.",
+        Bounds(1),
+        traits=Trait.ON_POLICY,
+    )
+    demonstration_share: float = setting(
+        0.5,
+        "Off-policy: the share of each minibatch that comes from the demonstrations.",
+        Bounds(0, 0.95, excludes_low=True),
+    )

@@ -1,0 +1,68 @@
+"""A run's demonstrations: loads them, keeps a copy, and starts the agent from them."""
+
+from pathlib import Path
+
+from tfrl.agents.cloner import fit_normalizers
+from tfrl.agents.global_agent import GlobalAgent
+from tfrl.demonstrations.source import DemonstrationSource, describe_demonstrations
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervisor import Supervisor
+from tfrl.run_config.schema import TrainConfig
+from tfrl.storage.checkpoints import Checkpoint
+from tfrl.storage.config_file import is_run
+from tfrl.storage.demonstrations_file import read_demonstrations, write_demonstrations
+from tfrl.storage.disk import with_disk_space
+from tfrl.storage.layout import DEMONSTRATIONS_FILE
+from tfrl.system.errors import UserError
+from tfrl.system.messages import log
+from tfrl.training.cloning import Cloning
+from tfrl.training.demonstration_store import check_transitions
+
+
+class RunDemonstrations:
+    def __init__(
+        self,
+        folder: Path,
+        config: TrainConfig,
+        spec: EnvironmentSpec,
+        supervisor: Supervisor,
+        is_resumed: bool,
+    ) -> None:
+        """Reads and checks them, and writes nothing. A resumed run takes its own copy."""
+        self._folder, self._supervisor = folder, supervisor
+        if (folder / DEMONSTRATIONS_FILE).exists() and not is_run(folder):
+            raise UserError(
+                f"Training would overwrite {folder / DEMONSTRATIONS_FILE}. Choose another --log_dir."
+            )
+        run = config.run
+        self._source = DemonstrationSource(
+            config.demonstrations, spec, run.seed, run.trust_code, supervisor
+        )
+        stored = read_demonstrations(folder) if is_resumed else None
+        self.episodes, self._is_saved = stored or self._source.load(), stored is not None
+        if config.agent.is_off_policy:
+            check_transitions(self.episodes, config.agent, spec)
+        log.info(f"  {describe_demonstrations(self.episodes)}")
+
+    def prepare(self, agent: GlobalAgent, resumed: Checkpoint | None) -> Cloning | None:
+        """Warm-starts a new agent. Returns the `Cloning` if that is all that the run does."""
+        config = agent.config
+        if not resumed:
+            fit_normalizers(agent.network, self.episodes, config, not config.is_off_policy)
+        if config.is_off_policy or (config.fine_tunes and resumed):
+            return None
+        state = resumed.state["cloning"] if resumed else {}
+        cloning = Cloning(agent, self.episodes, self._source, self._supervisor, state)
+        if config.fine_tunes:
+            cloning.warm_start()
+            agent.learner.refresh_frozen_policies()
+            return None
+        cloning.on_new_episodes = self._write
+        return cloning
+
+    def save(self) -> None:
+        if not self._is_saved:
+            self._write()
+
+    def _write(self) -> None:
+        with_disk_space(self._folder, lambda: write_demonstrations(self._folder, self.episodes))
