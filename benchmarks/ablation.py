@@ -67,7 +67,10 @@ STUDIES = {
         {
             **{f"repeat {each}": {"action_repeat": each} for each in (1, 3, 4)},
             **{
-                f"1 and 4, interval {each}": {"ensemble_repeats": "1,4", "ensemble_review_interval": each}
+                f"1 and 4, interval {each}": {
+                    "ensemble_repeats": "1,4",
+                    "ensemble_review_interval": each,
+                }
                 for each in (20, 2)
             },
         },

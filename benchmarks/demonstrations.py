@@ -62,9 +62,14 @@ def main() -> None:
             tests = list(pool.map(final_test, seeded))
             returns = [each["extrinsic_reward"] for each in tests]
             rules = [each["baselines"][RULE] for each in tests if "baselines" in each]
-            leads = (f"{r['difference'] / r['extrinsic_reward']:+.1%} {r['verdict']}" for r in rules)
+            leads = (
+                f"{r['difference'] / r['extrinsic_reward']:+.1%} {r['verdict']}" for r in rules
+            )
             listed = ", ".join(f"{each:.4g}" for each in returns)
-            print(f"| {name} | {listed} | {statistics.mean(returns):.4g} | {', '.join(leads)} |", flush=True)
+            print(
+                f"| {name} | {listed} | {statistics.mean(returns):.4g} | {', '.join(leads)} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

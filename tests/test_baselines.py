@@ -55,7 +55,10 @@ def test_a_rule_gets_the_environments_own_observation_and_mask_at_every_step():
 
 @pytest.mark.quick
 def test_random_keeps_to_the_mask_and_a_class_has_memory():
-    assert {int(s.given) for i in range(4) for s in play("Random", "tests.envs:Masked", i)} == {0, 2}
+    assert {int(s.given) for i in range(4) for s in play("Random", "tests.envs:Masked", i)} == {
+        0,
+        2,
+    }
     for seed in range(4):
         assert play("tests.rules:Remember", "tests.envs:Recall", seed)[-1].result.raw_reward == 1
 
@@ -91,7 +94,9 @@ def test_baselines_play_the_tests_own_seeds(train, command):
     assert all(itself[k] == line[k] for k in ("extrinsic_reward_std", "step", "position"))
     assert f"The agent is not yet distinguishable from {folder}" in out
 
-    status, _, errors = command("test", log_dir=folder, baselines="tests.rules:broken,random", **FEW)
+    status, _, errors = command(
+        "test", log_dir=folder, baselines="tests.rules:broken,random", **FEW
+    )
     (after,) = rows(folder / "test_statistics.log")
     assert status == 2 and "tests.rules:broken" in errors
     assert list(after["baselines"]) == [*line["baselines"], "random"]
@@ -101,14 +106,18 @@ def test_baselines_play_the_tests_own_seeds(train, command):
 
 def test_training_reports_them_and_keeps_the_largest_loss(train, command):
     flags = {"baselines": f"random,{RIGHT}", "validation_episode_count": 5, "history_input": True}
-    folder = train(**flags, learning_rate=0, show_episodes="best", test_after_saving=True, episode_count=3)
+    folder = train(
+        **flags, learning_rate=0, show_episodes="best", test_after_saving=True, episode_count=3
+    )
     assert f"Baseline {RIGHT} returns" in train.output and "The agent is" in train.output
     assert RIGHT in rows(folder / "test_statistics.log")[0]["baselines"]
     data = page_data(folder / "index.html")
     assert [each["name"] for each in data["baselines"]] == ["random", RIGHT]
     cards = [each for each in data["episodes"] if each["comparedWith"] == RIGHT]
     (ours,) = (each for each in cards if each["source"] == "test")
-    (theirs,) = (each for each in cards if each["source"] == "baseline" and each["seed"] == ours["seed"])
+    (theirs,) = (
+        each for each in cards if each["source"] == "baseline" and each["seed"] == ours["seed"]
+    )
     results = rows(folder / "test_results_32.log")
     returns = [sum(s.result.raw_reward for s in play(RIGHT, seed=row["seed"])) for row in results]
     worst = min(row["extrinsic_reward"] - rule for row, rule in zip(results, returns, strict=True))

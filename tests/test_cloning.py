@@ -17,8 +17,8 @@ from tfrl.algorithms.replay_layout import make_store
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.demonstrations.source import DemonstrationSource
 from tfrl.environment.supervisor import Supervisor
-from tfrl.rules.rule import open_rule
 from tfrl.networks.distribution import ActionDistribution
+from tfrl.rules.rule import open_rule
 from tfrl.run_config.resolve import resolve
 from tfrl.spaces.actions import MASKED_LOGIT, Action
 from tfrl.storage.checkpoints import Checkpoints
@@ -161,7 +161,9 @@ def test_demonstrations_fill_their_share_of_each_off_policy_minibatch(share):
     drawn = group.replay.draw()
     is_shown = drawn.ids[0] < 0
     assert [is_shown[i::3].mean() for i in range(3)] == [share] * 3
-    assert drawn.trajectory.action.choices[0, is_shown].all() and drawn.reward[:, is_shown].max() == 3
+    assert (
+        drawn.trajectory.action.choices[0, is_shown].all() and drawn.reward[:, is_shown].max() == 3
+    )
     assert np.isfinite(group.replay.update(0)["value_loss"])
 
 
@@ -176,7 +178,11 @@ def test_demonstrations_fill_their_share_of_each_off_policy_minibatch(share):
     ids=lambda flags: flags["algorithm"],
 )
 def test_other_algorithms_take_them(train, flags):
-    folder = train(**{"demonstration_count": 4, "replay_start": 8} | flags, demonstrations="random", max_timestep=64)
+    folder = train(
+        **{"demonstration_count": 4, "replay_start": 8} | flags,
+        demonstrations="random",
+        max_timestep=64,
+    )
     last = rows(folder / "metrics.jsonl")[-1]
     assert np.isfinite(last["value_loss"]) and last["skipped_steps"] == 0
 

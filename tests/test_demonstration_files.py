@@ -40,7 +40,10 @@ def assert_same(ours, theirs):
 def test_a_csv_file_gives_its_episodes(tmp_path):
     first, second = from_text(tmp_path, CLEAN)
     assert first.observation["observation"].tolist() == [[1, 0], [2, 1], [2, 1]]
-    assert first.action.choices.tolist() == [[1], [0]] and first.terminated.tolist() == [False, True]
+    assert first.action.choices.tolist() == [[1], [0]] and first.terminated.tolist() == [
+        False,
+        True,
+    ]
     assert first.step_rewards.tolist() == [[0.5], [1.25]] and not first.has_final_observation
     assert second.length == 1 and second.observation["observation"][-1].tolist() == [4, 1]
     assert len(from_text(tmp_path, CLEAN, count=1)) == 1
@@ -63,7 +66,9 @@ def test_a_csv_file_gives_its_episodes(tmp_path):
 )
 def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
     assert_same(from_text(tmp_path, text), from_text(tmp_path, CLEAN))
-    assert_same(from_text(tmp_path, text.lstrip("\ufeff"), encoding="utf-16"), from_text(tmp_path, CLEAN))
+    assert_same(
+        from_text(tmp_path, text.lstrip("\ufeff"), encoding="utf-16"), from_text(tmp_path, CLEAN)
+    )
 
 
 @pytest.mark.parametrize(
@@ -130,7 +135,10 @@ def test_a_run_is_recorded_in_its_own_environment(train, command, tmp_path):
     folder = train(env_type="CartPole-v1", max_episode_steps=8)
 
     def recorded(name, **flags):
-        assert command("record", log_dir=folder, output=tmp_path / name, episode_count=3, **flags)[0] == 0
+        assert (
+            command("record", log_dir=folder, output=tmp_path / name, episode_count=3, **flags)[0]
+            == 0
+        )
         return minari.MinariDataset(tmp_path / name / "data")
 
     greedy = recorded("greedy")
@@ -141,7 +149,9 @@ def test_a_run_is_recorded_in_its_own_environment(train, command, tmp_path):
     assert recorded("capped", episode_step_cap=2, checkpoint="best").total_steps == 6
     assert (recorded("other", seed=2)[0].observations[0] != greedy[0].observations[0]).any()
     sampled = recorded("sampled", greedy=False)
-    assert any(a.actions.tolist() != b.actions.tolist() for a, b in zip(sampled, greedy, strict=True))
+    assert any(
+        a.actions.tolist() != b.actions.tolist() for a, b in zip(sampled, greedy, strict=True)
+    )
     status, _, errors = command("record", log_dir=folder, output=tmp_path / "x", checkpoint=7)
     assert status == 2 and "7" in errors
 

@@ -62,7 +62,9 @@ def run(folder, hook, isolate=False, **flags):
 
 
 def levels_of(folder):
-    return sorted({(r["global_step"], r["extrinsic_reward_per_step"]) for r in training_episodes(folder)})
+    return sorted(
+        {(r["global_step"], r["extrinsic_reward_per_step"]) for r in training_episodes(folder)}
+    )
 
 
 def promote_once(update):
@@ -129,7 +131,11 @@ def test_a_hook_reads_metrics_stops_and_sees_each_update_once(tmp_path):
         return update.global_step == 32
 
     results = [run(tmp_path, watch, save_interval_step=16) for _ in range(3)]
-    assert [(each.global_step, each.was_stopped) for each in results] == [(16, True), (32, True), (48, False)]
+    assert [(each.global_step, each.was_stopped) for each in results] == [
+        (16, True),
+        (32, True),
+        (48, False),
+    ]
     assert seen == [(step, True, 4) for step in (16, 32, 48)]
     assert levels_of(tmp_path) == [(16, 0), (32, 1), (48, 2)]
 
@@ -140,7 +146,11 @@ def test_a_hook_reads_metrics_stops_and_sees_each_update_once(tmp_path):
         (lambda update: 1 / 0, ZeroDivisionError, "The hook <lambda> raised this at step 16"),
         (lambda update: update.set_attr("levl", 1), tfrl.UserError, "Did you mean level"),
         (lambda update: update.set_attr("level", object()), tfrl.UserError, "could not repeat"),
-        (lambda update: update.call("promote", "x"), tfrl.EnvironmentFailure, r"promote\(\) failed"),
+        (
+            lambda update: update.call("promote", "x"),
+            tfrl.EnvironmentFailure,
+            r"promote\(\) failed",
+        ),
         (lambda update: update.log("loss", 1), tfrl.UserError, "cannot log under 'loss'"),
     ],
 )
@@ -153,19 +163,27 @@ def test_a_hooks_mistake_is_named_and_the_run_is_saved(tmp_path, mistake, kind, 
 @pytest.mark.quick
 def test_a_value_that_is_set_again_and_again_is_remembered_once():
     calls = ()
-    for kind, name in [("set", "a"), ("call", "f"), *[("set", "a"), ("get", "a"), ("set", "b")] * 9]:
+    for kind, name in [
+        ("set", "a"),
+        ("call", "f"),
+        *[("set", "a"), ("get", "a"), ("set", "b")] * 9,
+    ]:
         calls = with_call(calls, EnvironmentCall(kind, name, [], {}))
     assert [each.name for each in calls] == ["a", "f", "a", "b"]
 
 
 def test_validations_and_tests_play_the_real_task(train, command, tmp_path):
-    folder = train(**LEVELS, env_kwargs={"level": 1}, validation_env_kwargs={"level": 9}, process_count=2)
+    folder = train(
+        **LEVELS, env_kwargs={"level": 1}, validation_env_kwargs={"level": 9}, process_count=2
+    )
     (last,) = rows(folder / "metrics.jsonl")
     assert (last["extrinsic_reward"], last["validation_extrinsic_reward"]) == (4, 36)
     few = {"episode_count": 1, "show_episodes": "none"}
     assert tfrl.test(folder, few).mean_return == 36
     assert tfrl.test(folder, few | {"env_kwargs": {"level": 2}}).mean_return == 8
-    status, _, errors = command("train", **LEVELS, validation_env_kwargs={"size": 2}, log_dir=tmp_path / "x")
+    status, _, errors = command(
+        "train", **LEVELS, validation_env_kwargs={"size": 2}, log_dir=tmp_path / "x"
+    )
     assert status == 2 and "must leave the shapes" in errors
 
 

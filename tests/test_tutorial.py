@@ -56,6 +56,8 @@ def test_the_tutorial_ends_with_an_exported_policy_that_holds_the_temperature(
     assert len(temperatures) == 20 and abs(temperatures[0] - target) > 2
     assert all(abs(each - target) < 1 for each in temperatures[10:])
 
-    clone, tuned = (rows(tmp_path / f"logs/{each}/test_statistics.log")[0] for each in ("clone", "tuned"))
+    clone, tuned = (
+        rows(tmp_path / f"logs/{each}/test_statistics.log")[0] for each in ("clone", "tuned")
+    )
     assert abs(clone["baselines"]["rules.py:dead_band"]["difference"]) < 1
     assert tuned["baselines"]["rules.py:dead_band"]["verdict"] == "better"

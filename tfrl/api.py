@@ -113,7 +113,9 @@ def train(
             pass
         except Exception as error:
             name = getattr(on_update, "__name__", type(on_update).__name__)
-            error.add_note(f"The hook {name} raised this at step {global_step:,}. The run is saved.")
+            error.add_note(
+                f"The hook {name} raised this at step {global_step:,}. The run is saved."
+            )
             failures.append(error)
             stop.set()
         return update._close()
@@ -154,7 +156,13 @@ def test(
     line = test_run(flags | {"log_dir": folder}, caller=Caller(factory))
     statistics = {name: value for name, value in line.items() if isinstance(value, float)}
     episodes = list(read_json_lines(folder / line["file"]))
-    return TestResult(line["global_step"], line["extrinsic_reward"], statistics, episodes, line.get("baselines", {}))
+    return TestResult(
+        line["global_step"],
+        line["extrinsic_reward"],
+        statistics,
+        episodes,
+        line.get("baselines", {}),
+    )
 
 
 def load_policy(log_dir: PathLike, checkpoint: str | int = "latest", *, seed: int = 0) -> Policy:

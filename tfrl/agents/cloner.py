@@ -48,7 +48,9 @@ class Cloner:
             self._learner = Learner(self._config, agent.network, warns=False)
         variables = list(learner_variables(agent.network, self._learner).values())
         self._update = agent.compiler.compile("cloning", self._update_graph, variables)
-        self._measure = agent.compiler.compile("clone_losses", self._learner.held_out_losses, variables)
+        self._measure = agent.compiler.compile(
+            "clone_losses", self._learner.held_out_losses, variables
+        )
         self.best: dict[str, Any] = {}
         """The `loss`, `metrics` and `weights` of the best epoch, and the `epochs_since` progress."""
         self.use(episodes)
@@ -63,7 +65,9 @@ class Cloner:
         size = config.batches.minibatch_size or self._learned.decision_count
         self._width = min(self._learned.columns_for(size), self._learned.width)
         steps = min(max(self._learned.width // self._width, _FEWEST_STEPS), _MOST_STEPS)
-        step_bytes = self._width * len(self._learned.table.weight) * network.spec.observations.bytes_per_step
+        step_bytes = (
+            self._width * len(self._learned.table.weight) * network.spec.observations.bytes_per_step
+        )
         self.steps_per_epoch = max(1, min(steps, _MOST_BYTES // step_bytes))
         self.best = {}
 
@@ -82,7 +86,9 @@ class Cloner:
         metrics = {name: value for name, value in metrics.items() if not math.isnan(value)}
         if self._held_out:
             metrics |= {f"held_out_{k}": v for k, v in self._losses(self._held_out).items()}
-        self._note(metrics.get("held_out_cloning_loss", metrics.get("cloning_loss", math.inf)), metrics)
+        self._note(
+            metrics.get("held_out_cloning_loss", metrics.get("cloning_loss", math.inf)), metrics
+        )
         return metrics | logged_schedules(scheduled)
 
     def restore_best(self) -> None:

@@ -46,7 +46,9 @@ class BehaviorCloning(Algorithm):
         losses = self.held_out_losses(minibatch)
         errors = minibatch.values[..., 0] - minibatch.returns[..., 0]
         # Demonstrations without rewards have NaN as their returns.
-        value_loss = tf.square(tf.where(tf.math.is_nan(minibatch.returns[..., 0]), tf.zeros_like(errors), errors))
+        value_loss = tf.square(
+            tf.where(tf.math.is_nan(minibatch.returns[..., 0]), tf.zeros_like(errors), errors)
+        )
         total = losses["cloning_loss"] + _VALUE_COEFFICIENT * value_loss
         return losses | {"loss": total, "value_loss": value_loss}
 

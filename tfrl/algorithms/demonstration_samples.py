@@ -11,21 +11,29 @@ from tfrl.experience.demonstration import Demonstration
 from tfrl.spaces.actions import Action
 
 
-def learned_rewards(episode: Demonstration, config: LearningConfig) -> tuple[np.ndarray, np.ndarray]:
+def learned_rewards(
+    episode: Demonstration, config: LearningConfig
+) -> tuple[np.ndarray, np.ndarray]:
     """The rewards [L] and their components [L, C], manipulated and discounted over repeats."""
     manipulator = make_manipulator(config.environment.extrinsic_reward_manipulator)
     raw = episode.step_rewards, episode.step_components
     rewards, parts = manipulate(manipulator, *raw, episode.steps)
     gamma = np.array([config.returns.gamma])
-    return discount_repeats(rewards, gamma)[:, 0], discount_repeats(parts.swapaxes(1, 2), gamma)[..., 0]
+    return discount_repeats(rewards, gamma)[:, 0], discount_repeats(parts.swapaxes(1, 2), gamma)[
+        ..., 0
+    ]
 
 
 def running_returns(episodes: list[Demonstration], config: LearningConfig) -> np.ndarray:
     """[decisions]: the discounted return so far, from which rewards get their scale."""
     rewards = np.concatenate([learned_rewards(each, config)[0] for each in episodes])
     steps = np.concatenate([each.steps for each in episodes])
-    ends = np.concatenate([each.terminated | (np.arange(each.length) == each.length - 1) for each in episodes])
-    return ReturnFilter(1, config.returns.gamma)(rewards[:, None], steps[:, None], ends[:, None])[:, 0]
+    ends = np.concatenate(
+        [each.terminated | (np.arange(each.length) == each.length - 1) for each in episodes]
+    )
+    return ReturnFilter(1, config.returns.gamma)(rewards[:, None], steps[:, None], ends[:, None])[
+        :, 0
+    ]
 
 
 def returns_to_go(episode: Demonstration, config: LearningConfig) -> np.ndarray:
@@ -35,7 +43,9 @@ def returns_to_go(episode: Demonstration, config: LearningConfig) -> np.ndarray:
     reward, gamma = learned_rewards(episode, config)[0], config.returns.gamma
     if gamma < 1 and not episode.terminated[-1]:
         reward[-1] += gamma ** episode.steps[-1] * reward.sum() / episode.steps.sum() / (1 - gamma)
-    backwards = (each[::-1, None] for each in (reward, episode.steps, np.roll(episode.terminated, 1)))
+    backwards = (
+        each[::-1, None] for each in (reward, episode.steps, np.roll(episode.terminated, 1))
+    )
     return ReturnFilter(1, gamma)(*backwards)[::-1, 0]
 
 
@@ -52,10 +62,13 @@ class DemonstrationSamples:
         dtype = config.network.parameters_type
         rows = concatenate([_rows(each, config, reward_scale) for each in episodes], 0)
         self.decision_count = count = len(rows.weight)
-        places = _packed([each.length for each in episodes]) if state_size else np.arange(count)[None]
+        places = (
+            _packed([each.length for each in episodes]) if state_size else np.arange(count)[None]
+        )
         table = tree_map(lambda values: values[places], rows)
         self.table = table._replace(
-            weight=(places >= 0).astype(dtype), initial_state=np.zeros((1, places.shape[1], state_size), dtype)
+            weight=(places >= 0).astype(dtype),
+            initial_state=np.zeros((1, places.shape[1], state_size), dtype),
         )
         self.width = places.shape[1]
 
@@ -67,7 +80,9 @@ class DemonstrationSamples:
         """Columns in a random order. None repeats until all have been drawn."""
         passes, rest = divmod(count, self.width)
         parts = [generator.permutation(self.width) for _ in range(passes)]
-        return self.take(np.concatenate([*parts, generator.choice(self.width, rest, replace=False)]))
+        return self.take(
+            np.concatenate([*parts, generator.choice(self.width, rest, replace=False)])
+        )
 
     def take(self, columns: np.ndarray) -> Samples:
         """Columns past the last are padding."""
@@ -104,4 +119,6 @@ def _packed(lengths: list[int]) -> np.ndarray:
             columns.append(rows)
         else:
             columns[-1] = np.concatenate([columns[-1], rows])
-    return np.stack([np.pad(each, (0, longest - len(each)), constant_values=-1) for each in columns], 1)
+    return np.stack(
+        [np.pad(each, (0, longest - len(each)), constant_values=-1) for each in columns], 1
+    )

@@ -10,7 +10,14 @@ from typing import Any
 from absl import flags
 
 from tfrl.cli.flag_files import expand_flag_files
-from tfrl.config.commands import BrowseConfig, CompareConfig, ExportConfig, RecordConfig, TestConfig, TuneConfig
+from tfrl.config.commands import (
+    BrowseConfig,
+    CompareConfig,
+    ExportConfig,
+    RecordConfig,
+    TestConfig,
+    TuneConfig,
+)
 from tfrl.config.fields import Setting, settings_of
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system.errors import UserError, suggestion

@@ -40,9 +40,13 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch(), pinned_opponents():
         spec = step_by_step(describe(config.environment, config.network.parameters_type))
-        rule = open_rule(entry, "rule", spec, options.greedy, options.trust_code, options.checkpoint)
+        rule = open_rule(
+            entry, "rule", spec, options.greedy, options.trust_code, options.checkpoint
+        )
         plan, returns = demonstration_plan(spec, options.seed), []
-        log.info(f"Recording {options.episode_count} episodes of {entry}, on {spec.config.env_type}")
+        log.info(
+            f"Recording {options.episode_count} episodes of {entry}, on {spec.config.env_type}"
+        )
         about = {"algorithm_name": entry, "description": f"Played in {spec.config.env_type}."}
         with RulePlayer(spec, supervisor) as player:
             try:
@@ -104,7 +108,9 @@ def _record_episode(
     results = [each.result for each in steps]
     if runner.spec.mask_size and not results[-1].terminated:
         masks[-1] = runner.final_mask()
-    rewards = [r.step_components[0] if r.step_components.size else r.step_rewards[0] for r in results]
+    rewards = [
+        r.step_components[0] if r.step_components.size else r.step_rewards[0] for r in results
+    ]
     actions = [each.given for each in steps]
     writer.add(runner.start, observations, actions, rewards, results[-1].terminated, masks)
     return sum(each.raw_reward for each in results)

@@ -154,7 +154,9 @@ def _test(
             agent, spec, threads, max_environments, executor.make_eval_workers, recorder
         )
         with contextlib.closing(tester):
-            line = tester.test(folder, checkpoint.weights, step, settings, baselines if rules else None)
+            line = tester.test(
+                folder, checkpoint.weights, step, settings, baselines if rules else None
+            )
         log.info(f"Result: {describe_test(line)}")
     log.info(f"  Results  {folder / line['file']}")
     log.info(f"  Report   {folder / INDEX}")

@@ -9,10 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.agents.setup import load_tensorflow
-from tfrl.storage.config_file import is_run
-from tfrl.system.files import user_path
-from tfrl.training.baselines import TrainingBaselines
-from tfrl.training.demonstrations import RunDemonstrations
 from tfrl.commands import contract, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
@@ -34,12 +30,16 @@ from tfrl.stats.pictures.value_maps import ValueMaps, play_probe_episode
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints
+from tfrl.storage.config_file import is_run
 from tfrl.storage.initialization import source_checkpoint
 from tfrl.storage.test_log import TestSettings
 from tfrl.system.errors import EnvironmentFailure, UserError
+from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.system.tensorflow_setup import claim_device
+from tfrl.training.baselines import TrainingBaselines
 from tfrl.training.checkpoint_manager import TAKING_TURNS, CheckpointObservers
+from tfrl.training.demonstrations import RunDemonstrations
 from tfrl.training.trainer import Trainer
 from tfrl.workers.count import choose_process_count, evaluation_steps, trains_in_processes
 
@@ -60,8 +60,11 @@ def train(
     if resumed and is_finished(resumed, config):
         log.info(
             f"The run in {folder} is finished, at step {resumed.global_step:,}. "
-            + ("Its held-out loss had stopped falling." if resumed.progress.get("has_converged")
-            else "To train on, give a larger --max_timestep and --resume.")
+            + (
+                "Its held-out loss had stopped falling."
+                if resumed.progress.get("has_converged")
+                else "To train on, give a larger --max_timestep and --resume."
+            )
         )
         return folder
     resumed = checkpoints.latest(with_replay=True) if config.agent.has_store else resumed
@@ -106,9 +109,13 @@ def train(
             )
             recorder.on_file = loggers.log_file
             value_maps = _value_maps(folder, config, spec, supervisor)
-            observers = CheckpointObservers(validation_spec, test_spec, value_maps, caller.listener, loggers, baselines)
+            observers = CheckpointObservers(
+                validation_spec, test_spec, value_maps, caller.listener, loggers, baselines
+            )
             executor = cleanup.enter_context(open_executor(config, spec, supervisor, process_count))
-            trainer = Trainer(folder, config, spec, supervisor, initial, demonstrations, caller.hook)
+            trainer = Trainer(
+                folder, config, spec, supervisor, initial, demonstrations, caller.hook
+            )
             with run_folder.lock_folder(folder), trainer:
                 trainer.open(checkpoints, backend, recorder, observers, executor)
                 loggers.start(flatten_config(config, Trait.NOT_STORED), folder, trainer.global_step)

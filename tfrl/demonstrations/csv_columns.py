@@ -31,8 +31,8 @@ class Columns:
             self._places.setdefault(plain_name(name), []).append(index)
         self.titles: dict[str, str] = {}
         """The file's own name for each entry that has been read."""
-        self.locate: Callable[[int, str], str] = (
-            lambda row, title: f"{path}, line {sheet.lines[row]}: column '{title}'"
+        self.locate: Callable[[int, str], str] = lambda row, title: (
+            f"{path}, line {sheet.lines[row]}: column '{title}'"
         )
 
     def texts(self, names: Sequence[str]) -> list[str] | None:
@@ -41,7 +41,12 @@ class Columns:
         return found and self._sheet.columns[found[0]].split(JOINER)
 
     def numbers(
-        self, name: str, size: int, aliases: Sequence[str] = (), words: Sequence[str] = (), start: int = 0
+        self,
+        name: str,
+        size: int,
+        aliases: Sequence[str] = (),
+        words: Sequence[str] = (),
+        start: int = 0,
     ) -> np.ndarray | None:
         """[rows, size], NaN where empty; None without such columns. words name start, start + 1..."""
         known = _FLAGS | {word.casefold(): str(start + i) for i, word in enumerate(words)}
@@ -57,7 +62,9 @@ class Columns:
             elif found := self._find(each):
                 indices = found * size
                 is_list = size > 1 or re.search(r"\[|,\)", self._sheet.columns[found[0]])
-                table = self._lists(found[0], size) if is_list else self._read(found[0], known)[:, None]
+                table = (
+                    self._lists(found[0], size) if is_list else self._read(found[0], known)[:, None]
+                )
             else:
                 continue
             for entry, index in enumerate(indices):
@@ -65,7 +72,14 @@ class Columns:
             return table
         return None
 
-    def required(self, name: str, size: int, aliases: Sequence[str], words: Sequence[str] = (), start: int = 0) -> np.ndarray:
+    def required(
+        self,
+        name: str,
+        size: int,
+        aliases: Sequence[str],
+        words: Sequence[str] = (),
+        start: int = 0,
+    ) -> np.ndarray:
         if (table := self.numbers(name, size, aliases, words, start)) is not None:
             return table
         wanted = f"the columns {name}[0] to {name}[{size - 1}]" if size > 1 else f"a column {name}"
@@ -92,7 +106,9 @@ class Columns:
                 problem = "can be read two ways. Use a decimal point" if is_open else "is no number"
                 problem = "mixes decimal marks. Use one" if found and not is_open else problem
                 raise self._fault(index, shapes.first_row(shape), problem)
-        return parse_column(column, shapes, mark or ".") if readings else np.full(len(cells), np.nan)
+        return (
+            parse_column(column, shapes, mark or ".") if readings else np.full(len(cells), np.nan)
+        )
 
     def _decimal_mark(self, index: int) -> str | None:
         """The one that this column's cells need or, failing that, those of the others."""

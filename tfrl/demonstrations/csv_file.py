@@ -29,7 +29,9 @@ def read_csv(path: Path, spec: EnvironmentSpec) -> Iterator[LoggedEpisode]:
     if not sheet.columns:
         return
     log = _Log(path, Columns(path, sheet), sheet.lines, spec)
-    yield from (log.episode(rows) for rows in log.episode_rows if log.has_action[rows[0]] or rows[1:].size)
+    yield from (
+        log.episode(rows) for rows in log.episode_rows if log.has_action[rows[0]] or rows[1:].size
+    )
 
 
 def _without_options(message: str) -> str:
@@ -39,7 +41,9 @@ def _without_options(message: str) -> str:
 class _Log:
     """A file's numbers, and which of its rows form each episode."""
 
-    def __init__(self, path: Path, columns: Columns, lines: np.ndarray, spec: EnvironmentSpec) -> None:
+    def __init__(
+        self, path: Path, columns: Columns, lines: np.ndarray, spec: EnvironmentSpec
+    ) -> None:
         self._path, self._columns, self._lines, self._spec = path, columns, lines, spec
         taken = {head.name.casefold() for head in (*spec.observations.heads, *spec.actions.heads)}
         self._step, self._terminated, self._truncated, self._done = (
@@ -62,7 +66,9 @@ class _Log:
 
         self._observation = {
             head.name: columns.required(
-                head.name, math.prod(head.frame_shape), _aliases(head.name, "observation", "obs", "state")
+                head.name,
+                math.prod(head.frame_shape),
+                _aliases(head.name, "observation", "obs", "state"),
             )
             for head in spec.observations.heads
         }

@@ -43,7 +43,9 @@ def to_demonstration(logged: LoggedEpisode, spec: EnvironmentSpec) -> Demonstrat
             check_head(action_head, values)
         action = actions.encode(logged.action)
         check_legal(actions, action, mask[:length])
-        reward = np.empty((length, 0)) if logged.reward is None else logged.reward.reshape(length, -1)
+        reward = (
+            np.empty((length, 0)) if logged.reward is None else logged.reward.reshape(length, -1)
+        )
         check_values("reward", reward, -math.inf, math.inf, is_whole=False)
 
     rows = np.minimum(np.arange(length + 1), count - 1)
@@ -100,5 +102,7 @@ def _contexts(logged: LoggedEpisode, reward: np.ndarray, spec: EnvironmentSpec) 
     context = spec.context
     first = np.tile(context.first, (len(reward), 1))
     heads = [each.astype(first.dtype) for each in logged.action]
-    after = context.with_reward(context.with_action(first, heads, np), reward.astype(first.dtype), np)
+    after = context.with_reward(
+        context.with_action(first, heads, np), reward.astype(first.dtype), np
+    )
     return np.concatenate([first[:1], after])

@@ -90,7 +90,9 @@ def _logged(place: str, episode: Any, spec: EnvironmentSpec) -> LoggedEpisode:
     return LoggedEpisode(
         lambda step, column: f"{place}, step {step}: column '{column}'",
         {
-            head.name: table(episode.observations, head.path, head.name, head.frame_shape, length + 1)
+            head.name: table(
+                episode.observations, head.path, head.name, head.frame_shape, length + 1
+            )
             for head in spec.observations.heads
         },
         [table(episode.actions, h.path, h.name, h.space.shape, length) for h in spec.actions.heads],
@@ -162,7 +164,9 @@ def _by_leaf(space: gym.Space, values: list[Any]) -> Any:
     columns = (
         [str(pick(each, path)) for each in values]
         if is_text(leaf)
-        else np.array([pick(each, path) for each in values], leaf.dtype).reshape(-1, *leaf.shape or ())
+        else np.array([pick(each, path) for each in values], leaf.dtype).reshape(
+            -1, *leaf.shape or ()
+        )
         for path, leaf in leaves(space)
     )
     return assemble(space, columns)

@@ -44,7 +44,9 @@ def play_demonstrations(
         )
 
 
-def _record(runner: EnvRunner, steps: Iterator[RuleStep | None], dagger_round: int) -> Demonstration:
+def _record(
+    runner: EnvRunner, steps: Iterator[RuleStep | None], dagger_round: int
+) -> Demonstration:
     spec, all_active = runner.spec, np.ones(runner.spec.actions.component_count, bool)
     observations, masks, actions, active, results = [], [], [], [], []
     for step in steps:

@@ -85,7 +85,9 @@ def pack(config: TrainConfig, extra: tuple[str, ...]) -> CodeBundle:
         raise UserError(f"--ray_files: there is no {path}.")
     wanted += [
         Path(os.path.abspath(text))
-        for text in _strings([config.environment.env_kwargs, config.checkpoints.validation_env_kwargs])
+        for text in _strings(
+            [config.environment.env_kwargs, config.checkpoints.validation_env_kwargs]
+        )
         if os.path.isfile(text) or (os.path.isdir(text) and not os.path.isabs(text))
     ]
     paths = {each for path in wanted for each in (path, *path.rglob("*")) if each.is_file()}

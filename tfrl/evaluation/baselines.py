@@ -75,7 +75,9 @@ class Baselines:
         steps = player.play(rule, plan.episodes.start(number), number, plan.step_cap)
         results = [step.result for step in steps if step]
         raw = np.sum([each.raw_reward for each in results])
-        parts = np.array([r.step_components if r.step_components.size else r.step_rewards for r in results])
+        parts = np.array(
+            [r.step_components if r.step_components.size else r.step_rewards for r in results]
+        )
         totals = float(raw), float(self._manipulator(parts).sum())
         row = episode_summary(*totals, 0.0, len(results), len(results))
         del row["value"], row["value_per_step"]  # A rule has no critic.

@@ -15,15 +15,15 @@ from tfrl.evaluation.baselines import Baselines, Rows
 from tfrl.evaluation.plan import EvalPlan, batch_width
 from tfrl.evaluation.rule_trace import trace_rule
 from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
+from tfrl.networks.variables import Weights
 from tfrl.rules.playing import RulePlayer
 from tfrl.rules.rule import RuleFailure
-from tfrl.system.messages import log
-from tfrl.networks.variables import Weights
 from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.stats.statistics import episode_statistics, without_success
 from tfrl.storage.test_log import TestLog, TestSettings
 from tfrl.system.global_generators import global_states
+from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose
 from tfrl.system.threads import run_together
 

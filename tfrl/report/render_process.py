@@ -21,9 +21,9 @@ from tfrl.stats.pictures.gif_frames import GifFrames
 from tfrl.stats.pictures.heatmaps import Heatmap
 from tfrl.storage.disk import has_room_for_pictures
 from tfrl.storage.episode_folders import EpisodeFolders
+from tfrl.storage.layout import BASELINES_FILE
 from tfrl.system.errors import UserError, one_line
 from tfrl.system.files import json_line, jsonable, last_json_line
-from tfrl.storage.layout import BASELINES_FILE
 
 _DEFAULT_FRAMES_PER_SECOND = 8
 _SLOWEST_THINNED_FRAME = 0.1

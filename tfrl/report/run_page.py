@@ -108,7 +108,10 @@ def _baselines(folder: Path, config: TrainConfig) -> list[dict[str, Any]]:
     """Each baseline's latest figures: those of a test if it was in one, else those of validation."""
     found = {}
     tests = (each for each in tests_of(folder) if is_on_own_environment(each, config))
-    for source, lines in (("validation", read_json_lines(folder / BASELINES_FILE)), ("test", tests)):
+    for source, lines in (
+        ("validation", read_json_lines(folder / BASELINES_FILE)),
+        ("test", tests),
+    ):
         for line in lines:
             about = {"source": source, "at": line.get("global_step")}
             about["episodeCount"] = line.get("episode_count")

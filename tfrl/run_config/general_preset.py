@@ -4,7 +4,6 @@ They follow from the spaces, the algorithm and the budget of steps, and never fr
 docs/presets.md gives the reasons, and benchmarks/general.py measures the result.
 """
 
-import math
 from typing import Any
 
 from tfrl.environment.spec import EnvironmentSpec

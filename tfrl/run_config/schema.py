@@ -9,7 +9,6 @@ from tfrl.algorithms.agent_config import AgentConfig, assemble_agent_config
 from tfrl.algorithms.auxiliary.config import AuxiliaryConfig
 from tfrl.algorithms.auxiliary.feature import AuxiliaryTasks
 from tfrl.algorithms.demonstrations.feature import FineTuning
-from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.algorithms.dqn import DQNConfig
 from tfrl.algorithms.ensemble.config import EnsembleConfig
 from tfrl.algorithms.ensemble.feature import Ensemble
@@ -21,6 +20,7 @@ from tfrl.algorithms.ppo import PPOConfig
 from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.algorithms.sac import SACConfig
 from tfrl.algorithms.td3 import TD3Config
+from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import flatten_config
 from tfrl.config.learning import BatchConfig, EntropyConfig, OptimizerConfig, ReturnConfig

@@ -190,6 +190,10 @@ def describe_comparisons(baselines: Mapping[str, Mapping[str, Any]]) -> list[str
         line = f"The agent is {each['verdict']} {link} {name}, which returns "
         line += f"{each['extrinsic_reward']:.5g}: a difference of {each['difference']:+.4g}"
         if each["difference_low"] is not None:
-            line += f" (95% interval {each['difference_low']:+.3g} to {each['difference_high']:+.3g})"
-        lines.append(f"{line}. Episodes won: {each['episodes_won']}, lost: {each['episodes_lost']}.")
+            line += (
+                f" (95% interval {each['difference_low']:+.3g} to {each['difference_high']:+.3g})"
+            )
+        lines.append(
+            f"{line}. Episodes won: {each['episodes_won']}, lost: {each['episodes_lost']}."
+        )
     return lines

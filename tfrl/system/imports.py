@@ -38,7 +38,9 @@ class ClassReference(str):
             name = f"{loaded_files[kind.__module__]}:{short}"
         reference = cls(name)
         reference.portable = Portable(kind)
-        reference.portable.description = f"The {'class' if isinstance(kind, type) else 'rule'} {short}"
+        reference.portable.description = (
+            f"The {'class' if isinstance(kind, type) else 'rule'} {short}"
+        )
         return reference
 
 

@@ -154,7 +154,9 @@ class CheckpointManager:
         self._takes_turns = True
         return result
 
-    def _play_validation(self, checkpoint: Checkpoint, show: bool, is_last: bool) -> dict[str, float]:
+    def _play_validation(
+        self, checkpoint: Checkpoint, show: bool, is_last: bool
+    ) -> dict[str, float]:
         validator, step = self._validator, checkpoint.global_step
         plan = plan_of_validation(validator.spec, self._config, self._seed, step)
         rows, statistics = validator.evaluate(checkpoint.weights, plan, show)
@@ -162,7 +164,9 @@ class CheckpointManager:
         if self._baselines:
             self._baselines.note_validation(step, rows)
         if self._baselines and is_last:
-            validator.show_largest_losses(checkpoint.weights, plan, rows, self._baselines.validation)
+            validator.show_largest_losses(
+                checkpoint.weights, plan, rows, self._baselines.validation
+            )
         return statistics
 
     def _test(self, checkpoint: Checkpoint, tester: Tester) -> None:

@@ -100,7 +100,9 @@ class Cloning:
 
 def _describe(metrics: Metrics) -> str:
     prefix = "held_out_" * ("held_out_cloning_loss" in metrics)
-    text = f"{'held-out ' * bool(prefix)}loss {metrics.get(f'{prefix}cloning_loss', float('nan')):.4g}"
+    text = (
+        f"{'held-out ' * bool(prefix)}loss {metrics.get(f'{prefix}cloning_loss', float('nan')):.4g}"
+    )
     if (share := metrics.get(f"{prefix}cloning_accuracy")) is not None:
         text += f", the same choices in {share:.1%} of those decisions"
     return text

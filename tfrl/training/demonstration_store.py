@@ -35,7 +35,9 @@ def make_demonstration_store(
     episodes: list[Demonstration], config: LearningConfig, spec: EnvironmentSpec
 ) -> ReplayStore:
     blank, size = blank_step(config, spec), sum(e.length + e.terminated.sum() + 1 for e in episodes)
-    store = ReplayStore(ReplayConfig(replay_buffer_size=size), blank, 1, stacked_heads(config, spec))
+    store = ReplayStore(
+        ReplayConfig(replay_buffer_size=size), blank, 1, stacked_heads(config, spec)
+    )
     for number, episode in enumerate(episodes):
         ends = np.flatnonzero(episode.terminated[:-1]) + 1  # Lost lives end a return too.
         for rows in np.split(np.arange(_transition_count(episode)), ends):
@@ -49,7 +51,11 @@ def _transition_count(episode: Demonstration) -> int:
 
 
 def _composite(
-    episode: Demonstration, rows: np.ndarray, number: int, blank: StoredSteps, config: LearningConfig
+    episode: Demonstration,
+    rows: np.ndarray,
+    number: int,
+    blank: StoredSteps,
+    config: LearningConfig,
 ) -> CompositeBatch:
     reward, components = learned_rewards(episode, config)
     empty = tree_map(lambda each: np.zeros((len(rows), *each.shape), each.dtype), blank)

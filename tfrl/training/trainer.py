@@ -7,6 +7,7 @@ from typing import Any
 from tfrl.agents.agent import Agent
 from tfrl.agents.global_agent import Snapshot
 from tfrl.agents.off_policy_agent import make_global_agent
+from tfrl.environment.control import Calls, EnvironmentCall
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor, report_hang
@@ -25,18 +26,17 @@ from tfrl.storage.spaces_file import write_spaces
 from tfrl.storage.test_log import set_aside_tests_after
 from tfrl.system.child import is_child
 from tfrl.system.errors import EnvironmentHung, Interrupted, UserError
-from tfrl.environment.control import Calls, EnvironmentCall
-from tfrl.training.cloning import Cloning
-from tfrl.training.demonstrations import RunDemonstrations
-from tfrl.training.update_hook import Hook, HookRunner, HookState
 from tfrl.system.global_generators import seeded_globals
 from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose
 from tfrl.system.watchdog import Watchdog
 from tfrl.training.checkpoint_manager import CheckpointManager, CheckpointObservers
+from tfrl.training.cloning import Cloning
+from tfrl.training.demonstrations import RunDemonstrations
 from tfrl.training.executor import Executor
 from tfrl.training.loop import TrainingLoop
 from tfrl.training.monitor import Diverged, Monitor
+from tfrl.training.update_hook import Hook, HookRunner, HookState
 from tfrl.training.worker_group import WorkerGroup
 from tfrl.training.workers import Worker, WorkerAssignment
 

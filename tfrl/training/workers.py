@@ -9,9 +9,8 @@ from tfrl.agents.local_agent import LocalAgent
 from tfrl.algorithms.replay_layout import composite_rules
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.backends.choice import ORIGINALS, is_controllable, open_backend
-from tfrl.environment.control import EnvironmentCall
-from tfrl.system.messages import log
 from tfrl.environment.backends.graph import GraphCollector
+from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.manager import Collected, EnvironmentManager
 from tfrl.environment.rollout import Collector, LocalRollouts, PythonCollector, RolloutSource
@@ -19,6 +18,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.experience.composite import Composer
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.system import seeds
+from tfrl.system.messages import log
 from tfrl.workers.pool import ProcessRollouts, WorkerProcess
 
 
@@ -79,7 +79,9 @@ def make_worker(
 
     def open_collector(backend: str) -> Collector:
         if backend == "graph":
-            return GraphCollector(spec, agent, shape, noise, config.has_non_episodic_head, source.calls)
+            return GraphCollector(
+                spec, agent, shape, noise, config.has_non_episodic_head, source.calls
+            )
 
         def open_environments(episodes: EpisodeSource) -> Backend:
             return open_backend(spec, backend, indices, episodes, supervisor)
@@ -96,7 +98,9 @@ def make_worker(
 
     def open_originals() -> Collector:
         if not thread:
-            log.info("  The environments themselves now take the steps, so that a hook reaches them.")
+            log.info(
+                "  The environments themselves now take the steps, so that a hook reaches them."
+            )
         return open_collector(ORIGINALS)
 
     is_imitation = not is_controllable(spec, backend_name)

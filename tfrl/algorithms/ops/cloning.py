@@ -8,7 +8,11 @@ from tfrl.system.lazy import tf
 
 
 def cloning_loss(
-    actions: ActionSpec, policy: ActionDistribution, shown: Action, active: tf.Tensor, smoothing: float
+    actions: ActionSpec,
+    policy: ActionDistribution,
+    shown: Action,
+    active: tf.Tensor,
+    smoothing: float,
 ) -> tf.Tensor:
     """-log pi(a) [...] of the demonstrated actions, up to a constant. active [..., components].
 

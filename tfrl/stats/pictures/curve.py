@@ -13,7 +13,9 @@ from tfrl.system.files import atomic_file
 CURVE_FILE = "learning_curve.png"
 
 
-def draw_learning_curve(path: Path, title: str, metrics: Digest, returns: Digest, baselines: dict[str, float]) -> None:
+def draw_learning_curve(
+    path: Path, title: str, metrics: Digest, returns: Digest, baselines: dict[str, float]
+) -> None:
     steps, mean, std, lowest, highest, _ = returns.series("extrinsic_reward")
     low, high = np.maximum(mean - std, lowest), np.minimum(mean + std, highest)
     validations = metrics.series("validation_extrinsic_reward")
