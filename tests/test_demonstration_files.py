@@ -60,7 +60,8 @@ def test_a_csv_file_gives_its_episodes(tmp_path):
         CLEAN.replace("observation[0],observation[1]", "Obs 1, obs_2").replace(",1\nb", ",True\nb"),
         HEADER + "a,1,2,1,0,1.25,1\nb,1,4,1,NaN,,\nb,0,3,0,1.0,0,0\na,0,1,0,1,0.5,0\n",
         "t,obs,action,reward,terminated,note\n0,[1. 0.],1,0.5,no,x\n"
-        '1,"[2.0, 1.0]",0,1.25,yes,y\n0,"array([3., 0.], dtype=float32)",1,0,no,z\n1,"(4, 1)",,,,\n',
+        '1,"[2.0, 1.0]",0,1.25,yes,y\n0,"array([3., 0.], dtype=float32)",1,0,no,z\n'
+        '1,"(4, 1)",,,,\n',
     ],
     ids=["semicolons", "tabs", "title", "names", "shuffled", "lists"],
 )

@@ -61,7 +61,7 @@ class TrainResult:
     best_score: float | None
     """The best checkpoint's validation score."""
     was_stopped: bool
-    """Whether the callback or the hook stopped the run. The same call, with this `log_dir`, resumes it."""
+    """Whether the callback or the hook stopped it. The same call, with this `log_dir`, resumes."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Update:
     ) -> None:
         self.global_step: int = global_step
         self.metrics: Mapping[str, float] = types.MappingProxyType(metrics)
-        """This update's figures, and the means of the latest training episodes once there are any."""
+        """This update's figures, and the means of the latest training episodes, if any."""
         self._control: Callable[[EnvironmentCall], list[Any]] | None = control
         self._stop = stop
         self._logged: dict[str, float] = {}

@@ -52,7 +52,7 @@ class Cloner:
             "clone_losses", self._learner.held_out_losses, variables
         )
         self.best: dict[str, Any] = {}
-        """The `loss`, `metrics` and `weights` of the best epoch, and the `epochs_since` progress."""
+        """The best epoch's `loss`, `metrics` and `weights`, and the `epochs_since` progress."""
         self.use(episodes)
 
     def use(self, episodes: list[Demonstration]) -> None:

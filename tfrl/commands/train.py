@@ -149,7 +149,7 @@ def _checked_spec(
 
 
 def _load_tensorflow_for_stored_rules(config: TrainConfig, spec: EnvironmentSpec) -> None:
-    """Another run's policy would otherwise start TensorFlow with its threads, not with this run's."""
+    """Another run's policy would otherwise start TensorFlow with that run's threads."""
     entries = (config.demonstrations.demonstrations, *config.checkpoints.baselines)
     if any(entry and is_run(user_path(entry)) for entry in entries):
         load_tensorflow(config.agent, spec)

@@ -40,7 +40,8 @@ def baselines_setting(default: tuple[()] | None) -> Any:
     return setting(
         default,
         "Policies to compare the agent with, on the same episodes: random, a rule as "
-        f"file.py:function, or another run's folder{'; auto is those of training' * (default is None)}.",
+        "file.py:function, or another run's folder"
+        + ("; auto is those of training." if default is None else "."),
         traits=Trait.TRAINING_CODE | Trait.TAKES_RULES,
     )
 

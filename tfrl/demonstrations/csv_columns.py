@@ -48,7 +48,7 @@ class Columns:
         words: Sequence[str] = (),
         start: int = 0,
     ) -> np.ndarray | None:
-        """[rows, size], NaN where empty; None without such columns. words name start, start + 1..."""
+        """[rows, size], NaN where empty; None without such columns. words count from `start`."""
         known = _FLAGS | {word.casefold(): str(start + i) for i, word in enumerate(words)}
         for each in (*aliases, name):
             first = 0 if self._find(f"{each}_0") else 1
@@ -84,7 +84,7 @@ class Columns:
             return table
         wanted = f"the columns {name}[0] to {name}[{size - 1}]" if size > 1 else f"a column {name}"
         raise UserError(
-            f"{self._path}, line {self._sheet.header.line}: the environment's spaces need {wanted}. "
+            f"{self._path}, line {self._sheet.header.line}: the spaces need {wanted}. "
             f"The file has {', '.join(self._sheet.header.cells)[:300]}."
         )
 

@@ -1,4 +1,4 @@
-"""Reads logged decisions from a CSV file, one in each row. docs/demonstrations.md has the format."""
+"""Reads logged decisions from a CSV file, one to a row. docs/demonstrations.md has the format."""
 
 import math
 from collections.abc import Iterator

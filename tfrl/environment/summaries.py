@@ -57,7 +57,8 @@ RESERVED_NAMES = LOOP_NAMES | frozenset(
     held_out_value_loss held_out_inverse_loss held_out_attention_loss held_out_value_replay_loss
     held_out_reward_prediction_loss held_out_pixel_control_loss
     clipped_target_share exploration_epsilon gradient_step_count replay_gradient_step_count
-    cloning_loss cloning_accuracy cloning_coefficient held_out_cloning_loss held_out_cloning_accuracy
+    cloning_loss cloning_accuracy cloning_coefficient
+    held_out_cloning_loss held_out_cloning_accuracy
     """.split()  # noqa: SIM905
 )
 """`LOOP_NAMES`, and the names that the built-in algorithms log."""

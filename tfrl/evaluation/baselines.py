@@ -1,4 +1,4 @@
-"""Plays baselines on an evaluation's own seeds, and compares the agent with them episode by episode."""
+"""Plays baselines on an evaluation's own seeds, and pairs their episodes with the agent's."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -105,7 +105,7 @@ def final_test(folder: Path, config: TrainConfig) -> dict[str, Any] | None:
 
 
 def _baselines(folder: Path, config: TrainConfig) -> list[dict[str, Any]]:
-    """Each baseline's latest figures: those of a test if it was in one, else those of validation."""
+    """Each baseline's latest figures: those of a test if it was in one, or else validation's."""
     found = {}
     tests = (each for each in tests_of(folder) if is_on_own_environment(each, config))
     for source, lines in (

@@ -32,7 +32,7 @@ class RunDemonstrations:
         self._folder, self._supervisor = folder, supervisor
         if (folder / DEMONSTRATIONS_FILE).exists() and not is_run(folder):
             raise UserError(
-                f"Training would overwrite {folder / DEMONSTRATIONS_FILE}. Choose another --log_dir."
+                f"Training would overwrite {folder / DEMONSTRATIONS_FILE}. Change --log_dir."
             )
         run = config.run
         self._source = DemonstrationSource(

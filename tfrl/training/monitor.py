@@ -112,7 +112,7 @@ class Monitor:
                 self._count_non_finite("replayed", metrics["replay_skipped_steps"], metrics)
 
     def on_round(self, is_last: bool = False) -> None:
-        """Runs the hook, and saves or reports if one is due. It follows an update and its replay."""
+        """After an update and its replay: runs the hook, and saves or reports if one is due."""
         if logged := self._hook.run(self._observe):
             with self._lock:
                 self._statistics.add_own(logged)

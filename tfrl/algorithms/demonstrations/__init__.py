@@ -1,1 +1,1 @@
-"""What demonstrations add to an on-policy update: a critic's head start and a fading cloning term."""
+"""What demonstrations add on-policy: a head start for the critic, and a fading cloning term."""
