@@ -135,3 +135,21 @@ class AlwaysNoisy(keras.layers.GaussianNoise):
 class CentresBatch(keras.layers.Layer):
     def call(self, inputs):
         return inputs - tf.reduce_mean(inputs, 0)
+
+
+class LevelWorld(tfrl.GraphWorld):
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+    max_episode_steps, level = 4, 0
+
+    def reset(self, noise):
+        return noise
+
+    def step(self, state, action, noise):
+        return state, 0 * state[:, 0] + self.level, tf.zeros_like(action, tf.bool)
+
+    def observe(self, state):
+        return state
+
+    def promote(self, by=1):
+        self.level += by
+        return self.level, 0

@@ -4,57 +4,14 @@ import runpy
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tfrl
-from tests.envs import Base, spaces
 from tests.support import QUICK, rows, training_episodes
 from tfrl.environment.control import EnvironmentCall, with_call
 from tfrl.storage.checkpoints import Checkpoints
 
-
-class Levels(Base):
-    """Each step pays the level."""
-
-    limit = 4
-
-    def __init__(self, level=0, size=1, fails_at=None):
-        self.level, self.fails_at, self.total = level, fails_at, 0
-        self.observation_space = spaces.Box(-1, 1, (size,))
-
-    def observe(self):
-        return np.zeros(self.observation_space.shape, np.float32)
-
-    def act(self, action):
-        self.total += 1
-        assert self.total != self.fails_at
-        return float(self.level), False
-
-    def promote(self, by=1):
-        self.level += by
-        return self.level, self.t
-
-
-class LevelWorld(tfrl.GraphWorld):
-    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
-    max_episode_steps, level = 4, 0
-
-    def reset(self, noise):
-        return noise
-
-    def step(self, state, action, noise):
-        return state, 0 * state[:, 0] + self.level, tf.zeros_like(action, tf.bool)
-
-    def observe(self, state):
-        return state
-
-    def promote(self, by=1):
-        self.level += by
-        return self.level, 0
-
-
-LEVELS = QUICK | {"env_type": "tests.test_hook:Levels", "max_timestep": 48}
+LEVELS = QUICK | {"env_type": "tests.hook_envs:Levels", "max_timestep": 48}
 
 
 def run(folder, hook, isolate=False, **flags):
@@ -80,7 +37,7 @@ def promote_once(update):
         {},
         {"env_backend": "subprocess"},
         {"process_count": 2},
-        {"env_type": "tests.test_hook:LevelWorld", "compilation": "xla"},
+        {"env_type": "tests.layers:LevelWorld", "compilation": "xla"},
         {"isolate": True},
     ],
     ids=["in process", "subprocess", "workers", "graph", "isolated"],

@@ -152,7 +152,7 @@ def split_episodes(
 def _part(episode: Demonstration, start: int, stop: int) -> Demonstration:
     seen = tree_map(lambda values: values[start : stop + 1], episode[:2])
     decided = tree_map(lambda values: values[start:stop], episode[2:-2])
-    return Demonstration(*seen, *decided, *episode[-2:])
+    return Demonstration._make([*seen, *decided, *episode[-2:]])
 
 
 def fit_normalizers(

@@ -38,7 +38,7 @@ class Columns:
     def texts(self, names: Sequence[str]) -> list[str] | None:
         """The cells of the first of these columns that exists."""
         found = next(filter(None, map(self._find, names)), None)
-        return found and self._sheet.columns[found[0]].split(JOINER)
+        return self._sheet.columns[found[0]].split(JOINER) if found else None
 
     def numbers(
         self,

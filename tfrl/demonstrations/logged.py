@@ -86,7 +86,8 @@ def _check_observations(
     low, high = (np.ravel(bound)[: values.shape[1]] for bound in (head.low, head.high))
     is_whole = head.dtype.kind != "f"
     with _located(logged):
-        check_values(head.name, values, *((low, high) if is_whole else (-np.inf, np.inf)), is_whole)
+        least, most = (low, high) if is_whole else (-np.inf, np.inf)
+        check_values(head.name, values, least, most, is_whole)
     try:
         check_values(head.name, values, low, high, is_whole)
     except Misfit as misfit:

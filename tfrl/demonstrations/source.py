@@ -82,7 +82,8 @@ class DemonstrationSource:
         self, episodes: Iterable[Demonstration], enough: float = np.inf
     ) -> list[Demonstration]:
         most = machine_memory() / _COPIES / self._spec.observations.bytes_per_step
-        kept, decisions = [], 0
+        kept: list[Demonstration] = []
+        decisions = 0
         for episode in episodes:
             if (decisions := decisions + episode.length) > most:
                 raise UserError(

@@ -106,7 +106,7 @@ def final_test(folder: Path, config: TrainConfig) -> dict[str, Any] | None:
 
 def _baselines(folder: Path, config: TrainConfig) -> list[dict[str, Any]]:
     """Each baseline's latest figures: those of a test if it was in one, or else validation's."""
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     tests = (each for each in tests_of(folder) if is_on_own_environment(each, config))
     for source, lines in (
         ("validation", read_json_lines(folder / BASELINES_FILE)),

@@ -174,11 +174,10 @@ class CheckpointManager:
         settings = TestSettings.of(
             tester.spec, config.episode_count, config.greedy, seed, config.episode_step_cap
         )
-        played = self._baselines and self._baselines.test
+        played = self._baselines.test if self._baselines else None
         is_last = step >= self._global_agent.config.run.max_timestep
-        line = tester.test(
-            self._folder, checkpoint.weights, step, settings, played and (lambda: played), is_last
-        )
+        baselines = (lambda: played) if played else None
+        line = tester.test(self._folder, checkpoint.weights, step, settings, baselines, is_last)
         self._loggers.log_file(self._folder / line["file"])
         log.info(f"Test at step {step:,}: {describe_test(line)}")
 

@@ -35,8 +35,8 @@ def draw_learning_curve(
             axes.plot(*points, "o", color=style.HIGHLIGHT, markersize=5, label="validation")
         for name, level in baselines.items():
             axes.axhline(level, color=style.MUTED, linestyle="--", linewidth=1)
-            place = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "bottom"}
-            axes.text(0.99, level, name, color=style.MUTED, size=8, parse_math=False, **place)
+            text = axes.text(0.99, level, name, color=style.MUTED, size=8, parse_math=False)
+            text.set(transform=axes.get_yaxis_transform(), ha="right", va="bottom")
         axes.legend(frameon=False, fontsize=9, labelcolor=style.INK)
     else:
         axes.plot(rates.step, rates.mean, ".-", color=style.ACCENT)
