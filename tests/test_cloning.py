@@ -151,7 +151,7 @@ def test_the_cloning_term_pulls_towards_the_demonstrations(coefficient, smoothin
 @pytest.mark.parametrize("share", [0.25, 0.5])
 def test_demonstrations_fill_their_share_of_each_off_policy_minibatch(share):
     flags = {"algorithm": "dqn", "demonstrations": "random", "demonstration_share": share}
-    flags |= {"minibatch_size": 8, "minibatch_count": 3, "replay_buffer_size": 30, "n_step": 2}
+    flags |= {"minibatch_size": 8, "minibatch_count": 3, "replay_buffer_size": 40, "n_step": 2}
     rig = Rig(**flags, replay_priority="value_error", frame_stack=2, env_kwargs={"prize": 0})
     shown = load("tests.rules:right", count=3, frame_stack=2)
     store = make_store(rig.config, rig.spec)

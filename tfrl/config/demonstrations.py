@@ -37,7 +37,7 @@ class DemonstrationConfig:
         traits=Trait.ON_POLICY,
     )
     label_smoothing: float = setting(
-        0.02,
+        0.05,
         "The share of a clone's probability that is spread over all legal options, so that it "
         "can still explore.",
         Bounds(0, 0.9),
@@ -64,7 +64,7 @@ class DemonstrationConfig:
     )
     cloning_decay_steps: int | None = setting(
         None,
-        "Steps over which that weight falls to 0; auto is half of the run.",
+        "Steps over which that weight falls to 0; auto is a quarter of the run.",
         Bounds(1),
         traits=Trait.ON_POLICY,
     )

@@ -34,7 +34,7 @@ class CloningTerm(BuiltInTerm):
         own, total = config.demonstrations, config.run.max_timestep
         warmup = own.critic_warmup_steps
         warmup = min(total // 10, _LONGEST_WARMUP) if warmup is None else warmup
-        left = max(0.0, 1 - global_step / (own.cloning_decay_steps or total / 2))
+        left = max(0.0, 1 - global_step / (own.cloning_decay_steps or total / 4))
         return {
             "cloning_coefficient": own.cloning_coefficient * left,
             ACTOR_TRAINS: float(global_step >= warmup),
