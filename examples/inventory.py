@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 PRODUCTS = ("bread", "milk", "eggs")
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 MARGIN = np.array([1.0, 0.8, 1.5])
 USUAL_DEMAND = np.array([3.0, 2.0, 1.0])
 SHELF, CRATE, DAYS = 12, 3, 28
@@ -49,6 +50,12 @@ class Inventory(gym.Env):
     def action_masks(self):
         """For each product, the orders that fit on its shelf."""
         return self.stock[:, None] + CRATE * np.arange(4) <= SHELF
+
+    def get_observation_names(self):
+        return {"stock": [f"{name} in stock" for name in PRODUCTS], "weekday": WEEKDAYS}
+
+    def get_action_names(self):
+        return [f"crates of {name}" for name in PRODUCTS]
 
     def get_statistics(self):
         return {"demand_met": self.sold / max(self.demanded, 1)}

@@ -155,7 +155,7 @@ def test(
     folder = run_folder.find_run(log_dir)
     line = test_run(flags | {"log_dir": folder}, caller=Caller(factory))
     statistics = {name: value for name, value in line.items() if isinstance(value, float)}
-    episodes = list(read_json_lines(folder / line["file"]))
+    episodes = list(read_json_lines(folder / line["file"])) if "file" in line else [line]
     return TestResult(
         line["global_step"],
         line["extrinsic_reward"],

@@ -8,7 +8,7 @@ from tfrl.config.commands import CompareConfig
 from tfrl.config.fields import build_config
 from tfrl.report import comparison_files as files
 from tfrl.report.comparison import Comparison
-from tfrl.report.pages import write_page
+from tfrl.report.pages import COMPARISON_PAGE, write_page
 from tfrl.storage.config_file import find_runs
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
@@ -30,7 +30,7 @@ def compare_runs(paths: Sequence[str], flags: Mapping[str, Any]) -> None:
     output = user_path(options.output)
     if output.is_file():
         raise UserError(f"--output={output} is a file. Give a folder.")
-    page, figure = output / "comparison.html", output / f"comparison.{options.figure_format}"
+    page, figure = output / COMPARISON_PAGE, output / f"comparison.{options.figure_format}"
     output.mkdir(parents=True, exist_ok=True)
     write_page(page, files.comparison_page(comparison, output))
     draw_comparison(comparison, figure)

@@ -22,6 +22,7 @@ from tfrl.run_config.named_code import edited_code
 from tfrl.run_config.resolve import Resolved, with_general_preset
 from tfrl.run_config.schema import TrainConfig
 from tfrl.spaces.actions import CategoricalHead
+from tfrl.stats.input_ranges import InputRanges
 from tfrl.stats.pictures.value_plane import check_dimensions
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.storage.config_file import is_run, read_stored
@@ -143,9 +144,9 @@ def open_recorder(
     captures_live = config.episode_capture == "live"
     if config.episode_capture == "auto" and config.show_episodes != "none":
         captures_live = not spec.replays_exactly
-    recorder = EpisodeRecorder(
-        folder, config, captures_live, supervisor, make_renderer, lambda: agent.make_network(spec)
-    )
+    makers = make_renderer, lambda: agent.make_network(spec)
+    ranges = InputRanges(folder, spec.observations)
+    recorder = EpisodeRecorder(folder, config, captures_live, supervisor, *makers, ranges)
     try:
         yield recorder
     except BaseException:

@@ -20,8 +20,10 @@ from tfrl.environment.backends.choice import evaluates_in_subprocesses
 from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.baselines import Baselines, open_baselines
+from tfrl.evaluation.plan import EvalPlan, find_episode
 from tfrl.evaluation.tester import Tester, plan_of_test
 from tfrl.exporting.opponent import pinned_opponents
+from tfrl.networks.variables import Weights
 from tfrl.report.pages import INDEX
 from tfrl.run_config.memory import check_test_fits
 from tfrl.run_config.named_code import check_code_is_trusted
@@ -31,9 +33,11 @@ from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints, describe_choice
 from tfrl.storage.config_file import read_stored
 from tfrl.storage.test_log import TestLog, TestSettings, describe_test
+from tfrl.system.errors import UserError
 from tfrl.system.imports import is_available
 from tfrl.system.messages import log
 from tfrl.system.portable import UNNAMED
+from tfrl.system.seeds import Purpose
 from tfrl.system.tensorflow_setup import claim_device
 from tfrl.workers.count import choose_process_count, evaluation_steps
 
@@ -58,7 +62,9 @@ def test_run(
     is_named = options.env_type or caller.factory
     stored = flatten_config(config) | ({"env_type": ""} if is_named else {})
     check_code_is_trusted(folder, stored, options.trust_code, _CODE_OF_TESTS)
-    if options.baselines is None:
+    if options.episode_seed is not None and (options.baselines or options.episode_count):
+        raise UserError("--episode_seed plays one episode. Drop --baselines and --episode_count.")
+    if options.baselines is None and options.episode_seed is None:
         entries = tuple(filter(is_available, config.checkpoints.baselines))
         check_code_is_trusted(folder, {"baselines": entries}, options.trust_code)
         options = dataclasses.replace(options, baselines=entries)
@@ -94,15 +100,21 @@ def _test(
     supervisor: Supervisor,
 ) -> dict[str, Any]:
     environment, step = config.environment, checkpoint.global_step
+    seed = config.run.seed if options.seed is None else options.seed
     spec = describe(environment, config.network.parameters_type, training=False)
+    is_replay = options.episode_seed is not None
+    if options.episode_seed is not None and spec.dataset_size:
+        # Validation takes its items from the training split.
+        is_test = find_episode(spec, options.episode_seed, seed)[0].purpose is Purpose.TEST
+        spec = spec if is_test else describe(environment, config.network.parameters_type)
     spec = config.agent.acting_in(spec)
     preflight.check_compatible(config, spec)
     neighbours = contract.neighbours_of(config, options.environment_count or 2)
     spec, findings = contract.examine(spec, neighbours, supervisor)
     contract.report(spec, findings)
-    seed = config.run.seed if options.seed is None else options.seed
     step_cap = options.episode_step_cap or config.checkpoints.episode_step_cap
-    settings = TestSettings.of(spec, options.episode_count, options.greedy, seed, step_cap)
+    count = 1 if is_replay else options.episode_count
+    settings = TestSettings.of(spec, count, options.greedy, seed, step_cap)
     max_environments = options.environment_count
     is_isolated = evaluates_in_subprocesses(environment)
     if max_environments is None and is_isolated:
@@ -120,7 +132,7 @@ def _test(
     as_stored = read_stored(folder).same_paths(named)  # The same test, from any working folder.
     settings = dataclasses.replace(settings, edited_code=edited, **as_stored)
     # An unnamed factory may have changed in ways that its name does not show.
-    may_reuse = not options.redo and not environment.env_type.startswith(UNNAMED)
+    may_reuse = not (options.redo or is_replay) and not environment.env_type.startswith(UNNAMED)
     may_reuse &= not options.baselines  # A rule is often edited between two tests.
     record = TestLog(folder, step, settings, checkpoint.weights, environment)
     if may_reuse and (line := record.earlier()):
@@ -154,14 +166,26 @@ def _test(
             agent, spec, threads, max_environments, executor.make_eval_workers, recorder
         )
         with contextlib.closing(tester):
-            line = tester.test(
-                folder, checkpoint.weights, step, settings, baselines if rules else None
-            )
-        log.info(f"Result: {describe_test(line)}")
-    log.info(f"  Results  {folder / line['file']}")
+            if options.episode_seed is not None:
+                line = _replay(tester, checkpoint.weights, plan, options.episode_seed)
+            else:
+                compared = baselines if rules else None
+                line = tester.test(folder, checkpoint.weights, step, settings, compared)
+                log.info(f"Result: {describe_test(line)}")
+                log.info(f"  Results  {folder / line['file']}")
     log.info(f"  Report   {folder / INDEX}")
     if recorder.latest:
         log.info(f"  Watch    {recorder.latest}")
     if rules:
         baselines().raise_failures()
     return line
+
+
+def _replay(tester: Tester, weights: Weights, plan: EvalPlan, seed: int) -> dict[str, Any]:
+    """Plays the episode with this seed. It counts as no test, so it is in no test's files."""
+    episodes, number = find_episode(tester.spec, seed, plan.episodes.run_seed)
+    row = tester.show_one(weights, dataclasses.replace(plan, episodes=episodes), number)
+    log.info(f"Seed {seed}: return {row['extrinsic_reward']:.5g} in {row['step']:,} steps")
+    if not tester.spec.replays_exactly:
+        log.warning("This environment does not repeat itself, so the episode may have differed.")
+    return row

@@ -78,6 +78,11 @@ class TesterConfig:
     episode_step_cap: int | None = step_cap_setting()
     baselines: tuple[str, ...] | None = baselines_setting(None)
     seed: int | None = setting(None, "Seeds the episodes; auto is the run's seed.", SEEDS)
+    episode_seed: int | None = setting(
+        None,
+        "Plays and draws only the test or validation episode with this seed; auto plays a test.",
+        Bounds(0, 2**63 - 1),
+    )
     thread_count: int = setting(2, "Threads that share the episodes. Results stay equal.", POSITIVE)
     environment_count: int | None = setting(
         None,

@@ -106,7 +106,9 @@ class RecordingConfig:
     traits = Trait.NOT_COMPARED
 
     show_episodes: str = setting(
-        "best", "Which episodes get a log and a GIF.", choices=("none", "best", "random", "all")
+        "best",
+        "Which episodes are recorded. best adds each evaluation's median and worst.",
+        choices=("none", "best", "random", "all"),
     )
     show_episode_probability: float = setting(
         0.01, "An episode's chance under --show_episodes=random.", FRACTION

@@ -18,6 +18,8 @@ INTRINSIC = ("intrinsic_reward", "intrinsic_value")
 SUCCESS_KEYS = ("success", "is_success")
 DEFAULT_STEP_CAP = 30_000
 MAX_TRACED_STEPS = 10_000
+MAX_EVALUATED_STEPS = 100_000
+"""An evaluation's episodes are traced further, since they are sure to end."""
 TRACE_BYTES = 256 << 20
 """The memory budget for the traces of one thread's running episodes."""
 
@@ -183,3 +185,9 @@ class EpisodeTrace:
 
 def traced_steps_limit(bytes_per_step: int) -> int:
     return max(2, min(MAX_TRACED_STEPS, TRACE_BYTES // bytes_per_step))
+
+
+def evaluated_steps_limit(bytes_per_step: int) -> int:
+    """A traced step holds on to the rows of up to 16 environments, and to its own objects."""
+    affordable = TRACE_BYTES // (16 * bytes_per_step + 1000)
+    return max(traced_steps_limit(bytes_per_step), min(MAX_EVALUATED_STEPS, affordable))

@@ -27,6 +27,9 @@ class GraphWorldEnv(gym.Env):
         for name in ("get_screen", "get_heatmap_observations"):
             if hasattr(world, name):
                 setattr(self, name, lambda name=name: getattr(world, name)(self.state))
+        for name in ("get_observation_names", "get_action_names"):
+            if hasattr(world, name):
+                setattr(self, name, getattr(world, name))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

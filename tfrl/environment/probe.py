@@ -15,6 +15,7 @@ from tfrl.environment.contract.generators import make_seeded, with_private_gener
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
 from tfrl.environment.factory import has_splits
 from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.names import with_names
 from tfrl.environment.raw_reward import wrappers_of
 from tfrl.environment.runner import EnvRunner, StepResult, reset_with
 from tfrl.environment.spec import EnvironmentSpec
@@ -60,7 +61,7 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             drops_seed=env.unwrapped._np_random_seed != start.seed,
             description=tuple(runner.call_hook("get_dataset_summary") or ()),
         )
-        return _with_first_step(spec, env)
+        return with_names(_with_first_step(spec, env), env)
 
 
 def _declared(

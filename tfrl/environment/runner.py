@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.environment.contract.action_space import ActionSpaceWatch
 from tfrl.environment.contract.generators import PrivateGenerators, make_seeded, seed_own_generator
 from tfrl.environment.episodes import (
-    MAX_TRACED_STEPS,
+    MAX_EVALUATED_STEPS,
     SUCCESS_KEYS,
     Ending,
     EpisodeStart,
@@ -177,7 +177,7 @@ class EnvRunner:
         active = self.info.get("active_actions")
         self.active = None if active is None else masks.read_active(self.spec.actions, active)
         self._decisions += 1
-        if self.capture and self._decisions <= MAX_TRACED_STEPS:
+        if self.capture and self._decisions <= MAX_EVALUATED_STEPS:
             self.capture.add_info(self.info)
             self.capture.add_frame(self._decisions, result.is_over)
         return result

@@ -35,6 +35,8 @@ class EnvironmentSpec:
     """Whether it refuses seeds above 32 bits, as np.random.seed and many simulators do."""
     action_names: tuple[str, ...] = ()
     """The names of a Discrete space's options, if the environment gives them."""
+    title: str = ""
+    """What pictures call the environment."""
     snapshot_size: int = 0
     """Bytes of the environment's state, if replay stores it."""
     reward_shape: tuple[int, ...] = ()

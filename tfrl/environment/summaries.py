@@ -39,7 +39,8 @@ LOOP_NAMES = frozenset(
     extrinsic_reward manipulated_reward step extrinsic_reward_per_step value value_per_step
     extrinsic_reward_std extrinsic_reward_min extrinsic_reward_max rollout_reward_per_step
     seed episode data_id capped result environment source settings file baselines compared_with
-    global_step wall_time steps_per_second episode_count update_count
+    global_step wall_time steps_per_second episode_count update_count kept_as weights_step
+    action_saturation
     intrinsic_reward intrinsic_reward_per_step intrinsic_value intrinsic_value_per_step
     kl_max policy_lag learning_rate dropped_rollouts replay_size replay_update_count
     time_environment time_acting time_learning time_recording

@@ -8,7 +8,7 @@ from optree import tree_map
 
 from tfrl.environment.acting import Decision
 from tfrl.environment.contract.values import non_finite_error
-from tfrl.environment.episodes import Ending, EpisodeTrace, Steps, traced_steps_limit
+from tfrl.environment.episodes import Ending, EpisodeTrace, Steps, evaluated_steps_limit
 from tfrl.environment.rewards import Manipulator, discount_repeats, manipulate
 from tfrl.environment.runner import step_components
 from tfrl.environment.spec import EnvironmentSpec
@@ -63,7 +63,9 @@ class EvalEpisode:
         self.name = f"The environment of episode {number}"
         self.start, self._log, self._column = log.length, log, column
         self._intrinsic, self._actions = intrinsic, spec.actions
-        self._trace_limit = traced_steps_limit(spec.observations.bytes_per_step) if is_traced else 0
+        self._trace_limit = (
+            evaluated_steps_limit(spec.observations.bytes_per_step) if is_traced else 0
+        )
         self._traced: list[tuple[Observation, Action, np.ndarray]] = []
 
     @property

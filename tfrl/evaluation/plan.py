@@ -4,14 +4,14 @@ An episode has its own seed and noise, and always takes the same row of the netw
 width is fixed. So its result depends neither on the threads nor on the open environments.
 """
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from tfrl.environment.episodes import TRACE_BYTES, EpisodePlan, EpisodeSource, NextEpisode
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.system import seeds
 
-MAX_CAPTURED_LIVE = 5
-"""How many episodes --show_episodes=best chooses from, if episodes cannot be replayed."""
+_MAX_HASHES_TRIED = 200_000
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,14 @@ class EvalPlan:
     greedy: bool
     step_cap: int | None
     global_step: int
+    environment: dict[str, Any] = field(default_factory=dict)
+    """A test's `env_type` and `env_kwargs`."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a replay of its episodes must be given, in the form of a test's settings."""
+        own = {"greedy": self.greedy, "episode_step_cap": self.step_cap}
+        return own | {"seed": self.episodes.run_seed} | self.environment
 
 
 def batch_width(spec: EnvironmentSpec) -> int:
@@ -61,3 +69,13 @@ def split_among_environments(
         tuple(number for number in numbers if environments[number % width] == environment)
         for environment in range(count)
     )
+
+
+def find_episode(spec: EnvironmentSpec, seed: int, run_seed: int) -> tuple[EpisodePlan, int]:
+    """The plan and the number of the episode that the logs list with this seed."""
+    for number in range(_MAX_HASHES_TRIED if spec.needs_short_seeds else 0):
+        for purpose in (seeds.Purpose.TEST, seeds.Purpose.VALIDATION):
+            if spec.usable_seed(seeds.episode_seed(run_seed, purpose, number)) == seed:
+                return EpisodePlan(run_seed, purpose, spec.dataset_size), number
+    run_seed, purpose, number = seeds.split_episode_seed(seed)
+    return EpisodePlan(run_seed, purpose, spec.dataset_size), number

@@ -9,7 +9,7 @@ from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.evaluation.plan import EvalPlan
 from tfrl.evaluation.worker import EvalWorker
-from tfrl.stats.episode_selector import EpisodeSelector
+from tfrl.stats.episode_selector import EpisodeCandidates, EpisodeSelector
 
 
 class EvalRequest(NamedTuple):
@@ -32,17 +32,19 @@ class EvalResults(NamedTuple):
 
 def play_for_sending(worker: EvalWorker, request: EvalRequest) -> EvalResults:
     traces: list[EpisodeTrace] = []
-    selector = None
-    if request.recording:
+    selector: EpisodeSelector | None = None
+    if request.recording and request.recording[0].show_episodes == "best":
+        selector = EpisodeCandidates(*request.recording, worker.spec.observations.bytes_per_step)
+    elif request.recording:
         selector = EpisodeSelector(*request.recording, "", lambda trace, _: traces.append(trace))
     try:
         rows = worker.play(request.numbers, request.plan, selector, threading.Event())
     except BaseException:
         worker.close()
         raise
-    if selector:
-        selector.show_best(may_be_replaced=False)
-    return EvalResults(rows, traces)
+    return EvalResults(
+        rows, selector.traces() if isinstance(selector, EpisodeCandidates) else traces
+    )
 
 
 def offer_traces(

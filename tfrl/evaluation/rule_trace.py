@@ -4,7 +4,7 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.environment.acting import FixedRows
-from tfrl.environment.episodes import EpisodeTrace, Steps, traced_steps_limit
+from tfrl.environment.episodes import EpisodeTrace, Steps, evaluated_steps_limit
 from tfrl.environment.rewards import make_manipulator, manipulate
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import episode_summary, with_statistics
@@ -29,7 +29,7 @@ def trace_rule(
     manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
     actor = FixedRows(agent.actor, spec, batch_width(spec), slice(1))
     context, state = rules.first[None], actor.initial_state(1)
-    limit = traced_steps_limit(spec.observations.bytes_per_step)
+    limit = evaluated_steps_limit(spec.observations.bytes_per_step)
     traced: list[Steps] = []
     totals = np.zeros(3)
 

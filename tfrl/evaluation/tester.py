@@ -1,14 +1,17 @@
 """The tester: plays a fixed list of seeded episodes on threads, for tests and validations."""
 
+import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tfrl.agents.agent import Agent
 from tfrl.environment.contract.generators import ALL_GENERATORS, with_private_generators
-from tfrl.environment.episodes import EpisodePlan, numeric_fields
+from tfrl.environment.episodes import EpisodePlan, EpisodeTrace, numeric_fields
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import with_statistics
 from tfrl.evaluation.baselines import Baselines, Rows
@@ -18,8 +21,13 @@ from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
 from tfrl.networks.variables import Weights
 from tfrl.rules.playing import RulePlayer
 from tfrl.rules.rule import RuleFailure
-from tfrl.stats.episode_selector import EpisodeSelector
-from tfrl.stats.recorder import EpisodeRecorder
+from tfrl.stats.episode_selector import (
+    MAX_CAPTURED_LIVE,
+    EpisodeCandidates,
+    EpisodeSelector,
+    best_median_worst,
+)
+from tfrl.stats.recorder import EpisodeRecorder, Pictures
 from tfrl.stats.statistics import episode_statistics, without_success
 from tfrl.storage.test_log import TestLog, TestSettings
 from tfrl.system.global_generators import global_states
@@ -29,6 +37,20 @@ from tfrl.system.threads import run_together
 
 EvalWorkerFactory = Callable[[Agent, EnvironmentSpec, int, int], Sequence[EvalWorkerLike]]
 """Makes workers from an agent, a spec, their number, and the maximum environments of each."""
+
+
+FIRST = "first"
+"""Marks a validation's first episode, which is kept so that checkpoints share a seed."""
+_RANKS = ("best", "median", "worst")
+
+
+class Showing(NamedTuple):
+    """What is drawn of an evaluation's episodes."""
+
+    pictures: Mapping[str, Pictures] = dict.fromkeys(_RANKS, Pictures.GIF)
+    """For --show_episodes=best, by what an episode is kept as. The others get their data alone."""
+    samples: bool = True
+    """Whether --show_episodes=random or all takes any."""
 
 
 class Tester:
@@ -54,20 +76,20 @@ class Tester:
         self._no_success: dict[str, float] = {}
 
     def evaluate(
-        self, weights: Weights, plan: EvalPlan, show: bool = True
+        self, weights: Weights, plan: EvalPlan, showing: Showing
     ) -> tuple[list[dict[str, Any]], dict[str, float]]:
         """Plays the plan's episodes. Returns their rows, in order, and their statistics."""
         self._agent.load(weights)
-        purpose, before = plan.episodes.purpose, global_states()
-        rows, selector = self._play(weights, plan, show)
+        before = global_states()
+        rows, selector = self._play(weights, plan, showing.samples)
         if global_states() != before and self.spec.shared_generators != ALL_GENERATORS:
             # An environment drew from a global generator, too rarely for the survey to see it.
             self.close()
             self.spec = with_private_generators(self.spec)
             self._workers = self._make_workers()
-            rows, selector = self._play(weights, plan, show)
-        if selector:
-            selector.show_best(may_be_replaced=purpose is Purpose.VALIDATION)
+            rows, selector = self._play(weights, plan, showing.samples)
+        if isinstance(selector, EpisodeCandidates):
+            self._show_ranked(weights, plan, rows, selector, showing.pictures)
         # A data set's environment may score the whole test, as with an F1 score.
         results = [row["result"] for row in rows if "result" in row]
         scores = numeric_fields(self._workers[0].score_dataset(results)) if results else {}
@@ -82,19 +104,24 @@ class Tester:
         global_step: int,
         settings: TestSettings,
         baselines: Callable[[], Baselines] | None = None,
-        shows_losses: bool = True,
+        is_last: bool = True,
     ) -> dict[str, Any]:
-        """Plays a test, writes its files, and returns its line of statistics."""
+        """Plays a test, writes its files, and returns its line of statistics.
+
+        is_last: no training follows, so there is time for all pictures.
+        """
         plan = plan_of_test(self.spec, settings, global_step)
         record = TestLog(folder, global_step, settings, weights, self.spec.config)
-        rows, statistics = self.evaluate(weights, plan)
+        rows, statistics = self.evaluate(
+            weights, plan, Showing() if is_last else Showing({"best": Pictures.GIF})
+        )
         line = record.write(rows, statistics)  # First, so that no rule can lose it.
         if baselines is None:
             return line
         if self.spec.interference:
             self.close()
         line = record.write(rows, statistics, (played := baselines()).compare(rows))
-        if shows_losses:
+        if is_last:
             self.show_largest_losses(weights, plan, rows, played)
         return line
 
@@ -120,29 +147,87 @@ class Tester:
         for worker in self._workers:
             worker.close()
 
+    def show_one(self, weights: Weights, plan: EvalPlan, number: int) -> dict[str, Any]:
+        """Plays and records one of the plan's episodes. Returns its row."""
+        self._agent.load(weights)
+        trace = self._trace(plan, number)
+        if self._recorder.config.show_episodes != "none":
+            self._show(self.spec, weights, plan, trace, {"source": "replay"})
+        return {k: v for k, v in trace.summary.items() if k not in ("source", "settings")}
+
+    def _trace(self, plan: EvalPlan, number: int) -> EpisodeTrace:
+        """Plays one episode, with its frames if they cannot be had later."""
+        traces: list[EpisodeTrace] = []
+        config = dataclasses.replace(self._recorder.config, show_episodes="all")
+        keep = self._recorder.captures_live, "", lambda trace, _: traces.append(trace)
+        self._workers[0].play([number], plan, EpisodeSelector(config, *keep), threading.Event())
+        return traces[0]
+
+    def _show(
+        self,
+        spec: EnvironmentSpec,
+        weights: Weights,
+        plan: EvalPlan,
+        trace: EpisodeTrace,
+        about: dict[str, Any],
+        pictures: Pictures = Pictures.GIF,
+    ) -> None:
+        source = {"source": plan.episodes.purpose.name.lower(), "settings": plan.settings}
+        trace.summary = trace.summary | source | about
+        self._recorder.show_picked(spec, trace, weights, pictures)
+
+    def _show_ranked(
+        self,
+        weights: Weights,
+        plan: EvalPlan,
+        rows: Rows,
+        candidates: EpisodeCandidates,
+        pictures: Mapping[str, Pictures],
+    ) -> None:
+        returns = [row["extrinsic_reward"] for row in rows]
+        numbers = best_median_worst(returns)
+        if plan.episodes.purpose is Purpose.VALIDATION:
+            numbers[FIRST] = 0
+        drawn = dict.fromkeys(numbers.values(), Pictures.NONE)
+        for name, number in numbers.items():
+            drawn[number] = max(drawn[number], pictures.get(name, Pictures.NONE))
+        if candidates.captures_live and "best" in pictures:  # The true best may have no screens.
+            drawn[best_median_worst(returns[:MAX_CAPTURED_LIVE])["best"]] = pictures["best"]
+        for number, wanted in drawn.items():
+            if (trace := candidates.trace(number)) is None:
+                trace = self._trace(plan, number)
+            # One that was played again may have gone differently.
+            if np.isclose(trace.summary["extrinsic_reward"], returns[number]):
+                ranks = [name for name in _RANKS if numbers[name] == number]
+                self._show(self.spec, weights, plan, trace, {"kept_as": ranks}, wanted)
+
     def _show_pair(
         self, weights: Weights, plan: EvalPlan, number: int, name: str, baselines: Baselines
     ) -> None:
-        recorder, purpose = self._recorder, plan.episodes.purpose.name.lower()
-        about = {"compared_with": name}
-        selector = recorder.selector(self.spec, purpose, lambda: weights, about)
-        self._workers[0].play([number], plan, selector, threading.Event())
+        recorder, about = self._recorder, {"compared_with": name}
+        self._show(self.spec, weights, plan, self._trace(plan, number), about)
         if self.spec.interference:
             self.close()
         max_frames = recorder.config.max_gif_frames * recorder.captures_live
         with RulePlayer(baselines.spec, baselines.supervisor, render=max_frames > 0) as player:
             agent, rule = EvalPolicy.of(self._agent), baselines.rules[name]
             trace = trace_rule(player, rule, plan, number, agent, self.spec, max_frames)
-        selector = recorder.selector(baselines.spec, "baseline", lambda: weights, about)
-        selector.offer(trace.summary, 0, lambda: trace)
+        self._show(baselines.spec, weights, plan, trace, about | {"source": "baseline"})
+
+    def _selector(self, weights: Weights, plan: EvalPlan, samples: bool) -> EpisodeSelector | None:
+        recorder = self._recorder
+        if recorder.config.show_episodes == "best":
+            step_bytes = self.spec.observations.bytes_per_step
+            return EpisodeCandidates(recorder.config, recorder.captures_live, step_bytes)
+        if recorder.config.show_episodes == "none" or not samples:
+            return None
+        source = plan.episodes.purpose.name.lower()
+        return recorder.selector(self.spec, source, lambda: (weights, {"settings": plan.settings}))
 
     def _play(
-        self, weights: Weights, plan: EvalPlan, show: bool
+        self, weights: Weights, plan: EvalPlan, samples: bool
     ) -> tuple[list[dict[str, Any]], EpisodeSelector | None]:
-        selector = None
-        if show and self._recorder.config.show_episodes != "none":
-            purpose = plan.episodes.purpose.name.lower()
-            selector = self._recorder.selector(self.spec, purpose, lambda: weights)
+        selector = self._selector(weights, plan, samples)
         shares: dict[EvalWorkerLike, list[int]] = {}
         for number in range(plan.episode_count):
             turn, row = divmod(number, self._width)
@@ -159,6 +244,6 @@ class Tester:
 
 def plan_of_test(spec: EnvironmentSpec, settings: TestSettings, global_step: int) -> EvalPlan:
     episodes = EpisodePlan(settings.seed, Purpose.TEST, spec.dataset_size)
-    return EvalPlan(
-        episodes, settings.episode_count, settings.greedy, settings.episode_step_cap, global_step
-    )
+    environment = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
+    count, cap = settings.episode_count, settings.episode_step_cap
+    return EvalPlan(episodes, count, settings.greedy, cap, global_step, environment)

@@ -20,13 +20,12 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.episode import EvalEpisode, StepLog
 from tfrl.evaluation.intrinsic_rewards import IntrinsicRewards
 from tfrl.evaluation.plan import (
-    MAX_CAPTURED_LIVE,
     EvalEpisodes,
     EvalPlan,
     batch_width,
     split_among_environments,
 )
-from tfrl.stats.episode_selector import EpisodeSelector
+from tfrl.stats.episode_selector import MAX_CAPTURED_LIVE, EpisodeSelector
 from tfrl.system import seeds
 
 
@@ -77,7 +76,7 @@ class EvalWorker:
         max_environments: int,
         supervisor: Supervisor,
     ) -> None:
-        self._policy, self._spec, self._supervisor = policy, spec, supervisor
+        self._policy, self.spec, self._supervisor = policy, spec, supervisor
         self._max_environments, self._width = max_environments, batch_width(spec)
         self._manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
         self._backend: SeededBackend | None = None
@@ -91,11 +90,11 @@ class EvalWorker:
         failed: threading.Event,
     ) -> dict[int, dict[str, Any]]:
         """Plays the episodes, and returns their rows by number. It stops once `failed` is set."""
-        policy, actions = self._policy(), self._spec.actions
+        policy, actions = self._policy(), self.spec.actions
         traced = _traced_episodes(numbers, plan, selector)
         source = self._source(numbers, plan, traced, selector)
         batch_rows = np.zeros(source.environment_count, int)
-        actor = FixedRows(policy.actor, self._spec, self._width, batch_rows)
+        actor = FixedRows(policy.actor, self.spec, self._width, batch_rows)
         loop = ActingLoop(actions, self._open(source), actor, self._supervisor)
         noise = np.zeros(
             (len(batch_rows), actions.logit_count + actions.number_count), loop.state.dtype
@@ -121,7 +120,7 @@ class EvalWorker:
             begin(column)
         while running and not failed.is_set():
             seen = loop.view.observation
-            self._spec.value_check.enforce(seen, locate, is_running)
+            self.spec.value_check.enforce(seen, locate, is_running)
             for column, episode in () if plan.greedy else running.items():
                 if episode.noise is not None:
                     noise[column] = actions.draw_noise(episode.noise, (), noise.dtype)
@@ -160,9 +159,9 @@ class EvalWorker:
             plan.episodes,
             len(shares),
             max_frames=selector.config.max_gif_frames if selector else 0,
-            step_cap=plan.step_cap or (math.inf if self._spec.step_limit else DEFAULT_STEP_CAP),
+            step_cap=plan.step_cap or (math.inf if self.spec.step_limit else DEFAULT_STEP_CAP),
             numbers=shares,
-            captured=frozenset(traced if selector and selector.captures_live else ()),
+            captured=_captured_episodes(traced, selector),
         )
 
     def _open(self, source: EpisodeSource) -> SeededBackend:
@@ -170,7 +169,7 @@ class EvalWorker:
         fits = len(renders) == len(self._renders) and all(map(operator.le, renders, self._renders))
         if self._backend is None or not fits:
             self.close()
-            self._backend = open_seeded_backend(self._spec, source, self._supervisor)
+            self._backend = open_seeded_backend(self.spec, source, self._supervisor)
             self._renders = renders
         self._backend.source = source
         return self._backend
@@ -187,8 +186,8 @@ class EvalWorker:
         noise = (
             None if plan.greedy else seeds.generator(plan.episodes.start(number).seed, "actions")
         )
-        intrinsic = policy.intrinsic_rewards(self._spec) if policy.intrinsic_rewards else None
-        return EvalEpisode(self._spec, number, log, column, noise, is_traced, intrinsic)
+        intrinsic = policy.intrinsic_rewards(self.spec) if policy.intrinsic_rewards else None
+        return EvalEpisode(self.spec, number, log, column, noise, is_traced, intrinsic)
 
 
 def _traced_episodes(
@@ -197,6 +196,11 @@ def _traced_episodes(
     """The numbers of the episodes whose steps are kept, because they may be shown."""
     if selector is None:
         return set()
-    if selector.keeps_best and selector.captures_live:
-        return {number for number in numbers if number < MAX_CAPTURED_LIVE}
     return {each for each in numbers if selector.is_candidate(plan.episodes.start(each).seed)}
+
+
+def _captured_episodes(traced: set[int], selector: EpisodeSelector | None) -> frozenset[int]:
+    """The numbers of the episodes whose frames are captured as they run."""
+    if selector is None or not selector.captures_live:
+        return frozenset()
+    return frozenset(n for n in traced if n < MAX_CAPTURED_LIVE or not selector.keeps_best)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfrl.algorithms.base import Algorithm
 from tfrl.stats.digest import Digest, Series
+from tfrl.stats.input_ranges import Range, StoredRanges
 
 _COLLAPSED_FRACTION = 0.03
 """A categorical policy has collapsed below this fraction of its peak entropy."""
@@ -13,7 +14,9 @@ _COLLAPSED_NATS = 3.0
 """The entropy drop per continuous action at which its standard deviation has shrunk twentyfold."""
 _LARGE_KL = 0.1
 _MIN_EXPLAINED_VARIANCE = 0.05
+_SATURATED = 0.9
 _MIN_UPDATES = 20
+_MIN_DECISIONS = 1000
 _FIRST_EPISODES = 50
 
 
@@ -32,8 +35,8 @@ def advise(
 ) -> list[Advice]:
     """Looks for known signs of failing training in a run's logs.
 
-    Low entropy and low explained variance count only while the return has not risen, since an agent
-    that has mastered its task shows both.
+    Low entropy, saturated actions and low explained variance count only while the return has not
+    risen, since an agent that has mastered its task may show them all.
     """
     episodes, rates = returns.series("extrinsic_reward"), metrics.series("rollout_reward_per_step")
     no_reward = _no_reward(episodes, rates, has_novelty, algorithm)
@@ -42,12 +45,45 @@ def advise(
     is_stuck = not _has_risen(next((each for each in curves if len(each.step) > 1), rates))
     if is_stuck:
         found.append(_entropy_collapse(metrics.series("entropy"), continuous_actions, algorithm))
+        found.append(_saturated(metrics.series("action_saturation"), algorithm))
     has_had_time = metrics.last.get("update_count", _MIN_UPDATES) >= _MIN_UPDATES
     # With novelty, the agent learns from its intrinsic value head until it finds a reward.
     if is_stuck and has_had_time and not (has_novelty and no_reward):
         found.append(_poor_critic(metrics.series("explained_variance"), algorithm))
     found.append(_skipped(metrics.series("skipped_steps")))
     return [each for each in found if each]
+
+
+def advise_on_inputs(stored: StoredRanges) -> list[Advice]:
+    """Looks for inputs that have had one value throughout training."""
+    constant, is_useful = [], {}
+    for head, own in stored.ranges.items():
+        is_constant = own.low == own.high
+        is_useful[head] = not is_constant.all()
+        if names := stored.names[head]:
+            suspects = np.flatnonzero(is_constant & ~_is_unvisited_category(own))
+            constant += [f"{names[i]} was always {own.low[i]:.5g}" for i in suspects]
+        elif not is_useful[head]:
+            constant.append(f"the image {head} never changed")
+    if not constant or stored.decision_count < _MIN_DECISIONS:
+        return []
+    more = f", and {len(constant) - 4} more were constant" * (len(constant) > 4)
+    kept = [head for head, each in is_useful.items() if each]
+    flag = f"--observation_keys={','.join(kept)}" if 0 < len(kept) < len(is_useful) else ""
+    return [
+        Advice(
+            "A constant input",
+            f"In {stored.decision_count:,} decisions, {', '.join(constant[:4])}{more}.",
+            "If that should vary, the environment has a fault. Otherwise a new run can leave it "
+            f"out, with {flag or 'a wrapper in --env_wrappers'}.",
+        )
+    ]
+
+
+def _is_unvisited_category(own: Range) -> np.ndarray:
+    """Bool [entries]. In a one-hot code, an entry that stays 0 is only a state never visited."""
+    flags = np.count_nonzero((own.low == 0) & (own.high == 1))
+    return (own.high == 0) & (flags >= max(4, np.count_nonzero(own.low < own.high) / 2))
 
 
 def _recent(series: Series) -> np.ndarray:
@@ -73,7 +109,7 @@ def _no_reward(
 ) -> Advice | None:
     explore = "train longer" if has_novelty or algorithm.off_policy else "add --novelty=episodic"
     remedy = (
-        f"Check the reward with `tfrl check`. If it is only rare, {explore}, "
+        f"Check the reward with tfrl check. If it is only rare, {explore}, "
         f"raise --{algorithm.exploration_flag}, or reward steps towards the goal."
     )
     bounds = np.concatenate([episodes.low, episodes.high, rates.low, rates.high])
@@ -123,6 +159,19 @@ def _entropy_collapse(
         f"Entropy is down to {now:.3g} from {peak:.3g}, with no lasting gain in return. "
         "The agent has stopped exploring.",
         f"Raise --{algorithm.exploration_flag}, or lower --learning_rate.",
+    )
+
+
+def _saturated(shares: Series, algorithm: type[Algorithm]) -> Advice | None:
+    recent = float(shares.mean[_recent(shares)].mean()) if len(shares.step) else 0
+    if recent < _SATURATED:
+        return None
+    noise = "" if algorithm.off_policy else " or --initial_log_std"
+    return Advice(
+        "Saturated actions",
+        f"An action was at its bound in {recent:.0%} of the recent decisions, with no lasting gain "
+        "in return. There, a small change of the policy changes nothing.",
+        f"Lower --learning_rate{noise}, and see that the action space's bounds suit the task.",
     )
 
 

@@ -15,6 +15,7 @@ from tfrl.stats.digest import metrics_digest, returns_digest
 from tfrl.storage.config_file import read_stored
 
 _FINISHED_FRACTION = 0.999
+_PLAIN_WORDS = ("algorithm", "env_type")
 Curve = tuple[np.ndarray, np.ndarray]
 
 
@@ -71,9 +72,8 @@ class Comparison:
             for name, value in self.runs[0].settings.items()
             if any(run.settings[name] != value for run in self.runs)
         ]
-        self.groups = [
-            self._group(runs, number) for number, runs in enumerate(by_settings.values())
-        ]
+        self._naming = _telling_apart([runs[0] for runs in by_settings.values()], self.differing)
+        self.groups = [self._group(runs) for runs in by_settings.values()]
         self.measure = "return" if any(r.has_episodes for r in self.runs) else "reward per step"
 
     def warnings(self) -> list[str]:
@@ -108,7 +108,7 @@ class Comparison:
     def _test_warnings(self) -> list[str]:
         found, kinds = [], set()
         if untested := [str(run.folder) for run in self.runs if not run.test]:
-            found.append(f"No test score for {', '.join(untested)}. Run `tfrl test` there.")
+            found.append(f"No test score for {', '.join(untested)}. Run tfrl test there.")
         for run in self.runs:
             if run.test:
                 settings = run.test.get("settings", {})
@@ -119,7 +119,7 @@ class Comparison:
                     found.append(f"{run.folder} was tested at step {step:,}, before its end.")
         return found + ["The tests were played with different settings."] * (len(kinds) > 1)
 
-    def _group(self, runs: list[Run], number: int) -> Group:
+    def _group(self, runs: list[Run]) -> Group:
         runs = sorted(runs, key=lambda run: run.seed)
         with_curves = [run for run in runs if run.curves]
         bands = {
@@ -128,12 +128,25 @@ class Comparison:
         }
         scores = [run.test["extrinsic_reward"] for run in runs if run.test]
         score = estimate(np.array([scores], float)) if scores else None
-        return Group(self._label(runs[0], number), runs, bands, score)
+        return Group(self._label(runs[0]), runs, bands, score)
 
-    def _label(self, run: Run, number: int) -> str:
-        """Names a group by the settings that differ: the first two, after a number if more do."""
-        if not self.differing:
-            return f"{run.config.choice.name} on {run.config.environment.env_type}"
-        ranked = sorted(self.differing, key=lambda name: name not in ("algorithm", "env_type"))
-        named = " ".join(f"{name}={format_value(run.settings[name])}" for name in ranked[:2])
-        return named if len(ranked) <= 2 else f"{number + 1}: {named} …"
+    def _label(self, run: Run) -> str:
+        """Names a group by as few settings as tell it from the others."""
+        name, environment = run.config.choice.name, run.config.environment.env_type
+        flags = [each for each in self._naming if each not in _PLAIN_WORDS]
+        words = [name] * ("algorithm" in self._naming or not self._naming)
+        words += [environment] * ("env_type" in self._naming or not self._naming)
+        settings = [f"{each}={format_value(run.settings[each])}" for each in flags]
+        return ", ".join(filter(None, [" on ".join(words), *settings]))
+
+
+def _telling_apart(runs: list[Run], differing: list[str]) -> list[str]:
+    """Some flags in whose values all these runs differ from each other."""
+
+    def kinds(names: list[str]) -> int:
+        return len({json.dumps([run.settings[name] for name in names]) for run in runs})
+
+    chosen = [name for name in _PLAIN_WORDS if name in differing]
+    while kinds(chosen) < len(runs):
+        chosen.append(max(differing, key=lambda name: kinds([*chosen, name])))
+    return chosen

@@ -34,6 +34,9 @@ def comparison_page(comparison: Comparison, home: Path) -> str:
                     "seed": run.seed,
                     "steps": run.steps,
                     "seconds": run.seconds,
+                    "curves": {
+                        k: {"x": compact(x), "y": compact(y)} for k, (x, y) in run.curves.items()
+                    },
                     "test": run.test and {name: run.test.get(name) for name in _TEST_FIELDS},
                 }
                 for run in group.runs

@@ -1,18 +1,16 @@
 """Lists a run's recorded episodes for the report's gallery."""
 
 import contextlib
-import json
 import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tfrl.storage.episode_folders import EPISODES_FOLDER
+from tfrl.storage.episode_folders import EPISODES_FOLDER, read_summary
 from tfrl.storage.layout import UNDONE
 
 PLAYER_FILE = "player.js"
 THUMBNAIL_FILE = "thumbnail.png"
-_OPENING = '{"summary": '
 
 
 class Gallery:
@@ -32,7 +30,7 @@ class Gallery:
 
 
 def _card(folder: Path) -> dict[str, Any]:
-    summary, files = _summary(folder / "episode.json"), set(os.listdir(folder))
+    summary, files = read_summary(folder), set(os.listdir(folder))
     return {
         "name": folder.name,
         "url": f"{EPISODES_FOLDER}/{quote(os.fsencode(folder.name))}/",
@@ -42,16 +40,10 @@ def _card(folder: Path) -> dict[str, Any]:
         "length": int(summary["step"]),
         "seed": str(summary.get("seed")),  # As text, since JavaScript would round it.
         "comparedWith": summary.get("compared_with"),
+        "keptAs": list(summary.get("kept_as", ())),
+        "weightsStep": summary.get("weights_step"),
+        "settings": dict(summary.get("settings", {})),
+        "hasPlayer": PLAYER_FILE in files,
         "hasGif": "episode.gif" in files,
         "hasThumbnail": THUMBNAIL_FILE in files,
     }
-
-
-def _summary(path: Path) -> dict[str, Any]:
-    """Reads the summary at the start of episode.json, without the megabytes of steps after it."""
-    with path.open(encoding="utf-8") as file:
-        start = file.read(8192)
-        if start.startswith(_OPENING):
-            with contextlib.suppress(ValueError):
-                return json.JSONDecoder().raw_decode(start, len(_OPENING))[0]
-        return json.loads(start + file.read())["summary"]

@@ -3,21 +3,39 @@
 The scripts build the document from the data, and set all text through `textContent`.
 """
 
+import base64
+import contextlib
 import functools
 import html
+import io
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from tfrl.system.files import jsonable, write_text
+from tfrl.system.files import as_json, jsonable, write_text
 from tfrl.system.messages import log
 
-INDEX = "index.html"
+INDEX, COMPARISON_PAGE = "index.html", "comparison.html"
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = {
-    "run": ("charts", "colours", "episode", "player", "gallery", "value_maps", "run"),
+    "run": (
+        "charts",
+        "colours",
+        "maps",
+        "inputs",
+        "rules",
+        "plots",
+        "episode",
+        "player",
+        "gallery",
+        "outcomes",
+        "value_maps",
+        "run",
+    ),
     "comparison": ("charts", "comparison"),
     "search": ("charts", "search"),
     "runs": ("runs",),
@@ -51,14 +69,40 @@ def write_page(path: Path, page: str) -> None:
     write_text(path, page)
 
 
+def rendered_again(path: Path, kind: str, title: str) -> str | None:
+    """A page of ours, made anew from its data so that nothing else in the file can run."""
+    text = path.read_text(encoding="utf-8", errors="replace")
+    if text.startswith(_HEAD) and (found := re.search(r'id="data">(.*?)</script>', text)):
+        with contextlib.suppress(ValueError):
+            return render(kind, title, json.loads(found[1]))
+    return None
+
+
 def printable(text: str) -> str:
     """Replaces what UTF-8 cannot encode, since file names may hold arbitrary bytes."""
     return text.encode(errors="replace").decode()
 
 
 def compact(values: Any, digits: int = 5) -> list[Any]:
-    """Rounds numbers [N] to a few significant digits for JSON, with None for non-finite ones."""
-    return jsonable([float(f"{each:.{digits}g}") for each in np.asarray(values, float).tolist()])
+    """Rounds an array to a few significant digits for JSON, with None for what is not finite."""
+    exact = np.asarray(values, float)
+    with np.errstate(all="ignore"):
+        places = digits - 1 - np.floor(np.log10(np.abs(exact)))
+        # Powers of ten are exact only above 1, so there is a form for each sign.
+        power = 10.0 ** np.abs(places)
+        scaled = np.where(
+            places > 0, np.round(exact * power) / power, np.round(exact / power) * power
+        )
+    return as_json(np.where(np.isfinite(scaled), scaled, exact))
+
+
+def image_url(pixels: np.ndarray) -> str:
+    """Encodes an image: PNG keeps drawings and small grids sharp, and JPEG keeps photos small."""
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    is_drawing = max(image.size) <= 100 or image.getcolors(256) is not None
+    kind = "png" if is_drawing else "jpeg"
+    image.save(file, kind, compress_level=3, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.player_data import write_player_files
 from tfrl.report.run_page import Report
-from tfrl.stats.episode_log import step_rows
+from tfrl.spaces.actions import ActionSpec, CategoricalHead
+from tfrl.stats.episode_log import OBSERVATIONS_FILE, large_observations, step_rows
+from tfrl.stats.explanation.episode import Explanation
 from tfrl.stats.pictures.curve import CURVE_FILE, draw_learning_curve
 from tfrl.stats.pictures.gif import write_gif, write_screens
 from tfrl.stats.pictures.gif_frames import GifFrames
-from tfrl.stats.pictures.heatmaps import Heatmap
 from tfrl.storage.disk import has_room_for_pictures
 from tfrl.storage.episode_folders import EpisodeFolders
 from tfrl.storage.layout import BASELINES_FILE
@@ -60,7 +62,8 @@ class RenderProcess:
         spec: EnvironmentSpec,
         trace: EpisodeTrace,
         captured: CapturedFrames,
-        heatmaps: list[Heatmap],
+        explanation: Explanation,
+        has_gif: bool,
     ) -> tuple[str, str | None, int]:
         """Writes an episode's folder. Returns its name, any drawing error, and folders trimmed."""
         if not has_room_for_pictures(self._run_folder):
@@ -70,16 +73,17 @@ class RenderProcess:
             "summary": jsonable(trace.summary),
             "is_whole": trace.final_observation is not None,
             "frame_steps": [frame.step for frame in captured.frames],
-            "steps": rows,
         }
         name, problem = self._folders.unused_name(trace.summary), None
         with self._folders.writing(name) as folder:
-            (folder / "episode.log").write_text("".join(map(json_line, rows)), encoding="utf-8")
-            (folder / "episode.json").write_text(json.dumps(data), encoding="utf-8")
+            _write_logs(folder, data, rows)
+            if large := large_observations(spec.observations, trace.steps.observation):
+                _write_arrays(folder / OBSERVATIONS_FILE, large)
             try:
-                write_player_files(folder, spec, trace, captured, heatmaps, _decision_seconds(spec))
-                if heatmaps:
-                    captions = _captions(rows, data["frame_steps"])
+                seconds = _decision_seconds(spec)
+                write_player_files(folder, spec, trace, captured, explanation, seconds)
+                if has_gif and (heatmaps := explanation.heatmaps):
+                    captions = _captions(spec, rows, data["frame_steps"])
                     title = _title(spec, trace.summary)
                     frames = GifFrames(
                         title, captured.frames, heatmaps, trace.steps.value, captions
@@ -102,6 +106,22 @@ class RenderProcess:
             write_screens(folder / "screens", frames, steps)
 
 
+def _write_logs(folder: Path, about: dict[str, Any], rows: list[dict[str, Any]]) -> None:
+    """Writes episode.log, and episode.json from the same text, so that rows are encoded once."""
+    lines = [json_line(row) for row in rows]
+    (folder / "episode.log").write_text("".join(lines), encoding="utf-8")
+    whole = f'{json.dumps(about)[:-1]}, "steps": [{", ".join(line[:-1] for line in lines)}]}}'
+    (folder / "episode.json").write_text(whole, encoding="utf-8")
+
+
+def _write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """As `np.savez_compressed`, which would take a head named `file` for its own argument."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, values)
+
+
 def _decision_seconds(spec: EnvironmentSpec) -> float:
     return spec.config.repeats[0] / (spec.frames_per_second or _DEFAULT_FRAMES_PER_SECOND)
 
@@ -113,13 +133,16 @@ def _natural_delay(spec: EnvironmentSpec, frame_steps: list[int]) -> float:
 
 
 def _title(spec: EnvironmentSpec, summary: dict[str, Any]) -> str:
-    name = spec.config.env_type.rpartition(":")[2]
+    name = spec.title
     if summary["source"] == "baseline":
         return f"{name} · played by {summary['compared_with']}"
-    return f"{name} · {summary['source']} episode after {summary['global_step']:,} steps"
+    kind = " ".join([*summary.get("kept_as", ())[-1:], summary["source"]])
+    return f"{name} · {kind} episode after {summary['global_step']:,} steps"
 
 
-def _captions(rows: list[dict[str, Any]], frame_steps: list[int]) -> list[str]:
+def _captions(
+    spec: EnvironmentSpec, rows: list[dict[str, Any]], frame_steps: list[int]
+) -> list[str]:
     returns = np.cumsum([0, *(row["extrinsic_reward"] for row in rows)])
     captions = []
     for step in frame_steps:
@@ -129,11 +152,20 @@ def _captions(rows: list[dict[str, Any]], frame_steps: list[int]) -> list[str]:
             caption += f" value {row['value']:<8.4g}"
             if "intrinsic_reward" in row:
                 caption += f" novelty {row['intrinsic_reward']:<8.3g}"
-            caption += f" action {_brief(row['action'])}"
+            caption += f" action {_named(spec.actions, row['action'])}"
             if "member" in row:
                 caption += f"  member {row['member']}, repeat {row['repeat']}"
         captions.append(caption)
     return captions
+
+
+def _named(actions: ActionSpec, action: Any) -> str:
+    """An action as a row has it, by its option's name if it is a single choice."""
+    head = actions.heads[0]
+    if isinstance(action, int) and isinstance(head, CategoricalHead):
+        start = int(head.start[0])
+        return actions.names[head.name].options_of(0, start, head.sizes[0])[action - start]
+    return _brief(action)
 
 
 def _brief(action: Any) -> str:

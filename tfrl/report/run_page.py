@@ -6,22 +6,23 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
-import orjson
 
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.config.fields import flatten_config, format_value, settings_of
-from tfrl.report.advice import advise
+from tfrl.report.advice import advise, advise_on_inputs
 from tfrl.report.gallery import Gallery
+from tfrl.report.outcomes import Outcomes, replay_flags
 from tfrl.report.pages import INDEX, compact, render, write_page
 from tfrl.run_config.schema import TrainConfig
 from tfrl.spaces.actions import ActionSpec
 from tfrl.stats.digest import Series, metrics_digest, returns_digest
+from tfrl.stats.input_ranges import read_ranges
 from tfrl.storage.config_file import NOT_STORED, read_stored
 from tfrl.storage.layout import BASELINES_FILE, METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
 from tfrl.storage.spaces_file import read_spaces
 from tfrl.system.errors import UserError
-from tfrl.system.files import read_json_lines
+from tfrl.system.files import read_json_lines, spaced_json_lines
 
 MAX_VALUE_MAPS = 24
 
@@ -32,15 +33,16 @@ class Report:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.metrics, self.returns = metrics_digest(folder), returns_digest(folder)
-        self._gallery = Gallery(folder)
+        self._gallery, self._outcomes = Gallery(folder), Outcomes(folder)
 
     def write(self) -> None:
         write_page(self._folder / INDEX, self.page())
         self.metrics.save()
         self.returns.save()
 
-    def page(self) -> str:
-        data = self.data()
+    def page(self, is_served: bool = False) -> str:
+        """A page on disk finds its folder from its own address, so that it can be moved."""
+        data = self.data() | {"folder": str(self._folder) if is_served else None}
         return render("run", data["name"], data)
 
     def data(self) -> dict[str, Any]:
@@ -49,6 +51,8 @@ class Report:
         algorithm = ALGORITHMS.get(config.choice.algorithm, Algorithm)  # A user's is not imported.
         numbers, has_novelty = self._continuous_actions(), config.novelty.intrinsic_reward
         advice = advise(metrics, returns, numbers, has_novelty, algorithm)
+        advice += advise_on_inputs(read_ranges(self._folder))
+        tests = tests_of(self._folder)
         place, log = self._folder.resolve(), self._folder / METRICS_FILE
         return {
             "name": "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name,
@@ -56,16 +60,18 @@ class Report:
             "algorithm": config.choice.name,
             "seed": config.run.seed,
             "budget": config.run.max_timestep,
+            "showEpisodes": config.recording.show_episodes,
             "window": config.statistics.episode_count_for_evaluation,
             "last": metrics.last,
             "changed": log.stat().st_mtime if log.exists() else None,
             "advice": [each._asdict() for each in advice],
             "returns": _curve(returns.series("extrinsic_reward")),
             "metrics": [[name, _curve(metrics.series(name))] for name in metrics.fields],
-            "tests": [row | {"url": quote(str(row.get("file")))} for row in tests_of(self._folder)],
+            "tests": [row | {"url": quote(str(row.get("file")))} for row in tests],
+            "outcomes": self._outcomes.read(tests, config),
             "finalTest": final_test(self._folder, config),
             "baselines": _baselines(self._folder, config),
-            "episodes": self._gallery.cards(),
+            "episodes": [_with_flags(card, config) for card in self._gallery.cards()],
             "valueMaps": _value_maps(self._folder / VALUE_MAPS_FILE),
             "settings": _settings(config),
             "changes": stored.changes,
@@ -119,6 +125,11 @@ def _baselines(folder: Path, config: TrainConfig) -> list[dict[str, Any]]:
     return list(found.values())
 
 
+def _with_flags(card: dict[str, Any], config: TrainConfig) -> dict[str, Any]:
+    rest = {name: value for name, value in card.items() if name != "settings"}
+    return rest | {"flags": replay_flags(card["settings"], config) if card["settings"] else ""}
+
+
 def _curve(series: Series) -> dict[str, Any]:
     curve = {"x": series.step.round().astype(int), "y": compact(series.mean)}
     if series.std.any():
@@ -128,12 +139,9 @@ def _curve(series: Series) -> dict[str, Any]:
 
 
 def _value_maps(path: Path) -> list[Any]:
-    """An evenly spaced sample of the stored value maps, including the first and the last."""
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     maps = []
-    for index in np.linspace(0, len(lines) - 1, min(len(lines), MAX_VALUE_MAPS)):
+    for row in spaced_json_lines(path, MAX_VALUE_MAPS):
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            row = orjson.loads(lines[round(index)])
             maps += [row] if np.array(row["grid"], float).ndim == 2 else []
     return maps
 

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote_to_bytes
 from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page
-from tfrl.report.pages import INDEX, printable, render
+from tfrl.report.pages import COMPARISON_PAGE, INDEX, printable, render, rendered_again
 from tfrl.report.run_page import Report, final_test
 from tfrl.report.search_page import search_page
 from tfrl.storage.config_file import CONFIG_FILE, find_runs, is_run, read_stored, seed_folders
@@ -55,14 +55,20 @@ class Site:
                 self._reports[folder] = report
                 if len(self._reports) > _MAX_OPEN_REPORTS:
                     del self._reports[next(iter(self._reports))]
-                return report.page()
+                return report.page(is_served=True)
         if is_search(folder):
             return search_page(read_search(self._check(folder)), folder)
         runs = [each for each in find_runs(folder, is_search) if self._is_inside(each)]
         if runs and set(runs) == set(seed_folders(folder)):
             with contextlib.suppress(UserError):  # The list of runs below shows the error.
                 return comparison_page(Comparison([self._check(each) for each in runs]), folder)
-        rows = [self._row(each, folder) for each in runs]
+        seeds = {each for parent in {run.parent for run in runs} for each in seed_folders(parent)}
+        rows = [self._row(each, folder, each in seeds) for each in runs]
+        # Where `tfrl compare` writes: beside the runs, or beside the folders that hold them.
+        places = {folder, *(each.parent for each in runs if each != folder)}
+        pages = {page for each in places for page in each.glob(f"*/{COMPARISON_PAGE}")}
+        pages |= set(folder.glob(COMPARISON_PAGE))
+        rows += [_comparison_row(each, folder) for each in sorted(pages) if self._is_inside(each)]
         return render("runs", folder.name, {"name": folder.name, "runs": rows})
 
     def _is_inside(self, path: Path) -> bool:
@@ -72,13 +78,14 @@ class Site:
 
     def _check(self, run: Path) -> Path:
         """Raises if a file that the run's page reads is a link that leaves the root."""
-        for path in (run, *run.iterdir(), *run.glob("performance/*")):
-            is_read = path == run or path.suffix in (".json", ".jsonl", ".log")
+        inner = (path for path in (*run.iterdir(), *run.glob("performance/*")) if path.is_symlink())
+        for path in (run, *inner):
+            is_read = path == run or path.suffix in (".json", ".jsonl", ".log", ".npz")
             if (is_read or path.name in ("episodes", "performance")) and not self._is_inside(path):
                 raise UserError(f"{path.name} is a link that leaves the served folder.")
         return run
 
-    def _row(self, run: Path, home: Path) -> dict[str, Any]:
+    def _row(self, run: Path, home: Path, is_seed: bool) -> dict[str, Any]:
         name = run.relative_to(home).as_posix()
         row: dict[str, Any] = {"name": name, "url": quote(os.fsencode(name)) + "/"}
         try:
@@ -89,7 +96,7 @@ class Site:
             return row | {"problem": str(error), "changed": 0}
         metrics, test = run / METRICS_FILE, final_test(run, config)
         last = last_json_line(metrics)
-        if run in seed_folders(run.parent):
+        if is_seed:
             row["seedsUrl"] = quote(os.fsencode(run.parent.relative_to(home).as_posix())) + "/"
         return row | {
             "environment": config.environment.env_type,
@@ -100,6 +107,12 @@ class Site:
             "test": test and test["extrinsic_reward"],
             "changed": (metrics if last else run / CONFIG_FILE).stat().st_mtime,
         }
+
+
+def _comparison_row(page: Path, home: Path) -> dict[str, Any]:
+    name = page.relative_to(home).as_posix()
+    row = {"name": name, "url": quote(os.fsencode(name)), "changed": page.stat().st_mtime}
+    return row | {"environment": "", "algorithm": "", "progress": "a comparison"}
 
 
 def _search_row(folder: Path) -> dict[str, Any]:
@@ -161,6 +174,12 @@ class _Handler(BaseHTTPRequestHandler):
         if path and path.is_dir():
             moved = {"Location": f"./{quote(os.fsencode(path.name))}/"}
             return self._start(HTTPStatus.FOUND, "text/plain", 0, moved)
+        if (
+            path
+            and path.name == COMPARISON_PAGE
+            and (page := rendered_again(path, "comparison", "Comparison"))
+        ):
+            return self._send_page(page)
         if path and path.is_file():
             return self._send_file(path)
         return self._refuse(HTTPStatus.NOT_FOUND, "There is no such file in this folder.")

@@ -4,6 +4,7 @@ The policy's output is flat too: [logits of every choice | means | log standard 
 """
 
 import copy
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.spaces.names import HeadNames
 from tfrl.spaces.nesting import LeafPath, assemble, leaves, path_name
 from tfrl.system.errors import UserError
 
@@ -95,6 +97,7 @@ class ActionSpec:
         self.number_count = 0
         for path, leaf in leaves(space):
             self._add(path, leaf)
+        self.names = {h.name: HeadNames(h.name, math.prod(h.space.shape)) for h in self.heads}
         self.choice_count = len(self.choice_sizes)
         self.logit_count = sum(self.choice_sizes)
         self.component_count = self.choice_count + self.number_count
@@ -116,6 +119,12 @@ class ActionSpec:
     @property
     def has_q_values(self) -> bool:
         return self.form.epsilon is not None
+
+    @functools.cached_property
+    def bounded_numbers(self) -> np.ndarray:
+        """The columns of `Action.numbers` whose heads have bounds, at -1 and 1."""
+        heads = (h for h in self.heads if isinstance(h, ContinuousHead) and h.is_bounded)
+        return np.array([i for h in heads for i in range(h.columns.start, h.columns.stop)], int)
 
     def _add(self, path: LeafPath, space: spaces.Space) -> None:
         name = path_name(path, "action")

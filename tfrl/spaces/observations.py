@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.spaces.names import HeadNames
 from tfrl.spaces.nesting import LeafPath, leaves, path_name, pick
 from tfrl.system.errors import UserError, suggestion
 
@@ -20,6 +21,7 @@ MASK_KEY = "action_mask"
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 """The heads of a goal environment, by Gymnasium-Robotics' convention."""
 _MAX_CHANNELS_LAST = 4
+_MAX_TABLE_ENTRIES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,20 @@ class ObservationHead:
         """Height, width and channels, with stacked frames counted as channels."""
         height, width = (self.shape[self.layout.index(axis)] for axis in "hw")
         return height, width, self.size // (height * width)
+
+    @property
+    def is_image(self) -> bool:
+        """Whether it is shown as a picture, rather than entry by entry."""
+        return bool(self.layout) and math.prod(self.frame_shape) > _MAX_TABLE_ENTRIES
+
+    def frames(self, values: np.ndarray) -> np.ndarray:
+        """A view of N observations as [N, stacked frames, entries]. The newest frame is last."""
+        return values.reshape(len(values), -1, math.prod(self.frame_shape))
+
+    def channels_last(self, values: np.ndarray) -> np.ndarray:
+        """N images as [N, *image_shape]."""
+        ordered = values.transpose(0, *(axis + 1 for axis in self.channels_last_order))
+        return ordered.reshape(len(values), *self.image_shape)
 
     @property
     def channels_last_order(self) -> list[int]:
@@ -98,6 +114,7 @@ class ObservationSpec:
             raise UserError(
                 "The observation holds no numbers to learn from. Add a Box or a Discrete."
             )
+        self.names = {h.name: HeadNames(h.name, math.prod(h.frame_shape)) for h in self.heads}
 
     @property
     def bytes_per_step(self) -> int:

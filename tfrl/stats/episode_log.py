@@ -9,7 +9,11 @@ from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, CategoricalHead, ContinuousHead
 from tfrl.spaces.context import CONTEXT
-from tfrl.system.files import jsonable
+from tfrl.spaces.observations import Observation, ObservationSpec
+from tfrl.system.files import as_json
+
+OBSERVATIONS_FILE = "observations.npz"
+_MAX_LOGGED_ENTRIES = 256
 
 
 def step_rows(
@@ -20,6 +24,9 @@ def step_rows(
     described = [_describe(actions, head, steps.policy) for head in actions.heads]
     outputs = {name: [each[name] for each in described] for name in described[0]}
     taken = [values.tolist() for values in actions.decode_heads(steps.action)]
+    seen = _observations(spec.observations, steps.observation)
+    masks = [_masks(head, steps.policy) for head in actions.heads] if spec.mask_size else []
+    value, intrinsic = _rounded(steps.value), _rounded(steps.intrinsic)
     screens = {frame.step: frame.text for frame in captured.frames if frame.text is not None}
 
     def by_head(columns: list[list[Any]], step: int) -> Any:
@@ -30,18 +37,63 @@ def step_rows(
     return [
         {
             "step": step,
+            "observation": seen[step],
+            **({"mask": by_head(masks, step)} if spec.mask_size else {}),
             "action": by_head(taken, step),
             **(members[step] if members else {}),
             **{name: by_head(columns, step) for name, columns in outputs.items()},
-            "value": _rounded(steps.value[step]),
+            "value": value[step],
             "extrinsic_reward": float(steps.raw_reward[step]),
             "manipulated_reward": float(steps.manipulated_reward[step]),
-            **dict(zip(INTRINSIC, _rounded(steps.intrinsic[step]), strict=False)),
+            **dict(zip(INTRINSIC, intrinsic[step], strict=False)),
             "info": captured.infos[step] if step < len(captured.infos) else None,
         }
         | ({"screen": screens[step]} if step in screens else {})
         for step in range(len(trace))
     ]
+
+
+def newest_frames(spec: ObservationSpec, observation: Observation) -> dict[str, np.ndarray]:
+    """Each head's values [L, *frame_shape] as the environment gave them, without a frame stack."""
+    is_stacked = spec.frame_stack > 1
+    return {
+        h.name: observation[h.name][:, -1] if is_stacked else observation[h.name]
+        for h in spec.heads
+    }
+
+
+def large_observations(spec: ObservationSpec, observation: Observation) -> dict[str, np.ndarray]:
+    """The heads that go into `OBSERVATIONS_FILE`, which the rows name in their place."""
+    frames = newest_frames(spec, observation)
+    return {name: each for name, each in frames.items() if each[0].size > _MAX_LOGGED_ENTRIES}
+
+
+def _observations(spec: ObservationSpec, observation: Observation) -> list[Any]:
+    large = large_observations(spec, observation)
+    columns = {
+        name: [OBSERVATIONS_FILE] * len(values) if name in large else as_json(values)
+        for name, values in newest_frames(spec, observation).items()
+    }
+    if not spec.heads[0].path:
+        return columns["observation"]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _masks(head: CategoricalHead | ContinuousHead, policy: np.ndarray) -> list[Any]:
+    if isinstance(head, ContinuousHead):
+        return [None] * len(policy)
+    return _by_step(head, [each.tolist() for each in legal_options(head, policy)])
+
+
+def _by_step(head: CategoricalHead, per_choice: list[list[Any]]) -> list[Any]:
+    if not head.space.shape:
+        return per_choice[0]
+    return [list(each) for each in zip(*per_choice, strict=True)]
+
+
+def legal_options(head: CategoricalHead, policy: np.ndarray) -> list[np.ndarray]:
+    """The mask, bool [L, options], of each choice, from policy [L, P]."""
+    return [each != MASKED_LOGIT for each in _logits(head, policy)]
 
 
 def members_of(spec: EnvironmentSpec, steps: Steps) -> list[int]:
@@ -61,8 +113,7 @@ def _describe(
         return {"logits": [None] * len(policy), "distribution": described}
 
     def by_step(per_choice: list[np.ndarray]) -> list[Any]:
-        rows = [_rounded(each) for each in per_choice]
-        return [list(each) for each in zip(*rows, strict=True)] if head.space.shape else rows[0]
+        return _by_step(head, [_rounded(each) for each in per_choice])
 
     if actions.has_q_values:
         return {"q_values": by_step(q_values(head, policy))}
@@ -98,4 +149,4 @@ def _logits(head: CategoricalHead, policy: np.ndarray) -> list[np.ndarray]:
 
 
 def _rounded(values: np.ndarray) -> Any:
-    return jsonable(np.round(np.float64(values), 7))
+    return as_json(np.round(np.asarray(values, float), 7))

@@ -1,11 +1,16 @@
 """Applies --show_episodes: decides which episodes reach the recorder."""
 
+import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfrl.config.outputs import RecordingConfig
-from tfrl.environment.episodes import EpisodeTrace, is_sampled
+from tfrl.environment.episodes import TRACE_BYTES, EpisodeTrace, is_sampled
+
+MAX_CAPTURED_LIVE = 5
+"""How many of an evaluation's episodes get frames, if episodes cannot be replayed."""
+_MAX_CANDIDATES = 128
 
 Show = Callable[[EpisodeTrace, str | None], None]
 """Records an episode. The second argument names the source whose queued episode it may replace."""
@@ -43,9 +48,10 @@ class EpisodeSelector:
     def best_length(self) -> int | None:
         return self._best[1]["step"] if self._best else None
 
-    def show_best(self, may_be_replaced: bool) -> None:
+    def show_best(self) -> None:
+        """A later best one takes its place, if it is still waiting to be drawn."""
         if best := self._best:
-            self._show(*best[1:], self._source if may_be_replaced else None)
+            self._show(*best[1:], self._source)
 
     def forget_best(self) -> None:
         with self._lock:
@@ -57,3 +63,42 @@ class EpisodeSelector:
         trace = build()
         trace.summary = {"source": self._source, **summary}
         self._show_trace(trace, replaces)
+
+
+class EpisodeCandidates(EpisodeSelector):
+    """Holds an evaluation's episodes until its end, when their ranks are known.
+
+    If they outgrow memory, it keeps only the best, the worst, the first and those with frames.
+    """
+
+    def __init__(self, config: RecordingConfig, captures_live: bool, step_bytes: int) -> None:
+        super().__init__(config, captures_live, "", lambda *_: None)
+        self._step_bytes, self._count, self._bytes = step_bytes, 0, 0
+        self._kept: dict[int, tuple[dict[str, Any], Callable[[], EpisodeTrace]]] = {}
+
+    def offer(self, summary: dict[str, Any], order: int, build: Callable[[], EpisodeTrace]) -> None:
+        with self._lock:
+            self._kept[summary["episode"]] = summary, build
+            self._count += 1
+            self._bytes += summary["step"] * self._step_bytes
+            if self._count > _MAX_CANDIDATES or self._bytes > TRACE_BYTES:
+                numbers = sorted(self._kept)
+                ranks = best_median_worst([self._kept[n][0]["extrinsic_reward"] for n in numbers])
+                wanted = [numbers[ranks[each]] for each in ("best", "worst")]
+                wanted += range(MAX_CAPTURED_LIVE if self.captures_live else 1)
+                self._kept = {number: self._kept[number] for number in numbers if number in wanted}
+
+    def trace(self, number: int) -> EpisodeTrace | None:
+        if number not in self._kept:
+            return None
+        summary, build = self._kept[number]
+        return dataclasses.replace(build(), summary=summary)
+
+    def traces(self) -> list[EpisodeTrace]:
+        return [each for number in self._kept if (each := self.trace(number)) is not None]
+
+
+def best_median_worst(returns: Sequence[float]) -> dict[str, int]:
+    """Their indices. Of two middle episodes the lower is the median, and ties favour the first."""
+    ranked = sorted(range(len(returns)), key=lambda index: (returns[index], -index))
+    return {"best": ranked[-1], "median": ranked[(len(ranked) - 1) // 2], "worst": ranked[0]}

@@ -1,34 +1,29 @@
-"""Records episodes in the background: a queue, a thread for heatmaps, and a drawing process.
+"""Records episodes in the background: a queue, a thread for the network, and a drawing process.
 
 A failure here loses pictures and warns once, but never stops the run.
 """
 
 import collections
 import dataclasses
+import enum
 import functools
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from optree import tree_map
-
 from tfrl.config.outputs import RecordingConfig
-from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.episodes import TRACE_BYTES, EpisodeTrace
 from tfrl.environment.frame_capture import CapturedFrames, Frame, frame_stride, rendering_failed
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.experience.batch import concatenate
 from tfrl.networks.network import Network
 from tfrl.networks.variables import Weights
-from tfrl.spaces.actions import MASKED_LOGIT
-from tfrl.spaces.context import CONTEXT
 from tfrl.stats.episode_selector import EpisodeSelector
-from tfrl.stats.pictures import heatmaps
-from tfrl.stats.pictures.heatmaps import Critic, FrameInputs, Heatmap, ScalarField
+from tfrl.stats.explanation.episode import Explanation, explain
+from tfrl.stats.input_ranges import InputRanges
 from tfrl.stats.pictures.inspector import Inspector
-from tfrl.stats.pictures.value_plane import plane_heatmap
+from tfrl.stats.pictures.value_plane import PlaneAxes
 from tfrl.storage.episode_folders import EPISODES_FOLDER
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, Interrupted, last_line
 from tfrl.system.messages import WarnOnce
@@ -36,6 +31,17 @@ from tfrl.system.processes import ChildDied, ChildProcess
 from tfrl.system.watchdog import TICK
 
 MAX_QUEUED = 4
+_MAX_PICKED = 256
+"""The queue's length for small episodes of evaluations, so that training seldom waits."""
+
+
+class Pictures(enum.IntEnum):
+    """How much of a recorded episode is drawn."""
+
+    NONE = 0
+    PLAYER = 1
+    """Its screens and heatmaps, for the report's player."""
+    GIF = 2
 
 
 RendererFactory = Callable[[Path, RecordingConfig], Any]
@@ -53,7 +59,9 @@ class EpisodeRecorder:
         supervisor: Supervisor,
         make_renderer: RendererFactory,
         make_network: Callable[[], Network],
+        input_ranges: InputRanges,
     ) -> None:
+        self.input_ranges = input_ranges
         self.on_file: Callable[[Path], None] = lambda _: None
         """Called with each finished picture, on the recorder's thread."""
         self._make_renderer = make_renderer
@@ -79,30 +87,33 @@ class EpisodeRecorder:
         self,
         spec: EnvironmentSpec,
         source: str,
-        weights: Callable[[], Weights],
-        label: dict[str, str] | None = None,
+        weights: Callable[[], tuple[Weights, dict[str, Any]]],
     ) -> EpisodeSelector:
-        """A selector that feeds this recorder. `weights` returns the weights for the heatmaps.
+        """A selector that feeds this recorder. It blocks on a full queue.
 
-        label: fields for the summaries of episodes that were picked already, so that all are shown.
+        weights: returns the weights that explain an episode, and further fields for its summary.
         """
 
         def show(trace: EpisodeTrace, replaces: str | None) -> None:
-            chosen, trace.summary = weights(), trace.summary | (label or {})
-            self.show(spec, trace, lambda: self._inspector().load(chosen), replaces)
+            chosen, about = weights()
+            trace.summary = trace.summary | about
+            self._submit(replaces, lambda: self._record(spec, trace, chosen, Pictures.GIF))
 
-        config = dataclasses.replace(self.config, show_episodes="all") if label else self.config
-        return EpisodeSelector(config, self.captures_live, source, show)
+        return EpisodeSelector(self.config, self.captures_live, source, show)
 
-    def show(
-        self,
-        spec: EnvironmentSpec,
-        trace: EpisodeTrace,
-        critic: Callable[[], Critic],
-        replaces: str | None = None,
+    def show_picked(
+        self, spec: EnvironmentSpec, trace: EpisodeTrace, weights: Weights, pictures: Pictures
     ) -> None:
-        """Queues an episode. It blocks on a full queue, unless it `replaces` one of its kind."""
-        self._submit(replaces, functools.partial(self._record, spec, trace, critic))
+        """Queues one of the few episodes that an evaluation has picked."""
+        size = len(trace) * spec.observations.bytes_per_step + sum(
+            w.nbytes for w in weights.values()
+        )
+        limit = max(MAX_QUEUED, min(_MAX_PICKED, TRACE_BYTES // size))
+        self._submit(None, lambda: self._record(spec, trace, weights, pictures), limit)
+
+    @property
+    def is_behind(self) -> bool:
+        return len(self._jobs) > 2 * MAX_QUEUED
 
     def draw_curve(self, title: str) -> None:
         self._submit("curve", lambda: self.on_file(self._call("draw_curve", title)))
@@ -128,9 +139,9 @@ class EpisodeRecorder:
             self._thread.join()
         self._renderer.close()
 
-    def _submit(self, kind: str | None, job: Callable[[], None]) -> None:
+    def _submit(self, kind: str | None, job: Callable[[], None], limit: int = MAX_QUEUED) -> None:
         with self._changed:
-            while kind is None and len(self._jobs) >= MAX_QUEUED:
+            while kind is None and len(self._jobs) >= limit:
                 if self._supervisor.is_stopping:
                     return
                 self._changed.wait(TICK)
@@ -153,31 +164,31 @@ class EpisodeRecorder:
                 self._warn("drawing", f"A picture could not be made: {last_line(error)}")
 
     def _record(
-        self, spec: EnvironmentSpec, trace: EpisodeTrace, critic: Callable[[], Critic]
+        self, spec: EnvironmentSpec, trace: EpisodeTrace, weights: Weights, pictures: Pictures
     ) -> None:
-        captured = trace.captured or self._capture(spec, trace)
+        replays = pictures and not self.captures_live
+        captured = trace.captured or (self._capture(spec, trace) if replays else CapturedFrames())
         if captured.problem and self._draws:
             self._warn("screens", captured.problem)
         captured.frames = [frame for frame in captured.frames if frame.step <= len(trace)]
         if not captured.frames:
             stride = frame_stride(len(trace), self.config.max_gif_frames)
             captured.frames = [Frame(step) for step in (*range(0, len(trace), stride), len(trace))]
-        maps = self._heatmaps(spec, trace, captured.frames, critic()) if self._draws else []
+        mapped = captured.frames if pictures and self._draws else []
+        explanation = self._explain(spec, trace, weights, mapped)
         captured.frames = [frame._replace(cells=None) for frame in captured.frames]
-        kept = {name: each for name, each in trace.steps.observation.items() if name == CONTEXT}
-        slim = dataclasses.replace(
-            trace, steps=trace.steps._replace(observation=kept), captured=None
-        )
-        name, problem, removed = self._call("write", spec, slim, captured, maps)
+        written = dataclasses.replace(trace, captured=None), captured, explanation
+        name, problem, removed = self._call("write", spec, *written, pictures is Pictures.GIF)
         folder = self._run_folder / EPISODES_FOLDER / name
-        self.latest = next(
-            (each for each in (folder / "episode.gif", folder) if each.exists()), self.latest
-        )
+        if pictures is Pictures.GIF:
+            self.latest = next(
+                (each for each in (folder / "episode.gif", folder) if each.exists()), self.latest
+            )
         self.on_file(folder / "episode.gif")
         if problem:
             self._warn("drawing", f"A picture could not be made: {problem}")
         if removed:
-            self._warn("budget", "episodes/ is at --episode_disk_budget, so the worst are deleted.")
+            self._warn("budget", "episodes/ is at --episode_disk_budget, so some are deleted.")
 
     def _capture(self, spec: EnvironmentSpec, trace: EpisodeTrace) -> CapturedFrames:
         try:
@@ -199,37 +210,12 @@ class EpisodeRecorder:
             )
         return captured or CapturedFrames()
 
-    def _heatmaps(
-        self, spec: EnvironmentSpec, trace: EpisodeTrace, frames: list[Frame], critic: Critic
-    ) -> list[Heatmap]:
-        chosen = self.config.heatmap_dimensions
-        supplied = None if chosen else heatmaps.environment_heatmap(frames)
-        if supplied and not critic.has_intrinsic_reward and not critic.feature_map_titles:
-            return [supplied]
-        last = trace.final_observation or trace.observation_at(len(trace) - 1)
-        episode = concatenate([trace.steps.observation, tree_map(lambda x: x[None], last)], axis=0)
-        steps = [frame.step for frame in frames]
-        masks = trace.steps.policy[:, : spec.value_mask_size] != MASKED_LOGIT
-        inputs = FrameInputs.of(critic, episode, np.concatenate([masks, masks[-1:]]))
-        views = tree_map(lambda values: values[steps], inputs)
-
-        def heatmap_of(
-            field: ScalarField, views: FrameInputs, dimensions: tuple[int, ...]
-        ) -> Heatmap:
-            if not dimensions and (cell_heatmap := heatmaps.map_heatmap(frames, views, field)):
-                return cell_heatmap
-            if not dimensions and (image := spec.observations.largest_image):
-                return heatmaps.saliency_heatmap(image, views, field)
-            return plane_heatmap(spec.observations, episode, steps, views, field, dimensions)
-
-        maps = [supplied or heatmap_of(critic, views, chosen)]
-        if critic.has_intrinsic_reward:
-            by_step = views._replace(state=np.array(steps)[:, None])
-            bonus = heatmap_of(critic.intrinsic_reward(episode), by_step, maps[0].dimensions)
-            maps.append(heatmaps.as_novelty(bonus, spec.maps_visits))
-        for title in critic.feature_map_titles:
-            maps.append(Heatmap(title, critic.feature_maps(title, *views), colours="magma"))
-        return maps
+    def _explain(
+        self, spec: EnvironmentSpec, trace: EpisodeTrace, weights: Weights, frames: list[Frame]
+    ) -> Explanation:
+        axes = PlaneAxes.of_run(self._run_folder, self.config.heatmap_dimensions)
+        critic = self._inspector().load(weights)
+        return explain(spec, trace, critic, self.input_ranges.ranges, frames, axes)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         if self._supervisor.is_stopping:

@@ -10,6 +10,8 @@ import numpy as np
 from tfrl.environment.episodes import SUCCESS_KEYS
 
 ACTIVITIES = ("environment", "acting", "learning", "recording")
+_AT_BOUND = 0.98
+"""On the scale of -1 to 1. A squashed action never quite reaches its bound."""
 _IDENTIFIERS = ("seed", "episode", "data_id", "global_step", "environment")
 
 
@@ -65,6 +67,7 @@ class TrainingStatistics:
         self._no_success: dict[str, float] = {}
         self._steps = 0
         self._reward = 0.0
+        self._at_bounds, self._decisions = np.zeros(1), 0
         self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
 
     def add_rollout(self, episodes: list[dict[str, Any]], steps: int, raw_reward: float) -> None:
@@ -72,6 +75,11 @@ class TrainingStatistics:
         self.episode_count += len(episodes)
         self._steps += steps
         self._reward += raw_reward
+
+    def add_numbers(self, numbers: np.ndarray) -> None:
+        """Counts the continuous actions [N, bounded numbers] that are at their bounds."""
+        self._at_bounds = self._at_bounds + (np.abs(numbers) > _AT_BOUND).sum(0)
+        self._decisions += len(numbers)
 
     def add_update(self, metrics: dict[str, float]) -> None:
         self._updates.append(metrics)
@@ -102,6 +110,9 @@ class TrainingStatistics:
         self._no_success = without_success(report)
         if self._steps:
             report["rollout_reward_per_step"] = self._reward / self._steps
+        if self._decisions:
+            report["action_saturation"] = float(self._at_bounds.max()) / self._decisions
+            self._at_bounds, self._decisions = np.zeros(1), 0
         if self._updates:
             report |= means_of(self._updates)
             if "kl" in report:

@@ -7,11 +7,30 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrl.storage.layout import undone_path
 
 EPISODES_FOLDER = "episodes"
+_OPENING = '{"summary": '
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Reads the summary at the start of episode.json, without the megabytes of steps after it."""
+    with (folder / "episode.json").open(encoding="utf-8") as file:
+        start = file.read(8192)
+        if start.startswith(_OPENING):
+            with contextlib.suppress(ValueError):
+                return json.JSONDecoder().raw_decode(start, len(_OPENING))[0]
+        return json.loads(start + file.read())["summary"]
+
+
+class _Known(NamedTuple):
+    reward: float
+    global_step: int
+    size: int
+    is_ranked: bool
+    """Whether it is an evaluation's best, median or worst."""
 
 
 def mark_undone(run_folder: Path, global_step: int, collected_step: int) -> None:
@@ -20,7 +39,7 @@ def mark_undone(run_folder: Path, global_step: int, collected_step: int) -> None
     collected_step: the global step, plus the steps collected but not yet learned from.
     """
     for folder in (run_folder / EPISODES_FOLDER).glob("*"):
-        named = re.match(r"(train|validation|test|baseline)_step(\d+)_reward", folder.name)
+        named = re.match(r"(train|validation|test|baseline|replay)_step(\d+)_reward", folder.name)
         if named and int(named[2]) > (collected_step if named[1] == "train" else global_step):
             with contextlib.suppress(OSError):
                 folder.rename(undone_path(folder))
@@ -32,8 +51,7 @@ class EpisodeFolders:
     def __init__(self, run_folder: Path, budget_bytes: float) -> None:
         self._root = run_folder / EPISODES_FOLDER
         self._budget = budget_bytes
-        self._known: dict[Path, tuple[float, int, int]] = {}
-        """Each episode folder's reward, global step and size in bytes."""
+        self._known: dict[Path, _Known] = {}
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -61,28 +79,33 @@ class EpisodeFolders:
         return name
 
     def trim(self) -> int:
-        """Deletes low-reward episodes down to the budget, but never the best. Returns how many."""
+        """Deletes episodes down to the budget, but never the best. Returns how many."""
         self._scan()
-        excess = sum(size for *_, size in self._known.values()) - self._budget
+        excess = sum(each.size for each in self._known.values()) - self._budget
         removed = 0
-        for path in self._worst_first()[:-1]:
+        for path in self._in_order_of_deletion()[:-1]:
             if excess <= 0:
                 break
-            excess -= self._known.pop(path)[2]
+            excess -= self._known.pop(path).size
             shutil.rmtree(path, ignore_errors=True)
             removed += 1
         return removed
 
     def halve(self) -> int:
-        """Deletes the lower-reward half of the episodes. Returns how many were deleted."""
+        """Deletes half of the episodes. Returns how many were deleted."""
         self._scan()
-        worse = self._worst_first()[: len(self._known) // 2]
+        worse = self._in_order_of_deletion()[: len(self._known) // 2]
         for path in worse:
             shutil.rmtree(path, ignore_errors=True)
         return sum(not path.exists() for path in worse)
 
-    def _worst_first(self) -> list[Path]:
-        return sorted(self._known, key=self._known.__getitem__)
+    def _in_order_of_deletion(self) -> list[Path]:
+        """Low returns first. But the latest evaluation's ranked ones go just before the best."""
+        known = self._known
+        latest = max((each.global_step for each in known.values() if each.is_ranked), default=0)
+        newest = {k for k, v in known.items() if v.is_ranked and v.global_step == latest}
+        by_return = sorted(known, key=known.__getitem__)
+        return sorted(by_return[:-1], key=newest.__contains__) + by_return[-1:]
 
     def _scan(self) -> None:
         present = set(self._root.glob("*"))
@@ -90,6 +113,7 @@ class EpisodeFolders:
         for path in present - self._known.keys():
             # A folder without our episode.json is the user's, and stays.
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                summary = json.loads((path / "episode.json").read_bytes())["summary"]
+                summary = read_summary(path)
                 size = sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
-                self._known[path] = summary["extrinsic_reward"], summary["global_step"], size
+                reward, step = summary["extrinsic_reward"], summary["global_step"]
+                self._known[path] = _Known(reward, step, size, bool(summary.get("kept_as")))

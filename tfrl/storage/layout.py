@@ -6,9 +6,11 @@ from pathlib import Path
 
 BASELINES_FILE = "baselines.json"
 DEMONSTRATIONS_FILE = "demonstrations.npz"
+INPUT_RANGES_FILE = "input_ranges.npz"
 METRICS_FILE = "metrics.jsonl"
 PERFORMANCE_LOGS = "performance/reward_*.log"
 STATISTICS_FILE = "test_statistics.log"
+VALIDATIONS_FILE = "validations.jsonl"
 VALUE_MAPS_FILE = "value_maps.jsonl"
 UNDONE = "undone"
 

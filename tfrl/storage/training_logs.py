@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.storage.disk import with_disk_space
-from tfrl.storage.layout import METRICS_FILE, PERFORMANCE_LOGS, VALUE_MAPS_FILE
+from tfrl.storage.layout import METRICS_FILE, PERFORMANCE_LOGS, VALIDATIONS_FILE, VALUE_MAPS_FILE
 from tfrl.system.files import append_bytes, drop_last_rows, json_line
 
 
@@ -15,12 +15,22 @@ def append_to_log(folder: Path, path: Path, data: bytes) -> None:
     with_disk_space(folder, lambda: append_bytes(path, data))
 
 
+def log_validation(
+    folder: Path, global_step: int, settings: dict[str, Any], rows: list[dict[str, Any]]
+) -> None:
+    """Appends the return and the seed of each of a validation's episodes."""
+    line = {"global_step": global_step, "settings": settings}
+    line |= {"returns": [r["extrinsic_reward"] for r in rows], "seeds": [r["seed"] for r in rows]}
+    _drop_rows_after(folder / VALIDATIONS_FILE, global_step - 1)  # A step may be validated twice.
+    append_to_log(folder, folder / VALIDATIONS_FILE, json_line(line).encode())
+
+
 def drop_lost_rows(folder: Path, global_step: int, collected_step: int) -> None:
     """Removes the rows that an interrupted run logged after its last checkpoint.
 
     collected_step: the global step, plus the steps collected but not yet learned from.
     """
-    for name in (METRICS_FILE, VALUE_MAPS_FILE):
+    for name in (METRICS_FILE, VALIDATIONS_FILE, VALUE_MAPS_FILE):
         _drop_rows_after(folder / name, global_step)
     for path in folder.glob(PERFORMANCE_LOGS):
         _drop_rows_after(path, collected_step)

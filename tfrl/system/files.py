@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import orjson
 
 _MAX_ROW_BYTES = 1 << 18
 
@@ -60,6 +61,12 @@ def jsonable(value: Any) -> Any:
     return str(value)
 
 
+def as_json(values: np.ndarray) -> Any:
+    """Nested lists, with None for what is not finite. A float32 keeps only its own digits."""
+    contiguous = np.ascontiguousarray(values)
+    return orjson.loads(orjson.dumps(contiguous, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
 def json_line(row: Mapping[str, Any]) -> str:
     try:
         return json.dumps(row, allow_nan=False) + "\n"
@@ -105,6 +112,13 @@ def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
     if path.exists():
         with path.open("rb") as file:
             yield from _rows(file)
+
+
+def spaced_json_lines(path: Path, most: int) -> list[dict[str, Any]]:
+    """An evenly spaced sample of a log's complete rows, including the first and the last."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    places = np.linspace(0, len(lines) - 1, min(len(lines), most))
+    return list(_rows(lines[round(each)] for each in places))
 
 
 def last_json_line(path: Path) -> dict[str, Any]:

@@ -22,6 +22,11 @@ def episode_seed(run_seed: int, purpose: Purpose, index: int) -> int:
     return (run_seed << 32) | (purpose << _INDEX_BITS) | (index % (1 << _INDEX_BITS))
 
 
+def split_episode_seed(seed: int) -> tuple[int, Purpose, int]:
+    """The inverse of `episode_seed`."""
+    return seed >> 32, Purpose((seed >> _INDEX_BITS) & 3), seed % (1 << _INDEX_BITS)
+
+
 def short_seed(seed: int) -> int:
     """Hashes a seed to 31 bits, for libraries that refuse longer ones."""
     return zlib.crc32(seed.to_bytes(8, "little")) >> 1

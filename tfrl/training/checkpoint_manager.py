@@ -12,8 +12,9 @@ from tfrl.agents.global_agent import GlobalAgent
 from tfrl.config.outputs import CheckpointConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
-from tfrl.evaluation.tester import Tester
+from tfrl.evaluation.tester import Showing, Tester
 from tfrl.experience.replay.store import ReplayStore
+from tfrl.stats.input_ranges import Ranges
 from tfrl.stats.loggers.base import Logger
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_maps import ValueMaps
@@ -21,6 +22,7 @@ from tfrl.storage.checkpoints import Checkpoint, Checkpoints
 from tfrl.storage.disk import with_disk_space
 from tfrl.storage.loop_state import State
 from tfrl.storage.test_log import TestSettings, describe_test
+from tfrl.storage.training_logs import log_validation
 from tfrl.system.errors import CannotOpen, one_line, suggestion
 from tfrl.system.messages import WarnOnce, log
 from tfrl.training.baselines import TrainingBaselines, plan_of_validation
@@ -103,13 +105,12 @@ class CheckpointManager:
         self.saved_step, self._saved = step, (step, updates)
         return checkpoint
 
-    def validate(self, checkpoint: Checkpoint, show: bool, is_last: bool) -> dict[str, float]:
-        """Draws the value map, validates and tests. Returns the `validation_*` metrics."""
+    def validate(self, checkpoint: Checkpoint, showing: Showing, is_last: bool) -> dict[str, float]:
+        """Validates and tests. Returns the `validation_*` metrics."""
         statistics: dict[str, float] = {}
-        self._draw_value_map(checkpoint)
         try:
             if self._config.validation_episode_count:
-                statistics = self._in_turn(self._play_validation, checkpoint, show, is_last)
+                statistics = self._in_turn(self._play_validation, checkpoint, showing, is_last)
             if self._tester:
                 self._in_turn(self._test, checkpoint, self._tester)
         except FAULTS as fault:
@@ -120,6 +121,14 @@ class CheckpointManager:
             self.close()
         self.validated_step = checkpoint.global_step
         return {f"validation_{name}": value for name, value in statistics.items()}
+
+    def draw_value_map(self, checkpoint: Checkpoint, ranges: Ranges) -> None:
+        try:
+            if self._value_maps:
+                critic = self._inspector().load(checkpoint.weights)
+                self._value_maps.add(checkpoint.global_step, critic, ranges)
+        except Exception as error:  # A failed picture must not stop the run.
+            self._warnings.warn("map", f"A checkpoint's map could not be made. {one_line(error)}")
 
     def notify_listener(self, global_step: int, validation: dict[str, float]) -> None:
         """Passes the metrics that `validate` returned to the listener."""
@@ -155,11 +164,12 @@ class CheckpointManager:
         return result
 
     def _play_validation(
-        self, checkpoint: Checkpoint, show: bool, is_last: bool
+        self, checkpoint: Checkpoint, showing: Showing, is_last: bool
     ) -> dict[str, float]:
         validator, step = self._validator, checkpoint.global_step
         plan = plan_of_validation(validator.spec, self._config, self._seed, step)
-        rows, statistics = validator.evaluate(checkpoint.weights, plan, show)
+        rows, statistics = validator.evaluate(checkpoint.weights, plan, showing)
+        log_validation(self._folder, step, plan.settings, rows)
         self._keep_if_best(checkpoint, statistics)
         if self._baselines:
             self._baselines.note_validation(step, rows)
@@ -180,14 +190,6 @@ class CheckpointManager:
         line = tester.test(self._folder, checkpoint.weights, step, settings, baselines, is_last)
         self._loggers.log_file(self._folder / line["file"])
         log.info(f"Test at step {step:,}: {describe_test(line)}")
-
-    def _draw_value_map(self, checkpoint: Checkpoint) -> None:
-        try:
-            if self._value_maps:
-                critic = self._inspector().load(checkpoint.weights)
-                self._value_maps.add(checkpoint.global_step, critic)
-        except Exception as error:  # A failed picture must not stop the run.
-            self._warnings.warn("map", f"A checkpoint's map could not be made. {one_line(error)}")
 
     def _score(self, statistics: dict[str, float]) -> float:
         """The --best_metric, signed so that higher is better. NaN if the statistics lack it."""

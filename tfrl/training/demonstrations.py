@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from tfrl.agents.cloner import fit_normalizers
 from tfrl.agents.global_agent import GlobalAgent
 from tfrl.demonstrations.source import DemonstrationSource, describe_demonstrations
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.run_config.schema import TrainConfig
+from tfrl.stats.input_ranges import InputRanges
 from tfrl.storage.checkpoints import Checkpoint
 from tfrl.storage.config_file import is_run
 from tfrl.storage.demonstrations_file import read_demonstrations, write_demonstrations
@@ -59,6 +62,12 @@ class RunDemonstrations:
             return None
         cloning.on_new_episodes = self._write
         return cloning
+
+    def add_to(self, ranges: InputRanges) -> None:
+        """Counts their observations among those that training has seen, unless it has some."""
+        for episode in () if ranges.ranges else self.episodes:
+            seen = {name: each[:-1, None] for name, each in episode.observation.items()}
+            ranges.add(seen, np.ones((episode.length, 1), bool))
 
     def save(self) -> None:
         if not self._is_saved:

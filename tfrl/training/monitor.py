@@ -10,10 +10,14 @@ from typing import Any
 from tfrl.agents.global_agent import GlobalAgent
 from tfrl.config.outputs import StatisticsConfig
 from tfrl.environment.manager import Collected, Episode
+from tfrl.evaluation.tester import FIRST, Showing
+from tfrl.experience.batch import Trajectory
+from tfrl.networks.variables import Weights
 from tfrl.stats.loggers.base import Logger
-from tfrl.stats.recorder import EpisodeRecorder
+from tfrl.stats.recorder import EpisodeRecorder, Pictures
 from tfrl.stats.statistics import TrainingStatistics
 from tfrl.storage.checkpoints import Checkpoint
+from tfrl.storage.disk import with_disk_space
 from tfrl.storage.layout import METRICS_FILE
 from tfrl.storage.loop_state import State
 from tfrl.storage.training_logs import EpisodeRows, drop_lost_rows
@@ -55,7 +59,7 @@ class Monitor:
         progress, state = (resumed.progress, resumed.state) if resumed else ({}, {})
         self._global_agent, self._recorder, self._checkpoints = global_agent, recorder, checkpoints
         self._loggers, self._loop_state, self._hook = loggers, loop_state, hook
-        self._title = f"{global_agent.spec.config.env_type} · {global_agent.config.name}"
+        self._title = f"{global_agent.spec.title} · {global_agent.config.name}"
         self._statistics = TrainingStatistics(
             config.episode_count_for_evaluation,
             progress.get("episode_count", 0),
@@ -65,9 +69,8 @@ class Monitor:
         self._episode_rows = EpisodeRows(folder)
         drop_lost_rows(folder, global_agent.global_step, self._collected_step)
         self._catch_up_on_validation(folder, progress)
-        self._selector = recorder.selector(
-            global_agent.spec, "train", lambda: global_agent.snapshot().weights
-        )
+        self._selector = recorder.selector(global_agent.spec, "train", self._current_weights)
+        self._folder, self._ranges = folder, recorder.input_ranges
         self._warnings = WarnOnce()
         self._lock = threading.Lock()
         self._saving = threading.Lock()
@@ -88,6 +91,7 @@ class Monitor:
             self._collected_step = max(self._collected_step, global_step)
             self._statistics.add_rollout(rows, collected.step_count, collected.raw_reward)
             self._statistics.add_seconds(collected.seconds)
+            self._add_inputs_and_actions(collected.batch.trajectory)
             for episode, row in zip(collected.episodes, rows, strict=True):
                 self._episode_rows.add(thread, episode.environment, row)
         for index, episode in enumerate(collected.episodes):
@@ -151,6 +155,16 @@ class Monitor:
         if self._global_agent.global_step > self._reported[1]:
             self._report({}, is_last=True)
 
+    def _add_inputs_and_actions(self, trajectory: Trajectory) -> None:
+        is_live, actions = trajectory.steps > 0, self._global_agent.spec.actions
+        self._ranges.add(trajectory.observation, is_live)
+        if len(bounded := actions.bounded_numbers):
+            self._statistics.add_numbers(trajectory.action.numbers[is_live][:, bounded])
+
+    def _current_weights(self) -> tuple[Weights, dict[str, Any]]:
+        step, _, weights = self._global_agent.snapshot()
+        return weights, {"weights_step": step}
+
     def _observe(self) -> tuple[int, dict[str, float]]:
         with self._lock:
             return self._global_agent.global_step, self._statistics.latest()
@@ -191,16 +205,20 @@ class Monitor:
         checkpoint = self._save()
         self._warn_of_reward_scale()
         # Drawing at every checkpoint of a quick run would take as long as the run.
-        draws = is_last or time.monotonic() >= self._next_picture_time
-        if draws:
+        is_due = time.monotonic() >= self._next_picture_time and not self._recorder.is_behind
+        if draws := is_last or is_due:
             share = min(1, (self._selector.best_length or _LONG_EPISODE) / _LONG_EPISODE)
             self._next_picture_time = time.monotonic() + SECONDS_BETWEEN_PICTURES * max(share, 0.1)
-            self._selector.show_best(may_be_replaced=True)
+        self._checkpoints.draw_value_map(checkpoint, self._ranges.ranges)
+        if draws:
+            self._selector.show_best()
         self._selector.forget_best()
-        # Validation episodes are shown instead if training had none that could be.
-        shows_validation = not self._had_showable and (draws or not self._selector.keeps_best)
+        pictures = dict.fromkeys(("worst", FIRST), Pictures.PLAYER)
+        if not self._had_showable:  # Validation's episodes stand in for training's.
+            pictures["best"] = Pictures.GIF
+        showing = Showing(pictures if draws else {}, samples=not self._had_showable)
         self._had_showable = False
-        validation = self._checkpoints.validate(checkpoint, shows_validation, is_last)
+        validation = self._checkpoints.validate(checkpoint, showing, is_last)
         self._count_as_recording(start)
         self._report(validation, is_last)
         if draws:
@@ -230,6 +248,7 @@ class Monitor:
                 "collected_step": self._collected_step,
             }
             state: State = {"latest_episodes": list(self._statistics.latest_episodes)}
+        with_disk_space(self._folder, self._ranges.save)
         loop_state, is_interim = self._loop_state()
         return self._checkpoints.save(progress, state | loop_state | self._hook.state(), is_interim)
 

@@ -87,8 +87,11 @@ class Trainer(contextlib.ExitStack):
             if store is not None:
                 checkpoints.load_replay(resumed, store)
         collected_step, state = (resumed.collected_step, resumed.state) if resumed else (0, {})
+        if not resumed:
+            recorder.input_ranges.clear()
         if self._demonstrations:
             self._cloning = self._demonstrations.prepare(agent, resumed)
+            self._demonstrations.add_to(recorder.input_ranges)
         hook_state = HookState.of(state)
         workers, self._groups = [], []
         if not self._cloning:

@@ -117,6 +117,18 @@ class CsvClassification(gym.Env):
         mask[self._revealed] = False
         return mask
 
+    def get_observation_names(self) -> list[str]:
+        values = [
+            name
+            for each in self._features
+            for name in [f"{each.name} is {one}" for one in each.categories] or [each.name]
+        ]
+        return values + [f"{each.name} revealed" for each in self._features]
+
+    def get_action_names(self) -> list[str]:
+        reveals = [f"reveal {each.name}" for each in self._features]
+        return reveals + [f"predict {name}" for name in self._label.categories]
+
     def get_dataset_size(self) -> int:
         return len(self._rows)
 

@@ -42,6 +42,9 @@ class Foraging(gym.Env):
         screen = {"rgb_array": "RGB", "ansi": "ASCII"}.get(self.render_mode or "")
         return self.get_screen()[screen] if screen else None
 
+    def get_observation_names(self) -> dict[str, list[str]]:
+        return {"scent": ["scent of food", "scent of tools", "scent of prizes"]}
+
     def get_action_meanings(self) -> list[str]:
         return ["forward", "left", "right"]
 

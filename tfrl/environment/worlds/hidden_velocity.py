@@ -16,5 +16,8 @@ class CartPoleHiddenVelocity(gym.ObservationWrapper):
         assert isinstance(full, gym.spaces.Box)
         self.observation_space = gym.spaces.Box(full.low[_POSITIONS], full.high[_POSITIONS])
 
+    def get_observation_names(self) -> list[str]:
+        return ["cart position", "pole angle"]
+
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[_POSITIONS]

@@ -28,6 +28,11 @@ class KeyDoorMaze(TabularEnv):
     def get_screen(self) -> dict[str, Any]:
         return {"RGB": self.picture(), "ASCII": self.text()}
 
+    def get_observation_names(self) -> list[str]:
+        cells = [f"in row {row}, column {column}" for row, column in rules.OPEN_CELLS]
+        keys = [f"key in row {row}, column {column}" for row, column in rules.KEY_CELLS]
+        return [*cells, *keys, "has the key", "door is open"]
+
     def get_heatmap_observations(self) -> list[list[np.ndarray | None]]:
         """What the agent would see in each cell that it can reach now; None for the others."""
 

@@ -67,6 +67,13 @@ class PointReach(gym.Env):
             draw.ellipse(box(position, 0.03), colour)
         return np.asarray(image.reduce(2))
 
+    def get_observation_names(self) -> dict[str, list[str]]:
+        keys = {"observation": "position", "achieved_goal": "reached", "desired_goal": "goal"}
+        return {key: self._axes(what) for key, what in keys.items()}
+
+    def get_action_names(self) -> list[str]:
+        return self._axes("move")
+
     def get_heatmap_observations(self) -> list[list[dict[str, np.ndarray]]]:
         """Observations with the first agent at each cell. Its own cell keeps its exact position."""
         centres = (np.arange(_CELLS) + 0.5) * 2 / _CELLS - 1
@@ -75,6 +82,10 @@ class PointReach(gym.Env):
         own = np.abs(places - self._position.ravel()).sum(-1).argmin()
         places[divmod(own, _CELLS)] = self._position.ravel()
         return [[self._observe(each.reshape(self._goal.shape)) for each in row] for row in places]
+
+    def _axes(self, what: str) -> list[str]:
+        agents = ["agent 1 ", "agent 2 "] if self.agent_count > 1 else [""]
+        return [f"{agent}{what} {axis}" for agent in agents for axis in "xy"]
 
     def _observe(self, position: np.ndarray) -> dict[str, np.ndarray]:
         parts = {"observation": position, "achieved_goal": position, "desired_goal": self._goal}

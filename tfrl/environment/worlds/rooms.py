@@ -75,6 +75,9 @@ class Rooms(TabularEnv):
         rows[row][column] = "@"
         return "\n".join(map("".join, rows))
 
+    def get_observation_names(self) -> list[str]:
+        return [f"in row {row}, column {column}" for row, column in CELLS]
+
     def get_heatmap_observations(self) -> list[list[np.ndarray | None]]:
         seen = self.tables.observation
         return [

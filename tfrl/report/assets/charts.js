@@ -1,7 +1,8 @@
 // Line charts in SVG, drawn at the width that they are given.
 //
 // A series is { label, colour, x, y, low, high, kind }. `low` and `high` make a band, and kind is
-// "line", "dashed", "dots", "bars" or "area" (the band alone, opaque).
+// "line", "faint", "dashed", "dots", "bars" or "area" (the band alone, opaque). Its key shows its
+// `summary`, or else its value at the cursor, as `reading(index)` may word it.
 
 const SERIES_COLOURS = [
   "#2f7de1", "#e8590c", "#2b9a66", "#a855c7", "#d4a017", "#17a2b8", "#d6457d", "#7a8499",
@@ -12,10 +13,29 @@ function extent(arrays) {
   let low = Infinity, high = -Infinity;
   for (const values of arrays) {
     for (const value of values ?? []) {
-      if (value !== null) [low, high] = [Math.min(low, value), Math.max(high, value)];
+      if (value === null) continue;
+      if (value < low) low = value;
+      if (value > high) high = value;
     }
   }
   return low <= high ? [low, high] : [0, 1];
+}
+
+// The indices worth drawing: all of them, or the lowest and highest of each of `count` stretches.
+function thinned(values, count) {
+  if (values.length <= 2 * count) return [...values.keys()];
+  const kept = [];
+  for (let part = 0; part < count; part++) {
+    const [first, end] = [part, part + 1].map((each) => Math.floor((each * values.length) / count));
+    let low = first, high = first;
+    for (let i = first; i < end; i++) {
+      if (values[i] === null) continue;
+      if (values[low] === null || values[i] < values[low]) low = i;
+      if (values[high] === null || values[i] > values[high]) high = i;
+    }
+    kept.push(Math.min(low, high), Math.max(low, high));
+  }
+  return kept;
 }
 
 function ticks(low, high, count) {
@@ -38,18 +58,23 @@ function indexBefore(values, target) {
 
 class Chart {
   // options: title, height, xRange, yRange, xLabel (a number's text), xTicks, wholeX, hidesKeys,
-  // and onPick, which makes the cursor the caller's and not the pointer's.
+  // ignoresStart (first values may leave the scale), and onPick, which makes the cursor the caller's and not the pointer's.
   constructor(series, options) {
     this.series = series.filter((each) => each.x.length);
     this.options = { height: 150, xLabel: brief, ...options };
     this.readings = this.series.map(() => make("b"));
-    this.place = make("span.place");
+    this.place = make("span.place", { hidden: Boolean(options.onPick) });
+    this.yRange = options.yRange ?? this.paddedRange(0);
+    const first = this.series[0]?.y[0], settled = options.ignoresStart && this.paddedRange(0.04);
+    const isFlattened = settled && this.yRange[1] - this.yRange[0] > 3 * (settled[1] - settled[0]);
+    if (isFlattened) this.yRange = settled;
     this.keys = this.series.map((each, i) => make("span.key", {},
       each.colour && (each.label || series.length > 1) && make("i", { style: { background: each.colour } }),
-      each.label, " ", this.readings[i]));
+      each.label, " ", this.readings[i])).filter((_, i) => this.series[i].kind !== "faint");
     this.canvas = make("div.canvas", { style: { height: `${this.options.height}px` } });
     this.node = make("figure.chart", {},
-      make("figcaption", {}, make("span.title", {}, options.title), !options.hidesKeys && this.keys, this.place),
+      make("figcaption", {}, make("span.title", {}, options.title), !options.hidesKeys && this.keys, this.place,
+        isFlattened && make("span.hint.off-scale", {}, `starts off the scale, at ${figure(first, 3)}`)),
       this.canvas);
     this.listen();
     this.moveTo(null);
@@ -75,12 +100,19 @@ class Chart {
     this.series.forEach((each, i) => {
       let index = at === null ? each.x.length - 1 : indexBefore(each.x, at);
       if (at !== null && each.x[index + 1] - at < at - each.x[index]) index += 1;
-      this.readings[i].textContent = each.reading ? each.reading(index) : figure(each.y[index]);
+      const reading = each.reading ? each.reading(index) : figure(each.y[index]);
+      this.readings[i].textContent = each.summary ?? (this.hasDataAt(each, index, at) ? reading : "–");
     });
     const namesPlace = at !== null && !this.options.onPick;
     this.place.textContent = namesPlace ? `at ${this.options.xLabel(Number(at.toPrecision(3)))}` : "";
     this.cursor?.setAttribute("visibility", at === null ? "hidden" : "visible");
     if (at !== null) this.cursor?.setAttribute("transform", `translate(${this.toX(at)})`);
+  }
+
+  // A line has data between its ends, and dots only where they are.
+  hasDataAt({ x, kind }, index, at) {
+    if (at === null || !this.toX || this.options.onPick) return true;
+    return Math.abs(this.toX(x[index]) - this.toX(at)) < 8 || (kind !== "dots" && at >= x[0] && at <= x.at(-1));
   }
 
   draw() {
@@ -89,9 +121,9 @@ class Chart {
     const [left, right, top, bottom] = [52, width - 14, 6, height - 20];
     const [x0, lastX] = this.options.xRange ?? [0, extent(this.series.map((each) => each.x))[1]];
     const x1 = lastX > x0 ? lastX : x0 + 1;
-    const [y0, y1] = this.options.yRange ?? this.paddedRange();
+    const [y0, y1] = this.yRange;
     const toX = (this.toX = (x) => left + ((x - x0) / (x1 - x0)) * (right - left));
-    const toY = (y) => bottom - ((y - y0) / (y1 - y0)) * (bottom - top);
+    const toY = (y) => bottom - Math.min(1, Math.max(0, (y - y0) / (y1 - y0))) * (bottom - top);
     this.fromX = (pixel) => x0 + Math.min(1, Math.max(0, (pixel - left) / (right - left))) * (x1 - x0);
     this.cursor = make("line.cursor", { y1: top, y2: bottom });
     const across = this.options.xTicks ?? ticks(x0, x1, Math.max(2, (right - left) / 90));
@@ -107,9 +139,11 @@ class Chart {
     this.moveTo(this.at);
   }
 
-  paddedRange() {
+  // Without each series' first points: the share `skipped`, if it has enough of them.
+  paddedRange(skipped) {
+    const rest = (values) => (skipped && values?.length > 3 ? values.slice(Math.ceil(skipped * values.length)) : values);
     const [low, high] = extent(this.series.flatMap((each) =>
-      [each.y, each.low, each.high, each.kind === "bars" ? [0] : []]));
+      [rest(each.y), rest(each.low), rest(each.high), each.kind === "bars" ? [0] : []]));
     const size = Math.max(Math.abs(low), Math.abs(high));
     const margin = high - low > size * 1e-3 ? (high - low) * 0.05 : size * 0.1 || 1;
     return [low - margin, high + margin];
@@ -117,8 +151,9 @@ class Chart {
 }
 
 function shapesOf({ x, y, low, high, colour, kind = "line" }, toX, toY) {
-  const points = (values) => x.flatMap((each, i) =>
-    values[i] === null ? [] : `${toX(each).toFixed(1)} ${toY(values[i]).toFixed(1)}`);
+  const drawn = thinned(y, 1000);
+  const points = (values) => drawn.flatMap((i) =>
+    values[i] === null ? [] : `${toX(x[i]).toFixed(1)} ${toY(values[i]).toFixed(1)}`);
   const stroke = (d, width, more) =>
     d && make("path.stroke", { d, stroke: colour, "stroke-width": width, ...more });
   const outline = low ? [...points(high), ...points(low).reverse()] : [];
@@ -135,5 +170,6 @@ function shapesOf({ x, y, low, high, colour, kind = "line" }, toX, toY) {
   if (kind === "dots" || line.length === 1) {
     return [band, stroke(line.map((each) => `M${each}h0`).join(""), line.length > 60 ? 2.5 : 7)];
   }
+  if (kind === "faint") return stroke(`M${line.join("L")}`, 0.9, { opacity: 0.45, class: "stroke faint" });
   return [band, stroke(`M${line.join("L")}`, 1.7, { "stroke-dasharray": kind === "dashed" && "4 4" })];
 }

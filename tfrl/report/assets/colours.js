@@ -1,4 +1,9 @@
-// Colour scales, and the frame around a heatmap.
+// Colour scales.
+
+const VIRIDIS = [
+  [68, 1, 84], [71, 45, 123], [59, 82, 139], [44, 114, 142], [33, 145, 140],
+  [40, 174, 128], [94, 201, 98], [173, 220, 48], [253, 231, 37],
+];
 
 // `scale` holds evenly spaced [red, green, blue] stops.
 function colourAt(scale, share) {
@@ -10,10 +15,4 @@ function colourAt(scale, share) {
 function colourBar(scale, low, high) {
   const background = `linear-gradient(to right, ${scale.map((each) => `rgb(${each})`)})`;
   return make("div.colour-bar", {}, figure(low, 3), make("i", { style: { background } }), figure(high, 3));
-}
-
-// An axis is [label, low, high]. The second may be missing.
-function describeAxes(axes) {
-  return (axes ?? []).map((axis, i) =>
-    axis && make("div", {}, `${"→↑"[i]} ${axis[0]}: ${figure(axis[1], 2)} to ${figure(axis[2], 2)}`));
 }

@@ -7,12 +7,15 @@ document.body.append(make("header.top", {}, make("div", {}, upLink(), make("h1",
 start(({ groups, warnings, differing, measure }) => {
   const key = (number) => make("span.key", {}, make("i", { style: { background: colourOf(number) } }), groups[number].label);
   const chart = (axis, title, xLabel) => new Chart(
-    groups.map((group, number) => ({ colour: colourOf(number), x: [], ...group.bands[axis] })),
+    groups.flatMap((group, number) => [
+      ...group.runs.map((run) => ({ colour: colourOf(number), kind: "faint", x: [], ...run.curves?.[axis] })),
+      { colour: colourOf(number), x: [], ...group.bands[axis] },
+    ]),
     { title, xLabel, height: 280 }).node;
   const interval = (score) => (score && score[1] !== null ? `${figure(score[1], 5)} to ${figure(score[2], 5)}` : "–");
   fill(content,
     warnings.map((text) => make("div.warning", { role: "note" }, text)),
-    section("curves", `Training ${measure}`, "The interquartile mean over seeds, with its 95% bootstrap interval.",
+    section("curves", `Training ${measure}`, "The interquartile mean over seeds, with its 95% bootstrap interval. Each thin line is one seed.",
       make("div.card", {}, make("div.legend", {}, groups.map((_, number) => key(number))),
         make("div.charts.halves", {}, chart("steps", "Against steps", brief), chart("time", "Against time", (x) => `${brief(x)} s`)))),
     section("scores", "Final test returns", null, make("div.card", {}, table(

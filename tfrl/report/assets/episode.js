@@ -24,30 +24,40 @@ function loadEpisode(card) {
 // The steps with the largest magnitudes, spaced apart since neighbours have similar errors.
 function peaks(values) {
   const apart = Math.max(1, values.length / 20), found = [];
-  const ranked = [...values.keys()].sort((a, b) => Math.abs(values[b]) - Math.abs(values[a]));
-  for (const step of ranked) {
-    if (found.length === JUMPS || !values[step]) break;
-    if (found.every((other) => Math.abs(other - step) > apart)) found.push(step);
+  while (found.length < JUMPS) {
+    let best = null;
+    values.forEach((value, step) => {
+      const isLarger = Math.abs(value) > Math.abs(values[best] ?? 0);
+      if (isLarger && found.every((other) => Math.abs(other - step) > apart)) best = step;
+    });
+    if (best === null) break;
+    found.push(best);
   }
   return found;
 }
 
+function badges(labels) {
+  return labels.map((label) => make("span.badge", { class: `badge ${label}` }, label));
+}
+
 class EpisodeView {
-  constructor(card, data, goTo, close) {
-    Object.assign(this, { card, data, goTo });
+  // options: goTo(step), close(), the `other` episode's data, and buttons to the `sameSeed`.
+  constructor(card, data, { goTo, close, other, sameSeed }) {
+    Object.assign(this, { card, data, goTo, other });
     this.length = data.value.length;
-    this.steps = [...data.value.keys()];
     this.returns = [0];
     for (const reward of data.reward) this.returns.push(this.returns.at(-1) + reward);
     this.errors = data.value.map((value, step) => value - data.followed[step]);
     this.status = make("p.status");
     this.info = make("p.info");
     this.painters = [];
-    this.plots = [this.valuePlot(), this.rewardPlot(), ...this.memberPlots(), ...this.intrinsicPlots(),
-      ...data.actions.map((a) => this.actionPlot(a))];
+    const plots = new EpisodePlots(data, goTo), inputs = data.inputs && new InputsView(data, goTo);
+    const rules = data.actions.filter((action) => action.rule).map((action) => new RuleView(action, data.inputs));
+    this.parts = [plots, ...(inputs ? [inputs] : []), ...rules];
+    const screens = [this.screen(), ...data.heatmaps.map((map, i) => this.heatmap(map, other?.heatmaps[i])), this.text()];
     this.node = make("article.episode", {},
       make("header", {},
-        make("h3", {}, `Return ${figure(card.reward)}`),
+        make("h3", {}, `Return ${figure(card.reward)}`), badges(card.keptAs),
         make("span.hint", {}, card.source === "baseline"
           ? `played by ${card.comparedWith}; values and probabilities are the agent's`
           : `${card.source} episode after ${figure(card.step, 9)} steps`),
@@ -56,25 +66,35 @@ class EpisodeView {
           make("a", { href: `${card.url}episode.log` }, "log"),
           close && make("button.close", { onclick: close }, "Close"))),
       make("div.stage", {},
-        make("div.screens", {}, this.screen(), data.heatmaps.map((map) => this.heatmap(map)), this.text()),
+        make("div.screens", {}, screens, data.images?.map((image) => this.image(image))),
+        !screens.some(Boolean) && make("p.hint", {}, "No pictures were drawn of this episode."),
         this.status,
         data.infos.length > 0 && this.info,
+        inputs?.why,
+        inputs?.node ?? make("p.hint.unrecorded", {}, "This episode was recorded without its observations and masks."),
         !data.isWhole && make("p.hint", {}, `Only the first ${figure(this.length)} decisions were kept.`),
-        this.jumps("Largest value error", "value-errors", this.errors,
-          "The value minus the discounted return that followed"),
+        card.source === "train" && make("p.hint.weights", {}, isThere(card.weightsStep)
+          ? `The agent was learning as it played. Expected values, errors, heatmaps, effects and rules all use the weights of step ${figure(card.weightsStep, 9)}.`
+          : "The agent was learning as it played, and the heatmaps use later weights.")),
+      make("div.analysis", {},
+        make("div.plots", {},
+          plots.charts.map((each) => each.node),
+          data.actionsLeftOut > 0 && make("p.hint", {}, `${data.actionsLeftOut} more actions are in the log.`)),
+        this.jumps("Largest value error", "value-errors", this.errors, "The value minus the discounted return that followed"),
         this.jumps("Largest TD error", "surprises", data.surprise,
-          "How much better this one step went than the critic expected: the TD error")),
-      make("div.plots", {},
-        this.plots.map((each) => each.node),
-        data.actionsLeftOut > 0 && make("p.hint", {}, `${data.actionsLeftOut} more actions are in the log.`)));
+          "How much better this one step went than the critic expected: the TD error"),
+        rules.length > 0 && make("div.rules", {}, rules.map((rule) => rule.node))),
+      ["test", "validation", "replay"].includes(card.source) && make("footer", {},
+        sameSeed.length > 0 && make("div.jumps.same-seed", {}, make("span.hint", {}, "This seed at step"), sameSeed),
+        replayCommand(card, card.seed)));
   }
 
   show(wanted) {
     const step = Math.min(wanted, this.length), { frameSteps, infos } = this.data;
     const frame = indexBefore(frameSteps, step), decision = Math.min(step, this.length - 1);
     for (const paint of this.painters) paint(frame, step);
-    for (const plot of this.plots) plot.moveTo(decision);
-    const isThinned = this.painters.length && frameSteps[frame] !== step;
+    for (const part of this.parts) part.show(decision);
+    const isThinned = this.painters.length > 0 && frameSteps[frame] !== step;
     fill(this.status,
       make("span", {}, "step ", make("b.step", {}, String(step)), ` of ${this.length}`),
       make("span", {}, "return so far ", make("b", {}, figure(this.returns[step]))),
@@ -89,12 +109,14 @@ class EpisodeView {
     return make("figure.panel", {}, make("figcaption", {}, title), content);
   }
 
-  film(title, images) {
+  // indexAt: finds the picture for a frame and a step.
+  film(title, images, indexAt = (frame) => frame) {
     // Small pictures are drawn cell by cell, and large ones smoothly.
     const image = make("img", { alt: title, onload: () =>
       image.classList.toggle("blocky", image.naturalWidth * 1.5 < image.clientWidth) });
-    this.painters.push((frame) => {
-      if (images[frame] && image.getAttribute("src") !== images[frame]) image.src = images[frame];
+    this.painters.push((frame, step) => {
+      const picture = images[indexAt(frame, step)];
+      if (picture && image.getAttribute("src") !== picture) image.src = picture;
     });
     return image;
   }
@@ -111,93 +133,41 @@ class EpisodeView {
     return make("details.text", { open: !screens.some(isThere) }, summary, screen);
   }
 
-  heatmap(map) {
-    const marker = make("i.marker"), trail = make("path.trail");
-    const dots = (map.visits ?? []).map(([x, y]) => `M${x} ${y}h0`);
+  image({ name, steps, tiles, pictures, isFar }) {
+    const note = make("span");
+    this.painters.push((frame, step) => {
+      const shown = indexBefore(steps, step), isOther = steps[shown] !== Math.min(step, this.length - 1);
+      fill(note, isOther && ` at step ${steps[shown]}`, isFar[shown] && make("b.far", {}, ` ▲ ${FAR}`));
+    });
+    return make("figure.panel.received", { style: { flexBasis: `${110 * tiles.length}px`, maxWidth: `${200 * tiles.length}px` } },
+      make("figcaption", {}, `What it saw: ${name}`, note),
+      this.film(`What it saw: ${name}`, pictures, (frame, step) => indexBefore(steps, step)),
+      make("div.tile-names.hint", {}, tiles.map((each) => make("span", {}, each))));
+  }
+
+  // beside: the other episode's heatmap, whose axes it shares.
+  heatmap(map, beside) {
+    const marker = make("i.marker"), trail = make("path.trail"), cell = map.cells && cellReader(map.cells);
+    let shown = 0;
     this.painters.push((frame, step) => {
       const [x, y] = map.visits?.[step] ?? map.markers?.[frame] ?? [null, null];
+      shown = frame;
       marker.hidden = x === null;
       Object.assign(marker.style, { left: `${100 * x}%`, top: `${100 * y}%` });
-      trail.setAttribute("d", dots.slice(Math.max(0, step - 1000), step).join(""));
+      trail.setAttribute("d", (map.visits ?? []).slice(Math.max(0, step - 1000), step).map(([x, y]) => `M${x} ${y}h0`).join(""));
     });
-    return this.panel(map.title,
-      make("div.map", { class: map.axes && "map square" }, this.film(map.title, map.images),
-        make("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, trail), marker),
-      colourBar(map.colours, map.low, map.high),
-      make("div.hint", {}, describeAxes(map.axes)));
+    const layers = [this.film(map.title, map.images), make("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, trail), marker];
+    const [framed, reading] = framedMap(layers, {
+      axes: map.axes, shared: beside && sharedAxes([map.axes, beside.axes]), shape: map.cells?.shape, labels: map.cells && map.labels,
+      read: cell && ((row, column) => cell(shown, row, column)),
+    });
+    return this.panel(map.title, framed, colourBar(map.colours, map.low, map.high), reading,
+      map.isFlat && make("p.hint.flat", {}, "It is flat, since the value depends on other inputs or on memory."));
   }
 
   jumps(title, kind, values, meaning) {
     const button = (step) => make("button", { "data-step": step, onclick: () => this.goTo(step) },
       `step ${step} `, make("b", {}, (values[step] > 0 ? "+" : "") + figure(values[step], 2)));
     return make(`div.jumps.${kind}`, {}, make("span.hint", { title: meaning }, title), peaks(values).map(button));
-  }
-
-  plot(title, series, options) {
-    return new Chart(series.map((each) => ({ x: this.steps, ...each })), {
-      title, height: 96, xRange: [0, Math.max(1, this.length - 1)], wholeX: true,
-      onPick: (at) => this.goTo(Math.round(at)), ...options,
-    });
-  }
-
-  valuePlot() {
-    return this.plot("Value", [
-      { label: "expected", colour: colourOf(0), y: this.data.value },
-      { label: "actual return", colour: colourOf(7), y: this.data.followed, kind: "dashed" },
-    ], { height: 124 });
-  }
-
-  rewardPlot() {
-    return this.plot("Reward", [{ colour: colourOf(2), y: this.data.reward, kind: "bars" }], { height: 72 });
-  }
-
-  memberPlots() {
-    const { members, repeats } = this.data;
-    if (!members?.length) return [];
-    return [this.plot("Acting member's repeat", [{ colour: colourOf(3), y: members.map((each) => repeats[each]), kind: "bars",
-      reading: (step) => `${repeats[members[step]]}, member ${members[step]}` }], { height: 72 })];
-  }
-
-  intrinsicPlots() {
-    const kinds = [["Intrinsic reward", "bars"], ["Intrinsic value", "line"]];
-    return this.data.intrinsic.map((y, i) =>
-      this.plot(kinds[i][0], [{ colour: colourOf(4), y, kind: kinds[i][1] }], { height: 72 }));
-  }
-
-  actionPlot(action) {
-    const title = action.name === "action" ? "Action" : action.name;
-    if (action.mean) {
-      const shifted = (sign) => action.mean.map((mean, step) => mean + sign * action.spread[step]);
-      return this.plot(title, [
-        { label: "mean ± std", colour: colourOf(0), y: action.mean, low: shifted(-1), high: shifted(1),
-          reading: (step) => `${figure(action.mean[step], 3)} ± ${figure(action.spread[step], 2)}` },
-        { label: "taken", colour: colourOf(1), y: action.taken, kind: "dots" },
-      ]);
-    }
-    if (action.qValues) return this.qValuePlot(title, action);
-    // Each decision is a column of its own, from half a step before it to half a step after.
-    const twice = (values) => values.flatMap((each) => [each, each]);
-    const x = this.steps.flatMap((step) => [Math.max(0, step - 0.499), Math.min(Math.max(1, this.length - 1), step + 0.499)]);
-    let below = this.steps.map(() => 0);
-    const layers = action.shares.map((shares, number) => {
-      const low = below;
-      below = low.map((each, step) => each + shares[step]);
-      return { label: action.options[number], colour: SERIES_COLOURS[number] ?? "var(--faint)", kind: "area", x, y: twice(shares),
-        low: twice(low), high: twice(below), reading: (i) => `${Math.round(100 * shares[i >> 1])}%` };
-    });
-    const taken = { label: "taken", y: this.steps.map(() => null),
-      reading: (step) => `${action.taken[step]} at ${figure(100 * action.takenShare[step], 3)}%` };
-    return this.plot(`${title} probabilities`, [taken, ...layers], { yRange: [0, 1], height: 110 });
-  }
-
-  qValuePlot(title, action) {
-    // Masks leave gaps, which a line would hide.
-    const isMasked = action.qValues.some((values) => !values.every(isThere));
-    const options = action.qValues.map((y, number) => ({ label: action.options[number], colour: colourOf(number), y,
-      kind: isMasked ? "dots" : "line", reading: (step) => (isThere(y[step]) ? figure(y[step], 4) : "illegal") }));
-    const taken = { label: "taken", y: this.steps.map(() => null),
-      reading: (step) => `${action.taken[step]} at ${figure(action.takenValue[step], 4)}` };
-    const rest = action.optionsLeftOut ? `, without ${action.optionsLeftOut} lower options` : "";
-    return this.plot(`${title} Q-values${rest}`, [taken, ...options], { height: 140 });
   }
 }

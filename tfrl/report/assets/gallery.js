@@ -6,7 +6,8 @@ const ORDERS = {
   "-step": "Latest first", step: "Earliest first", "-reward": "Highest return",
   reward: "Lowest return", "-length": "Longest", length: "Shortest",
 };
-const SOURCES = { "": "All episodes", train: "Training", validation: "Validation", test: "Test", baseline: "Baselines", undone: "Undone by resuming" };
+const RANKS = { "": "Any rank", worst: "Worst", median: "Median", best: "Best" };
+const SOURCES = { "": "All episodes", train: "Training", validation: "Validation", test: "Test", replay: "Replays", baseline: "Baselines", undone: "Undone by resuming" };
 
 class Gallery {
   constructor(player) {
@@ -15,16 +16,17 @@ class Gallery {
     this.limit = PAGE_SIZE;
     this.tiles = new Map();
     this.grid = make("div.tiles");
+    this.none = make("p.hint", { id: "no-match", role: "status" }, "No episode matches these filters.");
     this.count = make("span.hint", { id: "episode-count" });
     this.more = make("button", { id: "more", onclick: () => this.draw(this.limit + 4 * PAGE_SIZE) }, "Show more");
     const bound = (measure, end) => this.control(`${measure}-${end}`, make("input", {
       type: "number", step: "any", placeholder: end, "aria-label": `${MEASURES[measure]} ${end}` }));
     this.node = make("div", {},
       make("div.filters", {},
-        this.menu("order", "Order", ORDERS), this.menu("source", "Source", SOURCES),
+        this.menu("order", "Order", ORDERS), this.menu("source", "Source", SOURCES), this.menu("kept", "Rank", RANKS),
         Object.entries(MEASURES).map(([measure, label]) =>
           make("span.range", {}, label, bound(measure, "from"), bound(measure, "to")))),
-      this.grid,
+      this.grid, this.none,
       make("p.more", {}, this.count, this.more));
   }
 
@@ -55,6 +57,7 @@ class Gallery {
       [measure, Number(choices.get(`${measure}-from`) ?? -Infinity), Number(choices.get(`${measure}-to`) ?? Infinity)]);
     const found = this.cards
       .filter((card) => !source || card.source === source)
+      .filter((card) => !choices.get("kept") || card.keptAs.includes(choices.get("kept")))
       .filter((card) => bounds.every(([measure, from, to]) => card[measure] >= from && card[measure] <= to))
       .sort((a, b) => a[key] - b[key]);
     return key === order ? found : found.reverse();
@@ -72,20 +75,21 @@ class Gallery {
     const hidden = this.cards.length - found.length;
     this.count.textContent = `${shown.length} of ${figure(found.length)} episodes` +
       (hidden ? `, and ${figure(hidden)} filtered out` : "");
+    this.none.hidden = found.length > 0 || !hidden;
     this.more.hidden = shown.length === found.length;
   }
 
   tile(card) {
     const opening = (cards) => (event) => {
-      this.player.open(cards());
+      this.player.watch(cards());
       event.currentTarget.blur(); // The space bar now plays.
-      this.player.node.scrollIntoView({ block: "start" });
     };
     return make("div.tile", { "data-name": card.name },
       make("button.watch", { onclick: opening(() => [card, null]), title: card.name },
-        make("span.thumbnail", {}, card.hasThumbnail && make("img", { src: `${card.url}thumbnail.png`, alt: "", loading: "lazy" })),
-        make("span.line", {}, make("b", {}, figure(card.reward)), make("span.badge", {}, card.source)),
-        make("span.hint", {}, `step ${brief(card.step)} · length ${figure(card.length)}`)),
+        make("span.thumbnail", {}, card.hasThumbnail
+          ? make("img", { src: `${card.url}thumbnail.png`, alt: "", loading: "lazy" }) : make("span.hint", {}, "plots only")),
+        make("span.line", {}, make("b", {}, figure(card.reward)), make("span", {}, badges(card.keptAs))),
+        make("span.hint", {}, `${card.source} at ${brief(card.step)} · ${figure(card.length)} long`)),
       make("button.beside", { onclick: opening(() => [this.player.chosen[0] ?? card, card]),
         title: "Show beside the open episode" }, "Compare"));
   }

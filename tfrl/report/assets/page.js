@@ -1,6 +1,7 @@
 // What all pages share: building elements, writing numbers, the address, and refreshing.
 
 const SECONDS_BETWEEN_REFRESHES = 2;
+const SERVER_STOPPED = "The server is not answering. Start tfrl browse again.";
 const SVG_TAGS = new Set(["svg", "g", "path", "line", "text", "circle", "rect"]);
 
 // Strings among the children become text nodes, so they are never parsed as markup.
@@ -77,20 +78,23 @@ const choices = {
   },
 };
 
+// True for a page on disk, which needs none.
+async function serverAnswers() {
+  return !location.protocol.startsWith("http") || fetch(location.pathname, { method: "HEAD", cache: "no-store" }).then(() => true, () => false);
+}
+
 // Shows the page's data, and again whenever a server has newer ones.
 function start(show) {
   let shown = document.getElementById("data").textContent;
   show(JSON.parse(shown));
+  const stopped = make("div.warning.stopped", { role: "alert" }, SERVER_STOPPED);
   async function refresh() {
-    try {
-      const answer = await fetch(location.pathname, { cache: "no-cache" });
-      const page = new DOMParser().parseFromString(await answer.text(), "text/html");
-      const text = page.getElementById("data").textContent;
-      if (text !== shown) show(JSON.parse((shown = text)));
-    } catch {
-      // The server is unreachable, so the page keeps what it shows.
-    }
+    const answer = await fetch(location.pathname, { cache: "no-cache" }).then((each) => each.text()).catch(() => null);
+    if (answer === null) document.body.append(stopped);
+    else stopped.remove();
+    const text = new DOMParser().parseFromString(answer ?? "", "text/html").getElementById("data")?.textContent;
     setTimeout(refresh, SECONDS_BETWEEN_REFRESHES * 1000);
+    if (text && text !== shown) show(JSON.parse((shown = text)));
   }
   if (location.protocol.startsWith("http")) setTimeout(refresh, SECONDS_BETWEEN_REFRESHES * 1000);
 }

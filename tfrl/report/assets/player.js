@@ -3,6 +3,12 @@
 const SLOTS = ["episode", "beside"];
 const SPEEDS = [0.25, 0.5, 1, 2, 4, 16];
 
+function whyNotPlayed({ name, isMissing, hasPlayer }, isOffline) {
+  if (isMissing) return `This run has no episode ${name}. The disk budget may have taken it. Choose another below.`;
+  if (!hasPlayer) return `${name} cannot be played, since it was recorded without data for the player.`;
+  return `${name} cannot be played. ${isOffline ? SERVER_STOPPED : "Its player.js is damaged, or the disk budget has taken the folder."}`;
+}
+
 class Player {
   constructor(onChange) {
     this.onChange = onChange;
@@ -21,7 +27,7 @@ class Player {
       make("div.controls", {}, this.toggle, this.scrubber, this.speed, this.contrast),
       make("div.slots", {}, this.slots));
     // A control that was clicked gives up the focus, so that the keys keep their meaning.
-    this.node.addEventListener("click", (event) => event.detail && event.target.closest("button, summary")?.blur());
+    document.addEventListener("click", (event) => event.detail && event.target.closest("button, summary")?.blur());
     this.speed.addEventListener("change", () => this.speed.blur());
     document.addEventListener("keydown", (event) => this.onKey(event));
   }
@@ -35,10 +41,23 @@ class Player {
   offer(cards, pair) {
     this.cards = cards.filter((card) => !["undone", "baseline"].includes(card.source));
     this.contrast.disabled = this.cards.length < 2;
-    if (this.chosen[0] || !cards.length) return;
-    const [first, second] = SLOTS.map((slot) => cards.find((card) => card.name === choices.get(slot)));
-    const usual = pair ?? [this.cards.at(-1) ?? cards.at(-1), second ?? null];
-    this.load(first ? [first, second ?? null] : usual, Number(choices.get("step")) || 0);
+    if (this.chosen[0] || !(cards.length || choices.get("episode"))) return;
+    const [first, second] = SLOTS.map((slot) => choices.get(slot)).map((name) =>
+      name && (cards.find((card) => card.name === name) ?? { name, isMissing: true }));
+    this.load(first ? [first, second] : pair || [this.latest() ?? cards.at(-1), second], Number(choices.get("step")) || 0);
+  }
+
+  // A replay that was asked for, or else the worst of the latest evaluation, if it has pictures.
+  latest() {
+    const drawn = this.cards.filter((card) => card.hasThumbnail), step = drawn.at(-1)?.step;
+    const worst = drawn.filter((card) => card.step === step && card.keptAs.includes("worst"));
+    return drawn.findLast((card) => card.step === step && card.source === "replay")
+      ?? worst.find((card) => card.source === "test") ?? worst[0] ?? drawn.at(-1) ?? this.cards.at(-1);
+  }
+
+  watch(cards) {
+    this.open(cards);
+    this.node.scrollIntoView({ block: "start" });
   }
 
   open(cards) {
@@ -53,7 +72,18 @@ class Player {
   }
 
   earlyAgainstLate() {
-    this.open([this.cards[0], this.cards.at(-1)]);
+    const drawn = this.cards.filter((card) => card.hasThumbnail), all = drawn.length > 1 ? drawn : this.cards;
+    const isOfBothEnds = (early) => (late) => late.seed === early.seed && late.step > early.step && late.step === all.at(-1).step;
+    const early = all.find((card) => card.source === "validation" && all.some(isOfBothEnds(card)));
+    this.open(early ? [early, all.findLast(isOfBothEnds(early))] : [all[0], all.at(-1)]);
+  }
+
+  // Buttons that put the same seed at other checkpoints beside this episode.
+  sameSeed(card) {
+    const others = this.cards.filter((each) => each.seed === card.seed && each.step !== card.step);
+    const byStep = [...new Map(others.toSorted((a, b) => a.hasThumbnail - b.hasThumbnail).map((each) => [each.step, each])).values()];
+    return byStep.sort((a, b) => a.step - b.step).filter((_, i) => i % Math.ceil(byStep.length / 12) === 0 || i === byStep.length - 1)
+      .map((each) => make("button", { onclick: () => this.watch([card, each].sort((a, b) => a.step - b.step)) }, brief(each.step)));
   }
 
   async load(cards, step) {
@@ -61,12 +91,14 @@ class Player {
     this.chosen = cards;
     this.node.hidden = false;
     this.onChange();
-    const loaded = await Promise.all(cards.map((card) => card && loadEpisode(card).catch(() => null)));
+    const loaded = await Promise.all(cards.map((card) => card?.hasPlayer && loadEpisode(card).catch(() => null)));
+    const isOffline = cards.some((card, i) => card?.hasPlayer && !loaded[i]) && !(await serverAnswers());
     if (this.chosen !== cards) return; // A later click has overtaken this one.
-    this.views = cards.map((card, i) => loaded[i] && new EpisodeView(card, loaded[i],
-      (to) => this.goTo(to), cards[1] && (() => this.open([cards[1 - i], null]))));
-    this.slots.forEach((slot, i) => fill(slot, this.views[i]?.node ?? (cards[i] && make("p.missing", {},
-      `${cards[i].name} cannot be played. Its player.js is missing or damaged, or the disk budget has taken the folder.`))));
+    this.views = cards.map((card, i) => (loaded[i] ? new EpisodeView(card, loaded[i], {
+      goTo: (to) => this.goTo(to), close: cards[1] && (() => this.open([cards[1 - i], null])),
+      other: loaded[1 - i] || null, sameSeed: this.sameSeed(card),
+    }) : null));
+    this.slots.forEach((slot, i) => fill(slot, this.views[i]?.node ?? (cards[i] && make("p.missing", {}, whyNotPlayed(cards[i], isOffline)))));
     this.node.classList.toggle("pair", Boolean(cards[1]));
     this.scrubber.max = this.length;
     this.show(step);
@@ -95,14 +127,18 @@ class Player {
   playOrPause() {
     const view = this.views.find(Boolean);
     if (this.playing || !view) return this.goTo(this.step);
-    let position = this.step < this.length ? this.step : 0, before = null;
+    let position = this.step < this.length ? this.step : 0, before = null, noted = 0;
     const advance = (now) => {
       const seconds = Math.min(0.25, (now - (before ?? now)) / 1000);
       position += (seconds * Number(this.speed.value)) / view.data.secondsPerStep;
       before = now;
       if (Math.floor(position) !== this.step) this.show(position);
-      if (position < this.length) this.playing = requestAnimationFrame(advance);
-      else this.pause();
+      if (position >= this.length) return this.goTo(position);
+      this.playing = requestAnimationFrame(advance);
+      if (now - noted > 400) {
+        noted = now;
+        this.note();
+      }
     };
     this.playing = requestAnimationFrame(advance);
     this.toggle.textContent = "Pause";

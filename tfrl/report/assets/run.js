@@ -3,7 +3,8 @@
 const TRAINING_CHARTS = [
   ["Success rate", "success"], ["Loss", "loss"], ["Policy loss", "policy_loss"], ["Value loss", "value_loss"], ["KL", "kl"],
   ["Entropy", "entropy"], ["Epsilon", "exploration_epsilon"], ["Explained variance", "explained_variance"],
-  ["Clip frequency", "clip_frequency"], ["Episode length", "step"], ["Steps a second", "steps_per_second"],
+  ["Clip frequency", "clip_frequency"], ["Actions at their bounds", "action_saturation"],
+  ["Episode length", "step"], ["Steps a second", "steps_per_second"],
   ["Intrinsic reward per step", "intrinsic_reward_per_step"], ["Intrinsic value", "intrinsic_value_per_step"],
   ["Predictor loss", "predictor_loss"], ["Replay: KL", "replay_kl"], ["Replay: value loss", "replay_value_loss"],
   ["Replay: stored steps", "replay_size"], ["Held-out accuracy", "held_out_cloning_accuracy"],
@@ -28,6 +29,7 @@ function overview(run) {
         test ? `${test.episode_count} episodes at step ${brief(test.global_step)}` : "run tfrl test"),
       fact("Steps", figure(step, 9), `${Math.floor(100 * Math.min(1, step / run.budget))}% of ${brief(run.budget)}`),
       fact("Time", duration(last.wall_time), last.wall_time ? `last report ${new Date(1000 * run.changed).toLocaleString()}` : "starting")),
+    run.advice.length > 0 && make("h2.findings", {}, "What to try"),
     run.advice.map(({ title, finding, remedy }) =>
       make("div.warning", { role: "note" }, make("b", {}, `${title}. `), finding, " ", make("span.hint", {}, remedy))),
   ];
@@ -65,7 +67,7 @@ function largestLoss(baseline, cards) {
 
 function baselineTable({ baselines, episodes }) {
   const signed = (value) => (value > 0 ? "+" : "") + figure(value, 3);
-  const watch = (pair) => pair && make("button", { onclick: () => { player.open(pair); player.node.scrollIntoView(); } },
+  const watch = (pair) => pair && make("button", { onclick: () => player.watch(pair) },
     pair[0].reward < pair[1].reward ? "Watch the largest loss" : "Watch the closest episode");
   return baselines.length > 0 && make("div.card", { id: "baselines" }, table(
     [["Baseline", "code wraps"], ["Its return", "number"], ["The agent is"], ["Difference", "number"], ["95% interval", "number"], ["Episodes"], [""]],
@@ -79,7 +81,7 @@ function baselineTable({ baselines, episodes }) {
 
 function metricCharts(named, metrics, xRange) {
   return named.filter(([, name]) => metrics.has(name)).map(([title, name]) =>
-    new Chart([{ colour: colourOf(0), ...metrics.get(name) }], { title, xRange }).node);
+    new Chart([{ colour: colourOf(0), ...metrics.get(name) }], { title, xRange, ignoresStart: /loss|kl|gradient_norm/.test(name) }).node);
 }
 
 function timeSplit(metrics) {
@@ -127,12 +129,16 @@ function provenance(run) {
   ];
 }
 
+const SAMPLES = {
+  best: "Not a fair sample: of training only the best episodes, and of evaluations those with a label.",
+  random: "A random sample.",
+};
 const SECTIONS = {
-  overview: "Overview", watch: "Player", episodes: "Episodes", checkpoints: "Checkpoints",
+  overview: "Overview", watch: "Player", failures: "Where it fails", episodes: "Episodes", checkpoints: "Checkpoints",
   training: "Training", tests: "Tests", settings: "Settings",
 };
 const player = new Player(() => gallery.draw());
-const gallery = new Gallery(player);
+const gallery = new Gallery(player), outcomes = new Outcomes(player);
 const parts = {}, drawnFrom = {};
 const part = (name, description = "div") => (parts[name] = make(description));
 
@@ -149,7 +155,8 @@ document.body.append(
   make("main", {},
     make("section", { id: "overview" }, part("overview"), part("curve"), part("baselines")),
     section("watch", "Player", "Space plays. ← and → step, ten at a time with Shift. Drag across any plot.", part("empty"), player.node),
-    section("episodes", "Episodes", null, gallery.node),
+    section("failures", "Where it fails", "Every episode of a test or a validation.", outcomes.node),
+    section("episodes", "Episodes", part("sample", "span"), gallery.node),
     section("checkpoints", "Across checkpoints", "Each checkpoint's value estimates for the same states.", part("maps")),
     section("training", "Training", null, make("div.card", {}, part("charts", "div.charts"),
       make("details", {}, make("summary", {}, "All other statistics"), part("others", "div.charts")))),
@@ -173,6 +180,7 @@ start((run) => {
   update("baselines", [run.baselines, run.episodes.length], () => baselineTable(run));
   update("empty", !run.episodes.length, () => !run.episodes.length &&
     make("p.hint", {}, "No episode has been kept yet. --show_episodes chooses which are."));
+  update("sample", run.showEpisodes, () => SAMPLES[run.showEpisodes]);
   update("maps", run.valueMaps, () => run.valueMaps.length
     ? valueMaps(run.valueMaps) : make("p.hint", {}, "A map is drawn at each checkpoint, unless --show_episodes=none."));
   update("charts", run.last, () => [metricCharts([...TRAINING_CHARTS, ...own], metrics, xRange), timeSplit(metrics)]);
@@ -181,7 +189,9 @@ start((run) => {
   update("changed", run.settings, () => settingsTable(run.settings.filter((each) => each.value !== each.default)));
   update("all", run.settings, () => settingsTable(run.settings));
   update("history", [run.changes, run.versions], () => provenance(run));
+  servedFolder = run.folder;
   gallery.offer(run.episodes);
+  outcomes.offer(run.outcomes, run.episodes);
   const strongest = run.baselines.toSorted((a, b) => a.extrinsic_reward - b.extrinsic_reward).at(-1);
   player.offer(run.episodes, strongest && largestLoss(strongest, run.episodes));
 });

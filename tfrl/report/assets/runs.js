@@ -9,6 +9,7 @@ function draw() {
   const wanted = search.value.toLowerCase();
   const found = runs.filter((run) => `${run.name} ${run.environment} ${run.algorithm}`.toLowerCase().includes(wanted));
   const columns = [["Run", "wraps"], ["Environment", "wraps optional"], ["Algorithm", "optional"], ["Steps", "number"], ["Return", "number"], ["Test", "number"], ["Changed", "optional"]];
+  if (runs.length && !found.length) return fill(list, make("p.hint", { role: "status" }, "No run matches this filter."));
   fill(list, runs.length
     ? table(columns, found.map((run) => run.problem ? [run.name, make("span.hint", {}, run.problem)] : [
       [make("a", { href: `./${run.url}` }, run.name), run.seedsUrl && [" · ", make("a", { href: `./${run.seedsUrl}` }, "all seeds")]],

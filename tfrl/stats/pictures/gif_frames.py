@@ -28,6 +28,7 @@ from tfrl.stats.pictures.heatmaps import Axis, Heatmap
 _PANEL_HEIGHT, _WIDEST_PANEL = 288, 448
 _MARGIN, _TOP, _COLOUR_BAR_ROOM, _AXIS_ROOM, _PLOT_HEIGHT = 18, 66, 74, 52, 56
 _MAX_TEXT_LINES, _MAX_TEXT_COLUMNS = 48, 100
+_MAX_LABELLED_COLUMNS = 8
 _FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 
 
@@ -174,6 +175,13 @@ class GifFrames:
         (heatmap, colouring), box = self._maps[title], self._panels[title]
         panel = Image.fromarray(colouring.pixels(index)).resize(box[2:], Image.Resampling.NEAREST)
         draw = ImageDraw.Draw(panel)
+        _, rows, columns = heatmap.grids.shape
+        for cell, label in enumerate(heatmap.labels if columns <= _MAX_LABELLED_COLUMNS else ()):
+            row, column = divmod(cell, columns)
+            corner = 3 + column * box.width // columns, 2 + row * box.height // rows
+            text = label.partition("\n")[0][: box.width // columns // 7]
+            _write(panel, (corner[0] + 1, corner[1] + 1), text, 11, style.INK)  # Its shadow.
+            _write(panel, corner, text, 11, style.BACKGROUND)
         if heatmap.visits is not None:
             visited = heatmap.visits[: self._frames[index].step] * box[2:]
             for x, y in visited[:: 1 + len(heatmap.visits) // 1000].tolist():

@@ -10,6 +10,7 @@ from tfrl.environment.frame_capture import Frame, MapCells
 from tfrl.experience.batch import concatenate
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation, ObservationHead
+from tfrl.stats.input_ranges import Range
 
 _SALIENCY = "Input saliency"
 
@@ -32,6 +33,10 @@ class Critic(ScalarField, Protocol):
 
     has_intrinsic_reward: bool
     feature_map_titles: list[str]
+    state_size: int
+
+    def policies(self, observation: Observation, state: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """[N, P], with Q-values in the reward's units. state [N, S]; mask [N, logits or 0]."""
 
     def intrinsic_reward(self, episode: Observation) -> ScalarField:
         """The reward for reaching an observation next. Its state [N, 1] is a step of `episode`."""
@@ -84,6 +89,8 @@ class Heatmap:
     dimensions: tuple[int, ...] = ()
     """The observation dimensions on the axes, numbered as in --heatmap_dimensions."""
     is_logarithmic: bool = False
+    labels: tuple[str, ...] = ()
+    """The name of each cell, row by row."""
 
 
 def as_novelty(heatmap: Heatmap, is_episodic: bool) -> Heatmap:
@@ -132,18 +139,20 @@ def map_heatmap(frames: list[Frame], views: FrameInputs, critic: ScalarField) ->
     return Heatmap("Value of each cell", grids, markers)
 
 
-def saliency_heatmap(head: ObservationHead, views: FrameInputs, critic: ScalarField) -> Heatmap:
+def saliency_heatmap(
+    head: ObservationHead, views: FrameInputs, critic: ScalarField, usual: Range
+) -> Heatmap:
     """How much each pixel of an image observation affects the network's outputs."""
 
     def as_images(values: np.ndarray) -> np.ndarray:
-        ordered = values.transpose(0, *(axis + 1 for axis in head.channels_last_order))
-        return ordered.reshape(len(values), *head.image_shape).mean(-1, np.float32)
+        return head.channels_last(values).mean(-1, np.float32)
 
     # A gradient says what would matter if it changed. Weighting it by how far each input is from
-    # its usual value brings out the things that do change, such as a ball.
+    # its usual value brings out the things that do change, such as a ball, and nothing constant.
     seen = views.observation[head.name].astype(np.float32)
-    change = np.abs(seen - np.median(seen, axis=0))
-    grids = as_images(critic.saliency(head.name, *views) * (change + (0.02 * change.max() or 1)))
+    change = np.abs(head.frames(seen) - np.float32(usual.mean)) + 0.02 * (usual.high - usual.low)
+    change = (change * (usual.high > usual.low)).reshape(seen.shape)
+    grids = as_images(critic.saliency(head.name, *views) * change)
     is_picture = min(grids.shape[1:]) > 20
     if is_picture:  # Gradients of single pixels are speckled.
         for axis in (1, 2, 1, 2):

@@ -1,4 +1,4 @@
-"""Computes values and saliency for pictures, eagerly, on a separate copy of the network."""
+"""Computes values, policies and saliency for the report, on a separate copy of the network."""
 
 from __future__ import annotations
 
@@ -27,10 +27,29 @@ class Inspector:
         self._rows = max(1, _CHUNK_ELEMENTS // max(inputs, 128))
         self.feature_map_titles = list(network.feature_maps)
         self.has_intrinsic_reward = network.intrinsic is not None
+        self.state_size = network.state_size
+        self._weights: Weights | None = None
+        self._refresh()
 
     def load(self, weights: Weights) -> Inspector:
-        assign(self._network.variables, weights)
+        if weights is not self._weights:
+            assign(self._network.variables, weights)
+            self._weights = weights
+            self._refresh()
         return self
+
+    def _refresh(self) -> None:
+        network = self._network
+        self._scale = float(network.reward_scale())
+        self._in_numpy = {
+            critic: NumpyPolicy(network, critic) if runs_in_numpy(network) else None
+            for critic in (False, True)
+        }
+
+    def policies(self, observation: Observation, state: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        policy = self._outputs(observation, state, mask, critic=False)
+        actions = self._network.spec.actions
+        return actions.in_reward_units(policy, self._scale) if actions.has_q_values else policy
 
     def states(self, observation: Observation) -> np.ndarray:
         network = self._network
@@ -64,11 +83,24 @@ class Inspector:
             states[time + 1] = policy(step, no_mask, states[time, None] * ~is_restart)[2][0]
 
     def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
-        values = [
-            self._network(_one_step(observation, rows), *self._held(state[rows]), actor=False).value
-            for rows in self._chunks(len(state))
-        ]
-        return np.concatenate(values, 1)[0, :, 0] * self._network.reward_scale().numpy()
+        memory, mask = np.split(state, [self.state_size], axis=1)
+        return self._outputs(observation, memory, mask > 0, critic=True)[:, 0] * self._scale
+
+    def _outputs(
+        self, observation: Observation, state: np.ndarray, mask: np.ndarray, critic: bool
+    ) -> np.ndarray:
+        """The values [N, R] with `critic`, or else the policies [N, P]."""
+        parts = []
+        for rows in self._chunks(len(state)):
+            if policy := self._in_numpy[critic]:
+                seen = {name: each[rows] for name, each in observation.items()}
+                parts.append(policy(seen, mask[rows], state[rows])[critic])
+                continue
+            legal = tf.constant(mask[None, rows]) if mask.size else None
+            step, memory = _one_step(observation, rows), tf.constant(state[rows])
+            outputs = self._network(step, memory, legal, actor=not critic, critic=critic)
+            parts.append(outputs[critic][0])
+        return np.concatenate(parts)
 
     def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
         network, parts = self._network, []

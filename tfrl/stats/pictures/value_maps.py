@@ -12,8 +12,8 @@ from tfrl.environment.frame_capture import Frame, FrameCapture
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.runner import EnvRunner
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation, stack_observations
+from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
 from tfrl.stats.pictures import heatmaps
 from tfrl.stats.pictures.heatmaps import Critic, FrameInputs, Heatmap
 from tfrl.stats.pictures.value_plane import plane_heatmap
@@ -59,46 +59,46 @@ class ValueMaps:
         self._path = folder / VALUE_MAPS_FILE
         self._spec, self._probe_episode, self._chosen = spec, probe_episode, chosen
 
-    def add(self, global_step: int, critic: Critic) -> None:
+    def add(self, global_step: int, critic: Critic, ranges: Ranges) -> None:
         # The first checkpoint fixes the dimensions, even across a resume.
         before = last_json_line(self._path)
-        heatmap = self._heatmap(critic, tuple(before.get("dimensions", self._chosen)))
+        heatmap = self._heatmap(critic, ranges, tuple(before.get("dimensions", self._chosen)))
         grid = _downsample(heatmap.grids[-1])
         row = {
             "global_step": global_step,
             "title": re.sub(",? and visits", "", heatmap.title),
             "dimensions": heatmap.dimensions,
             "axes": heatmap.axes,
+            "labels": heatmap.labels,
             "grid": [[float(f"{value:.4g}") for value in line] for line in grid.tolist()],
         }
         # A step that is saved twice may have other weights the second time.
         drop_last_rows(self._path, lambda each: each.get("global_step") != global_step)
         append_text(self._path, json_line(row))
 
-    def _heatmap(self, critic: Critic, dimensions: tuple[int, ...]) -> Heatmap:
+    def _heatmap(self, critic: Critic, ranges: Ranges, dimensions: tuple[int, ...]) -> Heatmap:
         episode, masks, frame = self._probe_episode
+        ranges = with_episode_for_unknown(ranges, self._spec.observations, episode)
         views = FrameInputs.of(critic, episode, masks)
         start = views.repeated(0, 1)
         if not dimensions and (cell_heatmap := heatmaps.map_heatmap([frame], start, critic)):
             return cell_heatmap
         if not dimensions and (image := self._spec.observations.largest_image):
             sample = tree_map(lambda values: values[::-10][::-1], views)
-            return heatmaps.saliency_heatmap(image, sample, critic)
+            return heatmaps.saliency_heatmap(image, sample, critic, ranges[image.name])
         return plane_heatmap(
-            self._spec.observations, self._with_bounds(), [0], start, critic, dimensions
+            self._spec.observations, self._usual_ends(ranges), [0], start, critic, dimensions
         )
 
-    def _with_bounds(self) -> Observation:
-        """The probe's observations plus the space's bounds, since random play covers little."""
-        widened = {}
+    def _usual_ends(self, ranges: Ranges) -> Observation:
+        """Two observations, between which nearly all of training's lie."""
+        ends = {}
         for head in self._spec.observations.heads:
-            seen = self._probe_episode.observations[head.name]
-            reach = 1000 * (np.abs(seen).max(0).astype(float) + 1)  # A wider bound is ignored.
-            ends = [np.where(np.abs(end) <= reach, end, seen[0]) for end in (head.low, head.high)]
-            widened[head.name] = np.concatenate([seen, np.array(ends, head.dtype)])
-        if CONTEXT in (visited := self._probe_episode.observations):
-            widened[CONTEXT] = np.concatenate([visited[CONTEXT], visited[CONTEXT][[0, 0]]])
-        return widened
+            values = np.array([ranges[head.name].around_mean(each) for each in (-3, 3)])
+            values = values if head.dtype.kind == "f" else values.round()
+            frames = values[:, None].repeat(self._spec.observations.frame_stack, 1)
+            ends[head.name] = frames.reshape(2, *head.shape).astype(head.dtype)
+        return ends
 
 
 def _downsample(grid: np.ndarray) -> np.ndarray:

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from optree import tree_leaves, tree_map
 
 from tfrl.experience.batch import concatenate
+from tfrl.spaces.names import HeadNames
 from tfrl.spaces.observations import ACHIEVED, Observation, ObservationHead, ObservationSpec
 from tfrl.stats.pictures.heatmaps import Axis, FrameInputs, Heatmap, ScalarField
+from tfrl.storage.layout import VALUE_MAPS_FILE
 from tfrl.system.errors import UserError
+from tfrl.system.files import last_json_line
 
 _RESOLUTION = 20
 _CHUNK_BYTES = 4 << 20
@@ -18,11 +22,26 @@ _MAX_CATEGORIES = 1024
 _MAX_DIMENSIONS_TRIED = 512
 
 
+class PlaneAxes(NamedTuple):
+    """The observation dimensions for a plane's axes. Without any, it takes the most influential."""
+
+    dimensions: tuple[int, ...] = ()
+    are_chosen: bool = False
+    """Whether the user asked for them, so that the plane replaces other kinds of heatmap."""
+
+    @classmethod
+    def of_run(cls, run_folder: Path, chosen: tuple[int, ...]) -> "PlaneAxes":
+        """Those of --heatmap_dimensions, or else of the checkpoints' maps, so that all agree."""
+        earlier = last_json_line(run_folder / VALUE_MAPS_FILE).get("dimensions", ())
+        return cls(chosen or tuple(earlier), bool(chosen))
+
+
 class _Dimension(NamedTuple):
     """One entry of the observation, as an axis of the heatmap."""
 
     head: ObservationHead
     entry: int
+    label: str
     visited: np.ndarray
     """[L]: its value at each step of the episode."""
     points: np.ndarray
@@ -33,8 +52,7 @@ class _Dimension(NamedTuple):
     @property
     def axis(self) -> Axis:
         half = (self.points[1] - self.points[0]) / 2 if len(self.points) > 1 else 0.5
-        index = f"[{self.entry}]" if self.head.frame_shape else ""
-        return Axis(self.head.name + index, self.points[0] - half, self.points[-1] + half)
+        return Axis(self.label, self.points[0] - half, self.points[-1] + half)
 
     @property
     def positions(self) -> np.ndarray:
@@ -42,7 +60,7 @@ class _Dimension(NamedTuple):
 
     def set(self, views: FrameInputs, values: np.ndarray) -> None:
         """Sets this entry to values [N], in all stacked frames so that it does not imply motion."""
-        frames = _frames(self.head, views.observation)[..., self.entry]
+        frames = self.head.frames(views.observation[self.head.name])[..., self.entry]
         drift = frames - frames[:, -1:] if self.head.dtype.kind == "f" else 0
         frames[:] = values[:, None] + drift
         for copy in self.copies:
@@ -71,14 +89,14 @@ def plane_heatmap(
     """
     entries = _entries(spec)
     if len(entries) == 1 and entries[0][0].kind == "category":
-        return _category_heatmap(
-            _dimension(*entries[0], episode, _MAX_CATEGORIES), frame_steps, views, critic
-        )
+        states = _dimension(spec, *entries[0], episode, _MAX_CATEGORIES)
+        return _category_heatmap(states, spec.names[states.head.name], frame_steps, views, critic)
     candidates = [entries[i] for i in chosen] or entries[:_MAX_DIMENSIONS_TRIED]
-    dimensions = [_dimension(*each, episode, _RESOLUTION) for each in candidates]
+    dimensions = [_dimension(spec, *each, episode, _RESOLUTION) for each in candidates]
     if ACHIEVED in episode:
         every = [
-            _dimension(*each, episode, _RESOLUTION) for each in entries[:_MAX_DIMENSIONS_TRIED]
+            _dimension(spec, *each, episode, _RESOLUTION)
+            for each in entries[:_MAX_DIMENSIONS_TRIED]
         ]
         dimensions = _with_copies(dimensions, every, may_drop=not chosen)
     if len(dimensions) > 2:
@@ -95,7 +113,11 @@ def plane_heatmap(
 
 
 def _category_heatmap(
-    states: _Dimension, frame_steps: list[int], views: FrameInputs, critic: ScalarField
+    states: _Dimension,
+    names: HeadNames,
+    frame_steps: list[int],
+    views: FrameInputs,
+    critic: ScalarField,
 ) -> Heatmap:
     """The value of each state of a Discrete observation, laid out in rows like a grid world."""
     count = len(states.points)
@@ -105,8 +127,16 @@ def _category_heatmap(
     grids[:, :count] = _sweep(views, critic, [(states, states.points)])
     row, column = np.divmod(np.minimum(states.positions * count, count - 1).astype(int), columns)
     visits = np.stack([(column + 0.5) / columns, (row + 0.5) / rows], axis=1)
-    title = "Value of each state, and visits"
-    return Heatmap(title, grids.reshape(-1, rows, columns), visits[frame_steps], visits)
+    title = (
+        f"Value of each {'state' if states.label == 'observation' else states.label}, and visits"
+    )
+    first = int(states.head.low.flat[0])
+    labels = tuple(
+        names.options[0][value - first] if names.options else str(value)
+        for value in states.points.astype(int).tolist()
+    )
+    grids = grids.reshape(-1, rows, columns)
+    return Heatmap(title, grids, visits[frame_steps], visits, labels=labels)
 
 
 def _sweep(
@@ -178,21 +208,16 @@ def _entries(spec: ObservationSpec) -> list[tuple[ObservationHead, int]]:
     return [(head, entry) for head in spec.heads for entry in range(math.prod(head.frame_shape))]
 
 
-def _frames(head: ObservationHead, observation: Observation) -> np.ndarray:
-    """A writable view of a head's observations, as [N, stacked frames, entries]."""
-    values = observation[head.name]
-    return values.reshape(len(values), -1, math.prod(head.frame_shape))
-
-
 def _dimension(
-    head: ObservationHead, entry: int, episode: Observation, max_points: int
+    spec: ObservationSpec, head: ObservationHead, entry: int, episode: Observation, max_points: int
 ) -> _Dimension:
-    visited = _frames(head, episode)[:, -1, entry].astype(np.float64)
+    visited = head.frames(episode[head.name])[:, -1, entry].astype(np.float64)
     low, high = float(head.low.flat[entry]), float(head.high.flat[entry])
+    label = spec.names[head.name].entry(entry)
     if head.dtype.kind != "f" and high - low < max_points:
-        return _Dimension(head, entry, visited, np.arange(low, high + 1))
+        return _Dimension(head, entry, label, visited, np.arange(low, high + 1))
     # The critic is unreliable far from the visited states.
-    margin = np.ptp(visited) / 2 or 1.0
+    margin = np.ptp(visited) / 10 or 1.0
     low = min(max(low, visited.min() - margin), visited.min())
     high = max(min(high, visited.max() + margin), visited.max(), low + 1e-6)
-    return _Dimension(head, entry, visited, np.linspace(low, high, max_points))
+    return _Dimension(head, entry, label, visited, np.linspace(low, high, max_points))

@@ -1,0 +1,73 @@
+"""Finds what an environment calls itself, its observations and its actions."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from tfrl.environment.known_names import known_names
+from tfrl.environment.raw_reward import wrappers_of
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.spaces.names import HeadNames, has_same_entries, read_names
+from tfrl.spaces.nesting import leaves, pick
+from tfrl.system.errors import one_line
+from tfrl.system.messages import log
+
+
+def with_names(spec: EnvironmentSpec, env: gym.Env) -> EnvironmentSpec:
+    """The spec with the environment's names. Names that do not fit only warn."""
+    observations, actions = copy.copy(spec.observations), copy.copy(spec.actions)
+    seen, done = known_names(env.unwrapped)
+    if hasattr(env.unwrapped, "ale") and spec.observations.largest_image:
+        observations.names = observations.names | _screen(spec)
+    observations.names = observations.names | _names(env, "observation", observations.heads, seen)
+    actions.names = actions.names | _names(env, "action", actions.heads, spec.action_names or done)
+    return dataclasses.replace(
+        spec, observations=observations, actions=actions, title=_title(spec.config.env_type, env)
+    )
+
+
+def _screen(spec: EnvironmentSpec) -> dict[str, HeadNames]:
+    plain = spec.observations.names.get("observation")
+    return {"observation": plain._replace(title="screen")} if plain else {}
+
+
+def _title(env_type: str, env: gym.Env) -> str:
+    """The id or the class. A function's name, such as `make`, says nothing."""
+    name, inner = env_type.rpartition(":")[2], env.unwrapped
+    if name in gym.registry or name[:1].isupper():
+        return name
+    return inner.spec.id if inner.spec else type(inner).__name__
+
+
+def _names(env: gym.Env, side: str, heads: Sequence[Any], known: Any) -> dict[str, HeadNames]:
+    hook = f"get_{side}_names"
+    owner = next((each for each in (*wrappers_of(env), env.unwrapped) if hasattr(each, hook)), None)
+    space = f"{side}_space"
+    own, outer = (dict(leaves(getattr(each, space))) for each in (owner or env.unwrapped, env))
+    found = {}
+    try:
+        given = getattr(owner, hook)() if owner else known
+        for head in heads:
+            # A wrapper that reshapes a head outdates its names.
+            is_intact = head.path in own and has_same_entries(own[head.path], outer[head.path])
+            if is_intact and (names := _part(given, head.path)) is not None:
+                layout = getattr(head, "layout", "")
+                channels = head.shape[layout.index("c")] if "c" in layout else 0
+                found[head.name] = read_names(names, head.name, outer[head.path], channels)
+    except Exception as error:
+        if owner:  # A user's subclass of a known environment may have other spaces.
+            log.warning(f"{hook}() is left out. {one_line(error)}")
+        return {}
+    return found
+
+
+def _part(given: Any, path: tuple[Any, ...]) -> Any:
+    """None for a key that has been left out."""
+    for key in path:
+        if given is None or (isinstance(given, Mapping) and key not in given):
+            return None
+        given = pick(given, (key,))
+    return given

@@ -1,0 +1,89 @@
+"""The returns of each test's and validation's episodes, and how to replay any of them."""
+
+import contextlib
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.run_config.schema import TrainConfig
+from tfrl.stats.episode_selector import best_median_worst
+from tfrl.storage.layout import VALIDATIONS_FILE
+from tfrl.system.files import read_json_lines, spaced_json_lines
+
+MAX_TESTS, MAX_VALIDATIONS, MAX_LISTED = 10, 24, 500
+_BINS = 30
+
+
+class Outcomes:
+    """Reads each test's file once, until it changes."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder
+        self._known: dict[tuple[Path, int], dict[str, Any]] = {}
+
+    def read(self, tests: list[dict[str, Any]], config: TrainConfig) -> list[dict[str, Any]]:
+        """The latest tests, and then evenly spaced validations, each from the latest step back."""
+        found, known, self._known = [], self._known, {}
+        for test in reversed(tests[-MAX_TESTS:]):
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+                path = self._folder / Path(test["file"]).name
+                key = path, path.stat().st_mtime_ns
+                self._known[key] = known.get(key) or _of_file(path)
+                found.append(_about("test", test, config) | self._known[key])
+        for line in reversed(spaced_json_lines(self._folder / VALIDATIONS_FILE, MAX_VALIDATIONS)):
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                episodes = _distribution(line["returns"], line["seeds"])
+                found.append(_about("validation", line, config) | episodes)
+        return found
+
+
+def replay_flags(settings: dict[str, Any], config: TrainConfig) -> str:
+    """What `tfrl test` needs, beyond the run's own flags, to play as these settings say."""
+    own = config.evaluated_environment
+    usual = {"env_type": own.env_type, "env_kwargs": own.env_kwargs, "seed": config.run.seed}
+    usual["episode_step_cap"] = config.checkpoints.episode_step_cap
+    flags = ["--nogreedy"] * (settings.get("greedy") is False)
+    for name, value in usual.items():
+        if (given := settings.get(name)) not in (None, value):
+            text = given if isinstance(given, str) else json.dumps(given)
+            flags.append(f"--{name}={shlex.quote(text)}")
+    return " ".join(flags)
+
+
+def _about(source: str, line: dict[str, Any], config: TrainConfig) -> dict[str, Any]:
+    flags = replay_flags(line.get("settings", {}), config)
+    return {"source": source, "step": int(line["global_step"]), "flags": flags}
+
+
+def _of_file(path: Path) -> dict[str, Any]:
+    pairs = [(row["extrinsic_reward"], row["seed"]) for row in read_json_lines(path)]
+    return _distribution([each[0] for each in pairs], [each[1] for each in pairs])
+
+
+def _distribution(returns: list[float], seeds: list[int]) -> dict[str, Any]:
+    """A histogram of all episodes, and a list from the worst to the best, thinned if long."""
+    marked = best_median_worst(returns)
+    order = sorted(range(len(returns)), key=lambda number: (returns[number], -number))
+    listed = {
+        *order[: MAX_LISTED // 2],
+        *order[:: 1 + 2 * len(order) // MAX_LISTED],
+        *marked.values(),
+    }
+    counts, edges = np.histogram(np.float32(returns).astype(float), _BINS)
+    return {
+        "count": len(returns),
+        "histogram": {"counts": counts, "edges": edges},
+        "episodes": [
+            {
+                "number": number,
+                "reward": returns[number],
+                "seed": str(seeds[number]),  # As text, since JavaScript would round it.
+                "keptAs": [name for name, each in marked.items() if each == number],
+            }
+            for number in order
+            if number in listed
+        ],
+    }

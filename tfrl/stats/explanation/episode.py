@@ -1,0 +1,61 @@
+"""Everything that the report asks a network about a recorded episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+from optree import tree_map
+
+from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.frame_capture import Frame
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.batch import concatenate
+from tfrl.spaces.actions import MASKED_LOGIT
+from tfrl.stats.explanation.decisions import Decisions
+from tfrl.stats.explanation.effects import Effects, Questioner, inputs_of, measure_effects
+from tfrl.stats.explanation.rule_maps import RuleMap, rule_maps
+from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
+from tfrl.stats.pictures.episode_maps import episode_heatmaps
+from tfrl.stats.pictures.heatmaps import Critic, FrameInputs, Heatmap
+from tfrl.stats.pictures.value_plane import PlaneAxes
+
+
+class Explanation(NamedTuple):
+    ranges: Ranges
+    has_training_ranges: bool
+    """If false, the ranges are the episode's own."""
+    values: np.ndarray
+    """[L], all from the same weights. In training, those that acted changed along the way."""
+    effects: Effects
+    rules: list[RuleMap]
+    heatmaps: list[Heatmap]
+
+
+def explain(
+    spec: EnvironmentSpec,
+    trace: EpisodeTrace,
+    critic: Critic,
+    training_ranges: Ranges,
+    frames: list[Frame],
+    axes: PlaneAxes,
+) -> Explanation:
+    """frames: those that get heatmaps, if any."""
+    steps = trace.steps
+    ranges = with_episode_for_unknown(training_ranges, spec.observations, steps.observation)
+    last = trace.final_observation or trace.observation_at(len(trace) - 1)
+    observations = concatenate([steps.observation, tree_map(lambda x: x[None], last)], axis=0)
+    masks = steps.policy[:, : spec.mask_size] != MASKED_LOGIT
+    value_masks = np.concatenate([masks, masks[-1:]])[:, : spec.value_mask_size]
+    whole = FrameInputs.of(critic, observations, value_masks)
+    decided = tree_map(lambda values: values[:-1], whole)
+
+    decisions = Decisions(spec.actions, steps.policy)
+    questioner = Questioner(spec.observations, critic, decisions, decided, masks)
+    effects = measure_effects(questioner, inputs_of(spec.observations), ranges)
+    return Explanation(
+        ranges,
+        bool(training_ranges),
+        critic.values(*decided) if trace.summary.get("source") == "train" else steps.value,
+        effects,
+        rule_maps(questioner, effects, ranges),
+        episode_heatmaps(spec, whole, frames, critic, ranges, axes) if frames else [],
+    )
