@@ -449,6 +449,9 @@ class Hostile(Corridor):
     def get_action_meanings(self):
         return [MARKUP, "right"]
 
+    def get_observation_names(self):
+        return [MARKUP, "time"]
+
 
 class Mixed(Base):
     """Every kind of head, under awkward names, with a mask that changes."""

@@ -99,7 +99,7 @@ def test_baselines_play_the_tests_own_seeds(train, command):
     )
     (after,) = rows(folder / "test_statistics.log")
     assert status == 2 and "tests.rules:broken" in errors
-    assert list(after["baselines"]) == [*line["baselines"], "random"]
+    assert list(after["baselines"]) == ["random"]
     from_python = tfrl.test(folder, FEW | {"baselines": [lambda *_: 0]}).baselines
     assert from_python["<python>:<lambda>"] == stay
 

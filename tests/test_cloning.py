@@ -209,3 +209,23 @@ def test_a_file_without_rewards_can_be_cloned_but_not_replayed(train, command, t
 def test_what_cannot_combine_is_refused(flags, message):
     with pytest.raises(tfrl.UserError, match=message):
         resolve(flags)
+
+
+def test_fine_tuning_repeats_no_phase_and_clones_over_no_weights(train):
+    flags = {"demonstrations": "tests.rules:right", "demonstration_count": 2, "cloning_patience": 1}
+    first = train(**flags)
+    assert "Cloned in" in train.output
+    train(**flags, resume=True, max_timestep=320, save_interval_step=16)
+    assert {row["cloning_coefficient"] for row in rows(first / "metrics.jsonl")[1:]} == {0}
+    train("second", **flags, initialize_from=first)
+    assert "Cloned in" not in train.output
+
+
+def test_a_converged_clone_goes_on_with_dagger(train, command):
+    flags = {"algorithm": "bc", "demonstrations": "random", "demonstration_count": 2}
+    flags |= {"cloning_patience": 1, "held_out_fraction": 0.5, "max_timestep": 2000}
+    run = train(**flags)
+    train(**flags, resume=True, dagger_rounds=1)
+    assert "DAgger round 1" in train.output
+    status, _, error = command("train", log_dir=run, resume=True, cloning_patience=0)
+    assert status == 2 and "--dagger_rounds" in error

@@ -37,6 +37,15 @@ def assert_same(ours, theirs):
         tree_map(lambda a, b: assert_allclose(np.float64(a), np.float64(b), atol=1e-6), one, other)
 
 
+def test_a_final_observation_stays_with_the_episode_that_it_ends(tmp_path):
+    text = "obs0,obs1,action,truncated\n1,0,1,1\n2,1,,\n3,0,1,0\n4,1,0,1\n5,2,,\n"
+    episodes = from_text(tmp_path, text)
+    assert [each.observation["observation"][:, 0].tolist() for each in episodes] == [
+        [1, 2],
+        [3, 4, 5],
+    ]
+
+
 def test_a_csv_file_gives_its_episodes(tmp_path):
     first, second = from_text(tmp_path, CLEAN)
     assert first.observation["observation"].tolist() == [[1, 0], [2, 1], [2, 1]]
@@ -59,11 +68,13 @@ def test_a_csv_file_gives_its_episodes(tmp_path):
         "\ufeffOrders of March\n\n" + CLEAN.upper(),
         CLEAN.replace("observation[0],observation[1]", "Obs 1, obs_2").replace(",1\nb", ",True\nb"),
         HEADER + "a,1,2,1,0,1.25,1\nb,1,4,1,NaN,,\nb,0,3,0,1.0,0,0\na,0,1,0,1,0.5,0\n",
-        "t,obs,action,reward,terminated,note\n0,[1. 0.],1,0.5,no,x\n"
+        "timestep,obs,action,reward,terminated,note\n0,[1. 0.],1,0.5,no,x\n"
         '1,"[2.0, 1.0]",0,1.25,yes,y\n0,"array([3., 0.], dtype=float32)",1,0,no,z\n'
         '1,"(4, 1)",,,,\n',
+        "t,obs0,obs1,action,reward,terminated\n0,1,0,1,0.5,0\n0.02,2,1,0,1.25,1\n"
+        "0.04,3,0,1,0,0\n0.06,4,1,,,\n",
     ],
-    ids=["semicolons", "tabs", "title", "names", "shuffled", "lists"],
+    ids=["semicolons", "tabs", "title", "names", "shuffled", "lists", "ends alone"],
 )
 def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
     assert_same(from_text(tmp_path, text), from_text(tmp_path, CLEAN))

@@ -1,6 +1,7 @@
 """Clicks through the pages in headless Chromium."""
 
 import json
+import shlex
 import shutil
 
 import pytest
@@ -11,8 +12,13 @@ from tests.support import made_up_run, player_data, rows, serving, write_rows
 from tests.test_tune import made_up_search
 from tfrl.cli.main import main
 from tfrl.report.run_page import Report
+from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.search_file import write_search
 
+RELEASED_PLAYER_KEYS = {
+    *("isWhole", "secondsPerStep", "value", "followed", "surprise", "reward", "intrinsic"),
+    *("actions", "actionsLeftOut", "infos", "frameSteps", "screens", "texts", "heatmaps"),
+}
 NO_BACKGROUND_TRAFFIC = [
     "--disable-gpu",
     "--disable-quic",
@@ -72,8 +78,8 @@ def test_the_report_shows_curves_tests_maps_and_settings(page, moved):
     expect(page.locator("#settings tr", has_text="--max_timestep").first).to_contain_text("120000")
     expect(page.locator(".thumbnail img").first).to_have_js_property("naturalHeight", 160)
     expect(page.locator("#checkpoints canvas")).to_have_count(10)
-    # Only the map with the highest value of all reaches the top colour.
-    yellowest = page.locator("canvas").evaluate_all("""(all) => all.map((each) => {
+    page.check("#one-scale")  # Then only the map with the highest value reaches the top colour.
+    yellowest = page.locator("#checkpoints canvas").evaluate_all("""(all) => all.map((each) => {
         const { data } = each.getContext("2d").getImageData(0, 0, each.width, each.height);
         return Math.max(...data.filter((_, i) => i % 4 == 1));
     })""")
@@ -119,6 +125,7 @@ def test_the_player_plays_scrubs_steps_and_jumps(page, moved):
     page.click("#play")
     expect(step).to_have_text(str(len(log)))
     expect(page.locator("#play")).to_have_text("Play")
+    page.wait_for_url(f"**step={len(log)}")
 
 
 def test_two_episodes_move_together_also_in_a_narrow_window(page, moved):
@@ -131,7 +138,7 @@ def test_two_episodes_move_together_also_in_a_narrow_window(page, moved):
     expect(page.locator("#play")).to_have_text("Pause")
     early, late = (each.bounding_box() for each in page.locator(".episode").all())
     assert early["y"] == late["y"] and early["x"] < late["x"]
-    expect(page.locator(".episode > header")).to_contain_text(["train episode", "after 120,"])
+    expect(page.locator(".episode > header")).to_contain_text(["after 12,", "after 120,"])
     page.set_viewport_size({"width": 360, "height": 700})
     page.wait_for_function("document.documentElement.scrollWidth <= 360")
     page.locator(".close").first.click()
@@ -188,12 +195,13 @@ def test_users_text_stays_text(page, train, tmp_path, command):
     command("compare", str(tmp_path), output=tmp_path / "compared")
     open_report(page, run)
     expect(page.locator("h1")).to_have_text(name)
-    for place in (".text pre", ".info", ".plots", "#training", "#settings"):
+    for place in (".text pre", ".info", ".plots", ".inputs", "#training", "#settings"):
         expect(page.locator(place)).to_contain_text(MARKUP)
     assert page.locator("img[src=x]").count() == 0 and page.evaluate("window.hacked") is None
     page.goto((tmp_path / "compared/comparison.html").as_uri())
     expect(page.locator("#differences")).to_contain_text(MARKUP)
     expect(page.locator("#curves svg")).to_have_count(2)
+    expect(page.locator("#curves .faint")).to_have_count(4)
     page.get_by_role("link", name=name).click()
     expect(page.locator("h1")).to_have_text(name)
 
@@ -247,3 +255,100 @@ def test_a_baseline_has_a_line_a_verdict_and_its_largest_loss(page, train):
     expect(page.locator("#baselines")).to_contain_text("4 of validation")
     expect(page.locator(".episode")).to_have_count(2)
     expect(page.locator(".episode").last).to_contain_text(f"played by {name}")
+
+
+def test_the_player_shows_what_it_saw_why_and_by_what_rule(page, train):
+    inventory = {"env_type": "examples/inventory.py:Inventory", "max_timestep": 128}
+    run = train(**inventory, show_episodes="best", save_episode_gif=False)
+    open_report(page, run)
+    log = rows(open_episode(page, run) / "episode.log")
+    step = next(row["step"] for row in log if not all(row["mask"][0]))
+    page.locator("#scrubber").fill(str(step))
+    seen, inputs = log[step]["observation"], page.locator(".input-list .input")
+    expect(inputs.locator(".name")).to_contain_text(["bread in stock", "milk", "eggs", "weekday"])
+    day = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"][seen["weekday"]]
+    expect(inputs.locator(".number")).to_contain_text([*(f"{x:g}" for x in seen["stock"]), day])
+    expect(page.locator(".group")).to_have_text("stock")
+    expect(page.locator(".reason")).to_have_count(3)
+    expect(page.locator(".plots .chart", has_text="crates of bread")).to_contain_text("3 illegal")
+    expect(page.locator(".rule-view")).to_have_count(3)
+    page.set_viewport_size({"width": 400, "height": 700})
+    page.wait_for_function("document.documentElement.scrollWidth <= 400")
+
+
+def test_the_worst_episode_is_a_click_away_and_its_command_replays_it(page, moved, tmp_path):
+    run = shutil.copytree(moved, tmp_path / "it's moved")
+    open_report(page, run)
+    (test,) = rows(run / "test_statistics.log")
+    for rank, statistic in (("best", "max"), ("worst", "min")):
+        page.click(f"#watch-{rank}")
+        expect(page.locator(".episode header")).to_contain_text(rank)
+        summary = json.loads((open_episode(page, run) / "episode.json").read_text())["summary"]
+        assert summary["extrinsic_reward"] == test[f"extrinsic_reward_{statistic}"]
+    _, *arguments = shlex.split(page.locator("#failures code").inner_text())
+    earlier = Checkpoints(run).steps()[0]
+    assert main([*arguments, f"--checkpoint={earlier}", "--nosave_episode_gif"]) == 0
+    page.reload()
+    page.locator(".same-seed button").click()
+    expect(page.locator(".episode > header")).to_contain_text(["replay episode", "test episode"])
+
+
+def test_heatmaps_give_values_and_charts_give_none_where_they_have_none(page, moved):
+    open_report(page, moved)
+    value = rows(open_episode(page, moved) / "episode.log")[0]["value"]
+    page.locator(".screens .marker").hover()
+    assert float(page.locator(".screens .reading").inner_text().split()[0]) == pytest.approx(
+        value, 0.01
+    )
+    chart = page.locator("#overview .chart")
+    before = chart.locator(".key").last.bounding_box()
+    chart.locator(".canvas").hover(position={"x": 100, "y": 50})
+    expect(chart.locator(".key").last).to_have_text("test \N{EN DASH}")
+    assert chart.locator(".key").last.bounding_box() == before
+
+
+def test_the_page_says_what_it_cannot_show(page, moved, tmp_path):
+    page.goto((moved / "index.html").as_uri() + "#episode=gone&reward-from=99")
+    expect(page.locator(".missing")).to_contain_text("no episode gone")
+    expect(page.locator("#no-match")).to_be_visible()
+    page.goto("about:blank")
+    open_report(page, moved)
+    page.get_by_role("button", name="Player").click()
+    page.keyboard.press("Space")
+    expect(page.locator("#play")).to_have_text("Pause")
+
+    run = made_up_run(tmp_path / "run", [1] * 9, metrics={"loss": [900, 3, 2, 1, 2, 1, 2, 1, 1]})
+    Report(run).write()
+    page.goto((run / "index.html").as_uri())
+    expect(page.locator(".off-scale")).to_contain_text("900")
+    expect(page.locator("#failures")).to_contain_text("recorded no test")
+
+
+def test_an_episode_of_an_earlier_release_plays_and_says_what_it_lacks(page, moved, tmp_path):
+    run = shutil.copytree(moved, tmp_path / "run")
+    for episode in run.glob("episodes/*"):
+        data = {k: v for k, v in player_data(episode).items() if k in RELEASED_PLAYER_KEYS}
+        for part in data["actions"] + data["heatmaps"]:
+            for key in ("rule", "labels", "cells", "isFlat"):
+                part.pop(key, None)
+        (episode / "player.js").write_text(f"receiveEpisode({json.dumps(data)});")
+    open_report(page, run)
+    expect(page.locator(".unrecorded")).to_contain_text("without its observations")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".step")).to_have_text("1")
+
+
+def test_a_comparison_is_listed_and_a_stopped_server_is_named(page, moved, tmp_path, command):
+    shutil.copytree(moved, tmp_path / "run")
+    made_up_run(tmp_path / "other", algorithm="a2c")
+    command("compare", str(tmp_path), output=tmp_path / "compared")
+    with serving(tmp_path) as server:
+        page.goto(server.url)
+        page.get_by_role("link", name="compared/comparison.html").click()
+        expect(page.locator(".legend")).to_contain_text("A2C")
+        assert "`" not in page.inner_text("main")
+        page.goto(f"{server.url}run/")
+        expect(page.locator("#failures code")).to_contain_text(str(tmp_path / "run"))
+    page.locator(".watch").nth(9).click()
+    expect(page.locator(".missing")).to_contain_text("server is not answering")
+    expect(page.get_by_role("alert")).to_be_visible()

@@ -18,16 +18,18 @@ from tfrl.environment.frame_capture import LARGEST_SCREEN, Frame, FrameCapture
 from tfrl.environment.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.report.renderer import make_renderer
+from tfrl.stats.explanation.episode import explain
+from tfrl.stats.input_ranges import Range
 from tfrl.stats.pictures import heatmaps
 from tfrl.stats.pictures.gif import delay_ms
 from tfrl.stats.pictures.gif_frames import GifFrames
 from tfrl.stats.pictures.heatmaps import FrameInputs, Heatmap
 from tfrl.stats.pictures.inspector import Inspector
-from tfrl.stats.pictures.value_plane import plane_heatmap
+from tfrl.stats.pictures.value_plane import PlaneAxes, plane_heatmap
 from tfrl.stats.recorder import MAX_QUEUED, EpisodeRecorder
 
 
-def shown(run, source=""):
+def shown(run, source="train"):
     return sorted(run.glob(f"episodes/{source}*"))
 
 
@@ -84,7 +86,7 @@ def test_all_gifs_show_the_very_episodes_of_their_logs(train, command, flags):
     assert command("test", log_dir=run, show_episodes="all", episode_count=2)[0] == 0
     assert len(shown(run, "train")) == len(training_episodes(run)) > 0
     assert len(shown(run, "test")) == 2
-    for folder in shown(run):
+    for folder in shown(run, ""):
         logged = [step["info"]["position"] for step in rows(folder / "episode.log")]
         assert positions_on_screen(folder)[1:] == logged
         assert logged[-1] == summary(folder)["position"]
@@ -136,9 +138,9 @@ def test_delays_are_whole_ticks():
 
 def test_the_disk_budget_keeps_the_best(train):
     run = train(
-        show_episodes="all", episode_disk_budget=0.005, save_episode_gif=False, max_timestep=96
+        show_episodes="all", episode_disk_budget=0.02, save_episode_gif=False, max_timestep=96
     )
-    assert sum(path.stat().st_size for path in run.glob("episodes/*/*")) <= 5000
+    assert sum(path.stat().st_size for path in run.glob("episodes/*/*")) <= 20_000
     best = max(episode["extrinsic_reward"] for episode in training_episodes(run))
     assert max(summary(folder)["extrinsic_reward"] for folder in shown(run)) == best
 
@@ -199,8 +201,8 @@ def plane(env_type, observations, chosen=()):
 
 def test_the_value_plane_takes_the_dimensions_that_matter():
     heatmap = plane("CartPole-v1", np.float32([[0, 0, 0, 0], [1, 1, 0.1, 1]]))
-    assert [axis.label for axis in heatmap.axes] == ["observation[0]", "observation[3]"]
-    assert_allclose(heatmap.grids[0][[0, 0, -1], [0, -1, 0]], [14.5, 16.5, -5.5])
+    assert [axis.label for axis in heatmap.axes] == ["cart position", "pole angular velocity"]
+    assert_allclose(heatmap.grids[0][[0, 0, -1], [0, -1, 0]], [10.9, 12.1, -1.1])
     (start_x, start_y), (end_x, end_y) = heatmap.markers
     assert start_x < 0.5 < end_x and end_y < 0.5 < start_y
 
@@ -211,41 +213,30 @@ def test_a_discrete_observation_is_laid_out_as_a_square():
     assert_allclose(heatmap.markers[1], [2.5 / 4, 1.5 / 4])
 
 
-def recorder_in(folder, config):
-    return EpisodeRecorder(
-        folder, config, False, Supervisor(EnvironmentConfig()), make_renderer, dict
-    )
-
-
-def recorded_heatmap(tmp_path, config, **flags):
+def recorded_heatmap(dimensions=(), **flags):
     rig = Rig(show_episodes="best", **flags)
     trace = rig.collect().episodes[0].trace.build()
     captured = replay_and_capture(rig.spec, trace, 200, render=True)
-    recorder = recorder_in(tmp_path, config)
-    recorder.close(finish=False)
     critic = Inspector(rig.config.make_network(rig.spec)).load(rig.global_agent.snapshot().weights)
-    (heatmap,) = recorder._heatmaps(rig.spec, trace, captured.frames, critic)
+    axes = PlaneAxes(dimensions, bool(dimensions))
+    (heatmap,) = explain(rig.spec, trace, critic, {}, captured.frames, axes).heatmaps
     return heatmap, trace, captured
 
 
-def test_an_own_heatmap_wins_unless_dimensions_are_named(tmp_path):
-    heatmap, _, captured = recorded_heatmap(
-        tmp_path, RecordingConfig(), env_type="tests.envs:OwnHeatmap"
-    )
+def test_an_own_heatmap_wins_unless_dimensions_are_named():
+    heatmap, _, captured = recorded_heatmap(env_type="tests.envs:OwnHeatmap")
     assert heatmap.grids[-1].tolist() == [[0, 1], [2, captured.infos[-1]["position"]]]
-    heatmap, *_ = recorded_heatmap(
-        tmp_path, RecordingConfig(heatmap_dimensions=(1, 0)), env_type="tests.envs:OwnHeatmap"
-    )
+    heatmap, *_ = recorded_heatmap((1, 0), env_type="tests.envs:OwnHeatmap")
     assert [axis.label for axis in heatmap.axes] == ["observation[1]", "observation[0]"]
 
 
-def test_the_maze_heatmap_holds_the_critics_value_at_the_agents_cell(tmp_path):
+def test_the_maze_heatmap_holds_the_critics_value_at_the_agents_cell():
     flags = {
         "env_type": "KeyDoorMaze-v0",
         "max_episode_steps": 6,
         "network_has_internal_state": True,
     }
-    heatmap, trace, captured = recorded_heatmap(tmp_path, RecordingConfig(), **flags)
+    heatmap, trace, captured = recorded_heatmap(**flags)
     for step, frame in enumerate(captured.frames[:-1]):
         row, column = divmod(frame.text.replace("\n", "").index("@"), 13)
         assert_allclose(heatmap.markers[step], [(column + 0.5) / 13, (row + 0.5) / 9])
@@ -265,10 +256,16 @@ def test_saliency_lights_the_pixel_that_the_network_reads():
         weights[f"{tower}/encoder_0/0"][:] = 1e-3 * (np.arange(60) == 30 + 3 * 6 + 4)[:, None]
     observation = tree_map(lambda x: x[0], rig.collect().batch.trajectory.observation)
     critic = Inspector(rig.config.make_network(rig.spec)).load(weights)
-    heatmap = heatmaps.saliency_heatmap(
-        rig.spec.observations.heads[0], FrameInputs(observation, critic.states(observation)), critic
+    (head,), views = (
+        rig.spec.observations.heads,
+        FrameInputs(observation, critic.states(observation)),
     )
-    assert np.argwhere(heatmap.grids[0]).tolist() == [[3, 4]]
+    usual = Range.of(np.float32([[0] * 60, [9] * 60]))
+    assert np.argwhere(heatmaps.saliency_heatmap(head, views, critic, usual).grids[0]).tolist() == [
+        [3, 4]
+    ]
+    constant = usual._replace(high=usual.low)
+    assert not heatmaps.saliency_heatmap(head, views, critic, constant).grids.any()
 
 
 def test_pictures_get_the_same_recurrent_states_from_numpy_and_tensorflow(monkeypatch):
@@ -338,10 +335,15 @@ def test_renderers_take_turns_and_one_that_closes_early_spares_the_other():
 
 
 def test_the_queue_is_bounded(tmp_path):
-    recorder = recorder_in(tmp_path, RecordingConfig())
+    supervisor = Supervisor(EnvironmentConfig())
+    recorder = EpisodeRecorder(
+        tmp_path, RecordingConfig(), False, supervisor, make_renderer, dict, None
+    )
     release, waiting = threading.Event(), []
     recorder._record = lambda *_: (release.wait(), waiting.append(len(recorder._jobs)))
-    feeder = threading.Thread(target=lambda: [recorder.show(None, None, None) for _ in range(30)])
+    feeder = threading.Thread(
+        target=lambda: [recorder._submit(None, recorder._record) for _ in range(30)]
+    )
     feeder.start()
     feeder.join(0.3)
     assert feeder.is_alive()

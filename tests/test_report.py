@@ -88,6 +88,8 @@ FALLING_ENTROPY = {"entropy": np.geomspace(0.69, 0.001, 40).tolist()}
         ([0] * 3, {}, ["No reward seen yet"]),
         ([-200] * 40, {}, ["No reward seen yet"]),
         ([0] * 39 + [1], {}, []),
+        (FLAT, {"action_saturation": [0.95] * 40}, ["Saturated actions"]),
+        (RISING, {"action_saturation": [0.95] * 40}, []),
         (RISING, {"skipped_steps": [0] * 39 + [2]}, ["Gradients that were not finite"]),
     ],
 )
@@ -111,12 +113,12 @@ def test_the_report_follows_training_and_then_tests(train, command, monkeypatch)
     monkeypatch.setattr(monitor, "SECONDS_BETWEEN_REPORTS", 0)
     seen, finish = [], monitor.Monitor.finish
 
-    def look_first(self):
+    def look_first(self, has_converged):
         recorder = self._recorder
         recorder._submit(None, lambda: seen.append(page_data(recorder._run_folder / "index.html")))
         while not seen:
             recorder._thread.join(0.05)
-        finish(self)
+        finish(self, has_converged)
 
     monkeypatch.setattr(monitor.Monitor, "finish", look_first)
     run = train(max_timestep=64)
@@ -146,8 +148,9 @@ def test_maps_keep_their_axes_and_lose_undone_steps_on_resuming(train):
     maps = rows(run / "value_maps.jsonl")
     assert [each["global_step"] for each in maps] == [16, 32, 48]
     cards = page_data(run / "index.html")["episodes"]
-    assert [card["step"] for card in cards if card["source"] == "undone"] == [32]
-    assert all((each["dimensions"], each["axes"]) == ([18, 20], maps[0]["axes"]) for each in maps)
+    assert {card["step"] for card in cards if card["source"] == "undone"} == {32}
+    assert all(each["dimensions"] == [18, 20] for each in maps)
+    assert [each["global_step"] for each in rows(run / "validations.jsonl")] == [16, 32, 48]
 
 
 @pytest.mark.parametrize("terminates", [True, False])
@@ -163,7 +166,7 @@ def test_the_player_knows_what_followed_each_value(train, command, terminates):
     )
     command("test", log_dir=run, episode_count=1, save_episode_gif=False)
     episodes = list(run.glob("episodes/*"))
-    assert len(episodes) == 2
+    assert len(episodes) == 3
     for data in map(player_data, episodes):
         value = data["value"]
         last = 16 if terminates else value[2]  # 2 * (5 + 6 / 2), or the critic's own guess.

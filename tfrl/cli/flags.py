@@ -65,6 +65,8 @@ class CommandFlags:
             _, *stray = values([self.command, *expand_flag_files(arguments, by_any_name)])
         except flags.UnrecognizedFlagError as error:
             hint = suggestion(error.flagname, values, "--")
+            if (self.command, error.flagname) == ("tune", "seeds"):
+                hint = " A search picks its own. See --rerun_seed_count."
             raise UserError(
                 f"Unknown flag --{error.flagname}.{hint or ' --help lists them.'}"
             ) from None

@@ -10,6 +10,7 @@ from tfrl.report import comparison_files as files
 from tfrl.report.comparison import Comparison
 from tfrl.report.pages import COMPARISON_PAGE, write_page
 from tfrl.storage.config_file import find_runs
+from tfrl.storage.search_file import is_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
@@ -23,6 +24,8 @@ def compare_runs(paths: Sequence[str], flags: Mapping[str, Any]) -> None:
     for path in paths:
         if not (runs := list(find_runs(user_path(path)))):
             raise UserError(f"{path} holds no run. Give the folder that training printed.")
+        # A search's trials were picked by luck too, so only its reruns count.
+        runs = [r for r in runs if not _is_trial(r) or user_path(path) in (r, r.parent)] or runs
         folders |= {run.resolve(): run for run in runs}
     comparison = Comparison(list(folders.values()))
     from tfrl.report.comparison_figure import draw_comparison
@@ -42,3 +45,7 @@ def compare_runs(paths: Sequence[str], flags: Mapping[str, Any]) -> None:
     for warning in comparison.warnings():
         log.warning(warning)
     log.info(f"  Page    {page}\n  Figure  {figure}\n  Table   {output / 'comparison.csv'}")
+
+
+def _is_trial(run: Path) -> bool:
+    return run.parent.name == "trials" and is_search(run.parent.parent)

@@ -62,7 +62,7 @@ def train(
             f"The run in {folder} is finished, at step {resumed.global_step:,}. "
             + (
                 "Its held-out loss had stopped falling."
-                if resumed.progress.get("has_converged")
+                if "converged_under" in resumed.progress
                 else "To train on, give a larger --max_timestep and --resume."
             )
         )
@@ -127,11 +127,10 @@ def train(
 
 
 def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
-    return bool(
-        latest
-        and latest.progress.get("is_finished")
-        and (latest.global_step >= config.run.max_timestep or latest.progress.get("has_converged"))
-    )
+    if not (latest and latest.progress.get("is_finished")):
+        return False
+    has_converged = latest.progress.get("converged_under") == config.demonstrations.stopping_rule
+    return has_converged or latest.global_step >= config.run.max_timestep
 
 
 def _checked_spec(

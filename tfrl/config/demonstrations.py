@@ -1,8 +1,10 @@
 """The settings of learning from demonstrations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfrl.config.fields import NOT_NEGATIVE, Bounds, Trait, setting
+
+_LONGEST_WARMUP = 20_000
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,19 @@ class DemonstrationConfig:
         "Off-policy: the share of each minibatch that comes from the demonstrations.",
         Bounds(0, 0.95, excludes_low=True),
     )
+
+    def for_budget(self, max_timestep: int) -> "DemonstrationConfig":
+        """With numbers for `auto`. A run stores them, so extending it repeats neither phase."""
+        warmup = min(max_timestep // 10, _LONGEST_WARMUP)
+        return replace(
+            self,
+            critic_warmup_steps=warmup
+            if self.critic_warmup_steps is None
+            else self.critic_warmup_steps,
+            cloning_decay_steps=self.cloning_decay_steps or max(max_timestep // 4, 1),
+        )
+
+    @property
+    def stopping_rule(self) -> list[int]:
+        """The flags that decide when cloning is done."""
+        return [self.cloning_patience, self.dagger_rounds]

@@ -65,7 +65,7 @@ class CheckpointConfig:
     validation_env_kwargs: dict[str, Any] = setting(
         {},
         "JSON arguments that override --env_kwargs in validations and tests, as for a curriculum.",
-        traits=Trait.FIXED,
+        traits=Trait.FIXED | Trait.TASK_SPECIFIC,
     )
     baselines: tuple[str, ...] = baselines_setting(())
     best_metric: str = setting(

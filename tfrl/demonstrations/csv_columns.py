@@ -17,8 +17,8 @@ _LIST_NOISE = re.compile(r"(np\.\w+|array)(?=\()|dtype=\w+|[\[\](),;]")
 
 
 def plain_name(name: str) -> str:
-    """One spelling for stock[0], Stock 0, stock.0 and stock_0."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+    """One spelling for stock[0], Stock 0, stock0 and stock_0."""
+    return re.sub(r"[\W_]+|(?<=[^\W\d_])(?=\d)", "_", name.casefold()).strip("_")
 
 
 class Columns:

@@ -47,9 +47,9 @@ class _Log:
         self._path, self._columns, self._lines, self._spec = path, columns, lines, spec
         taken = {head.name.casefold() for head in (*spec.observations.heads, *spec.actions.heads)}
         self._step, self._terminated, self._truncated, self._done = (
-            self._single(*names) if names[0] not in taken else None
+            self._single([name for name in names if name not in taken])
             for names in (
-                ("step", "timestep", "time_step", "t"),
+                ("step", "timestep", "time_step"),
                 ("terminated", "termination", "terminations", "terminal"),
                 ("truncated", "truncation", "truncations", "timeout"),
                 ("done",),
@@ -61,7 +61,10 @@ class _Log:
         for flags in (self._terminated, self._truncated, self._done):
             self._ends |= False if flags is None else flags > 0
         labels = columns.texts(("episode", "episode_id", "episode_number", "trajectory"))
-        self.episode_rows = self._by_label(labels) if labels else self._by_ends()
+        if labels:
+            self.episode_rows = self._by_label(labels)
+        else:
+            self.episode_rows = self._by_ends(~np.isnan(np.hstack(self._actions())).all(1))
         columns.locate = self._locate
 
         self._observation = {
@@ -72,16 +75,7 @@ class _Log:
             )
             for head in spec.observations.heads
         }
-        self._action = [
-            columns.required(
-                head.name,
-                math.prod(head.space.shape),
-                _aliases(head.name, "action", "act"),
-                spec.action_names,
-                int(head.space.start) if spec.action_names else 0,
-            )
-            for head in spec.actions.heads
-        ]
+        self._action = self._actions()
         self.has_action = ~np.isnan(np.hstack(self._action)).all(1)
         self._mask = columns.numbers(MASK_KEY, spec.mask_size, ["mask"]) if spec.mask_size else None
         self._reward = columns.numbers("reward", spec.component_count or 1, ["rewards"])
@@ -89,6 +83,12 @@ class _Log:
     def episode(self, rows: np.ndarray) -> LoggedEpisode:
         """A last row without an action holds the final observation."""
         decided = rows if self.has_action[rows[-1]] else rows[:-1]
+
+        if len(decided) > (self._spec.step_limit or math.inf):
+            warn_once(
+                f"{self._path} has an episode beyond the limit of {self._spec.step_limit:,} steps. "
+                "To mark where episodes end, name a column 'episode' or 'terminated'."
+            )
 
         def locate(step: int, entry: str) -> str:
             return self._locate(rows[step], self._columns.titles.get(entry, entry))
@@ -101,6 +101,19 @@ class _Log:
             None if self._reward is None else self._reward[decided],
             self._is_terminated(rows[len(decided) - 1 :], len(decided)),
         )
+
+    def _actions(self) -> list[np.ndarray]:
+        spec = self._spec
+        return [
+            self._columns.required(
+                head.name,
+                math.prod(head.space.shape),
+                _aliases(head.name, "action", "act"),
+                spec.action_names,
+                int(head.space.start) if spec.action_names else 0,
+            )
+            for head in spec.actions.heads
+        ]
 
     def _is_terminated(self, last_rows: np.ndarray, length: int) -> bool:
         if self._terminated is not None:
@@ -115,8 +128,8 @@ class _Log:
         )
         return length != self._spec.step_limit
 
-    def _single(self, *names: str) -> np.ndarray | None:
-        table = self._columns.numbers(names[-1], 1, names[:-1])
+    def _single(self, names: list[str]) -> np.ndarray | None:
+        table = self._columns.numbers(names[0], 1, names[1:]) if names else None
         return None if table is None else table[:, 0]
 
     def _by_label(self, labels: list[str]) -> list[np.ndarray]:
@@ -127,10 +140,12 @@ class _Log:
             groups.setdefault(label := own or label, []).append(row)
         return [self._ordered(label, np.array(rows)) for label, rows in groups.items()]
 
-    def _by_ends(self) -> list[np.ndarray]:
-        starts = self._ends[:-1]
+    def _by_ends(self, has_action: np.ndarray) -> list[np.ndarray]:
+        """A row without an action, after one that ends an episode, still belongs to that one."""
+        is_final = np.append(False, self._ends[:-1]) & ~has_action
+        starts = ((self._ends | is_final)[:-1]) & ~is_final[1:]
         if self._step is not None:
-            starts = np.diff(self._step) <= 0
+            starts |= np.diff(self._step) <= 0
         parts = np.split(np.arange(len(self._ends)), 1 + np.flatnonzero(starts))
         return [self._ordered(str(number), rows) for number, rows in enumerate(parts)]
 

@@ -50,6 +50,8 @@ class DemonstrationSource:
                 f"{entry} has a decision for every step, so it does not suit --action_repeat. "
                 "Drop that, or give a rule."
             )
+        if entry.endswith(".npz"):
+            raise UserError(f"{entry} is no CSV file. For a run's own copy, name its source again.")
         if user_path(entry).is_file():
             logged = read_csv(user_path(entry), self._spec)
         elif names_a_dataset(entry):

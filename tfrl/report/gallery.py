@@ -10,7 +10,7 @@ from tfrl.storage.episode_folders import EPISODES_FOLDER, read_summary
 from tfrl.storage.layout import UNDONE
 
 PLAYER_FILE = "player.js"
-THUMBNAIL_FILE = "thumbnail.png"
+THUMBNAIL_FILE, VALUE_PLOT_FILE = "thumbnail.png", "value.png"
 
 
 class Gallery:
@@ -44,6 +44,7 @@ def _card(folder: Path) -> dict[str, Any]:
         "weightsStep": summary.get("weights_step"),
         "settings": dict(summary.get("settings", {})),
         "hasPlayer": PLAYER_FILE in files,
+        "hasValuePlot": VALUE_PLOT_FILE in files,
         "hasGif": "episode.gif" in files,
         "hasThumbnail": THUMBNAIL_FILE in files,
     }

@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from tfrl.environment.episodes import EpisodeTrace, Steps
 from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE
+from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
 from tfrl.report.pages import compact, image_url
 from tfrl.report.player_actions import action_data
 from tfrl.report.player_inputs import input_data, shown_inputs
 from tfrl.stats.episode_log import members_of
 from tfrl.stats.explanation.episode import Explanation
+from tfrl.stats.pictures import style
 from tfrl.stats.pictures.colouring import Colouring
 from tfrl.stats.pictures.heatmaps import Heatmap
 from tfrl.system.files import jsonable
@@ -69,6 +70,8 @@ def write_player_files(
         _write_thumbnail(folder, rgb)
     elif heatmaps:
         _write_thumbnail(folder, Colouring(heatmaps[0]).pixels(thumbnail_frame))
+    else:
+        _write_value_plot(folder, explanation.values)
 
 
 def returns_and_td_errors(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
@@ -131,6 +134,15 @@ def _write_thumbnail(folder: Path, pixels: np.ndarray) -> None:
     size = max(1, round(image.width * factor)), max(1, round(image.height * factor))
     method = Image.Resampling.NEAREST if factor > 1 else Image.Resampling.LANCZOS
     image.resize(size, method).save(folder / THUMBNAIL_FILE)
+
+
+def _write_value_plot(folder: Path, values: np.ndarray) -> None:
+    """Stands in for the thumbnail of an episode without pictures."""
+    image, (width, height) = Image.new("RGBA", _THUMBNAIL), _THUMBNAIL
+    drawn = np.nan_to_num(values[np.linspace(0, len(values) - 1, width).astype(int)])
+    heights = 0.5 + 0.7 * (drawn.min() / 2 + drawn.max() / 2 - drawn) / (np.ptp(drawn) or 1)
+    ImageDraw.Draw(image).line(list(enumerate((height * heights).tolist())), style.ACCENT, 3)
+    image.save(folder / VALUE_PLOT_FILE, compress_level=1)
 
 
 def _brief(info: dict[str, Any]) -> str:

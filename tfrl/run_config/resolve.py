@@ -77,6 +77,9 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
         values |= layer
         origins |= dict.fromkeys(layer, origin)
     config = build_config(TrainConfig, values)
+    if config.demonstrations.demonstrations:
+        timed = config.demonstrations.for_budget(config.run.max_timestep)
+        config = dataclasses.replace(config, demonstrations=timed)
     validate(config)
     settings = settings_of(TrainConfig)
     notable = {k for layer in layers.values() for k, v in layer.items() if v != settings[k].default}

@@ -93,10 +93,7 @@ class TestLog:
         statistics: dict[str, Any],
         baselines: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """Writes the results over any of this step and settings. Returns the line of statistics.
-
-        It keeps the other baselines that an identical earlier test had.
-        """
+        """Writes the results over any of this step and settings. Returns the statistics' line."""
         with filelock.FileLock(self._folder / _LOCK):
             rows = list(read_json_lines(self._folder / STATISTICS_FILE))
             name = next(
@@ -104,8 +101,8 @@ class TestLog:
             ) or self._new_name(rows)
             line = {"global_step": self._global_step, "episode_count": len(episodes)}
             about = {"settings": self._settings, "fingerprint": self._fingerprint, "file": name}
-            if compared := (self.earlier() or {}).get("baselines", {}) | (baselines or {}):
-                about["baselines"] = compared
+            if baselines:
+                about["baselines"] = baselines
             line = jsonable(line | statistics | about)
             _write_rows(self._folder / name, episodes)
             kept = [row for row in rows if not self._is_same(row)]
@@ -186,6 +183,11 @@ def describe_comparisons(baselines: Mapping[str, Mapping[str, Any]]) -> list[str
     """A line for the console on each baseline."""
     lines = []
     for name, each in baselines.items():
+        if not each["episodes_won"] + each["episodes_lost"]:
+            lines.append(
+                f"The agent is not yet distinguishable from {name}: all returns were equal."
+            )
+            continue
         link = "than" if each["verdict"] in ("better", "worse") else "from"
         line = f"The agent is {each['verdict']} {link} {name}, which returns "
         line += f"{each['extrinsic_reward']:.5g}: a difference of {each['difference']:+.4g}"

@@ -95,6 +95,8 @@ class Cloning:
 
     def _conclude(self, step: int) -> None:
         self._cloner.restore_best()
+        if (left := self._agent.config.demonstrations.dagger_rounds - self._round) > 0:
+            log.warning(f"Cloning ran out of gradient steps before {left} of its --dagger_rounds.")
         log.info(f"Cloned in {step:,} gradient steps: {_describe(self._cloner.best['metrics'])}")
 
 

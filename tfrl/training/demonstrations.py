@@ -47,12 +47,16 @@ class RunDemonstrations:
             check_transitions(self.episodes, config.agent, spec)
         log.info(f"  {describe_demonstrations(self.episodes)}")
 
-    def prepare(self, agent: GlobalAgent, resumed: Checkpoint | None) -> Cloning | None:
-        """Warm-starts a new agent. Returns the `Cloning` if that is all that the run does."""
-        config = agent.config
-        if not resumed:
+    def prepare(
+        self, agent: GlobalAgent, resumed: Checkpoint | None, is_initialized: bool
+    ) -> Cloning | None:
+        """Warm-starts a new agent, unless it has another run's weights. Returns the `Cloning` if
+        that is all that the run does.
+        """
+        config, is_new = agent.config, not (resumed or is_initialized)
+        if is_new:
             fit_normalizers(agent.network, self.episodes, config, not config.is_off_policy)
-        if config.is_off_policy or (config.fine_tunes and resumed):
+        if config.is_off_policy or (config.fine_tunes and not is_new):
             return None
         state = resumed.state["cloning"] if resumed else {}
         cloning = Cloning(agent, self.episodes, self._source, self._supervisor, state)

@@ -145,8 +145,9 @@ class Monitor:
                 "the --replay_only_* flags allow. It takes steps only as whole composite batches."
             )
         self._checkpoint(is_last=True)
+        rule = config.demonstrations.stopping_rule
         # Marked only now, so that a run stopped during its last validation is resumed for it.
-        self._save(is_finished=True, **{"has_converged": True} if has_converged else {})
+        self._save(is_finished=True, **{"converged_under": rule} if has_converged else {})
 
     def save_now(self) -> None:
         """Saves and reports the latest steps of an interrupted run, without validating."""
@@ -239,7 +240,7 @@ class Monitor:
                 "learn from. Train a new run with --normalize_rewards.",
             )
 
-    def _save(self, **marks: bool) -> Checkpoint:
+    def _save(self, **marks: Any) -> Checkpoint:
         with self._lock:
             self._episode_rows.flush()
             progress: dict[str, Any] = marks | {

@@ -58,6 +58,7 @@ class Trainer(contextlib.ExitStack):
         super().__init__()
         self._demonstrations, self._hook = demonstrations, hook
         self._cloning: Cloning | None = None
+        self._is_initialized = initial is not None
         self._folder, self._config, self._supervisor = folder, config, supervisor
         self._global_agent = agent = make_global_agent(config.agent, spec)
         if initial:
@@ -90,7 +91,7 @@ class Trainer(contextlib.ExitStack):
         if not resumed:
             recorder.input_ranges.clear()
         if self._demonstrations:
-            self._cloning = self._demonstrations.prepare(agent, resumed)
+            self._cloning = self._demonstrations.prepare(agent, resumed, self._is_initialized)
             self._demonstrations.add_to(recorder.input_ranges)
         hook_state = HookState.of(state)
         workers, self._groups = [], []

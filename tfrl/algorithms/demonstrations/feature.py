@@ -20,7 +20,6 @@ from tfrl.system.errors import UserError
 
 _EXTRA = "demonstrations"
 _DECISIONS_PER_STEP = 64
-_LONGEST_WARMUP = 20_000
 
 
 class CloningTerm(BuiltInTerm):
@@ -30,14 +29,12 @@ class CloningTerm(BuiltInTerm):
     is_in_logged_loss = False
 
     def schedules(self, global_step: int) -> dict[str, float]:
-        config = self._context.config
-        own, total = config.demonstrations, config.run.max_timestep
-        warmup = own.critic_warmup_steps
-        warmup = min(total // 10, _LONGEST_WARMUP) if warmup is None else warmup
-        left = max(0.0, 1 - global_step / (own.cloning_decay_steps or total / 4))
+        own = self._context.config.demonstrations
+        assert own.cloning_decay_steps and own.critic_warmup_steps is not None
+        left = max(0.0, 1 - global_step / own.cloning_decay_steps)
         return {
             "cloning_coefficient": own.cloning_coefficient * left,
-            ACTOR_TRAINS: float(global_step >= warmup),
+            ACTOR_TRAINS: float(global_step >= own.critic_warmup_steps),
         }
 
     def loss(self, minibatch: Minibatch) -> Losses:
@@ -78,6 +75,10 @@ class FineTuning(Feature):
         if self.is_on and config.environment.switching:
             raise UserError(
                 "--demonstrations do not say which member of --ensemble_repeats acts. Drop one."
+            )
+        if self.is_on and self.own.dagger_rounds and not self.own.cloning_patience:
+            raise UserError(
+                "--dagger_rounds begin when --cloning_patience runs out, so it cannot be 0."
             )
 
     def decisions_per_step(self) -> int:

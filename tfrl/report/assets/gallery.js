@@ -84,12 +84,12 @@ class Gallery {
       this.player.watch(cards());
       event.currentTarget.blur(); // The space bar now plays.
     };
+    const picture = card.hasThumbnail ? "thumbnail.png" : card.hasValuePlot && "value.png";
     return make("div.tile", { "data-name": card.name },
       make("button.watch", { onclick: opening(() => [card, null]), title: card.name },
-        make("span.thumbnail", {}, card.hasThumbnail
-          ? make("img", { src: `${card.url}thumbnail.png`, alt: "", loading: "lazy" }) : make("span.hint", {}, "plots only")),
+        make("span.thumbnail", {}, picture && make("img", { src: card.url + picture, alt: "", loading: "lazy" })),
         make("span.line", {}, make("b", {}, figure(card.reward)), make("span", {}, badges(card.keptAs))),
-        make("span.hint", {}, `${card.source} at ${brief(card.step)} · ${figure(card.length)} long`)),
+        make("span.hint", {}, `${card.source} at ${brief(card.step)}`), make("span.hint", {}, `length ${figure(card.length)}`)),
       make("button.beside", { onclick: opening(() => [this.player.chosen[0] ?? card, card]),
         title: "Show beside the open episode" }, "Compare"));
   }

@@ -130,7 +130,7 @@ function provenance(run) {
 }
 
 const SAMPLES = {
-  best: "Not a fair sample: of training only the best episodes, and of evaluations those with a label.",
+  best: "Not a fair sample: of training only the best episodes, and of evaluations those with a label. A curve marks one that has plots but no pictures.",
   random: "A random sample.",
 };
 const SECTIONS = {
