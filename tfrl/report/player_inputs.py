@@ -113,7 +113,10 @@ def _image(
         )
         for tile in range(len(tiles))
     ]
-    strips = np.concatenate(tiles[-_MAX_TILES:], axis=2)
+    gap = np.full_like(tiles[0][:, :, :1], 255)
+    strips = np.concatenate(
+        [each for tile in tiles[-_MAX_TILES:] for each in (gap, tile)][1:], axis=2
+    )
     return {
         "name": names.title,
         "steps": steps,

@@ -180,7 +180,7 @@ class EpisodeRecorder:
         written = dataclasses.replace(trace, captured=None), captured, explanation
         name, problem, removed = self._call("write", spec, *written, pictures is Pictures.GIF)
         folder = self._run_folder / EPISODES_FOLDER / name
-        if pictures is Pictures.GIF:
+        if pictures is Pictures.GIF and trace.summary["source"] != "baseline":
             self.latest = next(
                 (each for each in (folder / "episode.gif", folder) if each.exists()), self.latest
             )

@@ -128,7 +128,7 @@ class Chart {
     this.cursor = make("line.cursor", { y1: top, y2: bottom });
     const across = this.options.xTicks ?? ticks(x0, x1, Math.max(2, (right - left) / 90));
     fill(this.canvas, make("svg", { width, height, role: "img", "aria-label": this.options.title },
-      ticks(y0, y1, Math.max(2, (bottom - top) / 40)).map((y) => [
+      ticks(y0, y1, Math.max(2, (bottom - top) / 30)).map((y) => [
         make("line.rule", { x1: left, x2: right, y1: toY(y), y2: toY(y) }),
         make("text", { x: left - 6, y: toY(y) + 3.5, "text-anchor": "end" }, brief(y, 4)),
       ]),

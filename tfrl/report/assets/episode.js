@@ -59,7 +59,7 @@ class EpisodeView {
       make("header", {},
         make("h3", {}, `Return ${figure(card.reward)}`), badges(card.keptAs),
         make("span.hint", {}, card.source === "baseline"
-          ? `played by ${card.comparedWith}; values and probabilities are the agent's`
+          ? `played by ${card.comparedWith}`
           : `${card.source} episode after ${figure(card.step, 9)} steps`),
         make("span.links", {},
           card.hasGif && make("a", { href: `${card.url}episode.gif` }, "GIF"),
@@ -73,6 +73,7 @@ class EpisodeView {
         inputs?.why,
         inputs?.node ?? make("p.hint.unrecorded", {}, "This episode was recorded without its observations and masks."),
         !data.isWhole && make("p.hint", {}, `Only the first ${figure(this.length)} decisions were kept.`),
+        card.source === "baseline" && make("p.hint", {}, "Values, probabilities, effects and rules are the agent's."),
         card.source === "train" && make("p.hint.weights", {}, isThere(card.weightsStep)
           ? `The agent was learning as it played. Expected values, errors, heatmaps, effects and rules all use the weights of step ${figure(card.weightsStep, 9)}.`
           : "The agent was learning as it played, and the heatmaps use later weights.")),

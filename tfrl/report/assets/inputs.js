@@ -4,8 +4,12 @@ const REASONS = 3;
 const FAR = "far outside what training saw";
 const percent = (share) => `${share < 0.095 ? (100 * share).toFixed(1) : Math.round(100 * share)}%`;
 
-function valueText({ values, categories, firstCategory }, step) {
-  return values ? categories?.[values[step] - firstCategory] ?? figure(values[step]) : "";
+function wording({ categories, firstCategory }, value, digits = 3) {
+  return categories?.[value - firstCategory] ?? figure(value, digits);
+}
+
+function valueText(input, step) {
+  return input.values ? wording(input, input.values[step], 4) : "";
 }
 
 class InputsView {
@@ -34,7 +38,8 @@ class InputsView {
   row(input) {
     const value = make("b.number"), effect = make("span"), far = new Set(input.farSteps);
     const title = input.range && `${input.name}: ${input.range.map((each) => figure(each)).join(" to ")} ${this.data.hasTrainingRanges ? "in training" : "here"}`;
-    const row = make("div.input", { title }, make("span.name", {}, input.name), value, input.values ? this.history(input) : make("span"), effect);
+    const row = make("div.input", { title }, make(input.key ? "span.name.grouped" : "span.name", {}, input.name),
+      value, input.values ? this.history(input) : make("span"), effect);
     let before;
     this.painters.push((step, measured) => {
       const now = [valueText(input, step), far.has(step), input.effect[measured]];

@@ -18,9 +18,9 @@ function gridCanvas(rows) {
   return canvas;
 }
 
-// options: axes, shared (wider axes to place it on), shape [rows, columns], labels, and
-// read(row, column), which gives a cell's text.
-function framedMap(layers, { axes, shared, shape, labels, read }) {
+// options: axes, ends (the text at both ends of each), shared (wider axes to place it on),
+// shape [rows, columns], labels, and read(row, column), which gives a cell's text.
+function framedMap(layers, { axes, ends, shared, shape, labels, read }) {
   const reading = make("div.hint.reading"), outer = shared ?? axes;
   const span = (i) => {
     const percent = (length) => `${(100 * length) / (outer[i][2] - outer[i][1])}%`;
@@ -41,9 +41,12 @@ function framedMap(layers, { axes, shared, shape, labels, read }) {
     });
     map.addEventListener("pointerleave", () => { reading.textContent = ""; });
   }
-  const scale = (kind, axis) => make(`div.axis.${kind}`, {}, axis && [
-    make("span", {}, figure(axis[1], 3)), make("span.name", { title: axis[0] }, axis[0]), make("span", {}, figure(axis[2], 3))]);
-  const framed = axes ? make("div.plane", {}, scale("up", outer[1]), make("div.area", {}, map), scale("across", outer[0])) : map;
+  const scale = (kind, i) => {
+    const [low, high] = ends?.[i] ?? outer[i]?.slice(1).map((end) => figure(end, 3)) ?? [];
+    return make(`div.axis.${kind}`, {}, outer[i] && [
+      make("span", {}, low), make("span.name", { title: outer[i][0] }, outer[i][0]), make("span", {}, high)]);
+  };
+  const framed = axes ? make("div.plane", {}, scale("up", 1), make("div.area", {}, map), scale("across", 0)) : map;
   return [framed, read && reading];
 }
 

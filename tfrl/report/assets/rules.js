@@ -21,9 +21,9 @@ class RuleView {
       { label, colour: this.colour(label), x, y: shares[i][0], reading: (at) => percent(shares[i][0][at]) }));
     const chart = new Chart(series, {
       title: this.title, height: 170, xRange: [x[0], x.at(-1)], yRange: mean ? this.action.bounds : [0, 1], onPick: () => {},
-      wholeX: x.every(Number.isInteger), xLabel: (at) => input.categories?.[at - input.firstCategory] ?? brief(at),
+      wholeX: x.every(Number.isInteger), xLabel: (at) => wording(input, at),
     });
-    this.show = (step) => chart.moveTo(input.values[step]);
+    this.show = (step) => chart.moveTo(Math.min(x.at(-1), Math.max(x[0], input.values[step])));
     return [chart.node, make("div.axis.across", {}, make("span"), make("span.name", {}, input.name), make("span"))];
   }
 
@@ -39,7 +39,8 @@ class RuleView {
       const own = shares.map((each) => each[up][across]), best = own.indexOf(Math.max(...own));
       return { text: `${options[best]} (${percent(own[best])})`, pixel: [...asBytes(this.colour(options[best])), 150 * own[best]] };
     })).reverse();
-    const place = (step) => axes.map(([, from, to], i) => Math.abs(i - (this.inputs[i].values[step] - from) / (to - from)));
+    const place = (step) => axes.map(([, from, to], i) => Math.abs(i - Math.min(1, Math.max(0, (this.inputs[i].values[step] - from) / (to - from)))));
+    const ends = points.map((values, i) => [values[0], values.at(-1)].map((end) => wording(this.inputs[i], end)));
     const stride = Math.ceil(taken.length / MAX_RULE_DOTS), marker = make("i.marker.hollow");
     const dots = Array.from({ length: Math.ceil(taken.length / stride) }, (_, i) => make("path.visit", {
       d: `M${place(i * stride).join(" ")}h0`, stroke: mean ? `rgb(${shade(taken[i * stride])})` : this.colour(taken[i * stride]) }));
@@ -49,7 +50,8 @@ class RuleView {
     };
     const layers = [gridCanvas(cells.map((row) => row.map((cell) => cell.pixel))),
       make("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, dots), marker];
-    const [map, reading] = framedMap(layers, { axes, shape: [cells.length, cells[0].length], read: (row, column) => cells[row][column].text });
+    const [map, reading] = framedMap(layers,
+      { axes, ends, shape: [cells.length, cells[0].length], read: (row, column) => cells[row][column].text });
     const key = (label) => make("span.key", {}, make("i", { style: { background: this.colour(label) } }), label);
     return make("figure.panel.chart", {}, make("figcaption", {}, make("span.title", {}, this.title), options?.map(key)),
       map, mean && colourBar(VIRIDIS, low, high), reading);

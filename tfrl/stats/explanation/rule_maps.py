@@ -52,7 +52,11 @@ def _points(questioner: Questioner, swept: Input, ranges: Ranges) -> np.ndarray:
     head, own = questioner.heads[swept.head], ranges[swept.head]
     visited = head.frames(questioner.episode.observation[head.name])[:, -1, swept.entry]
     ends = [own.around_mean(each)[swept.entry] for each in (-1.5, 1.5)]
-    low, high = min(float(visited.min()), ends[0]), max(float(visited.max()), ends[1])
+    # Without the wildest, which would squeeze all others into a corner.
+    low, high = np.quantile(visited, [0.02, 0.98], method="nearest").tolist()
+    low, high = min(low, ends[0]), max(high, ends[1])
+    if low == high:
+        low, high = own.low[swept.entry], own.high[swept.entry]
     if head.dtype.kind != "f" or (np.array_equal(visited, visited.round()) and np.ptp(visited)):
         low, high = np.floor(low), np.ceil(high)
         return np.arange(low, high + 1, 1 + (high - low) // (2 * _RESOLUTION))
