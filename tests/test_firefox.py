@@ -24,7 +24,7 @@ setTimeout(finish, 60000);
   await until(() => count(".plots svg"));
   document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight", bubbles: true }));
   found.step = one(".step").textContent;
-  found.parts = [".reason", ".rule-view", ".history", "#failures svg"].map((each) => count(each) > 0);
+  found.parts = [".reason", ".rule-view", ".history", "#failures svg"].map(count).map(Boolean);
   one("#early-late").click();
   await until(() => count(".episode") === 2);
   one("#play").click();
