@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from optree import tree_map
 
 from tests.support import Rig, page_data, player_data, rows, spec_of
+from tfrl.stats.explanation.effects import _usual_values
 from tfrl.stats.explanation.episode import explain
 from tfrl.stats.input_ranges import InputRanges, Range, read_ranges
 from tfrl.stats.pictures.inspector import Inspector
@@ -17,7 +18,7 @@ DIALS = "tests.report_envs:Dials"
 RECORDED = {"show_episodes": "best", "save_episode_gif": False}
 
 
-def explained(weight_of_each_input, **flags):
+def explained(weight_of_each_input, ranges=None, **flags):
     """An episode of a policy whose first layer reads each input with the given weight."""
     rig = Rig(env_type=DIALS, show_episodes="best", normalize_observations=False, **flags)
     weights = rig.global_agent.snapshot().weights
@@ -27,7 +28,7 @@ def explained(weight_of_each_input, **flags):
         weights[name][:] = np.float32([-0.2, 0.2])[-weights[name].shape[1] :]
     trace = rig.collect().episodes[0].trace.build()
     critic = Inspector(rig.config.make_network(rig.spec)).load(weights)
-    return explain(rig.spec, trace, critic, {}, [], PlaneAxes())
+    return explain(rig.spec, trace, critic, ranges or {}, [], PlaneAxes())
 
 
 @pytest.mark.quick
@@ -173,3 +174,17 @@ def test_each_finding_appears_on_a_run_with_that_trouble(train, title, flags):
     found = {each["title"]: each for each in advice}
     assert "--" in found[title]["remedy"] if title else not found
     assert title != "A constant input" or "stuck was always 7" in found[title]["finding"]
+
+
+def test_an_input_that_has_left_its_constant_has_an_effect():
+    constant = Range.of(np.float32([[0, 0, 0]] * 2))
+    assert explained([0, 0, 0.1], {"observation": constant}).effects.values[:, 2].min() > 0.05
+
+
+def test_every_category_and_the_past_are_tried(train):
+    flags = {"history_input": True, "network_has_internal_state": True, "max_episode_steps": 5}
+    run = train(env_type="FrozenLake-v1", max_timestep=64, **flags, **RECORDED)
+    inputs = player_data(next(run.glob("episodes/validation*")))["inputs"]
+    assert [each["name"] for each in inputs] == ["cell", "memory", "last action and reward"]
+    (head,) = spec_of("FrozenLake-v1").observations.heads
+    assert sorted(_usual_values(head, 0, Range.of(np.array([[0], [4]])))) == [0, 1, 2, 3, 4]

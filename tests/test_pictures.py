@@ -264,8 +264,9 @@ def test_saliency_lights_the_pixel_that_the_network_reads():
     assert np.argwhere(heatmaps.saliency_heatmap(head, views, critic, usual).grids[0]).tolist() == [
         [3, 4]
     ]
-    constant = usual._replace(high=usual.low)
-    assert not heatmaps.saliency_heatmap(head, views, critic, constant).grids.any()
+    still = views.repeated(0, 2)
+    constant = Range.of(still.observation["observation"].reshape(2, -1))
+    assert not heatmaps.saliency_heatmap(head, still, critic, constant).grids.any()
 
 
 def test_pictures_get_the_same_recurrent_states_from_numpy_and_tensorflow(monkeypatch):

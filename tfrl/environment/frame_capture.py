@@ -59,6 +59,8 @@ class CapturedFrames:
     infos: list[Any] = field(default_factory=list)
     problem: str | None = None
     """Why screens are missing, if they are."""
+    is_past_live_capture: bool = False
+    """Whether it has no screens because only other episodes were captured as they ran."""
 
 
 class FrameCapture:

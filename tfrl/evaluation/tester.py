@@ -31,7 +31,7 @@ from tfrl.stats.recorder import EpisodeRecorder, Pictures
 from tfrl.stats.statistics import episode_statistics, without_success
 from tfrl.storage.test_log import TestLog, TestSettings
 from tfrl.system.global_generators import global_states
-from tfrl.system.messages import log
+from tfrl.system.messages import log, warn_once
 from tfrl.system.seeds import Purpose
 from tfrl.system.threads import run_together
 
@@ -200,6 +200,8 @@ class Tester:
             if np.isclose(trace.summary["extrinsic_reward"], returns[number]):
                 ranks = [name for name in _RANKS if numbers[name] == number]
                 self._show(self.spec, weights, plan, trace, {"kept_as": ranks}, wanted)
+            else:
+                warn_once("The median episode is not kept: it went differently when played again.")
 
     def _show_pair(
         self, weights: Weights, plan: EvalPlan, number: int, name: str, baselines: Baselines

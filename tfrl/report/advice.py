@@ -83,7 +83,7 @@ def advise_on_inputs(stored: StoredRanges) -> list[Advice]:
 def _is_unvisited_category(own: Range) -> np.ndarray:
     """Bool [entries]. In a one-hot code, an entry that stays 0 is only a state never visited."""
     flags = np.count_nonzero((own.low == 0) & (own.high == 1))
-    return (own.high == 0) & (flags >= max(4, np.count_nonzero(own.low < own.high) / 2))
+    return (own.high == 0) & (flags >= max(2, np.count_nonzero(own.low < own.high) / 2))
 
 
 def _recent(series: Series) -> np.ndarray:

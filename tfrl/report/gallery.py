@@ -43,6 +43,7 @@ def _card(folder: Path) -> dict[str, Any]:
         "keptAs": list(summary.get("kept_as", ())),
         "weightsStep": summary.get("weights_step"),
         "settings": dict(summary.get("settings", {})),
+        "written": (folder / "episode.json").stat().st_mtime,
         "hasPlayer": PLAYER_FILE in files,
         "hasValuePlot": VALUE_PLOT_FILE in files,
         "hasGif": "episode.gif" in files,

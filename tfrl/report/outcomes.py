@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.run_config.schema import TrainConfig
-from tfrl.stats.episode_selector import best_median_worst
+from tfrl.stats.episode_selector import best_median_worst, worst_to_best
 from tfrl.storage.layout import VALIDATIONS_FILE
 from tfrl.system.files import read_json_lines, spaced_json_lines
 
@@ -66,7 +66,7 @@ def _of_file(path: Path) -> dict[str, Any]:
 def _distribution(returns: list[float], seeds: list[int]) -> dict[str, Any]:
     """A histogram of all episodes, and a list from the worst to the best, thinned if long."""
     marked = best_median_worst(returns)
-    order = sorted(range(len(returns)), key=lambda number: (returns[number], -number))
+    order = worst_to_best(returns)
     listed = {
         *order[: MAX_LISTED // 2],
         *order[:: 1 + 2 * len(order) // MAX_LISTED],

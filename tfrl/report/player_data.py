@@ -45,6 +45,7 @@ def write_player_files(
     shown = shown_inputs(explanation, len(trace))
     data = {
         "isWhole": trace.final_observation is not None,
+        "isPastLiveCapture": captured.is_past_live_capture,
         "secondsPerStep": seconds_per_step,
         "value": compact(explanation.values),
         "valueWhenActing": None if is_steady else compact(steps.value),

@@ -39,8 +39,8 @@ def input_data(
         | {"effect": as_json(largest[each])}
         for each in shown
     ]
-    if effects.memory.size:
-        rows.append({"name": "memory", "key": None, "effect": as_json(effects.memory.round(4))})
+    for name, effect in effects.of_the_past.items():
+        rows.append({"name": name, "key": None, "effect": as_json(effect.round(4))})
     total = sum(1 if head.is_image else spec.names[head.name].size for head in spec.heads)
     return {
         "inputs": rows,
@@ -67,7 +67,7 @@ def _input(
     if entry is None:
         return {"name": names.title, "key": key}
     values = head.frames(observation[head.name])[:, -1, entry]
-    own = Range._make([*(each[entry] for each in usual[:4]), usual.sample_size])
+    own = usual.of_entry(entry)
     return {
         "name": names.entry(entry),
         "key": key,

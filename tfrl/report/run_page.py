@@ -18,6 +18,7 @@ from tfrl.run_config.schema import TrainConfig
 from tfrl.spaces.actions import ActionSpec
 from tfrl.stats.digest import Series, metrics_digest, returns_digest
 from tfrl.stats.input_ranges import read_ranges
+from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.config_file import NOT_STORED, read_stored
 from tfrl.storage.layout import BASELINES_FILE, METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
 from tfrl.storage.spaces_file import read_spaces
@@ -72,6 +73,7 @@ class Report:
             "finalTest": final_test(self._folder, config),
             "baselines": _baselines(self._folder, config),
             "episodes": [_with_flags(card, config) for card in self._gallery.cards()],
+            "checkpoints": Checkpoints(self._folder).kept_steps(),
             "valueMaps": _value_maps(self._folder / VALUE_MAPS_FILE),
             "settings": _settings(config),
             "changes": stored.changes,

@@ -11,6 +11,8 @@ from tfrl.environment.episodes import TRACE_BYTES, EpisodeTrace, is_sampled
 MAX_CAPTURED_LIVE = 5
 """How many of an evaluation's episodes get frames, if episodes cannot be replayed."""
 _MAX_CANDIDATES = 128
+_OVERHEAD_BYTES = 200
+"""For each step. Episodes that run side by side share their batches' arrays."""
 
 Show = Callable[[EpisodeTrace, str | None], None]
 """Records an episode. The second argument names the source whose queued episode it may replace."""
@@ -80,7 +82,7 @@ class EpisodeCandidates(EpisodeSelector):
         with self._lock:
             self._kept[summary["episode"]] = summary, build
             self._count += 1
-            self._bytes += summary["step"] * self._step_bytes
+            self._bytes += summary["step"] * (self._step_bytes + _OVERHEAD_BYTES)
             if self._count > _MAX_CANDIDATES or self._bytes > TRACE_BYTES:
                 numbers = sorted(self._kept)
                 ranks = best_median_worst([self._kept[n][0]["extrinsic_reward"] for n in numbers])
@@ -98,7 +100,12 @@ class EpisodeCandidates(EpisodeSelector):
         return [each for number in self._kept if (each := self.trace(number)) is not None]
 
 
+def worst_to_best(returns: Sequence[float]) -> list[int]:
+    """The episodes' indices. Of equal returns, the first counts as the best."""
+    return sorted(range(len(returns)), key=lambda index: (returns[index], -index))
+
+
 def best_median_worst(returns: Sequence[float]) -> dict[str, int]:
-    """Their indices. Of two middle episodes the lower is the median, and ties favour the first."""
-    ranked = sorted(range(len(returns)), key=lambda index: (returns[index], -index))
+    """Their indices. Of two middle episodes, the lower is the median."""
+    ranked = worst_to_best(returns)
     return {"best": ranked[-1], "median": ranked[(len(ranked) - 1) // 2], "worst": ranked[0]}

@@ -40,6 +40,9 @@ class Range(NamedTuple):
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Range(low, high, self.mean + share * shift, variance, size)
 
+    def of_entry(self, entry: int) -> "Range":
+        return Range._make([*(each[entry] for each in self[:4]), self.sample_size])
+
     def around_mean(self, deviations: float) -> np.ndarray:
         """[entries]: the value that many standard deviations from the mean, within the range."""
         return np.clip(self.mean + deviations * np.sqrt(self.variance), self.low, self.high)

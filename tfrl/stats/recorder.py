@@ -167,7 +167,8 @@ class EpisodeRecorder:
         self, spec: EnvironmentSpec, trace: EpisodeTrace, weights: Weights, pictures: Pictures
     ) -> None:
         replays = pictures and not self.captures_live
-        captured = trace.captured or (self._capture(spec, trace) if replays else CapturedFrames())
+        nothing = CapturedFrames(is_past_live_capture=self.captures_live)
+        captured = trace.captured or (self._capture(spec, trace) if replays else nothing)
         if captured.problem and self._draws:
             self._warn("screens", captured.problem)
         captured.frames = [frame for frame in captured.frames if frame.step <= len(trace)]

@@ -1,5 +1,6 @@
 """Checkpoints: one .npz of named arrays and a JSON header. The zip format checksums each array."""
 
+import contextlib
 import hashlib
 import json
 import zipfile
@@ -70,6 +71,14 @@ class Checkpoints:
     def steps(self) -> list[int]:
         names = (path.stem.removeprefix("step_") for path in self._folder.glob("step_*.npz"))
         return sorted(int(name) for name in names if name.isdecimal())
+
+    def kept_steps(self) -> list[int]:
+        """`steps`, with that of the best checkpoint. It reads no weights."""
+        steps = set(self.steps())
+        problems = OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile
+        with contextlib.suppress(*problems), np.load(self._best) as stored:
+            steps.add(json.loads(str(stored[_HEADER]))["global_step"])
+        return sorted(steps)
 
     def save(self, checkpoint: Checkpoint, keep: int) -> Path:
         """Writes a checkpoint and, only once it is on disk, deletes all but the newest `keep`."""

@@ -29,8 +29,8 @@ class _Known(NamedTuple):
     reward: float
     global_step: int
     size: int
-    is_ranked: bool
-    """Whether it is an evaluation's best, median or worst."""
+    picked_at: float
+    """When it was written, if it is a replay, or an evaluation's best, median or worst. Else 0."""
 
 
 def mark_undone(run_folder: Path, global_step: int, collected_step: int) -> None:
@@ -102,8 +102,12 @@ class EpisodeFolders:
     def _in_order_of_deletion(self) -> list[Path]:
         """Low returns first. But the latest evaluation's ranked ones go just before the best."""
         known = self._known
-        latest = max((each.global_step for each in known.values() if each.is_ranked), default=0)
-        newest = {k for k, v in known.items() if v.is_ranked and v.global_step == latest}
+        last = max(known.values(), key=lambda each: each.picked_at, default=None)
+        newest = {
+            k
+            for k, v in known.items()
+            if last and v.picked_at and v.global_step == last.global_step
+        }
         by_return = sorted(known, key=known.__getitem__)
         return sorted(by_return[:-1], key=newest.__contains__) + by_return[-1:]
 
@@ -116,4 +120,5 @@ class EpisodeFolders:
                 summary = read_summary(path)
                 size = sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
                 reward, step = summary["extrinsic_reward"], summary["global_step"]
-                self._known[path] = _Known(reward, step, size, bool(summary.get("kept_as")))
+                is_picked = bool(summary.get("kept_as")) or summary.get("source") == "replay"
+                self._known[path] = _Known(reward, step, size, path.stat().st_mtime * is_picked)

@@ -68,6 +68,8 @@ class EpisodeView {
       make("div.stage", {},
         make("div.screens", {}, screens, data.images?.map((image) => this.image(image))),
         !screens.some(Boolean) && make("p.hint", {}, "No pictures were drawn of this episode."),
+        data.isPastLiveCapture && make("p.hint", {},
+          "This episode has no screens: they are captured live, and only in an evaluation's first episodes."),
         this.status,
         data.infos.length > 0 && this.info,
         inputs?.why,

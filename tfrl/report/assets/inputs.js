@@ -15,7 +15,7 @@ function valueText(input, step) {
 class InputsView {
   constructor(data, goTo) {
     Object.assign(this, { data, goTo, length: data.value.length });
-    this.largest = extent(data.inputs.map((input) => input.effect))[1] || 1;
+    this.largest = Math.max(0.1, extent(data.inputs.map((input) => input.effect))[1]);
     this.painters = [];
     this.reasons = make("div.reasons");
     this.list = make("div.input-list", { tabindex: 0, role: "group", "aria-label": "Inputs" },

@@ -1,6 +1,6 @@
 // The frame around a heatmap: its axes, the names of its cells, and the value under the pointer.
 //
-// Axes are a pair of [label, low, high], of which the second may be missing.
+// Axes are a pair of [label, low, high, any cells' names], of which the second may be missing.
 
 const MAX_LABELLED_COLUMNS = 8;
 
@@ -8,7 +8,7 @@ const MAX_LABELLED_COLUMNS = 8;
 function sharedAxes(all) {
   const names = (axes) => JSON.stringify(axes?.map((axis) => axis?.[0]));
   if (!all[0] || all.some((axes) => names(axes) !== names(all[0]))) return null;
-  return all[0].map((axis, i) => axis && [axis[0], ...extent(all.map((axes) => axes[i].slice(1)))]);
+  return all[0].map((axis, i) => axis && [axis[0], ...extent(all.map((axes) => axes[i].slice(1, 3))), axis[3]]);
 }
 
 // `rows` hold [red, green, blue, opacity] for each cell.
@@ -36,13 +36,15 @@ function framedMap(layers, { axes, ends, shared, shape, labels, read }) {
       const shares = [(event.clientY - box.top) / box.height, (event.clientX - box.left) / box.width];
       const [row, column] = shares.map((share, i) => Math.max(0, Math.min(shape[i] - 1, Math.floor(share * shape[i]))));
       const centres = [(column + 0.5) / shape[1], 1 - (row + 0.5) / shape[0]];
-      const where = axes?.map((axis, i) => axis && figure(axis[1] + centres[i] * (axis[2] - axis[1]), 3)).filter(Boolean).join(", ");
+      const where = axes?.filter(Boolean).map(([, low, high, names], i) =>
+        names?.[Math.floor(centres[i] * names.length)] ?? figure(low + centres[i] * (high - low), 3)).join(", ");
       reading.textContent = `${read(row, column)} at ${where ?? labels?.[row * shape[1] + column] ?? `row ${row}, column ${column}`}`;
     });
     map.addEventListener("pointerleave", () => { reading.textContent = ""; });
   }
   const scale = (kind, i) => {
-    const [low, high] = ends?.[i] ?? outer[i]?.slice(1).map((end) => figure(end, 3)) ?? [];
+    const names = outer[i]?.[3]?.length ? outer[i][3] : ends?.[i] ?? outer[i]?.slice(1, 3).map((end) => figure(end, 3)) ?? [];
+    const [low, high] = [names[0], names.at(-1)];
     return make(`div.axis.${kind}`, {}, outer[i] && [
       make("span", {}, low), make("span.name", { title: outer[i][0] }, outer[i][0]), make("span", {}, high)]);
   };

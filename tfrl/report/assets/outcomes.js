@@ -1,7 +1,8 @@
 // Where it fails: the returns of a test's or a validation's episodes, and how to see any of them.
 
 const RANK_COLOURS = { worst: "#d6336c", median: "#7a8499", best: "#2b9a66" };
-let servedFolder = null;
+// The run's folder if it is served, and the steps of its checkpoints.
+const replaying = { folder: null, checkpoints: [] };
 
 function shellWord(text) {
   return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
@@ -10,19 +11,23 @@ function shellWord(text) {
 function runFolder() {
   const path = location.pathname.replace(/\/[^/]*$/, "");
   try {
-    return servedFolder ?? decodeURIComponent(path);
+    return replaying.folder ?? decodeURIComponent(path);
   } catch {
     return path; // The name is not UTF-8.
   }
 }
 
 function replayCommand({ step, flags }, seed) {
-  const command = `tfrl test --log_dir=${shellWord(runFolder())} --checkpoint=${step} --episode_seed=${seed} ${flags}`.trim();
+  const isKept = replaying.checkpoints.includes(step), others = replaying.checkpoints.filter((each) => each !== step);
+  const advice = isKept
+    ? `To replay and draw it${others.length ? ` (--checkpoint may also be ${others.slice(-5).join(", ")})` : ""}:`
+    : `The checkpoint of step ${figure(step, 9)} is no longer kept. To play this seed with the latest:`;
+  const command = `tfrl test --log_dir=${shellWord(runFolder())} --checkpoint=${isKept ? step : "latest"} --episode_seed=${seed} ${flags}`.trim();
   const code = make("code.code", {}, command), copy = (event) => {
     getSelection().selectAllChildren(code);
     navigator.clipboard?.writeText(command).then(() => { event.target.textContent = "Copied"; }, () => {});
   };
-  return make("div.command", {}, make("span.hint", {}, "Replay and draw it, with this or any other kept --checkpoint:"),
+  return make("div.command", {}, make("span.hint", {}, withFlags(advice)),
     code, make("button", { onclick: copy }, "Copy"));
 }
 
@@ -39,7 +44,7 @@ class Outcomes {
 
   offer(evaluations, cards) {
     this.cards = cards;
-    const text = JSON.stringify([evaluations, cards.length]);
+    const text = JSON.stringify([evaluations, cards.length, replaying]);
     if (text === this.drawnFrom) return;
     this.drawnFrom = text;
     this.named = new Map(evaluations.map((each) => [
@@ -78,7 +83,8 @@ class Outcomes {
       pick(place);
       if (card) this.player.watch([card, null]);
     } }, `The ${name}`);
-    fill(this.content, chart.node, make("div.controls", {}, marked.map(watch), slider), picked,
+    const isTied = episodes.length > 1 && episodes[0].reward === episodes.at(-1).reward;
+    fill(this.content, isTied && make("p.hint", {}, "All these episodes had the same return."), chart.node, make("div.controls", {}, marked.map(watch), slider), picked,
       episodes.length < evaluation.count && make("p.hint", {}, "The slider has the worst episodes and a sample of the others. The test's file has every seed."));
     pick(Math.min(Math.max(0, Math.floor(Number(choices.get("rank"))) || 0), episodes.length - 1));
   }

@@ -49,6 +49,11 @@ function duration(seconds) {
   return seconds < 7200 ? `${figure(seconds / 60, 3)} min` : `${figure(seconds / 3600, 3)} h`;
 }
 
+// Flags in a text become code, which does not break at their dashes.
+function withFlags(text) {
+  return text.split(/(--\w+)/).map((part, i) => (i % 2 ? make("code.flag", {}, part) : part));
+}
+
 // A column is [heading, class]. Wide tables scroll on their own.
 function table(columns, rows) {
   const cells = (tag, row) => row.map((cell, i) => make(tag, { class: columns[i][1] }, cell));

@@ -47,12 +47,11 @@ class Player {
     this.load(first ? [first, second] : pair || [this.latest() ?? cards.at(-1), second], Number(choices.get("step")) || 0);
   }
 
-  // A replay that was asked for, or else the worst of the latest evaluation, if it has pictures.
+  // The replay or the worst episode that was drawn last.
   latest() {
-    const drawn = this.cards.filter((card) => card.hasThumbnail), step = drawn.at(-1)?.step;
-    const worst = drawn.filter((card) => card.step === step && card.keptAs.includes("worst"));
-    return drawn.findLast((card) => card.step === step && card.source === "replay")
-      ?? worst.find((card) => card.source === "test") ?? worst[0] ?? drawn.at(-1) ?? this.cards.at(-1);
+    const drawn = this.cards.filter((card) => card.hasThumbnail);
+    const wanted = drawn.filter((card) => card.source === "replay" || card.keptAs.includes("worst"));
+    return wanted.sort((a, b) => a.written - b.written).at(-1) ?? drawn.at(-1) ?? this.cards.at(-1);
   }
 
   watch(cards) {

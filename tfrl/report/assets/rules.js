@@ -32,7 +32,7 @@ class RuleView {
     const [low, high] = bounds ?? extent(mean ?? []), shade = (value) => colourAt(VIRIDIS, (value - low) / (high - low || 1));
     const axes = points.map((values, i) => {
       const half = (values[1] - values[0]) / 2 || 0.5;
-      return [this.inputs[i].name, values[0] - half, values.at(-1) + half];
+      return [this.inputs[i].name, values[0] - half, values.at(-1) + half, this.inputs[i].categories && values.map((each) => wording(this.inputs[i], each))];
     });
     const cells = points[1].map((_, up) => points[0].map((_, across) => {
       if (mean) return { text: figure(mean[up][across], 3), pixel: [...shade(mean[up][across]), 190] };

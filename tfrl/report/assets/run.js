@@ -31,7 +31,7 @@ function overview(run) {
       fact("Time", duration(last.wall_time), last.wall_time ? `last report ${new Date(1000 * run.changed).toLocaleString()}` : "starting")),
     run.advice.length > 0 && make("h2.findings", {}, "What to try"),
     run.advice.map(({ title, finding, remedy }) =>
-      make("div.warning", { role: "note" }, make("b", {}, `${title}. `), finding, " ", make("span.hint", {}, remedy))),
+      make("div.warning", { role: "note" }, make("b", {}, `${title}. `), finding, " ", make("span.hint", {}, withFlags(remedy)))),
   ];
 }
 
@@ -130,7 +130,7 @@ function provenance(run) {
 }
 
 const SAMPLES = {
-  best: "Not a fair sample: of training only the best episodes, and of evaluations those with a label. A curve marks one that has plots but no pictures.",
+  best: "Not a fair sample: of training only the best episodes, and of evaluations the labelled ones and the first. A curve marks one without pictures.",
   random: "A random sample.",
 };
 const SECTIONS = {
@@ -189,7 +189,7 @@ start((run) => {
   update("changed", run.settings, () => settingsTable(run.settings.filter((each) => each.value !== each.default)));
   update("all", run.settings, () => settingsTable(run.settings));
   update("history", [run.changes, run.versions], () => provenance(run));
-  servedFolder = run.folder;
+  Object.assign(replaying, { folder: run.folder, checkpoints: run.checkpoints });
   gallery.offer(run.episodes);
   outcomes.offer(run.outcomes, run.episodes);
   const strongest = run.baselines.toSorted((a, b) => a.extrinsic_reward - b.extrinsic_reward).at(-1);

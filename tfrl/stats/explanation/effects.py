@@ -5,12 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from optree import tree_map
 
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import ObservationHead, ObservationSpec
 from tfrl.stats.explanation.decisions import Decisions
 from tfrl.stats.input_ranges import Range, Ranges
 from tfrl.stats.pictures.heatmaps import Critic, FrameInputs
 
 MAX_INPUTS = 1024
+MEMORY, HISTORY = "memory", "last action and reward"
+_MAX_CATEGORIES = 12
 _USUAL = (-1.22, 0.0, 1.22)
 """In standard deviations. Three equally likely values with the input's own mean and variance."""
 _MAX_ROWS, _MAX_ELEMENTS, _FEWEST_STEPS = 60_000, 20_000_000, 4
@@ -29,8 +33,8 @@ class Effects(NamedTuple):
     inputs: list[Input]
     values: np.ndarray
     """[K, inputs, choices + numbers], from 0 to 1."""
-    memory: np.ndarray
-    """[K]: the effect of clearing the recurrent state. Empty without one."""
+    of_the_past: dict[str, np.ndarray]
+    """[K]: the effect of clearing the recurrent state, or the history input, if there is one."""
 
 
 class Questioner:
@@ -38,16 +42,19 @@ class Questioner:
 
     def __init__(
         self,
-        spec: ObservationSpec,
+        spec: EnvironmentSpec,
         critic: Critic,
         decisions: Decisions,
         episode: FrameInputs,
         masks: np.ndarray,
     ) -> None:
         """episode: the inputs of L decisions. masks: bool [L, logits or 0]."""
-        self.heads = {head.name: head for head in spec.heads}
+        self.heads = {head.name: head for head in spec.observations.heads}
+        self.history_size = spec.context.history_size
         self.decisions, self.episode, self.masks, self.critic = decisions, episode, masks, critic
-        self.row_budget = min(_MAX_ROWS, _MAX_ELEMENTS // sum(head.size for head in spec.heads))
+        self.row_budget = min(
+            _MAX_ROWS, _MAX_ELEMENTS // sum(head.size for head in self.heads.values())
+        )
 
     def spaced_steps(self, most: int) -> np.ndarray:
         length = len(self.masks)
@@ -58,14 +65,16 @@ class Questioner:
         steps: np.ndarray,
         changes: dict[Input, np.ndarray],
         masks: np.ndarray | None = None,
-        forgets: bool = False,
+        cleared: str = "",
     ) -> np.ndarray:
         """The decisions [N, logits + numbers] at steps [N], with each change's values [N, ...]."""
         observation, state = tree_map(lambda values: values.take(steps, 0), self.episode)
         for (name, entry), values in changes.items():
             frames = self.heads[name].frames(observation[name])
             frames[..., slice(None) if entry is None else entry] = values[:, None]
-        memory = state[:, : self.critic.state_size] * (not forgets)
+        if cleared == HISTORY:
+            observation[CONTEXT][:, : self.history_size] = 0
+        memory = state[:, : self.critic.state_size] * (cleared != MEMORY)
         masks = self.masks[steps] if masks is None else masks
         return self.decisions.of(self.critic.policies(observation, memory, masks))
 
@@ -82,26 +91,36 @@ def inputs_of(spec: ObservationSpec) -> list[Input]:
 
 def measure_effects(questioner: Questioner, inputs: list[Input], ranges: Ranges) -> Effects:
     """At every decision of a short episode, and at evenly spaced ones of a long episode."""
-    most = questioner.row_budget // (len(_USUAL) * len(inputs))
-    steps = questioner.spaced_steps(max(most, _FEWEST_STEPS))
+    usual = [
+        _usual_values(questioner.heads[each.head], each.entry, ranges[each.head]) for each in inputs
+    ]
+    steps = questioner.spaced_steps(
+        max(questioner.row_budget // sum(map(len, usual)), _FEWEST_STEPS)
+    )
     distance, actual = questioner.decisions.distance, questioner.ask(steps, {})
-    usual = {name: _usual_values(questioner.heads[name], each) for name, each in ranges.items()}
     effects = []
-    for each in inputs:
-        entries = slice(None) if each.entry is None else each.entry
-        own = ranges[each.head]
-        if np.array_equal(own.low[entries], own.high[entries]):
-            effects.append(distance(actual, actual))
+    for each, values in zip(inputs, usual, strict=True):
+        seen = questioner.heads[each.head].frames(questioner.episode.observation[each.head][steps])
+        if ((seen if each.entry is None else seen[..., each.entry]) == values[:, None, None]).all():
+            effects.append(distance(actual, actual))  # Exactly 0, however the network rounds.
             continue
-        values = usual[each.head][:, entries].repeat(len(steps), 0)
-        changed = questioner.ask(np.tile(steps, len(_USUAL)), {each: values})
-        effects.append(distance(changed.reshape(len(_USUAL), *actual.shape), actual).mean(0))
-    memory = np.empty(0)
-    if questioner.critic.state_size:
-        memory = distance(questioner.ask(steps, {}, forgets=True), actual).max(1)
-    return Effects(steps, inputs, np.stack(effects, axis=1), memory)
+        changed = questioner.ask(np.tile(steps, len(values)), {each: values.repeat(len(steps), 0)})
+        effects.append(distance(changed.reshape(len(values), *actual.shape), actual).mean(0))
+    sizes = {MEMORY: questioner.critic.state_size, HISTORY: questioner.history_size}
+    of_the_past = {
+        name: distance(questioner.ask(steps, {}, cleared=name), actual).max(1)
+        for name, size in sizes.items()
+        if size
+    }
+    return Effects(steps, inputs, np.stack(effects, axis=1), of_the_past)
 
 
-def _usual_values(head: ObservationHead, own: Range) -> np.ndarray:
+def _usual_values(head: ObservationHead, entry: int | None, own: Range) -> np.ndarray:
+    """[values], or [values, entries] for an image. Categories have no order, so any may matter."""
+    if head.kind == "category":
+        count = int(own.high[entry] - own.low[entry]) + 1
+        chosen = np.random.default_rng(0).choice(count, min(count, _MAX_CATEGORIES), replace=False)
+        return own.low[entry] + chosen
+    own = own if entry is None else own.of_entry(entry)
     values = np.array([own.around_mean(each) for each in _USUAL])
-    return values if head.dtype.kind == "f" else values.round()
+    return (values if head.dtype.kind == "f" else values.round()).astype(head.dtype)

@@ -49,7 +49,7 @@ def explain(
     decided = tree_map(lambda values: values[:-1], whole)
 
     decisions = Decisions(spec.actions, steps.policy)
-    questioner = Questioner(spec.observations, critic, decisions, decided, masks)
+    questioner = Questioner(spec, critic, decisions, decided, masks)
     effects = measure_effects(questioner, inputs_of(spec.observations), ranges)
     return Explanation(
         ranges,

@@ -212,6 +212,10 @@ def _label_plane(plane: Axes, across: Axis, up: Axis | None) -> None:
     plane.set_xlabel(across.label, **text)
     plane.set_ylabel(up.label if up else "", **text)
     plane.locator_params(axis="both" if up else "x", nbins=5)
+    for axis, named in ((plane.xaxis, across), (plane.yaxis, up)):
+        if named and 0 < len(named.categories) <= _MAX_LABELLED_COLUMNS:
+            places = named.low + 0.5 + np.arange(len(named.categories))
+            axis.set_ticks(places, [each[:6] for each in named.categories], parse_math=False)
 
 
 def _lines(text: str) -> list[str]:

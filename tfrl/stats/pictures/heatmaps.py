@@ -69,6 +69,8 @@ class Axis(NamedTuple):
     label: str
     low: float
     high: float
+    categories: tuple[str, ...] = ()
+    """The name of each cell along it, if its values have names."""
 
 
 @dataclass
@@ -151,8 +153,7 @@ def saliency_heatmap(
     # its usual value brings out the things that do change, such as a ball, and nothing constant.
     seen = views.observation[head.name].astype(np.float32)
     change = np.abs(head.frames(seen) - np.float32(usual.mean)) + 0.02 * (usual.high - usual.low)
-    change = (change * (usual.high > usual.low)).reshape(seen.shape)
-    grids = as_images(critic.saliency(head.name, *views) * change)
+    grids = as_images(critic.saliency(head.name, *views) * change.reshape(seen.shape))
     is_picture = min(grids.shape[1:]) > 20
     if is_picture:  # Gradients of single pixels are speckled.
         for axis in (1, 2, 1, 2):

@@ -41,7 +41,7 @@ class _Dimension(NamedTuple):
 
     head: ObservationHead
     entry: int
-    label: str
+    names: HeadNames
     visited: np.ndarray
     """[L]: its value at each step of the episode."""
     points: np.ndarray
@@ -52,7 +52,11 @@ class _Dimension(NamedTuple):
     @property
     def axis(self) -> Axis:
         half = (self.points[1] - self.points[0]) / 2 if len(self.points) > 1 else 0.5
-        return Axis(self.label, self.points[0] - half, self.points[-1] + half)
+        options = self.names.options[self.entry] if self.names.options else ()
+        ends = self.points[0] - half, self.points[-1] + half
+        return Axis(
+            self.names.entry(self.entry), *ends, options * (len(options) == len(self.points))
+        )
 
     @property
     def positions(self) -> np.ndarray:
@@ -90,7 +94,7 @@ def plane_heatmap(
     entries = _entries(spec)
     if len(entries) == 1 and entries[0][0].kind == "category":
         states = _dimension(spec, *entries[0], episode, _MAX_CATEGORIES)
-        return _category_heatmap(states, spec.names[states.head.name], frame_steps, views, critic)
+        return _category_heatmap(states, frame_steps, views, critic)
     candidates = [entries[i] for i in chosen] or entries[:_MAX_DIMENSIONS_TRIED]
     dimensions = [_dimension(spec, *each, episode, _RESOLUTION) for each in candidates]
     if ACHIEVED in episode:
@@ -114,7 +118,6 @@ def plane_heatmap(
 
 def _category_heatmap(
     states: _Dimension,
-    names: HeadNames,
     frame_steps: list[int],
     views: FrameInputs,
     critic: ScalarField,
@@ -127,14 +130,9 @@ def _category_heatmap(
     grids[:, :count] = _sweep(views, critic, [(states, states.points)])
     row, column = np.divmod(np.minimum(states.positions * count, count - 1).astype(int), columns)
     visits = np.stack([(column + 0.5) / columns, (row + 0.5) / rows], axis=1)
-    title = (
-        f"Value of each {'state' if states.label == 'observation' else states.label}, and visits"
-    )
-    first = int(states.head.low.flat[0])
-    labels = tuple(
-        names.options[0][value - first] if names.options else str(value)
-        for value in states.points.astype(int).tolist()
-    )
+    name, _, _, labels = states.axis
+    title = f"Value of each {'state' if name == 'observation' else name}, and visits"
+    labels = labels or tuple(map(str, states.points.astype(int).tolist()))
     grids = grids.reshape(-1, rows, columns)
     return Heatmap(title, grids, visits[frame_steps], visits, labels=labels)
 
@@ -213,11 +211,11 @@ def _dimension(
 ) -> _Dimension:
     visited = head.frames(episode[head.name])[:, -1, entry].astype(np.float64)
     low, high = float(head.low.flat[entry]), float(head.high.flat[entry])
-    label = spec.names[head.name].entry(entry)
+    names = spec.names[head.name]
     if head.dtype.kind != "f" and high - low < max_points:
-        return _Dimension(head, entry, label, visited, np.arange(low, high + 1))
+        return _Dimension(head, entry, names, visited, np.arange(low, high + 1))
     # The critic is unreliable far from the visited states.
     margin = np.ptp(visited) / 10 or 1.0
     low = min(max(low, visited.min() - margin), visited.min())
     high = max(min(high, visited.max() + margin), visited.max(), low + 1e-6)
-    return _Dimension(head, entry, label, visited, np.linspace(low, high, max_points))
+    return _Dimension(head, entry, names, visited, np.linspace(low, high, max_points))
