@@ -23,7 +23,7 @@ PEER_INSTALLS = {
     "sb3": [
         ["torch==2.13.0"],
         ["stable-baselines3", "sb3-contrib", "ale-py", "opencv-python-headless"],
-        ["gymnasium[box2d,mujoco]", "minigrid"],
+        ["gymnasium[box2d,mujoco]", "minigrid", "onnx"],
     ],
     "rejax": [["rejax", "gymnax<1"]],
     "sample_factory": [["torch==2.13.0", "sample-factory"]],

@@ -153,3 +153,8 @@ class LevelWorld(tfrl.GraphWorld):
     def promote(self, by=1):
         self.level += by
         return self.level, 0
+
+
+class KnowsItsBatch(keras.layers.Layer):
+    def call(self, inputs):
+        return inputs + tf.zeros((inputs.shape[0], 1))

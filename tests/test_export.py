@@ -11,6 +11,7 @@ import tfrl
 from tests import envs
 from tests.support import rows
 
+FORMATS = ("onnx", "litert", "savedmodel")
 CASES = [
     ("Mixed", {"network_has_internal_state": True, "frame_stack": 2}),
     (
@@ -27,14 +28,19 @@ CASES = [
 
 
 def test_a_process_without_tfrl_and_a_loaded_policy_act_as_the_tester(train, command):
-    jobs, logs = [], []
+    jobs, logs = {kind: [] for kind in FORMATS}, []
     for number, (name, flags) in enumerate(CASES):
         run = train(str(number), env_type=f"tests.envs:{name}", learning_rate=0.03, **flags)
         command("test", log_dir=run, episode_count=3, show_episodes="all", save_episode_gif=False)
-        status, out, err = command("export", log_dir=run)
-        assert status == 0 and "from step 32" in out, err
         seeds = [row["seed"] for row in rows(run / "test_results_32.log")]
-        jobs.append([str(run / "export"), name, seeds])
+        for kind in FORMATS:
+            status, out, err = command("export", log_dir=run, format=kind, output=run / kind)
+            assert status == 0 and "from step 32" in out and "real episodes" in out, (
+                name,
+                flags,
+                err,
+            )
+            jobs[kind].append([str(run / kind), name, seeds])
         logs.append([rows(next(run.glob(f"episodes/*episode{n}/*.log"))) for n in range(3)])
         policy, env = tfrl.load_policy(run), getattr(envs, name)()
         for seed, log in zip(seeds, logs[-1], strict=True):
@@ -46,16 +52,21 @@ def test_a_process_without_tfrl_and_a_loaded_policy_act_as_the_tester(train, com
                 assert_same(action, row["action"])
                 seen, reward, *_ = env.step(action)
     played = subprocess.run(
-        [sys.executable, "tests/exported_player.py", json.dumps(jobs)],
+        [
+            sys.executable,
+            "tests/exported_player.py",
+            json.dumps([j for each in jobs.values() for j in each]),
+        ],
         capture_output=True,
         text=True,
     )
     assert played.returncode == 0, played.stderr
-    for steps, episodes in zip(json.loads(played.stdout), logs, strict=True):
+    for steps, episodes in zip(json.loads(played.stdout), logs * len(FORMATS), strict=True):
         for column, log in enumerate(episodes):
             for outputs, row in zip(steps, log, strict=True):
                 own = {k: v[column] for k, v in outputs.items()}
                 assert_allclose(own.pop("value"), row["value"], atol=1e-4)
+                assert_allclose(own.pop("reward"), row["extrinsic_reward"], atol=1e-4)
                 assert_same(own.get("action", own), row["action"])
 
 
@@ -66,7 +77,7 @@ def assert_same(action, logged):
             assert_same(action[name], logged[name])
     else:
         assert np.shape(action) == np.shape(logged)
-        assert_allclose(action, logged, rtol=1e-5)
+        assert_allclose(action, logged, rtol=1e-5, atol=1e-6)
 
 
 def test_a_missing_empty_or_short_mask_is_an_error(train):

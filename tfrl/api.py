@@ -171,10 +171,18 @@ def load_policy(log_dir: PathLike, checkpoint: str | int = "latest", *, seed: in
 
 
 def export(
-    log_dir: PathLike, output: PathLike | None = None, checkpoint: str | int = "latest"
+    log_dir: PathLike,
+    output: PathLike | None = None,
+    checkpoint: str | int = "latest",
+    *,
+    format: str = "savedmodel",
 ) -> Path:
-    """Writes a run's greedy policy as a SavedModel, as `tfrl export` does. Returns its folder."""
-    return export_run({"log_dir": log_dir, "output": output, "checkpoint": checkpoint})
+    """Writes a run's greedy policy, as `tfrl export` does. Returns its folder.
+
+    format: "savedmodel", "onnx" or "litert".
+    """
+    flags = {"log_dir": log_dir, "output": output, "checkpoint": checkpoint, "format": format}
+    return export_run(flags)
 
 
 def save_preset(path: PathLike, config: Mapping[str, Any]) -> None:

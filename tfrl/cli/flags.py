@@ -135,7 +135,7 @@ def compare_flags() -> CommandFlags:
 
 
 def export_flags() -> CommandFlags:
-    summary = "Write a run's greedy policy as a SavedModel."
+    summary = "Write a run's greedy policy as a SavedModel, or for ONNX or LiteRT."
     return CommandFlags("export", summary, list(settings_of(ExportConfig).values()))
 
 

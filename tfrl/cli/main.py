@@ -96,7 +96,7 @@ def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -
     elif command == "export":
         from tfrl.commands.export import export_run
 
-        export_run(given)
+        export_run(given, interrupt)
     else:
         from tfrl.commands.check import check
 

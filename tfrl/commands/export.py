@@ -1,24 +1,44 @@
-"""`tfrl export`: writes a run's greedy policy to a folder, as a SavedModel."""
+"""`tfrl export`: writes a run's greedy policy to a folder, and checks what it has written."""
 
+import dataclasses
 import json
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfrl.agents.agent import Agent
 from tfrl.config.commands import ExportConfig
-from tfrl.config.fields import build_config
-from tfrl.exporting.policy import load_agent
-from tfrl.exporting.saved_model import can_restore_variables, save_model
+from tfrl.config.fields import Trait, build_config, flatten_config
+from tfrl.environment import atari
+from tfrl.environment.extras import require_extra
+from tfrl.environment.probe import describe
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervisor import FAULTS, Supervisor
+from tfrl.exporting import check
+from tfrl.exporting.litert_model import LiteRtModel
+from tfrl.exporting.model_format import ModelFormat, Signature
+from tfrl.exporting.onnx_model import OnnxModel
+from tfrl.exporting.opponent import pinned_opponents
+from tfrl.exporting.policy import LoadedAgent, load_agent
+from tfrl.exporting.saved_model import SavedModel, can_restore_variables
+from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import describe_choice
-from tfrl.system.errors import UserError
+from tfrl.storage.config_file import read_stored
+from tfrl.system.errors import Interrupted, UserError, last_line, one_line
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
 
 SIGNATURE_FILE = "signature.json"
+FORMATS: dict[str, type[ModelFormat]] = {
+    "savedmodel": SavedModel,
+    "onnx": OnnxModel,
+    "litert": LiteRtModel,
+}
 _SETTINGS_CALLER_APPLIES = (
     "env_type",
     "env_kwargs",
@@ -28,36 +48,98 @@ _SETTINGS_CALLER_APPLIES = (
     "repeat_filler",
     "terminal_on_life_loss",
 )
-_MODEL_FILES = {SIGNATURE_FILE, "saved_model.pb", "fingerprint.pb", "variables", "assets"}
+_MODEL_FILES = {SIGNATURE_FILE, *(name for each in FORMATS.values() for name in each.files)}
+_SECONDS_FOR_A_STEP = 60.0
 
 
-def export_run(flags: Mapping[str, Any]) -> Path:
+def export_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None) -> Path:
     options = build_config(ExportConfig, flags).model
-    folder = run_folder.find_run(options.log_dir)
-    output = user_path(options.output) if options.output else folder / "export"
+    folder, model = run_folder.find_run(options.log_dir), FORMATS[options.format]()
+    usual = folder / ("export" if isinstance(model, SavedModel) else f"export_{options.format}")
+    output = user_path(options.output) if options.output else usual
     _check_is_free(output)
+    for module in model.modules:
+        require_extra(module, model.extra, f"--format={options.format}")
     loaded = load_agent(folder, options.checkpoint, options.trust_code)
     log.info(f"Exporting {describe_choice(options.checkpoint, folder, loaded.global_step)}")
+    agent = loaded.agent
+    if model.float_type not in (None, agent.network.dtype):
+        agent = load_agent(folder, options.checkpoint, options.trust_code, model.float_type).agent
+    episodes, source = _episodes(folder, loaded, options.trust_code, interrupt)
 
     target = output.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    frozen = not all(map(can_restore_variables, (output.absolute(), target)))
-    # An older export stays until the new one is complete.
+    if isinstance(model, SavedModel):
+        model = SavedModel(not all(map(can_restore_variables, (output.absolute(), target))))
+    # An older export stays until the new one is complete and checked.
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
-        model = Path(scratch, "model")
-        signature = save_model(loaded.agent, model, frozen)
-        about = {"global_step": loaded.global_step} | {
-            name: loaded.agent.config.settings[name] for name in _SETTINGS_CALLER_APPLIES
-        }
-        (model / SIGNATURE_FILE).write_text(json.dumps(about | signature, indent=2) + "\n")
+        written = Path(scratch, "model")
+        signature, difference = _write_checked(model, agent, written, loaded.spec, episodes)
+        about = _about(loaded) | {"format": options.format}
+        (written / SIGNATURE_FILE).write_text(json.dumps(about | signature, indent=2) + "\n")
         shutil.rmtree(target, ignore_errors=True)
-        model.rename(target)
+        written.rename(target)
     for side, tensors in signature.items():
         for name, each in tensors.items():
             shape = ", ".join(str(size if size is not None else "batch") for size in each["shape"])
             log.info(f"  {side[:-1].title():7}{name}: {each['dtype']} [{shape}]")
+    count = sum(map(len, episodes))
+    log.info(f"  Check  {model.title} against load_policy, on {count} {source}:")
+    log.info(f"         the largest difference is {difference:.2g}")
     log.info(f"  Model  {output}")
     return output
+
+
+def _about(loaded: LoadedAgent) -> dict[str, Any]:
+    settings = loaded.agent.config.settings
+    about = {"global_step": loaded.global_step} | {k: settings[k] for k in _SETTINGS_CALLER_APPLIES}
+    steps = atari.describe_preprocessing(loaded.spec.config)
+    return about | ({"atari_preprocessing": steps} if steps else {})
+
+
+def _episodes(
+    folder: Path, loaded: LoadedAgent, trusted: tuple[str, ...], interrupt: threading.Event | None
+) -> tuple[check.Episodes, str]:
+    """The episodes to check on, and what they are. An export does not need the environment."""
+    config = read_stored(folder).located().for_acting()
+    environment = config.evaluated_environment
+    timeout = environment.env_timeout or _SECONDS_FOR_A_STEP
+    supervisor = Supervisor(dataclasses.replace(environment, env_timeout=timeout), interrupt)
+    try:
+        check_code_is_trusted(folder, flatten_config(config), trusted, Trait.ENVIRONMENT_CODE)
+        with supervisor.watch(), pinned_opponents():
+            spec = config.agent.acting_in(describe(environment, config.network.parameters_type))
+            return check.play_episodes(loaded, spec), "decisions of real episodes"
+    except FAULTS as fault:
+        if supervisor.interrupt.is_set():
+            raise Interrupted from None
+        log.warning(f"The export is checked without the environment. {last_line(fault)}")
+        return check.random_episodes(loaded), "random observations"
+
+
+def _write_checked(
+    model: ModelFormat, agent: Agent, folder: Path, spec: EnvironmentSpec, episodes: check.Episodes
+) -> tuple[Signature, float]:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        signature = model.write(agent, folder)
+        return signature, check.largest_difference(model.load(folder), signature, spec, episodes)
+    except OSError:
+        raise
+    except Exception as error:
+        if slower := model.fallback(agent):
+            log.warning("Your layer needs a batch of fixed size, so rows are computed one by one.")
+            return _write_checked(slower, agent, folder, spec, episodes)
+        if isinstance(error, check.Mismatch):
+            raise UserError(
+                f"The export failed its check, so nothing was written. {error}"
+            ) from None
+        hint = " Your layer may use an operation that it lacks." * bool(agent.network.user_layers)
+        raise UserError(
+            f"The policy does not convert for {model.title}, so nothing was written.{hint} "
+            + one_line(error)[:500]
+        ) from error
 
 
 def _check_is_free(output: Path) -> None:

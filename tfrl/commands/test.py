@@ -29,11 +29,13 @@ from tfrl.run_config.memory import check_test_fits
 from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.run_config.schema import TrainConfig
 from tfrl.run_config.validation import validate_address, validate_device, validate_recording
+from tfrl.stats.loggers.tracker import reopened_trackers
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints, describe_choice
 from tfrl.storage.config_file import read_stored
 from tfrl.storage.test_log import TestLog, TestSettings, describe_test
 from tfrl.system.errors import UserError
+from tfrl.system.files import jsonable
 from tfrl.system.imports import is_available
 from tfrl.system.messages import log
 from tfrl.system.portable import UNNAMED
@@ -138,6 +140,7 @@ def _test(
     if may_reuse and (line := record.earlier()):
         log.info(f"Already done: {describe_test(line)}")
         log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")
+        preflight.write_report(folder)
         return line
 
     steps, most = (
@@ -148,12 +151,15 @@ def _test(
     process_count = choose_process_count(wanted, config.agent, spec, steps, most)
     if process_count:
         log.info(f"  Worker processes: {process_count}")
+    stored = jsonable(flatten_config(read_stored(folder).config, Trait.NOT_STORED))
     with (
+        reopened_trackers(stored, folder) as track,
         preflight.open_recorder(
             folder, config.recording, config.agent, spec, supervisor
         ) as recorder,
         open_executor(config, spec, supervisor, process_count) as executor,
     ):
+        recorder.on_file = track
         rules = open_baselines(options.baselines or (), spec, options.greedy, options.trust_code)
         plan = plan_of_test(spec, settings, step)
         baselines = functools.cache(lambda: Baselines(rules, spec, plan, supervisor))
@@ -171,6 +177,7 @@ def _test(
             else:
                 compared = baselines if rules else None
                 line = tester.test(folder, checkpoint.weights, step, settings, compared)
+                track(folder / line["file"])
                 log.info(f"Result: {describe_test(line)}")
                 log.info(f"  Results  {folder / line['file']}")
     log.info(f"  Report   {folder / INDEX}")
@@ -184,6 +191,10 @@ def _test(
 def _replay(tester: Tester, weights: Weights, plan: EvalPlan, seed: int) -> dict[str, Any]:
     """Plays the episode with this seed. It counts as no test, so it is in no test's files."""
     episodes, number = find_episode(tester.spec, seed, plan.episodes.run_seed)
+    if episodes.purpose not in (Purpose.TEST, Purpose.VALIDATION):
+        log.warning(
+            f"{seed} is the seed of no test's or validation's episode, so this is a new one."
+        )
     row = tester.show_one(weights, dataclasses.replace(plan, episodes=episodes), number)
     log.info(f"Seed {seed}: return {row['extrinsic_reward']:.5g} in {row['step']:,} steps")
     if not tester.spec.replays_exactly:

@@ -55,7 +55,12 @@ class ModelConfig:
     log_dir: str | None = setting(None, "The run to export; auto is the newest under logs/.")
     checkpoint: str = setting("latest", "latest, best or a step.", normalize=lower_case)
     output: str | None = setting(
-        None, "The SavedModel's folder; auto is export/ in the run's. It replaces an older export."
+        None,
+        "The model's folder, where it replaces an older export; auto is export/, export_onnx/ or "
+        "export_litert/ in the run's.",
+    )
+    format: str = setting(
+        "savedmodel", "The runtime that the model is for.", choices=("savedmodel", "onnx", "litert")
     )
     trust_code: tuple[str, ...] = trust_code_setting()
 

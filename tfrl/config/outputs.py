@@ -85,8 +85,8 @@ class StatisticsConfig:
 
     loggers: tuple[str, ...] = setting(
         (),
-        "Further places for the statistics: a tfrl.Logger as file.py:Class. jsonl, tensorboard and "
-        "console are always on.",
+        "Further places for the statistics: mlflow, wandb, or a tfrl.Logger as file.py:Class. "
+        "jsonl, tensorboard and console are always on.",
         traits=Trait.TRAINING_CODE | Trait.TAKES_CLASSES,
         normalize=name_or_code,
     )

@@ -53,6 +53,30 @@ def make_preprocessed(
     return gym.wrappers.AtariPreprocessing(env, _MAX_NO_OPS * can_wait, _frame_skip(config))
 
 
+def describe_preprocessing(config: EnvironmentConfig) -> dict[str, Any] | None:
+    """What an export's caller must do to a game's screens, if the run did. It needs no emulator."""
+    name, arguments = config.env_type.rpartition(":")[2], config.env_kwargs
+    is_usual = extras.family_of(name) is extras.ATARI
+    is_short = config.atari_preprocessing or not config.env_wrappers
+    is_game = is_usual or (is_short and names_a_game(config.env_type))
+    is_raw = "-ram" in name or arguments.get("obs_type") == "ram" or arguments.get("sound_obs")
+    if not is_game or is_raw or config.atari_preprocessing is False:
+        return None
+    return {
+        "make_with": arguments | {"frameskip": 1},
+        "wrapper": "gymnasium.wrappers.AtariPreprocessing",
+        "noop_max": _MAX_NO_OPS,
+        "frame_skip": _frame_skip(config),
+        "screen_size": 84,
+        "steps": [
+            "After a reset, take 1 to noop_max no-op actions, if the game has a no-op.",
+            "Hold each action for frame_skip frames of the emulator.",
+            "Take the pixelwise maximum of the last two of those, as ALE's grey screens.",
+            "Resize to screen_size x screen_size with OpenCV's INTER_AREA, and keep uint8.",
+        ],
+    }
+
+
 def envpool_task(
     source: EnvSpec, config: EnvironmentConfig, action_names: tuple[str, ...], limit: int | None
 ) -> tuple[str, dict[str, Any]]:

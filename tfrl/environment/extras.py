@@ -3,6 +3,7 @@
 import ctypes.util
 import functools
 import importlib
+import importlib.util
 import os
 import re
 import sys
@@ -70,7 +71,17 @@ def import_extra(module: str, extra: str, user: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UserError(
-            f"{user} needs the {extra} extra ({error}). "
-            f'In tfrl\'s folder, run: pip install ".[{extra}]"'
-        ) from None
+        raise _missing(extra, user, str(error)) from None
+
+
+def require_extra(module: str, extra: str, user: str) -> None:
+    """As `import_extra`, without the time that the import takes."""
+    if importlib.util.find_spec(module) is None:
+        raise _missing(extra, user, f"No module named '{module}'")
+
+
+def _missing(extra: str, user: str, cause: str) -> UserError:
+    return UserError(
+        f"{user} needs the {extra} extra ({cause}). "
+        f'In tfrl\'s folder, run: pip install ".[{extra}]"'
+    )

@@ -1,6 +1,7 @@
 """A trained policy that acts one decision at a time."""
 
 import copy
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -36,12 +37,21 @@ class LoadedAgent(NamedTuple):
 
 
 def load_agent(
-    log_dir: str | os.PathLike[str] | None, checkpoint: str | int, trusted: tuple[str, ...] = ()
+    log_dir: str | os.PathLike[str] | None,
+    checkpoint: str | int,
+    trusted: tuple[str, ...] = (),
+    float_type: str | None = None,
 ) -> LoadedAgent:
-    """Loads a run's agent from its folder alone, without the environment or its packages."""
+    """Loads a run's agent from its folder alone, without the environment or its packages.
+
+    float_type: for the weights, in place of the run's own.
+    """
     folder = run_folder.find_run(log_dir)
     config = read_stored(folder).located().for_acting()
     check_code_is_trusted(folder, flatten_config(config), trusted, Trait.POLICY_CODE)
+    if float_type:
+        network = dataclasses.replace(config.network, parameters_type=float_type)
+        config = dataclasses.replace(config, network=network)
     chosen = Checkpoints(folder).choose(str(checkpoint))
     spec = read_spaces(folder).spec(config)
     import_tensorflow()

@@ -81,7 +81,7 @@ class ActorCritic(PolicyModel):
             if needed[index] or tower.core  # A recurrent core must see every step.
         ]
         encoded, features, states = zip(*ran, strict=True)
-        nothing = tf.zeros((*prepared.shape, 0), features[0].dtype)
+        nothing = tf.zeros((*map(abs, prepared.shape), 0), features[0].dtype)
         outputs = Outputs(
             self._policy(prepared.unflattened(self.policy_head(features[0])), mask)
             if actor
@@ -99,6 +99,10 @@ class ActorCritic(PolicyModel):
             logits = tf.where(mask, logits, tf.constant(MASKED_LOGIT, logits.dtype))
         if self.log_std is None:
             return logits
+        if (
+            not means.shape.is_fully_defined()
+        ):  # An export, which is greedy and needs no deviations.
+            return tf.concat([logits, means], -1) if logits.shape[-1] else means
         return tf.concat([logits, means, tf.broadcast_to(self.log_std.weights[0], means.shape)], -1)
 
 

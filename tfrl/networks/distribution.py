@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tfrl.networks.model import leading_sizes
 from tfrl.spaces.actions import MASKED_LOGIT, Action, ActionSpec
 from tfrl.system.lazy import tf, tfp
 
@@ -103,7 +104,7 @@ class ActionDistribution:
 def by_choice(actions: ActionSpec, logits: tf.Tensor) -> tf.Tensor:
     """Pads logits [..., logits] into a table [..., choices, largest size]."""
     if not actions.is_ragged:
-        return tf.reshape(logits, (*logits.shape[:-1], *actions.is_option.shape))
+        return tf.reshape(logits, (*leading_sizes(logits, -1), *actions.is_option.shape))
     table = tf.gather(logits, actions.option_logit, axis=-1)
     return tf.where(actions.is_option, table, tf.constant(2 * MASKED_LOGIT, logits.dtype))
 

@@ -21,11 +21,16 @@ NumpyModel = Callable[[list[np.ndarray], Any, np.ndarray, np.ndarray], list[np.n
 """Maps the heads' features, context, state and mask to policy, value and next state."""
 
 
+def leading_sizes(tensor: tf.Tensor, count: int) -> tuple[int, ...]:
+    """The sizes of its first axes, as `tf.reshape` takes them: -1 for an export's open batch."""
+    return tuple(-1 if size is None else size for size in tensor.shape[:count])
+
+
 class NetworkInputs(NamedTuple):
     """The preprocessed observations of one call, flattened to [T * B, ...] for speed."""
 
     shape: tuple[int, ...]
-    """T and B."""
+    """T and B. In an export, B is -1."""
     heads: dict[str, tf.Tensor]
     """Each observation head, as its encoder sees it."""
     context: tf.Tensor | None

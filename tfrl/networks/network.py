@@ -11,7 +11,7 @@ from optree import tree_map
 from tfrl.environment.visits import Visits
 from tfrl.networks.encoders import Layers
 from tfrl.networks.inverse import InverseModel
-from tfrl.networks.model import NetworkInputs, NetworkParts, Outputs, PolicyModel
+from tfrl.networks.model import NetworkInputs, NetworkParts, Outputs, PolicyModel, leading_sizes
 from tfrl.networks.moments import Moments, RunningMoments
 from tfrl.networks.user_layer import user_input
 from tfrl.networks.variables import Variables
@@ -98,7 +98,7 @@ class Network:
         self, observation: Observation, training: bool = False, restarts: tf.Tensor | None = None
     ) -> NetworkInputs:
         """Preprocesses observation [T, B, ...] for the model. restarts: bool [T, B]."""
-        shape, context = tuple(next(iter(observation.values())).shape[:2]), self.spec.context
+        shape, context = leading_sizes(next(iter(observation.values())), 2), self.spec.context
         heads = {name: each(observation[name]) for name, each in self.inputs.items()}
         history = training_state = None
         if context.history_size:

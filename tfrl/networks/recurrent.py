@@ -43,7 +43,7 @@ class RecurrentCore:
         kernel, recurrent, bias = map(tf.convert_to_tensor, self.cell.weights)
         input_bias, recurrent_bias = self.split_bias(bias)
         flat = tf.reshape(features, (-1, features.shape[2])) @ kernel + input_bias
-        input_part = tf.reshape(flat, (*features.shape[:2], -1))
+        input_part = tf.reshape(flat, (features.shape[0], -1, flat.shape[1]))
         keeps = tf.ones_like(features[..., :1])
         if restarts is not None:
             keeps = tf.cast(~restarts, features.dtype)[..., None]

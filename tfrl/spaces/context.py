@@ -69,12 +69,12 @@ class Context:
                 continue
             for entry, (start, size) in enumerate(zip(head.start, head.sizes, strict=True)):
                 is_taken = values[:, entry : entry + 1] == self._typed(start + np.arange(size))
-                parts.append(ops.where(is_taken, one, 0 * one))
+                parts.append(ops.where(is_taken, one, ops.zeros_like(one)))
         return ops.concat([*parts, context[:, self._action_size :]], axis=1)
 
     def with_reward(self, context: Any, reward: Any, ops: Any) -> Any:
         """Records a decision's raw reward [B, 1], squashed to -1..1, and steps the switching."""
-        parts = [context[:, : self._action_size]]
+        parts = [context[:, : self._action_size]] if self._action_size else []
         parts += [reward / (1 + ops.abs(reward))] * self._config.history_input
         if switching := self._config.switching:
             member, *state = (context[:, i : i + 1] for i in range(self.history_size, self.size))

@@ -11,6 +11,7 @@ from tfrl.stats.loggers.base import Logger
 from tfrl.stats.loggers.console import ConsoleLogger
 from tfrl.stats.loggers.json_lines import JsonLinesLogger
 from tfrl.stats.loggers.tensor_board import TensorBoardLogger
+from tfrl.stats.loggers.tracker import TRACKERS
 from tfrl.system.errors import UserError, describe_user_error
 from tfrl.system.files import jsonable
 from tfrl.system.imports import load_class
@@ -28,8 +29,14 @@ class LoggerGroup(Logger):
     """Forwards each call to all loggers. After `start`, a user's logger that fails only warns."""
 
     def __init__(self, references: Sequence[str]) -> None:
-        kinds = dict.fromkeys(load_class(each, "loggers", LOGGERS) for each in references)
-        self._users = [_make(kind) for kind in kinds if kind not in LOGGERS.values()]
+        kinds = dict.fromkeys(
+            load_class(each, "loggers", LOGGERS | TRACKERS) for each in references
+        )
+        self._users = [
+            kind() if kind in TRACKERS.values() else _make(kind)
+            for kind in kinds
+            if kind not in LOGGERS.values()
+        ]
         self._built_in: list[Logger] = []
         self._started: list[Any] = []
         self._lock = threading.RLock()

@@ -1,0 +1,192 @@
+"""Checks an export: its runtime must decide as `load_policy` does, on the same episodes."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.environment.acting import Actor
+from tfrl.environment.probe import probe_start
+from tfrl.environment.runner import EnvRunner
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.exporting.greedy_policy import VALID
+from tfrl.exporting.model_format import Arrays, Signature
+from tfrl.exporting.policy import LoadedAgent, Policy
+from tfrl.spaces.actions import CategoricalHead
+from tfrl.spaces.nesting import assemble, leaves, pick
+from tfrl.spaces.observations import MASK_KEY, Observation
+from tfrl.system import seeds
+from tfrl.system.errors import UserError
+
+TOLERANCE = 2e-3
+_DECISIONS, _LONGEST_EPISODE, _RANDOM_EPISODE = 200, 100, 10
+
+
+class Mismatch(UserError):
+    """The export does not act as the policy does."""
+
+
+class Sample(NamedTuple):
+    """What the policy was given for one decision, and what it made of that."""
+
+    observation: Any
+    mask: np.ndarray
+    reward: float
+    policy: np.ndarray
+    value: float
+    action: Any
+    repeat: int
+
+
+Episodes = list[list[Sample]]
+
+
+class _Reference:
+    """The policy that `load_policy` gives, which here also tells its outputs."""
+
+    def __init__(self, loaded: LoadedAgent) -> None:
+        self._actor: Actor = loaded.agent.actor(critic=True)
+        self.initial_state, self.refresh = self._actor.initial_state, self._actor.refresh
+        self._scale = float(loaded.agent.network.reward_scale())
+        self.policy = Policy(loaded._replace(actor=self), np.random.default_rng(0))
+
+    def __call__(self, observation: Observation, mask: np.ndarray, state: np.ndarray) -> Any:
+        self._outputs: Any = self._actor(observation, mask, state)
+        return self._outputs
+
+    def decide(self, observation: Any, mask: np.ndarray, reward: float) -> Sample:
+        action = self.policy.act(observation, mask if mask.size else None, reward=reward)
+        outputs = self._outputs[0][0].copy(), float(self._outputs[1][0, 0]) * self._scale
+        given = copy.deepcopy((observation, mask, reward))
+        return Sample._make([*given, *outputs, copy.deepcopy(action), self.policy.repeat])
+
+
+def play_episodes(loaded: LoadedAgent, spec: EnvironmentSpec) -> Episodes:
+    """The starts of a few episodes. spec: of the environment itself."""
+    reference, episodes = _Reference(loaded), list[list[Sample]]()
+    with closing(EnvRunner(spec, spec.config.env_type)) as runner:
+        while sum(map(len, episodes)) < _DECISIONS:
+            runner.reset(probe_start(spec, len(episodes)))
+            reference.policy.reset()
+            episodes.append([])
+            reward, is_over = 0.0, False
+            while not is_over and len(episodes[-1]) < _LONGEST_EPISODE:
+                episodes[-1].append(reference.decide(runner.raw_observation, runner.mask, reward))
+                result = runner.step(copy.deepcopy(episodes[-1][-1].action))
+                reward, is_over = result.raw_reward, result.is_over
+    return episodes
+
+
+def random_episodes(loaded: LoadedAgent) -> Episodes:
+    """Random observations and masks, for where the environment cannot be opened."""
+    spec, generator = loaded.spec, seeds.generator(0, "export")
+    reference, episodes = _Reference(loaded), []
+    for _ in range(_DECISIONS // _RANDOM_EPISODE):
+        reference.policy.reset()
+        episode = []
+        for _ in range(_RANDOM_EPISODE):
+            mask = generator.random(spec.mask_size) < 0.7
+            mask[spec.actions.choice_offsets if spec.mask_size else []] = True
+            seen = assemble(spec.observations.space, _random_parts(spec, generator))
+            episode.append(reference.decide(seen, mask, generator.normal()))
+        episodes.append(episode)
+    return episodes
+
+
+def _random_parts(spec: EnvironmentSpec, generator: np.random.Generator) -> Iterator[Any]:
+    heads = {head.path: head for head in spec.observations.heads}
+    for path, _ in leaves(spec.observations.space):
+        if (head := heads.get(path)) is None:
+            yield None
+            continue
+        low, high = (head.frames(end[None])[0, 0].astype(float) for end in (head.low, head.high))
+        is_wide = ~(high - low < 1e6)
+        values = generator.uniform(np.where(is_wide, -1, low), np.where(is_wide, 1, high))
+        values = np.clip(values, low, high)
+        yield (values if head.dtype.kind == "f" else values.round()).reshape(head.frame_shape)
+
+
+def largest_difference(
+    run: Callable[[Arrays], Arrays], signature: Signature, spec: EnvironmentSpec, episodes: Episodes
+) -> float:
+    """Runs the episodes step by step, and then as one batch. Raises `Mismatch` if they differ."""
+    checked: list[tuple[Arrays, Sample]] = []
+    worst, value_scale = 0.0, max(abs(s.value) for each in episodes for s in each) or 1.0
+
+    def compare(outputs: Arrays, row: int, sample: Sample, where: str) -> bool:
+        nonlocal worst
+        own = {name: each[row] for name, each in outputs.items()}
+        differences = _differences(own, sample, signature, spec, value_scale)
+        for name, difference in differences.items():
+            if not difference <= TOLERANCE:
+                raise Mismatch(
+                    f"Its '{name}' differs from the policy's by {difference:.3g}, {where}."
+                )
+        worst = max(worst, *differences.values())
+        pairs = _actions(own, sample, signature)
+        return all(np.allclose(ours, theirs, TOLERANCE, TOLERANCE) for _, ours, theirs in pairs)
+
+    for number, episode in enumerate(episodes):
+        state = None
+        for step, sample in enumerate(episode):
+            inputs = _inputs(sample, signature, state)
+            outputs = run(inputs)
+            checked.append((inputs, sample))
+            if not compare(outputs, 0, sample, f"at step {step} of episode {number}"):
+                break  # It broke a tie the other way, and may remember that action.
+            state = outputs.get("next_state")
+    batch = {name: np.concatenate([each[name] for each, _ in checked]) for name in checked[0][0]}
+    outputs = run(batch)
+    for row, (_, sample) in enumerate(checked):
+        compare(outputs, row, sample, f"in row {row} of a batch")
+    return worst
+
+
+def _inputs(sample: Sample, signature: Signature, state: np.ndarray | None) -> Arrays:
+    inputs = {}
+    for name, declared in signature["inputs"].items():
+        shape = (1, *declared["shape"][1:])
+        if name.startswith("observation"):
+            value = pick(sample.observation, declared.get("path", ()))
+        else:
+            memory = np.zeros(shape) if state is None else state
+            value = {MASK_KEY: sample.mask, "reward": sample.reward, "state": memory}[name]
+        inputs[name] = np.array(value, declared["dtype"]).reshape(shape)
+    return inputs
+
+
+def _actions(
+    outputs: Arrays, sample: Sample, signature: Signature
+) -> Iterator[tuple[str, Any, Any]]:
+    """Each head's name, the export's action and the policy's, in the order of the heads."""
+    for name, declared in signature["outputs"].items():
+        if name.startswith("action"):
+            theirs = pick(sample.action, declared.get("path", ()))
+            yield name, np.ravel(outputs[name]).astype(float), np.ravel(theirs).astype(float)
+
+
+def _differences(
+    outputs: Arrays, sample: Sample, signature: Signature, spec: EnvironmentSpec, value_scale: float
+) -> dict[str, float]:
+    """By output. A choice differs by how much less the policy likes it, so a tie does not count."""
+    found = {"value": abs(float(outputs["value"]) - sample.value) / value_scale}
+    found["repeat"] = abs(float(outputs.get("repeat", sample.repeat)) - sample.repeat)
+    found[VALID] = float(not outputs.get(VALID, True))
+    heads = {head.path: head for head in spec.actions.heads}
+    for name, ours, theirs in _actions(outputs, sample, signature):
+        head = heads[tuple(signature["outputs"][name].get("path", ()))]
+        if isinstance(head, CategoricalHead):
+            offsets = spec.actions.choice_offsets[head.columns] - head.start
+            chosen, best = (sample.policy[offsets + each.astype(int)] for each in (ours, theirs))
+            gaps = np.abs(best - chosen) / (1 + np.abs(best))
+        else:
+            gaps = np.abs(ours - theirs) / np.maximum(head.radius, 1e-9)
+            if head.space.dtype.kind != "f":  # Half way between whole numbers, either is right.
+                mean = sample.policy[spec.actions.logit_count :][head.columns]
+                mean = np.tanh(mean) if spec.actions.form.is_squashed else mean
+                beyond = np.abs(ours - head.centre - head.radius * mean) - 0.5
+                gaps = np.minimum(gaps, np.maximum(beyond, 0) / head.radius)
+        found[name] = float(gaps.max())
+    return found

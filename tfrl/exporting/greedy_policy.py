@@ -1,0 +1,216 @@
+"""The computation that every export holds. docs/export.md describes its signature."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrl.agents.agent import Agent
+from tfrl.networks.distribution import by_choice
+from tfrl.spaces.actions import CategoricalHead, ContinuousHead
+from tfrl.spaces.nesting import LeafPath, leaves
+from tfrl.spaces.observations import MASK_KEY, Observation
+from tfrl.system.lazy import tf
+
+Tensors = dict[str, Any]
+VALID = "valid"
+
+
+class Guard(NamedTuple):
+    """A condition on the inputs."""
+
+    holds: tf.Tensor
+    """Bool [B, N]: a row passes if all of its entries are true."""
+    complaint: str
+
+
+class GreedyPolicy:
+    """From batches of raw observations to decoded actions, with the state made explicit."""
+
+    def __init__(self, agent: Agent, dtype_of: Callable[[np.dtype], np.dtype]) -> None:
+        """dtype_of: the type that the format uses for an input's or an output's own."""
+        self._network, self._spec, self._dtype_of = agent.network, agent.spec, dtype_of
+        observations = agent.spec.observations
+        self._dtype = tf.as_dtype(agent.network.dtype)
+        self._reward_scale = float(agent.network.reward_scale())
+        self.input_names = _names("observation", (head.path for head in observations.heads))
+        self.output_names = _names("action", (head.path for head in agent.spec.actions.heads))
+        declared: dict[LeafPath, Any] = dict(leaves(observations.space))
+        shapes = {
+            self.input_names[head.path]: (head.frame_shape, dtype_of(declared[head.path].dtype))
+            for head in observations.heads
+        }
+        # The state vector: recurrent state, context, an "episode has begun" flag, frame stacks.
+        stacks = [head.size for head in observations.heads] * (observations.frame_stack > 1)
+        context_size = agent.spec.context.size
+        has_past = int(bool(stacks or context_size))
+        self._state_parts = [agent.network.state_size, context_size, has_past, *stacks]
+        if context_size:
+            shapes["reward"] = (), self._dtype
+        if sum(self._state_parts):
+            shapes["state"] = (sum(self._state_parts),), self._dtype
+        if agent.spec.mask_size:
+            shapes[MASK_KEY] = (agent.spec.mask_size,), tf.bool
+        self.inputs = {
+            name: tf.TensorSpec((None, *shape), dtype, name)
+            for name, (shape, dtype) in shapes.items()
+        }
+
+    def describe(self, outputs: Tensors) -> dict[str, dict[str, Any]]:
+        """The inputs and outputs, for signature.json."""
+        paths = {v: k for names in (self.input_names, self.output_names) for k, v in names.items()}
+        return {
+            side: {
+                name: {"dtype": each.dtype.name, "shape": each.shape.as_list()}
+                | ({"path": paths[name]} if paths.get(name) else {})
+                for name, each in tensors.items()
+            }
+            for side, tensors in {"inputs": self.inputs, "outputs": outputs}.items()
+        }
+
+    def guards(self, inputs: Tensors) -> list[Guard]:
+        guards = [
+            Guard(tf.abs(_flat(each)) <= each.dtype.max, f"{name} is NaN or infinite.")
+            for name, each in inputs.items()
+            if each.dtype.is_floating
+        ]
+        for head in self._spec.observations.heads:
+            if head.kind != "number":
+                name = self.input_names[head.path]
+                values = tf.cast(_flat(inputs[name]), tf.int64)
+                low, high = (x.ravel()[: values.shape[1]] for x in (head.low, head.high))
+                is_known = (values >= low) & (values <= high)
+                guards.append(Guard(is_known, f"{name} has an unknown category."))
+        if MASK_KEY in inputs:
+            sizes = self._spec.actions.choice_sizes
+            members = np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, 0)
+            is_open = tf.cast(inputs[MASK_KEY], tf.float32) @ members > 0
+            guards.append(Guard(is_open, f"{MASK_KEY} forbids every option of a choice."))
+        return guards
+
+    def decide_and_flag(self, inputs: Tensors) -> Tensors:
+        """For formats that cannot raise an error: `decide`, with whether each row is valid."""
+        outputs = self.decide(inputs)
+        held = [each.holds for each in self.guards(inputs)] or [_flat(outputs["value"]) < np.inf]
+        return outputs | {VALID: tf.reduce_all(tf.concat(held, 1), 1)}
+
+    def decide(self, inputs: Tensors) -> Tensors:
+        """Acts on inputs [B, ...]."""
+        state, edges = inputs.get("state"), np.cumsum([0, *self._state_parts])
+        # Empty tensors trip up converters, so a part that does not exist is None.
+        memory, context, begun, *stacks = (
+            _columns(state, slice(start, stop)) if stop > start else None
+            for start, stop in itertools.pairwise(edges)
+        )
+        rules, frames = self._spec.context, self._observe(inputs, begun, stacks)
+        if rules.size:
+            before, after = context, rules.with_reward(context, _flat(inputs["reward"]), tf)
+            context = tf.where(begun > 0, after, rules.first)
+            if rules.has_members and memory is not None:
+                memory *= tf.cast(tf.equal(rules.member(before), rules.member(after)), self._dtype)
+        policy, value, following = self._forward(
+            rules.add_to(frames, context), inputs.get(MASK_KEY), memory
+        )
+        actions = self._decode(policy)
+        value = tf.reshape(_columns(value, slice(0, 1)), (-1,)) * self._reward_scale
+        outputs = actions | {"value": value}
+        if rules.has_members:
+            member = tf.cast(tf.reshape(rules.member(context), (-1,)), tf.int32)
+            outputs["repeat"] = tf.gather(self._spec.config.repeats, member)
+        if state is not None:
+            parts = [] if memory is None else [following]
+            if rules.size:
+                taken = [tf.cast(_flat(each), self._dtype) for each in actions.values()]
+                parts.append(rules.with_action(context, taken, tf))
+            parts += [] if begun is None else [tf.ones_like(begun)]
+            parts += [_flat(tf.cast(each, self._dtype)) for each in frames.values() if stacks]
+            outputs["next_state"] = tf.concat(parts, axis=1)
+        return outputs
+
+    def _forward(self, seen: Observation, mask: Any, memory: Any) -> list[tf.Tensor]:
+        """Policy, value and next memory, [B, ...]. Converters merge reshapes, but not slices."""
+
+        def as_one_step(each: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(each, (1, -1, *each.shape[1:]))
+
+        state = tf.zeros((1, 0), self._dtype) if memory is None else memory
+        one_step = {name: as_one_step(each) for name, each in seen.items()}
+        outputs = self._network(one_step, state, None if mask is None else as_one_step(mask))
+        return [
+            tf.reshape(each, (-1, each.shape[2])) if each.shape[2] else each for each in outputs
+        ]
+
+    def _observe(self, inputs: Tensors, begun: Any, stacks: list[Any]) -> Observation:
+        """Casts the observation and stacks its frames, as `ObservationSpec.stack` does."""
+        observation = {}
+        for index, head in enumerate(self._spec.observations.heads):
+            seen = inputs[self.input_names[head.path]]
+            seen = tf.cast(seen, tf.int32 if head.kind == "category" else self._dtype)
+            if stacks:
+                frame, count = tf.cast(_flat(seen), self._dtype), head.shape[0]
+                earlier = stacks[index][:, frame.shape[1] :]
+                kept = tf.where(begun > 0, earlier, tf.concat([frame] * (count - 1), axis=1))
+                stack = tf.reshape(tf.concat([kept, frame], axis=1), (-1, *head.shape))
+                seen = tf.cast(stack, seen.dtype)
+            observation[head.name] = seen
+        return observation
+
+    def _decode(self, policy: tf.Tensor) -> Tensors:
+        actions, decoded = self._spec.actions, {}
+        logits = _columns(policy, slice(0, actions.logit_count))
+        if actions.choice_count:
+            table = logits if actions.choice_count == 1 else by_choice(actions, logits)
+            choices = _flat(tf.argmax(table, -1))
+        for head in actions.heads:
+            if isinstance(head, CategoricalHead):
+                values = _columns(choices, head.columns)
+                values = values + head.start if head.start.any() else values
+            else:
+                start, stop = (
+                    actions.logit_count + i for i in (head.columns.start, head.columns.stop)
+                )
+                values = self._numbers(head, _columns(policy, slice(start, stop)))
+            typed = tf.cast(values, self._dtype_of(head.space.dtype))
+            decoded[self.output_names[head.path]] = tf.reshape(typed, (-1, *head.space.shape))
+        return decoded
+
+    def _numbers(self, head: ContinuousHead, means: tf.Tensor) -> tf.Tensor:
+        """As `ContinuousHead.decode`, in float64 where the format has it, so both round alike."""
+        means = tf.tanh(means) if self._spec.actions.form.is_squashed else means
+        dtype = self._dtype_of(np.dtype(np.float64))
+        scaled = head.centre.astype(dtype) + head.radius.astype(dtype) * tf.cast(means, dtype)
+        scaled = scaled if head.space.dtype.kind == "f" else tf.round(scaled)
+        low, high = _inwards(head.low, dtype, np.inf), _inwards(head.high, dtype, -np.inf)
+        return tf.minimum(tf.maximum(scaled, low), high)
+
+
+def _inwards(bound: np.ndarray, dtype: np.dtype, towards: float) -> np.ndarray:
+    """The bound in this type, rounded so that it stays within the space."""
+    with np.errstate(over="ignore"):
+        rounded = bound.astype(dtype)
+    is_outside = rounded < bound if towards > 0 else rounded > bound
+    return np.where(is_outside, np.nextafter(rounded, dtype.type(towards)), rounded)
+
+
+def _flat(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(values, (-1, math.prod(values.shape[1:])))
+
+
+def _columns(values: Any, columns: slice) -> tf.Tensor:
+    return values if columns.stop - columns.start == values.shape[1] else values[:, columns]
+
+
+def _names(root: str, paths: Iterable[LeafPath]) -> dict[LeafPath, str]:
+    """Unique tensor names for the paths, valid both as keyword arguments and in graphs."""
+    names: dict[LeafPath, str] = {}
+    for path in paths:
+        name = re.sub(r"[^a-z0-9]", "_", "_".join([root, *map(str, path)]).lower())
+        while name in (*names.values(), MASK_KEY):
+            name += "_"
+        names[path] = name
+    return names

@@ -1,0 +1,114 @@
+"""A run at an experiment tracker. It lives in the client's process, where calls may be slow."""
+
+import abc
+import contextlib
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from tfrl.storage.episode_folders import read_summary
+from tfrl.storage.layout import VALUE_MAPS_FILE
+from tfrl.system.errors import UserError
+from tfrl.system.files import read_json_lines, write_text
+
+
+class Row(NamedTuple):
+    global_step: int
+    metrics: dict[str, float]
+    time: float
+
+
+class TrackedRun(abc.ABC):
+    """The folder keeps only the run's ids, by which a resume or a test finds it again."""
+
+    name: ClassVar[str]
+    """Of its module, its extra, and its value of --loggers."""
+
+    def __init__(
+        self, config: dict[str, Any], folder: Path, mapped_step: int, may_create: bool
+    ) -> None:
+        """mapped_step: checkpoints' heatmaps up to this step have been sent before."""
+        if hasattr(os, "nice"):
+            os.nice(10)
+        self.config, self.folder = config, folder
+        place = folder.resolve()
+        self.title = "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name
+        self._ids_file, self._may_create = folder / f"{self.name}_run.json", may_create
+        self._is_connected, self._mapped_step, self._maps_size, self._step = (
+            False,
+            mapped_step,
+            0,
+            0,
+        )
+        self._scratch = tempfile.TemporaryDirectory()
+
+    def connect(self) -> None:
+        if self._is_connected:
+            return
+        known: list[str] = []
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            known = list(map(str, json.loads(self._ids_file.read_bytes())["ids"]))
+        if not self.reopen(known):
+            if not self._may_create:
+                raise UserError("It does not have this run.")
+            # Earlier ids stay, since their server may only be out of sight for now.
+            write_text(self._ids_file, json.dumps({"ids": [self.create(), *known]}) + "\n")
+        self.put_config()
+        self._is_connected = True
+
+    def add_rows(self, rows: list[Row]) -> None:
+        self.put_rows(rows)
+        self._step = rows[-1].global_step
+
+    def add_files(self, paths: list[Path]) -> None:
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):  # The disk budget may have taken it.
+                if path.suffix != ".gif":
+                    self.put_file(path, "tests" if path.suffix == ".log" else "curve", self._step)
+                    continue
+                summary = read_summary(path.parent)
+                named = Path(self._scratch.name, f"{path.parent.name}.gif")
+                named.write_bytes(path.read_bytes())
+                kind = "_".join([summary["source"], *summary.get("kept_as", ())[-1:], "episodes"])
+                self.put_file(named, kind, summary["global_step"])
+                named.unlink()
+
+    def add_value_maps(self) -> None:
+        """Draws and sends the checkpoints' heatmaps that are new."""
+        from tfrl.stats.pictures.value_map_figure import draw_value_map
+
+        path = self.folder / VALUE_MAPS_FILE
+        if not path.exists() or (size := path.stat().st_size) == self._maps_size:
+            return
+        for row in list(read_json_lines(path)):
+            if (step := row["global_step"]) > self._mapped_step:
+                draw_value_map(picture := Path(self._scratch.name, f"step{step:09d}.png"), row)
+                self.put_file(picture, "heatmaps", step)
+                picture.unlink()
+                self._mapped_step = step
+        self._maps_size = size
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+
+    @abc.abstractmethod
+    def reopen(self, ids: list[str]) -> bool:
+        """Continues the first of these runs that the tracker has. Returns whether it has one."""
+
+    @abc.abstractmethod
+    def create(self) -> str:
+        """Begins a new run, and returns its id."""
+
+    @abc.abstractmethod
+    def put_config(self) -> None: ...
+
+    @abc.abstractmethod
+    def put_rows(self, rows: list[Row]) -> None: ...
+
+    @abc.abstractmethod
+    def put_file(self, path: Path, kind: str, global_step: int) -> None: ...
+
+    @abc.abstractmethod
+    def finish(self, was_interrupted: bool) -> None: ...
