@@ -20,7 +20,7 @@ PICTURE = {"env_type": "tests.envs:picture", "env_kwargs": {"shape": [24, 24, 3]
 @pytest.mark.parametrize(
     "flags",
     [
-        PICTURE | {"network_configuration": "impala", "frame_stack": 2},
+        PICTURE | {"network_configuration": "impala"},
         {
             "ensemble_repeats": "1,2",
             "ensemble_review_interval": 2,
@@ -70,6 +70,20 @@ def test_an_export_needs_no_environment(train, command):
     path.write_text(path.read_text().replace("tests.envs:Mixed", "tests.envs:Gone"))
     status, out, error = command("export", log_dir=path.parent, format="onnx")
     assert status == 0 and "random observations" in out and "without the environment" in error
+
+
+def test_check_on_random_leaves_the_environment_alone_and_formats_do_not_mix(train, command):
+    run = train()
+    status, out, error = command("export", log_dir=run, check_on="random", format="litert")
+    assert status == 0 and "random observations" in out and "Playing" not in out
+    status, _, error = command("export", log_dir=run, output=run / "export_litert")
+    assert status == 2 and "another --output" in error
+
+
+def test_a_layer_that_is_random_when_acting_still_exports(train, command):
+    run = train(algorithm="dqn", network_configuration="tests.layers:AlwaysNoisy", **SMALL_UPDATES)
+    status, _, error = command("export", log_dir=run)
+    assert status == 0 and "random even when acting" in error
 
 
 def test_a_layer_that_needs_a_fixed_batch_still_makes_a_saved_model(train, command):

@@ -93,7 +93,7 @@ def test_trackers_get_one_run_across_a_resume_and_a_test(
     assert len(client.list_artifacts(run_id, "heatmaps")) == 3
 
     (wandb_id,) = json.loads((run / "wandb_run.json").read_text())["ids"]
-    sessions = sorted(tmp_path.glob(f"wandb/offline-run-*-{wandb_id}"))
+    sessions = sorted(tmp_path.glob(f"wandb/offline-run-*-{wandb_id.split('/')[2]}"))
     first, second, third = (next(each.glob("*.wandb")).read_bytes() for each in sessions)
     assert b"max_timestep" in first and b"policy_loss" in second and b"test_extrinsic" in third
     assert wandb_run._allowed(MARKUP).encode() in first

@@ -176,13 +176,14 @@ def export(
     checkpoint: str | int = "latest",
     *,
     format: str = "savedmodel",
+    check_on: str = "episodes",
 ) -> Path:
     """Writes a run's greedy policy, as `tfrl export` does. Returns its folder.
 
-    format: "savedmodel", "onnx" or "litert".
+    format: "savedmodel", "onnx" or "litert". check_on: "random" leaves the environment alone.
     """
     flags = {"log_dir": log_dir, "output": output, "checkpoint": checkpoint, "format": format}
-    return export_run(flags)
+    return export_run(flags | {"check_on": check_on})
 
 
 def save_preset(path: PathLike, config: Mapping[str, Any]) -> None:

@@ -56,12 +56,6 @@ class Agent:
         policy, _, state = self.forward(observation, mask, state, critic=False)
         return ActionDistribution(self.spec.actions, policy).sample(noise), state
 
-    def greedy(self, policy: tf.Tensor) -> Action:
-        """The likeliest action under policy [B, P]."""
-        actions = self.spec.actions
-        no_noise = tf.zeros_like(policy[:, : actions.logit_count + actions.number_count])
-        return ActionDistribution(actions, policy).sample(no_noise)
-
     def forward(
         self, observation: Observation, mask: tf.Tensor, state: tf.Tensor, critic: bool
     ) -> tuple[tf.Tensor, ...]:

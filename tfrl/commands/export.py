@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -11,25 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.agents.agent import Agent
-from tfrl.config.commands import ExportConfig
+from tfrl.config.commands import ExportConfig, ModelConfig
 from tfrl.config.fields import Trait, build_config, flatten_config
 from tfrl.environment import atari
 from tfrl.environment.extras import require_extra
-from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.exporting import check
 from tfrl.exporting.litert_model import LiteRtModel
 from tfrl.exporting.model_format import ModelFormat, Signature
 from tfrl.exporting.onnx_model import OnnxModel
-from tfrl.exporting.opponent import pinned_opponents
 from tfrl.exporting.policy import LoadedAgent, load_agent
 from tfrl.exporting.saved_model import SavedModel, can_restore_variables
 from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import describe_choice
 from tfrl.storage.config_file import read_stored
-from tfrl.system.errors import Interrupted, UserError, last_line, one_line
+from tfrl.system.errors import UserError, last_line, one_line
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
 
@@ -48,7 +47,6 @@ _SETTINGS_CALLER_APPLIES = (
     "repeat_filler",
     "terminal_on_life_loss",
 )
-_MODEL_FILES = {SIGNATURE_FILE, *(name for each in FORMATS.values() for name in each.files)}
 _SECONDS_FOR_A_STEP = 60.0
 
 
@@ -57,7 +55,7 @@ def export_run(flags: Mapping[str, Any], interrupt: threading.Event | None = Non
     folder, model = run_folder.find_run(options.log_dir), FORMATS[options.format]()
     usual = folder / ("export" if isinstance(model, SavedModel) else f"export_{options.format}")
     output = user_path(options.output) if options.output else usual
-    _check_is_free(output)
+    _check_is_free(output, model)
     for module in model.modules:
         require_extra(module, model.extra, f"--format={options.format}")
     loaded = load_agent(folder, options.checkpoint, options.trust_code)
@@ -65,12 +63,15 @@ def export_run(flags: Mapping[str, Any], interrupt: threading.Event | None = Non
     agent = loaded.agent
     if model.float_type not in (None, agent.network.dtype):
         agent = load_agent(folder, options.checkpoint, options.trust_code, model.float_type).agent
-    episodes, source = _episodes(folder, loaded, options.trust_code, interrupt)
+    episodes, source = _episodes(folder, loaded, options, interrupt)
 
     target = output.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(model, SavedModel):
-        model = SavedModel(not all(map(can_restore_variables, (output.absolute(), target))))
+        is_frozen = not all(map(can_restore_variables, (output.absolute(), target)))
+        model = SavedModel(is_frozen, row_by_row=_is_random(agent))
+    if _is_random(agent):
+        log.warning("Your layer is random even when acting, so differences do not fail the check.")
     # An older export stays until the new one is complete and checked.
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         written = Path(scratch, "model")
@@ -98,23 +99,23 @@ def _about(loaded: LoadedAgent) -> dict[str, Any]:
 
 
 def _episodes(
-    folder: Path, loaded: LoadedAgent, trusted: tuple[str, ...], interrupt: threading.Event | None
+    folder: Path, loaded: LoadedAgent, options: ModelConfig, interrupt: threading.Event | None
 ) -> tuple[check.Episodes, str]:
     """The episodes to check on, and what they are. An export does not need the environment."""
     config = read_stored(folder).located().for_acting()
     environment = config.evaluated_environment
     timeout = environment.env_timeout or _SECONDS_FOR_A_STEP
     supervisor = Supervisor(dataclasses.replace(environment, env_timeout=timeout), interrupt)
-    try:
-        check_code_is_trusted(folder, flatten_config(config), trusted, Trait.ENVIRONMENT_CODE)
-        with supervisor.watch(), pinned_opponents():
-            spec = config.agent.acting_in(describe(environment, config.network.parameters_type))
-            return check.play_episodes(loaded, spec), "decisions of real episodes"
-    except FAULTS as fault:
-        if supervisor.interrupt.is_set():
-            raise Interrupted from None
-        log.warning(f"The export is checked without the environment. {last_line(fault)}")
-        return check.random_episodes(loaded), "random observations"
+    if options.check_on == "episodes":
+        try:
+            settings = flatten_config(config)
+            check_code_is_trusted(folder, settings, options.trust_code, Trait.ENVIRONMENT_CODE)
+            log.info(f"  Playing {environment.env_type} for the check. --check_on=random does not.")
+            episodes = check.play_episodes(loaded, environment, supervisor)
+            return episodes, "decisions of real episodes"
+        except FAULTS as fault:
+            log.warning(f"The export is checked without the environment. {last_line(fault)}")
+    return check.random_episodes(loaded), "random observations"
 
 
 def _write_checked(
@@ -122,18 +123,23 @@ def _write_checked(
 ) -> tuple[Signature, float]:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
+    tolerance = math.inf if _is_random(agent) else check.TOLERANCE
     try:
         signature = model.write(agent, folder)
-        return signature, check.largest_difference(model.load(folder), signature, spec, episodes)
+        run = model.load(folder)
+        return signature, check.largest_difference(run, signature, spec, episodes, tolerance)
     except OSError:
         raise
     except Exception as error:
         if slower := model.fallback(agent):
+            written = _write_checked(slower, agent, folder, spec, episodes)
             log.warning("Your layer needs a batch of fixed size, so rows are computed one by one.")
-            return _write_checked(slower, agent, folder, spec, episodes)
+            return written
         if isinstance(error, check.Mismatch):
+            hint = " If the run needs more than float32's precision, use --format=savedmodel."
             raise UserError(
                 f"The export failed its check, so nothing was written. {error}"
+                + hint * bool(model.float_type)
             ) from None
         hint = " Your layer may use an operation that it lacks." * bool(agent.network.user_layers)
         raise UserError(
@@ -142,10 +148,17 @@ def _write_checked(
         ) from error
 
 
-def _check_is_free(output: Path) -> None:
+def _is_random(agent: Agent) -> bool:
+    """Whether a user's layer gives another output at each call."""
+    return any(modes.is_unsteady for _, modes in agent.network.user_layers)
+
+
+def _check_is_free(output: Path, model: ModelFormat) -> None:
     present = set(os.listdir(output)) if output.is_dir() else set()
-    is_ours = SIGNATURE_FILE in present and present <= _MODEL_FILES
+    is_ours = SIGNATURE_FILE in present and present <= {SIGNATURE_FILE, *model.files}
     if output.is_file() or (present and not is_ours):
-        raise UserError(f"{output} holds something besides an export. Choose another --output.")
+        raise UserError(
+            f"{output} holds something besides an export of this format. Choose another --output."
+        )
     if output.resolve() == Path.cwd():
         raise UserError("An export replaces its folder, so it cannot be the current one.")

@@ -59,6 +59,11 @@ class ModelConfig:
         "The model's folder, where it replaces an older export; auto is export/, export_onnx/ or "
         "export_litert/ in the run's.",
     )
+    check_on: str = setting(
+        "episodes",
+        "Check the model on the environment's episodes, or on random observations without it.",
+        choices=("episodes", "random"),
+    )
     format: str = setting(
         "savedmodel", "The runtime that the model is for.", choices=("savedmodel", "onnx", "litert")
     )

@@ -1,16 +1,17 @@
 """Checks an export: its runtime must decide as `load_policy` does, on the same episodes."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.acting import Actor
-from tfrl.environment.probe import probe_start
+from tfrl.environment.probe import describe, probe_start
 from tfrl.environment.runner import EnvRunner
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervisor import Supervisor
 from tfrl.exporting.greedy_policy import VALID
 from tfrl.exporting.model_format import Arrays, Signature
 from tfrl.exporting.policy import LoadedAgent, Policy
@@ -19,6 +20,7 @@ from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, Observation
 from tfrl.system import seeds
 from tfrl.system.errors import UserError
+from tfrl.system.processes import ChildProcess
 
 TOLERANCE = 2e-3
 _DECISIONS, _LONGEST_EPISODE, _RANDOM_EPISODE = 200, 100, 10
@@ -59,23 +61,45 @@ class _Reference:
     def decide(self, observation: Any, mask: np.ndarray, reward: float) -> Sample:
         action = self.policy.act(observation, mask if mask.size else None, reward=reward)
         outputs = self._outputs[0][0].copy(), float(self._outputs[1][0, 0]) * self._scale
-        given = copy.deepcopy((observation, mask, reward))
-        return Sample._make([*given, *outputs, copy.deepcopy(action), self.policy.repeat])
+        return Sample(observation, mask, reward, *outputs, action, self.policy.repeat)
 
 
-def play_episodes(loaded: LoadedAgent, spec: EnvironmentSpec) -> Episodes:
-    """The starts of a few episodes. spec: of the environment itself."""
+class _Environment:
+    """The run's environment, in a process whose crash the export survives."""
+
+    def __init__(self, config: EnvironmentConfig, float_type: str) -> None:
+        self._runner = EnvRunner(describe(config, float_type), config.env_type)
+
+    def reset(self, number: int) -> tuple[Any, np.ndarray, float, bool]:
+        self._runner.reset(probe_start(self._runner.spec, number))
+        return self._runner.raw_observation, self._runner.mask, 0.0, False
+
+    def step(self, action: Any) -> tuple[Any, np.ndarray, float, bool]:
+        result = self._runner.step(action)
+        return self._runner.raw_observation, self._runner.mask, result.raw_reward, result.is_over
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+def play_episodes(
+    loaded: LoadedAgent, config: EnvironmentConfig, supervisor: Supervisor
+) -> Episodes:
+    """The starts of a few episodes."""
     reference, episodes = _Reference(loaded), list[list[Sample]]()
-    with closing(EnvRunner(spec, spec.config.env_type)) as runner:
+
+    def call(method: str, argument: Any) -> Any:
+        child.send(method, argument)
+        return supervisor.wait_for_result(child, "The environment", is_starting=not episodes)
+
+    with closing(ChildProcess(_Environment, config, loaded.agent.network.dtype)) as child:
         while sum(map(len, episodes)) < _DECISIONS:
-            runner.reset(probe_start(spec, len(episodes)))
+            *seen, is_over = call("reset", len(episodes))
             reference.policy.reset()
             episodes.append([])
-            reward, is_over = 0.0, False
             while not is_over and len(episodes[-1]) < _LONGEST_EPISODE:
-                episodes[-1].append(reference.decide(runner.raw_observation, runner.mask, reward))
-                result = runner.step(copy.deepcopy(episodes[-1][-1].action))
-                reward, is_over = result.raw_reward, result.is_over
+                episodes[-1].append(reference.decide(*seen))
+                *seen, is_over = call("step", episodes[-1][-1].action)
     return episodes
 
 
@@ -109,7 +133,11 @@ def _random_parts(spec: EnvironmentSpec, generator: np.random.Generator) -> Iter
 
 
 def largest_difference(
-    run: Callable[[Arrays], Arrays], signature: Signature, spec: EnvironmentSpec, episodes: Episodes
+    run: Callable[[Arrays], Arrays],
+    signature: Signature,
+    spec: EnvironmentSpec,
+    episodes: Episodes,
+    tolerance: float,
 ) -> float:
     """Runs the episodes step by step, and then as one batch. Raises `Mismatch` if they differ."""
     checked: list[tuple[Arrays, Sample]] = []
@@ -120,7 +148,7 @@ def largest_difference(
         own = {name: each[row] for name, each in outputs.items()}
         differences = _differences(own, sample, signature, spec, value_scale)
         for name, difference in differences.items():
-            if not difference <= TOLERANCE:
+            if not difference <= tolerance:
                 raise Mismatch(
                     f"Its '{name}' differs from the policy's by {difference:.3g}, {where}."
                 )
@@ -141,7 +169,18 @@ def largest_difference(
     outputs = run(batch)
     for row, (_, sample) in enumerate(checked):
         compare(outputs, row, sample, f"in row {row} of a batch")
+    if VALID in outputs:
+        _check_guards(run, checked[0][0])
     return worst
+
+
+def _check_guards(run: Callable[[Arrays], Arrays], row: Arrays) -> None:
+    """A converter may optimise a guard away."""
+    for name, values in row.items():
+        if values.dtype.kind == "f" or name == MASK_KEY:
+            bad = np.zeros_like(values) if name == MASK_KEY else np.full_like(values, np.nan)
+            if run(row | {name: bad})[VALID].any():
+                raise Mismatch(f"It calls a row valid whose '{name}' is not.")
 
 
 def _inputs(sample: Sample, signature: Signature, state: np.ndarray | None) -> Arrays:

@@ -110,7 +110,7 @@ class GreedyPolicy:
         rules, frames = self._spec.context, self._observe(inputs, begun, stacks)
         if rules.size:
             before, after = context, rules.with_reward(context, _flat(inputs["reward"]), tf)
-            context = tf.where(begun > 0, after, rules.first)
+            context = tf.where(tf.greater(begun, 0), after, rules.first)
             if rules.has_members and memory is not None:
                 memory *= tf.cast(tf.equal(rules.member(before), rules.member(after)), self._dtype)
         policy, value, following = self._forward(
@@ -120,8 +120,10 @@ class GreedyPolicy:
         value = tf.reshape(_columns(value, slice(0, 1)), (-1,)) * self._reward_scale
         outputs = actions | {"value": value}
         if rules.has_members:
-            member = tf.cast(tf.reshape(rules.member(context), (-1,)), tf.int32)
-            outputs["repeat"] = tf.gather(self._spec.config.repeats, member)
+            # Not a lookup, which a bad row's index would make fail for the whole batch.
+            repeats = self._spec.config.repeats
+            is_member = tf.equal(rules.member(context), np.arange(len(repeats)))
+            outputs["repeat"] = tf.reduce_sum(tf.cast(is_member, tf.int32) * repeats, 1)
         if state is not None:
             parts = [] if memory is None else [following]
             if rules.size:

@@ -72,7 +72,8 @@ def _distribution(returns: list[float], seeds: list[int]) -> dict[str, Any]:
         *order[:: 1 + 2 * len(order) // MAX_LISTED],
         *marked.values(),
     }
-    counts, edges = np.histogram(np.float32(returns).astype(float), _BINS)
+    # Rounded, since returns that differ only in their last bits would leave no room for bins.
+    counts, edges = np.histogram(np.array(returns, np.float32).astype(float), _BINS)
     return {
         "count": len(returns),
         "histogram": {"counts": counts, "edges": edges},

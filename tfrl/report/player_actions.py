@@ -36,7 +36,7 @@ def action_data(
         for entry, column in enumerate(range(head.columns.start, head.columns.stop))
     ]
     by_component = {each.component: each for each in rules}
-    plots = []
+    plots: list[dict[str, Any]] = []
     for part in parts[:MAX_ACTION_PLOTS]:
         plots.append({"name": actions.names[part.head.name].entry(part.entry)})
         plots[-1] |= _plot(actions, part, steps)

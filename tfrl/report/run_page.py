@@ -43,7 +43,8 @@ class Report:
 
     def page(self, is_served: bool = False) -> str:
         """A page on disk finds its folder from its own address, so that it can be moved."""
-        data = self.data() | {"folder": str(self._folder) if is_served else None}
+        data = self.data()
+        data["folder"] = str(self._folder) if is_served else None
         return render("run", data["name"], data)
 
     def data(self) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class InputRanges:
 
     def add(self, observation: Observation, is_live: np.ndarray) -> None:
         """Counts the rows of observation [T, B, ...] where is_live [T, B] is true."""
-        if not (count := np.count_nonzero(is_live)):
+        if not (count := int(np.count_nonzero(is_live))):
             return
         # Chosen at random, since a stride could match the episodes' length.
         sample = self._generator.integers(count, size=min(_ROWS_FOR_MOMENTS, 1 + count // 16))
@@ -93,7 +93,7 @@ class InputRanges:
             # Over time first: NumPy reduces a long, narrow array slowly.
             by_time = frames.reshape(len(values), -1, frames.shape[1])
             low, high = by_time.min(0).min(0), by_time.max(0).max(0)
-            new = Range.of(frames[sample])._replace(low=np.float64(low), high=np.float64(high))
+            new = Range.of(frames[sample])._replace(low=low.astype(float), high=high.astype(float))
             old = self.ranges.get(head.name)
             ranges[head.name] = old.merged(new) if old else new
         self.ranges, self._count = ranges, self._count + count
@@ -103,7 +103,7 @@ class InputRanges:
             return
         heads = [head for head in self._spec.heads if head.name in ranges]
         header = {
-            "decision_count": int(self._count),
+            "decision_count": self._count,
             "heads": [[h.name, ranges[h.name].sample_size, self._entry_names(h)] for h in heads],
         }
         with atomic_file(self._path) as file:

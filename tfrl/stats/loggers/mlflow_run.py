@@ -32,7 +32,8 @@ class MlflowRun(TrackedRun):
                 continue
             if run.info.lifecycle_stage == "active":
                 self._id = each
-                self._client.update_run(each, "RUNNING")
+                if self.is_training:
+                    self._client.update_run(each, "RUNNING")
                 return True
         return False
 
@@ -73,7 +74,8 @@ class MlflowRun(TrackedRun):
         self._client.log_artifact(self._id, str(path), kind)
 
     def finish(self, was_interrupted: bool) -> None:
-        self._client.set_terminated(self._id, "KILLED" if was_interrupted else "FINISHED")
+        if self.is_training:
+            self._client.set_terminated(self._id, "KILLED" if was_interrupted else "FINISHED")
 
 
 def _allowed(name: str) -> str:

@@ -27,7 +27,7 @@ class TrackedRun(abc.ABC):
     """Of its module, its extra, and its value of --loggers."""
 
     def __init__(
-        self, config: dict[str, Any], folder: Path, mapped_step: int, may_create: bool
+        self, config: dict[str, Any], folder: Path, mapped_step: int, is_training: bool
     ) -> None:
         """mapped_step: checkpoints' heatmaps up to this step have been sent before."""
         if hasattr(os, "nice"):
@@ -35,7 +35,7 @@ class TrackedRun(abc.ABC):
         self.config, self.folder = config, folder
         place = folder.resolve()
         self.title = "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name
-        self._ids_file, self._may_create = folder / f"{self.name}_run.json", may_create
+        self._ids_file, self.is_training = folder / f"{self.name}_run.json", is_training
         self._is_connected, self._mapped_step, self._maps_size, self._step = (
             False,
             mapped_step,
@@ -51,8 +51,10 @@ class TrackedRun(abc.ABC):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             known = list(map(str, json.loads(self._ids_file.read_bytes())["ids"]))
         if not self.reopen(known):
-            if not self._may_create:
-                raise UserError("It does not have this run.")
+            if not self.is_training:
+                raise UserError(
+                    "It does not have this run. Set its variables as they were in training."
+                )
             # Earlier ids stay, since their server may only be out of sight for now.
             write_text(self._ids_file, json.dumps({"ids": [self.create(), *known]}) + "\n")
         self.put_config()
@@ -62,18 +64,17 @@ class TrackedRun(abc.ABC):
         self.put_rows(rows)
         self._step = rows[-1].global_step
 
-    def add_files(self, paths: list[Path]) -> None:
-        for path in paths:
-            with contextlib.suppress(FileNotFoundError):  # The disk budget may have taken it.
-                if path.suffix != ".gif":
-                    self.put_file(path, "tests" if path.suffix == ".log" else "curve", self._step)
-                    continue
-                summary = read_summary(path.parent)
-                named = Path(self._scratch.name, f"{path.parent.name}.gif")
-                named.write_bytes(path.read_bytes())
-                kind = "_".join([summary["source"], *summary.get("kept_as", ())[-1:], "episodes"])
-                self.put_file(named, kind, summary["global_step"])
-                named.unlink()
+    def add_file(self, path: Path) -> None:
+        with contextlib.suppress(FileNotFoundError):  # The disk budget may have taken it.
+            if path.suffix != ".gif":
+                self.put_file(path, "tests" if path.suffix == ".log" else "curve", self._step)
+                return
+            summary = read_summary(path.parent)
+            named = Path(self._scratch.name, f"{path.parent.name}.gif")
+            named.write_bytes(path.read_bytes())
+            kind = "_".join([summary["source"], *summary.get("kept_as", ())[-1:], "episodes"])
+            self.put_file(named, kind, summary["global_step"])
+            named.unlink()
 
     def add_value_maps(self) -> None:
         """Draws and sends the checkpoints' heatmaps that are new."""

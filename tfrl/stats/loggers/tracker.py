@@ -42,11 +42,13 @@ class Tracker(Logger):
         self._is_failing = self._was_interrupted = self._is_finished = False
         self._warnings = WarnOnce()
 
-    def start(self, config: dict[str, Any], folder: Path, may_create: bool = True) -> None:
-        """may_create: if false, it only adds to a tracked run that training has begun."""
+    def start(self, config: dict[str, Any], folder: Path, is_training: bool = True) -> None:
+        """is_training: if false, it only adds to an existing tracked run, and leaves its status."""
         self._folder = folder
         mapped = last_json_line(folder / VALUE_MAPS_FILE).get("global_step", -1)
-        self._client = ChildProcess(self.run_type, config, folder, mapped, may_create, silent=True)
+        arguments = self.run_type, config, folder, mapped, is_training
+        self._start_client = lambda: ChildProcess(*arguments, silent=True)
+        self._client = self._start_client()
         self._thread = threading.Thread(target=self._work, name=self.run_type.name, daemon=True)
         self._thread.start()
 
@@ -92,23 +94,36 @@ class Tracker(Logger):
             if is_last:
                 return
             if self._is_failing:
-                self._is_closing.wait(_SECONDS_BETWEEN_TRIES)
+                if not self._is_closing.wait(_SECONDS_BETWEEN_TRIES) and not self._client.is_alive:
+                    self._client.close()
+                    self._client = self._start_client()
             elif not self._is_closing.is_set():
                 self._has_news.wait()
 
     def _send(self) -> None:
-        """Metrics go first. Whatever fails goes back into its queue."""
+        """Metrics go first, and wait if they fail. A file is dropped if the server takes metrics
+        but not that, since it would hold up all others.
+        """
         self._client.call("connect")
         while self._rows or self._files:
-            queue: collections.deque[Any] = self._rows or self._files
-            most = _ROWS_PER_CALL if queue is self._rows else 1
-            taken = [queue.popleft() for _ in range(min(most, len(queue)))]
+            rows = [self._rows.popleft() for _ in range(min(_ROWS_PER_CALL, len(self._rows)))]
             try:
-                self._client.call("add_rows" if queue is self._rows else "add_files", taken)
+                if rows:
+                    self._client.call("add_rows", rows)
+                else:
+                    self._upload("add_file", self._files[0])
+                    self._files.popleft()
             except Exception:
-                queue.extendleft(reversed(taken))
+                self._rows.extendleft(reversed(rows))
                 raise
-        self._client.call("add_value_maps")
+        self._upload("add_value_maps")
+
+    def _upload(self, method: str, *arguments: Any) -> None:
+        try:
+            self._client.call(method, *arguments)
+        except Exception as error:
+            self._client.call("put_config")  # It raises if the whole server is down.
+            self._warn(last_line(error))
 
     def _warn(self, cause: str) -> None:
         name = self.run_type.name
@@ -151,6 +166,6 @@ def reopened_trackers(config: dict[str, Any], folder: Path) -> Iterator[Callable
             except UserError as error:
                 log.warning(f"The results are not sent on. {error}")
                 continue
-            trackers[-1].start(config, folder, may_create=False)
+            trackers[-1].start(config, folder, is_training=False)
             cleanup.callback(trackers[-1].close)
         yield log_file

@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,18 @@ class WandbRun(TrackedRun):
     _run: Any
 
     def reopen(self, ids: list[str]) -> bool:
+        """An id is entity/project/run. Offline, the entity may be unknown."""
         if ids:
-            self._open(ids[0])
+            entity, project, run = ids[0].split("/")
+            resume = "allow" if self.is_training else "must"
+            self._open(entity=entity or None, project=project, id=run, resume=resume)
         return bool(ids)
 
     def create(self) -> str:
-        self._open(os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
-        return self._run.id
+        os.environ.setdefault("WANDB_PROJECT", "tfrl")
+        os.environ.setdefault("WANDB_NAME", self.title)
+        self._open()
+        return f"{self._run.entity or ''}/{self._run.project}/{self._run.id}"
 
     def put_config(self) -> None:
         self._run.config.update(self.config, allow_val_change=True)
@@ -48,15 +52,13 @@ class WandbRun(TrackedRun):
         self._run.log({kind: media, _STEP: global_step})
 
     def finish(self, was_interrupted: bool) -> None:
-        self._run.finish(exit_code=int(was_interrupted))
+        self._run.finish(exit_code=int(was_interrupted and self.is_training))
 
-    def _open(self, run_id: str) -> None:
+    def _open(self, **which: Any) -> None:
         import wandb
 
-        defaults = {"WANDB_PROJECT": "tfrl", "WANDB_NAME": self.title, "WANDB_CONSOLE": "off"}
-        for variable, value in defaults.items():
-            os.environ.setdefault(variable, value)
-        self._run = wandb.init(id=run_id, resume="allow")
+        os.environ.setdefault("WANDB_CONSOLE", "off")  # This process prints nothing of the run.
+        self._run = wandb.init(**which)
         self._run.define_metric("*", step_metric=_STEP)
 
 

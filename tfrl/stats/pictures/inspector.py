@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class Inspector:
         self, observation: Observation, state: np.ndarray, mask: np.ndarray, critic: bool
     ) -> np.ndarray:
         """The values [N, R] with `critic`, or else the policies [N, P]."""
-        parts = []
+        parts: list[Any] = []
         for rows in self._chunks(len(state)):
             if policy := self._in_numpy[critic]:
                 seen = {name: each[rows] for name, each in observation.items()}

@@ -133,8 +133,8 @@ def _category_heatmap(
     name, _, _, labels = states.axis
     title = f"Value of each {'state' if name == 'observation' else name}, and visits"
     labels = labels or tuple(map(str, states.points.astype(int).tolist()))
-    grids = grids.reshape(-1, rows, columns)
-    return Heatmap(title, grids, visits[frame_steps], visits, labels=labels)
+    squares = grids.reshape(-1, rows, columns)
+    return Heatmap(title, squares, visits[frame_steps], visits, labels=labels)
 
 
 def _sweep(
