@@ -74,7 +74,7 @@ TASKS = {
         EPISODIC,
         [{}],
         (0, 0),
-        seeds=SEEDS[:3],
+        seeds=SEEDS[:2],
     ),
     "cartpole": Task(race("CartPole-v1"), REPLAY, RACING, (2, 0, 2), goal=495),
     "acrobot": Task(race("Acrobot-v1"), REPLAY, RACING, (0, 1, 0), goal=-85),

@@ -176,7 +176,8 @@ def test_every_preset_resolves(preset):
     text = (PRESET_FOLDER / f"{preset}.toml").read_text()
     for algorithm, kind in ALGORITHMS.items():
         if not kind.off_policy or f"[{algorithm}]" in text:
-            config = resolve({"preset": preset, "algorithm": algorithm}).config
+            teacher = {"demonstrations": "random"} if kind.only_clones else {}
+            config = resolve({"preset": preset, "algorithm": algorithm} | teacher).config
             assert config.choice.algorithm == algorithm
 
 

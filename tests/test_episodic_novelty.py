@@ -77,7 +77,7 @@ def test_replay_pays_only_the_visits_that_were_first_ones():
     is_live = stored.trajectory.steps > 0
     paid = stored_rewards(stored, np.ones((*is_live.shape, 1), np.float32))[..., 1].numpy()
     assert paid[is_live].any() and not paid[is_live & (seen == 2)].any()
-    assert all(np.isfinite(each["loss"]) for each in rig.replay_due())
+    assert all(np.isfinite(each["replay_loss"]) for each in rig.replay_due())
 
 
 def test_a_stopped_run_remembers_its_episodes_visits(train):
@@ -96,7 +96,7 @@ def test_tests_report_the_bonus_that_training_would_pay(train):
     rig.global_agent.load(Checkpoints(folder).latest().weights)
     expected = rise_along(rig, Route().route, 0.1) * PAID / rig.network.reward_scales()[1].numpy()
     assert_allclose(row["intrinsic_reward"], expected.sum(), 1e-4)
-    (episode,) = folder.glob("episodes/*")
+    (episode,) = folder.glob("episodes/test*")
     logged = [step["intrinsic_reward"] for step in rows(episode / "episode.log")]
     assert_allclose(logged, expected, 1e-3)
 
@@ -104,7 +104,7 @@ def test_tests_report_the_bonus_that_training_would_pay(train):
 @pytest.mark.parametrize("env_type", ["Rooms-v0", "MiniGrid-MultiRoom-N2-S4-v0"])
 def test_the_heatmap_shows_the_bonus_of_each_cell(train, env_type):
     folder = train(**ON, env_type=env_type, max_episode_steps=4, show_episodes="best")
-    (episode,) = folder.glob("episodes/*")
+    (episode,) = folder.glob("episodes/train*")
     titles = [each["title"] for each in player_data(episode)["heatmaps"]]
     assert titles == ["Value of each cell", "Novelty bonus of each cell"]
 

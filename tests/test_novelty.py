@@ -205,7 +205,7 @@ def test_switched_off_they_leave_no_trace():
 )
 def test_logs_reports_and_pictures_show_novelty(train, flags, titles):
     folder = train(**ON | flags, show_episodes="best", max_timestep=48)
-    (episode,) = folder.glob("episodes/*")
+    (episode,) = folder.glob("episodes/train*")
     data, steps = player_data(episode), rows(episode / "episode.log")
     assert [each["title"] for each in data["heatmaps"]] == titles
     assert Image.open(episode / "episode.gif").width > 2 * 288

@@ -222,7 +222,7 @@ def test_the_heatmap_moves_an_achieved_goal_with_the_observation_that_it_repeats
 
     views, critic = FrameInputs(episode, np.zeros((5, 0))), SimpleNamespace(values=values)
     heatmap = plane_heatmap(spec.observations, episode, [*range(5)], views, critic, ())
-    assert [axis.label for axis in heatmap.axes] == ["observation[0]", "observation[1]"]
+    assert [axis.label for axis in heatmap.axes] == ["position x", "position y"]
 
 
 def test_its_encoders_rest():
@@ -359,7 +359,7 @@ def test_td3_with_hindsight_reaches_its_goals_and_shows_q_for_the_current_one(tr
     folder = train(**LEARNS | flags | {"show_episodes": "best", "normalize_observations": True})
     last = rows(folder / "metrics.jsonl")[-1]
     assert last["validation_success"] >= 0.6 and last["success"] > 0 and "success" in train.output
-    (heatmap,) = player_data(next(folder.glob("episodes/*")))["heatmaps"]
+    (heatmap,) = player_data(next(folder.glob("episodes/train*")))["heatmaps"]
     assert heatmap["title"] == "Value of each cell" and None not in heatmap["markers"][0]
 
 

@@ -285,7 +285,7 @@ def test_the_worst_episode_is_a_click_away_and_its_command_replays_it(page, move
         expect(page.locator(".episode header")).to_contain_text(rank)
         summary = json.loads((open_episode(page, run) / "episode.json").read_text())["summary"]
         assert summary["extrinsic_reward"] == test[f"extrinsic_reward_{statistic}"]
-    _, *arguments = shlex.split(page.locator("#failures code").inner_text())
+    _, *arguments = shlex.split(page.locator("#failures .command > code").inner_text())
     earlier = Checkpoints(run).steps()[0]
     assert main([*arguments, f"--checkpoint={earlier}", "--nosave_episode_gif"]) == 0
     page.reload()
@@ -348,7 +348,7 @@ def test_a_comparison_is_listed_and_a_stopped_server_is_named(page, moved, tmp_p
         expect(page.locator(".legend")).to_contain_text("A2C")
         assert "`" not in page.inner_text("main")
         page.goto(f"{server.url}run/")
-        expect(page.locator("#failures code")).to_contain_text(str(tmp_path / "run"))
+        expect(page.locator("#failures .command > code")).to_contain_text(str(tmp_path / "run"))
     page.locator(".watch").nth(9).click()
     expect(page.locator(".missing")).to_contain_text("server is not answering")
     expect(page.get_by_role("alert")).to_be_visible()

@@ -127,7 +127,7 @@ def test_the_report_follows_training_and_then_tests(train, command, monkeypatch)
     command("test", log_dir=run, episode_count=2)
     data = page_data(run / "index.html")
     assert [each["episode_count"] for each in data["tests"]] == [2]
-    assert [each["source"] for each in data["episodes"]] == ["test"]
+    assert [each["source"] for each in data["episodes"]] == ["test", "test"]
 
 
 @pytest.mark.parametrize(("pause", "reports", "curves"), [(0, 6, 3), (1e9, 3, 2)])

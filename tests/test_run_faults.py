@@ -61,7 +61,7 @@ def test_a_rolled_back_run_keeps_nothing_of_the_undone_weights(train, command):
     train(**flags | {"learning_rate": 0.1, "resume": True})
     assert rows(folder / "test_statistics.log") == []
     assert Checkpoints(folder).best().progress["best_score"] < 99
-    assert [each.name[:7] for each in folder.glob("episodes/*test_step*")] == ["undone_"]
+    assert [each.name[:7] for each in folder.glob("episodes/*test_step*")] == ["undone_"] * 2
     (undone,) = rows(*folder.glob("undone_*_test_statistics.log"))
     assert rows(folder / undone["file"]) == old.episodes
     assert len(list(folder.glob("checkpoints/undone_*_best.npz"))) == 1
@@ -96,7 +96,7 @@ def test_a_steps_value_map_shows_its_latest_weights(tmp_path):
     spec = spec_of("tests.envs:Corridor")
     maps = ValueMaps(tmp_path, spec, play_probe_episode(spec), ())
     for step, weight in ((16, 1), (32, 1), (32, 0)):
-        maps.add(step, LinearCritic([weight, weight]))
+        maps.add(step, LinearCritic([weight, weight]), {})
     stored = rows(tmp_path / "value_maps.jsonl")
     assert [(row["global_step"], np.any(row["grid"])) for row in stored] == [(16, 1), (32, 0)]
 

@@ -47,11 +47,12 @@ class Player {
     this.load(first ? [first, second] : pair || [this.latest() ?? cards.at(-1), second], Number(choices.get("step")) || 0);
   }
 
-  // The replay or the worst episode that was drawn last.
+  // A replay that has just been asked for, or else the latest worst episode with pictures.
   latest() {
-    const drawn = this.cards.filter((card) => card.hasThumbnail);
-    const wanted = drawn.filter((card) => card.source === "replay" || card.keptAs.includes("worst"));
-    return wanted.sort((a, b) => a.written - b.written).at(-1) ?? drawn.at(-1) ?? this.cards.at(-1);
+    const drawn = this.cards.filter((card) => card.hasThumbnail), newest = drawn.toSorted((a, b) => a.written - b.written).at(-1);
+    const worst = drawn.filter((card) => card.keptAs.includes("worst"))
+      .sort((a, b) => a.step - b.step || (a.source === "test") - (b.source === "test") || a.written - b.written);
+    return (newest?.source === "replay" ? newest : worst.at(-1)) ?? drawn.at(-1) ?? this.cards.at(-1);
   }
 
   watch(cards) {
