@@ -168,7 +168,9 @@ def test_the_tasks_learn_and_reach_the_report_and_the_gif(train):
         assert last[name] < first[name] and last[f"held_out_{name}"] > 0
     assert last["held_out_reward_prediction_loss"] < 0.65 and last["held_out_value_replay_loss"] > 0
     assert "pixel_control_loss" in dict(page_data(folder / "index.html")["metrics"])
-    titles = [each["title"] for each in player_data(next(folder.glob("episodes/train*")))["heatmaps"]]
+    titles = [
+        each["title"] for each in player_data(next(folder.glob("episodes/train*")))["heatmaps"]
+    ]
     assert titles[-1] == "Pixel control"
 
 

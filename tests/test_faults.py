@@ -142,7 +142,7 @@ def test_a_full_disk_costs_pictures_and_never_the_last_checkpoint(train, command
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1 << 20))
     with pytest.raises(UserError, match="nearly full"):
         RenderProcess.write(
-            SimpleNamespace(_run_folder=folder, _config=RecordingConfig()), *[None] * 4
+            SimpleNamespace(_run_folder=folder, _config=RecordingConfig()), *[None] * 5
         )
 
 

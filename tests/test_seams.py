@@ -357,7 +357,7 @@ def test_a_mistake_is_named_with_its_class_before_any_training(
     [
         ({"algorithm": "trpo"}, "ppo, a2c"),
         ({"loss_terms": "entropi"}, "entropy"),
-        ({"loggers": "mlflow"}, "tensorboard"),
+        ({"loggers": "neptune"}, "tensorboard"),
         ({"algorithm_kwargs": {"scale": 2}}, "--algorithm_kwargs"),
         ({"algorithm": own("Reinforce"), "algorithm_kwargs": {"size": 2}}, "'size'"),
         ({"loss_terms": own("ValueSum"), "loss_weights": "1,2"}, "--loss_weights"),

@@ -1,5 +1,6 @@
 """Turns the loop's rollouts and updates into logs, pictures and checkpoints."""
 
+import contextlib
 import math
 import threading
 import time
@@ -17,7 +18,6 @@ from tfrl.stats.loggers.base import Logger
 from tfrl.stats.recorder import EpisodeRecorder, Pictures
 from tfrl.stats.statistics import TrainingStatistics
 from tfrl.storage.checkpoints import Checkpoint
-from tfrl.storage.disk import with_disk_space
 from tfrl.storage.layout import METRICS_FILE
 from tfrl.storage.loop_state import State
 from tfrl.storage.training_logs import EpisodeRows, drop_lost_rows
@@ -70,7 +70,7 @@ class Monitor:
         drop_lost_rows(folder, global_agent.global_step, self._collected_step)
         self._catch_up_on_validation(folder, progress)
         self._selector = recorder.selector(global_agent.spec, "train", self._current_weights)
-        self._folder, self._ranges = folder, recorder.input_ranges
+        self._ranges = recorder.input_ranges
         self._warnings = WarnOnce()
         self._lock = threading.Lock()
         self._saving = threading.Lock()
@@ -249,9 +249,13 @@ class Monitor:
                 "collected_step": self._collected_step,
             }
             state: State = {"latest_episodes": list(self._statistics.latest_episodes)}
-        with_disk_space(self._folder, self._ranges.save)
         loop_state, is_interim = self._loop_state()
-        return self._checkpoints.save(progress, state | loop_state | self._hook.state(), is_interim)
+        saved = self._checkpoints.save(
+            progress, state | loop_state | self._hook.state(), is_interim
+        )
+        with contextlib.suppress(OSError):  # Only the report needs them.
+            self._ranges.save()
+        return saved
 
     def _catch_up_on_validation(self, folder: Path, progress: dict[str, Any]) -> None:
         """Makes validation due again if the run stopped between a save and its validation."""
