@@ -54,12 +54,6 @@ STUDIES = {
         "extrinsic_reward",
         {"plain": {}, "all three": ALL_THREE},
     ),
-    "crossing": Study(
-        {"env_type": "MiniGrid-SimpleCrossingS9N1-v0", "env_backend": "envpool"}
-        | {"max_timestep": 150_000},
-        "extrinsic_reward",
-        {"plain": {}, "all three": ALL_THREE},
-    ),
     "pendulum": Study(
         {"env_type": f"{ROOT}/benchmarks/sparse_pendulum.py:SparsePendulum"}
         | {"max_timestep": 150_000, "batch_size": 64, "minibatch_size": 128},

@@ -13,7 +13,7 @@ from tests.support import Rig, made_up_run, player_data, rows, spec_of
 from tfrl.agents.agent import CompiledPolicy
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.numpy_policy import NumpyPolicy
-from tfrl.report.player_data import _q_plot
+from tfrl.report.player_actions import _q_plot
 from tfrl.report.run_page import Report
 from tfrl.run_config.resolve import resolve
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, PolicyForm

@@ -70,7 +70,8 @@ def test_an_extra_makes_and_steps_a_real_environment(env_type):
 
 @pytest.mark.quick
 def test_every_extra_with_environments_has_a_sample():
-    assert set(PROJECT["optional-dependencies"]) == {*SAMPLES, "envpool", "ray", "gpu", "dev"}
+    tools = {"envpool", "ray", "gpu", "dev", "tune", "minari", "onnx", "litert", "mlflow", "wandb"}
+    assert set(PROJECT["optional-dependencies"]) == {*SAMPLES, *tools}
 
 
 @pytest.mark.quick
