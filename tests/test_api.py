@@ -74,8 +74,8 @@ def test_a_closure_trains_draws_and_tests(tmp_path, command, is_picklable):
         return env
 
     tfrl.train(make, SMALL | {"log_dir": tmp_path, "show_episodes": "best"})
-    (episode,) = tmp_path.glob("episodes/train*")
-    assert all(player_data(episode)["screens"])
+    (gif,) = tmp_path.glob("episodes/*/episode.gif")
+    assert all(player_data(gif.parent)["screens"])
     assert "--env_type" in command("test", log_dir=tmp_path)[2]
     wanted = {"episode_count": 3, "show_episodes": "none"}
     assert tfrl.test(tmp_path, wanted, env=make).statistics["step"] == 2

@@ -126,8 +126,8 @@ def test_a_full_disk_costs_pictures_and_never_the_last_checkpoint(train, command
         summary = f'{{"extrinsic_reward": {reward}, "global_step": 1}}'
         (episode / "episode.json").write_text(f'{{"summary": {summary}}}')
 
-    def crowded(file, **arrays):
-        savez(file, **arrays)
+    def crowded(file, *unnamed, **arrays):
+        savez(file, *unnamed, **arrays)
         if len(list(folder.glob("episodes/*"))) > room:
             raise OSError(errno.ENOSPC, "No space left on device")
 
