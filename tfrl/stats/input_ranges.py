@@ -13,6 +13,8 @@ from tfrl.storage.layout import INPUT_RANGES_FILE
 from tfrl.system.files import atomic_file
 
 _ROWS_FOR_MOMENTS = 64
+_DECISIONS_FOR_MOMENTS = 20_000
+"""After this many, only a tenth of the rollouts add to the moments, which cost the most."""
 _FAR = 0.25
 """The share of its range by which a value must pass either end to be far outside it."""
 
@@ -84,7 +86,10 @@ class InputRanges:
         if not (count := int(np.count_nonzero(is_live))):
             return
         # Chosen at random, since a stride could match the episodes' length.
-        sample = self._generator.integers(count, size=min(_ROWS_FOR_MOMENTS, 1 + count // 16))
+        has_enough = self._count > _DECISIONS_FOR_MOMENTS and self._generator.random() > 0.1
+        size = min(_ROWS_FOR_MOMENTS, 1 + count // 16)
+        size *= 10 if self._count > _DECISIONS_FOR_MOMENTS else 1  # So that all count alike.
+        sample = None if has_enough else self._generator.integers(count, size=size)
         ranges = {}
         for head in self._spec.heads:
             values = observation[head.name]
@@ -93,9 +98,13 @@ class InputRanges:
             # Over time first: NumPy reduces a long, narrow array slowly.
             by_time = frames.reshape(len(values), -1, frames.shape[1])
             low, high = by_time.min(0).min(0), by_time.max(0).max(0)
-            new = Range.of(frames[sample])._replace(low=low.astype(float), high=high.astype(float))
-            old = self.ranges.get(head.name)
-            ranges[head.name] = old.merged(new) if old else new
+            new = self.ranges.get(head.name)
+            if new is None or sample is not None:
+                drawn = Range.of(frames[:1] if sample is None else frames[sample])
+                new = new.merged(drawn) if new else drawn
+            ranges[head.name] = new._replace(
+                low=np.minimum(new.low, low), high=np.maximum(new.high, high)
+            )
         self.ranges, self._count = ranges, self._count + count
 
     def save(self) -> None:

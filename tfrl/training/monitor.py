@@ -29,6 +29,7 @@ from tfrl.training.update_hook import HookRunner
 
 SECONDS_BETWEEN_REPORTS = 1.0
 SECONDS_BETWEEN_PICTURES = 10.0
+_SECONDS_BETWEEN_VALIDATION_PICTURES = 120.0
 _LONG_EPISODE = 200
 """In steps. A shorter episode is quicker to draw, so the pause after it shrinks in proportion."""
 _SECONDS_BETWEEN_PAGES = 3.0
@@ -77,6 +78,7 @@ class Monitor:
         self._non_finite_updates = {"fresh": 0, "replayed": 0}
         self._had_showable = False
         self._next_picture_time = -math.inf
+        self._next_validation_picture_time: float | None = None
         now = time.monotonic()
         self._start_time = now - progress.get("wall_time", 0.0)
         self._reported = now, global_agent.global_step
@@ -214,10 +216,10 @@ class Monitor:
         if draws:
             self._selector.show_best()
         self._selector.forget_best()
-        pictures = dict.fromkeys(("worst", FIRST), Pictures.PLAYER)
-        if not self._had_showable:  # Validation's episodes stand in for training's.
+        pictures = self._validation_pictures(is_last) if draws else {}
+        if draws and not self._had_showable:  # Validation's episodes stand in for training's.
             pictures["best"] = Pictures.GIF
-        showing = Showing(pictures if draws else {}, samples=not self._had_showable)
+        showing = Showing(pictures, samples=not self._had_showable)
         self._had_showable = False
         validation = self._checkpoints.validate(checkpoint, showing, is_last)
         self._count_as_recording(start)
@@ -225,6 +227,15 @@ class Monitor:
         if draws:
             self._recorder.draw_curve(self._title)
         self._checkpoints.notify_listener(checkpoint.global_step, validation)
+
+    def _validation_pictures(self, is_last: bool) -> dict[str, Pictures]:
+        """Few get any, since they take the other core. The first is for the early comparison."""
+        now, due = time.monotonic(), self._next_validation_picture_time
+        if due is not None and now < due and not is_last:
+            return {}
+        self._next_validation_picture_time = now + _SECONDS_BETWEEN_VALIDATION_PICTURES
+        is_early = due is None and not is_last
+        return dict.fromkeys([FIRST] if is_early else ["worst", FIRST], Pictures.PLAYER)
 
     def _warn_of_reward_scale(self) -> None:
         with self._lock:
