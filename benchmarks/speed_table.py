@@ -42,7 +42,7 @@ ROWS = [
     Row("Overlap: Hopper / SB3", "hopper_overlap", "sb3_hopper", None, "hopper_limit"),
     Row("Overlap: vector form / SB3", "gymnasium_overlap", "sb3", None, "vector_form_limit"),
     Row("Asynchronous PPO on graph CartPole, two threads / one", "asynchronous", "graph"),
-    Row("Default recording / none", "graph", "unrecorded", 0.9),
+    Row("Default recording / none", "graph", "unrecorded", 0.95),
     Row("A worker's MB / 100", "worker_megabytes", "allowed_megabytes", 1, at_most=True),
     Row("Peak MB, ten times the steps", "megabytes_longer", "megabytes", 1.1, at_most=True),
     Row("Peak MB, ten times the environments", "megabytes_crowded", "megabytes", 1.1, at_most=True),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -25,7 +26,7 @@ class Guard(NamedTuple):
     """A condition on the inputs."""
 
     holds: tf.Tensor
-    """Bool [B, N]: a row passes if all of its entries are true."""
+    """Bool [B]"""
     complaint: str
 
 
@@ -75,7 +76,7 @@ class GreedyPolicy:
 
     def guards(self, inputs: Tensors) -> list[Guard]:
         guards = [
-            Guard(tf.abs(_flat(each)) <= each.dtype.max, f"{name} is NaN or infinite.")
+            Guard(_is_finite(each), f"{name} is NaN or infinite.")
             for name, each in inputs.items()
             if each.dtype.is_floating
         ]
@@ -84,20 +85,20 @@ class GreedyPolicy:
                 name = self.input_names[head.path]
                 values = tf.cast(_flat(inputs[name]), tf.int64)
                 low, high = (x.ravel()[: values.shape[1]] for x in (head.low, head.high))
-                is_known = (values >= low) & (values <= high)
+                is_known = tf.reduce_all((values >= low) & (values <= high), 1)
                 guards.append(Guard(is_known, f"{name} has an unknown category."))
         if MASK_KEY in inputs:
             sizes = self._spec.actions.choice_sizes
             members = np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, 0)
-            is_open = tf.cast(inputs[MASK_KEY], tf.float32) @ members > 0
+            is_open = tf.reduce_min(tf.cast(inputs[MASK_KEY], tf.float32) @ members, 1) > 0
             guards.append(Guard(is_open, f"{MASK_KEY} forbids every option of a choice."))
         return guards
 
     def decide_and_flag(self, inputs: Tensors) -> Tensors:
         """For formats that cannot raise an error: `decide`, with whether each row is valid."""
         outputs = self.decide(inputs)
-        held = [each.holds for each in self.guards(inputs)] or [_flat(outputs["value"]) < np.inf]
-        return outputs | {VALID: tf.reduce_all(tf.concat(held, 1), 1)}
+        held = [each.holds for each in self.guards(inputs)] or [_is_finite(outputs["value"])]
+        return outputs | {VALID: functools.reduce(tf.logical_and, held)}
 
     def decide(self, inputs: Tensors) -> Tensors:
         """Acts on inputs [B, ...]."""
@@ -199,8 +200,15 @@ def _inwards(bound: np.ndarray, dtype: np.dtype, towards: float) -> np.ndarray:
     return np.where(is_outside, np.nextafter(rounded, dtype.type(towards)), rounded)
 
 
+def _is_finite(values: tf.Tensor) -> tf.Tensor:
+    """Bool [B]. A sum carries any NaN or infinity along, and takes few operations."""
+    wide = tf.cast(values, tf.float32) if values.dtype.size < 4 else values
+    return tf.abs(tf.reduce_sum(_flat(wide), 1)) <= wide.dtype.max
+
+
 def _flat(values: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(values, (-1, math.prod(values.shape[1:])))
+    is_flat = len(values.shape) == 2
+    return values if is_flat else tf.reshape(values, (-1, math.prod(values.shape[1:])))
 
 
 def _columns(values: Any, columns: slice) -> tf.Tensor:

@@ -94,16 +94,18 @@ class ActorCritic(PolicyModel):
         )
 
     def _policy(self, output: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+        is_masked = mask is not None and self.parts.spec.mask_size
+        # An export, with its open batch size, is greedy and so needs no deviations.
+        is_export = not output.shape.is_fully_defined()
+        if is_export and not is_masked:
+            return output
         logits, means, _ = self.parts.spec.actions.split_policy(output)
-        if mask is not None and self.parts.spec.mask_size:
+        if is_masked:
             logits = tf.where(mask, logits, tf.constant(MASKED_LOGIT, logits.dtype))
         if self.log_std is None:
             return logits
-        if (
-            not means.shape.is_fully_defined()
-        ):  # An export, which is greedy and needs no deviations.
-            return tf.concat([logits, means], -1) if logits.shape[-1] else means
-        return tf.concat([logits, means, tf.broadcast_to(self.log_std.weights[0], means.shape)], -1)
+        log_stds = [] if is_export else [tf.broadcast_to(self.log_std.weights[0], means.shape)]
+        return tf.concat([logits, means, *log_stds], -1)
 
 
 def _describe_layer(layer: Any) -> str:
