@@ -72,7 +72,7 @@ class Report:
             "tests": [row | {"url": quote(str(row.get("file")))} for row in tests],
             "outcomes": self._outcomes.read(tests, config),
             "finalTest": final_test(self._folder, config),
-            "baselines": _baselines(self._folder, config),
+            "baselines": _baselines(self._folder, config, tests),
             "episodes": [_with_flags(card, config) for card in self._gallery.cards()],
             "checkpoints": Checkpoints(self._folder).kept_steps(),
             "valueMaps": _value_maps(self._folder / VALUE_MAPS_FILE),
@@ -113,13 +113,15 @@ def final_test(folder: Path, config: TrainConfig) -> dict[str, Any] | None:
     return max(tests_of(folder), key=rank, default=None)
 
 
-def _baselines(folder: Path, config: TrainConfig) -> list[dict[str, Any]]:
+def _baselines(
+    folder: Path, config: TrainConfig, tests: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
     """Each baseline's latest figures: those of a test if it was in one, or else validation's."""
     found: dict[str, dict[str, Any]] = {}
-    tests = (each for each in tests_of(folder) if is_on_own_environment(each, config))
+    own_tests = (each for each in tests if is_on_own_environment(each, config))
     for source, lines in (
         ("validation", read_json_lines(folder / BASELINES_FILE)),
-        ("test", tests),
+        ("test", own_tests),
     ):
         for line in lines:
             about = {"source": source, "at": line.get("global_step")}

@@ -215,19 +215,20 @@ class ActionSpec:
 
     def random(self, mask: np.ndarray, generator: np.random.Generator) -> Any:
         """A random legal action, as the environment takes it. mask: bool [logits], or empty."""
-        plain = self.with_form(PolicyForm())
-        policy = self.masked(np.zeros((1, self.logit_count + 2 * self.number_count)), mask[None])
-        return self.decode(plain.sample(policy, plain.draw_noise(generator, (1,), np.float64)))[0]
+        return self.decode(self._random_action(mask, generator))[0]
 
     def uniform(self, mask: np.ndarray, generator: np.random.Generator) -> Any:
         """As `random`, but bounded numbers are uniform, as Gymnasium samples them."""
-        plain = self.with_form(PolicyForm())
-        policy = self.masked(np.zeros((1, self.logit_count + 2 * self.number_count)), mask[None])
-        action = plain.sample(policy, plain.draw_noise(generator, (1,), np.float64))
+        action = self._random_action(mask, generator)
         for head in self.heads:
             if isinstance(head, ContinuousHead) and head.is_bounded:
                 action.numbers[0, head.columns] = generator.uniform(-1, 1, len(head.centre))
         return self.decode(action)[0]
+
+    def _random_action(self, mask: np.ndarray, generator: np.random.Generator) -> Action:
+        plain = self.with_form(PolicyForm())
+        policy = self.masked(np.zeros((1, self.logit_count + 2 * self.number_count)), mask[None])
+        return plain.sample(policy, plain.draw_noise(generator, (1,), np.float64))
 
     def encode(self, heads: list[np.ndarray]) -> Action:
         """The inverse of `decode_heads`, for values [B, ...] that their spaces hold."""
