@@ -21,7 +21,6 @@ from tfrl.commands.isolation import train_isolated
 from tfrl.commands.test import test_run
 from tfrl.commands.train import train as train_here
 from tfrl.config.fields import parse_values
-from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.python_factory import PythonFactory
 from tfrl.exporting.policy import Policy, load_agent
 from tfrl.run_config.resolve import write_preset
@@ -36,7 +35,8 @@ from tfrl.training.update_hook import Control
 from tfrl.update import Update
 
 PathLike = str | os.PathLike[str]
-Environment = str | Callable[..., gym.Env[Any, Any] | GraphWorld]
+Environment = str | Callable[..., Any]
+"""An --env_type, or what makes a Gymnasium or PettingZoo environment or a `GraphWorld`."""
 
 _MANY_RUNS = 10
 _runs_in_this_process = itertools.count(1)
@@ -165,9 +165,14 @@ def test(
     )
 
 
-def load_policy(log_dir: PathLike, checkpoint: str | int = "latest", *, seed: int = 0) -> Policy:
-    """Loads a run's policy. checkpoint: "latest", "best" or a step. seed: for sampled actions."""
-    return Policy(load_agent(log_dir, checkpoint), np.random.default_rng(seed))
+def load_policy(
+    log_dir: PathLike, checkpoint: str | int = "latest", *, seed: int = 0, agent: object = None
+) -> Policy:
+    """Loads a run's policy. checkpoint: "latest", "best" or a step. seed: for sampled actions.
+
+    agent: the name of an agent or of a policy, if the run has several policies.
+    """
+    return Policy(load_agent(log_dir, checkpoint, name=agent), np.random.default_rng(seed))
 
 
 def export(
@@ -177,13 +182,15 @@ def export(
     *,
     format: str = "savedmodel",
     check_on: str = "episodes",
+    agent: object = None,
 ) -> Path:
     """Writes a run's greedy policy, as `tfrl export` does. Returns its folder.
 
     format: "savedmodel", "onnx" or "litert". check_on: "random" leaves the environment alone.
+    agent: as for `load_policy`.
     """
     flags = {"log_dir": log_dir, "output": output, "checkpoint": checkpoint, "format": format}
-    return export_run(flags | {"check_on": check_on})
+    return export_run(flags | {"check_on": check_on, "agent": "" if agent is None else str(agent)})
 
 
 def save_preset(path: PathLike, config: Mapping[str, Any]) -> None:

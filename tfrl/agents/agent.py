@@ -15,6 +15,7 @@ from tfrl.environment.acting import Actor
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import Reanalysis, Scores, Sequences, Trajectory
 from tfrl.networks.distribution import ActionDistribution
+from tfrl.networks.network import Network
 from tfrl.networks.numpy_policy import NumpyPolicy, runs_in_numpy
 from tfrl.networks.variables import Weights, assign
 from tfrl.spaces.actions import Action
@@ -28,11 +29,17 @@ NUMPY_ACTING_MODES: tuple[str, ...] = ("xla", "graph")
 class Agent:
     """A network with its compiled functions. The base of the global and the local agents."""
 
-    def __init__(self, config: AgentConfig, spec: EnvironmentSpec, compiler: Compiler) -> None:
+    def __init__(
+        self,
+        config: AgentConfig,
+        spec: EnvironmentSpec,
+        compiler: Compiler,
+        network: Network | None = None,
+    ) -> None:
         self.config = config
         self.spec = spec
         self.compiler = compiler
-        self.network = config.make_network(spec)
+        self.network = network or config.make_network(spec)
         self.score: Callable[[Trajectory], Scores] = self.compile("score", self.score_graph)
         self.estimate_values = self.compile(
             "estimate_values", lambda batch: estimate_values(batch, self.network, config)

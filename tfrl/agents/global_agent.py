@@ -21,6 +21,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
 from tfrl.experience.minibatches import minibatch_indices
 from tfrl.networks.network import Network
+from tfrl.networks.opponent_pool import POOL
 from tfrl.networks.variables import Variables, Weights, assign, values_of
 from tfrl.system import seeds
 from tfrl.system.lazy import tf
@@ -74,9 +75,15 @@ class GlobalAgent(Agent):
         """The current values of all schedules, such as the learning rate."""
         return pack_scalars(self.learner.schedules(self.global_step), np.array)
 
+    @property
+    def inheritable(self) -> Variables:
+        """The variables that another run's weights may fill."""
+        variables = self.network.variables | self.learner.own_variables
+        return {name: each for name, each in variables.items() if not name.startswith(POOL)}
+
     def initialize_from(self, weights: Weights) -> None:
         """Loads those of another run's weights whose names this agent has too."""
-        variables = self.network.variables | self.learner.own_variables
+        variables = self.inheritable
         fresh = [algorithm_partition(each) for each in self.learner.algorithm.not_inherited]
         names = [name for name in variables if name in weights and name.split("/")[0] not in fresh]
         assign({name: variables[name] for name in names}, weights)
@@ -86,11 +93,11 @@ class GlobalAgent(Agent):
         """Updates the normalisers and the global step, without learning."""
         with self.lock:
             self._observe(batch)
-            self.global_step += int(batch.trajectory.steps.sum())
+            self.global_step += batch.step_count
 
     def count_update(self, batch: ExperienceBatch | Sequences) -> None:
         if isinstance(batch, ExperienceBatch):
-            self.global_step += int(batch.trajectory.steps.sum())
+            self.global_step += batch.step_count
         self.update_count += 1
 
     def minibatch_order(self, batch: ExperienceBatch | Sequences, thread: int = 0) -> np.ndarray:

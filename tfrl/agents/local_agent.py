@@ -20,6 +20,7 @@ from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.algorithms.samples import Samples, samples_of
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
 from tfrl.networks.moments import Moments
+from tfrl.networks.opponent_pool import POOL
 from tfrl.system.lazy import keras, tf
 
 
@@ -70,7 +71,7 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
             for name, variable in self.variables.items()
             if id(variable) not in trained
             and name not in self._counts_at_sync
-            and not name.startswith("normalizer/")
+            and not name.startswith(("normalizer/", POOL))
         ]
         """Variables copied to the global agent, such as batch normalisation statistics."""
 

@@ -46,7 +46,8 @@ class AgentConfig(LearningConfig):
         dtype = self.network.parameters_type
         plan = plan_network(self.network, spec.observations)
         make = LayerMaker(seeds.generator(self.run.seed, "weights"), dtype)
-        inputs = {each.head.name: HeadInput(each, self.normalizers, dtype) for each in plan.heads}
+        heads = plan.heads + plan.state_heads
+        inputs = {each.head.name: HeadInput(each, self.normalizers, dtype) for each in heads}
         intrinsic = next(
             filter(None, (f.intrinsic_reward(self, plan) for f in self.features)), None
         )
@@ -89,7 +90,7 @@ class AgentConfig(LearningConfig):
 
     def check_environment(self, spec: EnvironmentSpec) -> None:
         for feature in self.features:
-            feature.check_environment(spec)
+            feature.check_environment(self, spec)
         self.algorithm.check_environment(self, spec)
 
 

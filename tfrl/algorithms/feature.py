@@ -1,6 +1,7 @@
 """`Feature`, the internal interface through which an optional part joins the agent."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.loss_term import LossTerm
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.manager import Episode
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.experience.demonstration import Demonstration
@@ -32,10 +34,17 @@ class HookContext(NamedTuple):
     """A named stream of random numbers, for this thread and this update."""
     gradient_steps: Callable[[ExperienceBatch], int]
     demonstrations: Sequence[Demonstration]
+    global_network: Network
+    lock: AbstractContextManager[Any]
+    """To be held while the global network is written."""
+    global_step: Callable[[], int]
 
 
 class UpdateHook:
     """Runs outside the graph, around each update on a fresh batch."""
+
+    def on_episodes(self, episodes: Sequence[Episode]) -> None:
+        """Is told of the episodes that have ended in the latest rollouts."""
 
     def before(self, batch: ExperienceBatch) -> dict[str, Any]:
         """Arrays [L, N, ...] for `Minibatch.extras`. Each gradient step gets a share of the N."""
@@ -65,7 +74,7 @@ class Feature:
     def check_flags(self, config: LearningConfig) -> None:
         """Refuses flags that it cannot work with."""
 
-    def check_environment(self, spec: EnvironmentSpec) -> None:
+    def check_environment(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
         """Refuses spaces that it cannot work with."""
 
     def check_training(self, config: LearningConfig, spec: EnvironmentSpec) -> None:

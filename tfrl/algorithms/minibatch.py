@@ -145,7 +145,7 @@ class Minibatch(NetworkView):
 
     @cached_property
     def shares(self) -> list[tf.Tensor]:
-        """A mask [T, B] for each member of an ensemble, 1 where it acted. Otherwise a single 1."""
+        """A mask [T, B] for each of several policies, 1 where it acted. Otherwise a single 1."""
         owned = self.network.model.ownership(self.samples.observation)
         return [tf.cast(each, self.network.dtype) for each in owned or [1]]
 

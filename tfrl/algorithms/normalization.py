@@ -16,8 +16,13 @@ def batch_moments(network: Network, batch: ExperienceBatch) -> tuple[Moments, ..
     trajectory = batch.trajectory
     is_live = tf.reshape(trajectory.steps > 0, [-1])
     returns = tf.reshape(batch.return_so_far, (is_live.shape[0], -1))
+
+    def live_rows(head: str) -> tf.Tensor:
+        rows = network.model.rows_with(head, trajectory.observation)
+        return is_live if rows is None else is_live & tf.reshape(rows, [-1])
+
     by_head = {
-        name: head.batch_moments(trajectory.observation[name], is_live)
+        name: head.batch_moments(trajectory.observation[name], live_rows(name))
         for name, head in network.inputs.items()
         if head.moments is not None
     }

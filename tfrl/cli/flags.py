@@ -113,7 +113,8 @@ def check_flags() -> CommandFlags:
         each
         for each in settings_of(TrainConfig).values()
         if each.section in ("environment", "network", "normalizers", "ensemble")
-        or each.name in ("preset", "environment_count")
+        or each.name
+        in ("preset", "environment_count", "agent_policies", "central_critic", "self_play")
     ]
     return CommandFlags("check", summary, settings)
 

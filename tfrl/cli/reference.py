@@ -36,7 +36,8 @@ def markdown() -> str:
         _SYNTAX.replace("--flagfile=PATH", "`--flagfile=PATH`"),
         "A [preset](training.md#presets) may change these defaults.",
         "`tfrl check` takes `--preset` and the flags of the environment, the network, the",
-        "normalisers and the ensemble.",
+        "normalisers and the ensemble, and `--agent_policies`, `--central_critic` and",
+        "`--self_play`.",
     ]
     for flags in (each for each in all_commands() if each.command != "check"):
         lines += ["", f"## {_usage(flags)}", "", flags.summary]

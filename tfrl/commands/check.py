@@ -15,11 +15,15 @@ from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.values import ValueCheck
 from tfrl.environment.frame_capture import FrameCapture, rendering_failed
+from tfrl.environment.multi_agent.audit import reward_faults
+from tfrl.environment.multi_agent.results import return_name
 from tfrl.environment.probe import describe, play_randomly, probe_start
 from tfrl.environment.runner import EnvRunner
+from tfrl.environment.runners import open_runner
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.plan import plan_network
+from tfrl.rules.opponents import with_opponents
 from tfrl.run_config.memory import check_agent_fits, check_before_probing
 from tfrl.run_config.resolve import resolve
 from tfrl.run_config.schema import TrainConfig
@@ -28,7 +32,7 @@ from tfrl.system.messages import log
 from tfrl.system.processes import ChildProcess
 from tfrl.training.checkpoint_manager import TAKING_TURNS
 
-_EPISODES, _MAX_STEPS = 5, 1000
+_EPISODES, _MAX_STEPS, _AGENTS_LISTED = 5, 1000, 12
 _LARGE, _TINY = 100.0, 1e-3
 
 
@@ -51,12 +55,18 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
     log.info(f"{config.environment.env_type}\n  Back end: {choose_backend(spec)}")
     for line in [*preflight.describe_heads(config, spec), *_describe_network(config.agent, spec)]:
         log.info(f"  {line}")
-    play = _RandomPlay(spec)
+    play = _RandomPlay(with_opponents(spec, (), ""))
     log.info(f"Random play\n  Returns: {', '.join(f'{each:.4g}' for each in play.returns)}")
+    for agent, returns in list(play.agents_returns.items())[:_AGENTS_LISTED]:
+        log.info(f"    {agent}: {', '.join(f'{each:.4g}' for each in returns)}")
     log.info(f"  Lengths: {', '.join(map(str, play.lengths))}")
     log.info(f"Pictures\n  {_describe_screens(spec)}")
     faults = [*play.faults.values(), contract.training_faults(config, spec)]
     remarks = play.remarks(config)
+    if spec.roster:
+        faults += reward_faults(spec, _EPISODES, _MAX_STEPS)
+        if spec.roster.is_zero_sum and not config.multi_agent.self_play:
+            remarks.append("The game is zero-sum. With --self_play it also meets its past selves.")
     if findings:
         faults.append(verdict.normalization_fault(findings))
         remarks += verdict.warnings_of(spec, findings)
@@ -86,9 +96,11 @@ class _RandomPlay:
         self._reports_success: list[bool] = []
         self._values = ValueCheck(spec.observations, is_strict=True)
         self.returns: list[float] = []
+        self.agents_returns: dict[str, list[float]] = {}
+        self._agents_rewards: list[float] = []
         self.lengths: list[int] = []
         self.faults: dict[tuple[str, str], str] = {}
-        with closing(EnvRunner(spec, spec.config.env_type)) as runner:
+        with closing(open_runner(spec, spec.config.env_type)) as runner:
             for number in range(_EPISODES):
                 self._play(runner, number)
 
@@ -102,7 +114,7 @@ class _RandomPlay:
                     f"'{head.name}' has an odd scale, up to {largest:.3g}. "
                     "Keep --normalize_observations on."
                 )
-        largest = max(map(abs, self._rewards), default=0)
+        largest = max(map(abs, self._rewards + self._agents_rewards), default=0)
         if largest > _LARGE or 0 < largest < _TINY:
             remarks.append(
                 f"Rewards have an odd scale, up to {largest:.3g}. Keep --normalize_rewards on."
@@ -133,7 +145,13 @@ class _RandomPlay:
             elif result:
                 self._rewards.append(result.raw_reward)
                 self._has_ended |= result.is_over
-        self._reports_success.append("success" in runner.ending().statistics)
+        ending = runner.ending()
+        self._reports_success.append("success" in ending.statistics)
+        if self._spec.roster and ending.moves:
+            self._agents_rewards += np.nan_to_num(ending.moves.rewards, posinf=0, neginf=0).tolist()
+            for agent in self._spec.roster.agents:
+                own = ending.statistics[return_name(agent)]
+                self.agents_returns.setdefault(agent, []).append(own)
         self.returns.append(sum(self._rewards[first:]))
         self.lengths.append(runner.step_count)
 
@@ -150,7 +168,7 @@ class _ScreenTest:
     """Tries rendering in a child process, since a renderer without a display may crash."""
 
     def __init__(self, spec: EnvironmentSpec) -> None:
-        self._runner = EnvRunner(spec, spec.config.env_type, render=True)
+        self._runner = open_runner(spec, spec.config.env_type, render=True)
 
     def describe(self) -> str:
         runner = self._runner

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from tfrl.agents.agent import Agent
 from tfrl.config.commands import ExportConfig, ModelConfig
@@ -53,16 +54,18 @@ _SECONDS_FOR_A_STEP = 60.0
 def export_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None) -> Path:
     options = build_config(ExportConfig, flags).model
     folder, model = run_folder.find_run(options.log_dir), FORMATS[options.format]()
-    usual = folder / ("export" if isinstance(model, SavedModel) else f"export_{options.format}")
+    kind = "" if isinstance(model, SavedModel) else options.format
+    usual = folder / "_".join(filter(None, ["export", kind, quote(options.agent, safe="")]))
     output = user_path(options.output) if options.output else usual
     _check_is_free(output, model)
     for module in model.modules:
         require_extra(module, model.extra, f"--format={options.format}")
-    loaded = load_agent(folder, options.checkpoint, options.trust_code)
+    chosen = folder, options.checkpoint, options.trust_code
+    loaded = load_agent(*chosen, name=options.agent or None)
     log.info(f"Exporting {describe_choice(options.checkpoint, folder, loaded.global_step)}")
     agent = loaded.agent
     if model.float_type not in (None, agent.network.dtype):
-        agent = load_agent(folder, options.checkpoint, options.trust_code, model.float_type).agent
+        agent = load_agent(*chosen, model.float_type, loaded.agent_name).agent
     episodes, source = _episodes(folder, loaded, options, interrupt)
 
     target = output.resolve()
@@ -94,6 +97,8 @@ def export_run(flags: Mapping[str, Any], interrupt: threading.Event | None = Non
 def _about(loaded: LoadedAgent) -> dict[str, Any]:
     settings = loaded.agent.config.settings
     about = {"global_step": loaded.global_step} | {k: settings[k] for k in _SETTINGS_CALLER_APPLIES}
+    if loaded.agent_name is not None:
+        about["agent"] = loaded.agent_name
     steps = atari.describe_preprocessing(loaded.spec.config)
     return about | ({"atari_preprocessing": steps} if steps else {})
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from gymnasium.spaces import MultiBinary
 
 from tfrl.algorithms.agent_config import AgentConfig
+from tfrl.commands import games
 from tfrl.config.fields import Trait
 from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.groups import describe_agents
@@ -33,6 +34,10 @@ from tfrl.system.messages import log
 def check_compatible(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """Raises if the settings do not suit the environment's spaces."""
     make_manipulator(config.environment.extrinsic_reward_manipulator)
+    if spec.roster:  # First, since it refuses by name what the others would stumble over.
+        config.agent.check_environment(spec)
+        check_dimensions(spec.roster.policies[0].observations, config.recording.heatmap_dimensions)
+        return
     plan_network(config.network, spec.observations)
     if repeat_filler(spec) is None and spec.mask_source and spec.config.repeats[-1] > 1:
         raise UserError(
@@ -88,16 +93,22 @@ def _warn_of_timing(config: TrainConfig) -> None:
 
 def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     """Lines for the console on how observations, actions, masks and rewards are handled."""
+    if roster := spec.roster:
+        lines = [games.describe_agents(roster)]
+        for index in range(len(roster.policies)):
+            own = describe_heads(config, spec.of_policy(index))
+            lines += [games.describe_policy(roster, index), *(f"  {each}" for each in own)]
+        return lines
     plan = plan_network(config.network, spec.observations)
     lines = []
-    for each in plan.heads:
+    for each in plan.heads + plan.state_heads:
         head = each.head
         layout = f" as {head.layout}" if each.keeps_grid else ""
         scaling = ", divided by 255" if each.is_pixels else ""
         encoder = plan.user_layer or each.encoder
-        lines.append(
-            f"Observes {head.name}: {head.kind} {head.shape}{layout}{scaling}, into {encoder}"
-        )
+        subject = "Observes " if each in plan.heads else "Its critic also reads "
+        subject += head.name if each in plan.heads else head.name.removeprefix("#")
+        lines.append(f"{subject}: {head.kind} {head.shape}{layout}{scaling}, into {encoder}")
     lines += [f"Leaves out {name}, which is text" for name in spec.observations.text_leaves]
     for action in spec.actions.heads:
         algorithm, is_discrete = config.agent.algorithm, isinstance(action, CategoricalHead)

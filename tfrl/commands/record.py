@@ -40,6 +40,10 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch(), pinned_opponents():
         spec = step_by_step(describe(config.environment, config.network.parameters_type))
+        if spec.roster:
+            raise UserError(
+                "tfrl record does not work with several agents: Minari holds one's steps."
+            )
         rule = open_rule(
             entry, "rule", spec, options.greedy, options.trust_code, options.checkpoint
         )

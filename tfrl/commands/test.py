@@ -25,6 +25,8 @@ from tfrl.evaluation.tester import Tester, plan_of_test
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.networks.variables import Weights
 from tfrl.report.pages import INDEX
+from tfrl.rules.opponents import with_opponents
+from tfrl.rules.rule import RANDOM
 from tfrl.run_config.memory import check_test_fits
 from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.run_config.schema import TrainConfig
@@ -70,6 +72,10 @@ def test_run(
         entries = tuple(filter(is_available, config.checkpoints.baselines))
         check_code_is_trusted(folder, {"baselines": entries}, options.trust_code)
         options = dataclasses.replace(options, baselines=entries)
+    if options.opponent is None:
+        entries = tuple(filter(is_available, config.multi_agent.validation_opponents))
+        check_code_is_trusted(folder, {"validation_opponents": entries}, options.trust_code)
+        options = dataclasses.replace(options, opponent=entries)
     checkpoint = Checkpoints(folder).choose(options.checkpoint)
     timeout = config.environment.env_timeout if options.env_timeout is None else options.env_timeout
     environment = dataclasses.replace(
@@ -114,6 +120,11 @@ def _test(
     neighbours = contract.neighbours_of(config, options.environment_count or 2)
     spec, findings = contract.examine(spec, neighbours, supervisor)
     contract.report(spec, findings)
+    if spec.roster and options.baselines:
+        raise UserError(
+            "--baselines does not work with several agents. For a game, give --opponent."
+        )
+    spec = with_opponents(spec, options.opponent or (), "opponent", options.trust_code)
     step_cap = options.episode_step_cap or config.checkpoints.episode_step_cap
     count = 1 if is_replay else options.episode_count
     settings = TestSettings.of(spec, count, options.greedy, seed, step_cap)
@@ -136,6 +147,7 @@ def _test(
     # An unnamed factory may have changed in ways that its name does not show.
     may_reuse = not (options.redo or is_replay) and not environment.env_type.startswith(UNNAMED)
     may_reuse &= not options.baselines  # A rule is often edited between two tests.
+    may_reuse &= set(spec.opponent_names) <= {RANDOM}
     record = TestLog(folder, step, settings, checkpoint.weights, environment)
     if may_reuse and (line := record.earlier()):
         log.info(f"Already done: {describe_test(line)}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.agents.setup import load_tensorflow
-from tfrl.commands import contract, preflight
+from tfrl.commands import contract, games, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
 from tfrl.config.fields import Trait, flatten_config, format_value
@@ -21,6 +21,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.report.pages import INDEX
+from tfrl.rules.opponents import with_opponents
 from tfrl.run_config.memory import check_before_probing
 from tfrl.run_config.named_code import flags_to_reopen
 from tfrl.run_config.resolve import Resolved, unused_flags
@@ -77,6 +78,7 @@ def train(
         check_before_probing(config)
         spec = _describe(config, supervisor, training=True)
         resolved = preflight.fit_to_spaces(resolved, spec)
+        resolved = resolved if resumed else games.fit_validation(resolved, flags, spec)
         config = caller.with_factory(resolved.config)
         spec, findings = _checked_spec(config, spec, supervisor)
         if findings and not resumed and not initial:
@@ -86,6 +88,7 @@ def train(
         validation_spec = spec
         if config.checkpoints.validation_env_kwargs:
             validation_spec = _evaluated_spec(config, spec, supervisor, training=True)
+        validation_spec = _with_opponents(config, validation_spec)
         test_spec = _test_spec(config, spec, supervisor)
         process_count = _process_count(config, spec, backend, resumed)
         _announce(folder, resolved, spec, backend, resumed)
@@ -207,8 +210,14 @@ def _evaluated_spec(
     )
 
 
+def _with_opponents(config: TrainConfig, spec: EnvironmentSpec) -> EnvironmentSpec:
+    entries = config.multi_agent.validation_opponents
+    return with_opponents(spec, entries, "validation_opponents", config.run.trust_code)
+
+
 def _shapes(spec: EnvironmentSpec) -> str:
     seen = ", ".join(f"{head.name} {head.shape}" for head in spec.observations.heads)
+    seen += f" for {', '.join(spec.roster.agents)}" if spec.roster else ""
     return f"{seen} and {spec.actions.space}{' with masks' * bool(spec.mask_size)}"
 
 
@@ -217,7 +226,7 @@ def _test_spec(
 ) -> EnvironmentSpec | None:
     if not config.checkpoints.test_after_saving:
         return None
-    spec = _evaluated_spec(config, trained, supervisor, training=False)
+    spec = _with_opponents(config, _evaluated_spec(config, trained, supervisor, training=False))
     tests = config.checkpoints
     TestSettings.of(
         spec, tests.episode_count, tests.greedy, config.run.seed, tests.episode_step_cap

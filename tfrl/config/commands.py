@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrl.config.environment import env_timeout_setting
-from tfrl.config.fields import POSITIVE, Bounds, lower_case, setting
+from tfrl.config.fields import POSITIVE, Bounds, Trait, lower_case, setting
 from tfrl.config.outputs import (
     RecordingConfig,
     baselines_setting,
@@ -57,8 +57,9 @@ class ModelConfig:
     output: str | None = setting(
         None,
         "The model's folder, where it replaces an older export; auto is export/, export_onnx/ or "
-        "export_litert/ in the run's.",
+        "export_litert/ in the run's, with any --agent's name added.",
     )
+    agent: str = setting("", "With several agents: the one whose policy is exported.")
     check_on: str = setting(
         "episodes",
         "Check the model on the environment's episodes, or on random observations without it.",
@@ -87,6 +88,12 @@ class TesterConfig:
     greedy: bool = greedy_setting()
     episode_step_cap: int | None = step_cap_setting()
     baselines: tuple[str, ...] | None = baselines_setting(None)
+    opponent: tuple[str, ...] | None = setting(
+        None,
+        "With several agents, who takes the other seats: random, a rule as file.py:function, or a "
+        "run's folder. none is the run's own policies, and auto its --validation_opponents.",
+        traits=Trait.TAKES_RULES,
+    )
     seed: int | None = setting(None, "Seeds the episodes; auto is the run's seed.", SEEDS)
     episode_seed: int | None = setting(
         None,

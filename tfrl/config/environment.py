@@ -12,6 +12,7 @@ from tfrl.config.fields import (
     name_or_code,
     setting,
 )
+from tfrl.config.multi_agent import MultiAgentConfig
 from tfrl.system.errors import UserError
 from tfrl.system.messages import warn_once
 
@@ -63,7 +64,8 @@ class EnvironmentConfig:
 
     env_type: str = setting(
         MAZE,
-        "A Gymnasium id, module:Id, path/to/file.py:ClassOrFactory, or a built-in world.",
+        "A Gymnasium id, module:Id, or a built-in world. Or module:name or path/to/file.py:name of "
+        "a class or function that makes a Gymnasium or PettingZoo environment.",
         traits=Trait.FIXED | Trait.ENVIRONMENT_CODE,
     )
     env_kwargs: dict[str, Any] = setting(
@@ -155,6 +157,8 @@ class EnvironmentConfig:
     """Not a flag: a Python caller's `PythonFactory`, which replaces `env_type`."""
     switching: RepeatSwitching | None = field(default=None, repr=False)
     """Not a flag: the ensemble sets it."""
+    multi_agent: MultiAgentConfig = field(default_factory=MultiAgentConfig, repr=False)
+    """A section of its own, which decides the spaces of a PettingZoo environment."""
 
     def refuse(self, fault: str, detail: str = "") -> None:
         """Raises for a broken contract, or warns once. detail: what differs from time to time."""

@@ -85,14 +85,8 @@ class ActingLoop:
 
     def step(self, noise: np.ndarray) -> Decision:
         """Makes one decision in each environment. noise [B, logits + numbers]; zeros are greedy."""
-        if self._supervisor.is_stopping:  # A slow simulator may take minutes for a rollout.
-            raise Interrupted
-        start = perf_counter()
-        policy, value, state = self._actor(self.view.observation, self.view.mask, self.state)
-        action = self._actions.sample(policy, noise)
-        self.acting_seconds += perf_counter() - start
-
-        step = self._backend.step(action)
+        decision, state = self._decide(self.view.observation, noise)
+        step = decision.step
         if state.size:
             restarts = (
                 step.result["terminated"] | step.result["truncated"] | (step.result["steps"] == 0)
@@ -100,4 +94,14 @@ class ActingLoop:
             restarts[list(step.finals)] = True
             state = np.where(restarts[:, None], 0, state)
         self.view, self.state = step.view, state
-        return Decision(policy, value, action, step)
+        return decision
+
+    def _decide(self, observation: Observation, noise: np.ndarray) -> tuple[Decision, np.ndarray]:
+        """Acts and steps. Also returns the recurrent state after the decision."""
+        if self._supervisor.is_stopping:  # A slow simulator may take minutes for a rollout.
+            raise Interrupted
+        start = perf_counter()
+        policy, value, state = self._actor(observation, self.view.mask, self.state)
+        action = self._actions.sample(policy, noise)
+        self.acting_seconds += perf_counter() - start
+        return Decision(policy, value, action, self._backend.step(action)), state

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
 
+from tfrl.environment.multi_agent.adapters import TurnTaking
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError, one_line, suggestion
 from tfrl.system.watchdog import watched
 
@@ -60,7 +61,9 @@ def _owner(target: Any, name: str) -> Any:
     layers = [target]
     while isinstance(layers[-1], gym.Wrapper):
         layers.append(layers[-1].env)
-    if hasattr(layers[-1], "graph_step_limit"):
+    if isinstance(target, TurnTaking):  # Its wrappers pass reads on, but not writes.
+        layers = [target.game.unwrapped, target.game]
+    elif hasattr(layers[-1], "graph_step_limit"):
         layers.append(layers[-1].world)
     if owner := [each for each in layers if hasattr(each, name)][:1]:
         return owner[0]

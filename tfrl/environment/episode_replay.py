@@ -1,6 +1,7 @@
 """Replays a recorded episode to capture its frames, and checks that it runs the same way."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.frame_capture import CapturedFrames, FrameCapture
 from tfrl.environment.probe import probe_start
 from tfrl.environment.runner import EnvRunner
+from tfrl.environment.runners import open_runner
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.spaces.context import CONTEXT
 
 
 def replay_and_capture(
@@ -18,7 +19,9 @@ def replay_and_capture(
 ) -> CapturedFrames | None:
     """The frames of a replay of the trace, or None if the environment behaves differently."""
     spec = with_private_generators(spec)
-    with closing(EnvRunner(spec, "The replayed environment", render)) as runner:
+    if spec.roster:
+        spec = replace(spec, roster=replace(spec.roster, opponents_move=False))
+    with closing(open_runner(spec, "The replayed environment", render)) as runner:
         runner.reset(trace.start or probe_start(spec, 0))
         capture = FrameCapture(runner.env, spec, max_frames, len(trace))
         states = [*trace.steps.world_state, trace.final_world_state]
@@ -45,7 +48,7 @@ def _sees_the_same(runner: EnvRunner, trace: EpisodeTrace, step: int) -> bool:
     # Graph twins compute in float32, and Gymnasium in float64.
     tolerance = 1e-2 if trace.has_states else 1e-6
     return all(
-        np.allclose(runner.observation[name], value, rtol=tolerance, atol=tolerance)
-        for name, value in expected.items()
-        if name != CONTEXT  # After a switch, the trace's last context has the previous member.
+        np.allclose(runner.observation[head.name], expected[head.name], tolerance, tolerance)
+        for head in runner.spec.observations.heads
+        if expected
     )

@@ -27,6 +27,8 @@ TRACE_BYTES = 256 << 20
 class EpisodeStart(NamedTuple):
     seed: int
     data_id: int | None = None
+    number: int = 0
+    """Its place in its plan, by which an evaluation alternates seats."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,11 @@ class EpisodePlan:
         index = self.first_index + number
         seed = seeds.episode_seed(self.run_seed, self.purpose, index)
         if self.dataset_size is None:
-            return EpisodeStart(seed)
+            return EpisodeStart(seed, None, index)
         epoch, item = divmod(index, self.dataset_size)
         if self.purpose is not seeds.Purpose.TEST:
             item = int(_shuffled(self.run_seed, self.purpose, epoch, self.dataset_size)[item])
-        return EpisodeStart(seed, item)
+        return EpisodeStart(seed, item, index)
 
 
 @functools.lru_cache(maxsize=4)
@@ -104,6 +106,15 @@ class EpisodeSource:
         return self.live_probability > 0
 
 
+class MoveResults(NamedTuple):
+    """What each decision of an episode with several agents brought its own agent."""
+
+    rewards: np.ndarray
+    """[L], raw: all that the agent received until its next turn."""
+    terminated: list[int]
+    """The decisions after which their agent terminated."""
+
+
 class Ending(NamedTuple):
     """What is known about an episode once it has ended."""
 
@@ -115,6 +126,7 @@ class Ending(NamedTuple):
     """From the environment's `get_test_result()`, in an evaluation."""
     mask: np.ndarray | None = None
     """The last observation's action mask, after a truncation, if the spec keeps it."""
+    moves: MoveResults | None = None
 
 
 def numeric_fields(fields: Mapping[Any, Any]) -> dict[str, float]:
@@ -169,6 +181,7 @@ class EpisodeTrace:
     start: EpisodeStart | None
     captured: CapturedFrames | None = None
     summary: dict[str, Any] = field(default_factory=dict)
+    moves: MoveResults | None = None
 
     def __len__(self) -> int:
         return len(self.steps.raw_reward)

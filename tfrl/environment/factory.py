@@ -1,5 +1,6 @@
 """Builds the Gymnasium environment that the settings describe."""
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Callable
@@ -12,12 +13,15 @@ from tfrl.config.environment import TABLE, EnvironmentConfig
 from tfrl.environment import atari, extras
 from tfrl.environment.contract.interface import check_is_environment
 from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.multi_agent.adapters import adapt, is_pettingzoo
 from tfrl.environment.plugins import register_from_plugins
 from tfrl.environment.raw_reward import add_raw_reward_meter
 from tfrl.system.errors import CannotOpen, UserError, one_line, suggestion
 from tfrl.system.imports import load_module, load_object
 from tfrl.system.portable import UNNAMED
 from tfrl.system.watchdog import SECONDS_TO_START, watched
+
+_RENDER_MODES = ("rgb_array", "ansi")
 
 
 @watched(SECONDS_TO_START)
@@ -51,6 +55,10 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     location, _, name = env_type.rpartition(":")
     if not location and name.endswith(".py"):
         raise UserError(f"--env_type={env_type}: name the class too, as in {env_type}:MyEnv.")
+    if (package := location.partition(".")[0]) in ("pettingzoo", "mpe2") and ".py" not in location:
+        extras.require_extra(package, "pettingzoo", env_type)
+    if not location and name.partition(".")[0] in ("pettingzoo", "mpe2"):
+        raise UserError(f"--env_type={env_type}: name the function too, as in {env_type}:env.")
     module = load_module(location, "env_type") if location else None
     if module is not None and callable(getattr(module, name, None)):
         return getattr(module, name)
@@ -76,6 +84,8 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
     source = find_source(config)
     if callable(source):
         env = source(**_arguments(source, config, config.env_kwargs, training, render))
+        if is_pettingzoo(env):
+            return _make_game(env, source, config, training, render)
         if isinstance(env, GraphWorld):
             from tfrl.environment.graph_adapter import GraphWorldEnv
 
@@ -97,6 +107,24 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
             return gym.make(source, limit, disable_env_checker=True, **arguments)
         env = atari.make_preprocessed(source, config, arguments)
     return gym.wrappers.TimeLimit(env, limit) if limit and limit > 0 else env
+
+
+def _make_game(
+    game: Any, source: Callable[..., Any], config: EnvironmentConfig, training: bool, render: bool
+) -> gym.Env:
+    """PettingZoo's factories take any arguments, so only an instance tells its render modes."""
+    if config.env_wrappers:
+        raise UserError(
+            "--env_wrappers does not work with several agents. Apply PettingZoo's or SuperSuit's "
+            "wrappers in a function, and give that as --env_type."
+        )
+    modes = getattr(game, "metadata", {}).get("render_modes", ())
+    mode = next((each for each in _RENDER_MODES if each in modes), None)
+    if render and mode and getattr(game, "render_mode", None) != mode:
+        arguments = _arguments(source, config, config.env_kwargs, training, render=False)
+        with contextlib.suppress(TypeError):  # It takes no such argument.
+            game = source(**arguments | {"render_mode": mode})
+    return adapt(game, config.max_episode_steps)
 
 
 def _checked_limit(limit: Any) -> int | None:
@@ -125,7 +153,7 @@ def _arguments(
     declared = getattr(creator, "metadata", None)
     modes = declared.get("render_modes") if isinstance(declared, dict) else None
     if render and ("render_mode" in parameters or (takes_any and modes)):
-        mode = next((m for m in ("rgb_array", "ansi") if m in (modes or ["rgb_array"])), None)
+        mode = next((m for m in _RENDER_MODES if m in (modes or ["rgb_array"])), None)
         arguments["render_mode"] = mode
     try:
         signature.bind(**arguments)

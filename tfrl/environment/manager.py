@@ -36,6 +36,8 @@ class Episode(NamedTuple):
     trace: PendingTrace | None
     key: int
     """Its seed, or another unique number, from which `is_sampled` decides whether it is shown."""
+    snapshot: int = 0
+    """In self-play, the number of the past version that it was against; 0 for none."""
 
 
 class Collected(NamedTuple):

@@ -15,6 +15,8 @@ from tfrl.environment.contract.generators import make_seeded, with_private_gener
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
 from tfrl.environment.factory import has_splits
 from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.multi_agent.adapters import TurnTaking
+from tfrl.environment.multi_agent.probe import describe_game
 from tfrl.environment.names import with_names
 from tfrl.environment.raw_reward import wrappers_of
 from tfrl.environment.runner import EnvRunner, StepResult, reset_with
@@ -36,6 +38,12 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
     had_tensorflow = "tensorflow" in sys.modules
     env, draws_when_made = make_seeded(config, training, render=False, seed=0)
     with closing(env):
+        if isinstance(env, TurnTaking):
+            spec = describe_game(env, config, float_type, training)
+            uses_tensorflow = "tensorflow" in sys.modules and not had_tensorflow
+            return dataclasses.replace(
+                spec, draws_when_made=draws_when_made, uses_tensorflow=uses_tensorflow
+            )
         spec = _declared(env, config, float_type, training)
         runner = EnvRunner(spec, config.env_type, env=env)
         size = runner.call_hook("get_dataset_size")

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from tfrl.environment.acting import ActingLoop, Actor
+from tfrl.environment.acting import Actor
 from tfrl.environment.backends.base import Backend, SeededBackend
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.exploration import PolicyNoise
+from tfrl.environment.multi_agent.acting import open_acting_loop
+from tfrl.environment.multi_agent.events import TurnEvents
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.experience.batch import Scores, concatenate
@@ -44,6 +46,8 @@ class Rollout(NamedTuple):
     """0 on a graph world, where acting is compiled into the environment's loop."""
     scores: Scores | None = None
     """Set by the graph back end, which saves a call by scoring its own rollout."""
+    events: dict[tuple[int, int], TurnEvents] | None = None
+    """By time and column, where several agents take turns."""
 
 
 class Collector(Protocol):
@@ -126,7 +130,7 @@ class LocalRollouts:
         first, initial_state, loop.acting_seconds = loop.view, loop.state, 0.0
         # A step only keeps what it made. Everything is put in place afterwards, for all at once.
         _, _, actions, steps = zip(*[loop.step(row) for row in noise], strict=True)
-        views, results, active_flags, finals = zip(*steps, strict=True)
+        views, results, active_flags, finals, events = zip(*steps, strict=True)
         observations, masks, world_states, snapshots = zip(first, *views, strict=True)
 
         seen, states = stack_observations(observations), np.array(world_states, np.float64)
@@ -164,6 +168,7 @@ class LocalRollouts:
             snapshot=np.array(snapshots[:-1], np.uint8),
             endings=endings,
             acting_seconds=loop.acting_seconds,
+            events={(t, c): x for t, row in enumerate(events) if row for c, x in row.items()},
         )
 
     def release(self) -> bool:
@@ -182,7 +187,7 @@ class LocalRollouts:
     def _open(self) -> None:
         self._backend = backend = self._open_backend(self._source.skipping(self._decisions))
         try:
-            self._loop = ActingLoop(self._spec.actions, backend, self._actor, self._supervisor)
+            self._loop = open_acting_loop(self._spec, backend, self._actor, self._supervisor)
         except BaseException:
             self.release()
             raise
@@ -193,11 +198,14 @@ def side_by_side(rollouts: Sequence[Rollout]) -> Rollout:
     if len(rollouts) == 1:
         return rollouts[0]
     offsets = np.cumsum([0, *(each.result.shape[1] for each in rollouts[:-1])]).tolist()
-    endings = {
-        (time, offset + column): ending
-        for offset, each in zip(offsets, rollouts, strict=True)
-        for (time, column), ending in each.endings.items()
-    }
+
+    def by_place(name: str) -> dict[tuple[int, int], Any]:
+        return {
+            (time, offset + column): value
+            for offset, each in zip(offsets, rollouts, strict=True)
+            for (time, column), value in (getattr(each, name) or {}).items()
+        }
+
     without_time = ("initial_state", "following_observation")
     arrays = {
         name: concatenate([getattr(each, name) for each in rollouts], int(name not in without_time))
@@ -205,6 +213,7 @@ def side_by_side(rollouts: Sequence[Rollout]) -> Rollout:
     }
     return Rollout(
         **arrays,
-        endings=dict(sorted(endings.items())),
+        endings=dict(sorted(by_place("endings").items())),
+        events=by_place("events"),
         acting_seconds=sum(each.acting_seconds for each in rollouts) / len(rollouts),
     )

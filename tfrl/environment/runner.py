@@ -25,7 +25,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces import masks
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.nesting import assemble, leaves, pick
-from tfrl.spaces.observations import MASK_KEY, Observation
+from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
 from tfrl.system.watchdog import watched
 
@@ -189,6 +189,10 @@ class EnvRunner:
         return Ending(
             self.start, with_success(statistics), self.capture.captured if self.capture else None
         )
+
+    def raw_head(self, head: ObservationHead) -> Any:
+        """The head's latest values as the environment gave them."""
+        return pick(self.raw_observation, head.path)
 
     @watched()
     def final_mask(self) -> np.ndarray:

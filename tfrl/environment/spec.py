@@ -2,15 +2,18 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.values import ValueCheck
+from tfrl.environment.multi_agent.roster import Roster
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.context import Context
 from tfrl.spaces.observations import Observation, ObservationSpec
+from tfrl.spaces.turns import TURN, Turn
 from tfrl.system.seeds import short_seed
 
 
@@ -58,6 +61,8 @@ class EnvironmentSpec:
     """Whether rollouts hold the mask that follows each decision, as Q targets need."""
     maps_visits: bool = False
     """Whether heatmaps show a reward for first visits, which takes a map of the world."""
+    roster: Roster | None = None
+    """A PettingZoo environment's agents and policies. The spaces above are then the joint ones."""
 
     @functools.cached_property
     def value_check(self) -> ValueCheck:
@@ -69,8 +74,26 @@ class EnvironmentSpec:
         return Context(self.config, self.actions, self.observations.float_type)
 
     def blank_observation(self, *leading: int) -> Observation:
+        if self.roster:
+            return self.observations.zeros(*leading) | {TURN: np.zeros((*leading, len(Turn)))}
         context = np.zeros((*leading, self.context.size), self.context.first.dtype)
         return self.context.add_to(self.observations.zeros(*leading), context)
+
+    def of_policy(self, index: int) -> "EnvironmentSpec":
+        """The spec as one of the roster's policies sees it: that of a single agent."""
+        assert self.roster is not None
+        _, observations, actions, mask_source = self.roster.policies[index]
+        own: dict[str, Any] = {"observations": observations, "actions": actions}
+        return replace(self, **own, mask_source=mask_source, reward_shape=(), roster=None)
+
+    @property
+    def opponent_names(self) -> list[str]:
+        return [str(each.name) for each in self.roster.opponents] if self.roster else []
+
+    @property
+    def turns_per_round(self) -> int:
+        """The steps in which each agent can make one decision."""
+        return len(self.roster.agents) if self.roster else 1
 
     @property
     def component_count(self) -> int:

@@ -53,8 +53,9 @@ class PendingTrace:
         observation, state = (
             (None, None) if self._is_cut else tree_map(lambda x: np.array(x[time, column]), final)
         )
+        ending = self.ending
         return EpisodeTrace(
-            self._joined(), observation, state, self.ending.start, self.ending.captured
+            self._joined(), observation, state, ending.start, ending.captured, moves=ending.moves
         )
 
     def _joined(self) -> Steps:

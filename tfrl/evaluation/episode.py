@@ -135,6 +135,7 @@ class EvalEpisode:
                 None,
                 ending.start,
                 ending.captured,
+                moves=ending.moves,
             )
 
         return row, build_trace

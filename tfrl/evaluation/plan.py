@@ -22,7 +22,7 @@ class EvalPlan:
     step_cap: int | None
     global_step: int
     environment: dict[str, Any] = field(default_factory=dict)
-    """A test's `env_type` and `env_kwargs`."""
+    """A test's `env_type` and `env_kwargs`, and with several agents its `opponent`."""
 
     @property
     def settings(self) -> dict[str, Any]:

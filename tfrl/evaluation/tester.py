@@ -29,6 +29,7 @@ from tfrl.stats.episode_selector import (
 )
 from tfrl.stats.recorder import EpisodeRecorder, Pictures
 from tfrl.stats.statistics import episode_statistics, without_success
+from tfrl.storage.game_results import game_statistics
 from tfrl.storage.test_log import TestLog, TestSettings
 from tfrl.system.global_generators import global_states
 from tfrl.system.messages import log, warn_once
@@ -95,6 +96,8 @@ class Tester:
         scores = numeric_fields(self._workers[0].score_dataset(results)) if results else {}
         statistics = self._no_success | with_statistics(episode_statistics(rows), scores)
         self._no_success = without_success(statistics)
+        if self.spec.opponent_names:
+            statistics |= game_statistics(rows)
         return rows, statistics
 
     def test(
@@ -246,6 +249,8 @@ class Tester:
 
 def plan_of_test(spec: EnvironmentSpec, settings: TestSettings, global_step: int) -> EvalPlan:
     episodes = EpisodePlan(settings.seed, Purpose.TEST, spec.dataset_size)
-    environment = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
+    environment: dict[str, Any] = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
+    if spec.roster:
+        environment["opponent"] = settings.opponent
     count, cap = settings.episode_count, settings.episode_step_cap
     return EvalPlan(episodes, count, settings.greedy, cap, global_step, environment)

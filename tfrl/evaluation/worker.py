@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tfrl.agents.agent import Agent
-from tfrl.environment.acting import ActingLoop, Actor, FixedRows
+from tfrl.environment.acting import Actor, FixedRows
 from tfrl.environment.backends.base import SeededBackend
 from tfrl.environment.backends.choice import open_seeded_backend
 from tfrl.environment.contract.values import Row
 from tfrl.environment.episodes import DEFAULT_STEP_CAP, EpisodeSource
+from tfrl.environment.multi_agent.acting import open_acting_loop
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
@@ -95,7 +96,7 @@ class EvalWorker:
         source = self._source(numbers, plan, traced, selector)
         batch_rows = np.zeros(source.environment_count, int)
         actor = FixedRows(policy.actor, self.spec, self._width, batch_rows)
-        loop = ActingLoop(actions, self._open(source), actor, self._supervisor)
+        loop = open_acting_loop(self.spec, self._open(source), actor, self._supervisor)
         noise = np.zeros(
             (len(batch_rows), actions.logit_count + actions.number_count), loop.state.dtype
         )

@@ -16,7 +16,7 @@ class BigBatchAccumulator(Generic[Batch]):
 
     @property
     def waiting_steps(self) -> int:
-        return sum(int(batch.trajectory.steps.sum()) for batch in self.waiting)
+        return sum(batch.step_count for batch in self.waiting)
 
     @property
     def room(self) -> int:

@@ -72,6 +72,13 @@ class ExperienceBatch(NamedTuple):
     """[T, B, R]"""
     final_value: Any
     """[T, B, R]: the value of `final_observation`, where truncated and in the last row."""
+    moves: Any = ()
+    """[1, B]: with several agents, the steps that were played. Not all have weight in it."""
+
+    @property
+    def step_count(self) -> int:
+        """The environment steps behind a batch of NumPy arrays."""
+        return int((self.moves if len(self.moves) else self.trajectory.steps).sum())
 
 
 class Sequences(NamedTuple):
@@ -96,6 +103,10 @@ class Sequences(NamedTuple):
     """[L, N, C], as in `StoredSteps`."""
     is_first_visit: Any = ()
     """Bool [L, N, 1], as in `StoredSteps`."""
+
+    @property
+    def step_count(self) -> int:
+        return int(self.trajectory.steps.sum())
 
 
 class ValueEstimates(NamedTuple):

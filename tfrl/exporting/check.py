@@ -8,6 +8,8 @@ import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.acting import Actor
+from tfrl.environment.episodes import DEFAULT_STEP_CAP
+from tfrl.environment.multi_agent.runner import GameRunner
 from tfrl.environment.probe import describe, probe_start
 from tfrl.environment.runner import EnvRunner
 from tfrl.environment.spec import EnvironmentSpec
@@ -82,6 +84,34 @@ class _Environment:
         self._runner.close()
 
 
+class _OneAgentsTurns:
+    """As `_Environment`, for one agent of several. The others act at random."""
+
+    def __init__(self, config: EnvironmentConfig, float_type: str, agent: str) -> None:
+        self._runner = runner = GameRunner(describe(config, float_type), config.env_type)
+        self._agent, self._generator = runner.roster.find_agent(agent), seeds.generator(0, "export")
+
+    def reset(self, number: int) -> tuple[Any, np.ndarray, float, bool]:
+        self._runner.reset(probe_start(self._runner.spec, number))
+        return self._next_turn(is_over=False)
+
+    def step(self, action: Any) -> tuple[Any, np.ndarray, float, bool]:
+        roster = self._runner.roster
+        if roster.policies[1:]:
+            action = {roster.policies[roster.policy_of[self._agent]].name: action}
+        return self._next_turn(self._runner.step(action).is_over)
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _next_turn(self, is_over: bool) -> tuple[Any, np.ndarray, float, bool]:
+        runner = self._runner
+        while not is_over and runner.agent != self._agent:
+            action = runner.spec.actions.random(runner.mask, self._generator)
+            is_over = runner.step(action).is_over or runner.step_count >= DEFAULT_STEP_CAP
+        return runner.raw_observation, runner.seat().mask, 0.0, is_over
+
+
 def play_episodes(
     loaded: LoadedAgent, config: EnvironmentConfig, supervisor: Supervisor
 ) -> Episodes:
@@ -92,14 +122,18 @@ def play_episodes(
         child.send(method, argument)
         return supervisor.wait_for_result(child, "The environment", is_starting=not episodes)
 
-    with closing(ChildProcess(_Environment, config, loaded.agent.network.dtype)) as child:
-        while sum(map(len, episodes)) < _DECISIONS:
+    named = [] if loaded.agent_name is None else [loaded.agent_name]
+    kind = _OneAgentsTurns if named else _Environment
+    with closing(ChildProcess(kind, config, loaded.agent.network.dtype, *named)) as child:
+        while sum(map(len, episodes)) < _DECISIONS and len(episodes) < _DECISIONS:
             *seen, is_over = call("reset", len(episodes))
             reference.policy.reset()
             episodes.append([])
             while not is_over and len(episodes[-1]) < _LONGEST_EPISODE:
                 episodes[-1].append(reference.decide(*seen))
                 *seen, is_over = call("step", episodes[-1][-1].action)
+    if not any(episodes):
+        raise UserError(f"{loaded.agent_name} had no turn in {len(episodes)} episodes.")
     return episodes
 
 
@@ -210,7 +244,7 @@ def _differences(
     outputs: Arrays, sample: Sample, signature: Signature, spec: EnvironmentSpec, value_scale: float
 ) -> dict[str, float]:
     """By output. A choice differs by how much less the policy likes it, so a tie does not count."""
-    found = {"value": abs(float(outputs["value"]) - sample.value) / value_scale}
+    found = {"value": abs(float(outputs.get("value", sample.value)) - sample.value) / value_scale}
     found["repeat"] = abs(float(outputs.get("repeat", sample.repeat)) - sample.repeat)
     found[VALID] = float(not outputs.get(VALID, True))
     heads = {head.path: head for head in spec.actions.heads}

@@ -97,7 +97,10 @@ class GreedyPolicy:
     def decide_and_flag(self, inputs: Tensors) -> Tensors:
         """For formats that cannot raise an error: `decide`, with whether each row is valid."""
         outputs = self.decide(inputs)
-        held = [each.holds for each in self.guards(inputs)] or [_is_finite(outputs["value"])]
+        held = [each.holds for each in self.guards(inputs)]
+        held = held or [
+            _is_finite(tf.cast(outputs.get("value", next(iter(outputs.values()))), self._dtype))
+        ]
         return outputs | {VALID: functools.reduce(tf.logical_and, held)}
 
     def decide(self, inputs: Tensors) -> Tensors:
@@ -119,7 +122,9 @@ class GreedyPolicy:
         )
         actions = self._decode(policy)
         value = tf.reshape(_columns(value, slice(0, 1)), (-1,)) * self._reward_scale
-        outputs = actions | {"value": value}
+        # A central critic needs the environment's state, which a deployed agent does not have.
+        has_value = not self._spec.config.multi_agent.central_critic
+        outputs = actions | ({"value": value} if has_value else {})
         if rules.has_members:
             # Not a lookup, which a bad row's index would make fail for the whole batch.
             repeats = self._spec.config.repeats

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,9 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.tensorflow_setup import import_tensorflow, is_device_claimed
 
-_pinned: list[dict[tuple[Path, str], LoadedAgent]] = []
+_pinned: list[dict[tuple[Path, str, str | None], LoadedAgent]] = []
 """For each running command, the opponents that it has met."""
+_loading = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -32,19 +34,25 @@ def pinned_opponents() -> Iterator[None]:
         _pinned.pop()
 
 
-def _load(folder: Path, checkpoint: str) -> LoadedAgent:
-    met = _pinned[-1] if _pinned else {}
-    if (folder, checkpoint) not in met:
-        if is_child() and not is_device_claimed():
-            import_tensorflow(device="cpu")  # A GPU is for the process that trains.
-        weights = Checkpoints(folder).choose(checkpoint).weights
-        met[folder, checkpoint] = _load_once(folder, checkpoint, weights_digest(weights))
-    return met[folder, checkpoint]
+def load_opponent(
+    folder: Path, checkpoint: str, agent: str | None = None, trusted: tuple[str, ...] = ()
+) -> LoadedAgent:
+    """A run's policy, which all environments of a command share."""
+    met, key = _pinned[-1] if _pinned else {}, (folder.resolve(), checkpoint, agent)
+    with _loading:
+        if key not in met:
+            if is_child() and not is_device_claimed():
+                import_tensorflow(device="cpu")  # A GPU is for the process that trains.
+            weights = Checkpoints(folder).choose(checkpoint).weights
+            met[key] = _load_once(*key, trusted, weights_digest(weights))
+    return met[key]
 
 
 @functools.lru_cache(maxsize=8)
-def _load_once(folder: Path, checkpoint: str, _digest: str) -> LoadedAgent:
-    return load_agent(folder, checkpoint)
+def _load_once(
+    folder: Path, checkpoint: str, agent: str | None, trusted: tuple[str, ...], _digest: str
+) -> LoadedAgent:
+    return load_agent(folder, checkpoint, trusted, name=agent)
 
 
 class StoredOpponent:
@@ -54,7 +62,7 @@ class StoredOpponent:
         folder = user_path(log_dir)
         if not is_run(folder):
             raise UserError(f"The opponent '{log_dir}' is neither 'random' nor a run's folder.")
-        self._loaded = _load(folder.resolve(), checkpoint)
+        self._loaded = load_opponent(folder, checkpoint)
         spec = self._loaded.spec
         if spec.config.env_wrappers:
             raise UserError(

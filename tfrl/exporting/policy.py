@@ -16,6 +16,7 @@ from tfrl.environment.acting import Actor
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.variables import assign, value_of, values_of
 from tfrl.run_config.named_code import check_code_is_trusted
+from tfrl.run_config.schema import TrainConfig
 from tfrl.spaces import masks
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import MASK_KEY, Observation, stack_observations
@@ -34,6 +35,8 @@ class LoadedAgent(NamedTuple):
     agent: Agent
     actor: Actor
     global_step: int
+    agent_name: str | None = None
+    """In a PettingZoo environment, the agent whose policy it is."""
 
 
 def load_agent(
@@ -41,10 +44,12 @@ def load_agent(
     checkpoint: str | int,
     trusted: tuple[str, ...] = (),
     float_type: str | None = None,
+    name: object = None,
 ) -> LoadedAgent:
     """Loads a run's agent from its folder alone, without the environment or its packages.
 
     float_type: for the weights, in place of the run's own.
+    name: the agent or the policy, in a run with several agents.
     """
     folder = run_folder.find_run(log_dir)
     config = read_stored(folder).located().for_acting()
@@ -54,11 +59,34 @@ def load_agent(
         config = dataclasses.replace(config, network=network)
     chosen = Checkpoints(folder).choose(str(checkpoint))
     spec = read_spaces(folder).spec(config)
-    import_tensorflow()
+    if name is not None and not spec.roster:
+        raise UserError(f"The run in {folder} has a single agent, so it has none called '{name}'.")
+    index = spec.roster.find_agent(name) if spec.roster else 0
 
+    import_tensorflow()
     agent = Agent(config.agent, spec, make_compiler(config.agent, spec))
     agent.load(chosen.weights)
-    return LoadedAgent(spec, agent, agent.actor(critic=False), chosen.global_step)
+    if roster := spec.roster:
+        agent = _one_policy(config, agent, roster.policy_of[index])
+    own_name = roster.agents[index] if roster else None
+    return LoadedAgent(agent.spec, agent, agent.actor(critic=False), chosen.global_step, own_name)
+
+
+def _one_policy(config: TrainConfig, whole: Agent, index: int) -> Agent:
+    """A single agent with one policy's weights. A central critic is left out, as is the state."""
+    trained = whole.network.of_policy(index)
+    spec = trained.spec
+    if not spec.observations.state_heads:
+        return Agent(config.agent, spec, make_compiler(config.agent, spec), trained)
+    observations = copy.copy(spec.observations)
+    observations.state_heads = []
+    spec = dataclasses.replace(spec, observations=observations)
+    network = dataclasses.replace(config.network, separate_actor_from_critic=True)
+    own = dataclasses.replace(config, network=network).agent
+    agent = Agent(own, spec, make_compiler(own, spec))
+    acting = {k: v for k, v in agent.network.variables.items() if not k.startswith("critic")}
+    assign(acting, values_of(trained.variables))
+    return agent
 
 
 class Policy:

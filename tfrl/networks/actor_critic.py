@@ -36,13 +36,13 @@ class ActorCritic(PolicyModel):
 
     def __init__(self, parts: NetworkParts) -> None:
         actions, make, self.parts = parts.spec.actions, parts.make, parts
-        self.towers = [make_tower(parts) for _ in range(1 + parts.plan.is_separate)]
+        self.towers = [make_tower(parts, side > 0) for side in range(1 + parts.plan.is_separate)]
         self.state_size = sum(tower.state_size for tower in self.towers)
         # A small gain starts the policy near uniform.
         self.policy_head = make.dense(actions.logit_count + actions.number_count, None, gain=0.01)
         self.value_head = make.dense(parts.value_head_count, None, parts.config.initial_value_gain)
         built([self.policy_head], (self.towers[0].width,))
-        built([self.value_head], (self.towers[0].width,))
+        built([self.value_head], (self.towers[-1].width,))
         self.log_std = None
         if actions.number_count:
             self.log_std = LogStd(actions.number_count, parts.config.initial_log_std, make.dtype)
@@ -56,6 +56,9 @@ class ActorCritic(PolicyModel):
 
     def in_numpy(self, critic: bool) -> NumpyModel:
         return _NumpyActorCritic(self, critic)
+
+    def of_policy(self, index: int) -> tuple[PolicyModel, NetworkParts]:
+        return self, self.parts
 
     def describe(self) -> list[str]:
         tower = self.towers[0]
@@ -76,7 +79,7 @@ class ActorCritic(PolicyModel):
     ) -> tuple[Outputs, Features]:
         needed = (actor, critic) if len(self.towers) > 1 else (True,)
         ran = [
-            tower(prepared, state[:, index * tower.state_size : (index + 1) * tower.state_size])
+            tower(*prepared.with_state(state, index * tower.state_size, tower.state_size))
             for index, tower in enumerate(self.towers)
             if needed[index] or tower.core  # A recurrent core must see every step.
         ]
@@ -168,6 +171,7 @@ class _NumpyTower:
             self.core_size = tower.core.size
 
     def encode(self, inputs: list[np.ndarray]) -> np.ndarray:
-        if len(inputs) == 1:
+        """The actor's tower has no encoders for the last inputs, if those are the state's."""
+        if len(self._encoders) == 1:
             return self._encoders[0](inputs[0])
-        return np.concatenate([f(x) for f, x in zip(self._encoders, inputs, strict=True)], axis=1)
+        return np.concatenate([f(x) for f, x in zip(self._encoders, inputs, strict=False)], axis=1)

@@ -45,9 +45,19 @@ class NetworkInputs(NamedTuple):
     """A cache that the towers fill, so that a shared encoder runs once."""
     layer_losses: dict[int, list[tf.Tensor]] | None = None
     """In a loss, the towers put the `losses` of each instance of the user's layer here."""
+    memory: tf.Tensor | None = None
+    """[T, B, S]: the states that restarts take in place of zeros, where agents share a column."""
 
     def unflattened(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.reshape(rows, (*self.shape, *rows.shape[1:]))
+
+    def with_state(
+        self, state: tf.Tensor, first: int, size: int
+    ) -> tuple[NetworkInputs, tf.Tensor]:
+        """These inputs and state [B, S], for a part of a model that owns some of S's columns."""
+        own = slice(first, first + size)
+        inputs = self if self.memory is None else self._replace(memory=self.memory[..., own])
+        return inputs, state[:, own]
 
 
 class Outputs(NamedTuple):
@@ -140,5 +150,13 @@ class PolicyModel(abc.ABC):
         """For `tfrl check`: a summary, then any lines of detail."""
 
     def ownership(self, observation: Observation) -> list[tf.Tensor]:
-        """For an ensemble, a bool [T, B] for each member that marks where it acts."""
+        """With several policies, a bool [T, B] for each that marks where it acts."""
         return []
+
+    def rows_with(self, head: str, observation: Observation) -> tf.Tensor | None:
+        """Bool [T, B]: the rows that fill this observation head. None if all do."""
+        return None
+
+    def of_policy(self, index: int) -> tuple[PolicyModel, NetworkParts]:
+        """One of a roster's policies as a model of its own, and what it was built from."""
+        raise NotImplementedError

@@ -13,10 +13,12 @@ from tfrl.networks.encoders import Layers
 from tfrl.networks.inverse import InverseModel
 from tfrl.networks.model import NetworkInputs, NetworkParts, Outputs, PolicyModel, leading_sizes
 from tfrl.networks.moments import Moments, RunningMoments
+from tfrl.networks.opponent_pool import OpponentPool
 from tfrl.networks.user_layer import user_input
 from tfrl.networks.variables import Variables
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation
+from tfrl.spaces.turns import MEMORY
 from tfrl.system.lazy import tf
 
 
@@ -42,6 +44,7 @@ class Network:
         self.layer_losses: dict[int, list[tf.Tensor]] = {}
         """What the user's layer has added to the loss that is being computed."""
         self.inverse: InverseModel | None = None
+        self.opponent_pool: OpponentPool | None = None
         self.pooled_heads: tuple[str, ...] = ()
         """Observation heads that are standardised by their pooled moments."""
         self.extensions: dict[str, Any] = {}
@@ -61,6 +64,15 @@ class Network:
         is_users = name.endswith("/user")
         found = [v for each in layers for v in (each.variables if is_users else each.weights)]
         self.variables |= {f"{name}/{index}": each for index, each in enumerate(found)}
+
+    def of_policy(self, index: int) -> Network:
+        """One of a roster's policies as a single agent's network, on the same variables."""
+        model, parts = self.model.of_policy(index)
+        own = Network(parts._replace(spec=self.spec.of_policy(index)), model, False)
+        if self.return_moments:
+            own.return_moments = self.return_moments
+            own.add_block("normalizer/return", [self.return_moments])
+        return own
 
     @property
     def normalizers(self) -> dict[str, RunningMoments]:
@@ -115,6 +127,7 @@ class Network:
             training_state,
             {},
             self.layer_losses if training else None,
+            observation.get(MEMORY),
         )
 
     def update_layer_statistics(self, observation: Observation) -> None:

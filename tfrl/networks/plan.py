@@ -54,10 +54,12 @@ class NetworkPlan:
     hidden_sizes: tuple[int, ...]
     activation: str
     is_separate: bool
+    state_heads: tuple[HeadPlan, ...] = ()
+    """Further heads, which only the critic's tower has."""
 
     @property
     def has_convolutions(self) -> bool:
-        return any(each.keeps_grid for each in self.heads)
+        return any(each.keeps_grid for each in self.heads + self.state_heads)
 
     @property
     def is_dense(self) -> bool:
@@ -86,12 +88,14 @@ def plan_network(config: NetworkConfig, observations: ObservationSpec) -> Networ
         hidden_sizes = (max(widths),) * min(len(heads), 2) if widths else (64, 64)
     automatic = "relu" if widths else "tanh"
     separate = config.separate_actor_from_critic
+    state_heads = tuple(_plan_head(head, wanted) for head in observations.state_heads)
     return NetworkPlan(
         heads,
         user_layer,
         hidden_sizes,
         activation=automatic if config.activation == "auto" else config.activation,
-        is_separate=not widths if separate is None else separate,
+        is_separate=bool(state_heads) or (not widths if separate is None else separate),
+        state_heads=state_heads,
     )
 
 

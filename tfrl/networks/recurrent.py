@@ -33,12 +33,16 @@ class RecurrentCore:
         return (bias[0], bias[1]) if len(bias.shape) == 2 else (bias, 0 * bias)
 
     def unroll(
-        self, features: tf.Tensor, state: tf.Tensor, restarts: tf.Tensor | None
+        self,
+        features: tf.Tensor,
+        state: tf.Tensor,
+        restarts: tf.Tensor | None,
+        memory: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the outputs [T, B, size] and the state after each step, [T, B, state_size].
 
         features [T, B, F]; state [B, state_size]; restarts, bool [T, B], zeroes the state
-        before a step.
+        before a step, or sets it to that step's memory [T, B, state_size].
         """
         kernel, recurrent, bias = map(tf.convert_to_tensor, self.cell.weights)
         input_bias, recurrent_bias = self.split_bias(bias)
@@ -47,12 +51,21 @@ class RecurrentCore:
         keeps = tf.ones_like(features[..., :1])
         if restarts is not None:
             keeps = tf.cast(~restarts, features.dtype)[..., None]
+        recalled = None if memory is None or restarts is None else memory * (1 - keeps)
+
+        def restarted(state: tf.Tensor, time: Any) -> tf.Tensor:
+            """The state that a step starts from. Without a time, that of every step."""
+            kept = state * (keeps if time is None else keeps[time])
+            if recalled is None:
+                return kept
+            return kept + (recalled if time is None else recalled[time])
+
         if features.shape[0] == 1:
-            previous = state * keeps[0]
+            previous = restarted(state, 0)
             recurrent_part = previous[:, : self.size] @ recurrent + recurrent_bias
             states = self._step(input_part[0], recurrent_part, previous)[None]
         else:
-            states = self._scan(state, keeps)(input_part, recurrent, recurrent_bias)
+            states = self._scan(state, keeps, restarted)(input_part, recurrent, recurrent_bias)
         return states[..., : self.size], states
 
     def _step(
@@ -60,7 +73,9 @@ class RecurrentCore:
     ) -> tf.Tensor:
         return tf.concat(self.step(input_part, recurrent_part, previous, tf), axis=1)
 
-    def _scan(self, first: tf.Tensor, keeps: tf.Tensor) -> Callable[..., tf.Tensor]:
+    def _scan(
+        self, first: tf.Tensor, keeps: tf.Tensor, restarted: Callable[..., tf.Tensor]
+    ) -> Callable[..., tf.Tensor]:
         """The loop over time, with its own backward pass.
 
         TensorFlow's would store every intermediate and add up a whole weight gradient at each
@@ -73,7 +88,7 @@ class RecurrentCore:
             input_part: tf.Tensor, recurrent: tf.Tensor, bias: tf.Tensor
         ) -> tuple[tf.Tensor, Any]:
             def forward(state: tf.Tensor, time: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                previous = state * keeps[time]
+                previous = restarted(state, time)
                 state = self._step(
                     input_part[time], previous[:, :size] @ recurrent + bias, previous
                 )
@@ -82,7 +97,7 @@ class RecurrentCore:
             states = _loop(forward, first, input_part.shape[0])
 
             def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-                previous = tf.concat([first[None], states[:-1]], 0) * keeps
+                previous = restarted(tf.concat([first[None], states[:-1]], 0), None)
                 outputs = tf.reshape(previous[..., :size], (-1, size))
                 recurrent_part = tf.reshape(outputs @ recurrent + bias, input_part.shape)
                 transposed = tf.transpose(recurrent)

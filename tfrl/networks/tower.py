@@ -80,7 +80,7 @@ class Tower:
         states = None
         if self.core:
             outputs, states = self.core.unroll(
-                prepared.unflattened(features), state, prepared.restarts
+                prepared.unflattened(features), state, prepared.restarts, prepared.memory
             )
             features = tf.reshape(outputs, (-1, self.core.size))
         if self.summary:
@@ -104,9 +104,11 @@ class Tower:
         return output
 
 
-def make_tower(parts: NetworkParts) -> Tower:
+def make_tower(parts: NetworkParts, is_critic: bool = False) -> Tower:
     summary = None
     if parts.intrinsic and (size := parts.intrinsic.summary_size):
         (summary,) = built([parts.make.dense(size, "tanh")], (parts.intrinsic.state_size,))
     history_size = parts.spec.context.history_size
-    return Tower(parts.plan, parts.config, parts.inputs, parts.make, summary, history_size)
+    hidden = () if is_critic else [each.head.name for each in parts.plan.state_heads]
+    inputs = {name: each for name, each in parts.inputs.items() if name not in hidden}
+    return Tower(parts.plan, parts.config, inputs, parts.make, summary, history_size)

@@ -40,9 +40,13 @@ def advise(
     """
     episodes, rates = returns.series("extrinsic_reward"), metrics.series("rollout_reward_per_step")
     no_reward = _no_reward(episodes, rates, has_novelty, algorithm)
+    ratings = metrics.series("validation_rating")
+    no_reward = None if len(ratings.step) else no_reward  # A game's returns may cancel out.
     found = [no_reward, _exploding_kl(metrics)]
     curves = (episodes, metrics.series("extrinsic_reward"), rates)
     is_stuck = not _has_risen(next((each for each in curves if len(each.step) > 1), rates))
+    if len(ratings.step):
+        is_stuck = metrics.series("validation_rating_low").mean[-1] <= 0
     if is_stuck:
         found.append(_entropy_collapse(metrics.series("entropy"), continuous_actions, algorithm))
         found.append(_saturated(metrics.series("action_saturation"), algorithm))

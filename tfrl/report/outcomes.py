@@ -50,6 +50,11 @@ def replay_flags(settings: dict[str, Any], config: TrainConfig) -> str:
         if (given := settings.get(name)) not in (None, value):
             text = given if isinstance(given, str) else json.dumps(given)
             flags.append(f"--{name}={shlex.quote(text)}")
+    if (opponents := settings.get("opponent")) not in (
+        None,
+        [*config.multi_agent.validation_opponents],
+    ):
+        flags.append(f"--opponent={shlex.quote(','.join(opponents) or 'none')}")
     return " ".join(flags)
 
 

@@ -30,6 +30,8 @@ _SCRIPTS = {
         "rules",
         "plots",
         "episode",
+        "game",
+        "matches",
         "player",
         "gallery",
         "outcomes",

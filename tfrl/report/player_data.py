@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from tfrl.environment.episodes import EpisodeTrace, Steps
-from tfrl.environment.frame_capture import CapturedFrames
+from tfrl.environment.frame_capture import CapturedFrames, Frame
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
 from tfrl.report.pages import compact, image_url
@@ -30,23 +30,17 @@ _LONGEST_INFO = 400
 _THUMBNAIL = (240, 160)
 
 
-def write_player_files(
-    folder: Path,
-    spec: EnvironmentSpec,
-    trace: EpisodeTrace,
-    captured: CapturedFrames,
-    explanation: Explanation,
-    seconds_per_step: float,
-) -> None:
+def episode_data(
+    spec: EnvironmentSpec, trace: EpisodeTrace, captured: CapturedFrames, explanation: Explanation
+) -> dict[str, Any]:
     steps, frames = trace.steps, captured.frames
     heatmaps, frame_steps = explanation.heatmaps, [frame.step for frame in frames]
     returns, td_errors = returns_and_td_errors(steps._replace(value=explanation.values))
     is_steady = np.allclose(explanation.values, steps.value, rtol=1e-3, atol=1e-5)
     shown = shown_inputs(explanation, len(trace))
-    data = {
+    return {
         "isWhole": trace.final_observation is not None,
         "isPastLiveCapture": captured.is_past_live_capture,
-        "secondsPerStep": seconds_per_step,
         "value": compact(explanation.values),
         "valueWhenActing": None if is_steady else compact(steps.value),
         "followed": compact(returns),
@@ -58,11 +52,27 @@ def write_player_files(
         **action_data(spec.actions, steps, explanation.rules, shown),
         **input_data(spec.observations, steps.observation, frame_steps, explanation, shown),
         "infos": [_brief(each) for each in captured.infos] if any(captured.infos) else [],
-        "frameSteps": frame_steps,
-        "screens": [None if frame.rgb is None else image_url(frame.rgb) for frame in frames],
-        "texts": [frame.text for frame in frames],
+        **screen_data(frames),
         "heatmaps": [_heatmap(each) for each in heatmaps],
     }
+
+
+def screen_data(frames: list[Frame]) -> dict[str, Any]:
+    return {
+        "frameSteps": [frame.step for frame in frames],
+        "screens": [None if frame.rgb is None else image_url(frame.rgb) for frame in frames],
+        "texts": [frame.text for frame in frames],
+    }
+
+
+def write_data(
+    folder: Path,
+    data: dict[str, Any],
+    frames: list[Frame],
+    heatmaps: list[Heatmap],
+    values: np.ndarray,
+) -> None:
+    """Writes the data, and a thumbnail from the first of the other three that can give one."""
     text = json.dumps(data, separators=(",", ":"))
     (folder / PLAYER_FILE).write_text(f"receiveEpisode({text});\n", encoding="utf-8")
     # A late frame, since the last is often blank and the first is the same in every episode.
@@ -72,7 +82,7 @@ def write_player_files(
     elif heatmaps:
         _write_thumbnail(folder, Colouring(heatmaps[0]).pixels(thumbnail_frame))
     else:
-        _write_value_plot(folder, explanation.values)
+        _write_value_plot(folder, values)
 
 
 def returns_and_td_errors(steps: Steps) -> tuple[np.ndarray, np.ndarray]:

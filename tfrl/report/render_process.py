@@ -13,10 +13,10 @@ from tfrl.environment.episode_replay import replay_and_capture
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.report.player_data import write_player_files
+from tfrl.report.episode_content import EpisodeContent, GameContent
 from tfrl.report.run_page import Report
-from tfrl.spaces.actions import ActionSpec, CategoricalHead
-from tfrl.stats.episode_log import OBSERVATIONS_FILE, large_observations, step_rows
+from tfrl.stats.episode_log import OBSERVATIONS_FILE
+from tfrl.stats.explanation.agents import AgentEpisode
 from tfrl.stats.explanation.episode import Explanation
 from tfrl.stats.pictures.curve import CURVE_FILE, draw_learning_curve
 from tfrl.stats.pictures.gif import write_gif, write_screens
@@ -62,13 +62,17 @@ class RenderProcess:
         spec: EnvironmentSpec,
         trace: EpisodeTrace,
         captured: CapturedFrames,
-        explanation: Explanation,
+        explanation: Explanation | list[AgentEpisode],
         has_gif: bool,
     ) -> tuple[str, str | None, int]:
         """Writes an episode's folder. Returns its name, any drawing error, and folders trimmed."""
         if not has_room_for_pictures(self._run_folder):
             raise UserError("The disk is nearly full, and what is left is kept for checkpoints.")
-        rows = step_rows(spec, trace, captured)
+        content = (
+            GameContent(trace, captured, explanation)
+            if isinstance(explanation, list)
+            else EpisodeContent(spec, trace, captured, explanation)
+        )
         data: dict[str, Any] = {
             "summary": jsonable(trace.summary),
             "is_whole": trace.final_observation is not None,
@@ -76,17 +80,15 @@ class RenderProcess:
         }
         name, problem = self._folders.unused_name(trace.summary), None
         with self._folders.writing(name) as folder:
-            _write_logs(folder, data, rows)
-            if large := large_observations(spec.observations, trace.steps.observation):
-                _write_arrays(folder / OBSERVATIONS_FILE, large)
+            _write_logs(folder, data, content.rows)
+            if content.large_observations:
+                _write_arrays(folder / OBSERVATIONS_FILE, content.large_observations)
             try:
-                seconds = _decision_seconds(spec)
-                write_player_files(folder, spec, trace, captured, explanation, seconds)
-                if has_gif and (heatmaps := explanation.heatmaps):
-                    captions = _captions(spec, rows, data["frame_steps"])
-                    title = _title(spec, trace.summary)
+                content.write_player_files(folder, _decision_seconds(spec))
+                if has_gif and content.heatmaps:
+                    title, captions = _title(spec, trace.summary), content.captions()
                     frames = GifFrames(
-                        title, captured.frames, heatmaps, trace.steps.value, captions
+                        title, captured.frames, content.heatmaps, content.values, captions
                     )
                     self._draw(folder, spec, frames, data["frame_steps"])
             except Exception as error:  # The log is worth keeping without its pictures.
@@ -138,39 +140,3 @@ def _title(spec: EnvironmentSpec, summary: dict[str, Any]) -> str:
         return f"{name} · played by {summary['compared_with']}"
     kind = " ".join([*summary.get("kept_as", ())[-1:], summary["source"]])
     return f"{name} · {kind} episode after {summary['global_step']:,} steps"
-
-
-def _captions(
-    spec: EnvironmentSpec, rows: list[dict[str, Any]], frame_steps: list[int]
-) -> list[str]:
-    returns = np.cumsum([0, *(row["extrinsic_reward"] for row in rows)])
-    captions = []
-    for step in frame_steps:
-        caption = f"step {step:>{len(str(len(rows)))}}/{len(rows)}  return {returns[step]:<8.5g}"
-        if step < len(rows):
-            row = rows[step]
-            caption += f" value {row['value']:<8.4g}"
-            if "intrinsic_reward" in row:
-                caption += f" novelty {row['intrinsic_reward']:<8.3g}"
-            caption += f" action {_named(spec.actions, row['action'])}"
-            if "member" in row:
-                caption += f"  member {row['member']}, repeat {row['repeat']}"
-        captions.append(caption)
-    return captions
-
-
-def _named(actions: ActionSpec, action: Any) -> str:
-    """An action as a row has it, by its option's name if it is a single choice."""
-    head = actions.heads[0]
-    if isinstance(action, int) and isinstance(head, CategoricalHead):
-        start = int(head.start[0])
-        return actions.names[head.name].options_of(0, start, head.sizes[0])[action - start]
-    return _brief(action)
-
-
-def _brief(action: Any) -> str:
-    if isinstance(action, dict):
-        return " ".join(f"{name}={_brief(part)}" for name, part in action.items())
-    if isinstance(action, list):
-        return " ".join(map(_brief, action[:6])) + (" …" if len(action) > 6 else "")
-    return f"{action:+.2f}" if isinstance(action, float) else str(action)

@@ -61,6 +61,12 @@ class Report:
             "environment": config.environment.env_type,
             "algorithm": config.choice.name,
             "seed": config.run.seed,
+            "opponents": [
+                x for x in config.multi_agent.validation_opponents if x.lower() != "none"
+            ],
+            "rating": ratings[-1]
+            if len(ratings := metrics.series("validation_rating").mean)
+            else None,
             "budget": config.run.max_timestep,
             "showEpisodes": config.recording.show_episodes,
             "window": config.statistics.episode_count_for_evaluation,

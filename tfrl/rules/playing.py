@@ -78,8 +78,8 @@ class RulePlayer(contextlib.AbstractContextManager["RulePlayer"]):
                 if self._supervisor.is_stopping:
                     raise Interrupted
                 with self._locating(number):
-                    given, action = self._ask(rule, reward)
-                    taken = self._ask(driver, reward)[0] if driver else given
+                    given, action = ask(rule, runner, reward)
+                    taken = ask(driver, runner, reward)[0] if driver else given
                 result = runner.step(_copied(taken))
                 if not math.isfinite(reward := result.raw_reward):
                     raise non_finite_error(runner.name, "reward", runner.step_count)
@@ -90,24 +90,6 @@ class RulePlayer(contextlib.AbstractContextManager["RulePlayer"]):
     def ending(self) -> Ending:
         return self.runner.ending()._replace(test_result=self.runner.call_hook("get_test_result"))
 
-    def _ask(self, rule: Rule, reward: float) -> tuple[Any, Action]:
-        actions, answer = self.runner.spec.actions, rule.act(self.runner, reward)
-        try:
-            values, was_clipped = read_action(actions, answer)
-            action = actions.encode([each[None] for each in values])
-            check_legal(actions, action, self.runner.mask[None])
-        except Misfit as misfit:
-            raise RuleFailure(
-                f"The rule {rule.name} returned {answer!r:.80}, where '{misfit.column}' {misfit}."
-            ) from None
-        if was_clipped:
-            warn_once(f"The rule {rule.name} leaves the action's bounds, and is clipped to them.")
-        typed = (
-            each if each.ndim or each.dtype.kind == "f" else each[()]  # As a Discrete's own.
-            for each in values
-        )
-        return assemble(actions.space, typed), Action(action.choices[0], action.numbers[0])
-
     @contextlib.contextmanager
     def _locating(self, number: int) -> Iterator[None]:
         try:
@@ -115,6 +97,26 @@ class RulePlayer(contextlib.AbstractContextManager["RulePlayer"]):
         except RuleFailure as error:
             place = f"That was in episode {number}, at step {self.runner.step_count}."
             raise RuleFailure(f"{error} {place}") from error.__cause__
+
+
+def ask(rule: Rule, runner: Any, reward: float) -> tuple[Any, Action]:
+    """The rule's checked action: as the environment takes it, and flat. runner: or a `Seat`."""
+    actions, answer = runner.spec.actions, rule.act(runner, reward)
+    try:
+        values, was_clipped = read_action(actions, answer)
+        action = actions.encode([each[None] for each in values])
+        check_legal(actions, action, runner.mask[None])
+    except Misfit as misfit:
+        raise RuleFailure(
+            f"The rule {rule.name} returned {answer!r:.80}, where '{misfit.column}' {misfit}."
+        ) from None
+    if was_clipped:
+        warn_once(f"The rule {rule.name} leaves the action's bounds, and is clipped to them.")
+    typed = (
+        each if each.ndim or each.dtype.kind == "f" else each[()]  # As a Discrete's own.
+        for each in values
+    )
+    return assemble(actions.space, typed), Action(action.choices[0], action.numbers[0])
 
 
 def _copied(action: Any) -> Any:

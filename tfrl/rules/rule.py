@@ -14,7 +14,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
 from tfrl.spaces import masks
 from tfrl.storage.config_file import is_run, read_stored, seed_folders
-from tfrl.storage.spaces_file import describe_space, read_spaces
+from tfrl.storage.spaces_file import StoredPolicy, StoredSpaces, describe_space, read_spaces
 from tfrl.system.errors import EnvironmentHung, UserError, short_cause, suggestion
 from tfrl.system.files import user_path
 from tfrl.system.imports import ClassReference, is_available, load_object
@@ -150,7 +150,7 @@ def open_rule(
             f"cannot be imported. Pass it again, as '{flag}' in the config."
         )
     if is_run(folder := user_path(entry)):
-        _check_fits(folder, flag, spec)
+        check_fits(folder, flag, spec)
         return AgentRule(entry, load_agent(folder, checkpoint, trusted), greedy)
     if entry.endswith(".py"):
         raise UserError(f"--{flag}={entry}: name the function too, as in {entry}:my_rule.")
@@ -164,8 +164,15 @@ def open_rule(
     )
 
 
-def _check_fits(folder: Path, flag: str, spec: EnvironmentSpec) -> None:
-    theirs, wrappers = read_spaces(folder), read_stored(folder).config.environment.env_wrappers
+def check_fits(folder: Path, flag: str, spec: EnvironmentSpec, agent: str | None = None) -> None:
+    """Refuses a run with other spaces. agent: whose policy is to act, if it has several."""
+    stored, wrappers = read_spaces(folder), read_stored(folder).config.environment.env_wrappers
+    theirs: StoredSpaces | StoredPolicy = stored
+    if stored.game and stored.game.policies[1:]:
+        if agent not in stored.game.agents:
+            named = "a single agent" if agent is None else agent
+            raise UserError(f"--{flag}: the run in {folder} has no policy for {named}.")
+        theirs = stored.game.policies[stored.game.agents[agent]]
     pairs = {
         "observation": (theirs.observation, spec.observations.space),
         "action": (theirs.action, spec.actions.space),

@@ -67,6 +67,7 @@ def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     while big_batch > 256 and decisions / big_batch < _FEWEST_UPDATES:
         big_batch //= 2
     batch_count = config.batches.big_batch_size or config.run.environment_count
+    batch_count *= spec.turns_per_round
     return settings | {
         "batch_size": min(max(big_batch // batch_count, _SHORTEST_BATCH), _LONGEST_BATCH),
         "minibatch_size": max(big_batch // 8, 64),

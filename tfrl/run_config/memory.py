@@ -152,7 +152,7 @@ def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
         )
 
     environments = run.environment_count // (run.thread_count if agent.is_asynchronous else 1)
-    rows = batches.batch_size * (batches.big_batch_size or environments)
+    rows = batches.batch_size * spec.turns_per_round * (batches.big_batch_size or environments)
     minibatch = batches.minibatch_size or rows
     if agent.is_off_policy:
         sampled = config.off_policy.minibatch_count * minibatch * (config.returns.n_step or 1)

@@ -14,6 +14,7 @@ from tfrl.algorithms.ensemble.config import EnsembleConfig
 from tfrl.algorithms.ensemble.feature import Ensemble
 from tfrl.algorithms.feature import Feature
 from tfrl.algorithms.hindsight.feature import Hindsight, HindsightConfig
+from tfrl.algorithms.multi_agent.feature import MultiAgent
 from tfrl.algorithms.novelty.config import NoveltyConfig
 from tfrl.algorithms.novelty.feature import Novelty
 from tfrl.algorithms.ppo import PPOConfig
@@ -24,6 +25,7 @@ from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import flatten_config
 from tfrl.config.learning import BatchConfig, EntropyConfig, OptimizerConfig, ReturnConfig
+from tfrl.config.multi_agent import MultiAgentConfig
 from tfrl.config.network import NetworkConfig, NormalizerConfig
 from tfrl.config.outputs import CheckpointConfig, RecordingConfig, StatisticsConfig
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
@@ -59,6 +61,7 @@ class TrainConfig:
     auxiliary: AuxiliaryConfig
     ensemble: EnsembleConfig
     hindsight: HindsightConfig
+    multi_agent: MultiAgentConfig
     checkpoints: CheckpointConfig
     statistics: StatisticsConfig
     recording: RecordingConfig
@@ -71,6 +74,7 @@ class TrainConfig:
     def features(self) -> tuple[Feature, ...]:
         """Every optional feature, whether it is switched on or not."""
         return (
+            MultiAgent(self.multi_agent),
             Novelty(self.novelty),
             AuxiliaryTasks(self.auxiliary),
             Ensemble(self.ensemble),

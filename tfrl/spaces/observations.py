@@ -104,6 +104,9 @@ class ObservationSpec:
         self.space, self.float_type = space, float_type
         self.frame_stack = config.frame_stack
         self.heads: list[ObservationHead] = []
+        self.state_heads: list[ObservationHead] = []
+        """Further heads, which only a central critic sees."""
+        self.state_space: spaces.Space | None = None
         self.text_leaves: list[str] = []
         for path, leaf in _chosen_leaves(space, config.observation_keys):
             if is_text(leaf):
@@ -117,8 +120,12 @@ class ObservationSpec:
         self.names = {h.name: HeadNames(h.name, math.prod(h.frame_shape)) for h in self.heads}
 
     @property
+    def all_heads(self) -> list[ObservationHead]:
+        return self.heads + self.state_heads
+
+    @property
     def bytes_per_step(self) -> int:
-        return sum(head.size * head.dtype.itemsize for head in self.heads)
+        return sum(head.size * head.dtype.itemsize for head in self.all_heads)
 
     @property
     def largest_image(self) -> ObservationHead | None:
@@ -151,7 +158,7 @@ class ObservationSpec:
         }
 
     def zeros(self, *leading: int) -> Observation:
-        return {head.name: np.zeros((*leading, *head.shape), head.dtype) for head in self.heads}
+        return {h.name: np.zeros((*leading, *h.shape), h.dtype) for h in self.all_heads}
 
 
 def stack_observations(observations: Sequence[Observation]) -> Observation:

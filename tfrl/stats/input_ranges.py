@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfrl.environment.multi_agent.roster import Roster
 from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
+from tfrl.spaces.turns import TURN, Turn
 from tfrl.storage.layout import INPUT_RANGES_FILE
 from tfrl.system.files import atomic_file
 
@@ -81,6 +83,17 @@ class InputRanges:
     def clear(self) -> None:
         self.ranges, self._count = {}, 0
 
+    def add_turns(
+        self, observation: Observation, is_live: np.ndarray, roster: Roster | None
+    ) -> None:
+        """As `add`. With several policies, a row counts only for the heads of its own."""
+        if not (roster and roster.policies[1:]):
+            self.add(observation, is_live)
+            return
+        for index in range(len(roster.policies)):
+            own = {name: observation[name] for name in roster.head_names(index).values()}
+            self.add(own, is_live & (observation[TURN][..., Turn.POLICY] == index))
+
     def add(self, observation: Observation, is_live: np.ndarray) -> None:
         """Counts the rows of observation [T, B, ...] where is_live [T, B] is true."""
         if not (count := int(np.count_nonzero(is_live))):
@@ -90,8 +103,8 @@ class InputRanges:
         size = min(_ROWS_FOR_MOMENTS, 1 + count // 16)
         size *= 10 if self._count > _DECISIONS_FOR_MOMENTS else 1  # So that all count alike.
         sample = None if has_enough else self._generator.integers(count, size=size)
-        ranges = {}
-        for head in self._spec.heads:
+        ranges = self.ranges.copy()
+        for head in (each for each in self._spec.heads if each.name in observation):
             values = observation[head.name]
             values = values if count == is_live.size else values[is_live][:, None]
             frames = head.frames(values.reshape(count, -1))[:, -1]

@@ -20,6 +20,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.network import Network
 from tfrl.networks.variables import Weights
 from tfrl.stats.episode_selector import EpisodeSelector
+from tfrl.stats.explanation.agents import MAX_EXPLAINED, AgentEpisode, split_by_agent
 from tfrl.stats.explanation.episode import Explanation, explain
 from tfrl.stats.input_ranges import InputRanges
 from tfrl.stats.pictures.inspector import Inspector
@@ -175,8 +176,12 @@ class EpisodeRecorder:
         if not captured.frames:
             stride = frame_stride(len(trace), self.config.max_gif_frames)
             captured.frames = [Frame(step) for step in (*range(0, len(trace), stride), len(trace))]
-        mapped = captured.frames if pictures and self._draws else []
-        explanation = self._explain(spec, trace, weights, mapped)
+        has_maps = bool(pictures and self._draws)
+        explanation: Explanation | list[AgentEpisode]
+        if spec.roster:
+            explanation = self._explain_agents(spec, trace, weights, captured, has_maps)
+        else:
+            explanation = self._explain(spec, trace, weights, captured.frames * has_maps)
         captured.frames = [frame._replace(cells=None) for frame in captured.frames]
         written = dataclasses.replace(trace, captured=None), captured, explanation
         name, problem, removed = self._call("write", spec, *written, pictures is Pictures.GIF)
@@ -217,6 +222,25 @@ class EpisodeRecorder:
         axes = PlaneAxes.of_run(self._run_folder, self.config.heatmap_dimensions)
         critic = self._inspector().load(weights)
         return explain(spec, trace, critic, self.input_ranges.ranges, frames, axes)
+
+    def _explain_agents(
+        self,
+        spec: EnvironmentSpec,
+        trace: EpisodeTrace,
+        weights: Weights,
+        captured: CapturedFrames,
+        has_maps: bool,
+    ) -> list[AgentEpisode]:
+        assert spec.roster is not None
+        agents = split_by_agent(spec, trace, captured)
+        critic = functools.cache(self._inspector().load(weights).of_policy)
+        first = PlaneAxes.of_run(self._run_folder, self.config.heatmap_dimensions)
+        for index, each in enumerate(agents[:MAX_EXPLAINED]):
+            ranges = spec.roster.own_heads(each.policy, self.input_ranges.ranges)
+            shown = each.captured.frames * has_maps, PlaneAxes() if each.policy else first
+            explanation = explain(each.spec, each.trace, critic(each.policy), ranges, *shown)
+            agents[index] = each._replace(explanation=explanation)
+        return agents
 
     def _call(self, method: str, *arguments: Any) -> Any:
         if self._supervisor.is_stopping:

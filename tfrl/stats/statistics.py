@@ -67,7 +67,7 @@ class TrainingStatistics:
         self._no_success: dict[str, float] = {}
         self._steps = 0
         self._reward = 0.0
-        self._at_bounds, self._decisions = np.zeros(1), 0
+        self._at_bounds = self._decisions = np.zeros(1)
         self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
 
     def add_rollout(self, episodes: list[dict[str, Any]], steps: int, raw_reward: float) -> None:
@@ -76,10 +76,10 @@ class TrainingStatistics:
         self._steps += steps
         self._reward += raw_reward
 
-    def add_numbers(self, numbers: np.ndarray) -> None:
-        """Counts the continuous actions [N, bounded numbers] that are at their bounds."""
-        self._at_bounds = self._at_bounds + (np.abs(numbers) > _AT_BOUND).sum(0)
-        self._decisions += len(numbers)
+    def add_numbers(self, numbers: np.ndarray, is_taken: np.ndarray) -> None:
+        """Counts the continuous actions that are at their bounds. Both [N, bounded numbers]."""
+        self._at_bounds = self._at_bounds + ((np.abs(numbers) > _AT_BOUND) & is_taken).sum(0)
+        self._decisions = self._decisions + is_taken.sum(0)
 
     def add_update(self, metrics: dict[str, float]) -> None:
         self._updates.append(metrics)
@@ -110,9 +110,10 @@ class TrainingStatistics:
         self._no_success = without_success(report)
         if self._steps:
             report["rollout_reward_per_step"] = self._reward / self._steps
-        if self._decisions:
-            report["action_saturation"] = float(self._at_bounds.max()) / self._decisions
-            self._at_bounds, self._decisions = np.zeros(1), 0
+        if self._decisions.any():
+            shares = self._at_bounds / np.maximum(self._decisions, 1)
+            report["action_saturation"] = float(shares.max())
+            self._at_bounds = self._decisions = np.zeros(1)
         if self._updates:
             report |= means_of(self._updates)
             if "kl" in report:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.environment.multi_agent.probe import game_spec, policy_spaces
+from tfrl.environment.multi_agent.roster import Roster
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.run_config.schema import TrainConfig
 from tfrl.spaces.actions import ActionSpec
@@ -15,6 +17,30 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable, write_text
 
 SPACES_FILE = "spaces.json"
+
+
+class StoredPolicy(NamedTuple):
+    name: str
+    observation: spaces.Space
+    action: spaces.Space
+    mask_source: str | None
+
+
+class StoredGame(NamedTuple):
+    """The agents and policies of a PettingZoo environment."""
+
+    agents: dict[str, int]
+    """Each agent's index in `policies`."""
+    policies: list[StoredPolicy]
+    state: spaces.Space | None
+
+    def roster(self, config: TrainConfig) -> Roster:
+        shared = self.state, config.environment, config.network.parameters_type
+        policies = tuple(
+            policy_spaces(*each[:3], *shared)._replace(mask_source=each.mask_source)
+            for each in self.policies
+        )
+        return Roster(tuple(self.agents), tuple(self.agents.values()), policies)
 
 
 class StoredSpaces(NamedTuple):
@@ -26,9 +52,12 @@ class StoredSpaces(NamedTuple):
     reward_shape: tuple[int, ...]
     agent_count: int
     masks_force_bits: bool
+    game: "StoredGame | None" = None
 
     def spec(self, config: TrainConfig) -> EnvironmentSpec:
         environment = config.environment
+        if self.game:
+            return config.agent.acting_in(game_spec(environment, False, self.game.roster(config)))
         observations = ObservationSpec(
             self.observation, environment, config.network.parameters_type
         )
@@ -46,7 +75,7 @@ class StoredSpaces(NamedTuple):
 
 
 def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
-    stored = {
+    stored: dict[str, Any] = {
         "observation": describe_space(spec.observations.space),
         "action": describe_space(spec.actions.space),
         "mask_source": spec.mask_source,
@@ -54,6 +83,19 @@ def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
         "agent_count": spec.agent_count,
         "masks_force_bits": spec.actions.masks_force_bits,
     }
+    if roster := spec.roster:
+        state = spec.observations.state_space
+        stored["agents"] = dict(zip(roster.agents, roster.policy_of, strict=True))
+        stored["state"] = None if state is None else describe_space(state)
+        stored["policies"] = [
+            {
+                "name": each.name,
+                "observation": describe_space(each.observations.space),
+                "action": describe_space(each.actions.space),
+                "mask_source": each.mask_source,
+            }
+            for each in roster.policies
+        ]
     write_text(folder / SPACES_FILE, json.dumps(stored) + "\n")
 
 
@@ -67,11 +109,31 @@ def read_spaces(folder: Path) -> StoredSpaces:
             stored.get("agent_count", 1),
         )
         mask_source, forces = stored["mask_source"], stored.get("masks_force_bits", True)
-        return StoredSpaces(observation, action, mask_source, reward_shape, agent_count, forces)
+        game = _read_game(stored) if "agents" in stored else None
+        return StoredSpaces(
+            observation, action, mask_source, reward_shape, agent_count, forces, game
+        )
     except (OSError, ValueError, LookupError, TypeError, AssertionError):
         raise UserError(
             f"{path} is missing or damaged. Restore it; resuming the run also writes it anew."
         ) from None
+
+
+def _read_game(stored: dict[str, Any]) -> StoredGame:
+    policies = [
+        StoredPolicy(
+            each["name"],
+            build_space(each["observation"]),
+            build_space(each["action"]),
+            each["mask_source"],
+        )
+        for each in stored["policies"]
+    ]
+    if set(dict(stored["agents"]).values()) != set(range(len(policies))):
+        raise ValueError("The agents do not match the policies.")
+    return StoredGame(
+        dict(stored["agents"]), policies, stored["state"] and build_space(stored["state"])
+    )
 
 
 def describe_space(space: spaces.Space) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.run_config.named_paths import paths_in
 from tfrl.storage.checkpoints import weights_digest
 from tfrl.storage.disk import with_disk_space
+from tfrl.storage.game_results import describe_games, is_game_result
 from tfrl.storage.layout import STATISTICS_FILE, undone_path
 from tfrl.system.errors import UserError
 from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
@@ -44,6 +45,7 @@ class TestSettings:
     env_kwargs: dict[str, Any]
     edited_code: dict[str, str] = dataclasses.field(default_factory=dict)
     """Hashes of the user's code that has changed since the run trained on it."""
+    opponent: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
     def of(
@@ -60,7 +62,8 @@ class TestSettings:
                 f"--episode_count={episode_count}: the test split has only {size} items."
             )
         count = episode_count or size or _DEFAULT_EPISODES
-        return cls(count, greedy, seed, step_cap, spec.config.env_type, spec.config.env_kwargs)
+        environment = spec.config.env_type, spec.config.env_kwargs
+        return cls(count, greedy, seed, step_cap, *environment, opponent=spec.opponent_names)
 
 
 class TestLog:
@@ -78,8 +81,9 @@ class TestLog:
         self._folder = folder
         self._global_step = global_step
         self._settings = dataclasses.asdict(settings)
-        if not settings.edited_code:
-            del self._settings["edited_code"]
+        for name in ("edited_code", "opponent"):
+            if not self._settings[name]:
+                del self._settings[name]
 
     def earlier(self) -> dict[str, Any] | None:
         """The statistics of an identical earlier test, if its results file still exists."""
@@ -173,10 +177,12 @@ def describe_test(line: dict[str, Any]) -> str:
         for name, value in line.items()
         if isinstance(value, float) and name not in RESERVED_NAMES
     ]
+    games = describe_games(line) if line["settings"].get("opponent") else []
+    others = [(name, value) for name, value in others if not (games and is_game_result(name))]
     text += "".join(f", {name} {value:.4g}" for name, value in others[:12])
     if line["capped"]:
         text += f"; {round(line['capped'] * line['episode_count'])} stopped at --episode_step_cap"
-    return "\n  ".join([text, *describe_comparisons(line.get("baselines", {}))])
+    return "\n  ".join([text, *games, *describe_comparisons(line.get("baselines", {}))])
 
 
 def describe_comparisons(baselines: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfrl.agents.global_agent import GlobalAgent
 from tfrl.config.outputs import StatisticsConfig
 from tfrl.environment.manager import Collected, Episode
@@ -159,10 +161,14 @@ class Monitor:
             self._report({}, is_last=True)
 
     def _add_inputs_and_actions(self, trajectory: Trajectory) -> None:
-        is_live, actions = trajectory.steps > 0, self._global_agent.spec.actions
-        self._ranges.add(trajectory.observation, is_live)
-        if len(bounded := actions.bounded_numbers):
-            self._statistics.add_numbers(trajectory.action.numbers[is_live][:, bounded])
+        is_live, spec = trajectory.steps > 0, self._global_agent.spec
+        self._ranges.add_turns(trajectory.observation, is_live, spec.roster)
+        if len(bounded := spec.actions.bounded_numbers):
+            numbers = trajectory.action.numbers[is_live][:, bounded]
+            is_taken = np.ones_like(numbers, bool)
+            if spec.roster:
+                is_taken = trajectory.active[is_live][:, spec.actions.choice_count + bounded]
+            self._statistics.add_numbers(numbers, is_taken)
 
     def _current_weights(self) -> tuple[Weights, dict[str, Any]]:
         step, _, weights = self._global_agent.snapshot()

@@ -63,8 +63,7 @@ class Trainer(contextlib.ExitStack):
         self._global_agent = agent = make_global_agent(config.agent, spec)
         if initial:
             source = config.run.initialize_from
-            variables = agent.network.variables | agent.learner.own_variables
-            new_blocks = check_weights_fit(variables, initial.weights, source)
+            new_blocks = check_weights_fit(agent.inheritable, initial.weights, source)
             agent.initialize_from(initial.weights)
             note = f" New: {', '.join(new_blocks)}." if new_blocks else ""
             log.info(f"  Weights from step {initial.global_step:,} of {source}.{note}")

@@ -71,6 +71,9 @@ class WorkerGroup:
             ),
             lambda batch: len(global_agent.minibatch_order(batch)),
             demonstrations,
+            global_agent.network,
+            global_agent.lock,
+            lambda: global_agent.global_step,
         )
         self._hooks = list(filter(None, (each.update_hook(context) for each in config.features)))
         self._relabelers = list(
@@ -120,6 +123,8 @@ class WorkerGroup:
 
     def receive(self, rollouts: list[Collected]) -> None:
         """Passes rollouts to the replay store and, unless they lag too far, to the assembler."""
+        for hook in self._hooks:
+            hook.on_episodes([each for rollout in rollouts for each in rollout.episodes])
         if self.replay:
             self.replay.add([each for rollout in rollouts for each in rollout.composites])
         if not (self._async_collector and self._async_collector.is_too_old):

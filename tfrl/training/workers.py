@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.local_agent import LocalAgent
+from tfrl.agents.pool_actor import PoolNoise, training_actor
 from tfrl.algorithms.replay_layout import composite_rules
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.backends.choice import ORIGINALS, is_controllable, open_backend
@@ -13,6 +14,7 @@ from tfrl.environment.backends.graph import GraphCollector
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.manager import Collected, EnvironmentManager
+from tfrl.environment.multi_agent.manager import GameManager
 from tfrl.environment.rollout import Collector, LocalRollouts, PythonCollector, RolloutSource
 from tfrl.environment.supervisor import Supervisor
 from tfrl.experience.composite import Composer
@@ -75,7 +77,9 @@ def make_worker(
     config, spec, length = agent.config, agent.spec, agent.config.batches.batch_size
     generator = seeds.generator(config.run.seed, "rollouts", thread, global_step)
     noise = config.algorithm.make_noise(config, spec.actions, generator, len(indices), global_step)
-    shape = length, len(indices)
+    if pool := agent.network.opponent_pool:
+        noise = PoolNoise(noise, pool)
+    shape = length * spec.turns_per_round, len(indices)
 
     def open_collector(backend: str) -> Collector:
         if backend == "graph":
@@ -88,10 +92,10 @@ def make_worker(
 
         rollouts: RolloutSource
         if processes and backend == "gymnasium":
-            policy = NumpyPolicy(agent.network, critic=False)
+            policy = training_actor(agent, lambda each: NumpyPolicy(each.network, critic=False))
             rollouts = ProcessRollouts(processes, policy, indices, source)
         else:
-            actor = agent.actor(critic=False)
+            actor = training_actor(agent, lambda each: each.actor(critic=False))
             rollouts = LocalRollouts(spec, open_environments, source, actor, supervisor)
             cleanup.callback(rollouts.release)
         return PythonCollector(rollouts, shape, noise, agent.network.dtype)
@@ -113,7 +117,7 @@ def make_worker(
         )
     heads = config.reward_heads, config.value_heads
     visits = agent.network.make_visits(len(indices))
-    manager = EnvironmentManager(
+    manager = (GameManager if spec.roster else EnvironmentManager)(
         spec, indices, collector, agent, *heads, composer, keeps_traces, visits, fallback
     )
     return Worker(thread, len(indices), agent, manager)

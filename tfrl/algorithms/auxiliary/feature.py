@@ -102,7 +102,7 @@ class AuxiliaryTasks(Feature):
                 "Reward prediction needs three steps in a row. Raise --composite_batch_size."
             )
 
-    def check_environment(self, spec: EnvironmentSpec) -> None:
+    def check_environment(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
         if "pixel_control" not in self.own.auxiliary_tasks:
             return
         if not spec.observations.largest_image:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeSource
+from tfrl.environment.multi_agent.events import TurnEvents
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
 
@@ -31,6 +32,8 @@ class VectorStep(NamedTuple):
     """The active-action flags by column, where the environment gave them."""
     finals: Finals
     """The true last observation and the ending by column, where an episode is over or capped."""
+    events: dict[int, TurnEvents] | None = None
+    """By column, where several agents take turns."""
 
 
 class Backend(Protocol):

@@ -102,6 +102,8 @@ def _why_not_graph(spec: EnvironmentSpec) -> str | None:
 
 def _why_not_batched(spec: EnvironmentSpec) -> str | None:
     """What rules out vector forms and EnvPool, by needing each environment stepped on its own."""
+    if spec.roster:
+        return "several agents"
     if spec.mask_source or spec.dataset_size:
         return "action masks" if spec.mask_source else "a data set"
     if spec.reward_shape:

@@ -11,6 +11,7 @@ import numpy as np
 from tfrl.environment.backends.base import Finals, VectorStep, View
 from tfrl.environment.backends.in_process import InProcessBackend
 from tfrl.environment.episodes import EpisodeSource
+from tfrl.environment.multi_agent.backend import GameBackend
 from tfrl.environment.runner import KEYS_OF_NOTE, EnvRunner, OrdinaryResults, StepResult
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import Action
@@ -23,6 +24,8 @@ _REWARD_TYPES = frozenset((float, int, np.float64, np.float32, np.int64))
 def open_in_process(
     spec: EnvironmentSpec, indices: range, source: EpisodeSource
 ) -> InProcessBackend:
+    if spec.roster:
+        return GameBackend(spec, indices, source)
     config = spec.config
     has_extras = spec.context.size or spec.component_count or spec.snapshot_size
     is_plain = config.repeats == (1,) and config.frame_stack == 1 and not has_extras

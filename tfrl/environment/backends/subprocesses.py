@@ -51,6 +51,7 @@ class SubprocessBackend:
             np.concatenate([step.result for step in steps]),
             {columns[i]: flags for columns, step in placed for i, flags in step.active.items()},
             {columns[i]: final for columns, step in placed for i, final in step.finals.items()},
+            {columns[i]: x for columns, step in placed for i, x in (step.events or {}).items()},
         )
 
     def control(self, call: EnvironmentCall) -> list[Any]:

@@ -10,6 +10,10 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.nesting import leaves
 
 _FIELDS = ("n", "nvec", "start", "low", "high")
+CHANGED_SPACE = (
+    "The action space has changed, and a policy has only one. Declare the largest space. Then "
+    "forbid discrete options with {masks}, and scale continuous actions inside step()."
+)
 
 
 class ActionSpaceWatch:
@@ -28,9 +32,7 @@ class ActionSpaceWatch:
         self.seen = self.owner.action_space
         if outline(self.seen) != self._outline:
             self._refuse(
-                "The action space has changed, and a policy has only one. Declare the largest "
-                "space. Then forbid discrete options with an action_masks() method, and scale "
-                "continuous actions inside step().",
+                CHANGED_SPACE.format(masks="an action_masks() method"),
                 f" It was {self._expected!s:.80}, and is now {self.seen!s:.80}.",
             )
 

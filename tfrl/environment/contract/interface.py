@@ -23,4 +23,4 @@ def _remedy(given: Any) -> str:
         )
     if callable(given):
         return "Call it, and return the environment that it makes."
-    return "Derive it from gymnasium.Env."
+    return "Derive it from gymnasium.Env, or from PettingZoo's AECEnv or ParallelEnv."

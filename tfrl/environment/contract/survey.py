@@ -21,11 +21,12 @@ from tfrl.environment.contract.shared_objects import (
     has_generator,
     shared_objects,
 )
+from tfrl.environment.multi_agent.adapters import TurnTaking
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.raw_reward import wrappers_of
-from tfrl.environment.runner import EnvRunner, StepResult
+from tfrl.environment.runner import StepResult
+from tfrl.environment.runners import open_runner
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.spaces.nesting import pick
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError, last_line
 from tfrl.system.processes import ChildProcess
 from tfrl.system.watchdog import SECONDS_TO_START, watched
@@ -114,7 +115,7 @@ class _Player:
 
     def __init__(self, spec: EnvironmentSpec, steps: int, seed: int) -> None:
         self.spec, self.steps = spec, steps
-        self.runner = EnvRunner(spec, spec.config.env_type, seed=seed)
+        self.runner = open_runner(spec, spec.config.env_type, seed=seed)
         self.drawn_from: frozenset[str] = frozenset()
         self.may_share = False
         self.seconds: list[float] = []
@@ -128,7 +129,7 @@ class _Player:
         outcomes = []
         for count, result in enumerate(self._episodes(first=1), 1):
             for head in heads:
-                given = pick(runner.raw_observation, head.path)
+                given = runner.raw_head(head)
                 seen[head.name].append(np.array(given, np.float64).ravel())
             is_over = bool(result and result.is_over)
             rewards = (result.raw_reward, sum(result.step_rewards)) if result else (0, 0)
@@ -199,12 +200,16 @@ def _beside_another(
             except EnvironmentFailure as fault:
                 cause = last_line(fault.__cause__ or fault)
                 continue
-            inner = player.runner.env.unwrapped
-            if isinstance(other, _Player) and other.runner.env.unwrapped is inner:
+            inner = _innermost(player.runner.env)
+            if isinstance(other, _Player) and _innermost(other.runner.env) is inner:
                 return fresh, None, "gives the same object every time"
             beside = _record_beside(player, other)
             return fresh, beside, _sharing(player, other, first, beside)
     return None, None, f"cannot be opened while another instance is open ({cause})"
+
+
+def _innermost(env: gym.Env) -> Any:
+    return env.game.unwrapped if isinstance(env, TurnTaking) else env.unwrapped
 
 
 def _sharing(

@@ -36,9 +36,9 @@ class ValueCheck:
 
     def __init__(self, observations: ObservationSpec, is_strict: bool) -> None:
         self._is_strict = is_strict
-        self._heads = {head.name: head for head in observations.heads}
+        self._heads = {head.name: head for head in observations.all_heads}
         self._limits: dict[str, tuple[np.ndarray, np.ndarray] | None] = {
-            head.name: _limits(head, head.low, head.high) for head in observations.heads
+            head.name: _limits(head, head.low, head.high) for head in observations.all_heads
         }
 
     def enforce(

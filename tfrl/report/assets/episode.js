@@ -42,7 +42,8 @@ function badges(labels) {
 
 class EpisodeView {
   // options: goTo(step), close(), the `other` episode's data, and buttons to the `sameSeed`.
-  constructor(card, data, { goTo, close, other, sameSeed }) {
+  // For one agent of a game, `playedBy` names the opponent that had its seat.
+  constructor(card, data, { goTo, close, other, sameSeed, playedBy }) {
     Object.assign(this, { card, data, goTo, other });
     this.length = data.value.length;
     this.returns = [0];
@@ -76,6 +77,7 @@ class EpisodeView {
         inputs?.node ?? make("p.hint.unrecorded", {}, "This episode was recorded without its observations and masks."),
         !data.isWhole && make("p.hint", {}, `Only the first ${figure(this.length)} decisions were kept.`),
         card.source === "baseline" && make("p.hint", {}, "Values, probabilities, effects and rules are the agent's."),
+        playedBy && make("p.hint", {}, "The opponent chose this action. Values, probabilities, effects and rules are this run's, had it been in this seat."),
         card.source === "train" && make("p.hint.weights", {}, isThere(card.weightsStep)
           ? `The agent was learning as it played. Expected values, errors, heatmaps, effects and rules all use the weights of step ${figure(card.weightsStep, 9)}.`
           : "The agent was learning as it played, and the heatmaps use later weights.")),
@@ -92,14 +94,16 @@ class EpisodeView {
         replayCommand(card, card.seed)));
   }
 
-  show(wanted) {
+  // screenFrame: in a game, the screens have the frames of all agents' turns.
+  show(wanted, screenFrame) {
+    this.screenFrame = screenFrame;
     const step = Math.min(wanted, this.length), { frameSteps, infos } = this.data;
     const frame = indexBefore(frameSteps, step), decision = Math.min(step, this.length - 1);
     for (const paint of this.painters) paint(frame, step);
     for (const part of this.parts) part.show(decision);
-    const isThinned = this.painters.length > 0 && frameSteps[frame] !== step;
+    const isThinned = this.painters.length > 0 && frameSteps[frame] !== (isThere(screenFrame) ? decision : step);
     fill(this.status,
-      make("span", {}, "step ", make("b.step", {}, String(step)), ` of ${this.length}`),
+      make("span", {}, isThere(screenFrame) ? "its decision " : "step ", make("b.step", {}, String(step)), ` of ${this.length}`),
       make("span", {}, "return so far ", make("b", {}, figure(this.returns[step]))),
       step < this.length
         ? make("span", {}, "value error ", make("b", {}, figure(this.errors[step], 3)))
@@ -125,13 +129,13 @@ class EpisodeView {
   }
 
   screen() {
-    return this.data.screens.some(isThere) && this.panel("Screen", this.film("Screen", this.data.screens));
+    return this.data.screens.some(isThere) && this.panel("Screen", this.film("Screen", this.data.screens, (frame) => this.screenFrame ?? frame));
   }
 
   text() {
     const { texts, screens } = this.data, screen = make("pre");
     if (!texts.some(isThere)) return null;
-    this.painters.push((frame) => { screen.textContent = texts[frame] ?? ""; });
+    this.painters.push((frame) => { screen.textContent = texts[this.screenFrame ?? frame] ?? ""; });
     const summary = make("summary", {}, "Text screen");
     return make("details.text", { open: !screens.some(isThere) }, summary, screen);
   }

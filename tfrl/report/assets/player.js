@@ -94,7 +94,7 @@ class Player {
     const loaded = await Promise.all(cards.map((card) => card?.hasPlayer && loadEpisode(card).catch(() => null)));
     const isOffline = cards.some((card, i) => card?.hasPlayer && !loaded[i]) && !(await serverAnswers());
     if (this.chosen !== cards) return; // A later click has overtaken this one.
-    this.views = cards.map((card, i) => (loaded[i] ? new EpisodeView(card, loaded[i], {
+    this.views = cards.map((card, i) => (loaded[i] ? new (loaded[i].agents ? GameView : EpisodeView)(card, loaded[i], {
       goTo: (to) => this.goTo(to), close: cards[1] && (() => this.open([cards[1 - i], null])),
       other: loaded[1 - i] || null, sameSeed: this.sameSeed(card),
     }) : null));

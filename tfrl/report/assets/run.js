@@ -9,7 +9,7 @@ const TRAINING_CHARTS = [
   ["Predictor loss", "predictor_loss"], ["Replay: KL", "replay_kl"], ["Replay: value loss", "replay_value_loss"],
   ["Replay: stored steps", "replay_size"], ["Held-out accuracy", "held_out_cloning_accuracy"],
 ];
-const OWN_CHARTS = /^(?!replay_|validation_).*_loss$|^repeat_\d+_share$/;
+const OWN_CHARTS = /^(?!replay_|validation_).*_loss$|^repeat_\d+_share$|^return_/;
 const ACTIVITIES = ["environment", "acting", "learning", "recording"];
 const NOT_CHARTED = ["global_step", "wall_time", "update_count", "episode_count"];
 const TEST_FIELDS = ["global_step", "episode_count", "extrinsic_reward", "step", "file", "url", "settings"];
@@ -22,10 +22,11 @@ function overview(run) {
   const hasEpisodes = "extrinsic_reward" in last || !("rollout_reward_per_step" in last);
   return [
     make("div.facts", {},
-      run.algorithm === "BC" ? fact("Return", figure(last.validation_extrinsic_reward), "in the last validation")
+      run.opponents.length > 0 ? fact("Rating", figure(run.rating, 3), `against ${run.opponents.join(", ")}, in the last validation`)
+        : run.algorithm === "BC" ? fact("Return", figure(last.validation_extrinsic_reward), "in the last validation")
         : hasEpisodes ? fact("Return", figure(last.extrinsic_reward), `last ${figure(Math.min(run.window, last.episode_count ?? 0))} training episodes`)
         : fact("Reward per step", figure(last.rollout_reward_per_step), "no episode has ended"),
-      fact("Test return", figure(test?.extrinsic_reward),
+      fact(...(test && opponentsOf(test) ? [`Won against ${opponentsOf(test)}`, percent(test.win_rate)] : ["Test return", figure(test?.extrinsic_reward)]),
         test ? `${test.episode_count} episodes at step ${brief(test.global_step)}` : "run tfrl test"),
       fact("Steps", figure(step, 9), `${Math.floor(100 * Math.min(1, step / run.budget))}% of ${brief(run.budget)}`),
       fact("Time", duration(last.wall_time), last.wall_time ? `last report ${new Date(1000 * run.changed).toLocaleString()}` : "starting")),
@@ -100,7 +101,7 @@ function timeSplit(metrics) {
 function testTable(tests, environment) {
   if (!tests.length) return make("p.hint", {}, "No test yet. Run tfrl test on this folder.");
   const others = (test) => Object.entries(test)
-    .filter(([name]) => !TEST_FIELDS.includes(name) && !TFRL_STATISTICS.test(name))
+    .filter(([name]) => !TEST_FIELDS.includes(name) && !TFRL_STATISTICS.test(name) && !(opponentsOf(test) && GAME_RESULTS.test(name)))
     .filter(([name, value]) => typeof value === "number" && (value || name !== "capped"))
     .map(([name, value]) => `${name} ${figure(value)}`).join(" · ");
   const overrides = (kwargs) => Object.keys(kwargs ?? {}).length > 0 && ` · ${JSON.stringify(kwargs)}`;
@@ -110,7 +111,8 @@ function testTable(tests, environment) {
       figure(test.global_step, 9), make("b", {}, figure(test.extrinsic_reward, 5)),
       figure(test.extrinsic_reward_std, 3), figure(test.step),
       [make("a", { href: `./${test.url}` }, `${test.episode_count} ${test.settings?.greedy ? "greedy" : "sampled"}`),
-        test.settings?.env_type !== environment && ` · ${test.settings?.env_type}`, overrides(test.settings?.env_kwargs)],
+        test.settings?.env_type !== environment && ` · ${test.settings?.env_type}`, overrides(test.settings?.env_kwargs),
+        opponentsOf(test) && ` · against ${opponentsOf(test)}`],
       others(test),
     ]));
 }
@@ -170,13 +172,13 @@ start((run) => {
   const charted = new Set([...TRAINING_CHARTS.map(([, name]) => name), ...NOT_CHARTED]);
   const rest = [...metrics.keys()].filter((name) => !charted.has(name)).map((name) => [name, name]);
   const others = rest.filter(([name]) => !OWN_CHARTS.test(name));
-  // Auxiliary tasks and an ensemble's members bring statistics whose names only the run knows.
+  // Auxiliary tasks, an ensemble's members and several agents bring statistics whose names only the run knows.
   const own = rest.filter(([name]) => OWN_CHARTS.test(name))
     .map(([name]) => [name[0].toUpperCase() + name.slice(1).replaceAll("_", " "), name]);
   update("heading", run.name, () => [
     upLink(), make("h1", {}, run.name), make("span.hint", {}, `${run.algorithm} on ${run.environment} · seed ${run.seed}`)]);
   update("overview", [run.last, run.tests, run.advice, run.budget], () => overview(run));
-  update("curve", [run.last, run.returns, run.tests, run.baselines], () => learningCurve(run, metrics, xRange));
+  update("curve", [run.last, run.returns, run.tests, run.baselines], () => ratingCurve(run, metrics, xRange) ?? learningCurve(run, metrics, xRange));
   update("baselines", [run.baselines, run.episodes.length], () => baselineTable(run));
   update("empty", !run.episodes.length, () => !run.episodes.length &&
     make("p.hint", {}, "No episode has been kept yet. --show_episodes chooses which are."));
@@ -185,7 +187,7 @@ start((run) => {
     ? valueMaps(run.valueMaps) : make("p.hint", {}, "A map is drawn at each checkpoint, unless --show_episodes=none."));
   update("charts", run.last, () => [metricCharts([...TRAINING_CHARTS, ...own], metrics, xRange), timeSplit(metrics)]);
   update("others", run.last, () => metricCharts(others, metrics, xRange));
-  update("tests", run.tests, () => testTable(run.tests, run.environment));
+  update("tests", run.tests, () => [gameTable(run.tests), testTable(run.tests, run.environment)]);
   update("changed", run.settings, () => settingsTable(run.settings.filter((each) => each.value !== each.default)));
   update("all", run.settings, () => settingsTable(run.settings));
   update("history", [run.changes, run.versions], () => provenance(run));

@@ -22,10 +22,12 @@ class ConsoleLogger(Logger):
         self._first_step = first_step
         self._last_line = -math.inf
         self._is_first = True
+        self._rating: float | None = None
 
     def start(self, config: dict[str, Any], folder: Path) -> None:
         self._printed: tuple[str, ...] = _LOSSES if config["print_loss"] else ()
         self._printed += _POLICY_INFO if config["print_policy_info"] else ()
+        self._is_rated = bool(config.get("validation_opponents"))
         self._total = config["max_timestep"]
         self._bar = tqdm(
             total=self._total,
@@ -38,6 +40,7 @@ class ConsoleLogger(Logger):
         )
 
     def log(self, global_step: int, metrics: dict[str, float]) -> None:
+        self._rating = metrics.get("validation_rating", self._rating) if self._is_rated else None
         if figures := [f"{name} {metrics[name]:.4g}" for name in self._printed if name in metrics]:
             log.info(f"step {global_step:,}: {', '.join(figures)}")
         is_first, self._is_first, is_last = self._is_first, False, global_step >= self._total
@@ -61,4 +64,5 @@ class ConsoleLogger(Logger):
         if not metrics["episode_count"] and "held_out_cloning_loss" in metrics:
             return f"step {step:,} | held-out loss {metrics['held_out_cloning_loss']:.4g}"
         left = tqdm.format_interval(max(self._total - step, 0) / speed) if speed else "?"
-        return f"step {step:,} | return {reward} | {speed:,.0f} steps/s | {left} left"
+        progress = f"return {reward}" if self._rating is None else f"rating {self._rating:+.0f}"
+        return f"step {step:,} | {progress} | {speed:,.0f} steps/s | {left} left"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -16,13 +17,43 @@ CURVE_FILE = "learning_curve.png"
 def draw_learning_curve(
     path: Path, title: str, metrics: Digest, returns: Digest, baselines: dict[str, float]
 ) -> None:
+    figure = Figure(figsize=(8, 4.2), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    if len(metrics.series("validation_rating").step):
+        _plot_rating(axes, metrics)
+    else:
+        _plot_returns(axes, metrics, returns, baselines)
+    axes.set_title(title, loc="left", color=style.INK, parse_math=False)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(color=style.FAINT, linewidth=0.6)
+    style.tidy(axes, 9)
+    with atomic_file(path) as file:
+        figure.savefig(file, format="png")
+
+
+def _plot_rating(axes: Axes, metrics: Digest) -> None:
+    rating, low, high = (metrics.series(f"validation_rating{end}") for end in ("", "_low", "_high"))
+    axes.fill_between(
+        rating.step, low.mean, high.mean, color=style.HIGHLIGHT, alpha=0.15, linewidth=0
+    )
+    label = "against the fixed opponents, with its 95% interval"
+    axes.plot(rating.step, rating.mean, "o-", color=style.HIGHLIGHT, markersize=5, label=label)
+    if len((pool := metrics.series("self_play_rating")).step):
+        axes.plot(pool.step, pool.mean, color=style.ACCENT, label="among past versions")
+    axes.legend(frameon=False, fontsize=9, labelcolor=style.INK)
+    axes.set_xlabel("environment steps", color=style.MUTED)
+    axes.set_ylabel("Elo rating", color=style.MUTED)
+
+
+def _plot_returns(
+    axes: Axes, metrics: Digest, returns: Digest, baselines: dict[str, float]
+) -> None:
     steps, mean, std, lowest, highest, _ = returns.series("extrinsic_reward")
     low, high = np.maximum(mean - std, lowest), np.minimum(mean + std, highest)
     validations = metrics.series("validation_extrinsic_reward")
     rates = metrics.series("rollout_reward_per_step")
 
-    figure = Figure(figsize=(8, 4.2), dpi=110, layout="constrained")
-    axes = figure.subplots()
     if len(steps):
         axes.fill_between(steps, low, high, color=style.ACCENT, alpha=0.15, linewidth=0)
         label = "training episodes: mean and standard deviation"
@@ -40,13 +71,6 @@ def draw_learning_curve(
         axes.legend(frameon=False, fontsize=9, labelcolor=style.INK)
     else:
         axes.plot(rates.step, rates.mean, ".-", color=style.ACCENT)
-    axes.set_title(title, loc="left", color=style.INK, parse_math=False)
     is_cloning = has_returns and not len(rates.step)
     axes.set_xlabel("gradient steps" if is_cloning else "environment steps", color=style.MUTED)
     axes.set_ylabel("return" if has_returns else "reward per step", color=style.MUTED)
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(color=style.FAINT, linewidth=0.6)
-    style.tidy(axes, 9)
-    with atomic_file(path) as file:
-        figure.savefig(file, format="png")

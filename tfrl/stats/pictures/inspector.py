@@ -32,6 +32,10 @@ class Inspector:
         self._weights: Weights | None = None
         self._refresh()
 
+    def of_policy(self, index: int) -> Inspector:
+        """The inspector of one of a roster's policies, with the weights that are loaded."""
+        return Inspector(self._network.of_policy(index))
+
     def load(self, weights: Weights) -> Inspector:
         if weights is not self._weights:
             assign(self._network.variables, weights)

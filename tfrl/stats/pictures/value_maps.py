@@ -9,6 +9,7 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.environment.frame_capture import Frame, FrameCapture
+from tfrl.environment.multi_agent.runner import GameRunner
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.runner import EnvRunner
 from tfrl.environment.spec import EnvironmentSpec
@@ -16,8 +17,10 @@ from tfrl.spaces.observations import Observation, stack_observations
 from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
 from tfrl.stats.pictures import heatmaps
 from tfrl.stats.pictures.heatmaps import Critic, FrameInputs, Heatmap
+from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_plane import plane_heatmap
 from tfrl.storage.layout import VALUE_MAPS_FILE
+from tfrl.system.errors import UserError
 from tfrl.system.files import append_text, drop_last_rows, json_line, last_json_line
 
 _PROBE_STEPS = 50
@@ -35,6 +38,8 @@ class ProbeEpisode(NamedTuple):
 
 
 def play_probe_episode(spec: EnvironmentSpec) -> ProbeEpisode:
+    if spec.roster:
+        return _play_probe_game(spec)
     with closing(EnvRunner(spec, spec.config.env_type)) as runner:
         seen, masks = [], []
         for result in play_randomly(runner, 0, _PROBE_STEPS):
@@ -43,6 +48,20 @@ def play_probe_episode(spec: EnvironmentSpec) -> ProbeEpisode:
             if result is None:
                 first = Frame(0, cells=FrameCapture(runner.env, spec, 2).cells())
     return ProbeEpisode(stack_observations(seen), np.array(masks), first)
+
+
+def _play_probe_game(spec: EnvironmentSpec) -> ProbeEpisode:
+    """The turns of the first policy's first agent to have one."""
+    turns: dict[int, list[Observation]] = {}
+    with closing(GameRunner(spec, spec.config.env_type)) as runner:
+        for result in play_randomly(runner, 0, _PROBE_STEPS * spec.turns_per_round):
+            if not (result and result.is_over) and not runner.roster.policy_of[runner.agent]:
+                own = runner.roster.own_heads(0, runner.observation)
+                turns.setdefault(runner.agent, []).append(own)
+    if not turns:
+        raise UserError("The first policy had no turn.")
+    seen = next(iter(turns.values()))
+    return ProbeEpisode(stack_observations(seen), np.zeros((len(seen), 0), bool), Frame(0))
 
 
 class ValueMaps:
@@ -57,9 +76,12 @@ class ValueMaps:
     ) -> None:
         """chosen: --heatmap_dimensions."""
         self._path = folder / VALUE_MAPS_FILE
-        self._spec, self._probe_episode, self._chosen = spec, probe_episode, chosen
+        self._probe_episode, self._chosen, self._roster = probe_episode, chosen, spec.roster
+        self._spec = spec.of_policy(0) if spec.roster else spec
 
-    def add(self, global_step: int, critic: Critic, ranges: Ranges) -> None:
+    def add(self, global_step: int, critic: Inspector, ranges: Ranges) -> None:
+        if self._roster:
+            critic, ranges = critic.of_policy(0), self._roster.own_heads(0, ranges)
         # The first checkpoint fixes the dimensions, even across a resume.
         before = last_json_line(self._path)
         heatmap = self._heatmap(critic, ranges, tuple(before.get("dimensions", self._chosen)))

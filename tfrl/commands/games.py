@@ -1,0 +1,45 @@
+"""What commands say of an environment with several agents, and how a new run validates in it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tfrl.environment.multi_agent.roster import Roster, listing
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.rules.opponents import NONE
+from tfrl.rules.rule import RANDOM
+from tfrl.run_config.resolve import Resolved
+from tfrl.storage.game_results import RATING
+
+_VALIDATION_GAMES = 100
+
+
+def fit_validation(resolved: Resolved, flags: Mapping[str, Any], spec: EnvironmentSpec) -> Resolved:
+    """Has a game validated by its rating, since its return says nothing. Flags come first."""
+    config, roster, own = resolved.config, spec.roster, resolved.config.multi_agent
+    if not roster or len(roster.seats) < 2:
+        return resolved
+    chosen, opponents = {*flags, *resolved.origins}, own.validation_opponents
+    named: dict[str, Any] = {}
+    if "validation_opponents" not in chosen and (own.self_play or roster.is_zero_sum):
+        named["validation_opponents"] = opponents = (RANDOM,)
+    changes: dict[str, Any] = {}
+    if any(each.lower() != NONE for each in opponents):
+        wanted = {"best_metric": RATING, "validation_episode_count": _VALIDATION_GAMES}
+        changes = {name: value for name, value in wanted.items() if name not in chosen}
+    config = dataclasses.replace(
+        config,
+        multi_agent=dataclasses.replace(own, **named),
+        checkpoints=dataclasses.replace(config.checkpoints, **changes),
+    )
+    return Resolved(config, resolved.origins | dict.fromkeys(named | changes, "the game"))
+
+
+def describe_agents(roster: Roster) -> str:
+    kind = "who act at once" if roster.is_parallel else "who take turns"
+    zero_sum = ". Their returns add up to 0 in random play" * roster.is_zero_sum
+    return f"Agents: {len(roster.agents)}, {kind}{zero_sum}"
+
+
+def describe_policy(roster: Roster, index: int) -> str:
+    return f"Policy {roster.policies[index].name}, for {listing(roster.agents_of(index))}"

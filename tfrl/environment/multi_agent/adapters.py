@@ -1,0 +1,222 @@
+"""Gives PettingZoo's two interfaces one form: a turn for each decision of any agent."""
+
+import collections
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from tfrl.system.errors import UserError
+from tfrl.system.messages import warn_once
+
+
+class AgentView(NamedTuple):
+    """What an agent is given when its turn comes, or when it leaves."""
+
+    agent: int
+    reward: float
+    """All that it has received since its last decision."""
+    info: dict[str, Any]
+    observation: Any = None
+    """For one that leaves, None unless it is truncated and the environment gives it."""
+    state: Any = None
+    is_truncated: bool = False
+
+
+Progress = tuple[AgentView | None, list[AgentView]]
+"""The agent whose turn it is, or None at the episode's end, and the agents that have just left."""
+
+
+def is_pettingzoo(env: Any) -> bool:
+    """One that is a `gymnasium.Env` too has been made into a single agent's environment."""
+    library = sys.modules.get("pettingzoo")
+    if library is None or isinstance(env, gym.Env):
+        return False
+    return isinstance(env, library.AECEnv | library.ParallelEnv)
+
+
+def adapt(game: Any, step_limit: int | None) -> "TurnTaking":
+    is_parallel = isinstance(game, sys.modules["pettingzoo"].ParallelEnv)
+    return (_ParallelTurns if is_parallel else _AecTurns)(game, step_limit)
+
+
+class TurnTaking(gym.Env):
+    """Holds a PettingZoo environment. It is a `gymnasium.Env` for rendering, hooks and closing,
+    but `reset` and `step` return `Progress`, which a `GameRunner` reads.
+    """
+
+    is_parallel = False
+    reset: Callable[..., Progress]  # type: ignore[assignment]
+    step: Callable[..., Progress]  # type: ignore[assignment]
+
+    def __init__(self, game: Any, step_limit: int | None) -> None:
+        """step_limit: the most decisions of any one agent in an episode."""
+        self.game, self.step_limit = game, step_limit
+        self.agents = list(getattr(game, "possible_agents", ()))
+        if not self.agents:
+            raise UserError(
+                "The environment has no possible_agents, and policies are built before it plays. "
+                "List every agent that may ever act there, in __init__."
+            )
+        self._indices = {agent: index for index, agent in enumerate(self.agents)}
+        self.observation_space = gym.spaces.Tuple(self._spaces("observation_space"))
+        self.action_space = gym.spaces.Tuple(self._spaces("action_space"))
+        self.metadata = getattr(game, "metadata", {})
+        self.render_mode = getattr(game, "render_mode", None)
+        self.reads_state = False
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self.game, name) or hasattr(self.game.unwrapped, name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self.game if hasattr(self.game, name) else self.game.unwrapped, name)
+
+    def _spaces(self, method: str) -> list[gym.Space]:
+        try:
+            spaces = [getattr(self.game, method)(agent) for agent in self.agents]
+        except (AttributeError, LookupError, TypeError):
+            spaces = [None]
+        if not all(isinstance(each, gym.Space) for each in spaces):
+            raise UserError(
+                f"The environment's {method}(agent) must return a Gymnasium space for each of "
+                "its possible_agents."
+            )
+        return spaces
+
+    def _index(self, agent: Any) -> int:
+        try:
+            return self._indices[agent]
+        except KeyError:
+            raise UserError(f"The agent {agent!r} is not among possible_agents.") from None
+
+    def _state(self) -> Any:
+        return copy.deepcopy(self.game.state()) if self.reads_state else None
+
+
+class _AecTurns(TurnTaking):
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Progress:  # type: ignore[override]
+        self._decisions = [0] * len(self.agents)
+        self.game.reset(seed=seed)
+        return self._advance()
+
+    def step(self, action: Any) -> Progress:  # type: ignore[override]
+        self.game.step(action)
+        return self._advance()
+
+    def _advance(self) -> Progress:
+        """Steps the agents that are done out of the game, up to one that has to decide."""
+        game, left = self.game, list[AgentView]()
+        while game.agents:
+            index = self._index(game.agent_selection)
+            observation, reward, terminated, truncated, info = game.last()
+            if not (terminated or truncated):
+                if self._decisions[index] == self.step_limit:
+                    return None, left + self._cut_short()
+                self._decisions[index] += 1
+                return AgentView(index, _number(reward), info, observation, self._state()), left
+            if any(each.agent == index for each in left):
+                raise UserError(
+                    f"{self.agents[index]} is done, but is still selected after step(None). Begin "
+                    "step() with: if the selected agent is done, return self._was_dead_step(action)"
+                )
+            left.append(self._leaving(index, reward, info, observation, terminated))
+            game.step(None)
+        return None, left
+
+    def _cut_short(self) -> list[AgentView]:
+        game = self.game
+        return [
+            self._leaving(
+                self._index(each),
+                game._cumulative_rewards[each],
+                game.infos[each],
+                game.observe(each),
+                game.terminations[each],
+            )
+            for each in game.agents
+        ]
+
+    def _leaving(
+        self, index: int, reward: Any, info: dict[str, Any], observation: Any, terminated: bool
+    ) -> AgentView:
+        view = AgentView(index, _number(reward), info)
+        if terminated:
+            return view
+        # The environment may reuse its arrays in the steps that remove its agents.
+        return view._replace(
+            observation=copy.deepcopy(observation), state=self._state(), is_truncated=True
+        )
+
+
+class _ParallelTurns(TurnTaking):
+    """The agents decide one by one, all on the same observations. Then the environment steps."""
+
+    is_parallel = True
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Progress:  # type: ignore[override]
+        result = self.game.reset(seed=seed)
+        if not (isinstance(result, tuple) and [isinstance(x, dict) for x in result] == [True] * 2):
+            raise UserError("reset() must return (observations, infos), as dicts by agent.")
+        self._owed: dict[Any, float] = {}
+        """The rewards that each agent in the episode has not yet been shown."""
+        self._steps = 0
+        return self._receive(result[0], {}, {}, {}, result[1])
+
+    def step(self, action: Any) -> Progress:  # type: ignore[override]
+        self._actions[self.agents[self._waiting.popleft().agent]] = action
+        if self._waiting:
+            return self._waiting[0], []
+        result = self.game.step(self._actions)
+        if len(result) != 5 or not all(isinstance(each, dict) for each in result):
+            raise UserError(
+                "step() must return (observations, rewards, terminations, truncations, infos), as "
+                "dicts by agent."
+            )
+        self._steps += 1
+        return self._receive(*result)
+
+    def _receive(self, *result: dict[Any, Any]) -> Progress:
+        observations, rewards, terminations, truncations, infos = result
+        owed, present, state = self._owed, set(self.game.agents), self._state()
+        for agent in self.game.agents:
+            owed.setdefault(agent, 0.0)
+        for agent, reward in rewards.items():
+            owed[agent] = owed.get(agent, 0.0) + _number(reward)
+        waiting, left = [], []
+        for agent in sorted(owed, key=self._index):
+            seen, info = observations.get(agent), infos.get(agent, {})
+            view = AgentView(self._indices[agent], owed[agent], info, seen, state)
+            if terminations.get(agent) or not (agent in present or truncations.get(agent)):
+                left.append(view._replace(observation=None))
+            elif truncations.get(agent) or self._steps == self.step_limit:
+                left.append(view._replace(is_truncated=True))
+                if seen is None:
+                    warn_once(
+                        "A truncated agent got no last observation, so its value is estimated "
+                        "from the one before. Return one for each agent that has just acted."
+                    )
+            else:
+                if seen is not None:  # Otherwise it sits this step out.
+                    waiting.append(view)
+                    owed[agent] = 0.0
+                continue
+            del owed[agent]
+        if owed and not waiting:
+            raise UserError(f"The episode goes on, but {next(iter(owed))} got no observation.")
+        self._waiting, self._actions = collections.deque(waiting), dict[Any, Any]()
+        return waiting[0] if waiting else None, left
+
+
+def _number(reward: Any) -> float:
+    try:
+        return float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError):
+        raise UserError(f"An agent's reward must be one number, not {reward!r:.60}.") from None

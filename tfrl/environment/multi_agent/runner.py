@@ -1,0 +1,268 @@
+"""One PettingZoo environment, stepped turn by turn."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tfrl.environment.contract.action_space import CHANGED_SPACE, outline
+from tfrl.environment.episodes import (
+    MAX_EVALUATED_STEPS,
+    Ending,
+    EpisodeStart,
+    MoveResults,
+    numeric_fields,
+    with_success,
+)
+from tfrl.environment.frame_capture import FrameCapture
+from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTaking
+from tfrl.environment.multi_agent.events import Departure, TurnEvents
+from tfrl.environment.multi_agent.results import result_statistics, seating_of
+from tfrl.environment.multi_agent.roster import Player, blank_heads
+from tfrl.environment.runner import EnvRunner, StepResult
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.spaces import masks
+from tfrl.spaces.nesting import pick
+from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
+from tfrl.spaces.turns import TURN
+from tfrl.system import seeds
+from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
+from tfrl.system.watchdog import watched
+
+
+class Seat(NamedTuple):
+    """One agent's turn, with what a rule reads of a single agent's `EnvRunner`."""
+
+    spec: EnvironmentSpec
+    env: gym.Env
+    raw_observation: Any
+    info: dict[str, Any]
+    mask: np.ndarray
+    step_count: int
+
+
+class GameRunner(EnvRunner):
+    """An `EnvRunner` whose step is one agent's decision. `observation` and `mask` are joint ones.
+
+    A step's reward is what the live policy's agents are shown in it, whichever decision earned
+    it. `Regrouper` gives each decision its own.
+    """
+
+    env: TurnTaking
+
+    def __init__(self, spec: EnvironmentSpec, *arguments: Any, **options: Any) -> None:
+        super().__init__(spec, *arguments, **options)
+        assert spec.roster is not None
+        self.roster = roster = spec.roster
+        if not isinstance(self.env, TurnTaking) or list(map(str, self.env.agents)) != [
+            *roster.agents
+        ]:
+            raise UserError(f"Not every instance of {spec.config.env_type} has the same agents.")
+        self.env.reads_state = bool(spec.observations.state_heads)
+        self.events: TurnEvents | None = None
+        """Those of the latest step, if there were any."""
+        self._specs = [spec.of_policy(index) for index in range(len(roster.policies))]
+        self._names = [roster.head_names(index) for index in range(len(roster.policies))]
+        self._state_spec = copy.copy(spec.observations)
+        self._state_spec.heads = spec.observations.state_heads
+        self._blank = blank_heads(spec.observations) if roster.policies[1:] else {}
+        self._outlines = [outline(each.actions.space) for each in roster.policies]
+        self._players: dict[tuple[int, int], Player] = {}
+        self._ask: Callable[[], Any] = self._opponents_action
+        if self.generators:  # For a rule that ignores its generator.
+            self._ask = self.generators.around(self._ask)
+
+    @watched()
+    def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
+        roster, count = self.roster, len(self.roster.agents)
+        self.step_count = 0
+        self.start = start._replace(seed=self.spec.usable_seed(start.seed))
+        self._seating = seating = seating_of(roster, start)
+        self._is_opponent = [seating.seat not in (None, each) for each in roster.seat_of]
+        self._returns = [0.0] * count
+        self._shown = self._no_components.copy()
+        self._reward = 0.0
+        self._present: dict[int, tuple[int, Observation]] = {}
+        """Each agent in the episode, with its latest move's number and observation."""
+        self._move_rewards: list[float] = []
+        self._terminated_moves: list[int] = []
+        self._last_infos: list[dict[str, Any]] = []
+        self._rule_generator: np.random.Generator | None = None
+        try:
+            if self.generators:
+                self.generators.seed(self.start.seed)
+            progress = self._reset(seed=self.start.seed)
+            if progress[0] is None:
+                raise UserError("After reset(), the environment has no agent that is to act.")
+            self._check_action_space(progress[0].agent)
+            self._advance(progress)
+        except (UserError, EnvironmentHung):
+            raise
+        except (Exception, SystemExit) as error:
+            raise EnvironmentFailure(f"{self.name} failed in reset().") from error
+        self.capture = FrameCapture(self.env, self.spec, max_frames) if max_frames else None
+        if self.capture:
+            self.capture.add_frame(0)
+
+    @watched()
+    def step(self, action: Any, given: Any = None) -> StepResult:
+        """action: a joint one. A fixed opponent puts its own in its place, and in `events`."""
+        roster, taken = self.roster, None
+        policy = roster.policy_of[self.agent]
+        try:
+            if self._is_opponent[self.agent] and roster.opponents and roster.opponents_move:
+                taken = self._ask()
+                action = roster.policies[policy].actions.decode(taken)[0]
+            elif self._blank:
+                action = action[roster.policies[policy].name]
+            if not self.step_count % 64:
+                self._check_action_space(self.agent)
+            self.step_count += 1
+            progress = self._step(action)
+            departures = self._advance(progress)
+        except (Exception, SystemExit) as error:
+            self._fail_step(error)
+        self.events = TurnEvents(departures, taken) if departures or taken else None
+        is_over = progress[0] is None
+        if self.capture and self.step_count <= MAX_EVALUATED_STEPS:
+            self.capture.add_info(self.info)
+            self.capture.add_frame(self.step_count, is_over)
+        reward, shown, self._reward = self._reward, self._shown, 0.0
+        if self._has_components:
+            self._shown = self._no_components.copy()
+        truncated = is_over and any(each.observation for each in departures)
+        terminated = is_over and not truncated
+        return StepResult(reward, [reward], 1, terminated, truncated, is_over, False, shown)
+
+    def ending(self) -> Ending:
+        infos = [numeric_fields(each) for each in self._last_infos]
+        statistics: dict[str, Any] = {
+            name: float(np.mean([each[name] for each in infos if name in each]))
+            for name in dict.fromkeys(name for each in infos for name in each)
+        }
+        if self._get_statistics:
+            statistics |= numeric_fields(self.call_for_dict("get_statistics"))
+        statistics |= result_statistics(self.roster, self._seating, self._returns)
+        moves = MoveResults(np.array(self._move_rewards), self._terminated_moves)
+        captured = self.capture.captured if self.capture else None
+        return Ending(self.start, with_success(statistics), captured, moves=moves)
+
+    def raw_head(self, head: ObservationHead) -> Any:
+        if not self._blank:
+            return pick(self.raw_observation, head.path)
+        is_own = head.path[0] == self.roster.policies[self.roster.policy_of[self.agent]].name
+        return pick(self.raw_observation, head.path[1:]) if is_own else np.zeros(head.frame_shape)
+
+    def seat(self) -> Seat:
+        policy = self.roster.policy_of[self.agent]
+        spec = self._specs[policy]
+        mask = self.mask[self.roster.columns[policy].logits][: spec.mask_size]
+        return Seat(spec, self.env, self.raw_observation, self.info, mask, self.step_count)
+
+    def _advance(self, progress: Progress) -> list[Departure]:
+        turn, left = progress
+        departures = [each for each in map(self._leave, left) if each]
+        if turn is None:  # An agent that the environment has dropped in silence has ended too.
+            dropped = [self._leave(AgentView(each, 0.0, {})) for each in list(self._present)]
+            return departures + [each for each in dropped if each]
+        agent, policy = turn.agent, self.roster.policy_of[turn.agent]
+        before = self._pay(turn)
+        self.agent, self.raw_observation, self.info = agent, turn.observation, turn.info
+        self._turn_reward, self._is_first = turn.reward, before is None
+        own, self.observation = self._observe(turn, before)
+        head = agent, policy, self._is_first, self._is_opponent[agent], turn.reward, 0
+        self.observation[TURN] = np.array(head, np.float64)
+        self._present[agent] = self.step_count, own
+        if self.step_count < MAX_EVALUATED_STEPS:
+            self._move_rewards.append(0.0)
+        self._read_own_mask(policy)
+        return departures
+
+    def _pay(self, view: AgentView) -> Observation | None:
+        """Counts the agent's reward, and returns its previous observation, if it has had one."""
+        agent, reward = view[:2]
+        move, before = self._present.get(agent, (MAX_EVALUATED_STEPS, None))
+        self._returns[agent] += reward
+        if move < MAX_EVALUATED_STEPS:
+            self._move_rewards[move] = reward
+        if not self._is_opponent[agent]:
+            self._reward += reward
+            if self._has_components:
+                self._shown[0, agent] += reward
+        return before
+
+    def _leave(self, view: AgentView) -> Departure | None:
+        """None for an agent that has made no decision."""
+        before = self._pay(view)
+        if before is None:
+            return None
+        move, _ = self._present.pop(view.agent)
+        if not self._is_opponent[view.agent]:
+            self._last_infos.append(copy.copy(view.info))
+        if not view.is_truncated:
+            self._terminated_moves += [move] * (move < MAX_EVALUATED_STEPS)
+            return Departure(view.agent, view.reward, None)
+        if view.observation is None:
+            return Departure(view.agent, view.reward, self._joint(view.agent, before))
+        return Departure(view.agent, view.reward, self._observe(view, before)[1])
+
+    def _observe(
+        self, view: AgentView, before: Observation | None
+    ) -> tuple[Observation, Observation]:
+        """The agent's observation with its stacked frames, under its own and the joint names."""
+        observations = self.roster.policies[self.roster.policy_of[view.agent]].observations
+        try:
+            own = observations.stack(observations.read(view.observation), before)
+        except UserError as error:
+            raise UserError(f"For {self.roster.agents[view.agent]}: {error}") from None
+        if observations.state_heads:
+            own |= self._state_spec.read(view.state)
+        return own, self._joint(view.agent, own)
+
+    def _joint(self, agent: int, own: Observation) -> Observation:
+        if not self._blank:
+            return own.copy()
+        names = self._names[self.roster.policy_of[agent]]
+        return self._blank | {names[name]: values for name, values in own.items()}
+
+    def _read_own_mask(self, policy: int) -> None:
+        _, _, actions, source = self.roster.policies[policy]
+        if source:
+            own = masks.current_mask(actions, None, self.raw_observation, self.info)
+            try:
+                masks.check_some_action_is_legal(actions, own)
+            except UserError as error:
+                raise UserError(f"For {self.roster.agents[self.agent]}: {error}") from None
+        elif MASK_KEY in self.info and actions.choice_count:
+            raise UserError(
+                f"{self.roster.agents[self.agent]} has an {masks.INFO} that its first turns "
+                "lacked, too late to be used. Give it on every turn, or in the observation."
+            )
+        if not self._blank:
+            self.mask = own if source else self.mask
+        elif self.spec.mask_size:
+            self.mask = np.ones(self.spec.mask_size, bool)
+            self.mask[self.roster.columns[policy].logits] = own if source else True
+
+    def _check_action_space(self, agent: int) -> None:
+        space = self.env.game.action_space(self.env.agents[agent])
+        if outline(space) != self._outlines[self.roster.policy_of[agent]]:
+            self.spec.config.refuse(
+                CHANGED_SPACE.format(masks=f'an "{MASK_KEY}" in the observation or the info'),
+                f" That of {self.roster.agents[agent]} is now {space!s:.80}.",
+            )
+
+    def _opponents_action(self) -> Any:
+        assert self._seating.opponent is not None
+        seat, key = self.seat(), (self._seating.opponent, self.agent)
+        if key not in self._players:
+            opponent = self.roster.opponents[self._seating.opponent]
+            self._players[key] = opponent.open_player(seat.spec, self.roster.agents[self.agent])
+        if self._is_first:
+            self._rule_generator = self._rule_generator or seeds.generator(self.start.seed, "rule")
+            self._players[key].reset(self._rule_generator)
+        action = self._players[key].decide(seat, self._turn_reward)
+        # Rounded as the trace will hold it, so that a replay repeats the episode.
+        return action._replace(numbers=action.numbers.astype(self.spec.observations.float_type))
