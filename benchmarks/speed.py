@@ -24,6 +24,7 @@ PEER_INSTALLS = {
         ["torch==2.13.0"],
         ["stable-baselines3", "sb3-contrib", "ale-py", "opencv-python-headless"],
         ["gymnasium[box2d,mujoco]", "minigrid", "onnx"],
+        ["pettingzoo", "mpe2", "supersuit"],
     ],
     "rejax": [["rejax", "gymnax<1"]],
     "sample_factory": [["torch==2.13.0", "sample-factory"]],

@@ -310,3 +310,13 @@ def test_a_search_runs_its_trials_on_the_nodes(command, nodes, tmp_path):
 def test_a_hook_reaches_the_environments_on_the_nodes(nodes, tmp_path):
     run(tmp_path, promote_once, ray_address=nodes.address, worker_count=2)
     assert levels_of(tmp_path) == [(16, 0), (32, 5), (48, 5)]
+
+
+def test_self_play_on_actors_is_that_on_threads(train, nodes):
+    flags = {"env_type": "tests/games.py:Nim", "self_play": True, "max_timestep": 160}
+    flags |= {"validation_opponents": "tests/games.py:perfect_nim", "validation_episode_count": 4}
+    on_threads = train("threads", thread_count=2, **flags)
+    on_ray = train("ray", ray_address=nodes.address, worker_count=2, **flags)
+    for name, values in weights(on_threads).items():
+        assert_array_equal(weights(on_ray)[name], values, name)
+    assert rows(on_ray / "validations.jsonl") == rows(on_threads / "validations.jsonl")

@@ -71,7 +71,8 @@ def test_an_extra_makes_and_steps_a_real_environment(env_type):
 @pytest.mark.quick
 def test_every_extra_with_environments_has_a_sample():
     tools = {"envpool", "ray", "gpu", "dev", "tune", "minari", "onnx", "litert", "mlflow", "wandb"}
-    assert set(PROJECT["optional-dependencies"]) == {*SAMPLES, *tools}
+    games = "pettingzoo"  # test_multi_agent.py trains in its environments.
+    assert set(PROJECT["optional-dependencies"]) == {*SAMPLES, games, *tools}
 
 
 @pytest.mark.quick

@@ -352,3 +352,27 @@ def test_a_comparison_is_listed_and_a_stopped_server_is_named(page, moved, tmp_p
     page.locator(".watch").nth(9).click()
     expect(page.locator(".missing")).to_contain_text("server is not answering")
     expect(page.get_by_role("alert")).to_be_visible()
+
+
+def test_a_games_report_shows_the_rating_the_rates_and_whose_turn_it_is(page, train, command):
+    run = train(env_type="tests.games:Nim", self_play=True, save_interval_step=16)
+    flags = {"opponent": "tests.games:perfect_nim", "episode_count": 2, "save_episode_screen": True}
+    assert command("test", log_dir=run, **flags)[0] == 0
+    open_report(page, run)
+    expect(page.locator('svg[aria-label="Elo rating"] .stroke').first).to_be_attached()
+    expect(page.locator("#games tr", has_text="as second")).to_contain_text("100%")
+    log = rows(open_episode(page, run) / "episode.log")
+    for row in log:
+        expect(page.locator(".turn")).to_have_text(
+            f"Step {row['step']} of 3: {row['agent']}'s turn"
+        )
+        expect(page.locator('.agent[aria-pressed="true"]')).to_contain_text(row["agent"])
+        expect(page.locator(".text pre")).to_have_text(row["screen"])
+        expect(page.locator(".input-list .number")).to_have_text(str(row["observation"]["pile"]))
+        value, _, actions = page.locator(".plots .chart").all()
+        assert float(value.locator("b").first.inner_text()) == pytest.approx(row["value"], 1e-3)
+        expect(actions).to_contain_text(f"taken take {['one', 'two'][row['action'] - 1]}")
+        page.keyboard.press("ArrowRight")
+    expect(page.locator(".turn")).to_contain_text("the end")
+    page.locator(".agent", has_text=log[1]["agent"]).click()
+    expect(page.locator("#scrubber")).to_have_value("1")

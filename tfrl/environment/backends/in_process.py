@@ -48,7 +48,7 @@ class InProcessBackend:
         results = []
         active: dict[int, np.ndarray] = {}
         finals: Finals = {}
-        for column, decoded in enumerate(self._spec.actions.decode(action)):
+        for column, decoded in enumerate(self._decode(action)):
             if not self._is_playing[column]:
                 results.append(self._no_step)
                 continue
@@ -66,6 +66,9 @@ class InProcessBackend:
     def close(self) -> None:
         for runner in self._runners:
             runner.close()
+
+    def _decode(self, action: Action) -> list[Any]:
+        return self._spec.actions.decode(action)
 
     def _after_step(
         self, column: int, result: StepResult, active: dict[int, np.ndarray], finals: Finals

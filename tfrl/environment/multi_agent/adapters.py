@@ -38,8 +38,24 @@ def is_pettingzoo(env: Any) -> bool:
 
 
 def adapt(game: Any, step_limit: int | None) -> "TurnTaking":
-    is_parallel = isinstance(game, sys.modules["pettingzoo"].ParallelEnv)
-    return (_ParallelTurns if is_parallel else _AecTurns)(game, step_limit)
+    from pettingzoo import ParallelEnv
+    from pettingzoo.utils import wrappers
+
+    # These only catch calls out of order and illegal actions, of which tfrl makes none. They take
+    # two thirds of a step's time in tic-tac-toe.
+    guards = (
+        wrappers.OrderEnforcingWrapper,
+        wrappers.AssertOutOfBoundsWrapper,
+        wrappers.TerminateIllegalWrapper,
+    )
+    while type(game) in guards and not _has_additions(game):
+        game = game.env
+    return (_ParallelTurns if isinstance(game, ParallelEnv) else _AecTurns)(game, step_limit)
+
+
+def _has_additions(wrapper: Any) -> bool:
+    """Whether a user has set attributes on it, such as a `state_space` or a hook."""
+    return any(name != "env" and not name.startswith("_") for name in vars(wrapper))
 
 
 class TurnTaking(gym.Env):
@@ -98,7 +114,7 @@ class TurnTaking(gym.Env):
             raise UserError(f"The agent {agent!r} is not among possible_agents.") from None
 
     def _state(self) -> Any:
-        return copy.deepcopy(self.game.state()) if self.reads_state else None
+        return self.game.state() if self.reads_state else None
 
 
 class _AecTurns(TurnTaking):
@@ -151,9 +167,8 @@ class _AecTurns(TurnTaking):
         if terminated:
             return view
         # The environment may reuse its arrays in the steps that remove its agents.
-        return view._replace(
-            observation=copy.deepcopy(observation), state=self._state(), is_truncated=True
-        )
+        observation, state = copy.deepcopy((observation, self._state()))
+        return view._replace(observation=observation, state=state, is_truncated=True)
 
 
 class _ParallelTurns(TurnTaking):

@@ -53,7 +53,7 @@ def _named_policy(agent: str, given: Mapping[str, Any]) -> str:
 def _free_name(group: list[str], agents: Sequence[str], taken: list[str]) -> str:
     """What the agents' names have in common, as `player` of player_0 and player_1."""
     stems = {each.rstrip("_- 0123456789") for each in group}
-    name = stems.pop() if group[1:] and len(stems) == 1 else group[0]
+    name = group[0] if not group[1:] else stems.pop() if len(stems) == 1 else "shared"
     if not name or name in taken or (name in agents and name not in group):
         name = group[0]
     while name in taken:

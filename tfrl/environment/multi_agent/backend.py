@@ -1,5 +1,7 @@
 """Steps PettingZoo environments in the calling thread."""
 
+from typing import Any
+
 from tfrl.environment.backends.base import VectorStep
 from tfrl.environment.backends.in_process import InProcessBackend
 from tfrl.environment.multi_agent.runner import GameRunner
@@ -16,3 +18,17 @@ class GameBackend(InProcessBackend):
             if runner.events:
                 events[column], runner.events = runner.events, None
         return step._replace(events=events)
+
+    def _decode(self, action: Action) -> list[Any]:
+        """Of a joint action, a runner reads only the part of the policy whose turn it is."""
+        roster = self._runners[0].roster
+        if not roster.policies[1:]:
+            return super()._decode(action)
+        decoded: dict[int, list[Any]] = {}
+        rows = []
+        for column, runner in enumerate(self._runners):
+            name, _, actions, _ = roster.policies[index := roster.policy_of[runner.agent]]
+            if index not in decoded:
+                decoded[index] = actions.decode(roster.own_action(index, action))
+            rows.append({name: decoded[index][column]})
+        return rows

@@ -61,6 +61,8 @@ class GameRunner(EnvRunner):
         ]:
             raise UserError(f"Not every instance of {spec.config.env_type} has the same agents.")
         self.env.reads_state = bool(spec.observations.state_heads)
+        self.agent = 0
+        """The index of the agent whose turn it is."""
         self.events: TurnEvents | None = None
         """Those of the latest step, if there were any."""
         self._specs = [spec.of_policy(index) for index in range(len(roster.policies))]

@@ -42,9 +42,9 @@ function badges(labels) {
 
 class EpisodeView {
   // options: goTo(step), close(), the `other` episode's data, and buttons to the `sameSeed`.
-  // For one agent of a game, `playedBy` names the opponent that had its seat.
-  constructor(card, data, { goTo, close, other, sameSeed, playedBy }) {
-    Object.assign(this, { card, data, goTo, other });
+  // For one agent of a game, `playedBy` names any opponent in its seat, and `unit` its steps.
+  constructor(card, data, { goTo, close, other, sameSeed, playedBy, unit = "step" }) {
+    Object.assign(this, { card, data, goTo, other, unit });
     this.length = data.value.length;
     this.returns = [0];
     for (const reward of data.reward) this.returns.push(this.returns.at(-1) + reward);
@@ -72,12 +72,12 @@ class EpisodeView {
         data.isPastLiveCapture && make("p.hint", {},
           "This episode has no screens: they are captured live, and only in an evaluation's first episodes."),
         this.status,
+        playedBy && make("p.hint", {}, "The opponent chose this action. Values, probabilities, effects and rules are this run's, had it been in this seat."),
         data.infos.length > 0 && this.info,
         inputs?.why,
         inputs?.node ?? make("p.hint.unrecorded", {}, "This episode was recorded without its observations and masks."),
         !data.isWhole && make("p.hint", {}, `Only the first ${figure(this.length)} decisions were kept.`),
         card.source === "baseline" && make("p.hint", {}, "Values, probabilities, effects and rules are the agent's."),
-        playedBy && make("p.hint", {}, "The opponent chose this action. Values, probabilities, effects and rules are this run's, had it been in this seat."),
         card.source === "train" && make("p.hint.weights", {}, isThere(card.weightsStep)
           ? `The agent was learning as it played. Expected values, errors, heatmaps, effects and rules all use the weights of step ${figure(card.weightsStep, 9)}.`
           : "The agent was learning as it played, and the heatmaps use later weights.")),
@@ -103,12 +103,12 @@ class EpisodeView {
     for (const part of this.parts) part.show(decision);
     const isThinned = this.painters.length > 0 && frameSteps[frame] !== (isThere(screenFrame) ? decision : step);
     fill(this.status,
-      make("span", {}, isThere(screenFrame) ? "its decision " : "step ", make("b.step", {}, String(step)), ` of ${this.length}`),
+      make("span", {}, `${this.unit} `, make("b.step", {}, String(step)), ` of ${this.length}`),
       make("span", {}, "return so far ", make("b", {}, figure(this.returns[step]))),
       step < this.length
         ? make("span", {}, "value error ", make("b", {}, figure(this.errors[step], 3)))
         : make("span", {}, make("b", {}, this.data.isWhole ? "the end" : "the end of the log")),
-      isThinned ? make("span.hint", {}, `pictures of step ${frameSteps[frame]}`) : null);
+      isThinned ? make("span.hint", {}, `pictures of ${this.unit} ${frameSteps[frame]}`) : null);
     this.info.textContent = step < infos.length ? `info after this step: ${infos[step]}` : "";
   }
 
@@ -174,7 +174,7 @@ class EpisodeView {
 
   jumps(title, kind, values, meaning) {
     const button = (step) => make("button", { "data-step": step, onclick: () => this.goTo(step) },
-      `step ${step} `, make("b", {}, (values[step] > 0 ? "+" : "") + figure(values[step], 2)));
+      `${this.unit} ${step} `, make("b", {}, (values[step] > 0 ? "+" : "") + figure(values[step], 2)));
     return make(`div.jumps.${kind}`, {}, make("span.hint", { title: meaning }, title), peaks(values).map(button));
   }
 }

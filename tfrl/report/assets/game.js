@@ -26,7 +26,7 @@ class GameView {
       goTo: (decision) => this.options.goTo(moves[Math.max(0, decision)] ?? moves.at(-1)),
       other: this.options.other?.agents?.find((each) => each.name === name)?.episode,
       sameSeed: this.options.sameSeed.map((button) => Object.assign(button.cloneNode(true), { onclick: () => button.click() })),
-      playedBy,
+      playedBy, unit: "its move",
     }));
   }
 

@@ -236,5 +236,6 @@ def _write(image: Image.Image, corner: tuple[int, int], text: str, size: int, co
 def _glyph(letter: str, size: int) -> Image.Image:
     font = ImageFont.truetype(_FONTS / "DejaVuSansMono.ttf", size)
     glyph = Image.new("L", (round(font.getlength("M")), round(size * 1.2)))
-    ImageDraw.Draw(glyph).text((0, 0), letter, 255, font)
+    top = -1 if letter == "_" else 0  # At some sizes it would fall below the cell.
+    ImageDraw.Draw(glyph).text((0, top), letter, 255, font)
     return glyph
