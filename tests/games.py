@@ -224,7 +224,7 @@ class Shifts(ParallelEnv):
             {agent: np.full(1, self.time, np.float32) for agent in seen},
             rewards,
             {agent: agent == "early" and self.time == 2 for agent in known},
-            {agent: self.time == 4 for agent in known},
+            dict.fromkeys(known, self.time == 4),
             {agent: {"success": agent == "late"} for agent in known},
         )
 

@@ -174,7 +174,7 @@ def test_only_separate_policies_can_act_differently(train):
     run = train(env_type=game("Twins"), agent_policies={"1": "odd"}, max_timestep=1000, **LEARNS)
     assert [tfrl.load_policy(run, agent=each).act(0) for each in (0, "1", "odd")] == [0, 1, 1]
     assert len(spec_of(game("Twins")).roster.policies) == 1
-    with pytest.raises(UserError, match="2 policies. Name one"):
+    with pytest.raises(UserError, match="has 2 policies"):
         tfrl.load_policy(run)
     with pytest.raises(UserError, match="no agent 'od'"):
         tfrl.load_policy(run, agent="od")
