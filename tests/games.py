@@ -307,3 +307,18 @@ class Fragile(Shifts):
             self.marker.touch()
             raise RuntimeError("It broke.")
         return super().step(actions)
+
+
+class Abrupt(Nim):
+    """It ends by emptying `agents`, and its infos use names that tfrl has too."""
+
+    def step(self, action):
+        super().step(action)
+        self.infos = {agent: {"games_played": 3, "opponent": 1} for agent in self.agents}
+        self.agents = self.agents if self.pile else []
+
+
+class Posthumous(Shifts):
+    def step(self, actions):
+        seen, rewards, *rest = super().step(actions)
+        return seen, {"early": 100} | rewards, *rest

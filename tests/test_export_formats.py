@@ -116,3 +116,13 @@ def test_the_examples_reach_the_policys_return(train, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["example", str(model)])
         runpy.run_path(f"examples/{kind}_policy.py")
         assert f"Return: {expected}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", ["onnx", "litert"])
+def test_the_general_presets_activation_converts_for_one_agent_of_several(train, kind):
+    run = train(env_type="tests.games:Unequal", activation="silu", central_critic=True)
+    folder = tfrl.export(run, format=kind, agent="picker")
+    assert set(json.loads((folder / "signature.json").read_text())["outputs"]) == {
+        "action",
+        "valid",
+    }

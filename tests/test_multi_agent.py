@@ -12,6 +12,7 @@ from tfrl.environment.multi_agent.assignment import assign_policies
 from tfrl.spaces.turns import MEMORY, STATE, TURN, Turn
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.system.errors import UserError
+from tfrl.system.messages import log
 
 quick = pytest.mark.quick
 LEARNS = {"compilation": "xla", "hidden_sizes": "16,16", "environment_count": 8, "epoch_count": 4}
@@ -324,7 +325,7 @@ def test_check_describes_the_agents_and_finds_rewards_that_count_twice(command):
     assert status == 0 and "Agents: 2, who act at once" in out and "    turner: " in out
     assert "Policy picker, for picker" in out and "Its critic also reads state" in out
     status, out, _ = command("check", env_type=game("Forgetful"))
-    assert status == 1 and "FAULT: In episode 0, last() gave first a return of" in out
+    assert status == 1 and "FAULT: In random play, last() gave first" in out
 
 
 @pytest.mark.parametrize(
@@ -341,3 +342,29 @@ def test_pettingzoos_own_environments_train_and_draw_as_shipped(train, env_type,
     assert [each["name"] for each in stored["policies"]] == policies
     assert "warning" not in train.output and list(run.glob("episodes/*/episode.gif"))
     assert any(any(player_data(each)["screens"]) for each in run.glob("episodes/*"))
+
+
+@quick
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ({"env_type": game("Forgetful")}, "where its `rewards` added up to"),
+        ({"env_type": game("Posthumous")}, "paid after it had left"),
+        ({"env_type": "mpe2.simple_speaker_listener_v4:env", "self_play": True}, "same return"),
+    ],
+)
+def test_training_warns_of_rewards_that_would_mislead(train, flags, warning, monkeypatch):
+    monkeypatch.setattr(log, "filters", [])
+    train(**flags)
+    assert train.output.count(warning) == 1 and len(log.filters) <= 1
+
+
+@quick
+@pytest.mark.parametrize("pile", [1, 4])
+def test_a_game_that_just_drops_its_agents_still_pays_them(train, pile):
+    flags = {"env_kwargs": {"pile": pile}, "self_play": True, "validation_episode_count": 4}
+    run = train(env_type=game("Abrupt"), **flags)
+    assert "warning" not in train.output
+    last = rows(run / "metrics.jsonl")[-1]
+    assert last["validation_draw_rate"] == 0 and last["validation_info_games_played"] == 3
+    assert last["return_first"] == -last["return_second"]

@@ -16,10 +16,12 @@ from tfrl.config.fields import flatten_config
 from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.multi_agent.results import Seating, result_statistics
 from tfrl.networks.opponent_pool import RECORD
+from tfrl.report.comparison import Comparison
 from tfrl.run_config.resolve import resolve
 from tfrl.spaces.turns import TURN, Turn
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.game_results import game_statistics
+from tfrl.tuning.plan import plan_search
 
 quick = pytest.mark.quick
 NIM = {"env_type": "tests.games:Nim", "self_play": True}
@@ -142,7 +144,7 @@ def test_a_test_alternates_seats_and_knows_the_games_values(nim_run, command):
     assert (line["win_rate"], line["draw_rate"], line["loss_rate"]) == (0.5, 0, 0.5)
     assert (line["win_rate_as_first"], line["loss_rate_as_second"]) == (1, 1)
     assert line["win_rate_low"] < 0.5 < line["win_rate_high"] and line["rating"] == 0
-    assert "as first, in 20: won 100.0% (83.9% to 100.0%)" in out and "Only 2 of the games" in out
+    assert "as first, in 20: won 100.0% (83.9% to 100.0%)" in out and "all games ran alike" in out
     episodes = rows(nim_run / line["file"])
     assert [each["seat"] for each in episodes] == ["first", "second"] * 20
     # The loser's last value: at 3, the game is lost.
@@ -239,3 +241,24 @@ def test_the_general_preset_knows_a_game_from_teamwork():
         settings("Shifts", self_play=True)["gae_lambda"] == nim["gae_lambda"] < team["gae_lambda"]
     )
     assert 2 * nim["batch_size"] * nim["environment_count"] == 4096
+
+
+def test_a_comparison_goes_by_the_rating_and_by_the_runs_own_opponents(train):
+    runs = [train(f"seed_{seed}", **NIM, seed=seed) for seed in (1, 2)]
+    for run, opponent in zip(runs, (PERFECT, "none"), strict=True):
+        tfrl.test(run, UNSEEN | {"opponent": opponent, "episode_count": 4})
+    assert any("different opponents" in each for each in Comparison(runs).warnings())
+    for run in runs:
+        tfrl.test(run, UNSEEN | {"episode_count": 2})
+    comparison = Comparison(runs)
+    assert [run.opponents for run in comparison.runs] == [["random"]] * 2
+    rating = rows(runs[0] / "metrics.jsonl")[-1]["validation_rating"]
+    assert comparison.runs[0].curves["steps"][1][-1] == pytest.approx(rating)
+    flags = {each["flags"] for each in page_data(runs[1] / "index.html")["outcomes"]}
+    assert flags == {"", "--opponent=none"}
+
+
+@quick
+def test_a_search_goes_by_the_rating_and_may_keep_the_presets_choices(tmp_path):
+    search = plan_search(NIM | {"log_dir": tmp_path}).search
+    assert search.metric == "rating" and search.start["gae_lambda"] in search.space["gae_lambda"]

@@ -10,12 +10,11 @@ import numpy as np
 
 from tfrl.agents.setup import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.commands import contract, preflight
+from tfrl.commands import contract, games, preflight
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.values import ValueCheck
 from tfrl.environment.frame_capture import FrameCapture, rendering_failed
-from tfrl.environment.multi_agent.audit import reward_faults
 from tfrl.environment.multi_agent.results import return_name
 from tfrl.environment.probe import describe, play_randomly, probe_start
 from tfrl.environment.runner import EnvRunner
@@ -64,7 +63,8 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
     faults = [*play.faults.values(), contract.training_faults(config, spec)]
     remarks = play.remarks(config)
     if spec.roster:
-        faults += reward_faults(spec, _EPISODES, _MAX_STEPS)
+        faults.append(spec.roster.reward_fault)
+        remarks += games.warnings_of(config, spec.roster)
         if spec.roster.is_zero_sum and not config.multi_agent.self_play:
             remarks.append("The game is zero-sum. With --self_play it also meets its past selves.")
     if findings:
@@ -114,7 +114,7 @@ class _RandomPlay:
                     f"'{head.name}' has an odd scale, up to {largest:.3g}. "
                     "Keep --normalize_observations on."
                 )
-        largest = max(map(abs, self._rewards + self._agents_rewards), default=0)
+        largest = max(map(abs, self._agents_rewards or self._rewards), default=0)
         if largest > _LARGE or 0 < largest < _TINY:
             remarks.append(
                 f"Rewards have an odd scale, up to {largest:.3g}. Keep --normalize_rewards on."

@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from tfrl.config.multi_agent import real_opponents
+from tfrl.environment.multi_agent.results import RATING
 from tfrl.environment.multi_agent.roster import Roster, listing
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.rules.opponents import NONE
 from tfrl.rules.rule import RANDOM
 from tfrl.run_config.resolve import Resolved
-from tfrl.storage.game_results import RATING
+from tfrl.run_config.schema import TrainConfig
 
 _VALIDATION_GAMES = 100
 
@@ -24,7 +25,7 @@ def fit_validation(resolved: Resolved, flags: Mapping[str, Any], spec: Environme
     if "validation_opponents" not in chosen and (own.self_play or roster.is_zero_sum):
         named["validation_opponents"] = opponents = (RANDOM,)
     changes: dict[str, Any] = {}
-    if any(each.lower() != NONE for each in opponents):
+    if real_opponents(opponents):
         wanted = {"best_metric": RATING, "validation_episode_count": _VALIDATION_GAMES}
         changes = {name: value for name, value in wanted.items() if name not in chosen}
     config = dataclasses.replace(
@@ -35,8 +36,17 @@ def fit_validation(resolved: Resolved, flags: Mapping[str, Any], spec: Environme
     return Resolved(config, resolved.origins | dict.fromkeys(named | changes, "the game"))
 
 
-def describe_agents(roster: Roster) -> str:
-    kind = "who act at once" if roster.is_parallel else "who take turns"
+def warnings_of(config: TrainConfig, roster: Roster) -> list[str]:
+    if not (config.multi_agent.self_play and roster.shares_rewards):
+        return []
+    return [
+        "All agents get the same return, so under --self_play every game is a draw and the rating "
+        "says nothing. Leave it out for a team."
+    ]
+
+
+def describe_roster(roster: Roster) -> str:
+    kind = "who act at once" if roster.act_at_once else "who take turns"
     zero_sum = ". Their returns add up to 0 in random play" * roster.is_zero_sum
     return f"Agents: {len(roster.agents)}, {kind}{zero_sum}"
 

@@ -94,7 +94,7 @@ def _warn_of_timing(config: TrainConfig) -> None:
 def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     """Lines for the console on how observations, actions, masks and rewards are handled."""
     if roster := spec.roster:
-        lines = [games.describe_agents(roster)]
+        lines = [games.describe_roster(roster)]
         for index in range(len(roster.policies)):
             own = describe_heads(config, spec.of_policy(index))
             lines += [games.describe_policy(roster, index), *(f"  {each}" for each in own)]

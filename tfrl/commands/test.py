@@ -74,6 +74,8 @@ def test_run(
         options = dataclasses.replace(options, baselines=entries)
     if options.opponent is None:
         entries = tuple(filter(is_available, config.multi_agent.validation_opponents))
+        if entries != config.multi_agent.validation_opponents:
+            log.warning("An opponent from a Python program is left out. Pass it as 'opponent'.")
         check_code_is_trusted(folder, {"validation_opponents": entries}, options.trust_code)
         options = dataclasses.replace(options, opponent=entries)
     checkpoint = Checkpoints(folder).choose(options.checkpoint)

@@ -1,9 +1,16 @@
 """The settings of environments with several agents."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tfrl.config.fields import FRACTION, POSITIVE, Bounds, Trait, setting
+
+NO_OPPONENT = "none"
+
+
+def real_opponents(entries: Sequence[str]) -> list[str]:
+    return [each for each in entries if each.lower() != NO_OPPONENT]
 
 
 @dataclass(frozen=True)

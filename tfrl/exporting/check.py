@@ -109,7 +109,7 @@ class _OneAgentsTurns:
         while not is_over and runner.agent != self._agent:
             action = runner.spec.actions.random(runner.mask, self._generator)
             is_over = runner.step(action).is_over or runner.step_count >= DEFAULT_STEP_CAP
-        return runner.raw_observation, runner.seat().mask, 0.0, is_over
+        return runner.raw_observation, runner.agent_turn().mask, 0.0, is_over
 
 
 def play_episodes(

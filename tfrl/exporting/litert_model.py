@@ -30,8 +30,14 @@ class LiteRtModel(ModelFormat):
         _, signature = traced(policy.decide_and_flag, policy)
         frozen = with_constant_weights(signature)  # The converter cannot read Keras's variables.
 
+        # Nor can it name the inputs of a graph with a custom gradient, such as SiLU has.
+        graph = frozen.graph.as_graph_def()
+        for node in graph.node:
+            node.attr.pop("_gradient_op_type", None)
+
         def act(inputs: Tensors) -> Tensors:
-            outputs = frozen(*(inputs[each.op.name] for each in frozen.inputs))
+            given = {each.name: inputs[each.op.name] for each in frozen.inputs}
+            outputs = tf.import_graph_def(graph, given, [each.name for each in frozen.outputs])
             return dict(zip(sorted(signature.structured_outputs), outputs, strict=True))
 
         # Only a function with an owner keeps the names of its inputs and outputs.

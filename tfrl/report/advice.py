@@ -46,7 +46,8 @@ def advise(
     curves = (episodes, metrics.series("extrinsic_reward"), rates)
     is_stuck = not _has_risen(next((each for each in curves if len(each.step) > 1), rates))
     if len(ratings.step):
-        is_stuck = metrics.series("validation_rating_low").mean[-1] <= 0
+        # With more than two seats, even play earns less than half of the points.
+        is_stuck = metrics.series("validation_rating_low").mean[-1] <= min(0, ratings.mean[0])
     if is_stuck:
         found.append(_entropy_collapse(metrics.series("entropy"), continuous_actions, algorithm))
         found.append(_saturated(metrics.series("action_saturation"), algorithm))

@@ -38,6 +38,10 @@ class Run:
         rewards = next((each for each in sources if len(each.step)), None)
         self.has_episodes = rewards is not None
         rewards = rewards or metrics.series("rollout_reward_per_step")
+        ratings = metrics.series("validation_rating")
+        self.is_rated = len(ratings.step) > 0
+        rewards = ratings if self.is_rated else rewards  # A game's returns cancel out.
+        self.opponents = self.test.get("settings", {}).get("opponent", []) if self.test else []
         self.curves: dict[str, Curve] = {}
         if len(rewards.step) and len(clock.step):
             seconds = np.interp(rewards.step, [0, *clock.step], [0, *clock.mean])
@@ -75,12 +79,18 @@ class Comparison:
         self._naming = _telling_apart([runs[0] for runs in by_settings.values()], self.differing)
         self.groups = [self._group(runs) for runs in by_settings.values()]
         self.measure = "return" if any(r.has_episodes for r in self.runs) else "reward per step"
+        if any(each.is_rated for each in self.runs):
+            self.measure = "rating"
 
     def warnings(self) -> list[str]:
         """The reasons why this comparison may be unfair or unreliable."""
         found = self._budget_warnings() + self._test_warnings()
         if "env_type" in self.differing or "env_kwargs" in self.differing:
             found.append("The environments differ, so the returns may not be comparable.")
+        if len({run.is_rated for run in self.runs if run.curves}) > 1:
+            found.append("Some runs have no rating, and show their return.")
+        elif "validation_opponents" in self.differing:
+            found.append("The ratings are against different opponents, and cannot be compared.")
         if len({run.has_episodes for run in self.runs if run.curves}) > 1:
             found.append("Some runs have finished no episode, and show their reward per step.")
         for group in self.groups:
@@ -117,6 +127,8 @@ class Comparison:
                     found.append(f"{run.folder} was tested only with another environment.")
                 if (step := run.test["global_step"]) < run.steps:
                     found.append(f"{run.folder} was tested at step {step:,}, before its end.")
+        if len({tuple(run.opponents) for run in self.runs if run.test}) > 1:
+            found.append("The tests were played against different opponents.")
         return found + ["The tests were played with different settings."] * (len(kinds) > 1)
 
     def _group(self, runs: list[Run]) -> Group:

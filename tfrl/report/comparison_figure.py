@@ -33,7 +33,8 @@ def draw_comparison(comparison: Comparison, path: Path) -> None:
         axes.grid(color=style.FAINT, linewidth=0.6)
         style.tidy(axes, 9)
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-    panels[0].set_ylabel(f"training {comparison.measure}", color=style.MUTED)
+    source = "validation" if comparison.measure == "rating" else "training"
+    panels[0].set_ylabel(f"{source} {comparison.measure}", color=style.MUTED)
     title = "Interquartile mean over seeds, with 95% bootstrap intervals"
     panels[0].set_title(title, loc="left", color=style.INK, size=11)
     legend = figure.legend(

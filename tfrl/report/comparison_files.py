@@ -37,6 +37,7 @@ def comparison_page(comparison: Comparison, home: Path) -> str:
                     "curves": {
                         k: {"x": compact(x), "y": compact(y)} for k, (x, y) in run.curves.items()
                     },
+                    "games": run.test and run.opponents and [run.test["win_rate"], run.opponents],
                     "test": run.test and {name: run.test.get(name) for name in _TEST_FIELDS},
                 }
                 for run in group.runs
@@ -88,6 +89,13 @@ def describe_group(group: Group) -> list[str]:
         for run in group.runs
     )
     lines = [group.label, f"  Final tests  {scores}"]
+    if games := [run for run in group.runs if run.test and run.opponents]:
+        won = (
+            f"{run.test['win_rate']:.1%} against {', '.join(run.opponents)}"
+            for run in games
+            if run.test
+        )
+        lines.append(f"  Won  {'; '.join(won)}")
     if group.score:
         centre, low, high = (each[0] for each in group.score)
         interval = f", 95% interval {low:.5g} to {high:.5g}" if low <= high else ""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.config.multi_agent import NO_OPPONENT, real_opponents
 from tfrl.run_config.schema import TrainConfig
 from tfrl.stats.episode_selector import best_median_worst, worst_to_best
 from tfrl.storage.layout import VALIDATIONS_FILE
@@ -50,16 +51,16 @@ def replay_flags(settings: dict[str, Any], config: TrainConfig) -> str:
         if (given := settings.get(name)) not in (None, value):
             text = given if isinstance(given, str) else json.dumps(given)
             flags.append(f"--{name}={shlex.quote(text)}")
-    if (opponents := settings.get("opponent")) not in (
-        None,
-        [*config.multi_agent.validation_opponents],
-    ):
-        flags.append(f"--opponent={shlex.quote(','.join(opponents) or 'none')}")
+    usual_opponents = real_opponents(config.multi_agent.validation_opponents)
+    if (opponents := settings.get("opponent", usual_opponents)) != usual_opponents:
+        flags.append(f"--opponent={shlex.quote(','.join(opponents) or NO_OPPONENT)}")
     return " ".join(flags)
 
 
 def _about(source: str, line: dict[str, Any], config: TrainConfig) -> dict[str, Any]:
-    flags = replay_flags(line.get("settings", {}), config)
+    # A test's line leaves out an empty list of opponents. A validation's has the run's own.
+    settings = ({"opponent": []} if source == "test" else {}) | line.get("settings", {})
+    flags = replay_flags(settings, config)
     return {"source": source, "step": int(line["global_step"]), "flags": flags}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.config.fields import flatten_config, format_value, settings_of
+from tfrl.config.multi_agent import real_opponents
 from tfrl.report.advice import advise, advise_on_inputs
 from tfrl.report.gallery import Gallery
 from tfrl.report.outcomes import Outcomes, replay_flags
@@ -61,12 +62,8 @@ class Report:
             "environment": config.environment.env_type,
             "algorithm": config.choice.name,
             "seed": config.run.seed,
-            "opponents": [
-                x for x in config.multi_agent.validation_opponents if x.lower() != "none"
-            ],
-            "rating": ratings[-1]
-            if len(ratings := metrics.series("validation_rating").mean)
-            else None,
+            "opponents": real_opponents(config.multi_agent.validation_opponents),
+            "rating": next(reversed(metrics.series("validation_rating").mean), None),
             "budget": config.run.max_timestep,
             "showEpisodes": config.recording.show_episodes,
             "window": config.statistics.episode_count_for_evaluation,
@@ -108,13 +105,19 @@ def is_on_own_environment(test: dict[str, Any], config: TrainConfig) -> bool:
     )
 
 
+def has_own_opponents(test: dict[str, Any], config: TrainConfig) -> bool:
+    own = real_opponents(config.multi_agent.validation_opponents)
+    return test.get("settings", {}).get("opponent", []) == own
+
+
 def final_test(folder: Path, config: TrainConfig) -> dict[str, Any] | None:
-    """The run's headline test: preferably on its own environment, then latest, greedy, largest."""
+    """The headline test: on the run's own environment and opponents; latest, greedy, largest."""
 
     def rank(test: dict[str, Any]) -> tuple[Any, ...]:
         is_greedy = test.get("settings", {}).get("greedy", True)
         size = test.get("episode_count", 0)
-        return is_on_own_environment(test, config), test["global_step"], is_greedy, size
+        is_own = is_on_own_environment(test, config), has_own_opponents(test, config)
+        return *is_own, test["global_step"], is_greedy, size
 
     return max(tests_of(folder), key=rank, default=None)
 

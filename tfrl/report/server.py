@@ -104,6 +104,7 @@ class Site:
             "budget": config.run.max_timestep,
             "step": last.get("global_step", 0),
             "reward": last.get("extrinsic_reward"),
+            "rating": last.get("validation_rating"),
             "test": test and test["extrinsic_reward"],
             "changed": (metrics if last else run / CONFIG_FILE).stat().st_mtime,
         }

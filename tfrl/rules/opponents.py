@@ -6,25 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrl.config.multi_agent import real_opponents
 from tfrl.environment.multi_agent.roster import Player
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.exporting.opponent import load_opponent
 from tfrl.rules.playing import ask
-from tfrl.rules.rule import AgentRule, Rule, check_fits, open_rule
+from tfrl.rules.rule import RANDOM, AgentRule, Rule, check_fits, open_rule
 from tfrl.spaces.actions import Action
 from tfrl.storage.config_file import is_run
 from tfrl.storage.spaces_file import read_spaces
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 
-NONE = "none"
-
 
 def with_opponents(
     spec: EnvironmentSpec, entries: Sequence[str], flag: str, trusted: tuple[str, ...] = ()
 ) -> EnvironmentSpec:
     """The spec of an evaluation, in which these opponents, or else its own policies, play."""
-    entries = [each for each in entries if each.lower() != NONE or _is_run(each)]
+    entries = real_opponents(entries)
     if (roster := spec.roster) is None:
         if entries:
             raise UserError(
@@ -81,10 +80,10 @@ class _RulePlayer(NamedTuple):
     def reset(self, generator: np.random.Generator) -> None:
         self.rule.reset(generator)
 
-    def decide(self, seat: Any, reward: float) -> Action:
-        choices, numbers = ask(self.rule, seat, reward)[1]
+    def decide(self, turn: Any, reward: float) -> Action:
+        choices, numbers = ask(self.rule, turn, reward)[1]
         return Action(choices[None], numbers[None])
 
 
 def _is_run(entry: str) -> bool:
-    return entry != "random" and is_run(user_path(entry))
+    return entry != RANDOM and is_run(user_path(entry))

@@ -100,7 +100,7 @@ class RulePlayer(contextlib.AbstractContextManager["RulePlayer"]):
 
 
 def ask(rule: Rule, runner: Any, reward: float) -> tuple[Any, Action]:
-    """The rule's checked action: as the environment takes it, and flat. runner: or a `Seat`."""
+    """The checked action, as the environment takes it and flat. runner: or an `AgentTurn`."""
     actions, answer = runner.spec.actions, rule.act(runner, reward)
     try:
         values, was_clipped = read_action(actions, answer)

@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfrl.environment.multi_agent.results import OPPONENT, RATES, SEAT
+from tfrl.environment.multi_agent.results import OPPONENT, RATES, RATING, SEAT
 
-RATING = "rating"
 _Z = 1.959964
 """For 95% intervals."""
 _GROUPS = {SEAT: "as", OPPONENT: "against"}
@@ -26,13 +25,9 @@ def game_statistics(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     found |= {RATING: _elo(share)} | dict(
         zip((f"{RATING}_low", f"{RATING}_high"), ends, strict=True)
     )
-    # The critic's values along a game are as good as a hash of it.
-    games = {(row[SEAT], row[OPPONENT], row["step"], row["value"]) for row in rows}
-    return found | {"distinct_games": float(len(games))}
-
-
-def is_game_result(name: str) -> bool:
-    return name.startswith((*RATES, RATING, "games_", "distinct_games"))
+    pairings = {(row[SEAT], row[OPPONENT]) for row in rows}
+    games = {tuple(row[k] for k in (SEAT, OPPONENT, "step", "value", *RATES)) for row in rows}
+    return found | {"repeats_one_game": float(len(games) == len(pairings) < len(rows) / 4)}
 
 
 def describe_games(line: Mapping[str, Any]) -> list[str]:
@@ -51,11 +46,13 @@ def describe_games(line: Mapping[str, Any]) -> list[str]:
         _, word, name = group.split("_", 2)
         lines.append(f"  {word} {name}, in {line['games' + group]:.0f}: {rates(group)}")
     low, high = line[f"{RATING}_low"], line[f"{RATING}_high"]
-    lines.append(f"Rating {line[RATING]:+.0f} ({low:+.0f} to {high:+.0f}), where 0 is even")
-    if line["distinct_games"] < min(line["episode_count"] / 10, 20):
+    lines.append(
+        f"Rating {line[RATING]:+.0f} ({low:+.0f} to {high:+.0f}), where 0 is half of the points"
+    )
+    if line["repeats_one_game"]:
         lines.append(
-            f"Only {line['distinct_games']:.0f} of the games differ, so the intervals hold for "
-            "these alone. For more variety, add --nogreedy or let the opponent draw its moves."
+            "From each seat, all games ran alike, so the rates tell of few lines of play. Neither "
+            "the game nor the players seem to draw at random; --nogreedy makes the agent do so."
         )
     return lines
 

@@ -12,12 +12,13 @@ import filelock
 import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.multi_agent.results import is_game_result
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.run_config.named_paths import paths_in
 from tfrl.storage.checkpoints import weights_digest
 from tfrl.storage.disk import with_disk_space
-from tfrl.storage.game_results import describe_games, is_game_result
+from tfrl.storage.game_results import describe_games
 from tfrl.storage.layout import STATISTICS_FILE, undone_path
 from tfrl.system.errors import UserError
 from tfrl.system.files import json_line, jsonable, read_json_lines, write_text

@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from typing import NamedTuple
 
 log = logging.getLogger("tfrl")
 
@@ -26,7 +27,16 @@ class WarnOnce:
 def warn_once(message: str) -> None:
     """Logs a warning, and drops its repeats, even those that helper processes send."""
     log.warning(message)
-    log.addFilter(lambda record: record.getMessage() != message)
+    log.addFilter(_OtherThan(message))
+
+
+class _OtherThan(NamedTuple):
+    """A filter that equals its like, so that a repeated warning does not add another."""
+
+    message: str
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return record.getMessage() != self.message
 
 
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 ).*\n", re.MULTILINE)

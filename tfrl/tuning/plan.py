@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.commands import preflight
+from tfrl.commands import games, preflight
 from tfrl.config.commands import TuneConfig
 from tfrl.config.fields import (
     Trait,
@@ -101,7 +101,7 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
         raise UserError("Trials are scored by their validations. Raise --validation_episode_count.")
     check_before_probing(config)
     spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
-    resolved = preflight.fit_to_spaces(resolved, spec)
+    resolved = games.fit_validation(preflight.fit_to_spaces(resolved, spec), flags, spec)
     preflight.check_compatible(resolved.config, spec)
     for name, switch in unused_flags(resolved).items():
         log.warning(f"--{name} does nothing without --{switch}.")
@@ -114,6 +114,10 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     space = _space(untuned, flags, space_file, spec)
     untuned["preset"] = config.run.preset
     start = {name: values[name] for name in space}
+    for name, entry in space.items() if spec.roster and not space_file else ():
+        # The usual choices are those for a single agent.
+        if isinstance(entry, list) and start[name] not in entry:
+            space[name] = [*entry, start[name]]
     return Search(jsonable(untuned), space, jsonable(start), {}, os.getcwd())
 
 

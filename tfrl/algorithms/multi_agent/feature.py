@@ -22,7 +22,7 @@ _SWITCHES = ("agent_policies", "central_critic", "self_play", "validation_oppone
 _ONE_AGENT = "it follows a single agent through an episode"
 _REFUSED = {
     "replay_mean": "the replay store holds a single agent's episodes",
-    "intrinsic_reward": "like every --novelty, it follows a single agent through an episode",
+    "intrinsic_reward": _ONE_AGENT,
     "auxiliary_tasks": "they learn from the replay store, which holds a single agent's episodes",
     "ensemble_repeats": "an agent cannot repeat its action through the others' turns",
     "hindsight": _ONE_AGENT,
@@ -106,4 +106,7 @@ def _refuse_single_agent_features(config: LearningConfig) -> None:
         )
     for flag, reason in _REFUSED.items():
         if config.settings[flag]:
-            raise UserError(f"--{flag} does not work with several agents: {reason}.")
+            named = (
+                "--novelty, or --intrinsic_reward," if flag == "intrinsic_reward" else f"--{flag}"
+            )
+            raise UserError(f"{named} does not work with several agents: {reason}.")

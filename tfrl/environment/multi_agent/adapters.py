@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from tfrl.system.errors import UserError
-from tfrl.system.messages import warn_once
 
 
 class AgentView(NamedTuple):
@@ -82,6 +81,8 @@ class TurnTaking(gym.Env):
         self.metadata = getattr(game, "metadata", {})
         self.render_mode = getattr(game, "render_mode", None)
         self.reads_state = False
+        self.on_step: Callable[[], None] | None = None
+        """Called after each decision in an AEC environment, while its `rewards` are that step's."""
 
     def render(self) -> Any:
         return self.game.render()
@@ -120,23 +121,30 @@ class TurnTaking(gym.Env):
 class _AecTurns(TurnTaking):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Progress:  # type: ignore[override]
         self._decisions = [0] * len(self.agents)
+        self._playing: set[int] = set()
+        self._has_left: set[int] = set()
         self.game.reset(seed=seed)
         return self._advance()
 
     def step(self, action: Any) -> Progress:  # type: ignore[override]
         self.game.step(action)
+        if self.on_step:
+            self.on_step()
         return self._advance()
 
     def _advance(self) -> Progress:
         """Steps the agents that are done out of the game, up to one that has to decide."""
-        game, left = self.game, list[AgentView]()
+        game = self.game
+        left = self._dropped() if len(game.agents) < len(self._playing) else []
         while game.agents:
             index = self._index(game.agent_selection)
             observation, reward, terminated, truncated, info = game.last()
+            info = info or {}
             if not (terminated or truncated):
                 if self._decisions[index] == self.step_limit:
                     return None, left + self._cut_short()
                 self._decisions[index] += 1
+                self._playing.add(index)
                 return AgentView(index, _number(reward), info, observation, self._state()), left
             if any(each.agent == index for each in left):
                 raise UserError(
@@ -145,25 +153,37 @@ class _AecTurns(TurnTaking):
                 )
             left.append(self._leaving(index, reward, info, observation, terminated))
             game.step(None)
-        return None, left
+        return None, left + self._dropped()
+
+    def _dropped(self) -> list[AgentView]:
+        """Those that were taken off `agents` without a last turn. They are still paid."""
+        gone = self._playing - set(map(self._index, self.game.agents))
+        if not self.game.agents:  # One that has never moved may have won or lost too.
+            others = set(range(len(self.agents))) - self._has_left
+            gone |= {index for index in others if self._owed(self.agents[index])}
+        truncations = self.game.truncations
+        return [self._out_of_turn(i, not truncations.get(self.agents[i])) for i in sorted(gone)]
 
     def _cut_short(self) -> list[AgentView]:
-        game = self.game
-        return [
-            self._leaving(
-                self._index(each),
-                game._cumulative_rewards[each],
-                game.infos[each],
-                game.observe(each),
-                game.terminations[each],
-            )
-            for each in game.agents
-        ]
+        return [self._out_of_turn(self._index(each), False) for each in self.game.agents]
+
+    def _out_of_turn(self, index: int, terminated: bool) -> AgentView:
+        game, agent = self.game, self.agents[index]
+        terminated = terminated or game.terminations.get(agent)
+        seen = game.observe(agent) if agent in game.agents and not terminated else None
+        return self._leaving(
+            index, self._owed(agent), game.infos.get(agent) or {}, seen, terminated
+        )
+
+    def _owed(self, agent: Any) -> Any:
+        return self.game._cumulative_rewards.get(agent, 0)
 
     def _leaving(
         self, index: int, reward: Any, info: dict[str, Any], observation: Any, terminated: bool
     ) -> AgentView:
         view = AgentView(index, _number(reward), info)
+        self._playing.discard(index)
+        self._has_left.add(index)
         if terminated:
             return view
         # The environment may reuse its arrays in the steps that remove its agents.
@@ -207,17 +227,12 @@ class _ParallelTurns(TurnTaking):
             owed[agent] = owed.get(agent, 0.0) + _number(reward)
         waiting, left = [], []
         for agent in sorted(owed, key=self._index):
-            seen, info = observations.get(agent), infos.get(agent, {})
+            seen, info = observations.get(agent), infos.get(agent) or {}
             view = AgentView(self._indices[agent], owed[agent], info, seen, state)
             if terminations.get(agent) or not (agent in present or truncations.get(agent)):
                 left.append(view._replace(observation=None))
             elif truncations.get(agent) or self._steps == self.step_limit:
                 left.append(view._replace(is_truncated=True))
-                if seen is None:
-                    warn_once(
-                        "A truncated agent got no last observation, so its value is estimated "
-                        "from the one before. Return one for each agent that has just acted."
-                    )
             else:
                 if seen is not None:  # Otherwise it sits this step out.
                     waiting.append(view)

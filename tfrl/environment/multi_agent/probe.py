@@ -104,6 +104,8 @@ def _describe(
         roster,
         policies=policies,
         is_zero_sum=play.is_zero_sum,
+        shares_rewards=play.shares_rewards,
+        reward_fault=play.reward_fault,
         pool_share=own.self_play_pool_share * (own.self_play and len(roster.seats) > 1),
     )
     return game_spec(
@@ -129,7 +131,7 @@ def _declared_roster(env: TurnTaking, config: EnvironmentConfig, float_type: str
     policies = tuple(
         policy_spaces(name, *spaces[names.index(name)], state, config, float_type) for name in order
     )
-    return Roster(agents, tuple(map(order.index, names)), policies, env.is_parallel)
+    return Roster(agents, tuple(map(order.index, names)), policies, _act_at_once(env))
 
 
 def _state_space(game: Any) -> gym.Space:
@@ -160,8 +162,11 @@ def _state_heads(
 def _turns_per_second(env: TurnTaking) -> float | None:
     """Where all agents act at once, a frame lasts for a turn of each."""
     rate = env.metadata.get("render_fps")
-    is_simultaneous = env.is_parallel or env.metadata.get("is_parallelizable")
-    return rate * len(env.agents) if rate and is_simultaneous else rate
+    return rate * len(env.agents) if rate and _act_at_once(env) else rate
+
+
+def _act_at_once(env: TurnTaking) -> bool:
+    return env.is_parallel or bool(env.metadata.get("is_parallelizable"))
 
 
 class _OneAgent(gym.Env):
@@ -185,7 +190,7 @@ def _named(
 
 
 class _RandomPlay:
-    """Plays a few episodes, to find the masks and whether the agents' returns cancel out."""
+    """Plays a few episodes, to find the masks and how the agents' rewards are related."""
 
     def __init__(self, env: TurnTaking, roster: Roster) -> None:
         self._env, self._roster = env, roster
@@ -193,9 +198,11 @@ class _RandomPlay:
         """For each policy that has had a turn."""
         self._generator = seeds.generator(0, "probe")
         self._turns_left = _TURNS
+        self.reward_fault, env.on_step = "", self._count_rewards
         returns = [each for number in range(_EPISODES) for each in self._episode(number)]
         size = np.abs(returns).max(initial=0)
         self.is_zero_sum = bool(size > 0 and np.abs(np.sum(returns, 1)).max() <= 1e-6 * size)
+        self.shares_rewards = bool(size > 0 and np.ptp(returns, 1).max() <= 1e-6 * size)
 
     def mask_source(self, policy: int) -> str | None:
         """For a policy that had no turn, it follows from its space or from the other policies."""
@@ -212,17 +219,34 @@ class _RandomPlay:
         """Yields each agent's return, if the episode ends in time."""
         if not self._turns_left:
             return
-        returns = np.zeros(len(self._roster.agents))
+        returns, self._paid = np.zeros((2, len(self._roster.agents)))
         turn, left = self._env.reset(seed=number)
         while True:
-            for view in filter(None, (turn, *left)):
+            for view in filter(None, (*left, turn)):
                 returns[view.agent] += view.reward
+                self._compare_accounts(view.agent, returns[view.agent])
             if turn is None or not self._turns_left:
                 break
             self._turns_left -= 1
             turn, left = self._env.step(self._action(turn))
         if turn is None and math.isfinite(returns.sum()):
             yield returns
+
+    def _count_rewards(self) -> None:
+        rewards = self._env.game.rewards
+        self._paid += [np.sum(rewards.get(agent, 0)) for agent in self._env.agents]
+
+    def _compare_accounts(self, agent: int, shown: float) -> None:
+        """Agents learn from what last() gives them, which must add up to each step's `rewards`."""
+        paid = self._paid[agent]
+        if self._env.is_parallel or np.isclose(shown, paid, rtol=1e-4, equal_nan=True):
+            return
+        self.reward_fault = self.reward_fault or (
+            f"In random play, last() gave {self._roster.agents[agent]} {shown:.5g} in all, where "
+            f"its `rewards` added up to {paid:.5g}. It learns from the first. In step(), clear the "
+            "`rewards`, set the mover's _cumulative_rewards to 0, and end with "
+            "self._accumulate_rewards()."
+        )
 
     def _action(self, turn: AgentView) -> Any:
         policy = self._roster.policy_of[turn.agent]

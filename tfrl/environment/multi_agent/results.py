@@ -10,7 +10,9 @@ from tfrl.environment.multi_agent.roster import Roster
 from tfrl.system import seeds
 
 RATES = ("win_rate", "draw_rate", "loss_rate")
-SEAT, OPPONENT, POOL = "seat", "opponent", "pool"
+SEAT, OPPONENT, RATING = "seat", "opponent", "rating"
+PAST_VERSION = "pool"
+"""The `OPPONENT` of a game against a snapshot."""
 TEAM_RETURN = "team_return"
 
 
@@ -39,6 +41,17 @@ def return_name(agent: str) -> str:
     return f"return_{agent}"
 
 
+def is_game_result(name: str) -> bool:
+    """Whether an evaluation against opponents may have a statistic of this name."""
+    return name.startswith((*RATES, RATING, "games_", "repeats_one_game"))
+
+
+def is_reserved(name: str, roster: Roster) -> bool:
+    """Whether the environment's statistic of this name needs another."""
+    is_return = name.startswith("return_") and name.removeprefix("return_") in roster.agents
+    return name in (SEAT, OPPONENT, TEAM_RETURN) or is_return or is_game_result(name)
+
+
 def result_statistics(roster: Roster, seating: Seating, returns: list[float]) -> dict[str, Any]:
     """returns: each agent's. A side wins if its agents get more, on average, than the others."""
     if seating.seat is None:
@@ -48,6 +61,8 @@ def result_statistics(roster: Roster, seating: Seating, returns: list[float]) ->
     own, others = (np.mean(returns, where=side).item() for side in (is_own, ~is_own))
     is_draw = math.isclose(own, others, rel_tol=1e-9)
     outcomes = own > others and not is_draw, is_draw, own < others and not is_draw
-    opponent = POOL if seating.opponent is None else str(roster.opponents[seating.opponent].name)
+    opponent = (
+        PAST_VERSION if seating.opponent is None else str(roster.opponents[seating.opponent].name)
+    )
     about = {SEAT: roster.seats[seating.seat], OPPONENT: opponent}
     return about | dict(zip(RATES, map(float, outcomes), strict=True))

@@ -40,8 +40,8 @@ class Player(Protocol):
 
     def reset(self, generator: np.random.Generator) -> None: ...
 
-    def decide(self, seat: Any, reward: float) -> Action:
-        """A legal action [1, ...] in the agent's own space. seat: a `runner.Seat`."""
+    def decide(self, turn: Any, reward: float) -> Action:
+        """A legal action [1, ...] in the agent's own space. turn: an `AgentTurn`."""
 
 
 class Opponent(Protocol):
@@ -60,9 +60,13 @@ class Roster:
     policy_of: tuple[int, ...]
     """Each agent's index in `policies`."""
     policies: tuple[PolicySpaces, ...]
-    is_parallel: bool = False
+    act_at_once: bool = False
     is_zero_sum: bool = False
     """Whether random play found rewards, and all its episodes' returns added up to 0."""
+    shares_rewards: bool = False
+    """Whether random play found rewards, and in all its episodes the same return for everyone."""
+    reward_fault: str = ""
+    """How an AEC environment's two accounts of its rewards disagreed, if they did."""
     pool_share: float = 0.0
     """The chance that an episode's other seats go to a past version of the policies."""
     opponents: tuple[Opponent, ...] = ()

@@ -19,7 +19,7 @@ from tfrl.environment.episodes import (
 from tfrl.environment.frame_capture import FrameCapture
 from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTaking
 from tfrl.environment.multi_agent.events import Departure, TurnEvents
-from tfrl.environment.multi_agent.results import result_statistics, seating_of
+from tfrl.environment.multi_agent.results import is_reserved, result_statistics, seating_of
 from tfrl.environment.multi_agent.roster import Player, blank_heads
 from tfrl.environment.runner import EnvRunner, StepResult
 from tfrl.environment.spec import EnvironmentSpec
@@ -29,10 +29,11 @@ from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
 from tfrl.spaces.turns import TURN
 from tfrl.system import seeds
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
+from tfrl.system.messages import warn_once
 from tfrl.system.watchdog import watched
 
 
-class Seat(NamedTuple):
+class AgentTurn(NamedTuple):
     """One agent's turn, with what a rule reads of a single agent's `EnvRunner`."""
 
     spec: EnvironmentSpec
@@ -88,6 +89,7 @@ class GameRunner(EnvRunner):
         self._reward = 0.0
         self._present: dict[int, tuple[int, Observation]] = {}
         """Each agent in the episode, with its latest move's number and observation."""
+        self._has_left: set[int] = set()
         self._move_rewards: list[float] = []
         self._terminated_moves: list[int] = []
         self._last_infos: list[dict[str, Any]] = []
@@ -146,6 +148,8 @@ class GameRunner(EnvRunner):
         }
         if self._get_statistics:
             statistics |= numeric_fields(self.call_for_dict("get_statistics"))
+        taken = [name for name in statistics if is_reserved(name, self.roster)]
+        statistics |= {f"info_{name}": statistics.pop(name) for name in taken}
         statistics |= result_statistics(self.roster, self._seating, self._returns)
         moves = MoveResults(np.array(self._move_rewards), self._terminated_moves)
         captured = self.capture.captured if self.capture else None
@@ -157,18 +161,17 @@ class GameRunner(EnvRunner):
         is_own = head.path[0] == self.roster.policies[self.roster.policy_of[self.agent]].name
         return pick(self.raw_observation, head.path[1:]) if is_own else np.zeros(head.frame_shape)
 
-    def seat(self) -> Seat:
+    def agent_turn(self) -> AgentTurn:
         policy = self.roster.policy_of[self.agent]
         spec = self._specs[policy]
         mask = self.mask[self.roster.columns[policy].logits][: spec.mask_size]
-        return Seat(spec, self.env, self.raw_observation, self.info, mask, self.step_count)
+        return AgentTurn(spec, self.env, self.raw_observation, self.info, mask, self.step_count)
 
     def _advance(self, progress: Progress) -> list[Departure]:
         turn, left = progress
         departures = [each for each in map(self._leave, left) if each]
-        if turn is None:  # An agent that the environment has dropped in silence has ended too.
-            dropped = [self._leave(AgentView(each, 0.0, {})) for each in list(self._present)]
-            return departures + [each for each in dropped if each]
+        if turn is None:
+            return departures
         agent, policy = turn.agent, self.roster.policy_of[turn.agent]
         before = self._pay(turn)
         self.agent, self.raw_observation, self.info = agent, turn.observation, turn.info
@@ -199,14 +202,24 @@ class GameRunner(EnvRunner):
         """None for an agent that has made no decision."""
         before = self._pay(view)
         if before is None:
+            if view.reward and view.agent in self._has_left:
+                warn_once(
+                    "An agent was paid after it had left. That counts in its return, but it cannot "
+                    "learn from it. Keep it in the episode, with a single legal action, until then."
+                )
             return None
         move, _ = self._present.pop(view.agent)
+        self._has_left.add(view.agent)
         if not self._is_opponent[view.agent]:
             self._last_infos.append(copy.copy(view.info))
         if not view.is_truncated:
             self._terminated_moves += [move] * (move < MAX_EVALUATED_STEPS)
             return Departure(view.agent, view.reward, None)
         if view.observation is None:
+            warn_once(
+                "A truncated agent got no last observation, so its value is estimated from the "
+                "one before. Give one to each agent as it leaves."
+            )
             return Departure(view.agent, view.reward, self._joint(view.agent, before))
         return Departure(view.agent, view.reward, self._observe(view, before)[1])
 
@@ -258,13 +271,13 @@ class GameRunner(EnvRunner):
 
     def _opponents_action(self) -> Any:
         assert self._seating.opponent is not None
-        seat, key = self.seat(), (self._seating.opponent, self.agent)
+        turn, key = self.agent_turn(), (self._seating.opponent, self.agent)
         if key not in self._players:
             opponent = self.roster.opponents[self._seating.opponent]
-            self._players[key] = opponent.open_player(seat.spec, self.roster.agents[self.agent])
+            self._players[key] = opponent.open_player(turn.spec, self.roster.agents[self.agent])
         if self._is_first:
             self._rule_generator = self._rule_generator or seeds.generator(self.start.seed, "rule")
             self._players[key].reset(self._rule_generator)
-        action = self._players[key].decide(seat, self._turn_reward)
+        action = self._players[key].decide(turn, self._turn_reward)
         # Rounded as the trace will hold it, so that a replay repeats the episode.
         return action._replace(numbers=action.numbers.astype(self.spec.observations.float_type))

@@ -15,14 +15,15 @@ start(({ groups, warnings, differing, measure }) => {
   const interval = (score) => (score && score[1] !== null ? `${figure(score[1], 5)} to ${figure(score[2], 5)}` : "–");
   fill(content,
     warnings.map((text) => make("div.warning", { role: "note" }, text)),
-    section("curves", `Training ${measure}`, "The interquartile mean over seeds, with its 95% bootstrap interval. Each thin line is one seed.",
+    section("curves", measure === "rating" ? "Rating against fixed opponents" : `Training ${measure}`, "The interquartile mean over seeds, with its 95% bootstrap interval. Each thin line is one seed.",
       make("div.card", {}, make("div.legend", {}, groups.map((_, number) => key(number))),
         make("div.charts.halves", {}, chart("steps", "Against steps", brief), chart("time", "Against time", (x) => `${brief(x)} s`)))),
     section("scores", "Final test returns", null, make("div.card", {}, table(
       [["Group"], ["Interquartile mean", "number"], ["95% interval", "number"], ["Each seed"]],
       groups.map((group, number) => [
         key(number), make("b", {}, figure(group.score?.[0], 5)), interval(group.score),
-        group.runs.map((run) => figure(run.test?.extrinsic_reward, 5)).join(" · "),
+        group.runs.map(({ test, games }) => figure(test?.extrinsic_reward, 5)
+          + (games?.length ? ` (won ${(100 * games[0]).toFixed(1)}% against ${games[1].join(", ")})` : "")).join(" · "),
       ])))),
     section("differences", "Flags that differ", null, make("div.card", {}, differing.length
       ? table([["Flag", "code"], ...groups.map((_, number) => [key(number), "code wraps"])],

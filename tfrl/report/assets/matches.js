@@ -1,6 +1,6 @@
 // A game's results against fixed opponents: the rating's curve, and the tests' rates.
 
-const GAME_RESULTS = /^(win_rate|draw_rate|loss_rate|rating|games_|distinct_games)/;
+const GAME_RESULTS = /^(win_rate|draw_rate|loss_rate|rating|games_|repeats_one_game)/;
 const opponentsOf = (test) => test.settings?.opponent?.join(", ");
 
 function ratingCurve(run, metrics, xRange) {

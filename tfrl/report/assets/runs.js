@@ -13,7 +13,8 @@ function draw() {
   fill(list, runs.length
     ? table(columns, found.map((run) => run.problem ? [run.name, make("span.hint", {}, run.problem)] : [
       [make("a", { href: `./${run.url}` }, run.name), run.seedsUrl && [" · ", make("a", { href: `./${run.seedsUrl}` }, "all seeds")]],
-      run.environment, run.algorithm, run.progress ?? `${brief(run.step)} of ${brief(run.budget)}`, figure(run.reward), figure(run.test),
+      run.environment, run.algorithm, run.progress ?? `${brief(run.step)} of ${brief(run.budget)}`,
+      isThere(run.rating) ? `rating ${figure(run.rating, 3)}` : figure(run.reward), figure(run.test),
       new Date(1000 * run.changed).toLocaleString(),
     ]))
     : make("p.hint", {}, "There is no run here yet. This page shows each one as it starts."));
