@@ -1,5 +1,6 @@
 """Tiny PettingZoo environments whose values are known."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -303,9 +304,10 @@ class Fragile(Shifts):
         return super().reset(seed)
 
     def step(self, actions):
-        if self.is_training and self.time == 2 and not self.marker.exists():
-            self.marker.touch()
-            raise RuntimeError("It broke.")
+        if self.is_training and self.time == 2:
+            with suppress(FileExistsError):
+                self.marker.touch(exist_ok=False)
+                raise RuntimeError("It broke.")
         return super().step(actions)
 
 

@@ -59,9 +59,8 @@ def test_long_logs_keep_the_page_small_and_keep_their_spikes(tmp_path):
     reports = ({"global_step": n, "kl": 7.0 if n == 61_234 else 0.01} for n in range(100_000))
     write_rows(run / "metrics.jsonl", reports)
     write_rows(run / "value_maps.jsonl", [{"global_step": n, "grid": [[n]]} for n in range(500)])
-    page = Report(run).page()
-    data = page_data(page)
-    assert len(page) < 150_000 and max(dict(data["metrics"])["kl"]["high"]) == 7
+    data = page_data(Report(run).page())
+    assert len(json.dumps(data)) < 100_000 and max(dict(data["metrics"])["kl"]["high"]) == 7
     steps = [each["global_step"] for each in data["valueMaps"]]
     assert (len(steps), steps[0], steps[-1]) == (MAX_VALUE_MAPS, 0, 499)
 

@@ -108,7 +108,7 @@ def test_an_opponent_is_fixed_for_one_command_and_current_in_the_next(tmp_path, 
 
     def after_training_to(weight):
         checkpoints.save(Checkpoint(32, 1, {"w": np.array(weight)}, {}), keep=1)
-        return opponent._load(tmp_path, "latest")
+        return opponent.load_opponent(tmp_path, "latest")
 
     with opponent.pinned_opponents():
         assert (after_training_to(1), after_training_to(2)) == (1, 1)

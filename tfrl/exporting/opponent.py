@@ -52,7 +52,7 @@ def load_opponent(
 def _load_once(
     folder: Path, checkpoint: str, agent: str | None, trusted: tuple[str, ...], _digest: str
 ) -> LoadedAgent:
-    return load_agent(folder, checkpoint, trusted, name=agent)
+    return load_agent(folder, checkpoint, trusted, None, agent)
 
 
 class StoredOpponent:
