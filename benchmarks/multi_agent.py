@@ -106,6 +106,7 @@ def main() -> None:
     parser.add_argument("--seeds", default=",".join(map(str, SEEDS)))
     parser.add_argument("--results", type=Path, default=ROOT / "logs/multi_agent.jsonl")
     options = parser.parse_args()
+    options.results.parent.mkdir(parents=True, exist_ok=True)
     options.results.touch()
     for task in options.only.split(","):
         for seed in map(int, options.seeds.split(",")):
