@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -83,8 +82,14 @@ class EnvironmentSpec:
         """The spec as one of the roster's policies sees it: that of a single agent."""
         assert self.roster is not None
         _, observations, actions, mask_source = self.roster.policies[index]
-        own: dict[str, Any] = {"observations": observations, "actions": actions}
-        return replace(self, **own, mask_source=mask_source, reward_shape=(), roster=None)
+        return replace(
+            self,
+            observations=observations,
+            actions=actions,
+            mask_source=mask_source,
+            reward_shape=(),
+            roster=None,
+        )
 
     @property
     def opponent_names(self) -> list[str]:

@@ -97,7 +97,7 @@ class _OneAgentsTurns:
 
     def step(self, action: Any) -> tuple[Any, np.ndarray, float, bool]:
         roster = self._runner.roster
-        if roster.policies[1:]:
+        if roster.has_several_policies:
             action = {roster.policies[roster.policy_of[self._agent]].name: action}
         return self._next_turn(self._runner.step(action).is_over)
 

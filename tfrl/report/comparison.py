@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.report.aggregate import Estimate, estimate, estimate_curve
-from tfrl.report.run_page import final_test, is_on_own_environment
+from tfrl.report.run_page import final_test, is_on_own_environment, tests_of
 from tfrl.stats.digest import metrics_digest, returns_digest
 from tfrl.storage.config_file import read_stored
 
@@ -33,7 +33,7 @@ class Run:
         self.steps = int(metrics.last.get("global_step", 0))
         clock = metrics.series("wall_time")
         self.seconds = float(clock.high.max(initial=0))
-        self.test = final_test(folder, config)
+        self.test = final_test(tests_of(folder), config)
         sources = (returns.series("extrinsic_reward"), metrics.series("extrinsic_reward"))
         rewards = next((each for each in sources if len(each.step)), None)
         self.has_episodes = rewards is not None

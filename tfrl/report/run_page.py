@@ -74,7 +74,7 @@ class Report:
             "metrics": [[name, _curve(metrics.series(name))] for name in metrics.fields],
             "tests": [row | {"url": quote(str(row.get("file")))} for row in tests],
             "outcomes": self._outcomes.read(tests, config),
-            "finalTest": final_test(self._folder, config),
+            "finalTest": final_test(tests, config),
             "baselines": _baselines(self._folder, config, tests),
             "episodes": [_with_flags(card, config) for card in self._gallery.cards()],
             "checkpoints": Checkpoints(self._folder).kept_steps(),
@@ -110,7 +110,7 @@ def has_own_opponents(test: dict[str, Any], config: TrainConfig) -> bool:
     return test.get("settings", {}).get("opponent", []) == own
 
 
-def final_test(folder: Path, config: TrainConfig) -> dict[str, Any] | None:
+def final_test(tests: list[dict[str, Any]], config: TrainConfig) -> dict[str, Any] | None:
     """The headline test: on the run's own environment and opponents; latest, greedy, largest."""
 
     def rank(test: dict[str, Any]) -> tuple[Any, ...]:
@@ -119,7 +119,7 @@ def final_test(folder: Path, config: TrainConfig) -> dict[str, Any] | None:
         is_own = is_on_own_environment(test, config), has_own_opponents(test, config)
         return *is_own, test["global_step"], is_greedy, size
 
-    return max(tests_of(folder), key=rank, default=None)
+    return max(tests, key=rank, default=None)
 
 
 def _baselines(

@@ -17,7 +17,7 @@ from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page
 from tfrl.report.pages import COMPARISON_PAGE, INDEX, printable, render, rendered_again
-from tfrl.report.run_page import Report, final_test
+from tfrl.report.run_page import Report, final_test, tests_of
 from tfrl.report.search_page import search_page
 from tfrl.storage.config_file import CONFIG_FILE, find_runs, is_run, read_stored, seed_folders
 from tfrl.storage.layout import METRICS_FILE
@@ -94,7 +94,7 @@ class Site:
             config = read_stored(self._check(run)).config
         except UserError as error:
             return row | {"problem": str(error), "changed": 0}
-        metrics, test = run / METRICS_FILE, final_test(run, config)
+        metrics, test = run / METRICS_FILE, final_test(tests_of(run), config)
         last = last_json_line(metrics)
         if is_seed:
             row["seedsUrl"] = quote(os.fsencode(run.parent.relative_to(home).as_posix())) + "/"

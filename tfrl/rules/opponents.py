@@ -71,7 +71,7 @@ class FixedOpponent(NamedTuple):
     def _their_agent(self, agent: str) -> str | None:
         """A run with one policy plays any agent of its spaces, whatever it called its own."""
         game = read_spaces(user_path(self.name)).game
-        return agent if game and game.policies[1:] else None
+        return agent if game and len(game.policies) > 1 else None
 
 
 class _RulePlayer(NamedTuple):

@@ -168,7 +168,7 @@ def check_fits(folder: Path, flag: str, spec: EnvironmentSpec, agent: str | None
     """Refuses a run with other spaces. agent: whose policy is to act, if it has several."""
     stored, wrappers = read_spaces(folder), read_stored(folder).config.environment.env_wrappers
     theirs: StoredSpaces | StoredPolicy = stored
-    if stored.game and stored.game.policies[1:]:
+    if stored.game and len(stored.game.policies) > 1:
         if agent not in stored.game.agents:
             named = "a single agent" if agent is None else agent
             raise UserError(f"--{flag}: the run in {folder} has no policy for {named}.")

@@ -87,7 +87,7 @@ class InputRanges:
         self, observation: Observation, is_live: np.ndarray, roster: Roster | None
     ) -> None:
         """As `add`. With several policies, a row counts only for the heads of its own."""
-        if not (roster and roster.policies[1:]):
+        if not (roster and roster.has_several_policies):
             self.add(observation, is_live)
             return
         for index in range(len(roster.policies)):
@@ -98,11 +98,7 @@ class InputRanges:
         """Counts the rows of observation [T, B, ...] where is_live [T, B] is true."""
         if not (count := int(np.count_nonzero(is_live))):
             return
-        # Chosen at random, since a stride could match the episodes' length.
-        has_enough = self._count > _DECISIONS_FOR_MOMENTS and self._generator.random() > 0.1
-        size = min(_ROWS_FOR_MOMENTS, 1 + count // 16)
-        size *= 10 if self._count > _DECISIONS_FOR_MOMENTS else 1  # So that all count alike.
-        sample = None if has_enough else self._generator.integers(count, size=size)
+        sample = self._rows_for_moments(count)
         ranges = self.ranges.copy()
         for head in (each for each in self._spec.heads if each.name in observation):
             values = observation[head.name]
@@ -119,6 +115,16 @@ class InputRanges:
                 low=np.minimum(new.low, low), high=np.maximum(new.high, high)
             )
         self.ranges, self._count = ranges, self._count + count
+
+    def _rows_for_moments(self, count: int) -> np.ndarray | None:
+        """Which of a rollout's rows add to the moments. None if it is skipped."""
+        size = min(_ROWS_FOR_MOMENTS, 1 + count // 16)
+        if self._count > _DECISIONS_FOR_MOMENTS:
+            if self._generator.random() > 0.1:
+                return None
+            size *= 10  # So that all count alike.
+        # Chosen at random, since a stride could match the episodes' length.
+        return self._generator.integers(count, size=size)
 
     def save(self) -> None:
         if not (ranges := self.ranges):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfrl.environment.multi_agent.results import OPPONENT, RATES, RATING, SEAT
+from tfrl.environment.multi_agent.results import OPPONENT, RATES, RATING, SEAT, points_of
 
 _Z = 1.959964
 """For 95% intervals."""
@@ -18,7 +18,7 @@ def game_statistics(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         names = dict.fromkeys(row[field] for row in rows)
         for name in names if field == SEAT or len(names) > 1 else ():
             found |= _rates([row for row in rows if row[field] == name], f"_{word}_{name}")
-    points = sum(row["win_rate"] + row["draw_rate"] / 2 for row in rows)
+    points = sum(map(points_of, rows))
     # With one drawn game more, so that it is finite.
     share, count = (points + 0.5) / (len(rows) + 1), len(rows) + 1
     ends = map(_elo, _wilson(share, count))

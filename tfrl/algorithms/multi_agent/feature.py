@@ -65,7 +65,7 @@ class MultiAgent(Feature):
         _refuse_single_agent_features(config)
         for policy in roster.policies:
             plan = plan_network(config.network, policy.observations)
-            if plan.user_layer and (roster.policies[1:] or self.own.central_critic):
+            if plan.user_layer and (roster.has_several_policies or self.own.central_critic):
                 raise UserError(
                     f"--network_configuration={plan.user_layer} is built for one set of inputs, so "
                     "it works neither with several policies nor with --central_critic."
@@ -79,7 +79,7 @@ class MultiAgent(Feature):
 
     def make_model(self, parts: NetworkParts) -> PolicyModel | None:
         roster = parts.spec.roster
-        return SeveralPolicies(parts) if roster and roster.policies[1:] else None
+        return SeveralPolicies(parts) if roster and roster.has_several_policies else None
 
     def extend_network(self, config: LearningConfig, network: Network, make: LayerMaker) -> None:
         if self.own.self_play and network.spec.roster:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfrl.algorithms.feature import HookContext, Metrics, UpdateHook
 from tfrl.environment.manager import Episode
+from tfrl.environment.multi_agent.results import points_of
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.networks.opponent_pool import scores_against_live
 
@@ -33,7 +34,7 @@ class PoolKeeper(UpdateHook):
             for name in ("games", "points"):
                 records[name] *= np.exp(-len(games) / (_GAMES_REMEMBERED * len(records)))
             played = np.array([slots[each.snapshot] for each in games], int)
-            points = [each.summary["win_rate"] + each.summary["draw_rate"] / 2 for each in games]
+            points = [points_of(each.summary) for each in games]
             records["games"] += np.bincount(played, minlength=len(records))
             records["points"] += np.bincount(played, points, len(records))
             self._pool.records = records

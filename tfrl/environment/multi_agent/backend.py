@@ -22,7 +22,7 @@ class GameBackend(InProcessBackend):
     def _decode(self, action: Action) -> list[Any]:
         """Of a joint action, a runner reads only the part of the policy whose turn it is."""
         roster = self._runners[0].roster
-        if not roster.policies[1:]:
+        if not roster.has_several_policies:
             return super()._decode(action)
         decoded: dict[int, list[Any]] = {}
         rows = []

@@ -1,6 +1,7 @@
 """An episode's returns as statistics: each agent's and the team's, or the result of a game."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,11 @@ def seating_of(roster: Roster, start: EpisodeStart) -> Seating:
 
 def return_name(agent: str) -> str:
     return f"return_{agent}"
+
+
+def points_of(summary: Mapping[str, Any]) -> float:
+    """What a game counts in a rating: 1 for a win, and a half for a draw."""
+    return summary["win_rate"] + summary["draw_rate"] / 2
 
 
 def is_game_result(name: str) -> bool:

@@ -75,16 +75,21 @@ class Roster:
     """False in a replay, which is given their recorded actions."""
 
     @functools.cached_property
+    def has_several_policies(self) -> bool:
+        """If so, the joint spaces hold each policy's own under its name."""
+        return len(self.policies) > 1
+
+    @functools.cached_property
     def seat_of(self) -> tuple[int, ...]:
         """Each agent's side in a game. With several policies, the agents of one are a team."""
-        return self.policy_of if self.policies[1:] else tuple(range(len(self.agents)))
+        return self.policy_of if self.has_several_policies else tuple(range(len(self.agents)))
 
     @functools.cached_property
     def seats(self) -> tuple[str, ...]:
         """Each side's name: its agent's, or a team's policy's."""
-        teams = [self.agents_of(index) for index in range(len(self.policies))]
-        if not teams[1:]:
+        if not self.has_several_policies:
             return self.agents
+        teams = [self.agents_of(index) for index in range(len(self.policies))]
         named = zip(teams, self.policies, strict=True)
         return tuple(policy.name if team[1:] else team[0] for team, policy in named)
 
@@ -95,7 +100,7 @@ class Roster:
         """The agent of this name, or the first of this policy. None will do with one policy."""
         known = {p.name: self.policy_of.index(index) for index, p in enumerate(self.policies)}
         known |= {agent: index for index, agent in enumerate(self.agents)}
-        if name is None and not self.policies[1:]:
+        if name is None and not self.has_several_policies:
             return 0
         if name is not None and str(name) in known:
             return known[str(name)]
@@ -105,7 +110,7 @@ class Roster:
         raise UserError(f"This run has no agent '{name}'.{suggestion(str(name), known)} {listed}")
 
     def joint_name(self, policy: int, head: str) -> str:
-        return f"{self.policies[policy].name}/{head}" if self.policies[1:] else head
+        return f"{self.policies[policy].name}/{head}" if self.has_several_policies else head
 
     def head_names(self, policy: int) -> dict[str, str]:
         """The joint name of each head that the policy's actor or critic sees, by its own."""
@@ -131,7 +136,7 @@ class Roster:
         return Action(joint.choices[..., own.choices], joint.numbers[..., own.numbers])
 
     def joint_observations(self) -> ObservationSpec:
-        if not self.policies[1:]:
+        if not self.has_several_policies:
             return self.policies[0].observations
         joint = copy.copy(self.policies[0].observations)
         joint.space = spaces.Dict([(p.name, p.observations.space) for p in self.policies])
@@ -145,7 +150,7 @@ class Roster:
         return joint
 
     def joint_actions(self) -> ActionSpec:
-        if not self.policies[1:]:
+        if not self.has_several_policies:
             return self.policies[0].actions
         return ActionSpec(spaces.Dict([(each.name, each.actions.space) for each in self.policies]))
 

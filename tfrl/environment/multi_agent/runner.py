@@ -70,7 +70,7 @@ class GameRunner(EnvRunner):
         self._names = [roster.head_names(index) for index in range(len(roster.policies))]
         self._state_spec = copy.copy(spec.observations)
         self._state_spec.heads = spec.observations.state_heads
-        self._blank = blank_heads(spec.observations) if roster.policies[1:] else {}
+        self._blank = blank_heads(spec.observations) if roster.has_several_policies else {}
         self._outlines = [outline(each.actions.space) for each in roster.policies]
         self._players: dict[tuple[int, int], Player] = {}
         self._ask: Callable[[], Any] = self._opponents_action
@@ -119,7 +119,7 @@ class GameRunner(EnvRunner):
             if self._is_opponent[self.agent] and roster.opponents and roster.opponents_move:
                 taken = self._ask()
                 action = roster.policies[policy].actions.decode(taken)[0]
-            elif self._blank:
+            elif roster.has_several_policies:
                 action = action[roster.policies[policy].name]
             if not self.step_count % 64:
                 self._check_action_space(self.agent)
@@ -156,7 +156,7 @@ class GameRunner(EnvRunner):
         return Ending(self.start, with_success(statistics), captured, moves=moves)
 
     def raw_head(self, head: ObservationHead) -> Any:
-        if not self._blank:
+        if not self.roster.has_several_policies:
             return pick(self.raw_observation, head.path)
         is_own = head.path[0] == self.roster.policies[self.roster.policy_of[self.agent]].name
         return pick(self.raw_observation, head.path[1:]) if is_own else np.zeros(head.frame_shape)
@@ -237,7 +237,7 @@ class GameRunner(EnvRunner):
         return own, self._joint(view.agent, own)
 
     def _joint(self, agent: int, own: Observation) -> Observation:
-        if not self._blank:
+        if not self.roster.has_several_policies:
             return own.copy()
         names = self._names[self.roster.policy_of[agent]]
         return self._blank | {names[name]: values for name, values in own.items()}
@@ -255,7 +255,7 @@ class GameRunner(EnvRunner):
                 f"{self.roster.agents[self.agent]} has an {masks.INFO} that its first turns "
                 "lacked, too late to be used. Give it on every turn, or in the observation."
             )
-        if not self._blank:
+        if not self.roster.has_several_policies:
             self.mask = own if source else self.mask
         elif self.spec.mask_size:
             self.mask = np.ones(self.spec.mask_size, bool)
