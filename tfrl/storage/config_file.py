@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.config.environment import TABLE
 from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
-from tfrl.environment import atari
 from tfrl.run_config.named_code import code_digests, edited_code, is_same_code, stored_spelling
 from tfrl.run_config.named_paths import anchored, relocated
 from tfrl.run_config.schema import TrainConfig
+from tfrl.storage.migrations import migrated
 from tfrl.system.errors import UserError
 from tfrl.system.files import write_text
 from tfrl.system.version import __version__
@@ -103,13 +102,8 @@ def read_stored(folder: Path) -> StoredConfig:
 
 
 def _config_of(values: Any, path: Path) -> TrainConfig:
-    values = {"strict_contract": False} | dict(values)  # Runs from before that flag must open.
-    if atari.is_short_id(str(values.get("env_type")).rpartition(":")[2]):
-        values.setdefault("atari_preprocessing", False)  # Before that flag, such ids got none.
-    if str(values.get("env_type")).endswith(TABLE):
-        values.setdefault("drop_unlabelled_rows", False)
     try:
-        return build_config(TrainConfig, values)
+        return build_config(TrainConfig, migrated(dict(values)))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 

@@ -1,0 +1,22 @@
+"""Brings the settings of a stored run up to date, so that it behaves as it did when it was saved.
+
+A config.json holds every flag of its release. So a changed default needs nothing here, and a new
+flag needs the value that gives the behaviour from before it existed.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfrl.config.environment import TABLE
+from tfrl.environment import atari
+
+
+def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored flags, with the earlier behaviour written into those that they lack."""
+    env_type = str(stored.get("env_type"))
+    earlier: dict[str, Any] = {"strict_contract": False}
+    if atari.is_short_id(env_type.rpartition(":")[2]):
+        earlier["atari_preprocessing"] = False
+    if env_type.endswith(TABLE):
+        earlier["drop_unlabelled_rows"] = False
+    return earlier | dict(stored)
