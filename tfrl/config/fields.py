@@ -16,6 +16,7 @@ from typing import Any
 
 from tfrl.system.errors import UserError, suggestion
 from tfrl.system.imports import ClassReference
+from tfrl.system.masking import MASK, is_masked, masked, remember_secrets
 
 BYTE_ORDER_MARK = "\ufeff"
 PRESET_FOLDER = Path(__file__).parent / "presets"
@@ -234,6 +235,7 @@ def _json_object(value: Any) -> dict[str, Any]:
         parsed = None
     if not isinstance(parsed, dict):
         raise ValueError("""it must be a JSON object with double quotes, such as '{"size": 8}'.""")
+    remember_secrets(parsed)
     return parsed
 
 
@@ -246,7 +248,8 @@ def _plain(value: Any) -> Any:
 
 
 def format_value(value: Any) -> str:
-    """A value as one would type it after `--flag=`."""
+    """A value as one would type it after `--flag=`, but with its secrets masked."""
+    value = masked(value)
     if value is None:
         return "auto"
     if isinstance(value, bool | dict):
@@ -254,6 +257,22 @@ def format_value(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return str(value)
+
+
+def format_change(name: str, new: Any, old: Any) -> str:
+    """A flag's new value beside its old one, for a message."""
+    now, before = format_value(new), format_value(old)
+    return f"--{name}={now} ({'with another secret' if now == before else f'was {before}'})"
+
+
+def check_not_masked(values: Mapping[str, Any]) -> None:
+    """Refuses settings that were copied from a preset, a page or a message with their masks."""
+    for name, value in values.items():
+        if is_masked(value):
+            raise UserError(
+                f"--{name}={format_value(value)} lacks a secret, which tfrl does not write out. "
+                f"Give --{name} with the real value in place of {MASK}."
+            )
 
 
 @functools.cache
@@ -307,6 +326,7 @@ def build_config(config_type: type[ConfigT], values: Mapping[str, Any]) -> Confi
     plain_type: type = config_type
     settings = settings_of(plain_type)
     parsed = parse_values(config_type, values)
+    check_not_masked(parsed)
     sections = {
         section: section_type(**{k: v for k, v in parsed.items() if settings[k].section == section})
         for section, section_type in typing.get_type_hints(config_type).items()

@@ -17,6 +17,7 @@ from tfrl.run_config.schema import TrainConfig
 from tfrl.storage.migrations import migrated
 from tfrl.system.errors import UserError
 from tfrl.system.files import write_text
+from tfrl.system.masking import masked, secrets_in
 from tfrl.system.version import __version__
 
 FORMAT_VERSION = 2
@@ -89,12 +90,16 @@ def read_stored(folder: Path) -> StoredConfig:
         check_format(stored["format_version"], path)
         return StoredConfig(
             _config_of(stored["config"], path),
-            list(stored.get("changes", [])),
+            masked(list(stored.get("changes", []))),
             dict(stored.get("versions", {})),
             dict(stored.get("code", {})),
             str(stored.get("working_folder", "")),
             folder,
         )
+    except PermissionError:
+        raise UserError(
+            f"{path} cannot be read. One that holds a secret is its owner's alone: ask for access."
+        ) from None
     except (OSError, ValueError, LookupError, TypeError):
         raise UserError(
             f"{path} is damaged or is not tfrl's. Restore it, or choose another folder."
@@ -135,9 +140,10 @@ def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
         "versions": versions,
         "code": code,
         "working_folder": working_folder,
-        "changes": changes,
+        "changes": masked(changes),
     }
-    write_text(folder / CONFIG_FILE, json.dumps(stored, indent=2) + "\n")
+    text = json.dumps(stored, indent=2) + "\n"
+    write_text(folder / CONFIG_FILE, text, is_private=bool(secrets_in(values)))
 
 
 def is_run(folder: Path) -> bool:
@@ -149,6 +155,8 @@ def is_run(folder: Path) -> bool:
         with (folder / CONFIG_FILE).open("rb") as file:
             start = file.read(1 << 16).replace(b"\0", b"")  # An editor may have saved UTF-16.
             return b'"format_version"' in start or (folder / "performance").is_dir()
+    except PermissionError:  # It may be another user's, and hold a secret.
+        return os.path.isdir(folder / "performance")
     except OSError:
         return False
 

@@ -6,12 +6,21 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from tfrl.system.masking import without_secrets
 
-class UserError(Exception):
+
+class _MaskedError(Exception):
+    """Its message may quote settings, or an error of other people's code that quotes them."""
+
+    def __init__(self, *messages: object) -> None:
+        super().__init__(*(without_secrets(x) if isinstance(x, str) else x for x in messages))
+
+
+class UserError(_MaskedError):
     """A mistake in the user's input. The message names the cause and a likely fix."""
 
 
-class EnvironmentFailure(Exception):
+class EnvironmentFailure(_MaskedError):
     """The environment's own code failed. The cause, or the message, holds its traceback."""
 
 
@@ -35,12 +44,16 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
 
 
 def one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+    return f"{type(error).__name__}: {' '.join(without_secrets(str(error)).split())}"
 
 
 def last_line(error: BaseException) -> str:
     """The last line of an error's message, which may be a whole traceback."""
-    return (str(error).strip() or repr(error)).splitlines()[-1]
+    return without_secrets(str(error).strip() or repr(error)).splitlines()[-1]
+
+
+def traceback_of(error: BaseException) -> str:
+    return without_secrets("".join(traceback.format_exception(error)))
 
 
 def describe_user_error(kind: type, method: str, error: BaseException) -> str:

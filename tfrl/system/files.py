@@ -1,6 +1,7 @@
 """Atomic files and JSON lines."""
 
 import contextlib
+import functools
 import json
 import math
 import mmap
@@ -17,11 +18,15 @@ _MAX_ROW_BYTES = 1 << 18
 
 
 @contextlib.contextmanager
-def atomic_file(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file for an atomic write: even after a kill, readers see all of it or the old one."""
+def atomic_file(path: Path, is_private: bool = False) -> Iterator[IO[bytes]]:
+    """Opens a file for an atomic write: even after a kill, readers see all of it or the old one.
+
+    is_private: only its owner may read it, from its first byte on.
+    """
+    opener = functools.partial(os.open, mode=0o600 if is_private else 0o666)
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
     try:
-        with partial.open("wb") as file:
+        with open(partial, "wb", opener=opener) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -41,8 +46,8 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic_file(path) as file:
+def write_text(path: Path, text: str, is_private: bool = False) -> None:
+    with atomic_file(path, is_private) as file:
         file.write(text.encode())
 
 

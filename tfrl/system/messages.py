@@ -9,7 +9,16 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tfrl.system.masking import without_secrets
+
+
+def _mask(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_secrets(record.getMessage()), ()
+    return True
+
+
 log = logging.getLogger("tfrl")
+log.addFilter(_mask)
 
 
 class WarnOnce:
@@ -27,7 +36,7 @@ class WarnOnce:
 def warn_once(message: str) -> None:
     """Logs a warning, and drops its repeats, even those that helper processes send."""
     log.warning(message)
-    log.addFilter(_OtherThan(message))
+    log.addFilter(_OtherThan(without_secrets(message)))
 
 
 class _OtherThan(NamedTuple):

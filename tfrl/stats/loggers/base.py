@@ -12,7 +12,10 @@ class Logger:
     """
 
     def start(self, config: dict[str, Any], folder: Path) -> None:
-        """Called before training, and again on each resume. config: the run's flags, by name."""
+        """Called before training, and again on each resume.
+
+        config: the run's flags, by name, with their secrets masked.
+        """
 
     def log(self, global_step: int, metrics: dict[str, float]) -> None:
         """Called with the latest metrics about once a second, and at each checkpoint."""

@@ -15,6 +15,7 @@ from tfrl.stats.loggers.tracker import TRACKERS
 from tfrl.system.errors import UserError, describe_user_error
 from tfrl.system.files import jsonable
 from tfrl.system.imports import load_class
+from tfrl.system.masking import masked
 from tfrl.system.messages import WarnOnce
 
 LOGGERS: dict[str, type[Logger]] = {
@@ -43,6 +44,7 @@ class LoggerGroup(Logger):
         self._warnings = WarnOnce()
 
     def start(self, config: dict[str, Any], folder: Path, first_step: int = 0) -> None:
+        config = masked(config)
         for logger in self._users:
             try:
                 if hasattr(logger, "start"):

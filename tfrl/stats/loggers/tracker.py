@@ -19,6 +19,7 @@ from tfrl.stats.loggers.wandb_run import WandbRun
 from tfrl.storage.layout import STATISTICS_FILE, VALUE_MAPS_FILE
 from tfrl.system.errors import UserError, last_line
 from tfrl.system.files import last_json_line, read_json_lines
+from tfrl.system.masking import masked
 from tfrl.system.messages import WarnOnce, log
 from tfrl.system.processes import ChildProcess
 
@@ -46,7 +47,7 @@ class Tracker(Logger):
         """is_training: if false, it only adds to an existing tracked run, and leaves its status."""
         self._folder = folder
         mapped = last_json_line(folder / VALUE_MAPS_FILE).get("global_step", -1)
-        arguments = self.run_type, config, folder, mapped, is_training
+        arguments = self.run_type, masked(config), folder, mapped, is_training
         self._start_client = lambda: ChildProcess(*arguments, silent=True)
         self._client = self._start_client()
         self._thread = threading.Thread(target=self._work, name=self.run_type.name, daemon=True)
