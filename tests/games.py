@@ -175,19 +175,10 @@ class Recall(TurnBased):
             self.end()
 
 
-class Forgetful(Recall):
-    """It pays at every move, and never resets the mover's account."""
-
-    def step(self, action):
-        mover = self.agent_selection
-        owed = self._cumulative_rewards[mover]
-        super().step(action)
-        if action is not None:
-            self.rewards[mover] += 1
-            self._cumulative_rewards[mover] += owed + 1
-
-
 class NeverLeaves(Recall):
+    def end(self):
+        self.terminations["first"] = True
+
     def _was_dead_step(self, action):
         pass
 
@@ -318,9 +309,3 @@ class Abrupt(Nim):
         super().step(action)
         self.infos = {agent: {"games_played": 3, "opponent": 1} for agent in self.agents}
         self.agents = self.agents if self.pile else []
-
-
-class Posthumous(Shifts):
-    def step(self, actions):
-        seen, rewards, *rest = super().step(actions)
-        return seen, {"early": 100} | rewards, *rest

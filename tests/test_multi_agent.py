@@ -12,7 +12,6 @@ from tfrl.environment.multi_agent.assignment import assign_policies
 from tfrl.spaces.turns import MEMORY, STATE, TURN, Turn
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.system.errors import UserError
-from tfrl.system.messages import log
 
 quick = pytest.mark.quick
 LEARNS = {"compilation": "xla", "hidden_sizes": "16,16", "environment_count": 8, "epoch_count": 4}
@@ -98,7 +97,7 @@ def test_the_loser_is_paid_for_its_last_move_under_either_kind_of_mask(mask_in):
         ({}, [(1, 20, "on", 2), (2, 30, "on", 3), (3, 40, "cut", 4)]),
         ({"max_episode_steps": 3}, [(1, 20, "on", 2), (2, 30, "cut", 3)]),
         (
-            {"env_kwargs": {"last_observations": False}},
+            {"env_kwargs": {"last_observations": False}, "strict_contract": False},
             [(1, 20, "on", 2), (2, 30, "on", 3), (3, 40, "cut", 3)],
         ),
     ],
@@ -320,18 +319,17 @@ def test_what_cannot_work_is_refused_by_name(command, tmp_path, flags, message):
     assert not (tmp_path / "run").exists()
 
 
-def test_check_describes_the_agents_and_finds_rewards_that_count_twice(command):
+def test_check_describes_the_agents(command):
     status, out, _ = command("check", env_type=game("Unequal"), central_critic=True)
     assert status == 0 and "Agents: 2, who act at once" in out and "    turner: " in out
     assert "Policy picker, for picker" in out and "Its critic also reads state" in out
-    status, out, _ = command("check", env_type=game("Forgetful"))
-    assert status == 1 and "FAULT: In random play, last() gave first" in out
 
 
 @pytest.mark.parametrize(
     ("env_type", "policies"),
     [
         ("pettingzoo.classic.connect_four_v3:env", ["player"]),
+        ("classic/tictactoe-v3", ["player"]),
         ("mpe2.simple_speaker_listener_v4:parallel_env", ["speaker_0", "listener_0"]),
     ],
 )
@@ -342,21 +340,6 @@ def test_pettingzoos_own_environments_train_and_draw_as_shipped(train, env_type,
     assert [each["name"] for each in stored["policies"]] == policies
     assert "warning" not in train.output and list(run.glob("episodes/*/episode.gif"))
     assert any(any(player_data(each)["screens"]) for each in run.glob("episodes/*"))
-
-
-@quick
-@pytest.mark.parametrize(
-    ("flags", "warning"),
-    [
-        ({"env_type": game("Forgetful")}, "where its `rewards` added up to"),
-        ({"env_type": game("Posthumous")}, "paid after it had left"),
-        ({"env_type": "mpe2.simple_speaker_listener_v4:env", "self_play": True}, "same return"),
-    ],
-)
-def test_training_warns_of_rewards_that_would_mislead(train, flags, warning, monkeypatch):
-    monkeypatch.setattr(log, "filters", [])
-    train(**flags)
-    assert train.output.count(warning) == 1 and len(log.filters) <= 1
 
 
 @quick

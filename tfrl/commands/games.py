@@ -22,10 +22,13 @@ def fit_validation(resolved: Resolved, flags: Mapping[str, Any], spec: Environme
         return resolved
     chosen, opponents = {*flags, *resolved.origins}, own.validation_opponents
     named: dict[str, Any] = {}
-    if "validation_opponents" not in chosen and (own.self_play or roster.is_zero_sum):
+    # Where all get the same return, every game is a draw, and it is the rating that says nothing.
+    has_winners = not roster.shares_rewards
+    is_contest = roster.is_zero_sum or (own.self_play and has_winners)
+    if "validation_opponents" not in chosen and is_contest:
         named["validation_opponents"] = opponents = (RANDOM,)
     changes: dict[str, Any] = {}
-    if real_opponents(opponents):
+    if real_opponents(opponents) and has_winners:
         wanted = {"best_metric": RATING, "validation_episode_count": _VALIDATION_GAMES}
         changes = {name: value for name, value in wanted.items() if name not in chosen}
     config = dataclasses.replace(
@@ -37,18 +40,14 @@ def fit_validation(resolved: Resolved, flags: Mapping[str, Any], spec: Environme
 
 
 def warnings_of(config: TrainConfig, roster: Roster) -> list[str]:
-    if not (config.multi_agent.self_play and roster.shares_rewards):
-        return []
-    return [
-        "All agents get the same return, so under --self_play every game is a draw and the rating "
-        "says nothing. Leave it out for a team."
-    ]
+    return []
 
 
 def describe_roster(roster: Roster) -> str:
     kind = "who act at once" if roster.act_at_once else "who take turns"
-    zero_sum = ". Their returns add up to 0 in random play" * roster.is_zero_sum
-    return f"Agents: {len(roster.agents)}, {kind}{zero_sum}"
+    line = f"Agents: {len(roster.agents)}, {kind}"
+    line += ". In random play, one's gain is the others' loss" * roster.is_zero_sum
+    return line + ". In random play, all get the same return" * roster.shares_rewards
 
 
 def describe_policy(roster: Roster, index: int) -> str:

@@ -3,8 +3,6 @@
 import copy
 import dataclasses
 import functools
-import math
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -12,21 +10,19 @@ import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.generators import ALL_GENERATORS, PrivateGenerators
-from tfrl.environment.multi_agent.adapters import AgentView, TurnTaking
+from tfrl.environment.multi_agent.adapters import TurnTaking
 from tfrl.environment.multi_agent.assignment import assign_policies
+from tfrl.environment.multi_agent.random_play import RandomPlay
 from tfrl.environment.multi_agent.roster import PolicySpaces, Roster
 from tfrl.environment.names import with_names
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
-from tfrl.spaces.observations import MASK_KEY, ObservationHead, ObservationSpec
+from tfrl.spaces.observations import ObservationHead, ObservationSpec
 from tfrl.spaces.turns import STATE
 from tfrl.system import seeds
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
 from tfrl.system.watchdog import SECONDS_TO_START, watched
-
-_EPISODES, _TURNS = 8, 600
-"""Random play ends at whichever comes first."""
 
 
 def describe_game(
@@ -84,6 +80,7 @@ def policy_spaces(
 def _describe(
     env: TurnTaking, config: EnvironmentConfig, float_type: str, training: bool
 ) -> EnvironmentSpec:
+    env.refuse = config.refuse
     first = seeds.episode_seed(1, seeds.Purpose.PROBE, 0)
     try:
         env.reset(seed=first)
@@ -94,18 +91,19 @@ def _describe(
         needs_short_seeds = True
         env.reset(seed=seeds.short_seed(first))
     roster = _declared_roster(env, config, float_type)
-    play = _RandomPlay(env, roster)
+    own, play = config.multi_agent, RandomPlay(env, roster)
+    if training and not own.validation_opponents and len(roster.seats) > 1:
+        play.settle_kind_of_game()  # It decides how checkpoints are compared.
     policies = tuple(
         _named(env, roster, index, config, training)._replace(mask_source=play.mask_source(index))
         for index in range(len(roster.policies))
     )
-    own = config.multi_agent
     roster = dataclasses.replace(
         roster,
         policies=policies,
         is_zero_sum=play.is_zero_sum,
         shares_rewards=play.shares_rewards,
-        reward_fault=play.reward_fault,
+        pays_late=play.pays_late,
         pool_share=own.self_play_pool_share * (own.self_play and len(roster.seats) > 1),
     )
     return game_spec(
@@ -187,73 +185,3 @@ def _named(
     plain = EnvironmentSpec(config, training, policy.observations, policy.actions)
     named = with_names(plain, _OneAgent(env, agent))
     return policy._replace(observations=named.observations, actions=named.actions)
-
-
-class _RandomPlay:
-    """Plays a few episodes, to find the masks and how the agents' rewards are related."""
-
-    def __init__(self, env: TurnTaking, roster: Roster) -> None:
-        self._env, self._roster = env, roster
-        self._sources: dict[int, str | None] = {}
-        """For each policy that has had a turn."""
-        self._generator = seeds.generator(0, "probe")
-        self._turns_left = _TURNS
-        self.reward_fault, env.on_step = "", self._count_rewards
-        returns = [each for number in range(_EPISODES) for each in self._episode(number)]
-        size = np.abs(returns).max(initial=0)
-        self.is_zero_sum = bool(size > 0 and np.abs(np.sum(returns, 1)).max() <= 1e-6 * size)
-        self.shares_rewards = bool(size > 0 and np.ptp(returns, 1).max() <= 1e-6 * size)
-
-    def mask_source(self, policy: int) -> str | None:
-        """For a policy that had no turn, it follows from its space or from the other policies."""
-        _, observations, actions, _ = self._roster.policies[policy]
-        if not actions.choice_count:
-            return None
-        if policy in self._sources:
-            return self._sources[policy]
-        if MASK_KEY in getattr(observations.space, "spaces", ()):
-            return masks.OBSERVATION
-        return masks.INFO if masks.INFO in self._sources.values() else None
-
-    def _episode(self, number: int) -> Iterator[np.ndarray]:
-        """Yields each agent's return, if the episode ends in time."""
-        if not self._turns_left:
-            return
-        returns, self._paid = np.zeros((2, len(self._roster.agents)))
-        turn, left = self._env.reset(seed=number)
-        while True:
-            for view in filter(None, (*left, turn)):
-                returns[view.agent] += view.reward
-                self._compare_accounts(view.agent, returns[view.agent])
-            if turn is None or not self._turns_left:
-                break
-            self._turns_left -= 1
-            turn, left = self._env.step(self._action(turn))
-        if turn is None and math.isfinite(returns.sum()):
-            yield returns
-
-    def _count_rewards(self) -> None:
-        rewards = self._env.game.rewards
-        self._paid += [np.sum(rewards.get(agent, 0)) for agent in self._env.agents]
-
-    def _compare_accounts(self, agent: int, shown: float) -> None:
-        """Agents learn from what last() gives them, which must add up to each step's `rewards`."""
-        paid = self._paid[agent]
-        if self._env.is_parallel or np.isclose(shown, paid, rtol=1e-4, equal_nan=True):
-            return
-        self.reward_fault = self.reward_fault or (
-            f"In random play, last() gave {self._roster.agents[agent]} {shown:.5g} in all, where "
-            f"its `rewards` added up to {paid:.5g}. It learns from the first. In step(), clear the "
-            "`rewards`, set the mover's _cumulative_rewards to 0, and end with "
-            "self._accumulate_rewards()."
-        )
-
-    def _action(self, turn: AgentView) -> Any:
-        policy = self._roster.policy_of[turn.agent]
-        actions = self._roster.policies[policy].actions
-        source = masks.find_mask_source(gym.Env(), turn.observation, turn.info)
-        self._sources[policy] = self._sources.get(policy) or source
-        if not actions.choice_count:
-            return actions.random(np.ones(0, bool), self._generator)
-        mask = masks.current_mask(actions, None, turn.observation, turn.info)
-        return actions.random(mask, self._generator)

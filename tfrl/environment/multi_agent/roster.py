@@ -62,11 +62,12 @@ class Roster:
     policies: tuple[PolicySpaces, ...]
     act_at_once: bool = False
     is_zero_sum: bool = False
-    """Whether random play found rewards, and all its episodes' returns added up to 0."""
+    """Whether in random play one agent's gain was the others' loss, as in a game that is won."""
     shares_rewards: bool = False
-    """Whether random play found rewards, and in all its episodes the same return for everyone."""
+    """Whether in random play the returns varied, but were always the same for everyone."""
+    pays_late: bool = False
+    """Whether random play found an agent that was paid after it had left."""
     reward_fault: str = ""
-    """How an AEC environment's two accounts of its rewards disagreed, if they did."""
     pool_share: float = 0.0
     """The chance that an episode's other seats go to a past version of the policies."""
     opponents: tuple[Opponent, ...] = ()

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -29,7 +30,6 @@ from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
 from tfrl.spaces.turns import TURN
 from tfrl.system import seeds
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
-from tfrl.system.messages import warn_once
 from tfrl.system.watchdog import watched
 
 
@@ -42,6 +42,23 @@ class AgentTurn(NamedTuple):
     info: dict[str, Any]
     mask: np.ndarray
     step_count: int
+
+
+@dataclass
+class _OpenDecision:
+    """An agent's latest decision, whose reward is still adding up."""
+
+    move: int
+    observation: Observation
+    """The one that it was made on, under the agent's own names."""
+    follows_rest: bool
+    """Whether the agent has been away and come back, at any time before it."""
+    reward: float = 0.0
+    rest: AgentView | None = None
+    """The view with which the agent went away unflagged, if it has."""
+    has_left: bool = False
+    last_observation: Observation | None = None
+    """Joint, for one that has left by truncation."""
 
 
 class GameRunner(EnvRunner):
@@ -62,6 +79,9 @@ class GameRunner(EnvRunner):
         ]:
             raise UserError(f"Not every instance of {spec.config.env_type} has the same agents.")
         self.env.reads_state = bool(spec.observations.state_heads)
+        self.env.refuse = spec.config.refuse
+        self._pays_late = roster.pays_late
+        """If so, an agent's last decision stays open after it has left, until the episode ends."""
         self.agent = 0
         """The index of the agent whose turn it is."""
         self.events: TurnEvents | None = None
@@ -87,9 +107,7 @@ class GameRunner(EnvRunner):
         self._returns = [0.0] * count
         self._shown = self._no_components.copy()
         self._reward = 0.0
-        self._present: dict[int, tuple[int, Observation]] = {}
-        """Each agent in the episode, with its latest move's number and observation."""
-        self._has_left: set[int] = set()
+        self._open: dict[int, _OpenDecision] = {}
         self._move_rewards: list[float] = []
         self._terminated_moves: list[int] = []
         self._last_infos: list[dict[str, Any]] = []
@@ -169,59 +187,88 @@ class GameRunner(EnvRunner):
 
     def _advance(self, progress: Progress) -> list[Departure]:
         turn, left = progress
-        departures = [each for each in map(self._leave, left) if each]
+        for view in left:
+            self._pay(view)
+            self._note_absence(view)
         if turn is None:
-            return departures
+            is_cut_short = any(view.is_truncated for view in left)
+            for decision in self._open.values():
+                if decision.rest and not decision.has_left:
+                    # One that has never come back is taken to have been out for good.
+                    goes_on = is_cut_short and decision.follows_rest
+                    self._leave(decision.rest._replace(is_truncated=goes_on))
+            return self._departures(list(self._open))
+        self._pay(turn)
         agent, policy = turn.agent, self.roster.policy_of[turn.agent]
-        before = self._pay(turn)
+        # One that joins again begins a new return, which closes its earlier one.
+        departures = self._departures([agent] if self._pays_late else [each.agent for each in left])
+        before = self._open.get(agent)
         self.agent, self.raw_observation, self.info = agent, turn.observation, turn.info
-        self._turn_reward, self._is_first = turn.reward, before is None
-        own, self.observation = self._observe(turn, before)
-        head = agent, policy, self._is_first, self._is_opponent[agent], turn.reward, 0
+        self._turn_reward, self._is_first = (before or turn).reward, before is None
+        own, self.observation = self._observe(turn, before.observation if before else None)
+        head = agent, policy, self._is_first, self._is_opponent[agent], self._turn_reward, 0
         self.observation[TURN] = np.array(head, np.float64)
-        self._present[agent] = self.step_count, own
+        follows_rest = bool(before and (before.follows_rest or before.rest))
+        self._open[agent] = _OpenDecision(self.step_count, own, follows_rest)
         if self.step_count < MAX_EVALUATED_STEPS:
             self._move_rewards.append(0.0)
         self._read_own_mask(policy)
         return departures
 
-    def _pay(self, view: AgentView) -> Observation | None:
-        """Counts the agent's reward, and returns its previous observation, if it has had one."""
+    def _pay(self, view: AgentView) -> None:
         agent, reward = view[:2]
-        move, before = self._present.get(agent, (MAX_EVALUATED_STEPS, None))
         self._returns[agent] += reward
-        if move < MAX_EVALUATED_STEPS:
-            self._move_rewards[move] = reward
+        decision = self._open.get(agent)
+        if decision and (view.is_late or not decision.has_left):
+            decision.reward += reward
+            if decision.move < MAX_EVALUATED_STEPS:
+                self._move_rewards[decision.move] = decision.reward
+        elif reward and view.is_late:  # Random play did not come across this.
+            self._pays_late = True
         if not self._is_opponent[agent]:
             self._reward += reward
             if self._has_components:
                 self._shown[0, agent] += reward
-        return before
 
-    def _leave(self, view: AgentView) -> Departure | None:
-        """None for an agent that has made no decision."""
-        before = self._pay(view)
-        if before is None:
-            if view.reward and view.agent in self._has_left:
-                warn_once(
-                    "An agent was paid after it had left. That counts in its return, but it cannot "
-                    "learn from it. Keep it in the episode, with a single legal action, until then."
+    def _note_absence(self, view: AgentView) -> None:
+        decision = self._open.get(view.agent)
+        if not decision or decision.has_left:
+            return
+        is_unseen = view.is_truncated and view.observation is None
+        if view.is_resting:
+            decision.rest = decision.rest or view._replace(info=copy.copy(view.info))
+        elif is_unseen and decision.rest:
+            self._leave(view._replace(is_truncated=decision.follows_rest))
+        else:
+            if is_unseen and self.spec.training:
+                self.spec.config.refuse(
+                    "A truncated agent got no last observation, from which the rest of its return "
+                    "is estimated. Give it one as it leaves. If nothing could follow, flag it in "
+                    "terminations instead.",
+                    f" The agent is {self.roster.agents[view.agent]}.",
                 )
-            return None
-        move, _ = self._present.pop(view.agent)
-        self._has_left.add(view.agent)
+            self._leave(view)
+
+    def _leave(self, view: AgentView) -> None:
+        decision = self._open[view.agent]
+        decision.has_left = True
         if not self._is_opponent[view.agent]:
             self._last_infos.append(copy.copy(view.info))
         if not view.is_truncated:
-            self._terminated_moves += [move] * (move < MAX_EVALUATED_STEPS)
-            return Departure(view.agent, view.reward, None)
-        if view.observation is None:
-            warn_once(
-                "A truncated agent got no last observation, so its value is estimated from the "
-                "one before. Give one to each agent as it leaves."
-            )
-            return Departure(view.agent, view.reward, self._joint(view.agent, before))
-        return Departure(view.agent, view.reward, self._observe(view, before)[1])
+            self._terminated_moves += [decision.move] * (decision.move < MAX_EVALUATED_STEPS)
+        elif view.observation is None:
+            decision.last_observation = self._joint(view.agent, decision.observation)
+        else:
+            decision.last_observation = self._observe(view, decision.observation)[1]
+
+    def _departures(self, agents: list[int]) -> list[Departure]:
+        """Closes the last decisions of those of these agents that have left."""
+        departures = []
+        for agent in agents:
+            if (decision := self._open.get(agent)) and decision.has_left:
+                del self._open[agent]
+                departures.append(Departure(agent, decision.reward, decision.last_observation))
+        return departures
 
     def _observe(
         self, view: AgentView, before: Observation | None
