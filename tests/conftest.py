@@ -4,9 +4,11 @@ import shutil
 
 import pytest
 
+from tfrl.system import telemetry
 from tfrl.system.tensorflow_setup import import_tensorflow, take_over_process
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.update(telemetry.SWITCHES)  # Even for a developer who has switched some on.
 os.environ["TFRL_CACHE_DIR"] = "off"
 # Tiny networks take far longer to optimise than to run.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"

@@ -56,6 +56,24 @@ def test_nothing_outside_the_folder_is_served(port, tmp_path):
     assert get(port, "/run/", Host="elsewhere.invalid")[0] == 403
 
 
+def test_only_what_pages_link_to_is_served(port, tmp_path):
+    run, episode = tmp_path / "logs/run", "episodes/test_step1"
+    linked = ["test_results.log"]
+    linked += [f"{episode}/{each}" for each in ("player.js", "episode.log", "thumbnail.png")]
+    others = ["credentials.json", "checkpoints/best.npz", "test_results_mine.log", "page.html"]
+    others += [f"{episode}/episode.json", f"{episode}/notes.log", "episodes/mine/episode.log"]
+    others += ["../credentials.json", "../comparison.html", "../other/episodes/a/episode.json"]
+    others += ["../other/episodes/a/player.js"]
+    for name in linked + others:
+        (run / name).parent.mkdir(parents=True, exist_ok=True)
+        (run / name).write_text("text")
+    (run / episode / "value.png").symlink_to(run / "config.json")
+    for name in linked:
+        assert get(port, f"/run/{name}")[:2] == (200, "text")
+    for name in (*others, "config.json", "metrics.jsonl", f"{episode}/value.png"):
+        assert get(port, f"/run/{name}".replace("run/../", ""))[0] == 404, name
+
+
 def test_pages_are_made_afresh_and_nothing_is_written(port, tmp_path):
     before = set(tmp_path.rglob("*"))
     borrowed, run = page_data(get(port, "/")[1])["runs"]
@@ -66,7 +84,6 @@ def test_pages_are_made_afresh_and_nothing_is_written(port, tmp_path):
     status, page, headers = get(port, "/run/index.html", Host=f"localhost:{port}")
     assert status == 200 and page_data(page)["name"] == "run"
     assert get(port, "/run/", **{"If-None-Match": headers["ETag"]})[0] == 304
-    assert get(port, "/run/page.html")[2]["Content-Type"].startswith("text/plain")
     assert set(tmp_path.rglob("*")) == before
 
 

@@ -1,7 +1,8 @@
 """Reinforcement learning on compiled TensorFlow graphs.
 
 The names in `__all__` are the public Python API; every other module is internal.
-Importing tfrl registers its worlds with Gymnasium, and does not import TensorFlow.
+Importing tfrl registers its worlds with Gymnasium, and switches off other libraries' telemetry.
+It does not import TensorFlow.
 """
 
 import importlib
@@ -13,6 +14,7 @@ from tfrl.config.environment import FORAGING, MAZE, REACH, ROOMS, TABLE
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.worlds import foraging_rules, maze_rules
 from tfrl.system.errors import EnvironmentFailure, UserError
+from tfrl.system.telemetry import switch_off_telemetry
 from tfrl.system.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -73,6 +75,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
+switch_off_telemetry()
 gym.register(
     MAZE, "tfrl.environment.worlds.maze:KeyDoorMaze", max_episode_steps=maze_rules.STEP_LIMIT
 )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.config.fields import Trait, flatten_config
+from tfrl.distributed.named_data import named_paths, visible_files
 from tfrl.run_config.named_code import named_locations
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system import imports
@@ -30,7 +31,7 @@ class CodeBundle(NamedTuple):
     files: dict[str, bytes]
     """File contents, by absolute path."""
     whole_folders: list[Path]
-    """The folders that are shipped completely. Others may be only partly in `files`."""
+    """The folders whose visible files are all shipped. Others may be only partly in `files`."""
     folder: str
     import_path: list[str]
     loaded_files: list[str]
@@ -83,14 +84,12 @@ def pack(config: TrainConfig, extra: tuple[str, ...]) -> CodeBundle:
     wanted = [Path(os.path.abspath(user_path(each))) for each in extra]
     for path in (each for each in wanted if not each.exists()):
         raise UserError(f"--ray_files: there is no {path}.")
-    wanted += [
-        Path(os.path.abspath(text))
-        for text in _strings(
-            [config.environment.env_kwargs, config.checkpoints.validation_env_kwargs]
-        )
-        if os.path.isfile(text) or (os.path.isdir(text) and not os.path.isabs(text))
-    ]
-    paths = {each for path in wanted for each in (path, *path.rglob("*")) if each.is_file()}
+    settings = flatten_config(config)
+    for flag in (each for each in settings if each.endswith("env_kwargs")):
+        wanted += named_paths(settings[flag])
+    paths = {
+        each for path in wanted for each in ([path] if path.is_file() else visible_files(path))
+    }
     paths |= set(_code(config))
     if sum(path.stat().st_size for path in paths) > MAX_BYTES:
         largest = max(paths, key=lambda path: path.stat().st_size)
@@ -98,7 +97,7 @@ def pack(config: TrainConfig, extra: tuple[str, ...]) -> CodeBundle:
             f"The files for the workers exceed {MAX_BYTES >> 20} MB, the largest being {largest}. "
             "Put large data on every node, and name their folder by its absolute path."
         )
-    named = named_locations(flatten_config(config), Trait.ENVIRONMENT_CODE | Trait.POLICY_CODE)
+    named = named_locations(settings, Trait.ENVIRONMENT_CODE | Trait.POLICY_CODE)
     loaded = [str(user_path(each).resolve()) for _, each in named if each.endswith(".py")]
     files = {os.path.normpath(path): path.read_bytes() for path in paths}
     entries = [
@@ -114,24 +113,17 @@ def _code(config: TrainConfig) -> Iterator[Path]:
         with contextlib.suppress(UserError):  # Such as scale:2, which names no code.
             imports.load_module(location, flag)
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
-    for folder in {
-        Path(each).parent for each in files if isinstance(each, str) and os.path.isabs(each)
-    }:
-        if not _is_installed(folder):
-            is_package = (folder / "__init__.py").exists()
-            yield from filter(
-                Path.is_file, folder.rglob("*.py") if is_package else folder.glob("*.py")
-            )
+    imported = {Path(each) for each in files if isinstance(each, str) and os.path.isabs(each)}
+    for folder in (each for each in {path.parent for path in imported} if not _is_installed(each)):
+        if (folder / "__init__.py").exists():
+            yield from visible_files(folder, "*.py")
+        yield from (
+            path
+            for path in folder.glob("*.py")
+            if path.is_file() and (path in imported or not path.name.startswith("."))
+        )
 
 
 def _is_installed(path: Path) -> bool:
     places = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     return any(map(path.is_relative_to, [*places, str(Path(__file__).parents[1])]))
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)

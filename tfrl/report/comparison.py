@@ -78,6 +78,10 @@ class Comparison:
         ]
         self._naming = _telling_apart([runs[0] for runs in by_settings.values()], self.differing)
         self.groups = [self._group(runs) for runs in by_settings.values()]
+        labels = [group.label for group in self.groups]
+        for group in self.groups:
+            if labels.count(group.label) > 1:  # They differ only in what is masked.
+                group.label += f" (as in {group.runs[0].folder})"
         self.measure = "return" if any(r.has_episodes for r in self.runs) else "reward per step"
         if any(each.is_rated for each in self.runs):
             self.measure = "rating"

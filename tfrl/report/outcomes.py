@@ -12,7 +12,9 @@ from tfrl.config.multi_agent import NO_OPPONENT, real_opponents
 from tfrl.run_config.schema import TrainConfig
 from tfrl.stats.episode_selector import best_median_worst, worst_to_best
 from tfrl.storage.layout import VALIDATIONS_FILE
+from tfrl.storage.shown_settings import OTHER_SECRETS
 from tfrl.system.files import read_json_lines, spaced_json_lines
+from tfrl.system.masking import is_masked, masked
 
 MAX_TESTS, MAX_VALIDATIONS, MAX_LISTED = 10, 24, 500
 _BINS = 30
@@ -44,8 +46,16 @@ class Outcomes:
 def replay_flags(settings: dict[str, Any], config: TrainConfig) -> str:
     """What `tfrl test` needs, beyond the run's own flags, to play as these settings say."""
     own = config.evaluated_environment
-    usual = {"env_type": own.env_type, "env_kwargs": own.env_kwargs, "seed": config.run.seed}
+    usual = {"env_type": own.env_type, "env_kwargs": {}, "seed": config.run.seed}
     usual["episode_step_cap"] = config.checkpoints.episode_step_cap
+    # Only the arguments that differ, so that the run's own secrets need not be typed again.
+    own_arguments, has_others = masked(own.env_kwargs), OTHER_SECRETS in settings
+    overrides = {
+        name: value
+        for name, value in masked(settings.get("env_kwargs") or {}).items()
+        if (name, value) not in own_arguments.items() or (has_others and is_masked(value))
+    }
+    settings = settings | {"env_kwargs": overrides}
     flags = ["--nogreedy"] * (settings.get("greedy") is False)
     for name, value in usual.items():
         if (given := settings.get(name)) not in (None, value):

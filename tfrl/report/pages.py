@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from tfrl.system.files import as_json, jsonable, write_text
+from tfrl.system.masking import masked
 from tfrl.system.messages import log
 
 INDEX, COMPARISON_PAGE = "index.html", "comparison.html"
@@ -72,11 +73,14 @@ def write_page(path: Path, page: str) -> None:
 
 
 def rendered_again(path: Path, kind: str, title: str) -> str | None:
-    """A page of ours, made anew from its data so that nothing else in the file can run."""
+    """A page of ours, made anew from its data so that nothing else in the file can run.
+
+    The data are masked, since an older page may hold secrets.
+    """
     text = path.read_text(encoding="utf-8", errors="replace")
     if text.startswith(_HEAD) and (found := re.search(r'id="data">(.*?)</script>', text)):
         with contextlib.suppress(ValueError):
-            return render(kind, title, json.loads(found[1]))
+            return render(kind, title, masked(json.loads(found[1])))
     return None
 
 

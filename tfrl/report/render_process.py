@@ -24,6 +24,7 @@ from tfrl.stats.pictures.gif_frames import GifFrames
 from tfrl.storage.disk import has_room_for_pictures
 from tfrl.storage.episode_folders import EpisodeFolders
 from tfrl.storage.layout import BASELINES_FILE
+from tfrl.storage.shown_settings import shown_settings
 from tfrl.system.errors import UserError, one_line
 from tfrl.system.files import json_line, jsonable, last_json_line
 
@@ -73,8 +74,11 @@ class RenderProcess:
             if isinstance(explanation, list)
             else EpisodeContent(spec, trace, captured, explanation)
         )
+        summary = jsonable(trace.summary)
+        if "settings" in summary:
+            summary["settings"] = shown_settings(self._run_folder, summary["settings"])
         data: dict[str, Any] = {
-            "summary": jsonable(trace.summary),
+            "summary": summary,
             "is_whole": trace.final_observation is not None,
             "frame_steps": [frame.step for frame in captured.frames],
         }

@@ -22,9 +22,11 @@ from tfrl.stats.input_ranges import read_ranges
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.config_file import NOT_STORED, read_stored
 from tfrl.storage.layout import BASELINES_FILE, METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
+from tfrl.storage.shown_settings import OTHER_SECRETS, shown_settings
 from tfrl.storage.spaces_file import read_spaces
 from tfrl.system.errors import UserError
 from tfrl.system.files import read_json_lines, spaced_json_lines
+from tfrl.system.masking import masked
 
 MAX_VALUE_MAPS = 24
 
@@ -76,13 +78,18 @@ class Report:
             "outcomes": self._outcomes.read(tests, config),
             "finalTest": final_test(tests, config),
             "baselines": _baselines(self._folder, config, tests),
-            "episodes": [_with_flags(card, config) for card in self._gallery.cards()],
+            "episodes": [self._with_flags(card, config) for card in self._gallery.cards()],
             "checkpoints": Checkpoints(self._folder).kept_steps(),
             "valueMaps": _value_maps(self._folder / VALUE_MAPS_FILE),
             "settings": _settings(config),
             "changes": stored.changes,
             "versions": stored.versions,
         }
+
+    def _with_flags(self, card: dict[str, Any], config: TrainConfig) -> dict[str, Any]:
+        rest = {name: value for name, value in card.items() if name != "settings"}
+        settings = shown_settings(self._folder, card["settings"])
+        return rest | {"flags": replay_flags(settings, config) if settings else ""}
 
     def _continuous_actions(self) -> int:
         with contextlib.suppress(UserError):
@@ -95,14 +102,14 @@ def tests_of(folder: Path) -> list[dict[str, Any]]:
     rows = read_json_lines(folder / STATISTICS_FILE)
     needed = ("global_step", "extrinsic_reward")
     whole = (row for row in rows if all(isinstance(row.get(k), int | float) for k in needed))
-    return sorted(whole, key=lambda row: row["global_step"])
+    shown = (row | {"settings": shown_settings(folder, row.get("settings", {}))} for row in whole)
+    return sorted(shown, key=lambda row: row["global_step"])
 
 
 def is_on_own_environment(test: dict[str, Any], config: TrainConfig) -> bool:
     settings, own = test.get("settings", {}), config.evaluated_environment
-    return all(
-        settings.get(k, getattr(own, k)) == getattr(own, k) for k in ("env_type", "env_kwargs")
-    )
+    usual = masked({"env_type": own.env_type, "env_kwargs": own.env_kwargs})
+    return OTHER_SECRETS not in settings and all(settings.get(k, v) == v for k, v in usual.items())
 
 
 def has_own_opponents(test: dict[str, Any], config: TrainConfig) -> bool:
@@ -137,11 +144,6 @@ def _baselines(
             about["episodeCount"] = line.get("episode_count")
             found |= {k: v | about | {"name": k} for k, v in line.get("baselines", {}).items()}
     return list(found.values())
-
-
-def _with_flags(card: dict[str, Any], config: TrainConfig) -> dict[str, Any]:
-    rest = {name: value for name, value in card.items() if name != "settings"}
-    return rest | {"flags": replay_flags(card["settings"], config) if card["settings"] else ""}
 
 
 def _curve(series: Series) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 from tfrl.config.fields import format_value
 from tfrl.report.pages import INDEX, render
 from tfrl.storage.search_file import Run, Search, candidate_name
+from tfrl.system.masking import masked, remember_secrets, without_secrets
 
 
 def verdict(search: Search) -> str:
@@ -31,6 +32,8 @@ def verdict(search: Search) -> str:
 
 
 def search_page(search: Search, folder: Path) -> str:
+    remember_secrets(search.untuned)  # The message of an older search's trial may quote them.
+
     def row(run: Run) -> dict[str, Any]:
         return {
             "trial": run.trial,
@@ -39,9 +42,9 @@ def search_page(search: Search, folder: Path) -> str:
             "state": run.state,
             "score": run.score,
             "seconds": run.seconds,
-            "message": run.message,
+            "message": without_secrets(run.message),
             "validations": run.validations,
-            "settings": run.settings,
+            "settings": masked(run.settings),
             "labels": {name: format_value(value) for name, value in run.settings.items()},
         }
 

@@ -1,8 +1,7 @@
-"""Serves one folder's runs to this machine. It writes nothing."""
+"""Serves one folder's runs to this machine: their pages, and the files that those link to."""
 
 import contextlib
 import hashlib
-import mimetypes
 import os
 import shutil
 import socketserver
@@ -16,10 +15,12 @@ from urllib.parse import quote, unquote_to_bytes
 from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page
+from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
 from tfrl.report.pages import COMPARISON_PAGE, INDEX, printable, render, rendered_again
 from tfrl.report.run_page import Report, final_test, tests_of
 from tfrl.report.search_page import search_page
 from tfrl.storage.config_file import CONFIG_FILE, find_runs, is_run, read_stored, seed_folders
+from tfrl.storage.episode_folders import EPISODES_FOLDER
 from tfrl.storage.layout import METRICS_FILE
 from tfrl.storage.search_file import SEARCH_FILE, is_search, read_search
 from tfrl.system.errors import UserError
@@ -27,7 +28,15 @@ from tfrl.system.files import last_json_line
 
 HOST = "127.0.0.1"
 _MAX_OPEN_REPORTS = 16
-_SAFE_TYPES = ("image/png", "image/gif", "image/jpeg", "application/pdf", "text/javascript")
+_TEXT = "text/plain; charset=utf-8"
+_EPISODE_FILES = {
+    PLAYER_FILE: "text/javascript",
+    THUMBNAIL_FILE: "image/png",
+    VALUE_PLOT_FILE: "image/png",
+    "episode.gif": "image/gif",
+    "episode.log": _TEXT,
+}
+"""What a report links to in an episode's folder, with its type."""
 
 
 class Site:
@@ -110,6 +119,16 @@ class Site:
         }
 
 
+def _linked_type(path: Path) -> str | None:
+    """The type of a file that a report links to, and None for any other. path: holds no link."""
+    if is_run(path.parent):
+        is_listed = any(test.get("file") == path.name for test in tests_of(path.parent))
+        return _TEXT if is_listed and path.match("test_results*.log") else None
+    episodes = path.parent.parent
+    is_episode = episodes.name == EPISODES_FOLDER and path.with_name("episode.json").is_file()
+    return _EPISODE_FILES.get(path.name) if is_episode and is_run(episodes.parent) else None
+
+
 def _comparison_row(page: Path, home: Path) -> dict[str, Any]:
     name = page.relative_to(home).as_posix()
     row = {"name": name, "url": quote(os.fsencode(name)), "changed": page.stat().st_mtime}
@@ -181,9 +200,9 @@ class _Handler(BaseHTTPRequestHandler):
             and (page := rendered_again(path, "comparison", "Comparison"))
         ):
             return self._send_page(page)
-        if path and path.is_file():
-            return self._send_file(path)
-        return self._refuse(HTTPStatus.NOT_FOUND, "There is no such file in this folder.")
+        if path and (kind := _linked_type(Path(os.path.realpath(path)))):
+            return self._send_file(path, kind)
+        return self._refuse(HTTPStatus.NOT_FOUND, "No page in this folder links to such a file.")
 
     def _send_page(self, page: str) -> None:
         body = page.encode()
@@ -194,12 +213,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not is_known and self.command == "GET":
             self.wfile.write(body)
 
-    def _send_file(self, path: Path) -> None:
-        kind = "text/javascript" if path.suffix == ".js" else mimetypes.guess_type(path.name)[0]
-        if path.suffix == ".npz":
-            kind = "application/octet-stream"
-        elif kind not in _SAFE_TYPES:
-            kind = "text/plain; charset=utf-8"  # Nothing but our own pages may run as a page.
+    def _send_file(self, path: Path, kind: str) -> None:
         with path.open("rb") as file:
             self._start(HTTPStatus.OK, kind, None, {})  # A log may grow meanwhile.
             if self.command == "GET":
@@ -207,7 +221,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, status: HTTPStatus, reason: str) -> None:
         body = printable(reason).encode()
-        self._start(status, "text/plain; charset=utf-8", len(body), {})
+        self._start(status, _TEXT, len(body), {})
         if self.command == "GET":
             self.wfile.write(body)
 

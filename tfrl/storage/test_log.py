@@ -20,6 +20,7 @@ from tfrl.storage.checkpoints import weights_digest
 from tfrl.storage.disk import with_disk_space
 from tfrl.storage.game_results import describe_games
 from tfrl.storage.layout import STATISTICS_FILE, undone_path
+from tfrl.storage.shown_settings import identifying_settings
 from tfrl.system.errors import UserError
 from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
 
@@ -100,7 +101,8 @@ class TestLog:
     ) -> dict[str, Any]:
         """Writes the results over any of this step and settings. Returns the statistics' line."""
         with filelock.FileLock(self._folder / _LOCK):
-            rows = list(read_json_lines(self._folder / STATISTICS_FILE))
+            self._settings = identifying_settings(self._folder, self._settings)
+            rows = _masked_rows(self._folder)
             name = next(
                 (row["file"] for row in rows if self._is_same(row)), None
             ) or self._new_name(rows)
@@ -136,7 +138,7 @@ def set_aside_tests_after(folder: Path, global_step: int) -> None:
     if not path.exists():
         return
     with filelock.FileLock(folder / _LOCK):
-        rows = list(read_json_lines(path))
+        rows = _masked_rows(folder)
         if not (undone := [row for row in rows if row.get("global_step", 0) > global_step]):
             return
         kept = [row for row in rows if row not in undone]
@@ -146,6 +148,14 @@ def set_aside_tests_after(folder: Path, global_step: int) -> None:
                 row["file"] = results.replace(undone_path(results)).name
         _write_rows(undone_path(path), undone)
         _write_rows(path, kept)
+
+
+def _masked_rows(folder: Path) -> list[dict[str, Any]]:
+    """The lines of statistics, of which older ones may hold secrets."""
+    return [
+        row | {"settings": identifying_settings(folder, row.get("settings", {}))}
+        for row in read_json_lines(folder / STATISTICS_FILE)
+    ]
 
 
 def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from tfrl.storage.disk import with_disk_space
 from tfrl.storage.layout import METRICS_FILE, PERFORMANCE_LOGS, VALIDATIONS_FILE, VALUE_MAPS_FILE
 from tfrl.system.files import append_bytes, drop_last_rows, json_line
+from tfrl.system.masking import masked
 
 
 def append_to_log(folder: Path, path: Path, data: bytes) -> None:
@@ -19,7 +20,7 @@ def log_validation(
     folder: Path, global_step: int, settings: dict[str, Any], rows: list[dict[str, Any]]
 ) -> None:
     """Appends the return and the seed of each of a validation's episodes."""
-    line = {"global_step": global_step, "settings": settings}
+    line = {"global_step": global_step, "settings": masked(settings)}
     line |= {"returns": [r["extrinsic_reward"] for r in rows], "seeds": [r["seed"] for r in rows]}
     _drop_rows_after(folder / VALIDATIONS_FILE, global_step - 1)  # A step may be validated twice.
     append_to_log(folder, folder / VALIDATIONS_FILE, json_line(line).encode())

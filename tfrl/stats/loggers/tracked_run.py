@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import hashlib
 import json
 import os
 import tempfile
@@ -20,8 +21,18 @@ class Row(NamedTuple):
     time: float
 
 
+def distinct_name(name: str, allowed: str, longest: int = 250) -> str:
+    """allowed: a metric's name as a tracker takes it. If that differs, two names might share it, so
+    a hash of the real name follows.
+    """
+    if allowed == name and len(name) <= longest:
+        return name
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:6]
+    return f"{allowed[: longest - len(digest) - 1]}_{digest}"
+
+
 class TrackedRun(abc.ABC):
-    """The folder keeps only the run's ids, by which a resume or a test finds it again."""
+    """The folder keeps the run's ids, by which a resume or a test finds it again."""
 
     name: ClassVar[str]
     """Of its module, its extra, and its value of --loggers."""
@@ -42,6 +53,8 @@ class TrackedRun(abc.ABC):
             0,
             0,
         )
+        self.notes: dict[str, Any] = {}
+        """What the file of ids holds."""
         self._scratch = tempfile.TemporaryDirectory()
 
     def connect(self) -> None:
@@ -49,16 +62,21 @@ class TrackedRun(abc.ABC):
             return
         known: list[str] = []
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            known = list(map(str, json.loads(self._ids_file.read_bytes())["ids"]))
+            stored = json.loads(self._ids_file.read_bytes())
+            known, self.notes = list(map(str, stored["ids"])), stored
         if not self.reopen(known):
             if not self.is_training:
                 raise UserError(
                     "It does not have this run. Set its variables as they were in training."
                 )
             # Earlier ids stay, since their server may only be out of sight for now.
-            write_text(self._ids_file, json.dumps({"ids": [self.create(), *known]}) + "\n")
+            self.note(ids=[self.create(), *known])
         self.put_config()
         self._is_connected = True
+
+    def note(self, **notes: Any) -> None:
+        self.notes |= notes
+        write_text(self._ids_file, json.dumps(self.notes) + "\n")
 
     def add_rows(self, rows: list[Row]) -> None:
         self.put_rows(rows)

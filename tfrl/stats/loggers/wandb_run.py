@@ -5,7 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tfrl.stats.loggers.tracked_run import Row, TrackedRun
+from tfrl.stats.loggers.tracked_run import Row, TrackedRun, distinct_name
+from tfrl.storage.layout import METRICS_FILE
+from tfrl.system.files import last_json_line
 
 _STEP = "global_step"
 
@@ -52,17 +54,30 @@ class WandbRun(TrackedRun):
         self._run.log({kind: media, _STEP: global_step})
 
     def finish(self, was_interrupted: bool) -> None:
-        self._run.finish(exit_code=int(was_interrupted and self.is_training))
+        if self.is_training:
+            self.note(exit_code=int(was_interrupted))
+        self._run.finish(exit_code=self._exit_code() or 0)
 
     def _open(self, **which: Any) -> None:
         import wandb
 
         os.environ.setdefault("WANDB_CONSOLE", "off")  # This process prints nothing of the run.
-        self._run = wandb.init(**which)
+        # Opening a run makes it a running one. So a test puts back how training ended, if it has.
+        sets_state = self.is_training or self._exit_code() is not None
+        self._run = wandb.init(**which, settings=wandb.Settings(x_update_finish_state=sets_state))
         self._run.define_metric("*", step_metric=_STEP)
+        if self.is_training:
+            self.note(exit_code=None)
+
+    def _exit_code(self) -> int | None:
+        """How training ended. None while it goes on, or if it was killed."""
+        if "exit_code" in self.notes:
+            return self.notes["exit_code"]
+        step = last_json_line(self.folder / METRICS_FILE).get(_STEP, 0)
+        return 0 if step and step >= self.config["max_timestep"] else None
 
 
 def _allowed(name: str) -> str:
-    """W&B can sort and filter only by names like identifiers, and keeps a leading _ to itself."""
-    plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    return plain if plain[:1].isalpha() else f"m_{plain}"
+    """W&B's queries take no punctuation in a name, and it keeps a leading _ to itself."""
+    plain = re.sub(r"\W", "_", name)
+    return distinct_name(name, plain if plain[:1].isalpha() else f"m_{plain}")
