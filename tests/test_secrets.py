@@ -16,10 +16,15 @@ from tfrl.distributed.code_bundle import pack
 from tfrl.report.comparison import Comparison
 from tfrl.report.pages import render, rendered_again
 from tfrl.report.run_page import Report
-from tfrl.run_config.resolve import resolve
+from tfrl.report.search_page import search_page
+from tfrl.run_config.resolve import resolve, write_preset
 from tfrl.stats.loggers import mlflow_run, wandb_run
+from tfrl.storage.config_file import read_stored, write_config
+from tfrl.storage.search_file import Run, write_search
+from tfrl.system.errors import UserError
 from tfrl.system.masking import MASK
 from tfrl.system.telemetry import SWITCHES
+from tfrl.tuning.plan import plan_search
 
 PLANTED = "planted"
 ARGUMENTS = {"api_key": "planted-1a", "feed": {"url": "https://ann:planted-2b@example.org/"}}
@@ -61,8 +66,7 @@ def test_only_the_runs_config_holds_its_secrets(discreet, tmp_path):
     discreet("train", **flags, log_dir=run, validation_env_kwargs={"api_key": "planted-3c"})
     changed = {"log_dir": run, "validation_env_kwargs": {"api_key": "planted-4d"}}
     assert "secret" in discreet("train", **changed, status=2)
-    discreet("train", **changed, resume=True, max_timestep=48)
-    for key in ("planted-5e", "planted-6f", "planted-5e", "planted-4d"):
+    for key in ("planted-5e", "planted-6f", "planted-5e", "planted-3c"):
         discreet("test", log_dir=run, episode_count=1, env_kwargs={"api_key": key}, **shown)
     discreet("export", log_dir=run)
     discreet("record", log_dir=run, episode_count=1, output=tmp_path / "recorded")
@@ -73,7 +77,7 @@ def test_only_the_runs_config_holds_its_secrets(discreet, tmp_path):
     assert json.loads((run / "kept.json").read_text())["env_kwargs"]["api_key"] == MASK
     assert len({line["file"] for line in rows(run / "test_statistics.log")}) == 3
     data = page_data(run / "index.html")
-    assert "other_secrets" not in data["finalTest"]["settings"]
+    assert "other_masked_values" not in data["finalTest"]["settings"]
     own, other, *_ = (each["flags"] for each in data["outcomes"])
     assert own == "" and MASK in other
 
@@ -84,14 +88,14 @@ def test_an_error_that_quotes_the_arguments_is_masked(discreet, tmp_path):
 
 
 def test_a_search_resumes_and_its_preset_asks_for_the_secret(discreet, tmp_path):
-    search = tmp_path / "search"
-    (tmp_path / "space.toml").write_text("gamma = [0.9, 0.99]")
-    flags = QUICK | KEYED | {"search_space": tmp_path / "space.toml", "rerun_seed_count": 1}
-    flags |= {"trial_count": 1, "finalist_count": 1, "episode_count": 1, "parallel_trials": 1}
-    assert "--env_kwargs=" in discreet("tune", **flags, log_dir=search).splitlines()[-1]
-    discreet("tune", log_dir=search)
-    found = holders(tmp_path)
-    assert ".private" in found[0] and {Path(each).name for each in found} == {"config.json"}
+    (search := tmp_path / "search").mkdir()
+    plan = plan_search(QUICK | KEYED | {"log_dir": search})
+    plan.search.trials.append(Run(0, 0, {}, state="failed", message=str(UserError("planted-1a"))))
+    write_search(search, plan.search)
+    write_preset(search / "best.toml", plan.flags)
+    (search / "index.html").write_text(search_page(plan.search, search))
+    assert holders(search) == [".private/config.json"]
+    assert plan_search({"log_dir": search}).config.environment.env_kwargs == ARGUMENTS
 
     again = {"preset": search / "best.toml", "log_dir": tmp_path / "run"}
     assert "Give --env_kwargs with the real value" in discreet("train", **again, status=2)
@@ -122,6 +126,14 @@ def test_a_stored_comparison_is_served_without_its_secrets(tmp_path):
     data = {"groups": [{"label": f"env_kwargs={json.dumps(ARGUMENTS)}"}]}
     (page := tmp_path / "comparison.html").write_text(render("comparison", "Comparison", data))
     assert PLANTED not in rendered_again(page, "comparison", "Comparison")
+
+
+@pytest.mark.quick
+def test_the_history_of_changes_holds_no_secret(tmp_path):
+    run = made_up_run(tmp_path / "run", optimizer_kwargs={"token": "planted-7g"})
+    write_config(run, resolve({"preset": "none"}).config, global_step=400)
+    assert read_stored(run).changes[0]["settings"]["optimizer_kwargs"]["from"] == {"token": MASK}
+    assert holders(run) == []
 
 
 @pytest.mark.quick

@@ -10,7 +10,7 @@ from tfrl.storage.config_file import read_stored
 from tfrl.system.files import write_text
 from tfrl.system.masking import masked, secrets_in
 
-OTHER_SECRETS = "other_secrets"
+OTHER_SECRETS = "other_masked_values"
 """Marks settings whose masks stand for other values than the run's own."""
 _SALT_FILE = ".test.salt"
 
