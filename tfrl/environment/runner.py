@@ -20,6 +20,7 @@ from tfrl.environment.episodes import (
 )
 from tfrl.environment.factory import make_environment
 from tfrl.environment.frame_capture import FrameCapture, close_environment
+from tfrl.environment.info_sums import InfoSums
 from tfrl.environment.raw_reward import RawRewardMeter, find_meter
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces import masks
@@ -114,6 +115,7 @@ class EnvRunner:
             self._reset, self._step = generators.around(self._reset), generators.around(self._step)
         self._space = ActionSpaceWatch(self.env, spec)
         self._success: dict[str, Any] = {}
+        self._info_sums = InfoSums()
         self.spec = spec
         self.name = name
         self.mask = np.ones(spec.mask_size, bool)
@@ -142,7 +144,7 @@ class EnvRunner:
     def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
         """Starts an episode. With `max_frames`, its frames are captured as it runs."""
         self.step_count = self._decisions = 0
-        self._success = {}
+        self._success, self._info_sums = {}, InfoSums()
         try:
             self.raw_observation, self.info = self._seeded_reset(start)
             self._space.check()
@@ -184,6 +186,7 @@ class EnvRunner:
 
     def ending(self) -> Ending:
         statistics = numeric_fields(self._success | self.info)
+        statistics |= self._info_sums.statistics()
         if self._get_statistics:
             statistics |= numeric_fields(self.call_for_dict("get_statistics"))
         return Ending(
@@ -280,6 +283,8 @@ class EnvRunner:
                 reward = self._read_reward(reward, components[steps - 1])
             rewards[steps - 1] = reward
             is_over = bool(terminated or truncated)
+            if self.info:
+                self._info_sums.add(self.info)
             if not KEYS_OF_NOTE.isdisjoint(self.info):
                 is_flagged = is_flagged or bool(self.info.get(GOOD_STEP))
                 self._success |= {

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tfrl.environment.episodes import INTRINSIC
+from tfrl.environment.info_sums import SUM_SUFFIX
 
 
 def episode_summary(
@@ -30,7 +31,7 @@ def episode_summary(
 def with_statistics(summary: dict[str, Any], statistics: dict[str, float]) -> dict[str, Any]:
     """Adds the environment's statistics, prefixing `info_` to any name that tfrl reserves."""
     for name, value in statistics.items():
-        summary[f"info_{name}" if name in RESERVED_NAMES else name] = value
+        summary[f"info_{name}" if name.removesuffix(SUM_SUFFIX) in RESERVED_NAMES else name] = value
     return summary
 
 

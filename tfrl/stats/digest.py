@@ -16,7 +16,7 @@ from tfrl.storage.layout import METRICS_FILE, PERFORMANCE_LOGS
 from tfrl.system.files import atomic_file
 
 STEP = "global_step"
-_MAX_FIELDS = 200
+_MAX_FIELDS = 400
 _CHUNK_BYTES = 8 << 20
 _WORTH_CACHING_BYTES = 1 << 20
 _CACHE_VERSION = 1

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.episodes import SUCCESS_KEYS
+from tfrl.environment.info_sums import SUM_SUFFIX
 
 ACTIVITIES = ("environment", "acting", "learning", "recording")
 _AT_BOUND = 0.98
@@ -19,7 +20,7 @@ def means_of(rows: Collection[Mapping[str, Any]]) -> dict[str, float]:
     """Each numeric field's mean over the rows in which it is finite.
 
     If that is not all of them, `{field}_share` gives the fraction. But a flag that is only ever
-    raised, and success, count as false where they are missing.
+    raised, success, and an episode's sum count as 0 where they are missing.
     """
     columns = collections.defaultdict(list)
     for row in rows:
@@ -30,6 +31,8 @@ def means_of(rows: Collection[Mapping[str, Any]]) -> dict[str, float]:
     for name, values in columns.items():
         if name in SUCCESS_KEYS or all(each is True for each in values):
             values += [0] * (len(rows) - len(values))
+        elif name.endswith(SUM_SUFFIX):
+            values += [0] * sum(name not in row for row in rows)
         means[name] = math.fsum(values) / len(values)
         if len(values) < len(rows):
             means[f"{name}_share"] = len(values) / len(rows)
@@ -49,8 +52,8 @@ def episode_statistics(episodes: Collection[Mapping[str, Any]]) -> dict[str, flo
 
 
 def without_success(statistics: Mapping[str, float]) -> dict[str, float]:
-    """Zeros for its success rates. Later episodes that never report success have failed."""
-    return {name: 0.0 for name in SUCCESS_KEYS if name in statistics}
+    """Zeros for its success rates and episodes' sums: what later episodes omit did not happen."""
+    return {name: 0.0 for name in statistics if name in SUCCESS_KEYS or name.endswith(SUM_SUFFIX)}
 
 
 class TrainingStatistics:
@@ -65,6 +68,8 @@ class TrainingStatistics:
         self._own: dict[str, float] = {}
         self.has_replayed = False
         self._no_success: dict[str, float] = {}
+        self._sums: dict[str, float] = collections.defaultdict(float)
+        self._unreported_episodes = 0
         self._steps = 0
         self._reward = 0.0
         self._at_bounds = self._decisions = np.zeros(1)
@@ -73,6 +78,11 @@ class TrainingStatistics:
     def add_rollout(self, episodes: list[dict[str, Any]], steps: int, raw_reward: float) -> None:
         self.latest_episodes.extend(episodes)
         self.episode_count += len(episodes)
+        self._unreported_episodes += len(episodes)
+        for episode in episodes:
+            for name, value in episode.items():
+                if name.endswith(SUM_SUFFIX) and math.isfinite(value):
+                    self._sums[name] += value
         self._steps += steps
         self._reward += raw_reward
 
@@ -106,6 +116,11 @@ class TrainingStatistics:
     def take_report(self) -> dict[str, float]:
         """Returns the metrics since the last report, and resets. Episodes use a sliding window."""
         report = episode_statistics(self.latest_episodes) | {"episode_count": self.episode_count}
+        if self._unreported_episodes > len(self.latest_episodes):
+            # The window would miss a rare event in the episodes that have already left it.
+            report |= {k: total / self._unreported_episodes for k, total in self._sums.items()}
+        self._sums.clear()
+        self._unreported_episodes = 0
         report = self._no_success | report
         self._no_success = without_success(report)
         if self._steps:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrl.environment.multi_agent.results import OPPONENT, RATES, RATING, SEAT, points_of
+from tfrl.storage.figures import percent
 
 _Z = 1.959964
 """For 95% intervals."""
@@ -35,7 +36,7 @@ def describe_games(line: Mapping[str, Any]) -> list[str]:
 
     def rates(group: str) -> str:
         return ", ".join(
-            f"{verb} {line[name + group]:.1%} "
+            f"{verb} {percent(line[name + group], 1)} "
             f"({line[f'{name}_low{group}']:.1%} to {line[f'{name}_high{group}']:.1%})"
             for verb, name in zip(("won", "drew", "lost"), RATES, strict=True)
         )

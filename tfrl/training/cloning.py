@@ -12,6 +12,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.experience.demonstration import Demonstration
 from tfrl.exporting.policy import LoadedAgent
 from tfrl.rules.rule import AgentRule
+from tfrl.storage.figures import percent
 from tfrl.storage.loop_state import State
 from tfrl.system.errors import Interrupted
 from tfrl.system.messages import log
@@ -106,5 +107,5 @@ def _describe(metrics: Metrics) -> str:
         f"{'held-out ' * bool(prefix)}loss {metrics.get(f'{prefix}cloning_loss', float('nan')):.4g}"
     )
     if (share := metrics.get(f"{prefix}cloning_accuracy")) is not None:
-        text += f", the same choices in {share:.1%} of those decisions"
+        text += f", the same choices in {percent(share, 1)} of those decisions"
     return text

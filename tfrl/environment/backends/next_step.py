@@ -12,6 +12,7 @@ import numpy as np
 
 from tfrl.environment.backends.base import VectorStep, View
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
+from tfrl.environment.info_sums import VectorInfoSums
 from tfrl.environment.runner import GOOD_STEP, OrdinaryResults, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import Action
@@ -35,6 +36,7 @@ class NextStepBackend:
         self._empty = np.empty((count, 0), bool)
         self._is_resetting = np.zeros(count, bool)
         self._lives = np.zeros(count)
+        self._info_sums = VectorInfoSums(count, _ENVPOOL_BOOKKEEPING)
         self._context = np.tile(spec.context.first, (count, 1))
         self._has_states = self._any_resets = False
         self._ordinary = OrdinaryResults(spec, count)
@@ -56,6 +58,8 @@ class NextStepBackend:
         observation, reward, terminated, truncated, info = self._call("step", given)
         if MASK_KEY in info or "active_actions" in info:
             raise UserError("Vector forms cannot pass on masks. Add --nouse_vector_form.")
+        if info:
+            self._info_sums.add(info, ~self._is_resetting)
         ended = np.logical_or(terminated, truncated)
         if self._is_plain and not (self._any_resets or GOOD_STEP in info or ended.any()):
             return VectorStep(self._view(observation), self._ordinary(reward), {}, {})
@@ -77,7 +81,9 @@ class NextStepBackend:
         finals = {
             column: (
                 {name: values[column] for name, values in view.observation.items()},
-                Ending(None, with_success(_statistics(info, column))),
+                Ending(
+                    None, with_success(_statistics(info, column)) | self._info_sums.take(column)
+                ),
             )
             for column in self._is_resetting.nonzero()[0].tolist()
         }

@@ -74,6 +74,8 @@ class PlainRunner(EnvRunner):
                         self._first_row[...] = observation
                     else:
                         self.write(self.spec.observations.read(observation))
+                    if info:
+                        self._info_sums.add(info)
                     if self._has_mask:
                         self.raw_observation, self.info = observation, info
                         self.read_mask()

@@ -2,7 +2,8 @@
 
 const REASONS = 3;
 const FAR = "far outside what training saw";
-const percent = (share) => `${share < 0.095 ? (100 * share).toFixed(1) : Math.round(100 * share)}%`;
+const percent = (share) => (share > 0 && share < 0.0005 ? "<0.1%" : share > 0.995 && share < 1 ? ">99%"
+  : `${share < 0.095 ? (100 * share).toFixed(1) : Math.round(100 * share)}%`);
 
 function wording({ categories, firstCategory }, value, digits = 3) {
   return categories?.[value - firstCategory] ?? figure(value, digits);

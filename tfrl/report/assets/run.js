@@ -14,6 +14,19 @@ const ACTIVITIES = ["environment", "acting", "learning", "recording"];
 const NOT_CHARTED = ["global_step", "wall_time", "update_count", "episode_count"];
 const TEST_FIELDS = ["global_step", "episode_count", "extrinsic_reward", "step", "file", "url", "settings"];
 const TFRL_STATISTICS = /^(extrinsic_reward|manipulated_reward|value|intrinsic)(_|$)/;
+const BASELINE_FIELDS = /^(at|episodeCount|difference(_low|_high)?|episodes_(won|lost))$/;
+const SUM = "_episode_sum";
+
+// Beside its episode's sum, a number from `info` must say that it is only the last step's.
+const labelOf = (name, isPartial) => (isPartial ? `${name} at the last step` : name);
+
+function otherFigures(line, skipped = opponentsOf(line) && GAME_RESULTS) {
+  const repeats = (name) => name.endsWith(SUM) && line[name] === line[name.slice(0, -SUM.length)];
+  return Object.entries(line)
+    .filter(([name]) => !TEST_FIELDS.includes(name) && !TFRL_STATISTICS.test(name) && !(skipped && skipped.test(name)))
+    .filter(([name, value]) => typeof value === "number" && (value || name !== "capped") && !repeats(name))
+    .map(([name, value]) => `${labelOf(name, (line[name + SUM] ?? value) !== value)} ${figure(value)}`).join(" · ");
+}
 
 function overview(run) {
   const { last } = run, step = last.global_step ?? 0, test = run.finalTest;
@@ -71,11 +84,12 @@ function baselineTable({ baselines, episodes }) {
   const watch = (pair) => pair && make("button", { onclick: () => player.watch(pair) },
     pair[0].reward < pair[1].reward ? "Watch the largest loss" : "Watch the closest episode");
   return baselines.length > 0 && make("div.card", { id: "baselines" }, table(
-    [["Baseline", "code wraps"], ["Its return", "number"], ["The agent is"], ["Difference", "number"], ["95% interval", "number"], ["Episodes"], [""]],
+    [["Baseline", "code wraps"], ["Its return", "number"], ["The agent is"], ["Difference", "number"], ["95% interval", "number"], ["Episodes"], ["Its other figures"], [""]],
     baselines.map((each) => [
       each.name, figure(each.extrinsic_reward, 5), make("b", {}, each.verdict ?? "still training"), signed(each.difference),
       isThere(each.difference_low) ? `${signed(each.difference_low)} to ${signed(each.difference_high)}` : "–",
       `${each.episodeCount} of ${each.source === "test" ? "a test" : "validation"}${each.verdict ? ` at ${brief(each.at)}` : ""}`,
+      otherFigures(each, BASELINE_FIELDS),
       watch(largestLoss(each, episodes)),
     ])));
 }
@@ -100,10 +114,6 @@ function timeSplit(metrics) {
 
 function testTable(tests, environment) {
   if (!tests.length) return make("p.hint", {}, "No test yet. Run tfrl test on this folder.");
-  const others = (test) => Object.entries(test)
-    .filter(([name]) => !TEST_FIELDS.includes(name) && !TFRL_STATISTICS.test(name) && !(opponentsOf(test) && GAME_RESULTS.test(name)))
-    .filter(([name, value]) => typeof value === "number" && (value || name !== "capped"))
-    .map(([name, value]) => `${name} ${figure(value)}`).join(" · ");
   const overrides = (kwargs) => Object.keys(kwargs ?? {}).length > 0 && ` · ${JSON.stringify(kwargs)}`;
   return table(
     [["Step", "number"], ["Return", "number"], ["Standard deviation", "number"], ["Length", "number"], ["Episodes"], ["Also"]],
@@ -113,7 +123,7 @@ function testTable(tests, environment) {
       [make("a", { href: `./${test.url}` }, `${test.episode_count} ${test.settings?.greedy ? "greedy" : "sampled"}`),
         test.settings?.env_type !== environment && ` · ${test.settings?.env_type}`, overrides(test.settings?.env_kwargs),
         opponentsOf(test) && ` · against ${opponentsOf(test)}`],
-      others(test),
+      otherFigures(test),
     ]));
 }
 
@@ -171,7 +181,7 @@ start((run) => {
     run.tests.map((test) => test.global_step)])[1]];
   const charted = new Set([...TRAINING_CHARTS.map(([, name]) => name), ...NOT_CHARTED]);
   const rest = [...metrics.keys()].filter((name) => !charted.has(name)).map((name) => [name, name]);
-  const others = rest.filter(([name]) => !OWN_CHARTS.test(name));
+  const others = rest.filter(([name]) => !OWN_CHARTS.test(name)).map(([name]) => [labelOf(name, metrics.has(name + SUM)), name]);
   // Auxiliary tasks, an ensemble's members and several agents bring statistics whose names only the run knows.
   const own = rest.filter(([name]) => OWN_CHARTS.test(name))
     .map(([name]) => [name[0].toUpperCase() + name.slice(1).replaceAll("_", " "), name]);

@@ -9,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from tfrl.stats.loggers.base import Logger
+from tfrl.storage.figures import percent
 from tfrl.system.child import is_child
 from tfrl.system.messages import log
 
@@ -60,7 +61,7 @@ class ConsoleLogger(Logger):
     def _describe(self, step: int, metrics: dict[str, float]) -> str:
         speed = metrics["steps_per_second"]
         reward = f"{metrics['extrinsic_reward']:.4g}" if "extrinsic_reward" in metrics else "-"
-        reward += f" | success {metrics['success']:.0%}" if "success" in metrics else ""
+        reward += f" | success {percent(metrics['success'])}" if "success" in metrics else ""
         if not metrics["episode_count"] and "held_out_cloning_loss" in metrics:
             return f"step {step:,} | held-out loss {metrics['held_out_cloning_loss']:.4g}"
         left = tqdm.format_interval(max(self._total - step, 0) / speed) if speed else "?"
