@@ -204,7 +204,7 @@ def test_hooks_get_goals_of_their_own_type_and_are_compared_with_step(train, mon
     train("agrees", **flags)
     assert "another task" not in train.output
     monkeypatch.setattr(Goals, "act", lambda *_: (10.0, False))
-    train("differs", **flags)
+    train("differs", **flags, strict_contract=False)
     assert "compute_reward() gives -1 where step() gives 10" in train.output
 
 

@@ -14,9 +14,12 @@ from tfrl.networks.encoders import LayerMaker
 from tfrl.networks.network import Network
 from tfrl.spaces.observations import ACHIEVED, DESIRED
 from tfrl.system.errors import UserError
-from tfrl.system.messages import log
 
 _MAX_TRAJECTORY_LENGTH = 1000
+_LEARNS_ENDINGS = (
+    "There is no compute_terminated(), so --hindsight learns only from real successes whether "
+    "reaching a goal ends an episode."
+)
 
 
 @dataclass(frozen=True)
@@ -59,16 +62,16 @@ class Hindsight(Feature):
             )
 
     def check_training(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
-        for warning in check_goals(spec):
-            log.warning(warning)
+        check_goals(spec)
 
     def remarks(self, spec: EnvironmentSpec) -> list[str]:
         if not has_goals(spec):
             return []
         try:
-            return check_goals(spec, explains_endings=True)
+            knows_endings = check_goals(spec)
         except UserError as error:
             return [str(error)]
+        return [] if knows_endings else [_LEARNS_ENDINGS]
 
     def extend_network(self, config: LearningConfig, network: Network, make: LayerMaker) -> None:
         # Achieved goals replace desired ones, whose moments alone might clip them all.

@@ -123,8 +123,11 @@ def has_goals(spec: EnvironmentSpec) -> bool:
     return ACHIEVED in shapes and shapes[ACHIEVED] == shapes.get(DESIRED)
 
 
-def check_goals(spec: EnvironmentSpec, explains_endings: bool = False) -> list[str]:
-    """Refuses an environment whose steps cannot be relabelled. Returns any warnings."""
+def check_goals(spec: EnvironmentSpec) -> bool:
+    """Refuses an environment whose steps cannot be relabelled.
+
+    Returns whether it has a compute_terminated().
+    """
     if not has_goals(spec):
         raise UserError(
             f"--hindsight needs a Dict observation with '{ACHIEVED}' and '{DESIRED}' of one shape."
@@ -134,16 +137,15 @@ def check_goals(spec: EnvironmentSpec, explains_endings: bool = False) -> list[s
             f"--hindsight computes rewards with an instance of its own, and {spec.config.env_type} "
             f"{spec.interference}. Make its instances independent, or drop --hindsight."
         )
-    warnings = []
     with closing(GoalRewards(spec)) as goal_rewards:
         if difference := goal_rewards.find_mismatch():
-            warnings.append(
-                f"{difference}, so --hindsight would teach another task. A wrapper that changes "
-                "rewards must change that hook too. Or use --extrinsic_reward_manipulator instead."
-            )
-        if explains_endings and not goal_rewards.knows_endings:
-            warnings.append(
-                "There is no compute_terminated(), so --hindsight learns only from real successes "
-                "whether reaching a goal ends an episode."
-            )
-    return warnings
+            spec.config.refuse(teaches_another_task(difference))
+        return goal_rewards.knows_endings
+
+
+def teaches_another_task(difference: str) -> str:
+    return (
+        f"{difference}, so --hindsight would teach another task. Make it agree with step(), from "
+        "its two goals alone and under any wrapper, or drop --hindsight. To reshape rewards, use "
+        "--extrinsic_reward_manipulator."
+    )

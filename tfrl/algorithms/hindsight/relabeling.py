@@ -4,14 +4,13 @@ from typing import Protocol
 
 import numpy as np
 
-from tfrl.algorithms.hindsight.goals import GoalRewards
+from tfrl.algorithms.hindsight.goals import GoalRewards, teaches_another_task
 from tfrl.algorithms.hindsight.info_probe import reads_info
 from tfrl.environment.rewards import Manipulator, make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import Sequences
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.spaces.observations import ACHIEVED, DESIRED
-from tfrl.system.messages import WarnOnce
 
 _VERIFIED_STEPS = 64
 _ROUNDED_STEPS = 2
@@ -68,7 +67,7 @@ class GoalRelabeler:
     def __init__(self, probability: float, spec: EnvironmentSpec) -> None:
         self._probability, self._is_stacked = probability, spec.config.frame_stack > 1
         self._manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
-        self._goal_rewards, self._warnings = GoalRewards(spec), WarnOnce()
+        self._goal_rewards = GoalRewards(spec)
         self._refuse = spec.config.refuse
         self._mismatches: set[int] = set()
 
@@ -103,13 +102,11 @@ class GoalRelabeler:
         computed = self._manipulator(source.rewards(achieved, desired)).sum(-1)
         differs = ~np.isclose(computed, drawn.reward[0, :count], 1e-3, 1e-4)
         differs &= (desired == following).reshape(len(differs), -1).all(1)  # Else either may count.
+        mismatches = set(drawn.ids[0, :count][differs].tolist())  # A step may be drawn twice.
         if source.keys_read:
-            self._mismatches.update(drawn.ids[0, :count][differs].tolist())
+            self._mismatches |= mismatches
             if len(self._mismatches) > _ROUNDED_STEPS:
                 self._refuse(reads_info(source.keys_read))
-        elif differs.sum() > _ROUNDED_STEPS:
-            self._warnings.warn(
-                "reward",
-                "compute_reward() does not give stored steps the rewards that step() gave, so "
-                "--hindsight teaches another task. It must depend on its two goals alone.",
-            )
+        elif len(mismatches) > _ROUNDED_STEPS:
+            difference = "compute_reward() does not give stored steps the rewards that step() gave"
+            self._refuse(teaches_another_task(difference))
