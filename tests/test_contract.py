@@ -352,7 +352,8 @@ def test_td3_normalises_rewards_of_an_odd_size_or_says_that_it_should(train):
 
     assert not normalizes("plain", **env("SteerGuess"))
     assert normalizes("tiny", **env("SteerGuess", prize=1e-5))
-    assert not normalizes("told", **env("SteerGuess", prize=1e-5), normalize_rewards=False)
+    told = {"normalize_rewards": False, "strict_contract": False}
+    assert not normalizes("told", **env("SteerGuess", prize=1e-5), **told)
     assert "--normalize_rewards" in train.output.partition("too little")[2]
 
 

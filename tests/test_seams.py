@@ -112,16 +112,9 @@ def test_a_terms_own_generator_follows_the_seed_and_is_saved(caplog):
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    ("name", "warning"),
-    [
-        ("Constant", "Constant: Its loss does not depend on any weight"),
-        ("Unseeded", "Unseeded draws from tf.random"),
-    ],
-)
-def test_a_doubtful_term_gets_a_warning(caplog, name, warning):
-    Rig(loss_terms=own(name), compilation="graph", asynchronous=True, thread_count=2)
-    assert caplog.text.count(warning) == 1
+def test_a_term_that_draws_unseeded_numbers_gets_one_warning(caplog):
+    Rig(loss_terms=own("Unseeded"), compilation="graph", asynchronous=True, thread_count=2)
+    assert caplog.text.count("Unseeded draws from tf.random") == 1
 
 
 def test_a_term_that_is_not_finite_is_named(train):
@@ -328,6 +321,7 @@ def test_a_logger_is_closed_when_the_run_fails(command, tmp_path):
         ("algorithm", "OnlyContinuous", "It needs a Box, not Discrete(2)"),
         ("loss_terms", "Reinforce", "subclass of tfrl.LossTerm"),
         ("loss_terms", "OnlyReplayed", "would never be used"),
+        ("loss_terms", "Constant", "Constant: Its loss does not depend on any weight"),
         ("loss_terms", "CountsInPython", "changes self.count"),
         ("loss_terms", "UsesNumpy", "TensorFlow's operations"),
         ("loss_terms", "Branches", "tf.where"),

@@ -115,7 +115,7 @@ class DryRun:
         self._check_trained_names()
         for term in self._terms:
             if term.weight and id(term) not in self._terms_with_gradients:
-                self.warnings.append(
+                self._config.environment.refuse(
                     f"{type(term).__name__}: {_NO_GRADIENT} To only log, set weight = 0."
                 )
 

@@ -36,7 +36,7 @@ _LONG_EPISODE = 200
 """In steps. A shorter episode is quicker to draw, so the pause after it shrinks in proportion."""
 _SECONDS_BETWEEN_PAGES = 3.0
 _MAX_NON_FINITE_UPDATES = 5
-_TINY_RETURN = 1e-3
+_TINY_REWARD = 1e-3
 
 
 class Diverged(UserError):
@@ -69,6 +69,9 @@ class Monitor:
             state.get("latest_episodes", []),
         )
         self._collected_step = resumed.collected_step if resumed else 0
+        self._watches_rewards = not global_agent.config.normalizers.normalize_rewards
+        self._largest_reward = progress.get("largest_reward", _TINY_REWARD if resumed else 0.0)
+        """The size of the largest reward or return, until one is known not to be tiny."""
         self._episode_rows = EpisodeRows(folder)
         drop_lost_rows(folder, global_agent.global_step, self._collected_step)
         self._catch_up_on_validation(folder, progress)
@@ -95,6 +98,10 @@ class Monitor:
             self._collected_step = max(self._collected_step, global_step)
             self._statistics.add_rollout(rows, collected.step_count, collected.raw_reward)
             self._statistics.add_seconds(collected.seconds)
+            if self._watches_rewards and self._largest_reward < _TINY_REWARD:
+                sizes = [abs(row["manipulated_reward"]) for row in rows]
+                sizes.append(float(np.abs(collected.batch.reward[..., 0]).max()))
+                self._largest_reward = max(self._largest_reward, *sizes)
             self._add_inputs_and_actions(collected.batch.trajectory)
             for episode, row in zip(collected.episodes, rows, strict=True):
                 self._episode_rows.add(thread, episode.environment, row)
@@ -212,7 +219,7 @@ class Monitor:
     def _checkpoint(self, is_last: bool) -> None:
         start = time.perf_counter()
         checkpoint = self._save()
-        self._warn_of_reward_scale()
+        self._check_reward_scale()
         # Drawing at every checkpoint of a quick run would take as long as the run.
         is_due = time.monotonic() >= self._next_picture_time and not self._recorder.is_behind
         if draws := is_last or is_due:
@@ -243,18 +250,12 @@ class Monitor:
         is_early = due is None and not is_last
         return dict.fromkeys([FIRST] if is_early else ["worst", FIRST], Pictures.PLAYER)
 
-    def _warn_of_reward_scale(self) -> None:
-        with self._lock:
-            sizes = [abs(each["manipulated_reward"]) for each in self._statistics.latest_episodes]
-        largest = max(sizes, default=0)
-        if (
-            0 < largest < _TINY_RETURN
-            and not self._global_agent.config.normalizers.normalize_rewards
-        ):
-            self._warnings.warn(
-                "scale",
-                f"The latest returns are at most {largest:.3g} in size, which may be too little to "
-                "learn from. Train a new run with --normalize_rewards.",
+    def _check_reward_scale(self) -> None:
+        """Stops a run whose rewards, too rare for the start-up check, have turned out tiny."""
+        if 0 < self._largest_reward < _TINY_REWARD:
+            self._global_agent.config.environment.refuse(
+                f"No reward or return so far exceeds {_TINY_REWARD} in size, which is too little "
+                "to learn from. Train a new run with --normalize_rewards."
             )
 
     def _save(self, **marks: Any) -> Checkpoint:
@@ -264,6 +265,7 @@ class Monitor:
                 "wall_time": time.monotonic() - self._start_time,
                 "episode_count": self._statistics.episode_count,
                 "collected_step": self._collected_step,
+                "largest_reward": self._largest_reward,
             }
             state: State = {"latest_episodes": list(self._statistics.latest_episodes)}
         loop_state, is_interim = self._loop_state()
