@@ -12,7 +12,6 @@ from tests.support import QUICK, ReplayRig, Rig, page_data, player_data, rows
 from tfrl.algorithms.auxiliary.loss import AUXILIARY, steps_of, task_losses
 from tfrl.algorithms.auxiliary.pixel_control import cell_changes, control_targets
 from tfrl.algorithms.auxiliary.sampler import EVEN, SKEWED
-from tfrl.algorithms.auxiliary.value_replay import ValueReplay
 from tfrl.algorithms.samples import samples_of
 from tfrl.spaces.context import CONTEXT
 from tfrl.storage.checkpoints import Checkpoints
@@ -76,9 +75,12 @@ def test_reward_prediction_gains_nothing_from_larger_features():
     assert not np.allclose(large, np.log(3), 1e-2)
 
 
-def test_value_replays_loss_is_square_up_to_an_error_of_one():
+@pytest.mark.parametrize(("flags", "far"), [({}, 10_000), ({"value_replay_huber_delta": 1}, 199)])
+def test_value_replays_loss_is_the_squared_error_unless_it_is_limited(flags, far):
+    with Rig(auxiliary_tasks="value_replay", **flags) as rig:
+        task = rig.network.extensions[AUXILIARY]["value_replay"]
     steps = SimpleNamespace(value=tf.constant([[[0.5]], [[-100.0]]]), target=0.0)
-    assert_allclose(ValueReplay().call(steps), [[0.25], [199]])
+    assert_allclose(task.call(steps), [[0.25], [far]])
 
 
 def test_half_of_every_gradient_steps_skewed_sequences_end_in_a_reward():

@@ -115,8 +115,8 @@ def test_the_dueling_mean_counts_only_each_choices_legal_options():
         assert_allclose(value, [[(101 + 105 + 102) / 3]])
 
 
-@pytest.mark.parametrize(("delta", "expected"), [(1, 2.5), (2, 4), (9, 4.5)])
-def test_the_loss_is_hubers(delta, expected):
+@pytest.mark.parametrize(("delta", "expected"), [(0, 4.5), (1, 2.5), (2, 4), (9, 4.5)])
+def test_the_loss_is_half_the_squared_error_up_to_any_delta(delta, expected):
     rig = QRig(**PLAIN | probe("Treadmill"), huber_delta=delta)
     make_constant(rig.model.target, 8, 8)
     make_constant(rig.model.online, 2, 2)

@@ -81,7 +81,8 @@ def test_the_summary_names_its_choices_and_a_stored_run_keeps_them(command, tmp_
     longer = flags | {"max_timestep": 10**6, "resume": True, "save_interval_step": 256}
     tfrl.train(None, longer, callback=lambda validation: True)
     after = flatten_config(read_stored(tmp_path).config)
-    assert {k for k in before if before[k] != after[k]} == {"max_timestep", "save_interval_step"}
+    changed = {k for k in before if before[k] != after[k]} - {"earlier_budgets"}
+    assert changed == {"max_timestep", "save_interval_step"}
 
 
 def test_a_preset_file_can_extend_it(tmp_path):

@@ -142,7 +142,7 @@ def test_hyperspherical_critics_keep_unit_weights_and_bootstrap_from_the_lower()
     rig = QRig(**SAC | flags)
     make_constant(rig.model.actor, 0, 0)
     for critic, atom in zip(rig.model.targets, (90, 70), strict=True):  # Q is 4 and 2.
-        critic.weights[-1].assign(99.0 * (np.arange(101) == atom))
+        critic.weights[-3].assign(99.0 * (np.arange(101) == atom))
     bonus = 0.1 * np.log(2 * np.pi) / 2
     assert_allclose(rig.critic_losses().estimates.target, 1 + 0.5 * (2 + bonus), 1e-5)
     before = rig.model.critics[0].weights[1].numpy()
@@ -167,14 +167,13 @@ def test_it_learns_the_probes_values(train, name, normalization, expected):
     flags |= HYPERSPHERICAL | {"learning_rate": 0.01} if normalization == "hyperspherical" else {}
     last = rows(train(**SAC | LEARNS | NO_ENTROPY | flags) / "metrics.jsonl")[-1]
     assert last["validation_value"] == pytest.approx(expected, rel=0.05)
-    assert "critics' range" not in train.output
 
 
-def test_a_q_beyond_the_hyperspherical_range_is_reported(train):
+def test_hyperspherical_critics_learn_a_q_beyond_their_support(train):
     flags = {"env_type": "tests.probe_envs:Treadmill", "env_kwargs": {"is_continuous": True}}
-    flags |= {"gamma": 0.99, "learning_rate": 0.01, "max_timestep": 480, "save_interval_step": 240}
-    last = rows(train(**SAC | LEARNS | HYPERSPHERICAL | flags) / "metrics.jsonl")[-1]
-    assert last["clipped_target_share"] > 0.9 and train.output.count("critics' range") == 1
+    flags |= {"gamma": 0.9, "learning_rate": 0.01, "max_timestep": 800}
+    last = rows(train(**SAC | LEARNS | NO_ENTROPY | HYPERSPHERICAL | flags) / "metrics.jsonl")[-1]
+    assert last["validation_value_per_step"] == pytest.approx(10, rel=0.05)  # The support's is 3.7.
 
 
 def test_a_run_from_anothers_weights_starts_at_its_own_temperature(train):

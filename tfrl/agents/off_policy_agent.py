@@ -17,7 +17,6 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences, ValueEstimates
 from tfrl.system import seeds
 from tfrl.system.lazy import tf
-from tfrl.system.messages import WarnOnce
 
 
 class OffPolicyAgent(GlobalAgent):
@@ -25,7 +24,6 @@ class OffPolicyAgent(GlobalAgent):
 
     def __init__(self, config: AgentConfig, spec: EnvironmentSpec, compiler: Compiler) -> None:
         super().__init__(config, spec, compiler)
-        self._warnings = WarnOnce()
         own = list(self.variables.values())
         self._replay = compiler.compile("off_policy_update", self._transitions_graph, own)
         self.measure = compiler.compile("measure", self.learner.value_estimates, own)
@@ -49,8 +47,6 @@ class OffPolicyAgent(GlobalAgent):
             self.count_update(stored)
         # A delayed loss is NaN if no step computed it.
         metrics = {k: v for k, v in unpack_scalars(packed).items() if not math.isnan(v)}
-        if warning := self.learner.algorithm.warning_about(metrics):
-            self._warnings.warn("update", warning)
         no_state, is_stale = np.zeros((*importance.shape, 0)), np.zeros(importance.shape, bool)
         return metrics | logged_schedules(scheduled), Reanalysis(estimates, no_state, is_stale)
 

@@ -143,10 +143,6 @@ class Algorithm(Component):
         """On-policy: whether a minibatch with these metrics ends the update, without its step."""
         return None
 
-    def warning_about(self, metrics: Mapping[str, float]) -> str | None:
-        """Off-policy: what to tell the user, once, about an update with these metrics."""
-        return None
-
     def value_estimates(self, batch: TransitionMinibatch) -> ValueEstimates:
         """Off-policy: the values, targets and priorities [1, B] that the store keeps."""
         samples = batch.samples._replace(value=batch.values, returns=batch.returns, correction=())

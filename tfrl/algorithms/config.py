@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tfrl.config.budget import Budget
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.learning import (
@@ -57,6 +58,10 @@ class LearningConfig:
     """Steps at the start that only update the normalisers."""
     counts_visits: bool
     """Whether the intrinsic reward is paid only for an episode's first visit to an observation."""
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.run.max_timestep, self.optimizer.earlier_budgets)
 
     @property
     def has_non_episodic_head(self) -> bool:

@@ -18,7 +18,7 @@ from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.minibatch import Minibatch, TransitionMinibatch
 from tfrl.algorithms.ops.q_losses import huber
 from tfrl.algorithms.q_learner import CriticLosses, QLearner
-from tfrl.config.fields import FRACTION, POSITIVE, Trait, setting
+from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Trait, setting
 from tfrl.environment.exploration import EpsilonGreedy, PolicyNoise
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.distribution import by_choice
@@ -47,7 +47,11 @@ class DQNConfig:
     layer_normalization: bool = setting(
         True, "Normalise the Q network's hidden layers.", traits=Trait.SHAPES_NETWORK
     )
-    huber_delta: float = setting(1.0, "The TD error beyond which the loss is linear.", POSITIVE)
+    huber_delta: float = setting(
+        0.0,
+        "The TD error beyond which the loss is linear, so that Q tends to a median; 0 is off.",
+        NOT_NEGATIVE,
+    )
 
 
 class DQN(QLearner):
@@ -58,7 +62,6 @@ class DQN(QLearner):
         "batch_size": 128,
         "minibatch_size": 128,
         "learning_rate": 1e-3,
-        "max_gradient_norm": 10.0,
         "normalize_rewards": True,
         "n_step": 3,
         "tau": 0.02,
@@ -167,5 +170,6 @@ def epsilon_at(config: LearningConfig, global_step: int) -> float:
     own = config.own
     if global_step < config.replay.replay_start * config.environment.action_repeat:
         return 1.0
-    done = min(global_step / (own.epsilon_decay_steps or config.run.max_timestep / 5), 1)
+    period = own.epsilon_decay_steps
+    done = min(global_step / period if period else 5 * config.budget.progress(global_step), 1)
     return own.initial_epsilon + (own.final_epsilon - own.initial_epsilon) * done

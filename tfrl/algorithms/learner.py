@@ -8,6 +8,7 @@ from typing import Any
 
 from optree import tree_map
 
+from tfrl.algorithms.advantage_scale import RunningAdvantageScale
 from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.algorithms.component import ComponentContext, explain_user_errors
 from tfrl.algorithms.dry_run import DryRun, own_variables
@@ -74,6 +75,10 @@ class Learner:
         )
         self.variables = self.own_variables | frozen
         """Every variable that it adds to the network's, except for the optimisers' state."""
+        self._advantage_scale = None
+        if config.returns.advantage_scale == "running" and not config.is_off_policy:
+            self._advantage_scale = RunningAdvantageScale(network)
+            self.variables["advantage_scale"] = self._advantage_scale.sums
 
     def schedules(self, global_step: int) -> dict[str, float]:
         """The values of all schedules at this step, and the run's `progress`."""
@@ -81,7 +86,7 @@ class Learner:
         values = optimizer_schedules(self._config.optimizer, global_step, total_steps)
         for component in (self.algorithm, *self.terms):
             values |= component.schedules(global_step)
-        return values | {"progress": min(global_step / total_steps, 1)}
+        return values | {"progress": min(self._config.budget.progress(global_step), 1)}
 
     def refresh_frozen_policies(self) -> None:
         for each in self._frozen.values():
@@ -92,6 +97,7 @@ class Learner:
     ) -> dict[str, tf.Tensor]:
         """An on-policy update, with a gradient step for each row of order [steps, minibatch]."""
         batch = Minibatch(samples, self._inputs(scheduled, order), extras)
+        batch = self._advantage_scale.applied_to(batch) if self._advantage_scale else batch
         self._before_update(batch.is_replayed)
         metrics = self._update(batch)
         self._after_update(batch)
@@ -102,6 +108,7 @@ class Learner:
     ) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
         """One gradient from all samples, for `apply_gradients`, and the metrics."""
         batch, minimizer = Minibatch(samples, self._inputs(scheduled), extras), self._minimizer
+        batch = self._advantage_scale.applied_to(batch) if self._advantage_scale else batch
         self._before_update(batch.is_replayed)
         terms, plan = minimizer.terms_for(batch.is_replayed), minimizer.plan(batch.is_replayed)
         gradients, metrics = minimizer.gradients(self.algorithm.loss, terms, batch, plan)

@@ -37,6 +37,8 @@ class UpdateInputs(NamedTuple):
     scheduled: Scheduled
     order: tf.Tensor | None = None
     """Int32 [gradient steps, size]: each step's sequences. None takes one step on them all."""
+    advantage_stds: list[tf.Tensor] | None = None
+    """For each policy, a scalar that divides its advantages. None uses each minibatch's own."""
 
 
 class NetworkView:
@@ -95,7 +97,7 @@ class Minibatch(NetworkView):
 
     @property
     def progress(self) -> tf.Tensor:
-        """The fraction of --max_timestep that is done, as a scalar."""
+        """The fraction of the run that is done, as a scalar. Extending the run never lowers it."""
         return self.scheduled("progress")
 
     @property
@@ -134,14 +136,29 @@ class Minibatch(NetworkView):
         samples, config = self.samples, self.inputs.config
         is_current = config.returns.runtime_advantage
         baseline = tf.stop_gradient(self.values) if is_current else samples.value
-        coefficients = [head.coefficient for head in config.value_heads]
-        advantage = tf.reduce_sum((samples.returns - baseline) * coefficients, -1)
-        relevance = samples.correction.ratio if samples.correction else 1
+        advantage, relevance = self.advantages_over(baseline), self._relevance
         if config.returns.normalize_advantages:
-            # Actions that the policy no longer takes would lower the mean, and inflate the others.
-            weight = samples.weight * relevance
-            advantage = sum(own * standardized(advantage, weight * own) for own in self.shares)
+            stds = self.inputs.advantage_stds or [None] * len(self.shares)
+            advantage = sum(
+                own * standardized(advantage, weight, std)
+                for own, weight, std in zip(self.shares, self.advantage_weights, stds, strict=True)
+            )
         return advantage * relevance
+
+    def advantages_over(self, baseline: tf.Tensor) -> tf.Tensor:
+        """The advantages [T, B] as they are, from a baseline [T, B, value heads]."""
+        coefficients = [head.coefficient for head in self.inputs.config.value_heads]
+        return tf.reduce_sum((self.samples.returns - baseline) * coefficients, -1)
+
+    @property
+    def _relevance(self) -> tf.Tensor | int:
+        return self.samples.correction.ratio if self.samples.correction else 1
+
+    @property
+    def advantage_weights(self) -> list[tf.Tensor]:
+        """For each policy, the weights [T, B] in its advantages' mean and deviation."""
+        # Actions that the policy no longer takes would lower the mean, and inflate the others.
+        return [self.samples.weight * self._relevance * own for own in self.shares]
 
     @cached_property
     def shares(self) -> list[tf.Tensor]:

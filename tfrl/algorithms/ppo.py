@@ -72,9 +72,9 @@ class PPO(Algorithm):
         }
 
     def schedules(self, global_step: int) -> dict[str, float]:
-        own, total_steps = self._context.config.own, self._context.config.run.max_timestep
+        own, budget = self._context.config.own, self._context.config.budget
         schedule = Schedule(own.clip_schedule, own.clip_decay_steps, own.clip_decay_rate)
-        return {"clip_range": own.clip_range * schedule.fraction_left(global_step, total_steps)}
+        return {"clip_range": own.clip_range * schedule.step_size_left(global_step, budget)}
 
     def stops_early(self, metrics: Mapping[str, tf.Tensor]) -> tf.Tensor | None:
         target = self._context.config.own.target_kl

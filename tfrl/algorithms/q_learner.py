@@ -51,9 +51,9 @@ class QLearner(Algorithm):
         return self._critic_losses(batch, training=False)[1]
 
     def schedules(self, global_step: int) -> dict[str, float]:
-        own, total_steps = self._context.config.targets, self._context.config.run.max_timestep
+        own, budget = self._context.config.targets, self._context.config.budget
         schedule = Schedule(own.tau_schedule, own.tau_decay_steps, own.tau_decay_rate)
-        return {"tau": own.tau * schedule.fraction_left(global_step, total_steps)}
+        return {"tau": own.tau * schedule.step_size_left(global_step, budget)}
 
     def _critic_losses(self, minibatch: TransitionMinibatch, training: bool) -> CriticLosses:
         raise NotImplementedError

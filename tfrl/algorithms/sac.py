@@ -60,6 +60,12 @@ class SACConfig:
         choices=("none", "layer", "batch", "hyperspherical"),
         traits=Trait.SHAPES_NETWORK,
     )
+    unbounded_q: bool = setting(
+        True,
+        "Hyperspherical critics also learn the part of Q beyond their distribution's support.",
+        traits=Trait.SHAPES_NETWORK,
+        needs="critic_normalization=hyperspherical",
+    )
 
 
 class SAC(QLearner):
@@ -86,6 +92,7 @@ class SAC(QLearner):
         self._model, size = network.model, network.spec.actions.number_count
         self._target_entropy = -size if own.target_entropy is None else own.target_entropy
         self._is_hyperspherical = own.critic_normalization == "hyperspherical"
+        self._is_unbounded = own.unbounded_q
         self.log_temperature = keras.Variable(
             math.log(own.initial_temperature), dtype=network.dtype
         )
@@ -104,19 +111,10 @@ class SAC(QLearner):
         )
         self._update_targets(batch)
         metrics = joined_metrics(actor_metrics, critic_metrics)
-        if self._is_hyperspherical and batch.estimates:
+        if self._is_hyperspherical and not self._is_unbounded and batch.estimates:
             edge = _EDGE_OF_SUPPORT * batch.network.reward_scale()
             metrics["clipped_target_share"] = tf.abs(batch.estimates.target) > edge
         return metrics
-
-    def warning_about(self, metrics: Mapping[str, float]) -> str | None:
-        if metrics.get("clipped_target_share", 0) < 0.5:
-            return None
-        return (
-            "Most Q targets have reached the end of the hyperspherical critics' range, where the "
-            "actor cannot tell actions apart. If clipped_target_share stays high, lower --gamma or "
-            "use --critic_normalization=none."
-        )
 
     def _critic_losses(self, minibatch: TransitionMinibatch, training: bool) -> CriticLosses:
         """Both critics regress on r + gamma (min Q'(s', a') - alpha log pi(a' | s'))."""
@@ -158,6 +156,7 @@ class SAC(QLearner):
     ) -> CriticLosses:
         """The same target as a distribution, from the target critic whose mean is lower.
 
+        What the support cuts off goes into the target of the critics' excess, so Q stays a mean.
         action [B, numbers] and its entropy bonus [B] are the policy's, at `later`.
         """
         model, transition, support = self._model, minibatch.n_step, self._model.critics[0].support
@@ -165,23 +164,31 @@ class SAC(QLearner):
         def mean(probabilities: tf.Tensor) -> tf.Tensor:
             return tf.reduce_sum(probabilities * support, -1)
 
-        first, second = (tf.nn.softmax(critic.logits(later, action)) for critic in model.targets)
-        lower = tf.where((mean(first) < mean(second))[:, None], first, second)
+        def outputs(
+            critics: list[Any], seen: NetworkInputs, numbers: tf.Tensor
+        ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            """The logits [2, B, atoms], and the excess and Q, both [2, B]."""
+            both = zip(*(each.outputs(seen, numbers) for each in critics), strict=True)
+            logits, excess = map(tf.stack, both)
+            return logits, excess[..., 0], mean(tf.nn.softmax(logits)) + excess[..., 0]
+
+        logits, _, next_q = outputs(model.targets, later, action)
+        lower = tf.nn.softmax(tf.where((next_q[0] < next_q[1])[:, None], logits[0], logits[1]))
         atoms = transition.reward[:, None] + transition.discount[:, None] * (
             support + bonus[:, None]
         )
-        target = tf.stop_gradient(projected(lower, atoms, LARGEST_Q))
+        distribution = tf.stop_gradient(projected(lower, atoms, LARGEST_Q))
 
         now = minibatch.network.prepare(minibatch.samples.observation)
-        logits = tf.stack(
-            [each.logits(now, minibatch.actions.numbers[0]) for each in model.critics]
-        )
-        q_values = mean(tf.nn.softmax(logits))
-        error = tf.reduce_mean(tf.abs(q_values - mean(target)), 0)
-        loss = -tf.reduce_sum(target * tf.nn.log_softmax(logits), [0, 2])
-        return {"value_loss": loss[None]}, self._estimates(
-            minibatch, q_values[0], mean(target), error
-        )
+        logits, excess, q_values = outputs(model.critics, now, minibatch.actions.numbers[0])
+        loss = -tf.reduce_sum(distribution * tf.nn.log_softmax(logits), [0, 2])
+        target = mean(distribution)
+        if self._is_unbounded:
+            soft_value = tf.reduce_min(next_q, 0) + bonus
+            target = tf.stop_gradient(transition.reward + transition.discount * soft_value)
+            loss += tf.reduce_sum(tf.square(excess - (target - mean(distribution))), 0)
+        error = tf.reduce_mean(tf.abs(q_values - target), 0)
+        return {"value_loss": loss[None]}, self._estimates(minibatch, q_values[0], target, error)
 
     def _actor_loss(self, minibatch: TransitionMinibatch) -> Losses:
         """The actor minimises alpha log pi - min Q. Alpha rises while the entropy is too low."""
@@ -207,8 +214,8 @@ class SAC(QLearner):
         is_hyperspherical = config.own.critic_normalization == "hyperspherical"
         if is_hyperspherical and not config.normalizers.normalize_rewards:
             raise UserError(
-                "Hyperspherical critics have a fixed range of Q. Add --normalize_rewards, or use "
-                "--critic_normalization=none."
+                "Hyperspherical critics have a support of fixed size. Add --normalize_rewards, or "
+                "use --critic_normalization=none."
             )
         if "entropy" in config.settings["loss_terms"]:
             raise UserError(
@@ -251,7 +258,7 @@ class SAC(QLearner):
 
     @classmethod
     def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
-        return SoftActorCritic(parts, config.own.critic_normalization)
+        return SoftActorCritic(parts, config.own.critic_normalization, config.own.unbounded_q)
 
     @classmethod
     def make_noise(

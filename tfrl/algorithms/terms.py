@@ -14,12 +14,12 @@ class EntropyBonus(BuiltInTerm):
     """Rewards the policy's entropy, by a scheduled coefficient."""
 
     def schedules(self, global_step: int) -> dict[str, float]:
-        config, total_steps = self._context.config.entropy, self._context.config.run.max_timestep
+        config, budget = self._context.config.entropy, self._context.config.budget
         schedule = Schedule(
             config.entropy_schedule, config.entropy_decay_steps, config.entropy_decay_rate
         )
         start = self._starting_coefficient() if config.entropy_regularization else 0.0
-        return {"entropy_coefficient": start * schedule.fraction_left(global_step, total_steps)}
+        return {"entropy_coefficient": start * schedule.fraction_left(global_step, budget)}
 
     def loss(self, minibatch: Minibatch) -> Losses:
         entropy = minibatch.policy.entropy()

@@ -92,6 +92,14 @@ class ReturnConfig:
     normalize_advantages: bool = setting(
         True, "Standardise advantages in each minibatch.", traits=Trait.ON_POLICY
     )
+    advantage_scale: str = setting(
+        "minibatch",
+        "Divide advantages by each minibatch's standard deviation, or by a running one, which "
+        "keeps the weight of a rare large reward.",
+        choices=("minibatch", "running"),
+        traits=Trait.ON_POLICY | Trait.FIXED,
+        needs="normalize_advantages",
+    )
     runtime_advantage: bool = setting(
         False, "The baseline is the critic's value at each gradient step.", traits=Trait.ON_POLICY
     )
@@ -149,6 +157,13 @@ class OptimizerConfig:
     learning_rate_schedule: str = schedule_setting("the learning rate", "alpha_annealing_function")
     learning_rate_decay_steps: int | None = decay_steps_setting("alpha_decay_steps")
     learning_rate_decay_rate: float | None = decay_rate_setting("alpha_decay_rate")
+    earlier_budgets: tuple[int, ...] = setting(
+        (),
+        "Set by a resume that changes --max_timestep, so that schedules go on from where they are: "
+        "pairs of that step and the budget until then.",
+        POSITIVE,
+        traits=Trait.NOT_IN_PRESETS,
+    )
 
     @property
     def learning_rate_shape(self) -> str:

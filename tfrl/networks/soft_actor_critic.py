@@ -26,13 +26,13 @@ _LOWEST_LOG_STD, _HIGHEST_LOG_STD = -10.0, 2.0
 class SoftActorCritic(PolicyModel):
     """Its policy is the Gaussian before the tanh. Its value is Q of the greedy action."""
 
-    def __init__(self, parts: NetworkParts, normalization: str) -> None:
-        """normalization: --critic_normalization."""
+    def __init__(self, parts: NetworkParts, normalization: str, is_unbounded: bool) -> None:
+        """normalization: --critic_normalization. is_unbounded: --unbounded_q."""
         size, self._history_size = parts.spec.actions.number_count, parts.spec.context.history_size
 
         def twins() -> list[Any]:
             if normalization == "hyperspherical":
-                return [HypersphericalCritic(parts) for _ in range(2)]
+                return [HypersphericalCritic(parts, is_unbounded) for _ in range(2)]
             return [Estimator(parts, size, 1, 0.1, normalization=normalization) for _ in range(2)]
 
         self.actor = Estimator(parts, 0, 2 * size, 0.01)

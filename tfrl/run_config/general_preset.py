@@ -24,7 +24,7 @@ def general_settings(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, An
     """Flags by name. config: the run's without them. A user's algorithm keeps its own defaults."""
     match config.choice.algorithm:
         case "ppo":
-            return _actor_critic(config, spec) | _ppo(config, spec)
+            return _actor_critic(config, spec) | {"advantage_scale": "running"} | _ppo(config, spec)
         case "a2c" | "a3c":
             return _actor_critic(config, spec)
         case "bc":
@@ -36,6 +36,8 @@ def general_settings(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, An
 
 def _actor_critic(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     settings: dict[str, Any] = {"initial_value_gain": 0.0, "learning_rate_schedule": "linear"}
+    # A clip would shrink just those gradients that hold a rare large reward.
+    settings["max_gradient_norm"] = 0.0
     if spec.actions.number_count:
         # A clone has less left to find, and more to lose.
         settings["initial_log_std"] = -1.0 if config.demonstrations.demonstrations else -0.3
@@ -67,7 +69,9 @@ def _network(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
 
 def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     # With convolutions, more epochs would multiply the time of a run that its updates already fill.
-    if not (settings := _network(config, spec)) or config.ppo.policy_loss != "ppo":
+    settings = _network(config, spec)
+    has_convolutions = plan_network(config.network, spec.observations).has_convolutions
+    if (has_convolutions and not settings) or config.ppo.policy_loss != "ppo":
         return settings
     decisions, is_short = config.run.max_timestep / config.environment.repeats[0], _is_short(config)
     big_batch = 2048 if is_short else 4096
@@ -95,7 +99,9 @@ def _several_agents(config: TrainConfig, spec: EnvironmentSpec, decisions: float
     is_tiny = decisions <= _TINY_RUN
     settings |= {"epoch_count": 10} if is_tiny else {"epoch_count": 4, "minibatch_size": 512}
     if _is_game(config, spec):
-        settings |= {"gae_lambda": 0.6, "hidden_sizes": (128, 128)}
+        settings["gae_lambda"] = 0.6
+        if not plan_network(config.network, spec.observations).user_layer:
+            settings["hidden_sizes"] = 128, 128
         # A narrow policy meets only its own few lines of play, and cannot answer any other.
         if not spec.actions.number_count and not is_tiny:
             settings["entropy_coefficient"] = 0.2

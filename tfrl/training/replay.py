@@ -68,7 +68,7 @@ class Replay(abc.ABC):
         self._due, self._generator.bit_generator.state = state["owed"], state["generator"]
 
     def _importance(self, stored: Sequences, global_step: int) -> np.ndarray:
-        progress = global_step / self._config.run.max_timestep
+        progress = self._config.budget.progress(global_step)
         return importance_weights(stored.mass, self._config.replay, progress).astype(
             stored.reward.dtype
         )

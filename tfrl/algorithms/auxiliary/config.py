@@ -26,6 +26,12 @@ class AuxiliaryConfig:
     auxiliary_batch_size: int = setting(
         64, "Decisions that each gradient step draws for them.", POSITIVE, traits=Trait.SIZE
     )
+    value_replay_huber_delta: float = setting(
+        0.0,
+        "The error beyond which value replay's loss is linear, so that values tend to a median; "
+        "0 is off.",
+        NOT_NEGATIVE,
+    )
 
     @property
     def weights(self) -> tuple[float, ...]:

@@ -122,7 +122,7 @@ class AuxiliaryTasks(Feature):
             example = example_steps(
                 network, SKEWED_LENGTH if is_skewed else config.replay.replay_sequence_length
             )
-            tasks[name] = make_task(name, network.spec, network.inputs, example, make)
+            tasks[name] = make_task(name, network.spec, network.inputs, example, make, self.own)
             partition = f"actor{network.model.owners[-1]}"
             network.add_block(f"{partition}/task_{task_name(name)}/user", [tasks[name]])
         if "pixel_control" in tasks:

@@ -9,6 +9,7 @@ import warnings
 
 from optree import tree_map
 
+from tfrl.algorithms.auxiliary.config import AuxiliaryConfig
 from tfrl.algorithms.auxiliary.steps import AuxiliarySteps
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.encoders import LayerMaker
@@ -26,12 +27,13 @@ def make_task(
     inputs: dict[str, HeadInput],
     example: AuxiliarySteps,
     make: LayerMaker,
+    config: AuxiliaryConfig,
 ) -> keras.Layer:
     """Makes a task's layer, builds its weights on the example, and checks its output's shape."""
     with keras_defaults(make), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Keras warns at length of the error that follows.
         try:
-            task = _unbuilt(reference, spec, inputs, make)
+            task = _unbuilt(reference, spec, inputs, make, config)
             loss = task(example) if isinstance(task, keras.Layer) else None
         except UserError:
             raise
@@ -48,7 +50,11 @@ def make_task(
 
 
 def _unbuilt(
-    reference: str, spec: EnvironmentSpec, inputs: dict[str, HeadInput], make: LayerMaker
+    reference: str,
+    spec: EnvironmentSpec,
+    inputs: dict[str, HeadInput],
+    make: LayerMaker,
+    config: AuxiliaryConfig,
 ) -> keras.Layer:
     # Defining a Keras layer imports TensorFlow, which the flags must not wait for.
     from tfrl.algorithms.auxiliary.pixel_control import PixelControl
@@ -57,7 +63,7 @@ def _unbuilt(
 
     match reference, spec.observations.largest_image:
         case "value_replay", _:
-            return ValueReplay()
+            return ValueReplay(config.value_replay_huber_delta)
         case "reward_prediction", _:
             return RewardPrediction(make)
         case "pixel_control", image if image:

@@ -4,11 +4,14 @@ import keras
 import tensorflow as tf
 
 from tfrl.algorithms.auxiliary.steps import AuxiliarySteps
+from tfrl.algorithms.ops.q_losses import huber
 
 
 class ValueReplay(keras.layers.Layer):
+    def __init__(self, huber_delta: float) -> None:
+        super().__init__()
+        self._huber_delta = huber_delta
+
     def call(self, steps: AuxiliarySteps) -> tf.Tensor:
-        """Huber loss: a rare normalised reward is huge, and would dominate the clipped norm."""
-        error = tf.abs(steps.value - steps.target)
-        clipped = tf.minimum(error, 1)
-        return tf.reduce_sum(clipped * (2 * error - clipped), -1)
+        """The squared error, summed over the value heads."""
+        return 2 * tf.reduce_sum(huber(steps.value - steps.target, self._huber_delta), -1)

@@ -38,10 +38,15 @@ def weighted_variance(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
     return weighted_mean(tf.square(values - weighted_mean(values, weight)), weight)
 
 
-def standardized(advantage: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
-    """Standardises advantages: (A - mean) / std. A single sample is left as it is."""
+def standardized(
+    advantage: tf.Tensor, weight: tf.Tensor, std: tf.Tensor | None = None
+) -> tf.Tensor:
+    """Standardises advantages: (A - mean) / std. A single sample is left as it is.
+
+    std: a scalar, in place of their own standard deviation.
+    """
     mean = weighted_mean(advantage, weight)
-    std = tf.sqrt(weighted_variance(advantage, weight))
+    std = tf.sqrt(weighted_variance(advantage, weight)) if std is None else std
     # The relative term keeps the rounding errors of constant advantages from being magnified.
     scaled = (advantage - mean) / (std + 1e-4 * tf.abs(mean) + 1e-8)
     return tf.where(tf.reduce_sum(weight) > 1, scaled, advantage)

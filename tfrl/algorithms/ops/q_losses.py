@@ -64,7 +64,9 @@ def projected(probabilities: tf.Tensor, atoms: tf.Tensor, largest: float) -> tf.
 
 
 def huber(error: tf.Tensor, delta: float) -> tf.Tensor:
-    """Half the squared error up to delta, and linear beyond it."""
+    """Half the squared error up to delta, and linear beyond it. A delta of 0 sets no limit."""
+    if not delta:
+        return tf.square(error) / 2
     size = tf.abs(error)
     inner = tf.minimum(size, delta)
     return inner * (size - inner / 2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tfrl.config.budget import Budget
 from tfrl.config.learning import OptimizerConfig
 from tfrl.system.lazy import tf
 
@@ -17,6 +18,8 @@ _SHAPES: dict[str, Callable[[float, float], float]] = {
     "stepwise": lambda periods, rate: rate ** int(periods),
 }
 _DEFAULT_RATES = {"linear": 0.0, "stepwise": 0.5}
+_LEFT_WHEN_EXTENDED = 0.1
+"""The least that an extended run gets of a value without which it would learn nothing."""
 
 
 class Schedule(NamedTuple):
@@ -27,10 +30,23 @@ class Schedule(NamedTuple):
     rate: float | None
     """The fraction that is left after one period."""
 
-    def fraction_left(self, global_step: int, total_steps: int) -> float:
-        period = self.period or total_steps / (4 if self.shape == "stepwise" else 1)
+    @property
+    def falls_to_zero(self) -> bool:
+        return self.shape == "linear" and not self.rate
+
+    def fraction_left(self, global_step: int, budget: Budget) -> float:
+        return self._left(global_step, budget.progress(global_step))
+
+    def step_size_left(self, global_step: int, budget: Budget) -> float:
+        """`fraction_left` for a value at whose 0 learning stops. An extension keeps it above 0."""
+        most = 1 - _LEFT_WHEN_EXTENDED * self.falls_to_zero
+        return self._left(global_step, budget.progress(global_step, most))
+
+    def _left(self, global_step: int, progress: float) -> float:
+        periods_in_a_run = 4 if self.shape == "stepwise" else 1
+        periods = global_step / self.period if self.period else progress * periods_in_a_run
         rate = _DEFAULT_RATES.get(self.shape, 0.1) if self.rate is None else self.rate
-        return _SHAPES[self.shape](global_step / period, rate)
+        return _SHAPES[self.shape](periods, rate)
 
 
 def optimizer_schedules(
@@ -39,9 +55,9 @@ def optimizer_schedules(
     """The learning rate, and `encoders_train`, which is 0 while they are frozen."""
     shape = config.learning_rate_shape
     schedule = Schedule(shape, config.learning_rate_decay_steps, config.learning_rate_decay_rate)
-    trainable = config.encoder_trainable_steps
+    budget, trainable = Budget(total_steps, config.earlier_budgets), config.encoder_trainable_steps
     return {
-        "learning_rate": config.learning_rate * schedule.fraction_left(global_step, total_steps),
+        "learning_rate": config.learning_rate * schedule.step_size_left(global_step, budget),
         "encoders_train": float(
             global_step % (trainable + config.encoder_frozen_steps) < trainable
         ),

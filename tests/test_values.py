@@ -1,0 +1,116 @@
+"""Values are means, even of rare large rewards, and what would teach another task is refused."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from tests.q_support import QRig
+from tests.support import QUICK, Rig, rows
+from tests.test_general_preset import chosen
+from tests.value_envs import ONE
+from tfrl.algorithms.advantage_scale import RunningAdvantageScale
+from tfrl.algorithms.samples import samples_of
+from tfrl.exporting.policy import load_agent
+from tfrl.storage.config_file import read_stored
+
+INSURANCE = "tests.value_envs:Insurance"
+HYPERSPHERICAL = {"algorithm": "sac", "critic_normalization": "hyperspherical"}
+
+
+def test_dqn_learns_the_mean_of_a_rare_loss(command, tmp_path):
+    flags = {"env_type": INSURANCE, "algorithm": "dqn", "max_timestep": 8000}
+    flags |= {"show_episodes": "none", "save_interval_step": 8000, "process_count": 0}
+    flags |= {"hidden_sizes": 8, "environment_count": 8, "minibatch_count": 64}  # For speed.
+    assert command("train", **flags, log_dir=tmp_path / "run")[0] == 0
+    loaded = load_agent(tmp_path / "run", "latest")
+    seen = {"observation": ONE[None]}
+    q_values = loaded.actor(seen, np.ones((1, 0), bool), loaded.actor.initial_state(1))[0][0]
+    insured, exposed = q_values * float(loaded.agent.network.reward_scale())
+    assert insured == pytest.approx(-1, abs=0.3) and exposed == pytest.approx(-3, abs=1.2)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c", "a3c"])
+def test_an_unknown_tasks_gradients_are_not_clipped(algorithm):
+    found = chosen(algorithm=algorithm)
+    assert found["max_gradient_norm"] == 0
+    assert found.get("advantage_scale") == ("running" if algorithm == "ppo" else None)
+
+
+@pytest.mark.quick
+def test_a_batch_without_the_rare_reward_keeps_its_small_advantages():
+    with Rig(env_type=INSURANCE) as rig:
+        samples = samples_of(rig.collect().batch, rig.network, rig.config)
+        scale, signs = RunningAdvantageScale(rig.network), np.resize([1.0, -1.0], (1, 16, 1))
+
+        def largest_advantage(size):
+            returns = samples.value + tf.constant(size * signs, tf.float32)
+            batch = scale.applied_to(rig.minibatch(samples._replace(returns=returns)))
+            return np.max(batch.advantages)
+
+        assert largest_advantage(100) == pytest.approx(1)
+        largest_advantage(np.nan)
+        assert largest_advantage(1) == pytest.approx(((0.95 * 100**2 + 1) / 1.95) ** -0.5, 1e-4)
+
+
+@pytest.mark.quick
+def test_the_running_scale_changes_what_is_learned_after_the_first_update():
+    def weights(scale):
+        with Rig(advantage_scale=scale, optimizer="sgd", learning_rate=0.1) as rig:
+            return [rig.learn() and rig.weights("actor") for _ in range(2)]
+
+    own, running = weights("minibatch"), weights("running")
+    assert_allclose(own[0], running[0], atol=1e-6)
+    assert not np.allclose(own[1], running[1], atol=1e-6)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("is_unbounded", "expected"), [(True, 40), (False, 5)])
+def test_a_hyperspherical_target_keeps_a_reward_beyond_the_support(is_unbounded, expected):
+    flags = {"env_type": "tests.envs:Steady", "gamma": 0, "n_step": 1, "unbounded_q": is_unbounded}
+    rig = QRig(**HYPERSPHERICAL | flags)
+    batch, scale = rig.transitions(), rig.network.reward_scale()
+    batch.stored = batch.stored._replace(reward=0 * batch.stored.reward + 40 * scale)
+    assert_allclose(rig.algorithm.value_estimates(batch).target / scale, expected, 1e-5)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("flags", "name", "earlier"),
+    [
+        (HYPERSPHERICAL | {"env_type": "tests.envs:Steady"}, "unbounded_q", False),
+        ({"auxiliary_tasks": "value_replay"}, "value_replay_huber_delta", 1),
+        ({}, "advantage_scale", "minibatch"),
+    ],
+)
+def test_a_run_from_before_a_flag_keeps_its_loss(flags, name, earlier, tmp_path):
+    stored = {"format_version": 2, "config": QUICK | flags | {"normalize_rewards": True}}
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    assert read_stored(tmp_path).config.agent.settings[name] == earlier
+
+
+@pytest.mark.quick
+def test_a_users_layer_keeps_the_general_presets_learning_settings():
+    layer = {"network_configuration": "tests.layers:Normed"}
+    expected = {name: value for name, value in chosen().items() if name != "activation"}
+    assert chosen(**layer) == expected and "epoch_count" in expected
+
+
+def test_tiny_rewards_that_are_not_normalised_stop_the_run_again_on_resuming(command, tmp_path):
+    flags = QUICK | {"env_type": "tests.value_envs:LateCrumb", "log_dir": tmp_path / "run"}
+    for _ in range(2):
+        status, _, errors = command("train", **flags, normalize_rewards=False)
+        assert status and "--normalize_rewards" in errors.partition("too little")[2]
+    assert command("train", **flags | {"log_dir": tmp_path / "normalised"})[0] == 0
+    assert rows(tmp_path / "normalised/metrics.jsonl")[-1]["global_step"] >= 32
+
+
+@pytest.mark.quick
+def test_hindsight_refuses_a_wrapper_that_changes_rewards(command, tmp_path):
+    flags = {"env_type": "tests.value_envs:shifted_reach", "algorithm": "td3", "hindsight": True}
+    status, _, errors = command("train", **QUICK | flags, log_dir=tmp_path / "run")
+    assert status and "gives -1 where step() gives 0" in errors
+    assert not (tmp_path / "run").exists()
