@@ -78,7 +78,7 @@ class Rig(contextlib.ExitStack):
         self.spec = spec = config.acting_in(spec)
         self.global_agent = make_global_agent(config, spec)
         self.network = self.global_agent.network
-        plan = EpisodePlan(config.run.seed, Purpose.TRAINING, spec.dataset_size)
+        plan = EpisodePlan(config.run.seed, Purpose.TRAINING, spec.items)
         source = EpisodeSource(plan, config.run.environment_count)
         keeps_traces = run_config.recording.show_episodes != "none"
         assignments = [

@@ -119,5 +119,5 @@ def test_naming_a_kind_of_novelty_turns_the_reward_on():
 
 
 def test_envpools_other_multi_room_is_pointed_out(train):
-    train(env_type="MiniGrid-MultiRoom-N2-S4-v0", env_backend="envpool")
-    assert "EnvPool lays MultiRoom out differently" in train.output
+    with pytest.raises(AssertionError, match="EnvPool lays MultiRoom out differently"):
+        train(env_type="MiniGrid-MultiRoom-N2-S4-v0", env_backend="envpool")

@@ -31,6 +31,7 @@ from tfrl.system.errors import Interrupted, UserError
 from tfrl.system.files import read_json_lines, user_path
 from tfrl.system.messages import log
 from tfrl.system.signals import deferred_signals
+from tfrl.system.working_folder import fixed_working_folder
 from tfrl.training.update_hook import Control
 from tfrl.update import Update
 
@@ -77,6 +78,7 @@ class TestResult:
     """Each baseline's statistics, with the agent's `difference` from it and the `verdict`."""
 
 
+@fixed_working_folder()
 def train(
     env: Environment | None = None,
     config: Mapping[str, Any] | None = None,
@@ -144,6 +146,7 @@ def train(
     return TrainResult(folder, max(checkpoints.steps(), default=0), score, was_stopped)
 
 
+@fixed_working_folder()
 def test(
     log_dir: PathLike, config: Mapping[str, Any] | None = None, *, env: Environment | None = None
 ) -> TestResult:
@@ -175,6 +178,7 @@ def load_policy(
     return Policy(load_agent(log_dir, checkpoint, name=agent), np.random.default_rng(seed))
 
 
+@fixed_working_folder()
 def export(
     log_dir: PathLike,
     output: PathLike | None = None,

@@ -17,6 +17,7 @@ from tfrl.system.messages import log
 from tfrl.system.signals import INTERRUPTED, command_interruption
 from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.version import __version__
+from tfrl.system.working_folder import fixed_working_folder
 
 _HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
 FAILED, USAGE_ERROR = 1, 2
@@ -48,7 +49,7 @@ def run(flags: CommandFlags, arguments: Sequence[str]) -> int:
             print(help_text(flags), flush=True)
         return 0
     try:
-        with _console(), command_interruption() as interrupt:
+        with _console(), fixed_working_folder(), command_interruption() as interrupt:
             return _dispatch(flags.command, flags.parse(arguments), interrupt)
     except UserError as error:
         _print_error(str(error))

@@ -68,7 +68,7 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
         if spec.roster.is_zero_sum and not config.multi_agent.self_play:
             remarks.append("The game is zero-sum. With --self_play it also meets its past selves.")
     if findings:
-        faults.append(verdict.normalization_fault(findings))
+        faults += [verdict.normalization_fault(findings), *verdict.input_faults(spec, findings)]
         remarks += verdict.warnings_of(spec, findings)
     if spec.interference and not contract.training_faults(config, spec):
         remarks.append(f"The environment {spec.interference}. {TAKING_TURNS}")

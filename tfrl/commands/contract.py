@@ -8,12 +8,16 @@ from tfrl.config.network import NormalizerConfig
 from tfrl.environment.backends.choice import evaluates_in_subprocesses
 from tfrl.environment.backends.subprocesses import MAX_PROCESSES
 from tfrl.environment.contract import scales, verdict
+from tfrl.environment.contract.parallel import Parallel, compare_in_parallel
 from tfrl.environment.contract.survey import SURVEY_STEPS, Findings, Neighbours, survey
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.run_config.resolve import Resolved
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system.messages import log
+from tfrl.workers.count import runs_users_code
+
+_SCALE = "the environment's scale"
 
 
 def examine(
@@ -60,6 +64,63 @@ def report(spec: EnvironmentSpec, findings: Findings | None) -> None:
         log.warning(warning)
 
 
+def steps_in_parallel(
+    spec: EnvironmentSpec, neighbours: Neighbours, supervisor: Supervisor, asked_by: str = ""
+) -> bool:
+    """Whether instances may step at the same moment: by default, only if that changes no episode.
+
+    asked_by: the flag that demands it. That is refused only if episodes are seen to change.
+    """
+    if spec.is_graph_world or not runs_users_code(spec.config):
+        return True
+    result = supervisor.attempt(compare_in_parallel, spec, neighbours)
+    if result is Parallel.DIFFERS and asked_by:
+        spec.config.refuse(
+            f"Instances of {spec.config.env_type} change each other's episodes when they step at "
+            f"the same moment, as they do with {asked_by}. They may share a file or a buffer. "
+            "Give each its own, or step them one at a time."
+        )
+    elif result is not Parallel.EQUAL and not asked_by:
+        why = "disturb each other" if result is Parallel.DIFFERS else "may disturb each other"
+        log.info(f"  Instances step one at a time, since in parallel they {why}.")
+    return bool(asked_by) or result is Parallel.EQUAL
+
+
+def check_parallel_flags(
+    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor, threads: int, processes: int
+) -> None:
+    """Refuses the threads or processes that flags ask for, if they would change the episodes."""
+    if spec.interference:  # They take turns, or have been refused.
+        return
+    if config.cluster.ray_address:
+        flag = "--ray_address" * (config.cluster.worker_count > 1)
+    elif evaluates_in_subprocesses(spec.config):
+        flag = "--env_restarts" if spec.config.env_restarts else "--env_backend=subprocess"
+    else:
+        flag = f"--process_count={processes}" * (processes > 1)
+    if flag:
+        steps_in_parallel(spec, Neighbours.OTHER_PROCESSES, supervisor, flag)
+    elif threads > 1:
+        steps_in_parallel(spec, Neighbours.SAME_PROCESS, supervisor, f"--thread_count={threads}")
+
+
+def check_inputs(spec: EnvironmentSpec, findings: Findings) -> None:
+    for fault in verdict.input_faults(spec, findings):
+        spec.config.refuse(fault)
+
+
+def with_enough_digits(
+    resolved: Resolved, flags: Mapping[str, Any], spec: EnvironmentSpec, findings: Findings
+) -> Resolved | None:
+    """A new run's config in float64, if float32 would round an input away and no flag set it."""
+    is_chosen = "parameters_type" in {*flags, *resolved.origins}
+    if is_chosen or not scales.rounded_away(spec, findings.recording):
+        return None
+    network = dataclasses.replace(resolved.config.network, parameters_type="float64")
+    origins = resolved.origins | {"parameters_type": _SCALE}
+    return Resolved(dataclasses.replace(resolved.config, network=network), origins)
+
+
 def fit_normalizers(
     resolved: Resolved, flags: Mapping[str, Any], spec: EnvironmentSpec, findings: Findings
 ) -> Resolved:
@@ -74,4 +135,4 @@ def fit_normalizers(
     chosen = {*flags, *(k for k, v in resolved.origins.items() if not v.endswith("'s defaults"))}
     changes = {name: value for name, value in changes.items() if name not in chosen}
     config = dataclasses.replace(resolved.config, normalizers=dataclasses.replace(own, **changes))
-    return Resolved(config, resolved.origins | dict.fromkeys(changes, "the environment's scale"))
+    return Resolved(config, resolved.origins | dict.fromkeys(changes, _SCALE))

@@ -33,10 +33,9 @@ class HostedRun:
 
     seconds_to_close = SECONDS_TO_SAVE
 
-    def __init__(self, folder: str, import_path: list[str], variables: dict[str, str]) -> None:
-        """Adopts the caller's current folder, path and variables. The fork server's may be old."""
+    def __init__(self, import_path: list[str], variables: dict[str, str]) -> None:
+        """Adopts the caller's import path and variables. The fork server's may be old."""
         take_over_process()
-        os.chdir(folder)
         sys.path[:] = import_path
         os.environ.update({k: v for k, v in variables.items() if k != "TF_XLA_FLAGS"})
         log.setLevel(logging.INFO)
@@ -80,7 +79,7 @@ class HostedRun:
 
 
 def start_host(kind: type[HostedRun]) -> ChildProcess:
-    return ChildProcess(kind, os.getcwd(), sys.path, dict(os.environ), launcher=_server.launch)
+    return ChildProcess(kind, sys.path, dict(os.environ), launcher=_server.launch)
 
 
 def start_run(flags: dict[str, Any], caller: Caller = COMMAND_LINE) -> ChildProcess:

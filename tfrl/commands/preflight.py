@@ -29,6 +29,7 @@ from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.storage.config_file import is_run, read_stored
 from tfrl.system.errors import UserError, one_line
 from tfrl.system.messages import log
+from tfrl.system.seeds import Purpose
 
 
 def check_compatible(config: TrainConfig, spec: EnvironmentSpec) -> None:
@@ -128,10 +129,14 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         lines.append(f"Rewards: vectors of shape {spec.reward_shape}, reported as their sum")
     if spec.agent_count > 1:
         lines.append(describe_agents(spec))
-    if spec.dataset_size:
-        lines.append(
-            f"Data set: {spec.dataset_size:,} {'training' if spec.training else 'test'} items"
-        )
+    if items := spec.items:
+        counts = {
+            "training": items.count(Purpose.TRAINING) * spec.training,
+            "validation": items.validation_count,
+            "test": items.test_count if spec.training else items.count(Purpose.TEST),
+        }
+        listed = ", ".join(f"{count:,} {name} items" for name, count in counts.items() if count)
+        lines.append(f"Data set: {listed}")
     return [*lines, *spec.description]
 
 

@@ -13,11 +13,15 @@ from tfrl.agents.setup import make_compiler
 from tfrl.commands import contract, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
+from tfrl.commands.same_task import plays_differently
 from tfrl.config.commands import TestConfig, TesterConfig
+from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import Trait, build_config, flatten_config, format_value
 from tfrl.config.run import ClusterConfig
 from tfrl.environment.backends.choice import evaluates_in_subprocesses
+from tfrl.environment.contract.survey import Neighbours
 from tfrl.environment.probe import describe
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.baselines import Baselines, open_baselines
 from tfrl.evaluation.plan import EvalPlan, find_episode
@@ -26,7 +30,6 @@ from tfrl.exporting.opponent import pinned_opponents
 from tfrl.networks.variables import Weights
 from tfrl.report.pages import INDEX
 from tfrl.rules.opponents import with_opponents
-from tfrl.rules.rule import RANDOM
 from tfrl.run_config.memory import check_test_fits
 from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.run_config.schema import TrainConfig
@@ -35,16 +38,17 @@ from tfrl.stats.loggers.tracker import reopened_trackers
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints, describe_choice
 from tfrl.storage.config_file import read_stored
-from tfrl.storage.test_log import TestLog, TestSettings, describe_test
+from tfrl.storage.spaces_file import check_spaces_of_run
+from tfrl.storage.test_log import TestSettings, describe_test
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable
 from tfrl.system.imports import is_available
 from tfrl.system.messages import log
-from tfrl.system.portable import UNNAMED
 from tfrl.system.seeds import Purpose
 from tfrl.system.tensorflow_setup import claim_device
 from tfrl.workers.count import choose_process_count, evaluation_steps
 
+_THREADS = 2
 _CODE_OF_TESTS = Trait.ENVIRONMENT_CODE | Trait.POLICY_CODE
 
 
@@ -53,7 +57,7 @@ def test_run(
     interrupt: threading.Event | None = None,
     caller: Caller = COMMAND_LINE,
 ) -> dict[str, Any]:
-    """Tests a checkpoint, or reuses an identical earlier test. Returns its line of statistics."""
+    """Tests a checkpoint. Returns its line of statistics."""
     test_config = build_config(TestConfig, flags)
     validate_recording(test_config.recording)
     options = test_config.tester
@@ -79,11 +83,22 @@ def test_run(
         check_code_is_trusted(folder, {"validation_opponents": entries}, options.trust_code)
         options = dataclasses.replace(options, opponent=entries)
     checkpoint = Checkpoints(folder).choose(options.checkpoint)
+    is_test = options.episode_seed is None
+    if (
+        is_test
+        and options.checkpoint == "best"
+        and config.tests_on_validation_data
+        and not options.env_kwargs
+    ):
+        raise UserError(
+            "The best checkpoint was chosen on --validation_env_kwargs, so a test on the same data "
+            "would flatter it. Name the test's data with --env_kwargs. If those arguments set only "
+            "the task's rules, and name no held-out data, give them again as --env_kwargs."
+        )
     timeout = config.environment.env_timeout if options.env_timeout is None else options.env_timeout
     environment = dataclasses.replace(
         config.environment,
         env_type=options.env_type or config.environment.env_type,
-        env_kwargs=config.evaluated_environment.env_kwargs | options.env_kwargs,
         factory=caller.factory,
         env_timeout=timeout,
         env_restarts=0,  # A test that lost episodes would be another test.
@@ -109,15 +124,13 @@ def _test(
     checkpoint: Checkpoint,
     supervisor: Supervisor,
 ) -> dict[str, Any]:
-    environment, step = config.environment, checkpoint.global_step
+    step, is_replay = checkpoint.global_step, options.episode_seed is not None
     seed = config.run.seed if options.seed is None else options.seed
-    spec = describe(environment, config.network.parameters_type, training=False)
-    is_replay = options.episode_seed is not None
-    if options.episode_seed is not None and spec.dataset_size:
-        # Validation takes its items from the training split.
-        is_test = find_episode(spec, options.episode_seed, seed)[0].purpose is Purpose.TEST
-        spec = spec if is_test else describe(environment, config.network.parameters_type)
-    spec = config.agent.acting_in(spec)
+    spec = _spec_to_play(config, options, seed)
+    environment = spec.config
+    check_spaces_of_run(
+        folder, config, spec, "Test it in the spaces that it trained in, or train a new run."
+    )
     preflight.check_compatible(config, spec)
     neighbours = contract.neighbours_of(config, options.environment_count or 2)
     spec, findings = contract.examine(spec, neighbours, supervisor)
@@ -135,34 +148,40 @@ def _test(
     if max_environments is None and is_isolated:
         max_environments = config.run.environment_count  # Each costs a process.
     is_local = is_isolated and not config.cluster.ray_address
-    check_test_fits(settings.episode_count, options.thread_count, max_environments, is_local)
+    check_test_fits(
+        settings.episode_count, options.thread_count or _THREADS, max_environments, is_local
+    )
 
     log.info(
         f"Testing {describe_choice(options.checkpoint, folder, step)}, on {environment.env_type}"
     )
-    if real := config.checkpoints.validation_env_kwargs:
-        log.info(f"  With --validation_env_kwargs={format_value(real)}")
+    if environment.env_kwargs:
+        log.info(f"  With --env_kwargs={format_value(environment.env_kwargs)}")
     edited = preflight.warn_of_edits(folder, config, _CODE_OF_TESTS)
+    if environment == config.environment and not spec.items and plays_differently(folder, spec):
+        log.warning("The environment has changed since this run trained on it.")
+        edited["environment"] = spec.fingerprint
     named = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
     as_stored = read_stored(folder).same_paths(named)  # The same test, from any working folder.
     settings = dataclasses.replace(settings, edited_code=edited, **as_stored)
-    # An unnamed factory may have changed in ways that its name does not show.
-    may_reuse = not (options.redo or is_replay) and not environment.env_type.startswith(UNNAMED)
-    may_reuse &= not options.baselines  # A rule is often edited between two tests.
-    may_reuse &= set(spec.opponent_names) <= {RANDOM}
-    record = TestLog(folder, step, settings, checkpoint.weights, environment)
-    if may_reuse and (line := record.earlier()):
-        log.info(f"Already done: {describe_test(line)}")
-        log.info(f"  Results  {folder / line['file']}\nAdd --redo to play it again.")
-        preflight.write_report(folder)
-        return line
-
     steps, most = (
         evaluation_steps(spec, settings.episode_count),
         max_environments or settings.episode_count,
     )
     wanted = 0 if config.cluster.ray_address else options.process_count
     process_count = choose_process_count(wanted, config.agent, spec, steps, most)
+    threads = options.thread_count
+    if min(most, settings.episode_count) > 1 and not (spec.interference or spec.depends_on_history):
+        contract.check_parallel_flags(config, spec, supervisor, threads or 1, wanted or 0)
+        if wanted is None and process_count > 1:
+            process_count *= contract.steps_in_parallel(
+                spec, Neighbours.OTHER_PROCESSES, supervisor
+            )
+            threads = threads or 1
+        elif threads is None and not is_isolated:
+            is_safe = contract.steps_in_parallel(spec, Neighbours.SAME_PROCESS, supervisor)
+            threads = _THREADS if is_safe else 1
+    threads = config.cluster.worker_count if config.cluster.ray_address else threads or _THREADS
     if process_count:
         log.info(f"  Worker processes: {process_count}")
     stored = jsonable(flatten_config(read_stored(folder).config, Trait.NOT_STORED))
@@ -178,9 +197,6 @@ def _test(
         plan = plan_of_test(spec, settings, step)
         baselines = functools.cache(lambda: Baselines(rules, spec, plan, supervisor))
         agent = Agent(config.agent, spec, make_compiler(config.agent, spec))
-        threads = (
-            config.cluster.worker_count if config.cluster.ray_address else options.thread_count
-        )
         threads = max(threads, process_count)
         tester = Tester(
             agent, spec, threads, max_environments, executor.make_eval_workers, recorder
@@ -190,7 +206,9 @@ def _test(
                 line = _replay(tester, checkpoint.weights, plan, options.episode_seed)
             else:
                 compared = baselines if rules else None
-                line = tester.test(folder, checkpoint.weights, step, settings, compared)
+                line = tester.test(
+                    folder, checkpoint.weights, step, settings, compared, overwrites=options.redo
+                )
                 track(folder / line["file"])
                 log.info(f"Result: {describe_test(line)}")
                 log.info(f"  Results  {folder / line['file']}")
@@ -200,6 +218,24 @@ def _test(
     if rules:
         baselines().raise_failures()
     return line
+
+
+def _spec_to_play(config: TrainConfig, options: TesterConfig, seed: int) -> EnvironmentSpec:
+    """The test's environment, or validation's for one of its episodes, with --env_kwargs on top."""
+
+    def described(environment: EnvironmentConfig, training: bool) -> EnvironmentSpec:
+        arguments = environment.env_kwargs | options.env_kwargs
+        environment = dataclasses.replace(environment, env_kwargs=arguments)
+        return describe(environment, config.network.parameters_type, training)
+
+    spec = described(config.evaluated_environment, training=False)
+    if options.episode_seed is not None:
+        purpose = find_episode(spec, options.episode_seed, seed)[0].purpose
+        if purpose is not Purpose.TEST and (
+            spec.items or config.checkpoints.test_env_kwargs is not None
+        ):
+            spec = described(config.validation_environment, training=True)
+    return config.agent.acting_in(spec)
 
 
 def _replay(tester: Tester, weights: Weights, plan: EvalPlan, seed: int) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`tfrl train`: checks the settings and the environment, then trains or resumes a run."""
 
 import contextlib
-import dataclasses
 import shlex
 import threading
 from collections.abc import Mapping
@@ -9,19 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.agents.setup import load_tensorflow
-from tfrl.commands import contract, games, preflight
+from tfrl.commands import contract, environments, games, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
+from tfrl.commands.same_task import find_change
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.environment.backends.choice import choose_backend
-from tfrl.environment.contract.survey import Findings
-from tfrl.environment.factory import find_source
-from tfrl.environment.probe import describe, with_snapshots
+from tfrl.environment.contract.survey import Findings, Neighbours
+from tfrl.environment.probe import with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.report.pages import INDEX
-from tfrl.rules.opponents import with_opponents
 from tfrl.run_config.memory import check_before_probing
 from tfrl.run_config.named_code import flags_to_reopen
 from tfrl.run_config.resolve import Resolved, unused_flags
@@ -33,8 +31,9 @@ from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints
 from tfrl.storage.config_file import is_run
 from tfrl.storage.initialization import source_checkpoint
-from tfrl.storage.test_log import TestSettings
-from tfrl.system.errors import EnvironmentFailure, UserError
+from tfrl.storage.spaces_file import check_spaces_of_run
+from tfrl.storage.start_over import move_aside
+from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.system.tensorflow_setup import claim_device
@@ -57,18 +56,10 @@ def train(
         raise UserError("The callback sees validation scores. Raise validation_episode_count.")
     run_folder.check_is_free(folder)
     checkpoints = Checkpoints(folder)
-    resumed = checkpoints.latest()
-    if resumed and is_finished(resumed, config):
-        log.info(
-            f"The run in {folder} is finished, at step {resumed.global_step:,}. "
-            + (
-                "Its held-out loss had stopped falling."
-                if "converged_under" in resumed.progress
-                else "To train on, give a larger --max_timestep and --resume."
-            )
-        )
-        return folder
-    resumed = checkpoints.latest(with_replay=True) if config.agent.has_store else resumed
+    resumed = None if config.run.start_over else checkpoints.latest()
+    is_done = is_finished(resumed, config)
+    if resumed and config.agent.has_store and not is_done:
+        resumed = checkpoints.latest(with_replay=True)
     source = config.run.initialize_from
     initial = source_checkpoint(source) if source and not resumed else None
     loggers = LoggerGroup(config.statistics.loggers)
@@ -76,22 +67,38 @@ def train(
     claim_device(config.run.device)
     with supervisor.watch() as watchdog, pinned_opponents():
         check_before_probing(config)
-        spec = _describe(config, supervisor, training=True)
+        spec = environments.training_spec(config, supervisor)
+        if resumed:
+            check_spaces_of_run(folder, config, spec, "For a new run, add --start_over.")
         resolved = preflight.fit_to_spaces(resolved, spec)
         resolved = resolved if resumed else games.fit_validation(resolved, flags, spec)
         config = caller.with_factory(resolved.config)
         spec, findings = _checked_spec(config, spec, supervisor)
-        if findings and not resumed and not initial:
-            resolved = contract.fit_normalizers(resolved, flags, spec, findings)
+        if findings and not resumed:
+            resolved = (
+                resolved if initial else contract.fit_normalizers(resolved, flags, spec, findings)
+            )
+            if not initial and (
+                wider := contract.with_enough_digits(resolved, flags, spec, findings)
+            ):
+                resolved, config = wider, caller.with_factory(wider.config)
+                spec, _ = _checked_spec(
+                    config, environments.training_spec(config, supervisor), supervisor
+                )
+            contract.check_inputs(spec, findings)
             config = caller.with_factory(resolved.config)
         backend = choose_backend(spec)
-        validation_spec = spec
-        if config.checkpoints.validation_env_kwargs:
-            validation_spec = _evaluated_spec(config, spec, supervisor, training=True)
-        validation_spec = _with_opponents(config, validation_spec)
-        test_spec = _test_spec(config, spec, supervisor)
-        process_count = _process_count(config, spec, backend, resumed)
+        validation_spec = environments.validation_spec(config, spec, supervisor)
+        change = resumed and find_change(folder, config, spec, validation_spec, resumed, supervisor)
+        if resumed and change:
+            with run_folder.lock_folder(folder):
+                change.apply(folder, config, spec, resumed.global_step)
+        if resumed and is_done:
+            _say_it_is_finished(folder, resumed)
+            return folder
+        test_spec = environments.test_spec(config, spec, supervisor)
         _announce(folder, resolved, spec, backend, resumed)
+        process_count = _process_count(config, spec, backend, resumed, supervisor)
         if process_count:
             log.info(f"  Worker processes: {process_count}")
         if resumed:
@@ -103,6 +110,9 @@ def train(
             demonstrations = RunDemonstrations(folder, config, spec, supervisor, bool(resumed))
         if config.checkpoints.baselines:
             baselines = TrainingBaselines(folder, config, validation_spec, test_spec, supervisor)
+        if config.run.start_over and folder.exists():
+            with run_folder.lock_folder(folder):
+                move_aside(folder)
         with contextlib.ExitStack() as cleanup:
             # Last to close, since the recorder and the report finish their files after training.
             cleanup.callback(loggers.close)
@@ -136,6 +146,18 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
     return has_converged or latest.global_step >= config.run.max_timestep
 
 
+def _say_it_is_finished(folder: Path, latest: Checkpoint) -> None:
+    preflight.write_report(folder)
+    log.info(
+        f"The run in {folder} is finished, at step {latest.global_step:,}. "
+        + (
+            "Its held-out loss had stopped falling."
+            if "converged_under" in latest.progress
+            else "To train on, give a larger --max_timestep and --resume."
+        )
+    )
+
+
 def _checked_spec(
     config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
 ) -> tuple[EnvironmentSpec, Findings | None]:
@@ -162,21 +184,18 @@ def _load_tensorflow_for_stored_rules(config: TrainConfig, spec: EnvironmentSpec
         load_tensorflow(config.agent, spec)
 
 
-def _describe(config: TrainConfig, supervisor: Supervisor, training: bool) -> EnvironmentSpec:
-    find_source(config.environment)  # A restart cannot fix a wrong name, so it fails here.
-    while True:
-        try:
-            float_type = config.network.parameters_type
-            spec = supervisor.run(describe, config.environment, float_type, training)
-            return config.agent.acting_in(spec)
-        except EnvironmentFailure as fault:
-            supervisor.count_restart("The environment", fault)
-
-
 def _process_count(
-    config: TrainConfig, spec: EnvironmentSpec, backend: str, resumed: Checkpoint | None
+    config: TrainConfig,
+    spec: EnvironmentSpec,
+    backend: str,
+    resumed: Checkpoint | None,
+    supervisor: Supervisor,
 ) -> int:
     run = config.run
+    if run.environment_count > 1:
+        contract.check_parallel_flags(
+            config, spec, supervisor, run.thread_count, run.process_count or 0
+        )
     if config.cluster.ray_address:
         return 0
     left = run.max_timestep - (resumed.global_step if resumed else 0)
@@ -187,6 +206,8 @@ def _process_count(
     count = choose_process_count(
         run.process_count, config.agent, spec, steps, run.environment_count
     )
+    if run.process_count is None and count > 1:
+        count *= contract.steps_in_parallel(spec, Neighbours.OTHER_PROCESSES, supervisor)
     return count and max(count, run.thread_count)
 
 
@@ -197,46 +218,6 @@ def _value_maps(
         return None
     episode = supervisor.attempt(play_probe_episode, spec)
     return episode and ValueMaps(folder, spec, episode, config.recording.heatmap_dimensions)
-
-
-def _evaluated_spec(
-    config: TrainConfig, trained: EnvironmentSpec, supervisor: Supervisor, training: bool
-) -> EnvironmentSpec:
-    """The environment of validations, or of tests, with what the survey found in training's."""
-    real = dataclasses.replace(config, environment=config.evaluated_environment)
-    spec = _describe(real, supervisor, training)
-    if config.checkpoints.validation_env_kwargs and _shapes(spec) != _shapes(trained):
-        raise UserError(
-            "--validation_env_kwargs must leave the shapes of observations, actions and masks, and "
-            f"the actions' bounds, as they are. They give {_shapes(spec)}, not {_shapes(trained)}."
-        )
-    return dataclasses.replace(
-        spec, shared_generators=trained.shared_generators, interference=trained.interference
-    )
-
-
-def _with_opponents(config: TrainConfig, spec: EnvironmentSpec) -> EnvironmentSpec:
-    entries = config.multi_agent.validation_opponents
-    return with_opponents(spec, entries, "validation_opponents", config.run.trust_code)
-
-
-def _shapes(spec: EnvironmentSpec) -> str:
-    seen = ", ".join(f"{head.name} {head.shape}" for head in spec.observations.heads)
-    seen += f" for {', '.join(spec.roster.agents)}" if spec.roster else ""
-    return f"{seen} and {spec.actions.space}{' with masks' * bool(spec.mask_size)}"
-
-
-def _test_spec(
-    config: TrainConfig, trained: EnvironmentSpec, supervisor: Supervisor
-) -> EnvironmentSpec | None:
-    if not config.checkpoints.test_after_saving:
-        return None
-    spec = _with_opponents(config, _evaluated_spec(config, trained, supervisor, training=False))
-    tests = config.checkpoints
-    TestSettings.of(
-        spec, tests.episode_count, tests.greedy, config.run.seed, tests.episode_step_cap
-    )
-    return spec
 
 
 def _announce(

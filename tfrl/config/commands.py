@@ -100,7 +100,9 @@ class TesterConfig:
         "Plays and draws only the test or validation episode with this seed; auto plays a test.",
         Bounds(0, 2**63 - 1),
     )
-    thread_count: int = setting(2, "Threads that share the episodes. Results stay equal.", POSITIVE)
+    thread_count: int | None = setting(
+        None, "Threads that share the episodes; auto is 2 if that changes no result.", POSITIVE
+    )
     environment_count: int | None = setting(
         None,
         "The most environments open at once; auto is up to 16 for each thread, or as "
@@ -113,7 +115,9 @@ class TesterConfig:
     trust_code: tuple[str, ...] = trust_code_setting()
     process_count: int | None = process_count_setting()
     device: str = device_setting()
-    redo: bool = setting(False, "Play the test again even if it was done with these settings.")
+    redo: bool = setting(
+        False, "Overwrite an earlier test with these settings, even if its results differ."
+    )
 
 
 @dataclass(frozen=True)

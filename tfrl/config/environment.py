@@ -7,6 +7,7 @@ from tfrl.config.fields import (
     BYTE_ORDER_MARK,
     NOT_NEGATIVE,
     POSITIVE,
+    Bounds,
     Trait,
     lower_case,
     name_or_code,
@@ -106,6 +107,13 @@ class EnvironmentConfig:
         True,
         'In a table, a label such as NA is missing rather than a class. Off is "missing": [].',
         traits=Trait.SHAPES_NETWORK,
+    )
+    held_out_share: float = setting(
+        0.1,
+        "The share of a data set's training items that is kept for validation. As many again are "
+        "kept for tests if the environment has no test split.",
+        Bounds(0, 0.3),
+        traits=Trait.FIXED | Trait.NOT_COMPARED,
     )
     observation_keys: tuple[str, ...] = setting(
         (),

@@ -64,8 +64,14 @@ class CheckpointConfig:
     )
     validation_env_kwargs: dict[str, Any] = setting(
         {},
-        "JSON arguments that override --env_kwargs in validations and tests, as for a curriculum.",
+        "JSON arguments that override --env_kwargs in validations, which choose the best "
+        "checkpoint: the real task of a curriculum, or held-out data.",
         traits=Trait.FIXED | Trait.TASK_SPECIFIC,
+    )
+    test_env_kwargs: dict[str, Any] | None = setting(
+        None,
+        "JSON arguments that override --env_kwargs in tests; auto is --validation_env_kwargs.",
+        traits=Trait.TASK_SPECIFIC,
     )
     baselines: tuple[str, ...] = baselines_setting(())
     best_metric: str = setting(

@@ -61,7 +61,12 @@ class RunConfig:
     )
     resume: bool = setting(
         False,
-        "Resume even though flags differ from the stored settings.",
+        "Resume even though flags differ from the stored settings, or the environment has changed.",
+        traits=Trait.NOT_STORED | Trait.NOT_IN_PRESETS,
+    )
+    start_over: bool = setting(
+        False,
+        "Begin a new run in --log_dir. The one that is there moves to a folder beside it.",
         traits=Trait.NOT_STORED | Trait.NOT_IN_PRESETS,
     )
     initialize_from: str = setting(

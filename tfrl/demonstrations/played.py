@@ -23,7 +23,7 @@ _EPISODES_PER_ROUND = 1 << 20
 def demonstration_plan(spec: EnvironmentSpec, seed: int, dagger_round: int = 0) -> EpisodePlan:
     """Seeds that no training, validation or test episode has."""
     first = (1 + dagger_round) * _EPISODES_PER_ROUND
-    return EpisodePlan(seed, Purpose.PROBE, spec.dataset_size, first)
+    return EpisodePlan(seed, Purpose.PROBE, spec.items, first)
 
 
 @contextlib.contextmanager

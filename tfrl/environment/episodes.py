@@ -1,6 +1,5 @@
 """Episodes: their seeds and data items, their final statistics, and their step-by-step traces."""
 
-import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ import numpy as np
 
 from tfrl.environment.control import Calls, EnvironmentCall, with_call
 from tfrl.environment.frame_capture import CapturedFrames
+from tfrl.environment.items import Items
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
 from tfrl.system import seeds
@@ -37,23 +37,14 @@ class EpisodePlan:
 
     run_seed: int
     purpose: seeds.Purpose
-    dataset_size: int | None = None
+    items: Items | None = None
     first_index: int = 0
 
     def start(self, number: int) -> EpisodeStart:
         index = self.first_index + number
         seed = seeds.episode_seed(self.run_seed, self.purpose, index)
-        if self.dataset_size is None:
-            return EpisodeStart(seed, None, index)
-        epoch, item = divmod(index, self.dataset_size)
-        if self.purpose is not seeds.Purpose.TEST:
-            item = int(_shuffled(self.run_seed, self.purpose, epoch, self.dataset_size)[item])
+        item = self.items.data_id(self.run_seed, self.purpose, index) if self.items else None
         return EpisodeStart(seed, item, index)
-
-
-@functools.lru_cache(maxsize=4)
-def _shuffled(run_seed: int, purpose: int, epoch: int, size: int) -> np.ndarray:
-    return seeds.generator(run_seed, "items", purpose, epoch).permutation(size)
 
 
 def is_sampled(key: int, probability: float) -> bool:

@@ -2,8 +2,10 @@
 
 import contextlib
 import inspect
+import os
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -15,11 +17,12 @@ from tfrl.environment.contract.interface import check_is_environment
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.multi_agent.adapters import adapt, is_pettingzoo
 from tfrl.environment.plugins import register_from_plugins
-from tfrl.environment.raw_reward import add_raw_reward_meter
+from tfrl.environment.raw_reward import add_raw_reward_meter, wrappers_of
 from tfrl.system.errors import CannotOpen, UserError, one_line, suggestion
 from tfrl.system.imports import load_module, load_object
 from tfrl.system.portable import UNNAMED
 from tfrl.system.watchdog import SECONDS_TO_START, watched
+from tfrl.system.working_folder import start_folder
 
 _RENDER_MODES = ("rgb_array", "ansi")
 
@@ -28,7 +31,8 @@ _RENDER_MODES = ("rgb_array", "ansi")
 def make_environment(config: EnvironmentConfig, training: bool, render: bool = False) -> gym.Env:
     """Builds the environment with its wrappers. training: which split of a data set to use."""
     try:
-        env = add_raw_reward_meter(_make_bare(config, training, render), bool(config.env_wrappers))
+        env = _from_either_folder(lambda: _make_bare(config, training, render))
+        env = add_raw_reward_meter(env, bool(config.env_wrappers))
         for reference in config.env_wrappers:
             env = load_object(reference, "env_wrappers")(env)
             check_is_environment(env, f"--env_wrappers: {reference}")
@@ -80,6 +84,15 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     )
 
 
+def _from_either_folder(make: Callable[[], gym.Env]) -> gym.Env:
+    """After an earlier instance's os.chdir, a new one may need that folder or the command's."""
+    if Path.cwd() != start_folder():
+        with contextlib.suppress(OSError, UserError):
+            return make()
+        os.chdir(start_folder())
+    return make()
+
+
 def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.Env:
     source = find_source(config)
     if callable(source):
@@ -91,6 +104,8 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
 
             env = GraphWorldEnv(env)
         check_is_environment(env, f"--env_type: {config.env_type}")
+        if config.max_episode_steps:
+            _lift_limits(env, config.max_episode_steps)
         limit = config.max_episode_steps or getattr(env.unwrapped, "graph_step_limit", None)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
@@ -107,6 +122,13 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
             return gym.make(source, limit, disable_env_checker=True, **arguments)
         env = atari.make_preprocessed(source, config, arguments)
     return gym.wrappers.TimeLimit(env, limit) if limit and limit > 0 else env
+
+
+def _lift_limits(env: gym.Env, limit: int) -> None:
+    """--max_episode_steps replaces the limits that a factory has set, as it does a registry's."""
+    for wrapper in wrappers_of(env):
+        if isinstance(wrapper, gym.wrappers.TimeLimit):
+            wrapper._max_episode_steps = max(wrapper._max_episode_steps, limit)
 
 
 def _make_game(

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import inspect
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,6 +16,7 @@ from tfrl.environment.contract.generators import make_seeded, with_private_gener
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
 from tfrl.environment.factory import has_splits
 from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.items import Items
 from tfrl.environment.multi_agent.adapters import TurnTaking
 from tfrl.environment.multi_agent.probe import describe_game
 from tfrl.environment.names import with_names
@@ -46,22 +48,15 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             )
         spec = _declared(env, config, float_type, training)
         runner = EnvRunner(spec, config.env_type, env=env)
-        size = runner.call_hook("get_dataset_size")
-        if size is not None and size < 1:
-            raise UserError(f"The {'training' if training else 'test'} split has no items.")
-        if size and not training and not has_splits(config):
-            log.warning(
-                f"{config.env_type} has no `training` argument, so it cannot be told to use a "
-                "test split. These are the items that it trained on."
-            )
-        spec = dataclasses.replace(spec, dataset_size=None if size is None else int(size))
+        if (size := runner.call_hook("get_dataset_size")) is not None:
+            spec = dataclasses.replace(spec, items=_divide(int(size), config, training))
         start = probe_start(spec, 0)
         if needs_short_seeds := not _can_reset(env, start):  # Any other cause recurs below.
             _can_reset(env, start := start._replace(seed=seeds.short_seed(start.seed)))
         # Some change their spaces in reset(). Runs from before --strict_contract did not follow.
         spec = dataclasses.replace(
             _declared(env, config, float_type, training) if config.strict_contract else spec,
-            dataset_size=spec.dataset_size,
+            items=spec.items,
             needs_short_seeds=needs_short_seeds,
             draws_when_made=draws_when_made,
             uses_tensorflow=env.has_wrapper_attr("has_stored_opponent")
@@ -70,6 +65,23 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             description=tuple(runner.call_hook("get_dataset_summary") or ()),
         )
         return with_names(_with_first_step(spec, env), env)
+
+
+def _divide(size: int, config: EnvironmentConfig, training: bool) -> Items:
+    """Holds items out for validation, and for tests too if the environment has no test split."""
+    if size < 1:
+        raise UserError(f"The {'training' if training else 'test'} split has no items.")
+    count = math.ceil(size * config.held_out_share)
+    if has_splits(config):
+        return Items(size, min(count, size - 1) if training else 0)
+    if not count and not training:
+        log.warning("With --held_out_share=0, this test plays the items that the run trained on.")
+    if 2 * count >= size:
+        raise UserError(
+            f"{size} items are too few to hold some out for validation and tests. Add more, or "
+            "give the environment a `training` argument that chooses its split."
+        )
+    return Items(size, count, count)
 
 
 def _declared(
@@ -171,7 +183,7 @@ def _action_names(runner: EnvRunner) -> tuple[str, ...]:
 
 
 def probe_start(spec: EnvironmentSpec, number: int) -> EpisodeStart:
-    return EpisodePlan(1, seeds.Purpose.PROBE, spec.dataset_size).start(number)
+    return EpisodePlan(1, seeds.Purpose.PROBE, spec.items).start(number)
 
 
 def play_randomly(runner: EnvRunner, number: int, max_steps: int) -> Iterator[StepResult | None]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.values import ValueCheck
+from tfrl.environment.items import Items
 from tfrl.environment.multi_agent.roster import Roster
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.context import Context
@@ -26,7 +27,8 @@ class EnvironmentSpec:
     observations: ObservationSpec
     actions: ActionSpec
     mask_source: str | None = None
-    dataset_size: int | None = None
+    items: Items | None = None
+    """If the environment is a data set."""
     description: tuple[str, ...] = ()
     """The environment's own lines for the start-up summary."""
     step_limit: int | None = None
@@ -54,6 +56,10 @@ class EnvironmentSpec:
     """How long a step took in the survey."""
     interference: str = ""
     """Why only one instance may be open at a time; empty if several may."""
+    is_repeatable: bool = True
+    """Whether a seed and the actions decide an episode, on any instance."""
+    fingerprint: str = ""
+    """A hash of the survey's episode. Empty if new instances play it differently."""
     replays_exactly: bool = True
     """Whether another process can repeat an episode from its seed and actions."""
     keeps_final_mask: bool = False
@@ -90,6 +96,11 @@ class EnvironmentSpec:
             reward_shape=(),
             roster=None,
         )
+
+    @property
+    def depends_on_history(self) -> bool:
+        """Whether new instances agree with each other, and a used one plays other episodes."""
+        return bool(self.fingerprint) and not self.is_repeatable
 
     @property
     def opponent_names(self) -> list[str]:

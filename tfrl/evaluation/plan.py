@@ -76,6 +76,6 @@ def find_episode(spec: EnvironmentSpec, seed: int, run_seed: int) -> tuple[Episo
     for number in range(_MAX_HASHES_TRIED if spec.needs_short_seeds else 0):
         for purpose in (seeds.Purpose.TEST, seeds.Purpose.VALIDATION):
             if spec.usable_seed(seeds.episode_seed(run_seed, purpose, number)) == seed:
-                return EpisodePlan(run_seed, purpose, spec.dataset_size), number
+                return EpisodePlan(run_seed, purpose, spec.items), number
     run_seed, purpose, number = seeds.split_episode_seed(seed)
-    return EpisodePlan(run_seed, purpose, spec.dataset_size), number
+    return EpisodePlan(run_seed, purpose, spec.items), number

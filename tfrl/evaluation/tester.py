@@ -62,13 +62,14 @@ class Tester:
         thread_count: int,
         max_environments: int | None,
         make_workers: EvalWorkerFactory,
-        recorder: EpisodeRecorder,
+        recorder: EpisodeRecorder | None = None,
     ) -> None:
+        """recorder: without one, it can only `evaluate`."""
         self.spec = spec
-        self._agent, self._recorder, self._width = agent, recorder, batch_width(spec)
-        environment_limit = (
-            1 if spec.interference else max_environments or thread_count * self._width
-        )
+        self._agent, self._given_recorder, self._width = agent, recorder, batch_width(spec)
+        # New instances that go by their history would all play the same few episodes.
+        is_serial = spec.interference or spec.depends_on_history
+        environment_limit = 1 if is_serial else max_environments or thread_count * self._width
         threads = min(thread_count, environment_limit)
         self._make_workers = lambda: make_workers(
             agent, self.spec, threads, environment_limit // threads
@@ -76,11 +77,18 @@ class Tester:
         self._workers = self._make_workers()
         self._no_success: dict[str, float] = {}
 
+    @property
+    def _recorder(self) -> EpisodeRecorder:
+        assert self._given_recorder
+        return self._given_recorder
+
     def evaluate(
         self, weights: Weights, plan: EvalPlan, showing: Showing
     ) -> tuple[list[dict[str, Any]], dict[str, float]]:
         """Plays the plan's episodes. Returns their rows, in order, and their statistics."""
         self._agent.load(weights)
+        if self.spec.depends_on_history:
+            self.close()
         before = global_states()
         rows, selector = self._play(weights, plan, showing.samples)
         if global_states() != before and self.spec.shared_generators != ALL_GENERATORS:
@@ -108,16 +116,20 @@ class Tester:
         settings: TestSettings,
         baselines: Callable[[], Baselines] | None = None,
         is_last: bool = True,
+        overwrites: bool = False,
     ) -> dict[str, Any]:
         """Plays a test, writes its files, and returns its line of statistics.
 
-        is_last: no training follows, so there is time for all pictures.
+        is_last: no training follows, so there is time for all pictures. overwrites: an earlier
+        test with other results is not set aside.
         """
         plan = plan_of_test(self.spec, settings, global_step)
-        record = TestLog(folder, global_step, settings, weights, self.spec.config)
+        record = TestLog(folder, global_step, settings)
         rows, statistics = self.evaluate(
             weights, plan, Showing() if is_last else Showing({"best": Pictures.GIF})
         )
+        if not overwrites:
+            record.set_aside_if_outdated(rows)
         line = record.write(rows, statistics)  # First, so that no rule can lose it.
         if baselines is None:
             return line
@@ -220,7 +232,8 @@ class Tester:
         self._show(baselines.spec, weights, plan, trace, about | {"source": "baseline"})
 
     def _selector(self, weights: Weights, plan: EvalPlan, samples: bool) -> EpisodeSelector | None:
-        recorder = self._recorder
+        if not (recorder := self._given_recorder):
+            return None
         if recorder.config.show_episodes == "best":
             step_bytes = self.spec.observations.bytes_per_step
             return EpisodeCandidates(recorder.config, recorder.captures_live, step_bytes)
@@ -248,7 +261,7 @@ class Tester:
 
 
 def plan_of_test(spec: EnvironmentSpec, settings: TestSettings, global_step: int) -> EvalPlan:
-    episodes = EpisodePlan(settings.seed, Purpose.TEST, spec.dataset_size)
+    episodes = EpisodePlan(settings.seed, Purpose.TEST, spec.items)
     environment: dict[str, Any] = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
     if spec.roster:
         environment["opponent"] = settings.opponent

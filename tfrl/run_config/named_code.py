@@ -16,6 +16,7 @@ from tfrl.run_config.schema import TrainConfig
 from tfrl.system import imports
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
+from tfrl.system.working_folder import start_folder
 
 
 def check_code_is_trusted(
@@ -83,7 +84,9 @@ def flags_to_reopen(folder: Path, config: TrainConfig) -> str:
     """The flags that a later command needs to open this run, for use in printed hints."""
     locations = (location for _, location in named_locations(flatten_config(config)))
     files = {user_path(each).resolve() for each in locations if each.endswith(".py")}
-    outside = ",".join(sorted(str(path) for path in files if not path.is_relative_to(Path.cwd())))
+    outside = ",".join(
+        sorted(str(path) for path in files if not path.is_relative_to(start_folder()))
+    )
     return f"--log_dir={shlex.quote(str(folder))}" + f" --trust_code={shlex.quote(outside)}" * bool(
         outside
     )

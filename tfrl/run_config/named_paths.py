@@ -9,7 +9,7 @@ from optree import tree_leaves, tree_map
 
 from tfrl.config.fields import Trait, flags_with
 from tfrl.run_config.schema import TrainConfig
-from tfrl.system.files import user_path
+from tfrl.system.working_folder import start_folder
 
 _PATH_FLAGS = ("preset", "initialize_from")
 
@@ -23,20 +23,22 @@ def relocated(settings: Mapping[str, Any], start: Path) -> dict[str, Any]:
     """As `anchored`, but only for the files that are not found from the current folder."""
 
     def move(text: str) -> str:
-        return text if _find(text, Path()) else str(_find(text, start) or text)
+        return text if _find(text, start_folder()) else str(_find(text, start) or text)
 
     return _map_paths(settings, move)
 
 
 def paths_in(arguments: Mapping[str, Any]) -> list[Path]:
     """The files and folders that JSON arguments name."""
-    found = (_find(each, Path()) for each in tree_leaves(arguments) if isinstance(each, str))
+    found = (
+        _find(each, start_folder()) for each in tree_leaves(arguments) if isinstance(each, str)
+    )
     return [path for path in found if path]
 
 
 def _find(text: str, start: Path) -> Path | None:
     """The path that the text names, if any. A bare word is an option, whatever folders exist."""
-    path = start / user_path(text)
+    path = start / os.path.expanduser(text)
     is_bare = "." not in text and "/" not in text
     is_found = os.path.exists(path / "checkpoints" if is_bare else path)
     return path.resolve() if text.strip("./") and is_found else None

@@ -93,9 +93,23 @@ class TrainConfig:
         return dataclasses.replace(self, choice=self.choice.for_acting())
 
     @property
+    def validation_environment(self) -> EnvironmentConfig:
+        return self._environment_with(self.checkpoints.validation_env_kwargs)
+
+    @property
     def evaluated_environment(self) -> EnvironmentConfig:
-        """The environment of validations and tests."""
-        arguments = self.environment.env_kwargs | self.checkpoints.validation_env_kwargs
+        """The environment of tests."""
+        own = self.checkpoints.test_env_kwargs
+        return self.validation_environment if own is None else self._environment_with(own)
+
+    @property
+    def tests_on_validation_data(self) -> bool:
+        """Whether tests, unless told otherwise, may play the data that validations choose by."""
+        own = self.checkpoints
+        return bool(own.validation_env_kwargs) and own.test_env_kwargs is None
+
+    def _environment_with(self, overrides: dict[str, Any]) -> EnvironmentConfig:
+        arguments = self.environment.env_kwargs | overrides
         return dataclasses.replace(self.environment, env_kwargs=arguments)
 
     @property

@@ -3,8 +3,9 @@
 import contextlib
 import hashlib
 import json
+import shutil
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,6 +45,10 @@ class Checkpoint:
     def collected_step(self) -> int:
         """The global step, plus the steps that were collected but not yet learned from."""
         return self.progress.get("collected_step", self.global_step)
+
+    def as_best(self, metric: str, score: float) -> "Checkpoint":
+        progress = self.progress | {"best_metric": metric, "best_score": score}
+        return replace(self, progress=progress, state={}, replay_file=None)
 
 
 def weights_digest(weights: dict[str, np.ndarray]) -> str:
@@ -121,6 +126,20 @@ class Checkpoints:
         self._write(self._best, checkpoint)
         return self._best
 
+    def replace_best(self, checkpoint: Checkpoint) -> Path:
+        """Saves the best of a new kind of validation. Returns the copy of the former best."""
+        former = self.best()
+        assert former is not None
+        kept = self._former_best(former.global_step)
+        with self._best.open("rb") as old, atomic_file(kept) as file:
+            shutil.copyfileobj(old, file)
+        self.save_best(checkpoint)
+        return kept
+
+    def set_replay_aside(self) -> None:
+        for path in list(self._folder.glob("replay_*.npz")):
+            path.replace(undone_path(path))
+
     def best(self) -> Checkpoint | None:
         return read_checkpoint(self._best) if self._best.exists() else None
 
@@ -163,8 +182,11 @@ class Checkpoints:
         if (best := self.best_if_intact()) and best.global_step > global_step:
             kept = self._best.replace(undone_path(self._best))
             log.info(f"  The best checkpoint was from a later step. It is now {kept}")
+        for path in list(self._folder.glob("former_best_*.npz")):
+            if (whole_number(path.stem.rpartition("_")[2]) or 0) > global_step:
+                path.replace(undone_path(path))
         for step in self.steps():
-            for path in self._folder.glob(f"*_{step:09d}*.npz") if step > global_step else ():
+            for path in self._folder.glob(f"[rs]*_{step:09d}*.npz") if step > global_step else ():
                 path.replace(path.with_suffix(".damaged"))
 
     def choose(self, choice: str) -> Checkpoint:
@@ -176,6 +198,8 @@ class Checkpoints:
             found = self.latest()
         elif step is not None and step in steps:
             found = read_checkpoint(self._path(step))
+        elif step is not None and self._former_best(step).exists():
+            found = read_checkpoint(self._former_best(step))
         else:
             found = self.best()
         if found and step in (None, found.global_step):
@@ -191,6 +215,9 @@ class Checkpoints:
 
     def _path(self, step: int) -> Path:
         return self._folder / f"step_{step:09d}.npz"
+
+    def _former_best(self, step: int) -> Path:
+        return self._folder / f"former_best_{step:09d}.npz"
 
     def _replay_path(self, checkpoint: Checkpoint) -> Path | None:
         name = checkpoint.replay_file or _replay_name(checkpoint.global_step)  # As in format 1.

@@ -19,6 +19,7 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import write_text
 from tfrl.system.masking import masked, secrets_in
 from tfrl.system.version import __version__
+from tfrl.system.working_folder import start_folder
 
 FORMAT_VERSION = 2
 """The version of the format of the whole run folder."""
@@ -56,8 +57,8 @@ class StoredConfig(NamedTuple):
 
     def same_paths(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The stored spelling of those values that name the same files by other paths."""
-        stored, given = flatten_config(self.config), anchored(values, Path())
-        readings = [anchored(stored, start) for start in (*self.starts, Path())]
+        stored, given = flatten_config(self.config), anchored(values, start_folder())
+        readings = [anchored(stored, start) for start in (*self.starts, start_folder())]
         return {
             name: stored[name]
             for name, value in values.items()
@@ -117,7 +118,7 @@ def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
     """Writes config.json. On resuming, it also adds the changed settings to the stored history."""
     values = {k: v for k, v in flatten_config(config).items() if k not in NOT_STORED}
     changes: list[dict[str, Any]] = []
-    code, working_folder = code_digests(config), os.getcwd()
+    code, working_folder = code_digests(config), str(start_folder())
     if global_step:
         before = read_stored(folder)
         changes, old = before.changes, flatten_config(before.config)

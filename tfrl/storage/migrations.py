@@ -14,7 +14,8 @@ from tfrl.environment import atari
 def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The stored flags, with the earlier behaviour written into those that they lack."""
     env_type = str(stored.get("env_type"))
-    earlier: dict[str, Any] = {"strict_contract": False}
+    earlier: dict[str, Any] = {"strict_contract": False, "held_out_share": 0.0}
+    earlier["test_env_kwargs"] = stored.get("validation_env_kwargs") or None
     if atari.is_short_id(env_type.rpartition(":")[2]):
         earlier["atari_preprocessing"] = False
     if env_type.endswith(TABLE):

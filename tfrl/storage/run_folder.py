@@ -34,6 +34,7 @@ from tfrl.storage.search_file import BEST_FILE, is_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.imports import class_name
+from tfrl.system.working_folder import start_folder
 
 LOGS = Path("logs")
 _LONGEST_WRITE_SECONDS = 600
@@ -51,11 +52,12 @@ _RUN_FILES = (
 def find_log_dir(log_dir: str | os.PathLike[str] | None) -> Path:
     """The given folder, or else the newest under logs/. It holds one run or several seeds."""
     if log_dir is not None and log_dir != "auto":
-        return user_path(log_dir)
+        return user_path(log_dir).absolute()
     configs = [*LOGS.glob(f"*/{CONFIG_FILE}"), *LOGS.glob(f"*/seed_*/{CONFIG_FILE}")]
     if not configs:
         raise UserError(f"There is no run under {LOGS}/. Train one first, or give --log_dir.")
-    return LOGS / max(configs, key=lambda path: path.stat().st_mtime).relative_to(LOGS).parts[0]
+    newest = max(configs, key=lambda path: path.stat().st_mtime)
+    return LOGS.absolute() / newest.relative_to(LOGS).parts[0]
 
 
 def find_run(log_dir: str | os.PathLike[str] | None) -> Path:
@@ -78,11 +80,18 @@ def find_run(log_dir: str | os.PathLike[str] | None) -> Path:
 def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
     """Returns the folder and config of the new or resumed run for these flags. Writes nothing."""
     flags = parse_values(TrainConfig, given)
+    if flags.get("resume") and flags.get("start_over"):
+        raise UserError("Give either --resume or --start_over.")
     if flags.get("log_dir") is None:
         if flags.get("resume"):
             raise UserError("--resume needs the run's folder. Add --log_dir.")
         resolved = resolve(flags, inherited_settings(flags))
         folder = new_folder(resolved.config)
+    elif flags.get("start_over") and _holds_results(folder := user_path(flags["log_dir"])):
+        resolved = resolve(flags, inherited_settings(flags))
+        if "env_type" not in {*flags, *resolved.origins}:
+            _check_is_complete(folder, resolved)
+        check_writable(folder.resolve().parent)
     else:
         folder = user_path(flags["log_dir"])
         check_writable(folder)
@@ -92,7 +101,22 @@ def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
             _resumed(folder, flags) if has_begun else resolve(flags, inherited_settings(flags))
         )
     check_writable(folder)
-    return folder, resolved
+    return folder.absolute(), resolved
+
+
+def _holds_results(folder: Path) -> bool:
+    return is_run(folder) or is_search(folder) or bool(seed_folders(folder))
+
+
+def _check_is_complete(folder: Path, resolved: Resolved) -> None:
+    """A new run takes nothing from the old one, so without an environment it would be the maze."""
+    runs = [folder] if is_run(folder) else seed_folders(folder)
+    old = read_stored(runs[0]).config.environment.env_type if runs else "..."
+    if old != resolved.config.environment.env_type:
+        raise UserError(
+            f"--start_over keeps none of the settings in {folder}. Give --env_type={old} and any "
+            "other flags again."
+        )
 
 
 @contextlib.contextmanager
@@ -175,14 +199,15 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     if fixed := [name for name in changed if name in unchangeable]:
         raise UserError(
             f"The run in {folder} cannot go on with {differences(fixed)}. "
-            "Choose another --log_dir for a new run."
+            "For a new run, add --start_over or choose another --log_dir."
         )
     if set(changed) - set(flags_with(TrainConfig, Trait.MACHINE_SPECIFIC)) and not flags.get(
         "resume"
     ):
         raise UserError(
             f"The run in {folder} has other settings: {differences(changed)}. "
-            "Add --resume to go on with the new ones, or choose another --log_dir."
+            "Add --resume to go on with the new ones. For a new run, add --start_over or choose "
+            "another --log_dir."
         )
     validate(config)
     defaults = flatten_config(build_config(TrainConfig, {}))
@@ -195,7 +220,8 @@ def new_folder(config: TrainConfig, kind: str = "") -> Path:
     name = re.sub(r"[^\w.-]+", "_", config.environment.env_type.rpartition(":")[2])
     algorithm = re.sub(r"\W+", "_", class_name(config.choice.algorithm))
     stem = f"{name}_{algorithm}{kind and '_' + kind}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
-    return LOGS / f"{stem}_{secrets.token_hex(3)}"  # Runs may start in the same second.
+    name = f"{stem}_{secrets.token_hex(3)}"  # Runs may start in the same second.
+    return start_folder() / LOGS / name
 
 
 def _check_safe_to_train(folder: Path) -> None:
@@ -204,7 +230,8 @@ def _check_safe_to_train(folder: Path) -> None:
         read_stored(folder)
         if (folder / STATISTICS_FILE).exists() and not Checkpoints(folder).steps():
             raise UserError(
-                f"The run in {folder} has lost its checkpoints. Choose another --log_dir."
+                f"The run in {folder} has lost its checkpoints. Add --start_over, or choose "
+                "another --log_dir."
             )
     elif is_search(folder):
         raise UserError(

@@ -1,5 +1,6 @@
 """A run's spaces.json, so that its policy loads without its environment."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,6 +83,7 @@ def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
         "reward_shape": spec.reward_shape,
         "agent_count": spec.agent_count,
         "masks_force_bits": spec.actions.masks_force_bits,
+        "fingerprint": spec.fingerprint,
     }
     if roster := spec.roster:
         state = spec.observations.state_space
@@ -117,6 +119,68 @@ def read_spaces(folder: Path) -> StoredSpaces:
         raise UserError(
             f"{path} is missing or damaged. Restore it; resuming the run also writes it anew."
         ) from None
+
+
+def stored_fingerprint(folder: Path) -> str:
+    """The `EnvironmentSpec.fingerprint` of the run's environment. Empty if it is not known."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return json.loads((folder / SPACES_FILE).read_bytes())["fingerprint"]
+    return ""
+
+
+def check_spaces_of_run(
+    folder: Path, config: TrainConfig, spec: EnvironmentSpec, remedy: str
+) -> None:
+    """As `check_same_spaces`, against those of the run. A lost spaces.json decides nothing."""
+    try:
+        trained = read_spaces(folder).spec(config)
+    except UserError:
+        return
+    check_same_spaces(trained, spec, remedy)
+
+
+def check_same_spaces(
+    trained: EnvironmentSpec, spec: EnvironmentSpec, remedy: str, same_agents: bool = False
+) -> None:
+    """Refuses spaces in which the trained weights would mean something else."""
+    before, now = _meaning(trained, same_agents), _meaning(spec, same_agents)
+    for part in before | now:
+        then, here = (each.get(part, ("missing",)) for each in (before, now))
+        if then != here:
+            raise UserError(
+                f"The environment's spaces differ from those of training: {part} is {here[0]}, "
+                f"where it was {then[0]}. {remedy}"
+            )
+
+
+def _meaning(spec: EnvironmentSpec, same_agents: bool) -> dict[str, tuple[Any, ...]]:
+    """For each part of the spaces, a description and then anything else that must be equal.
+
+    The bounds of observed numbers are left out, since the network takes numbers as they are.
+    """
+    if roster := spec.roster:
+        parts: dict[str, tuple[Any, ...]] = {}
+        if same_agents or len(roster.policies) > 1:
+            parts["the list of agents"] = ", ".join(roster.agents), roster.policy_of
+        for index in range(len(roster.policies)):
+            own = _meaning(spec.of_policy(index), same_agents)
+            parts |= {f"{name} of policy {index + 1}": each for name, each in own.items()}
+        return parts
+    heads = spec.observations.heads
+    parts = {}
+    for head in heads:
+        is_pixels = bool(head.layout) and bool(np.all(head.high == 255))
+        has_range = head.kind != "number" or is_pixels
+        span = f" from {head.low.min():g} to {head.high.max():g}" * has_range
+        bounds = (_pack(head.low), _pack(head.high)) if has_range else ()
+        parts[f"'{head.name}'"] = f"{head.kind} {head.shape}{span}", *bounds
+    parts["the order of the observation's parts"] = (", ".join(head.name for head in heads),)
+    parts["the action space"] = (
+        " ".join(str(build_space(described := describe_space(spec.actions.space))).split()),
+        described,
+    )
+    parts["the action mask"] = ("given" if spec.mask_size else "missing",)
+    return parts
 
 
 def _read_game(stored: dict[str, Any]) -> StoredGame:

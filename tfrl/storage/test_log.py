@@ -3,36 +3,26 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 
-from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.multi_agent.results import is_game_result
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import RESERVED_NAMES
-from tfrl.run_config.named_paths import paths_in
-from tfrl.storage.checkpoints import weights_digest
 from tfrl.storage.disk import with_disk_space
 from tfrl.storage.game_results import describe_games
 from tfrl.storage.layout import STATISTICS_FILE, undone_path
 from tfrl.storage.shown_settings import identifying_settings
 from tfrl.system.errors import UserError
 from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
+from tfrl.system.seeds import Purpose
 
 _DEFAULT_EPISODES = 100
 _LOCK = ".test.lock"
-_RULES_OF_PLAY = (
-    "action_repeat",
-    "repeat_filler",
-    "max_episode_steps",
-    "terminal_on_life_loss",
-    "extrinsic_reward_manipulator",
-)
 
 
 @dataclass(frozen=True)
@@ -58,7 +48,7 @@ class TestSettings:
         seed: int,
         step_cap: int | None,
     ) -> "TestSettings":
-        size = spec.dataset_size
+        size = spec.items and spec.items.count(Purpose.TEST)
         if size and episode_count and episode_count > size:
             raise UserError(
                 f"--episode_count={episode_count}: the test split has only {size} items."
@@ -71,15 +61,7 @@ class TestSettings:
 class TestLog:
     """Reads and writes one test's results file and its line in test_statistics.log."""
 
-    def __init__(
-        self,
-        folder: Path,
-        global_step: int,
-        settings: TestSettings,
-        weights: dict[str, np.ndarray],
-        environment: EnvironmentConfig,
-    ) -> None:
-        self._fingerprint = _fingerprint(weights, environment)
+    def __init__(self, folder: Path, global_step: int, settings: TestSettings) -> None:
         self._folder = folder
         self._global_step = global_step
         self._settings = dataclasses.asdict(settings)
@@ -87,11 +69,15 @@ class TestLog:
             if not self._settings[name]:
                 del self._settings[name]
 
-    def earlier(self) -> dict[str, Any] | None:
-        """The statistics of an identical earlier test, if its results file still exists."""
-        rows = read_json_lines(self._folder / STATISTICS_FILE)
-        same = (r for r in rows if self._is_same(r) and r.get("fingerprint") == self._fingerprint)
-        return next((row for row in same if (self._folder / row["file"]).exists()), None)
+    def set_aside_if_outdated(self, episodes: list[dict[str, Any]]) -> None:
+        """Marks an earlier test of this step and settings as undone, unless its results recur."""
+        new = [jsonable(row["extrinsic_reward"]) for row in episodes]
+
+        def is_outdated(row: dict[str, Any]) -> bool:
+            old = read_json_lines(self._folder / Path(str(row.get("file"))).name)
+            return self._is_same(row) and [each.get("extrinsic_reward") for each in old] != new
+
+        _set_aside(self._folder, is_outdated)
 
     def write(
         self,
@@ -107,7 +93,7 @@ class TestLog:
                 (row["file"] for row in rows if self._is_same(row)), None
             ) or self._new_name(rows)
             line = {"global_step": self._global_step, "episode_count": len(episodes)}
-            about = {"settings": self._settings, "fingerprint": self._fingerprint, "file": name}
+            about = {"settings": self._settings, "file": name}
             if baselines:
                 about["baselines"] = baselines
             line = jsonable(line | statistics | about)
@@ -134,12 +120,16 @@ class TestLog:
 
 def set_aside_tests_after(folder: Path, global_step: int) -> None:
     """Marks as undone the tests of checkpoints after the one that a run resumes from."""
+    _set_aside(folder, lambda row: row.get("global_step", 0) > global_step)
+
+
+def _set_aside(folder: Path, is_undone: Callable[[dict[str, Any]], bool]) -> None:
     path = folder / STATISTICS_FILE
     if not path.exists():
         return
     with filelock.FileLock(folder / _LOCK):
         rows = _masked_rows(folder)
-        if not (undone := [row for row in rows if row.get("global_step", 0) > global_step]):
+        if not (undone := list(filter(is_undone, rows))):
             return
         kept = [row for row in rows if row not in undone]
         for row in undone:
@@ -160,20 +150,6 @@ def _masked_rows(folder: Path) -> list[dict[str, Any]]:
 
 def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
     with_disk_space(path.parent, lambda: write_text(path, "".join(map(json_line, rows))))
-
-
-def _fingerprint(weights: dict[str, np.ndarray], environment: EnvironmentConfig) -> str:
-    """A hash of what may change while a test's step and settings stay the same.
-
-    That is the weights, the flags that a resume may change, and the files that --env_kwargs name,
-    such as a table or an opponent's checkpoints.
-    """
-    named = list(paths_in(environment.env_kwargs))
-    files = [each for path in named for each in (path, *sorted(path.glob("checkpoints/*.npz")))]
-    stamps = [(each.stat().st_size, each.stat().st_mtime_ns) for each in files if each.is_file()]
-    rules = [getattr(environment, name) for name in _RULES_OF_PLAY]
-    text = json.dumps([weights_digest(weights), rules, stamps])
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def describe_test(line: dict[str, Any]) -> str:

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from tfrl.system import imports
 from tfrl.system.hosting import Host
+from tfrl.system.working_folder import start_in
 
 SECONDS_TO_CLOSE = 3
 DISMISSAL = None
@@ -122,7 +123,9 @@ def serve(channel: Channel) -> None:
     hosts: list[Host] = []
     parent, request = os.getppid(), ()
     with contextlib.suppress(EOFError, BrokenPipeError):
-        imports.loaded_files.update(channel.receive())
+        loaded_files, folder = channel.receive()
+        imports.loaded_files.update(loaded_files)
+        start_in(folder)
         build, arguments = channel.receive()
         seconds = getattr(build, "seconds_to_close", SECONDS_TO_CLOSE)
         watch = functools.partial(_exit_when_orphaned, parent, seconds, hosts)

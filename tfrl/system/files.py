@@ -14,6 +14,8 @@ from typing import IO, Any
 import numpy as np
 import orjson
 
+from tfrl.system.working_folder import start_folder
+
 _MAX_ROW_BYTES = 1 << 18
 
 
@@ -143,5 +145,6 @@ def _rows(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """Expands ~ as a shell does. `Path.expanduser` raises on a name such as '~runs'."""
-    return Path(os.path.expanduser(text))
+    """A path that the user gave. It leads to the same file after an environment's os.chdir."""
+    path = Path(os.path.expanduser(text))  # `Path.expanduser` raises on a name such as '~runs'.
+    return path if (start := start_folder()) == Path.cwd() else start / path

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,9 +18,11 @@ from tfrl.system.files import user_path
 from tfrl.system.global_generators import GlobalGenerators
 from tfrl.system.messages import without_tensorflow_noise
 from tfrl.system.portable import UNNAMED, Portable, importable_name
+from tfrl.system.working_folder import start_folder
 
 ROOT_VARIABLE = "TFRL_SHIPPED_FILES"
 _lock = threading.RLock()
+_entered_folders: dict[tuple[Path, str], Path] = {}
 loaded_files: dict[str, str] = {}
 """Paths by module name, so that child processes can find the classes that they are sent."""
 
@@ -95,8 +97,8 @@ def load_object(reference: str, flag: str) -> Any:
 
 
 def load_module(location: str, flag: str) -> ModuleType:
-    with _lock, without_tensorflow_noise():
-        _add_to_import_path(Path.cwd())
+    with _lock, without_tensorflow_noise(), _entering_again(location):
+        _add_to_import_path(start_folder())
         try:
             if location.endswith(".py"):
                 return _load_file(worker_copy(user_path(location)).resolve(), flag)
@@ -113,6 +115,17 @@ def load_module(location: str, flag: str) -> ModuleType:
             raise UserError(
                 f"--{flag}: importing {location} failed with {one_line(error)}"
             ) from error
+
+
+@contextlib.contextmanager
+def _entering_again(location: str) -> Iterator[None]:
+    """Repeats a module's os.chdir for later commands, since each undoes it and only one imports."""
+    before = Path.cwd()
+    yield
+    if Path.cwd() != before:
+        _entered_folders[start_folder(), location] = Path.cwd()
+    elif before == start_folder() and (folder := _entered_folders.get((before, location))):
+        os.chdir(folder)
 
 
 def _seeded_import() -> GlobalGenerators:

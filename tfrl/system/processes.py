@@ -23,6 +23,7 @@ from tfrl.system.child import DISMISSAL, IS_POSIX, SECONDS_TO_CLOSE, Channel, Qu
 from tfrl.system.errors import EnvironmentFailure
 from tfrl.system.hosting import Answer
 from tfrl.system.messages import log
+from tfrl.system.working_folder import start_folder
 
 
 class ChildDied(EnvironmentFailure):
@@ -95,7 +96,7 @@ class ChildProcess:
         finally:
             os.close(their_reader)
             os.close(their_writer)
-        self._send(imports.loaded_files)
+        self._send((imports.loaded_files, start_folder()))
         self._send((build, arguments))
 
     def send(self, method: str, *arguments: Any) -> None:

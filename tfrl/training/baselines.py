@@ -23,7 +23,7 @@ def plan_of_validation(
     spec: EnvironmentSpec, config: CheckpointConfig, seed: int, global_step: int
 ) -> EvalPlan:
     count = config.validation_episode_count or CheckpointConfig.validation_episode_count
-    episodes = EpisodePlan(seed, Purpose.VALIDATION, spec.dataset_size)
+    episodes = EpisodePlan(seed, Purpose.VALIDATION, spec.items)
     return EvalPlan(episodes, count, config.greedy, config.episode_step_cap, global_step)
 
 

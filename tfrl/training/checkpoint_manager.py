@@ -1,9 +1,8 @@
 """What happens at each checkpoint: saving, validation, the best checkpoint, and tests."""
 
-import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +30,12 @@ TAKING_TURNS = "Training closes its environments for each validation, and then s
 
 Listener = Callable[[int, float, dict[str, float]], None]
 """A callback that takes a checkpoint's step, validation score and validation statistics."""
+
+
+def score_of(metric: str, statistics: Mapping[str, float]) -> float:
+    """The --best_metric, signed so that higher is better. NaN if the statistics lack it."""
+    name = metric.removeprefix("-")
+    return statistics.get(name, math.nan) * (1 if name == metric else -1)
 
 
 class CheckpointObservers(NamedTuple):
@@ -192,7 +197,6 @@ class CheckpointManager:
         log.info(f"Test at step {step:,}: {describe_test(line)}")
 
     def _score(self, statistics: dict[str, float]) -> float:
-        """The --best_metric, signed so that higher is better. NaN if the statistics lack it."""
         metric = self._config.best_metric
         name = metric.removeprefix("-")
         if name not in statistics:
@@ -201,13 +205,11 @@ class CheckpointManager:
                 f"--best_metric={metric} is not among {', '.join(statistics)}, so this "
                 f"checkpoint cannot be the best.{suggestion(name, statistics)}",
             )
-            return math.nan
-        return statistics[name] if name == metric else -statistics[name]
+        return score_of(metric, statistics)
 
     def _keep_if_best(self, checkpoint: Checkpoint, statistics: dict[str, float]) -> None:
         score, metric = self._score(statistics), self._config.best_metric
         if score >= self._best_score:
             self._best_score = score
-            progress = checkpoint.progress | {"best_metric": metric, "best_score": score}
-            best = dataclasses.replace(checkpoint, progress=progress, state={}, replay_file=None)
+            best = checkpoint.as_best(metric, score)
             self._loggers.log_file(self._with_disk_space(lambda: self._checkpoints.save_best(best)))

@@ -191,9 +191,7 @@ class Trainer(contextlib.ExitStack):
         # Each episode takes at least one step, so no earlier episode has this index or a higher.
         first = collected_step and collected_step + config.run.environment_count
         source = EpisodeSource(
-            EpisodePlan(
-                config.run.seed, Purpose.TRAINING, self._global_agent.spec.dataset_size, first
-            ),
+            EpisodePlan(config.run.seed, Purpose.TRAINING, self._global_agent.spec.items, first),
             config.run.environment_count,
             live_probability=recording.show_probability if recorder.captures_live else 0.0,
             max_frames=recording.max_gif_frames,

@@ -41,7 +41,7 @@ def choose_process_count(
     if obstacle or spec.uses_tensorflow or steps * spec.step_seconds < _WORTHWHILE_SECONDS:
         return 0
     # A Python caller may watch or steer its own code, which a copy elsewhere would not notice.
-    if not owns_process() and _runs_users_code(spec.config):
+    if not owns_process() and runs_users_code(spec.config):
         return 0
     if is_child() or config.run.compilation == "eager":  # Other seeds' runs; or debugging.
         return 0
@@ -56,7 +56,7 @@ def trains_in_processes(spec: EnvironmentSpec, run: RunConfig) -> bool:
 
 
 def evaluation_steps(spec: EnvironmentSpec, episodes: int) -> int:
-    return episodes * (1 if spec.dataset_size else spec.step_limit or _TYPICAL_EPISODE)
+    return episodes * (1 if spec.items else spec.step_limit or _TYPICAL_EPISODE)
 
 
 def _obstacle(config: LearningConfig, spec: EnvironmentSpec) -> str | None:
@@ -72,7 +72,7 @@ def _obstacle(config: LearningConfig, spec: EnvironmentSpec) -> str | None:
     return "an environment whose instances take turns" if spec.interference else None
 
 
-def _runs_users_code(config: EnvironmentConfig) -> bool:
+def runs_users_code(config: EnvironmentConfig) -> bool:
     """Whether the environment is anything but a library's own, as registered."""
     source = find_source(config)
     if callable(source) or config.env_wrappers or source.additional_wrappers:

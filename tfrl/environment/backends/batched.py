@@ -15,7 +15,6 @@ from tfrl.environment.backends.next_step import NextStepBackend
 from tfrl.environment.factory import find_source
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.system.errors import UserError, one_line
-from tfrl.system.messages import warn_once
 from tfrl.system.seeds import short_seed
 
 _LIMIT = "max_episode_steps"
@@ -109,9 +108,9 @@ def _envpool_task(spec: EnvironmentSpec) -> tuple[str | None, dict[str, Any]]:
             "Leave out max_episode_steps, or use --env_backend=subprocess."
         )
     if source.id.startswith("MiniGrid-MultiRoom"):
-        warn_once(
+        raise UserError(
             "EnvPool lays MultiRoom out differently from MiniGrid, with doors that lead out of the "
-            "rooms, so training returns stay far below those of tests. Leave out --env_backend."
+            "rooms, so it would train on another task than the tests'. Leave out --env_backend."
         )
     is_lifted = source.max_episode_steps and not spec.step_limit
     return source.id, _with_limit(spec, _NO_LIMIT if is_lifted else spec.step_limit)

@@ -104,7 +104,7 @@ def _why_not_batched(spec: EnvironmentSpec) -> str | None:
     """What rules out vector forms and EnvPool, by needing each environment stepped on its own."""
     if spec.roster:
         return "several agents"
-    if spec.mask_source or spec.dataset_size:
+    if spec.mask_source or spec.items:
         return "action masks" if spec.mask_source else "a data set"
     if spec.reward_shape:
         return "a reward vector"

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfrl.environment.contract.survey import Recording
+from tfrl.environment.contract.players import Recording
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.spaces.observations import ObservationHead
 
 _PLAIN_REWARDS = (1e-2, 1e3)
 _TINY_SPREAD = 1e-3
@@ -33,26 +34,38 @@ def tiny_spread(spec: EnvironmentSpec, recording: Recording) -> float | None:
     return min((each for each in spreads if 0 < each < _TINY_SPREAD), default=None)
 
 
-def lost_signals(spec: EnvironmentSpec, recording: Recording) -> Iterator[str]:
-    """Describes the observations that would reach the network with little left of them."""
-    for head in spec.observations.heads:
-        values = recording.observation[head.name]
-        if head.kind != "number" or not np.isfinite(values).all():
-            continue
+def rounded_away(spec: EnvironmentSpec, recording: Recording) -> str:
+    """Describes an entry of which float32 would leave little. Empty if there is none."""
+    for head, values in _numbers(spec, recording):
         if head.dtype == np.float32:
             # Values that already fit float32 lose nothing, and mere rounding noise is no signal.
             spread, size = np.ptp(values, 0), np.abs(values).max(0)
             is_coarse = (spread < _LEAST_LEVELS * 2.0**-24 * size) & (spread > 1e-12 * size)
             is_coarse &= (size > 1e4) & (values != values.astype(np.float32)).any(0)
-            for entry in np.flatnonzero(is_coarse)[:1]:
-                yield (
+            for entry in np.flatnonzero(is_coarse):
+                return (
                     f"Entry {entry} of '{head.name}' varies by {spread[entry]:.3g} around "
                     f"{size[entry]:.3g}, which float32 rounds away. Subtract the offset in the "
                     "environment, or give --parameters_type=float64."
                 )
+    return ""
+
+
+def divided_twice(spec: EnvironmentSpec, recording: Recording) -> str:
+    """Describes an image that has already been divided by 255. Empty if there is none."""
+    for head, values in _numbers(spec, recording):
         is_fractional = head.dtype.kind == "f" and (values % 1).any()
         if head.layout and np.all(head.high == 255) and is_fractional and values.max() <= 1:
-            yield (
-                f"'{head.name}' is declared from 0 to 255, but its values lie below 1, so it may "
+            return (
+                f"'{head.name}' is declared from 0 to 255, but its values lie below 1, so it would "
                 "be divided by 255 twice. Declare the range that it has."
             )
+    return ""
+
+
+def _numbers(
+    spec: EnvironmentSpec, recording: Recording
+) -> Iterator[tuple[ObservationHead, np.ndarray]]:
+    for head in spec.observations.heads:
+        if head.kind == "number" and np.isfinite(values := recording.observation[head.name]).all():
+            yield head, values

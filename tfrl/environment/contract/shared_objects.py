@@ -1,34 +1,68 @@
 """Looks at the objects that all instances of an environment can reach, where play leaves doubt."""
 
+import contextlib
 import inspect
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_LIBRARIES_WITH_GENERATORS = ("torch", "tensorflow")
 
-
-def shared_objects(first: gym.Env, second: gym.Env) -> dict[str, Any]:
-    """By name: the globals of the environment's module, its class's attributes, and the objects
+def shared_objects(first: Any, second: Any) -> dict[str, Any]:
+    """By name: the globals of the environment's module, its classes' attributes, and the objects
     that both instances hold.
     """
-    kind, theirs = type(first.unwrapped), vars(second.unwrapped)
-    found = dict(getattr(inspect.getmodule(kind), "__dict__", {})) | dict(vars(kind))
-    found |= {k: v for k, v in vars(first.unwrapped).items() if k in theirs and v is theirs[k]}
-    return found
+    found: dict[str, Any] = {}
+    for holder in _holders(first):
+        found |= vars(holder)
+    theirs = vars(second)
+    return found | {k: v for k, v in vars(first).items() if k in theirs and v is theirs[k]}
 
 
-def has_generator(objects: dict[str, Any]) -> bool:
-    """Whether one of them is a random generator that tfrl cannot make private."""
-    return any(
-        isinstance(each, _GENERATORS)
-        or (inspect.ismodule(each) and each.__name__ in _LIBRARIES_WITH_GENERATORS)
-        for each in objects.values()
-    )
+def _holders(env: Any) -> list[Any]:
+    return [*filter(None, [inspect.getmodule(type(env))]), *reversed(type(env).__mro__)]
+
+
+class OwnGenerators:
+    """The random generators among the shared objects, which tfrl cannot make private."""
+
+    def __init__(self, env: Any, objects: dict[str, Any]) -> None:
+        self._generators = [each for each in objects.values() if _state_access(each)]
+        self._bindings = [
+            (holder, name)
+            for holder in _holders(env)
+            for name, each in vars(holder).items()
+            if _state_access(each)
+        ]
+
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[None]:
+        """Undoes what happens to them inside `with`: draws, seeding, and their replacement."""
+        bound = [(holder, name, getattr(holder, name)) for holder, name in self._bindings]
+        generators = [*self._generators, *(each for _, _, each in bound)]
+        states = [(write, read()) for read, write in filter(None, map(_state_access, generators))]
+        try:
+            yield
+        finally:
+            for write, state in states:
+                write(state)
+            for holder, name, each in bound:
+                setattr(holder, name, each)
+
+
+def _state_access(each: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:
+    """The functions that read and write a generator's state. None for any other object."""
+    if isinstance(each, np.random.Generator):
+        bits = each.bit_generator
+        return lambda: bits.state, lambda state: setattr(bits, "state", state)
+    if isinstance(each, np.random.RandomState):
+        return lambda: each.get_state(legacy=False), each.set_state
+    if type(each) is random.Random:
+        return each.getstate, each.setstate
+    if inspect.ismodule(each) and each.__name__ == "torch":
+        return each.get_rng_state, each.set_rng_state
+    return None
 
 
 def changed_simulator(objects: dict[str, Any], play: Callable[[], np.ndarray]) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from tfrl.environment.contract.scales import lost_signals
+from tfrl.environment.contract.scales import divided_twice, rounded_away
 from tfrl.environment.contract.survey import Findings, Neighbours
 from tfrl.environment.spec import EnvironmentSpec
 
@@ -11,11 +11,14 @@ from tfrl.environment.spec import EnvironmentSpec
 def with_findings(spec: EnvironmentSpec, findings: Findings) -> EnvironmentSpec:
     """The spec, with what the back ends and the recorder must know of the survey."""
     can_replay = not spec.config.factory or spec.config.factory.is_picklable  # In another process.
+    new_instances_agree = findings.is_repeatable or findings.depends_on_history
     return dataclasses.replace(
         spec,
         shared_generators=spec.shared_generators | findings.shared_generators,
         step_seconds=findings.step_seconds,
         interference=findings.interference,
+        is_repeatable=findings.is_repeatable,
+        fingerprint=findings.recording.fingerprint if new_instances_agree else "",
         replays_exactly=findings.is_repeatable and can_replay and not findings.interference,
     )
 
@@ -34,32 +37,44 @@ def interference_fault(spec: EnvironmentSpec, neighbours: Neighbours) -> str:
 
 def normalization_fault(findings: Findings) -> str:
     """Why tests could not match training; empty if they can."""
-    return findings.running_statistics and (
-        f"The wrapper {findings.running_statistics} normalises observations by statistics that no "
-        "checkpoint holds, so tests and the exported policy would see other inputs than training "
-        "does. Remove it: --normalize_observations, which is on by default, does the same and "
-        "saves its statistics."
+    name = findings.running_statistics
+    return name and _hidden_normalization(f"The wrapper {name}")
+
+
+def input_faults(spec: EnvironmentSpec, findings: Findings) -> list[str]:
+    """Why the network would not get the observations that are meant. They stop a new run."""
+    own = ", ".join(findings.own_statistics)
+    faults = (
+        rounded_away(spec, findings.recording),
+        divided_twice(spec, findings.recording),
+        own and _hidden_normalization(f"{spec.config.env_type}, in its {own},"),
+    )
+    return [each for each in faults if each]
+
+
+def _hidden_normalization(subject: str) -> str:
+    return (
+        f"{subject} normalises observations by statistics that no checkpoint holds, so tests and "
+        "the exported policy would see other inputs than training does. Remove that: "
+        "--normalize_observations, which is on by default, does the same and saves its statistics."
     )
 
 
 def warnings_of(spec: EnvironmentSpec, findings: Findings) -> Iterator[str]:
-    """What may be intended, but changes the meaning of a run's results."""
+    """Why results, though right, may not repeat."""
     name = spec.config.env_type
-    yield from lost_signals(spec, findings.recording)
     if findings.running_statistics or findings.interference:
         return
-    if findings.may_share:
+    if findings.shares_generator:
         yield (
-            f"Stepping one instance of {name} changes another's episode. If they share only a "
-            "random generator, tests will vary: use self.np_random. If they share state, the "
-            "results are wrong: give each its own, or use --env_backend=subprocess."
+            f"The instances of {name} share a random generator, so runs and tests will vary. "
+            "Draw from self.np_random instead."
         )
     elif findings.depends_on_history:
         yield (
-            f"An episode of {name} depends on those that its instance played before. Tests use new "
-            "instances, so their results may differ from training's, and with the number of "
-            "environments. If that is not intended, set all of its state in reset(). If it "
-            "normalises observations, leave that to --normalize_observations, which is saved."
+            f"An episode of {name} depends on those that its instance played before. So each "
+            "validation or test plays its episodes in order, on one new instance. If that is not "
+            "intended, set all of its state in reset()."
         )
     elif not findings.is_repeatable:
         yield (

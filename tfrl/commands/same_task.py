@@ -1,0 +1,166 @@
+"""Holds a stored run to the task that its weights and scores belong to.
+
+Code, data files and notebooks can all change behind unchanged flags. So the evidence is what the
+environment does: in the survey's episode, and in the best checkpoint's validation, played again.
+"""
+
+import contextlib
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tfrl.agents.agent import Agent
+from tfrl.agents.setup import load_tensorflow, make_compiler
+from tfrl.config.fields import Trait
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervisor import FAULTS, Supervisor
+from tfrl.evaluation.tester import Showing, Tester
+from tfrl.run_config.named_code import edited_code
+from tfrl.run_config.schema import TrainConfig
+from tfrl.storage.checkpoints import Checkpoint, Checkpoints
+from tfrl.storage.config_file import read_stored, write_config
+from tfrl.storage.layout import VALIDATIONS_FILE
+from tfrl.storage.spaces_file import stored_fingerprint, write_spaces
+from tfrl.system.errors import UserError
+from tfrl.system.files import read_json_lines
+from tfrl.system.messages import log
+from tfrl.training.baselines import plan_of_validation
+from tfrl.training.checkpoint_manager import score_of
+from tfrl.training.executor import ThreadExecutor
+
+_STANDARD_ERRORS = 6
+"""By which a validation that never repeats exactly must move. The best one was also a lucky one."""
+
+
+class Played(NamedTuple):
+    score: float
+    returns: list[float]
+
+
+class TaskChange(NamedTuple):
+    """How a run's task or validation differs from what its folder records."""
+
+    evidence: str
+    """Empty if only --resume's flags have changed the scores."""
+    best: Checkpoint | None
+    """The best of the checkpoints that were played again, with its new score."""
+    outdates_replay: bool
+
+    def apply(self, folder: Path, config: TrainConfig, spec: EnvironmentSpec, step: int) -> None:
+        """Records the new task. Call it with the folder locked."""
+        checkpoints = Checkpoints(folder)
+        if self.evidence:
+            log.info(f"  The environment has changed: {self.evidence}.")
+        if self.best:
+            kept = checkpoints.replace_best(self.best)
+            log.info(
+                f"  The best checkpoint is now from step {self.best.global_step:,}, with a score "
+                f"of {self.best.progress['best_score']:.5g}. The former one is {kept}"
+            )
+        if self.outdates_replay:
+            checkpoints.set_replay_aside()
+            log.info("  The replay store is set aside, since its steps are from the former task.")
+        write_config(folder, config, step)
+        write_spaces(folder, spec)
+
+
+def plays_differently(folder: Path, spec: EnvironmentSpec) -> bool:
+    """Whether the survey's episode differs from the one that the run recorded."""
+    before = stored_fingerprint(folder)
+    return bool(before and spec.fingerprint) and before != spec.fingerprint
+
+
+def find_change(
+    folder: Path,
+    config: TrainConfig,
+    spec: EnvironmentSpec,
+    validation_spec: EnvironmentSpec,
+    latest: Checkpoint,
+    supervisor: Supervisor,
+) -> TaskChange | None:
+    """None if the run may go on as it is. Refuses a changed task, unless --resume accepts it."""
+    stored, evidence = read_stored(folder), ""
+    # A flag such as --max_episode_steps changes the survey's episode too.
+    play = "action_repeat", "repeat_filler", "max_episode_steps", "terminal_on_life_loss"
+    has_same_flags = not stored.differing({k: getattr(config.environment, k) for k in play})
+    if has_same_flags and plays_differently(folder, spec):
+        evidence = "the same seed and actions now give another episode"
+    elif not spec.fingerprint and not spec.is_repeatable:
+        for reference in edited_code(stored.code, config, Trait.ENVIRONMENT_CODE):
+            evidence = f"{reference} has been edited"
+    outdates_replay, new_best = bool(evidence) and config.agent.has_store, None
+    best = Checkpoints(folder).best_if_intact()
+    is_validated = config.checkpoints.validation_episode_count > 0
+    is_refused = bool(evidence) and not config.run.resume
+    if best and best.global_step <= latest.global_step and is_validated and not is_refused:
+        with _validating(config, validation_spec, supervisor) as validate:
+            now, before = validate(best), best.progress["best_score"]
+            is_same = best.progress["best_metric"] == config.checkpoints.best_metric
+            is_same &= math.isclose(now.score, before, rel_tol=1e-4, abs_tol=1e-12)
+            if config.run.resume and not is_same:
+                scores = [(now.score, best), (validate(latest).score, latest)]
+                new_best = _best_of(scores, config.checkpoints.best_metric)
+            elif not is_same and _is_beyond_chance(folder, spec, best, now, validate):
+                evidence = f"its best checkpoint scored {before:.5g}, and now {now.score:.5g}"
+    if evidence and not config.run.resume:
+        raise UserError(
+            f"The environment has changed since the run in {folder} trained on it: {evidence}. "
+            "Add --start_over to move that run aside and begin anew, or --resume to keep its "
+            "weights and score them again."
+        )
+    return TaskChange(evidence, new_best, outdates_replay) if evidence or new_best else None
+
+
+def _best_of(scores: list[tuple[float, Checkpoint]], metric: str) -> Checkpoint:
+    known = [(-math.inf if math.isnan(score) else score, each) for score, each in scores]
+    score, checkpoint = max(reversed(known), key=lambda pair: pair[0])
+    return checkpoint.as_best(metric, score)
+
+
+def _is_beyond_chance(
+    folder: Path,
+    spec: EnvironmentSpec,
+    best: Checkpoint,
+    now: Played,
+    validate: Callable[[Checkpoint], Played],
+) -> bool:
+    """Whether the environment's own noise cannot explain that the best one's score has changed."""
+    if spec.depends_on_history and not stored_fingerprint(folder):
+        return False  # That score came from instances that had played earlier validations.
+    if (spec.is_repeatable or spec.depends_on_history) and validate(best) == now:
+        return True
+    lines = read_json_lines(folder / VALIDATIONS_FILE)
+    by_step = {line.get("global_step"): line.get("returns", []) for line in lines}
+    before = by_step.get(best.global_step, [])
+    if min(len(before), len(now.returns)) < 4:
+        return False
+    error = math.sqrt(sum(statistics.variance(x) / len(x) for x in (before, now.returns)))
+    return abs(statistics.fmean(before) - statistics.fmean(now.returns)) > _STANDARD_ERRORS * error
+
+
+@contextlib.contextmanager
+def _validating(
+    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
+) -> Iterator[Callable[[Checkpoint], Played]]:
+    """Yields a function that validates a checkpoint on new instances, and writes nothing.
+
+    A fault that --env_restarts allows ends the `with` block early.
+    """
+    load_tensorflow(config.agent, spec)
+    agent = Agent(config.agent, spec, make_compiler(config.agent, spec))
+    with ThreadExecutor(supervisor) as executor:
+        tester = Tester(agent, spec, 1, config.run.environment_count, executor.make_eval_workers)
+
+        def validate(checkpoint: Checkpoint) -> Played:
+            own, step = config.checkpoints, checkpoint.global_step
+            plan = plan_of_validation(spec, own, config.run.seed, step)
+            with contextlib.closing(tester):
+                rows, means = tester.evaluate(checkpoint.weights, plan, Showing())
+            return Played(score_of(own.best_metric, means), [r["extrinsic_reward"] for r in rows])
+
+        try:
+            yield validate
+        except FAULTS as fault:
+            supervisor.count_restart("An evaluated environment", fault, "Its episodes are skipped")

@@ -1,0 +1,81 @@
+"""Finds out whether two instances may step at the same moment.
+
+Instances that pass the survey, where they step in turn, may still share a scratch file or a buffer
+within a step.
+"""
+
+import contextlib
+import enum
+import threading
+import time
+
+from tfrl.environment.contract.players import Player, Recording, RemotePlayer, same_columns
+from tfrl.environment.contract.survey import SURVEY_STEPS, Neighbours
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
+from tfrl.system.threads import run_together
+
+_ROUNDS = range(12)
+_LEAST_ROUNDS, _SECONDS = 2, 0.5
+
+
+class Parallel(enum.Enum):
+    """How an episode that is played in parallel compares with the same one played alone."""
+
+    EQUAL = enum.auto()
+    DIFFERS = enum.auto()
+    UNKNOWN = enum.auto()
+    """It does not repeat even alone."""
+
+
+def compare_in_parallel(spec: EnvironmentSpec, neighbours: Neighbours) -> Parallel:
+    """Plays an episode while a second instance, on a thread or in a process, plays others.
+
+    spec: with the survey's findings.
+    """
+    if spec.interference:
+        return Parallel.DIFFERS
+    if not spec.is_repeatable:
+        return Parallel.UNKNOWN
+    kind = Player if neighbours is Neighbours.SAME_PROCESS else RemotePlayer
+    with contextlib.closing(Player(spec, SURVEY_STEPS, seed=1)) as player:
+        alone = player.record()
+        for _ in range(2):  # One difference may be rare noise.
+            if _agrees_beside(kind, player, alone):
+                return Parallel.EQUAL
+            if not all(same_columns(alone, player.record()).all() for _ in _ROUNDS[:4]):
+                return Parallel.UNKNOWN
+    return Parallel.DIFFERS
+
+
+def _agrees_beside(kind: type[Player | RemotePlayer], player: Player, alone: Recording) -> bool:
+    has_begun, is_done = threading.Event(), threading.Event()
+    agreements = []
+
+    def keep_busy() -> None:
+        # Made on its own thread, since some simulators belong to the thread that opened them.
+        try:
+            with contextlib.closing(kind(player.spec, player.steps, seed=2)) as other:
+                other.move(starts_over=True)
+                has_begun.set()
+                while not is_done.is_set():
+                    other.play_on()
+        finally:
+            has_begun.set()
+
+    def compare() -> None:
+        has_begun.wait()
+        deadline = time.monotonic() + _SECONDS
+        for count in _ROUNDS:
+            agreements.append(same_columns(alone, player.record()).all())
+            if not agreements[-1] or (count + 1 >= _LEAST_ROUNDS and time.monotonic() > deadline):
+                break
+        is_done.set()
+
+    try:
+        run_together([compare, keep_busy], is_done)
+    except EnvironmentHung:
+        raise
+    except (EnvironmentFailure, UserError):
+        return False
+    return all(agreements)
