@@ -86,6 +86,18 @@ def steps_in_parallel(
     return bool(asked_by) or result is Parallel.EQUAL
 
 
+def with_safe_pictures(
+    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
+) -> EnvironmentSpec:
+    """Has pictures captured live if the drawing process's instance would disturb the others."""
+    if config.recording.show_episodes == "none" or not (spec.replays_exactly and spec.reaches_out):
+        return spec
+    is_safe = not runs_users_code(spec.config) or (
+        supervisor.attempt(compare_in_parallel, spec, Neighbours.OTHER_PROCESSES) is Parallel.EQUAL
+    )
+    return dataclasses.replace(spec, replays_exactly=is_safe)
+
+
 def check_parallel_flags(
     config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor, threads: int, processes: int
 ) -> None:

@@ -135,6 +135,7 @@ def _test(
     neighbours = contract.neighbours_of(config, options.environment_count or 2)
     spec, findings = contract.examine(spec, neighbours, supervisor)
     contract.report(spec, findings)
+    spec = contract.with_safe_pictures(config, spec, supervisor)
     if spec.roster and options.baselines:
         raise UserError(
             "--baselines does not work with several agents. For a game, give --opponent."

@@ -87,6 +87,7 @@ def train(
                 )
             contract.check_inputs(spec, findings)
             config = caller.with_factory(resolved.config)
+        spec = contract.with_safe_pictures(config, spec, supervisor)
         backend = choose_backend(spec)
         validation_spec = environments.validation_spec(config, spec, supervisor)
         change = resumed and find_change(folder, config, spec, validation_spec, resumed, supervisor)

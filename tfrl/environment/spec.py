@@ -56,6 +56,8 @@ class EnvironmentSpec:
     """How long a step took in the survey."""
     interference: str = ""
     """Why only one instance may be open at a time; empty if several may."""
+    reaches_out: bool = False
+    """Whether its steps write or wait, as they do with a file or another program."""
     is_repeatable: bool = True
     """Whether a seed and the actions decide an episode, on any instance."""
     fingerprint: str = ""

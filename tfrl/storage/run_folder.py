@@ -19,7 +19,7 @@ from tfrl.config.fields import (
     build_config,
     flags_with,
     flatten_config,
-    format_value,
+    format_change,
     parse_values,
 )
 from tfrl.run_config.named_code import check_code_is_trusted
@@ -181,10 +181,7 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
     changed = run.differing(flags)
 
     def differences(names: list[str]) -> str:
-        return ", ".join(
-            f"--{name}={format_value(flags[name])} (was {format_value(stored[name])})"
-            for name in names
-        )
+        return ", ".join(format_change(name, flags[name], stored[name]) for name in names)
 
     unchangeable = flags_with(TrainConfig, Trait.FIXED)
     # A class from Python equals its stored name, and only the flags hold the class itself.

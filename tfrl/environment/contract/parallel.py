@@ -36,7 +36,8 @@ def compare_in_parallel(spec: EnvironmentSpec, neighbours: Neighbours) -> Parall
     if spec.interference:
         return Parallel.DIFFERS
     if not spec.is_repeatable:
-        return Parallel.UNKNOWN
+        is_apart = neighbours is Neighbours.OTHER_PROCESSES and not spec.reaches_out
+        return Parallel.EQUAL if is_apart else Parallel.UNKNOWN
     kind = Player if neighbours is Neighbours.SAME_PROCESS else RemotePlayer
     with contextlib.closing(Player(spec, SURVEY_STEPS, seed=1)) as player:
         alone = player.record()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.runner import StepResult
@@ -47,6 +48,8 @@ class Player:
         self.spec, self.steps = spec, steps
         self.runner = open_runner(spec, spec.config.env_type, seed=seed)
         self.drawn_from: frozenset[str] = frozenset()
+        self.reaches_out = True
+        """Whether every recording has written to something outside, or waited for it."""
         self.seconds: list[float] = []
         """How long each step and reset took."""
         self._elsewhere: Iterator[Any] = iter(())
@@ -58,7 +61,7 @@ class Player:
         """
         runner, heads = self.runner, self.spec.observations.heads
         seen: dict[str, list[np.ndarray]] = {head.name: [] for head in heads}
-        outcomes = []
+        outcomes, contacts = [], _outside_contacts()
         for count, result in enumerate(self._episodes(first=1), 1):
             for head in heads:
                 given = runner.raw_head(head)
@@ -74,6 +77,7 @@ class Player:
                 break
             if neighbour:
                 neighbour(count == 1)
+        self.reaches_out &= contacts is None or contacts != _outside_contacts()
         return Recording({k: np.array(v) for k, v in seen.items()}, np.array(outcomes, float))
 
     def move(self, starts_over: bool) -> None:
@@ -121,6 +125,14 @@ class RemotePlayer:
     @watched(SECONDS_TO_START)
     def _call(self, method: str, *arguments: Any) -> Any:
         return self._child.call(method, *arguments)
+
+
+def _outside_contacts() -> tuple[int, int] | None:
+    """How often this process has written and has waited. None if the system does not count that."""
+    process = psutil.Process()
+    if not hasattr(process, "io_counters"):
+        return None
+    return process.io_counters().write_count, process.num_ctx_switches().voluntary
 
 
 def same_columns(first: Recording, second: Recording | None) -> np.ndarray:

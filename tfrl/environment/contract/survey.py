@@ -57,6 +57,7 @@ class Findings(NamedTuple):
     own_statistics: list[str]
     """The attributes by which the environment itself does so."""
     step_seconds: float
+    reaches_out: bool
     shares_generator: bool
     """Whether instances affect each other, but only through a random generator."""
 
@@ -91,6 +92,7 @@ def survey(spec: EnvironmentSpec, neighbours: Neighbours, steps: int = SURVEY_ST
         _running_statistics(player.runner.env, depends_on_history and only_observations),
         moved if depends_on_history and only_observations and _are_moments(moved) else [],
         statistics.median(player.seconds),
+        player.reaches_out,
         is_disturbed and bool(new_ones_agree and used_agrees) and not interference,
     )
 

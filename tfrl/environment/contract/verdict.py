@@ -17,6 +17,7 @@ def with_findings(spec: EnvironmentSpec, findings: Findings) -> EnvironmentSpec:
         shared_generators=spec.shared_generators | findings.shared_generators,
         step_seconds=findings.step_seconds,
         interference=findings.interference,
+        reaches_out=findings.reaches_out,
         is_repeatable=findings.is_repeatable,
         fingerprint=findings.recording.fingerprint if new_instances_agree else "",
         replays_exactly=findings.is_repeatable and can_replay and not findings.interference,
