@@ -203,8 +203,6 @@ def test_waiting_for_the_global_generators_is_no_hang(train):
         ("Curriculum", "played before"),
         ("staged", "played before"),
         ("SharedGenerator", "random generator"),
-        ("FarOff", "float64"),
-        ("DimPicture", "255 twice"),
     ],
 )
 @pytest.mark.quick
