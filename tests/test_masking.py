@@ -21,7 +21,8 @@ KEY = "zq7Xw41Lmn0pRt55vv"
             {name: KEY}
             for name in (
                 *("key", "api_key", "apiKey", "APIKEY", "X-Api-Key", "api_key_2", "openai_key"),
-                *("token", "HF_TOKEN", "accessToken", "secret", "client_secret", "clientsecret"),
+                *("token", "HF_TOKEN", "bottoken", "openaikey", "accessToken"),
+                *("secret", "client_secret", "clientsecret"),
                 *("password", "dbpassword", "db_pass", "PWD", "aws_access_key_id", "Authorization"),
             )
         ),
@@ -76,6 +77,7 @@ def test_ordinary_settings_stay():
         "key_count": 3,
         "key": [2, 3],
         "has_key": True,
+        "room": {"key": {"color": "red", "row": 2}},
         "key_color": "red",
         "key_file": "keys/service.json",
         "author": "ann",

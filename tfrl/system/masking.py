@@ -2,6 +2,7 @@
 rules. Settings leave through `masked`, and messages through `without_secrets`.
 """
 
+import functools
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -14,7 +15,8 @@ _PASSWORD = re.compile(
     r"(^|_)(\w*(password|passwd|passphrase|passcode|secret|credential)s?|pwd|creds)(_|$)"
 )
 _KEY = re.compile(
-    r"(^|_)(key|token|auth|authorization|bearer|cookies?|jwt|webhook"
+    r"(^|_)((?!(mon|don|tur|hoc|joc|hot|whis|door)key)[a-z]*key|[a-z]*token"
+    r"|auth|authorization|bearer|cookies?|jwt|webhook"
     r"|(api|access|account|app|auth|licen[cs]e|private|refresh|secret|session)_?(key|token)s?)(_|$)"
     r"|(^|_)(pass|pw|pat|sig|signature)$"
 )
@@ -107,8 +109,12 @@ def _replaced(value: Any, hide: Callable[[str], str], name: str = "") -> Any:
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
+        if set(map(type, value)) <= {int, float} and not _is_secret(name, 10**_SHORTEST_RECOGNISED):
+            return value[:]  # A map or a table of numbers may be large.
         # In a list of a program's arguments, an option names the next item.
-        options = [each if str(each).startswith("--") else "" for each in ("", *value)]
+        options = [
+            each if isinstance(each, str) and each[:2] == "--" else "" for each in ("", *value)
+        ]
         items = [
             _replaced(item, hide, name if "=" in option else _inner_name(name, option) or name)
             for option, item in zip(options, value, strict=False)
@@ -122,11 +128,14 @@ def _replaced(value: Any, hide: Callable[[str], str], name: str = "") -> Any:
 
 
 def _inner_name(outer: str, inner: str) -> str:
-    """All text within a secret is secret, whatever its own name."""
+    """All text within a secret is secret, unless it describes a world's key, as its colour does."""
+    if outer in ("key", "token") and _ORDINARY.search(_words(f"{outer}_{inner}")):
+        return inner
     is_within = _is_secret(outer, MASK) or _SEVERAL_KEYS.search(_words(outer))
     return outer if is_within and not _is_secret(inner, MASK) else inner
 
 
+@functools.lru_cache(maxsize=1024)
 def _words(name: str) -> str:
     """Spells apiKey, API-KEY and api_key2 alike."""
     return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
