@@ -11,6 +11,7 @@ from tfrl.environment.contract import verdict
 from tfrl.environment.contract.parallel import Parallel, compare_in_parallel
 from tfrl.environment.contract.survey import Neighbours, survey
 from tfrl.storage.config_file import read_stored
+from tfrl.storage.migrations import migrated
 from tfrl.system.errors import UserError
 from tfrl.workers import count
 
@@ -80,6 +81,12 @@ def test_a_shared_generator_hides_no_shared_state():
 def test_the_step_limit_replaces_that_of_a_factory(given, limit):
     spec = spec_of(**env("limited"), max_episode_steps=given)
     assert spec.step_limit == len(survey(spec, Neighbours.NONE).recording.outcome) - 1 == limit
+
+
+@pytest.mark.quick
+def test_a_stored_run_keeps_the_limit_of_its_factory():
+    stored = migrated(env("limited") | {"max_episode_steps": 40})
+    assert spec_of(**stored).step_limit == 10
 
 
 def test_an_input_that_float32_rounds_away_gets_float64(train):

@@ -10,6 +10,7 @@ from tests.support import QUICK, ROOT, rows, spec_of, training_episodes
 from tests.task_envs import Wage
 from tfrl.environment.contract.survey import Neighbours, survey
 from tfrl.environment.items import Items
+from tfrl.report.comparison import Comparison, Run
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.config_file import read_stored
 from tfrl.system.errors import UserError
@@ -80,6 +81,24 @@ def test_a_class_that_is_redefined_under_its_name_is_noticed(tmp_path):
     with pytest.raises(UserError, match="start_over"):
         train_on(-100.0)
     assert train_on(-100.0, start_over=True) == -500
+
+
+def test_a_longer_test_of_a_former_task_is_not_the_headline(train, rates):
+    folder = train(**env("Wage", rates=str(rates), length=60))
+    tfrl.test(folder, TEST | {"episode_count": 3})
+    for edit, score in ("1 5", 65), ("2 0", 120):
+        rates.write_text(edit)
+        tfrl.test(folder, TEST | {"episode_count": 1 + (score == 65)})
+        assert Run(folder).test["extrinsic_reward"] == score
+
+
+def test_runs_on_other_tasks_are_no_seeds_of_each_other(train, rates):
+    flags = env("Wage", rates=str(rates))
+    folders = [train("a", **flags), train("b", **flags, seed=2)]
+    folders.append(train("c", **flags, seed=3, test_env_kwargs={"length": 9}))
+    rates.write_text("2 0")
+    folders.append(train("d", **flags, seed=4))
+    assert [len(group.runs) for group in Comparison(folders).groups] == [2, 1, 1]
 
 
 def test_the_replay_store_of_a_former_task_is_set_aside(train, rates):

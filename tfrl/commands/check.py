@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.agents.setup import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.commands import contract, games, preflight
+from tfrl.commands import contract, preflight
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.values import ValueCheck
@@ -62,11 +62,8 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
     log.info(f"Pictures\n  {_describe_screens(spec)}")
     faults = [*play.faults.values(), contract.training_faults(config, spec)]
     remarks = play.remarks(config)
-    if spec.roster:
-        faults.append(spec.roster.reward_fault)
-        remarks += games.warnings_of(config, spec.roster)
-        if spec.roster.is_zero_sum and not config.multi_agent.self_play:
-            remarks.append("The game is zero-sum. With --self_play it also meets its past selves.")
+    if spec.roster and spec.roster.is_zero_sum and not config.multi_agent.self_play:
+        remarks.append("The game is zero-sum. With --self_play it also meets its past selves.")
     if findings:
         faults += [verdict.normalization_fault(findings), *verdict.input_faults(spec, findings)]
         remarks += verdict.warnings_of(spec, findings)

@@ -10,7 +10,6 @@ from tfrl.environment.multi_agent.roster import Roster, listing
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.rules.rule import RANDOM
 from tfrl.run_config.resolve import Resolved
-from tfrl.run_config.schema import TrainConfig
 
 _VALIDATION_GAMES = 100
 
@@ -37,10 +36,6 @@ def fit_validation(resolved: Resolved, flags: Mapping[str, Any], spec: Environme
         checkpoints=dataclasses.replace(config.checkpoints, **changes),
     )
     return Resolved(config, resolved.origins | dict.fromkeys(named | changes, "the game"))
-
-
-def warnings_of(config: TrainConfig, roster: Roster) -> list[str]:
-    return []
 
 
 def describe_roster(roster: Roster) -> str:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.setup import load_tensorflow, make_compiler
-from tfrl.config.fields import Trait
+from tfrl.config.fields import Trait, flatten_config
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.evaluation.tester import Showing, Tester
@@ -23,6 +23,7 @@ from tfrl.storage.checkpoints import Checkpoint, Checkpoints
 from tfrl.storage.config_file import read_stored, write_config
 from tfrl.storage.layout import VALIDATIONS_FILE
 from tfrl.storage.spaces_file import stored_fingerprint, write_spaces
+from tfrl.storage.test_log import set_aside_tests_after
 from tfrl.system.errors import UserError
 from tfrl.system.files import read_json_lines
 from tfrl.system.messages import log
@@ -30,6 +31,22 @@ from tfrl.training.baselines import plan_of_validation
 from tfrl.training.checkpoint_manager import score_of
 from tfrl.training.executor import ThreadExecutor
 
+_PLAY = (
+    "action_repeat",
+    "repeat_filler",
+    "max_episode_steps",
+    "lift_step_limits",
+    "terminal_on_life_loss",
+)
+_VALIDATION = (
+    "best_metric",
+    "validation_episode_count",
+    "validation_opponents",
+    "greedy",
+    "episode_step_cap",
+    "extrinsic_reward_manipulator",
+)
+"""These two: the flags that a resume may change, and that change episodes or their score."""
 _STANDARD_ERRORS = 6
 """By which a validation that never repeats exactly must move. The best one was also a lucky one."""
 
@@ -46,20 +63,23 @@ class TaskChange(NamedTuple):
     """Empty if only --resume's flags have changed the scores."""
     best: Checkpoint | None
     """The best of the checkpoints that were played again, with its new score."""
-    outdates_replay: bool
+    changes_play: bool
+    """Whether a flag such as --max_episode_steps has changed."""
 
     def apply(self, folder: Path, config: TrainConfig, spec: EnvironmentSpec, step: int) -> None:
         """Records the new task. Call it with the folder locked."""
         checkpoints = Checkpoints(folder)
         if self.evidence:
             log.info(f"  The environment has changed: {self.evidence}.")
+        if self.evidence or self.changes_play:
+            set_aside_tests_after(folder, -1)
         if self.best:
             kept = checkpoints.replace_best(self.best)
             log.info(
                 f"  The best checkpoint is now from step {self.best.global_step:,}, with a score "
                 f"of {self.best.progress['best_score']:.5g}. The former one is {kept}"
             )
-        if self.outdates_replay:
+        if self.evidence and config.agent.has_store:
             checkpoints.set_replay_aside()
             log.info("  The replay store is set aside, since its steps are from the former task.")
         write_config(folder, config, step)
@@ -82,35 +102,40 @@ def find_change(
 ) -> TaskChange | None:
     """None if the run may go on as it is. Refuses a changed task, unless --resume accepts it."""
     stored, evidence = read_stored(folder), ""
-    # A flag such as --max_episode_steps changes the survey's episode too.
-    play = "action_repeat", "repeat_filler", "max_episode_steps", "terminal_on_life_loss"
-    has_same_flags = not stored.differing({k: getattr(config.environment, k) for k in play})
+    has_same_flags = not stored.differing(_flags(config, *_PLAY))
     if has_same_flags and plays_differently(folder, spec):
         evidence = "the same seed and actions now give another episode"
     elif not spec.fingerprint and not spec.is_repeatable:
         for reference in edited_code(stored.code, config, Trait.ENVIRONMENT_CODE):
             evidence = f"{reference} has been edited"
-    outdates_replay, new_best = bool(evidence) and config.agent.has_store, None
-    best = Checkpoints(folder).best_if_intact()
+    best, new_best = Checkpoints(folder).best_if_intact(), None
     is_validated = config.checkpoints.validation_episode_count > 0
     is_refused = bool(evidence) and not config.run.resume
     if best and best.global_step <= latest.global_step and is_validated and not is_refused:
         with _validating(config, validation_spec, supervisor) as validate:
             now, before = validate(best), best.progress["best_score"]
-            is_same = best.progress["best_metric"] == config.checkpoints.best_metric
-            is_same &= math.isclose(now.score, before, rel_tol=1e-4, abs_tol=1e-12)
-            if config.run.resume and not is_same:
-                scores = [(now.score, best), (validate(latest).score, latest)]
-                new_best = _best_of(scores, config.checkpoints.best_metric)
-            elif not is_same and _is_beyond_chance(folder, spec, best, now, validate):
-                evidence = f"its best checkpoint scored {before:.5g}, and now {now.score:.5g}"
+            is_close = math.isclose(now.score, before, rel_tol=1e-4, abs_tol=1e-12)
+            is_comparable = not stored.differing(_flags(config, *_PLAY, *_VALIDATION))
+            if is_comparable and not (is_close or evidence):
+                is_close = not _is_beyond_chance(folder, spec, best, now, validate)
+                moved = f"its best checkpoint scored {before:.5g}, and now {now.score:.5g}"
+                evidence = "" if is_close else moved
+            metric = config.checkpoints.best_metric
+            if config.run.resume and not (is_close and best.progress["best_metric"] == metric):
+                new_best = _best_of([(now.score, best), (validate(latest).score, latest)], metric)
     if evidence and not config.run.resume:
         raise UserError(
             f"The environment has changed since the run in {folder} trained on it: {evidence}. "
             "Add --start_over to move that run aside and begin anew, or --resume to keep its "
             "weights and score them again."
         )
-    return TaskChange(evidence, new_best, outdates_replay) if evidence or new_best else None
+    if not (evidence or new_best):
+        return None
+    return TaskChange(evidence, new_best, not has_same_flags)
+
+
+def _flags(config: TrainConfig, *names: str) -> dict[str, Any]:
+    return {name: value for name, value in flatten_config(config).items() if name in names}
 
 
 def _best_of(scores: list[tuple[float, Checkpoint]], metric: str) -> Checkpoint:

@@ -79,6 +79,11 @@ def test_run(
     if options.opponent is None:
         entries = tuple(filter(is_available, config.multi_agent.validation_opponents))
         if entries != config.multi_agent.validation_opponents:
+            if not entries:
+                raise UserError(
+                    "This run's opponents came from a Python program. Pass them again as "
+                    "'opponent', or give --opponent=random."
+                )
             log.warning("An opponent from a Python program is left out. Pass it as 'opponent'.")
         check_code_is_trusted(folder, {"validation_opponents": entries}, options.trust_code)
         options = dataclasses.replace(options, opponent=entries)

@@ -167,11 +167,6 @@ def _checked_spec(
     if fault := contract.training_faults(config, spec):
         config.environment.refuse(fault)
     contract.report(spec, findings)
-    if spec.roster:
-        for warning in filter(
-            None, [spec.roster.reward_fault, *games.warnings_of(config, spec.roster)]
-        ):
-            log.warning(warning)
     if config.agent.has_store and config.replay.replay_snapshots:
         spec = supervisor.run(with_snapshots, spec)
     preflight.check_trainable(config, spec)

@@ -150,6 +150,12 @@ class EnvironmentConfig:
     max_episode_steps: int | None = setting(
         None, "Truncates episodes at this length; auto keeps the environment's limit.", POSITIVE
     )
+    lift_step_limits: bool = setting(
+        True,
+        "--max_episode_steps also raises a lower limit that a factory or a game has set itself.",
+        traits=Trait.NOT_COMPARED,
+        needs="max_episode_steps",
+    )
     terminal_on_life_loss: bool = setting(
         False,
         "A drop in info['lives'] ends the return for learning. The game goes on.",

@@ -15,7 +15,8 @@ from tfrl.config.environment import TABLE, EnvironmentConfig
 from tfrl.environment import atari, extras
 from tfrl.environment.contract.interface import check_is_environment
 from tfrl.environment.graph_world import GraphWorld
-from tfrl.environment.multi_agent.adapters import adapt, is_pettingzoo
+from tfrl.environment.multi_agent.adapters import adapt, is_pettingzoo, lengthen_episodes
+from tfrl.environment.multi_agent.registry import find_game, game_ids
 from tfrl.environment.plugins import register_from_plugins
 from tfrl.environment.raw_reward import add_raw_reward_meter, wrappers_of
 from tfrl.system.errors import CannotOpen, UserError, one_line, suggestion
@@ -66,6 +67,8 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     module = load_module(location, "env_type") if location else None
     if module is not None and callable(getattr(module, name, None)):
         return getattr(module, name)
+    if name not in gym.registry and (game := find_game(name)):
+        return game
     extras.import_family(name)
     if name not in gym.registry and atari.names_a_game(env_type):
         extras.import_modules_of(extras.ATARI, name)
@@ -76,10 +79,11 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     if module is not None:
         raise UserError(
             f"--env_type: {location} neither defines nor registers '{name}'."
-            + suggestion(name, [*dir(module), *gym.registry])
+            + suggestion(name, [*dir(module), *gym.registry, *game_ids()])
         )
+    similar = suggestion(name, [*gym.registry, *game_ids()])
     raise UserError(
-        f"--env_type={env_type} is not a registered environment.{suggestion(name, gym.registry)} "
+        f"--env_type={env_type} is not a registered environment.{similar} "
         "For your own, use path/to/file.py:Class or module:Id."
     )
 
@@ -104,7 +108,7 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
 
             env = GraphWorldEnv(env)
         check_is_environment(env, f"--env_type: {config.env_type}")
-        if config.max_episode_steps:
+        if config.max_episode_steps and config.lift_step_limits:
             _lift_limits(env, config.max_episode_steps)
         limit = config.max_episode_steps or getattr(env.unwrapped, "graph_step_limit", None)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
@@ -146,6 +150,8 @@ def _make_game(
         arguments = _arguments(source, config, config.env_kwargs, training, render=False)
         with contextlib.suppress(TypeError):  # It takes no such argument.
             game = source(**arguments | {"render_mode": mode})
+    if config.max_episode_steps and config.lift_step_limits:
+        lengthen_episodes(game, config.max_episode_steps)
     return adapt(game, config.max_episode_steps)
 
 

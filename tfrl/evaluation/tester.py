@@ -129,7 +129,7 @@ class Tester:
             weights, plan, Showing() if is_last else Showing({"best": Pictures.GIF})
         )
         if not overwrites:
-            record.set_aside_if_outdated(rows)
+            record.set_aside_if_outdated(rows, self.spec.is_repeatable)
         line = record.write(rows, statistics)  # First, so that no rule can lose it.
         if baselines is None:
             return line

@@ -1,5 +1,6 @@
 """Groups runs that differ only in their seed, and sets the groups side by side."""
 
+import collections
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ from tfrl.report.aggregate import Estimate, estimate, estimate_curve
 from tfrl.report.run_page import final_test, is_on_own_environment, tests_of
 from tfrl.stats.digest import metrics_digest, returns_digest
 from tfrl.storage.config_file import read_stored
+from tfrl.storage.spaces_file import stored_fingerprint
 
 _FINISHED_FRACTION = 0.999
 _PLAIN_WORDS = ("algorithm", "env_type")
+_VERSION = "environment_version"
 Curve = tuple[np.ndarray, np.ndarray]
 
 
@@ -30,6 +33,12 @@ class Run:
         self.seed = config.run.seed
         self.settings = flatten_config(config, without=Trait.NOT_COMPARED)
         self.settings["ray_address"] = "auto" * bool(config.cluster.ray_address)  # Only on or off.
+        own = config.checkpoints  # These two say what a score is of.
+        self.settings["validation_env_kwargs"] = own.validation_env_kwargs
+        self.settings["test_env_kwargs"] = (
+            own.validation_env_kwargs if own.test_env_kwargs is None else own.test_env_kwargs
+        )
+        self.fingerprint = stored_fingerprint(folder)
         self.steps = int(metrics.last.get("global_step", 0))
         clock = metrics.series("wall_time")
         self.seconds = float(clock.high.max(initial=0))
@@ -68,6 +77,7 @@ class Group:
 class Comparison:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.runs = [Run(folder) for folder in folders]
+        _tell_versions_apart(self.runs)
         by_settings: dict[str, list[Run]] = {}
         for run in self.runs:
             by_settings.setdefault(json.dumps(run.settings, sort_keys=True), []).append(run)
@@ -89,7 +99,7 @@ class Comparison:
     def warnings(self) -> list[str]:
         """The reasons why this comparison may be unfair or unreliable."""
         found = self._budget_warnings() + self._test_warnings()
-        if "env_type" in self.differing or "env_kwargs" in self.differing:
+        if {"env_type", "env_kwargs", "test_env_kwargs", _VERSION}.intersection(self.differing):
             found.append("The environments differ, so the returns may not be comparable.")
         if len({run.is_rated for run in self.runs if run.curves}) > 1:
             found.append("Some runs have no rating, and show their return.")
@@ -154,6 +164,17 @@ class Comparison:
         words += [environment] * ("env_type" in self._naming or not self._naming)
         settings = [f"{each}={format_value(run.settings[each])}" for each in flags]
         return ", ".join(filter(None, [" on ".join(words), *settings]))
+
+
+def _tell_versions_apart(runs: list[Run]) -> None:
+    """Runs between which the environment was edited are no seeds of one group."""
+    versions: dict[str, set[str]] = collections.defaultdict(set)
+    keys = [json.dumps(run.settings, sort_keys=True) for run in runs]
+    for key, run in zip(keys, runs, strict=True):
+        versions[key] |= {run.fingerprint} - {""}
+    if any(len(each) > 1 for each in versions.values()):
+        for run in runs:
+            run.settings[_VERSION] = run.fingerprint[:6] or "unknown"
 
 
 def _telling_apart(runs: list[Run], differing: list[str]) -> list[str]:

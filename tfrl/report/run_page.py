@@ -118,13 +118,21 @@ def has_own_opponents(test: dict[str, Any], config: TrainConfig) -> bool:
 
 
 def final_test(tests: list[dict[str, Any]], config: TrainConfig) -> dict[str, Any] | None:
-    """The headline test: on the run's own environment and opponents; latest, greedy, largest."""
+    """The headline test: on the run's own environment and opponents; latest, greedy, largest.
+
+    If the environment has been edited, only tests of the version that was tested last count.
+    """
+    own = [each for each in tests if is_on_own_environment(each, config)]
+
+    def edits(test: dict[str, Any]) -> Any:
+        return test.get("settings", {}).get("edited_code")
 
     def rank(test: dict[str, Any]) -> tuple[Any, ...]:
         is_greedy = test.get("settings", {}).get("greedy", True)
         size = test.get("episode_count", 0)
         is_own = is_on_own_environment(test, config), has_own_opponents(test, config)
-        return *is_own, test["global_step"], is_greedy, size
+        is_current = not own or edits(test) == edits(own[-1])
+        return *is_own, is_current, test["global_step"], is_greedy, size
 
     return max(tests, key=rank, default=None)
 

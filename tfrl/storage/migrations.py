@@ -16,8 +16,14 @@ def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
     env_type = str(stored.get("env_type"))
     earlier: dict[str, Any] = {"strict_contract": False, "held_out_share": 0.0}
     earlier["test_env_kwargs"] = stored.get("validation_env_kwargs") or None
+    if stored.get("max_episode_steps"):
+        earlier["lift_step_limits"] = False
     if atari.is_short_id(env_type.rpartition(":")[2]):
         earlier["atari_preprocessing"] = False
     if env_type.endswith(TABLE):
         earlier["drop_unlabelled_rows"] = False
+    if stored.get("critic_normalization") == "hyperspherical":
+        earlier["unbounded_q"] = False
+    if "value_replay" in stored.get("auxiliary_tasks", ()):
+        earlier["value_replay_huber_delta"] = 1.0
     return earlier | dict(stored)

@@ -22,6 +22,7 @@ from tfrl.config.fields import (
     format_change,
     parse_values,
 )
+from tfrl.run_config.extension import with_continued_schedules
 from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.run_config.resolve import Resolved, algorithm_defaults, resolve
 from tfrl.run_config.schema import TrainConfig
@@ -206,6 +207,7 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
             "Add --resume to go on with the new ones. For a new run, add --start_over or choose "
             "another --log_dir."
         )
+    config = with_continued_schedules(before, config, max(Checkpoints(folder).steps(), default=0))
     validate(config)
     defaults = flatten_config(build_config(TrainConfig, {}))
     special = algorithm_defaults(config.choice.algorithm)

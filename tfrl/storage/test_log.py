@@ -69,13 +69,19 @@ class TestLog:
             if not self._settings[name]:
                 del self._settings[name]
 
-    def set_aside_if_outdated(self, episodes: list[dict[str, Any]]) -> None:
-        """Marks an earlier test of this step and settings as undone, unless its results recur."""
-        new = [jsonable(row["extrinsic_reward"]) for row in episodes]
+    def set_aside_if_outdated(self, episodes: list[dict[str, Any]], is_repeatable: bool) -> None:
+        """Marks an earlier test of this step and settings as undone, unless its results recur.
+
+        is_repeatable: then a longer or shorter test is outdated too, if shared episodes differ.
+        """
 
         def is_outdated(row: dict[str, Any]) -> bool:
-            old = read_json_lines(self._folder / Path(str(row.get("file"))).name)
-            return self._is_same(row) and [each.get("extrinsic_reward") for each in old] != new
+            count = {"episode_count": self._settings["episode_count"]} if is_repeatable else {}
+            if not self._is_same(row | {"settings": row.get("settings", {}) | count}):
+                return False
+            earlier = read_json_lines(self._folder / Path(str(row.get("file"))).name)
+            pairs = zip(earlier, jsonable(episodes), strict=False)
+            return any(a.get("extrinsic_reward") != b["extrinsic_reward"] for a, b in pairs)
 
         _set_aside(self._folder, is_outdated)
 

@@ -67,7 +67,6 @@ class Roster:
     """Whether in random play the returns varied, but were always the same for everyone."""
     pays_late: bool = False
     """Whether random play found an agent that was paid after it had left."""
-    reward_fault: str = ""
     pool_share: float = 0.0
     """The chance that an episode's other seats go to a past version of the policies."""
     opponents: tuple[Opponent, ...] = ()
