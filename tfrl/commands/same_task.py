@@ -9,7 +9,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.setup import load_tensorflow, make_compiler
