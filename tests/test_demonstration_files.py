@@ -139,7 +139,7 @@ def test_minari_loads_a_recording_which_equals_the_rules_own_play(
         assert_same(*([e._replace(mask=e.mask[:-1]) for e in each] for each in (read, played)))
     status, _, errors = command("record", **given)
     assert status == 2 and "exists" in errors
-    with pytest.raises(UserError, match="episode 0, step 0: column 'observation' has"):
+    with pytest.raises(UserError, match="declares its observation as"):
         load("shop/rule-v0")
 
 

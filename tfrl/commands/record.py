@@ -11,8 +11,16 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.commands import RecordConfig, RecordSourceConfig
-from tfrl.config.fields import Trait, build_config, flatten_config, parse_values, settings_of
-from tfrl.demonstrations.minari_dataset import DatasetWriter, folder_of_id
+from tfrl.config.fields import (
+    Trait,
+    build_config,
+    check_not_masked,
+    flatten_config,
+    parse_values,
+    settings_of,
+)
+from tfrl.demonstrations.minari_dataset import folder_of_id
+from tfrl.demonstrations.minari_writer import DatasetWriter
 from tfrl.demonstrations.played import demonstration_plan
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.extras import import_extra
@@ -44,9 +52,8 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
             raise UserError(
                 "tfrl record does not work with several agents: Minari holds one's steps."
             )
-        rule = open_rule(
-            entry, "rule", spec, options.greedy, options.trust_code, options.checkpoint
-        )
+        flag = "rule" if options.rule else "log_dir"
+        rule = open_rule(entry, flag, spec, options.greedy, options.trust_code, options.checkpoint)
         plan, returns = demonstration_plan(spec, options.seed), []
         log.info(
             f"Recording {options.episode_count} episodes of {entry}, on {spec.config.env_type}"
@@ -76,6 +83,7 @@ def _source(options: RecordSourceConfig, flags: dict[str, Any]) -> tuple[str, Tr
     folder = run_folder.find_run(options.log_dir)
     stored = read_stored(folder).located()
     given = parse_values(TrainConfig, flags)
+    check_not_masked(given)
     unnamed = {name: value for name, value in flatten_config(stored).items() if name not in given}
     check_code_is_trusted(folder, unnamed, options.trust_code, Trait.ENVIRONMENT_CODE)
     real = stored.evaluated_environment
