@@ -132,7 +132,7 @@ for command in (["train.py", "--help"], ["test.py", "--help"], ["train.py", "--g
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert re.findall(r"status (.*)", output) == ["0 False"] * 2 + ["2 False"] * 5
-    assert "\nOptimiser:\n  --optimizer" in output and "--redo" in output
+    assert "Optimiser;" in output and "--checkpoint" in output
 
 
 def test_flagfile_aliases_and_switches(tmp_path):

@@ -242,7 +242,7 @@ def test_auto_takes_the_twin_only_where_it_is_exact(flags, backend):
 )
 def test_a_missing_extra_is_named_with_its_install_command(env_type, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UserError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(UserError, match=f"the {extra} extra .* pip install '?[a-z]"):
         choose_backend(spec_of(env_type, env_backend="envpool"))
 
 

@@ -67,7 +67,7 @@ def test_flag_files_as_editors_save_them(read, mark, encoding, newline):
         ("--optimizer=sgd  # why", "optimizer", "sgd"),
         ("--best_metric\n-steps", "best_metric", "-steps"),
         ("--log_dir my run", "log_dir", "my run"),
-        ("--log_dir=Zoë's run # 2", "log_dir", "Zoë's run # 2"),
+        ("--log_dir=Zoë's run #2", "log_dir", "Zoë's run #2"),
         ('--log_dir="C:\\my runs\\"  # why', "log_dir", "C:\\my runs\\"),
         ('"--log_dir=my run"', "log_dir", "my run"),
         ("""--env_kwargs='{"a": 1}'""", "env_kwargs", {"a": 1}),
@@ -85,6 +85,7 @@ def test_lines_of_a_flag_file(read, text, name, value):
     [
         ("\n--log_dir=a --seed=1", "utf-8", "line 2: put --seed on a line of its own"),
         ('--log_dir="a" --preset="b"', "utf-8", "put --preset on a line of its own"),
+        ("--log_dir=logs/a  # first try", "utf-8", "Put the name in quotes"),
         ("--log_dir\n--seed=1", "utf-8", "line 1: --log_dir has no value"),
         ("--env_kwargs='{\n}'", "utf-8", "line 1: the quote is not closed"),
         ("--nouse_GAE=true", "utf-8", "--name or --noname"),

@@ -125,4 +125,4 @@ def test_any_name_becomes_one_that_mlflow_takes(name):
 def test_a_missing_client_names_its_extra(command, monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     status, _, error = command("train", **QUICK, log_dir=tmp_path / "run", loggers="WandB")
-    assert status == 2 and 'pip install ".[wandb]"' in error
+    assert status == 2 and "pip install 'wandb>=" in error

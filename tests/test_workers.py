@@ -276,7 +276,7 @@ def test_a_gpu_that_tensorflow_cannot_use_is_mentioned(monkeypatch, tmp_path):
     for is_small in True, False:
         monkeypatch.setattr(tensorflow_setup, "_has_started", threading.Event())
         tensorflow_setup.import_tensorflow(is_small)
-        assert ("[gpu]" in "".join(warnings)) != is_small
-    with pytest.raises(UserError, match=r"\[gpu\]"):
+        assert ("[and-cuda]" in "".join(warnings)) != is_small
+    with pytest.raises(UserError, match=r"\[and-cuda\]"):
         tensorflow_setup.import_tensorflow(device="gpu")
     assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"

@@ -78,15 +78,13 @@ def _value(name: str, text: str, settings: Settings, place: str) -> str:
         value, unquoted = _unquoted(quoted), quoted[2].partition(quoted[1])[2]
     elif setting and not _takes_free_text(setting, text):
         value = unquoted = _COMMENT.sub("", text)
-    elif name in _FOLDERS or any(
-        "#" in p and os.path.exists(user_path(p)) for p in (text, text.rpartition(":")[0])
-    ):
+    elif any("#" in p and os.path.exists(user_path(p)) for p in (text, text.rpartition(":")[0])):
         value = unquoted = text
-        if name in _FOLDERS and _COMMENT_AFTER_TEXT.search(text):
-            log.warning(
-                f"{place}: the # is part of the folder's name. "
-                "To add a comment, put the name in quotes."
-            )
+    elif name in _FOLDERS and _COMMENT_AFTER_TEXT.search(text):
+        raise UserError(
+            f"{place}: the # may start a comment, or be part of the folder's name. "
+            "Put the name in quotes."
+        )
     else:
         value = unquoted = _COMMENT_AFTER_TEXT.sub("", text)
     for other in re.findall(r"(?:^|\s)--(\w+)", unquoted):

@@ -4,6 +4,7 @@ Each command has its own `FlagValues`. absl's global one already holds a `--log_
 to the user's program anyway.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,13 +20,21 @@ from tfrl.config.commands import (
     TuneConfig,
 )
 from tfrl.config.fields import Setting, settings_of
+from tfrl.config.other_names import flag_suggestion
 from tfrl.run_config.schema import TrainConfig
-from tfrl.system.errors import UserError, suggestion
+from tfrl.system.errors import UserError
 
 OPERANDS = "operands"
 _NOT_TUNE = ("resume", "seeds", "max_policy_lag", "ray_replay_actor")
 """A search resumes only as it was, picks its own seeds, and keeps each run on one machine."""
-_FOR_RECORDING = ("env_type", "env_kwargs", "env_wrappers", "max_episode_steps", "strict_contract")
+_FOR_RECORDING = (
+    "env_type",
+    "env_kwargs",
+    "env_wrappers",
+    "env_timeout",
+    "max_episode_steps",
+    "strict_contract",
+)
 
 
 class CommandFlags:
@@ -39,6 +48,7 @@ class CommandFlags:
         self.command = command
         self.summary = summary
         self.settings = settings
+        self.names = {name: each for each in settings for name in (each.name, each.alias) if name}
 
     def define(self) -> flags.FlagValues:
         """Defines the absl flags. Their values stay text until `Setting.parse` converts them."""
@@ -60,16 +70,11 @@ class CommandFlags:
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The flags that were given, by name, and any other arguments as `OPERANDS`."""
         values = self.define()
-        by_any_name = {n: each for each in self.settings for n in (each.name, each.alias) if n}
         try:
-            _, *stray = values([self.command, *expand_flag_files(arguments, by_any_name)])
+            _, *stray = values([self.command, *expand_flag_files(arguments, self.names)])
         except flags.UnrecognizedFlagError as error:
-            hint = suggestion(error.flagname, values, "--")
-            if (self.command, error.flagname) == ("tune", "seeds"):
-                hint = " A search picks its own. See --rerun_seed_count."
-            raise UserError(
-                f"Unknown flag --{error.flagname}.{hint or ' --help lists them.'}"
-            ) from None
+            name = error.flagname
+            raise UserError(f"Unknown flag --{name}.{self._advice(name)}") from None
         except flags.Error as error:
             raise UserError(f"{str(error).rstrip('.')}. Write flags as --name=value.") from None
         except ValueError as error:  # absl's answer to --noname=value.
@@ -82,6 +87,16 @@ class CommandFlags:
             if (text := values[each.name].value) is not None
         }
         return given | ({OPERANDS: stray} if self.operands else {})
+
+    def _advice(self, name: str) -> str:
+        """What to say about a flag that this command lacks."""
+        if (self.command, name) == ("tune", "seeds"):
+            return " A search picks its own. See --rerun_seed_count."
+        hint = flag_suggestion(name, self.names, "--")
+        names = {name, name.removeprefix("no")}
+        if owners := [each.command for each in all_commands() if names & each.names.keys()]:
+            return f" It belongs to tfrl {owners[0]}.{hint}"
+        return hint or f" tfrl {self.command} --help=WORD searches its flags."
 
 
 def _plain(setting: Setting, text: str) -> Any:
@@ -137,7 +152,8 @@ def compare_flags() -> CommandFlags:
 
 def export_flags() -> CommandFlags:
     summary = "Write a run's greedy policy as a SavedModel, or for ONNX or LiteRT."
-    return CommandFlags("export", summary, list(settings_of(ExportConfig).values()))
+    moved = dataclasses.replace(settings_of(TestConfig)["env_type"], topic="Export")
+    return CommandFlags("export", summary, [*settings_of(ExportConfig).values(), moved])
 
 
 def all_commands() -> list[CommandFlags]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrl.system.errors import UserError
+from tfrl.system.installing import install_command
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,4 @@ def require_extra(module: str, extra: str, user: str) -> None:
 
 
 def _missing(extra: str, user: str, cause: str) -> UserError:
-    return UserError(
-        f"{user} needs the {extra} extra ({cause}). "
-        f'In tfrl\'s folder, run: pip install ".[{extra}]"'
-    )
+    return UserError(f"{user} needs the {extra} extra ({cause}). Run: {install_command(extra)}")

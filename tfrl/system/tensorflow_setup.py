@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from tfrl.system import compile_cache
 from tfrl.system.errors import UserError
+from tfrl.system.installing import install_command
 from tfrl.system.messages import log, without_tensorflow_noise
 
 NVIDIA_DRIVER = "/dev/nvidiactl"
@@ -110,7 +111,7 @@ def _unused_gpu() -> str:
         return ""
     return (
         " This machine has an NVIDIA GPU that it cannot use, most likely for lack of the CUDA "
-        'libraries. In tfrl\'s folder, run: pip install ".[gpu]"'
+        f"libraries. Run: {install_command('gpu')}"
     )
 
 
