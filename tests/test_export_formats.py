@@ -11,6 +11,7 @@ import pytest
 import tfrl
 from tfrl.commands.export import FORMATS
 from tfrl.exporting.greedy_policy import GreedyPolicy
+from tfrl.system.installing import install_command
 
 PORTABLE = ("onnx", "litert")
 SMALL_UPDATES = {"replay_start": 0, "minibatch_count": 1, "minibatch_size": 4}
@@ -80,10 +81,11 @@ def test_check_on_random_leaves_the_environment_alone_and_formats_do_not_mix(tra
     assert status == 2 and "another --output" in error
 
 
-def test_a_layer_that_is_random_when_acting_still_exports(train, command):
+def test_a_layer_that_is_random_when_acting_exports_as_unchecked(train, command):
     run = train(algorithm="dqn", network_configuration="tests.layers:AlwaysNoisy", **SMALL_UPDATES)
-    status, _, error = command("export", log_dir=run)
-    assert status == 0 and "random even when acting" in error
+    status, out, error = command("export", log_dir=run)
+    assert status == 0 and "NOT CHECKED" in error and "largest difference" not in out
+    assert json.loads((run / "export/signature.json").read_text())["check"] is None
 
 
 def test_a_layer_that_needs_a_fixed_batch_still_makes_a_saved_model(train, command):
@@ -98,7 +100,7 @@ def test_a_missing_converter_names_its_extra(train, command, monkeypatch):
     run = train()
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     for kind in PORTABLE:
-        assert f'pip install ".[{kind}]"' in command("export", log_dir=run, format=kind)[2]
+        assert install_command(kind) in command("export", log_dir=run, format=kind)[2]
 
 
 def test_the_signature_describes_ataris_preprocessing(train):

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,16 @@ from tfrl.commands.export import export_run
 from tfrl.commands.isolation import train_isolated
 from tfrl.commands.test import test_run
 from tfrl.commands.train import train as train_here
-from tfrl.config.fields import parse_values
+from tfrl.config.commands import ExportConfig, TestConfig
+from tfrl.config.fields import parse_values, settings_of
 from tfrl.environment.python_factory import PythonFactory
 from tfrl.exporting.policy import Policy, load_agent
+from tfrl.run_config.foreign_flags import note_on_foreign_flags
 from tfrl.run_config.resolve import write_preset
 from tfrl.run_config.schema import TrainConfig
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoints
-from tfrl.system.errors import Interrupted, UserError
+from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.system.files import read_json_lines, user_path
 from tfrl.system.messages import log
 from tfrl.system.signals import deferred_signals
@@ -36,6 +38,7 @@ from tfrl.training.update_hook import Control
 from tfrl.update import Update
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 Environment = str | Callable[..., Any]
 """An --env_type, or what makes a Gymnasium or PettingZoo environment or a `GraphWorld`."""
 
@@ -156,7 +159,8 @@ def test(
     """
     flags, factory = _with_environment(env, config)
     folder = run_folder.find_run(log_dir)
-    line = test_run(flags | {"log_dir": folder}, caller=Caller(factory))
+    with _noting_foreign_flags("tfrl.test()", TestConfig):
+        line = test_run(flags | {"log_dir": folder}, caller=Caller(factory))
     statistics = {name: value for name, value in line.items() if isinstance(value, float)}
     episodes = list(read_json_lines(folder / line["file"])) if "file" in line else [line]
     return TestResult(
@@ -169,13 +173,21 @@ def test(
 
 
 def load_policy(
-    log_dir: PathLike, checkpoint: str | int = "latest", *, seed: int = 0, agent: object = None
+    log_dir: PathLike,
+    checkpoint: str | int = "latest",
+    *,
+    seed: int = 0,
+    agent: object = None,
+    trust_code: Paths = (),
 ) -> Policy:
     """Loads a run's policy. checkpoint: "latest", "best" or a step. seed: for sampled actions.
 
     agent: the name of an agent or of a policy, if the run has several policies.
+    trust_code: files or folders whose code the run may import.
     """
-    return Policy(load_agent(log_dir, checkpoint, name=agent), np.random.default_rng(seed))
+    trusted = settings_of(ExportConfig)["trust_code"].parse(trust_code)
+    loaded = load_agent(log_dir, checkpoint, trusted, name=agent)
+    return Policy(loaded, np.random.default_rng(seed))
 
 
 @fixed_working_folder()
@@ -187,19 +199,34 @@ def export(
     format: str = "savedmodel",
     check_on: str = "episodes",
     agent: object = None,
+    env: Environment | None = None,
+    trust_code: Paths = (),
 ) -> Path:
     """Writes a run's greedy policy, as `tfrl export` does. Returns its folder.
 
     format: "savedmodel", "onnx" or "litert". check_on: "random" leaves the environment alone.
-    agent: as for `load_policy`.
+    agent, trust_code: as for `load_policy`. env: as for `test`, to check the export on.
     """
-    flags = {"log_dir": log_dir, "output": output, "checkpoint": checkpoint, "format": format}
-    return export_run(flags | {"check_on": check_on, "agent": "" if agent is None else str(agent)})
+    flags, factory = _with_environment(env, None)
+    flags |= {"log_dir": log_dir, "output": output, "checkpoint": checkpoint, "format": format}
+    flags |= {"check_on": check_on, "agent": "" if agent is None else str(agent)}
+    with _noting_foreign_flags("tfrl.export()", ExportConfig):
+        return export_run(flags | {"trust_code": trust_code}, caller=Caller(factory))
 
 
 def save_preset(path: PathLike, config: Mapping[str, Any]) -> None:
     """Checks the settings, and writes them as a file for `--preset`."""
     write_preset(user_path(path), config)
+
+
+@contextlib.contextmanager
+def _noting_foreign_flags(function: str, config_type: type) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, EnvironmentFailure) as error:
+        own = {*settings_of(config_type), "env_type"}
+        error.args = (f"{error}{note_on_foreign_flags(str(error), function, own)}",)
+        raise
 
 
 def _is_true(result: object) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -13,8 +14,9 @@ from typing import Any
 from urllib.parse import quote
 
 from tfrl.agents.agent import Agent
-from tfrl.config.commands import ExportConfig, ModelConfig
-from tfrl.config.fields import Trait, build_config, flatten_config
+from tfrl.commands.caller import COMMAND_LINE, Caller
+from tfrl.config.commands import ExportConfig, ModelConfig, TestConfig
+from tfrl.config.fields import Trait, build_config, flatten_config, settings_of
 from tfrl.environment import atari
 from tfrl.environment.extras import require_extra
 from tfrl.environment.spec import EnvironmentSpec
@@ -26,11 +28,13 @@ from tfrl.exporting.onnx_model import OnnxModel
 from tfrl.exporting.policy import LoadedAgent, load_agent
 from tfrl.exporting.saved_model import SavedModel, can_restore_variables
 from tfrl.run_config.named_code import check_code_is_trusted
+from tfrl.run_config.schema import TrainConfig
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import describe_choice
 from tfrl.storage.config_file import read_stored
 from tfrl.system.errors import UserError, last_line, one_line
 from tfrl.system.files import user_path
+from tfrl.system.masking import masked
 from tfrl.system.messages import log
 
 SIGNATURE_FILE = "signature.json"
@@ -49,13 +53,19 @@ _SETTINGS_CALLER_APPLIES = (
     "terminal_on_life_loss",
 )
 _SECONDS_FOR_A_STEP = 60.0
+_RANDOM = "random observations"
 
 
-def export_run(flags: Mapping[str, Any], interrupt: threading.Event | None = None) -> Path:
-    options = build_config(ExportConfig, flags).model
+def export_run(
+    flags: Mapping[str, Any],
+    interrupt: threading.Event | None = None,
+    caller: Caller = COMMAND_LINE,
+) -> Path:
+    """flags: those of `ExportConfig`, and any `env_type` that replaces the run's in the check."""
+    options = build_config(ExportConfig, {k: v for k, v in flags.items() if k != "env_type"}).model
     folder, model = run_folder.find_run(options.log_dir), FORMATS[options.format]()
     kind = "" if isinstance(model, SavedModel) else options.format
-    usual = folder / "_".join(filter(None, ["export", kind, quote(options.agent, safe="")]))
+    usual = folder / "_".join(filter(None, ["export", kind, _for_folder(options.agent)]))
     output = user_path(options.output) if options.output else usual
     _check_is_free(output, model)
     for module in model.modules:
@@ -66,36 +76,54 @@ def export_run(flags: Mapping[str, Any], interrupt: threading.Event | None = Non
     agent = loaded.agent
     if model.float_type not in (None, agent.network.dtype):
         agent = load_agent(*chosen, model.float_type, loaded.agent_name).agent
-    episodes, source = _episodes(folder, loaded, options, interrupt)
+    config = caller.with_factory(read_stored(folder).located().for_acting())
+    named = settings_of(TestConfig)["env_type"].parse(flags.get("env_type"))
+    episodes, source = _episodes(folder, config, named, loaded, options, interrupt)
 
     target = output.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(model, SavedModel):
         is_frozen = not all(map(can_restore_variables, (output.absolute(), target)))
         model = SavedModel(is_frozen, row_by_row=_is_random(agent))
-    if _is_random(agent):
-        log.warning("Your layer is random even when acting, so differences do not fail the check.")
     # An older export stays until the new one is complete and checked.
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         written = Path(scratch, "model")
         signature, difference = _write_checked(model, agent, written, loaded.spec, episodes)
+        checked = {"on": source, "count": sum(map(len, episodes)), "largest_difference": difference}
         about = _about(loaded) | {"format": options.format}
+        about["check"] = None if _is_random(agent) else checked
         (written / SIGNATURE_FILE).write_text(json.dumps(about | signature, indent=2) + "\n")
         shutil.rmtree(target, ignore_errors=True)
         written.rename(target)
-    for side, tensors in signature.items():
-        for name, each in tensors.items():
-            shape = ", ".join(str(size if size is not None else "batch") for size in each["shape"])
-            log.info(f"  {side[:-1].title():7}{name}: {each['dtype']} [{shape}]")
-    count = sum(map(len, episodes))
-    log.info(f"  Check  {model.title} against load_policy, on {count} {source}:")
-    log.info(f"         the largest difference is {difference:.2g}")
+    _announce(model, signature, about["check"])
     log.info(f"  Model  {output}")
     return output
 
 
+def _for_folder(name: str) -> str:
+    return re.sub(r"\W", lambda sign: quote(sign[0], safe=""), name)
+
+
+def _announce(model: ModelFormat, signature: Signature, checked: dict[str, Any] | None) -> None:
+    for side, tensors in signature.items():
+        for name, each in tensors.items():
+            shape = ", ".join(str(size if size is not None else "batch") for size in each["shape"])
+            keys = "".join(f"[{key!r}]" for key in each.get("path", ()))
+            place = f", for {name.partition('_')[0]}{keys}" if keys else ""
+            log.info(f"  {side[:-1].title():7}{name}: {each['dtype']} [{shape}]{place}")
+    if checked is None:
+        log.warning(
+            "The export runs, but its actions are NOT CHECKED: your layer is random even when "
+            "acting, so it cannot agree with itself. To have them checked, make it random only "
+            "where its `training` argument is true."
+        )
+        return
+    log.info(f"  Check  {model.title} against load_policy, on {checked['count']} {checked['on']}:")
+    log.info(f"         the largest difference is {checked['largest_difference']:.2g}")
+
+
 def _about(loaded: LoadedAgent) -> dict[str, Any]:
-    settings = loaded.agent.config.settings
+    settings = masked(loaded.agent.config.settings)
     about = {"global_step": loaded.global_step} | {k: settings[k] for k in _SETTINGS_CALLER_APPLIES}
     if loaded.agent_name is not None:
         about["agent"] = loaded.agent_name
@@ -104,23 +132,42 @@ def _about(loaded: LoadedAgent) -> dict[str, Any]:
 
 
 def _episodes(
-    folder: Path, loaded: LoadedAgent, options: ModelConfig, interrupt: threading.Event | None
+    folder: Path,
+    config: TrainConfig,
+    env_type: str | None,
+    loaded: LoadedAgent,
+    options: ModelConfig,
+    interrupt: threading.Event | None,
 ) -> tuple[check.Episodes, str]:
-    """The episodes to check on, and what they are. An export does not need the environment."""
-    config = read_stored(folder).located().for_acting()
-    environment = config.evaluated_environment
-    timeout = environment.env_timeout or _SECONDS_FOR_A_STEP
-    supervisor = Supervisor(dataclasses.replace(environment, env_timeout=timeout), interrupt)
-    if options.check_on == "episodes":
-        try:
-            settings = flatten_config(config)
-            check_code_is_trusted(folder, settings, options.trust_code, Trait.ENVIRONMENT_CODE)
-            log.info(f"  Playing {environment.env_type} for the check. --check_on=random does not.")
-            episodes = check.play_episodes(loaded, environment, supervisor)
-            return episodes, "decisions of real episodes"
-        except FAULTS as fault:
-            log.warning(f"The export is checked without the environment. {last_line(fault)}")
-    return check.random_episodes(loaded), "random observations"
+    """The episodes to check on, and what they are. An export does not need the environment.
+
+    env_type: the environment that the user has named, which must then work.
+    """
+    if options.check_on == "random":
+        return check.random_episodes(loaded), _RANDOM
+    stored = config.environment
+    environment = dataclasses.replace(
+        stored,
+        env_type=env_type or stored.env_type,
+        env_timeout=stored.env_timeout or _SECONDS_FOR_A_STEP,
+    )
+    try:
+        unnamed = flatten_config(config) | ({"env_type": ""} if env_type else {})
+        check_code_is_trusted(folder, unnamed, options.trust_code, Trait.ENVIRONMENT_CODE)
+        log.info(f"  Playing {environment.env_type} for the check. --check_on=random does not.")
+        episodes = check.play_episodes(loaded, environment, Supervisor(environment, interrupt))
+        return episodes, "decisions of real episodes"
+    except check.OtherSpaces as error:
+        raise UserError(
+            f"{error} Nothing was written. Name the run's own environment with --env_type, or "
+            "give --check_on=random to export for the run's spaces without it."
+        ) from None
+    except FAULTS as fault:
+        if env_type:
+            raise
+        cause = last_line(fault)
+        log.warning(f"The export is checked on {_RANDOM}, without the environment. {cause}")
+        return check.random_episodes(loaded), _RANDOM
 
 
 def _write_checked(

@@ -17,6 +17,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.exporting.greedy_policy import VALID
 from tfrl.exporting.model_format import Arrays, Signature
 from tfrl.exporting.policy import LoadedAgent, Policy
+from tfrl.exporting.trained_spaces import Spaces, space_difference
 from tfrl.spaces.actions import CategoricalHead
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, Observation
@@ -30,6 +31,10 @@ _DECISIONS, _LONGEST_EPISODE, _RANDOM_EPISODE = 200, 100, 10
 
 class Mismatch(UserError):
     """The export does not act as the policy does."""
+
+
+class OtherSpaces(UserError):
+    """The environment is not the one that the policy was trained on."""
 
 
 class Sample(NamedTuple):
@@ -72,6 +77,9 @@ class _Environment:
     def __init__(self, config: EnvironmentConfig, float_type: str) -> None:
         self._runner = EnvRunner(describe(config, float_type), config.env_type)
 
+    def difference(self, trained: Spaces) -> str:
+        return space_difference(trained, Spaces.of(self._runner.spec))
+
     def reset(self, number: int) -> tuple[Any, np.ndarray, float, bool]:
         self._runner.reset(probe_start(self._runner.spec, number))
         return self._runner.raw_observation, self._runner.mask, 0.0, False
@@ -90,6 +98,10 @@ class _OneAgentsTurns:
     def __init__(self, config: EnvironmentConfig, float_type: str, agent: str) -> None:
         self._runner = runner = GameRunner(describe(config, float_type), config.env_type)
         self._agent, self._generator = runner.roster.find_agent(agent), seeds.generator(0, "export")
+
+    def difference(self, trained: Spaces) -> str:
+        own = self._runner.spec.of_policy(self._runner.roster.policy_of[self._agent])
+        return space_difference(trained, Spaces.of(own))
 
     def reset(self, number: int) -> tuple[Any, np.ndarray, float, bool]:
         self._runner.reset(probe_start(self._runner.spec, number))
@@ -125,6 +137,8 @@ def play_episodes(
     named = [] if loaded.agent_name is None else [loaded.agent_name]
     kind = _OneAgentsTurns if named else _Environment
     with closing(ChildProcess(kind, config, loaded.agent.network.dtype, *named)) as child:
+        if difference := call("difference", Spaces.of(loaded.spec)):
+            raise OtherSpaces(f"The run {difference}")
         while sum(map(len, episodes)) < _DECISIONS and len(episodes) < _DECISIONS:
             *seen, is_over = call("reset", len(episodes))
             reference.policy.reset()
@@ -182,7 +196,7 @@ def largest_difference(
         own = {name: each[row] for name, each in outputs.items()}
         differences = _differences(own, sample, signature, spec, value_scale)
         for name, difference in differences.items():
-            if not difference <= tolerance:
+            if not difference <= (0 if name == VALID else tolerance):
                 raise Mismatch(
                     f"Its '{name}' differs from the policy's by {difference:.3g}, {where}."
                 )

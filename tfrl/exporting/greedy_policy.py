@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.agents.agent import Agent
+from tfrl.exporting.tensor_names import tensor_names
 from tfrl.networks.distribution import by_choice
 from tfrl.spaces.actions import CategoricalHead, ContinuousHead
 from tfrl.spaces.nesting import LeafPath, leaves
@@ -26,7 +26,7 @@ class Guard(NamedTuple):
     """A condition on the inputs."""
 
     holds: tf.Tensor
-    """Bool [B]"""
+    """Bool [B], or one for the whole batch."""
     complaint: str
 
 
@@ -39,8 +39,8 @@ class GreedyPolicy:
         observations = agent.spec.observations
         self._dtype = tf.as_dtype(agent.network.dtype)
         self._reward_scale = float(agent.network.reward_scale())
-        self.input_names = _names("observation", (head.path for head in observations.heads))
-        self.output_names = _names("action", (head.path for head in agent.spec.actions.heads))
+        self.input_names = tensor_names("observation", (head.path for head in observations.heads))
+        self.output_names = tensor_names("action", (head.path for head in agent.spec.actions.heads))
         declared: dict[LeafPath, Any] = dict(leaves(observations.space))
         shapes = {
             self.input_names[head.path]: (head.frame_shape, dtype_of(declared[head.path].dtype))
@@ -94,13 +94,29 @@ class GreedyPolicy:
             guards.append(Guard(is_open, f"{MASK_KEY} forbids every option of a choice."))
         return guards
 
-    def decide_and_flag(self, inputs: Tensors) -> Tensors:
+    def shape_guards(self, inputs: Tensors) -> list[Guard]:
+        """Whether each input has its declared shape, and as many rows as the first."""
+        rows, guards = tf.shape(next(iter(inputs.values())))[0], []
+        for name, each in inputs.items():
+            sizes = self.inputs[name].shape[1:].as_list()
+            # LiteRT's converter folds a plain comparison with [rows, *sizes] into true.
+            excess = tf.shape(each) - [0, *sizes] - rows * ([1] + [0] * len(sizes))
+            fits = tf.reduce_all(tf.equal(excess, 0))
+            if not sizes:  # A shape of one entry is broadcast against any other.
+                fits &= tf.equal(tf.size(each), rows)
+            shape = ", ".join(map(str, ["batch", *sizes]))
+            complaint = f"For one batch size in all inputs, {name} must be [{shape}]."
+            guards.append(Guard(fits, complaint))
+        return guards
+
+    def decide_and_flag(self, inputs: Tensors, checks_shapes: bool = True) -> Tensors:
         """For formats that cannot raise an error: `decide`, with whether each row is valid."""
         outputs = self.decide(inputs)
         held = [each.holds for each in self.guards(inputs)]
         held = held or [
             _is_finite(tf.cast(outputs.get("value", next(iter(outputs.values()))), self._dtype))
         ]
+        held += [each.holds for each in self.shape_guards(inputs)] if checks_shapes else []
         return outputs | {VALID: functools.reduce(tf.logical_and, held)}
 
     def decide(self, inputs: Tensors) -> Tensors:
@@ -218,14 +234,3 @@ def _flat(values: tf.Tensor) -> tf.Tensor:
 
 def _columns(values: Any, columns: slice) -> tf.Tensor:
     return values if columns.stop - columns.start == values.shape[1] else values[:, columns]
-
-
-def _names(root: str, paths: Iterable[LeafPath]) -> dict[LeafPath, str]:
-    """Unique tensor names for the paths, valid both as keyword arguments and in graphs."""
-    names: dict[LeafPath, str] = {}
-    for path in paths:
-        name = re.sub(r"[^a-z0-9]", "_", "_".join([root, *map(str, path)]).lower())
-        while name in (*names.values(), MASK_KEY):
-            name += "_"
-        names[path] = name
-    return names

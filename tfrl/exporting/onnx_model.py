@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tfrl.agents.agent import Agent
-from tfrl.exporting.greedy_policy import GreedyPolicy
+from tfrl.exporting.greedy_policy import GreedyPolicy, Tensors
 from tfrl.exporting.model_format import Arrays, ModelFormat, Signature, traced
 from tfrl.system.lazy import tf
 
@@ -28,10 +28,14 @@ class OnnxModel(ModelFormat):
 
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
         policy = GreedyPolicy(agent, np.dtype)
-        _, signature = traced(policy.decide_and_flag, policy)
+
+        def act(inputs: Tensors) -> Tensors:
+            # The runtime checks every size but the batch's, in which several inputs may differ.
+            return policy.decide_and_flag(inputs, checks_shapes=len(inputs) > 1)
+
+        _, signature = traced(act, policy)
         by_position = tf.function(
-            lambda *inputs: policy.decide_and_flag(dict(zip(policy.inputs, inputs, strict=True))),
-            autograph=False,
+            lambda *inputs: act(dict(zip(policy.inputs, inputs, strict=True))), autograph=False
         )
         model, _ = tf2onnx.convert.from_function(by_position, list(policy.inputs.values()), _OPSET)
         for each in (*model.graph.input, *model.graph.output):

@@ -11,9 +11,9 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
+from tfrl.exporting.trained_spaces import Spaces, space_difference
 from tfrl.storage.checkpoints import Checkpoints, weights_digest
 from tfrl.storage.config_file import is_run
-from tfrl.storage.spaces_file import describe_space
 from tfrl.system.child import is_child
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
@@ -70,12 +70,9 @@ class StoredOpponent:
             )
         if spec.context.size:
             raise UserError(f"The run in {folder} observes rewards, which opponents never get.")
-        pairs = (
-            (spec.observations.space, game.observation_space),
-            (spec.actions.space, game.action_space),
-        )
-        if any(describe_space(own) != describe_space(other) for own, other in pairs):
-            raise UserError(f"The run in {folder} was trained on other spaces than this game's.")
+        here = Spaces(game.observation_space, game.action_space)
+        if difference := space_difference(Spaces.of(spec), here):
+            raise UserError(f"The run in {folder} was trained on other spaces. It {difference}")
 
     def new_game(self) -> Callable[[Any, np.ndarray, np.random.Generator], Any]:
         policy = functools.cache(lambda generator: Policy(self._loaded, generator))

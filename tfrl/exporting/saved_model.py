@@ -62,12 +62,7 @@ class SavedModel(ModelFormat):
         return replace(self, row_by_row=True) if is_worth_trying else None
 
     def _act(self, policy: GreedyPolicy, inputs: Tensors) -> Tensors:
-        rows, checks = tf.shape(next(iter(inputs.values())))[0], []
-        for name, each in inputs.items():
-            shape = [rows, *policy.inputs[name].shape[1:]]
-            fits = tf.reduce_all(tf.equal(tf.shape(each), shape))
-            complaint = f"For one batch size in all inputs, {name} must be"
-            checks.append(tf.Assert(fits, [complaint, shape]))
+        checks = [tf.Assert(holds, [why]) for holds, why in policy.shape_guards(inputs)]
         with tf.control_dependencies(checks):
             checks = [
                 tf.Assert(tf.reduce_all(holds), [why]) for holds, why in policy.guards(inputs)

@@ -7,14 +7,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.runner import EnvRunner, repeat_filler
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
+from tfrl.exporting.trained_spaces import Spaces, space_difference
+from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.spaces import masks
 from tfrl.storage.config_file import is_run, read_stored, seed_folders
-from tfrl.storage.spaces_file import StoredPolicy, StoredSpaces, describe_space, read_spaces
+from tfrl.storage.spaces_file import StoredPolicy, StoredSpaces, read_spaces
 from tfrl.system.errors import EnvironmentHung, UserError, short_cause, suggestion
 from tfrl.system.files import user_path
 from tfrl.system.imports import ClassReference, is_available, load_object
@@ -151,6 +154,7 @@ def open_rule(
         )
     if is_run(folder := user_path(entry)):
         check_fits(folder, flag, spec)
+        _check_wrappers(folder, flag, spec, trusted)
         return AgentRule(entry, load_agent(folder, checkpoint, trusted), greedy)
     if entry.endswith(".py"):
         raise UserError(f"--{flag}={entry}: name the function too, as in {entry}:my_rule.")
@@ -173,14 +177,32 @@ def check_fits(folder: Path, flag: str, spec: EnvironmentSpec, agent: str | None
             named = "a single agent" if agent is None else agent
             raise UserError(f"--{flag}: the run in {folder} has no policy for {named}.")
         theirs = stored.game.policies[stored.game.agents[agent]]
-    pairs = {
-        "observation": (theirs.observation, spec.observations.space),
-        "action": (theirs.action, spec.actions.space),
-    }
-    for side, (there, here) in pairs.items():
-        if describe_space(there) != describe_space(here):
-            hint = " It had --env_wrappers." * bool(wrappers)
-            raise UserError(
-                f"--{flag}: the run in {folder} has the {side} space {there!s:.120}, and this "
-                f"environment has {here!s:.120}.{hint}"
-            )
+    if difference := space_difference(Spaces(theirs.observation, theirs.action), Spaces.of(spec)):
+        hint = " It had --env_wrappers." * bool(wrappers)
+        raise UserError(f"--{flag}: the run in {folder} {difference}{hint}")
+
+
+def _check_wrappers(
+    folder: Path, flag: str, spec: EnvironmentSpec, trusted: tuple[str, ...]
+) -> None:
+    """A wrapper can change what observations or actions mean, and leave their spaces alone."""
+    stored = read_stored(folder).located().environment.env_wrappers
+    if stored == spec.config.env_wrappers:
+        return
+    check_code_is_trusted(folder, {"env_wrappers": stored}, trusted)
+    there, here = map(_translating_wrappers, (stored, spec.config.env_wrappers))
+    if there != here:
+        raise UserError(
+            f"--{flag}: the run in {folder} had its observations and actions changed by "
+            f"{there or 'no wrapper'}, and here they are by {here or 'none'}. Its policy needs "
+            "the same wrappers. Or call it from a rule that applies them, with tfrl.load_policy."
+        )
+
+
+def _translating_wrappers(references: tuple[str, ...]) -> str:
+    found = (load_object(each, "env_wrappers") for each in references)
+    return ", ".join(
+        each.__name__
+        for each in found
+        if isinstance(each, type) and issubclass(each, gym.ObservationWrapper | gym.ActionWrapper)
+    )
