@@ -134,9 +134,9 @@ def test_a_search_without_result_says_how_to_go_on(command):
         ("train --n_envs=1", "mean --environment_count?"),
         ("train --total-timesteps=1", "mean --max_timestep?"),
         ("train --n_steps=1", "mean --batch_size or --n_step?"),
-        ("train --eval_env_kwargs={}", "mean --validation_env_kwargs"),
-        ("train --env_kwargs_val={}", "mean --validation_env_kwargs"),
-        ("tune --eval-env=x", "mean --validation_env_kwargs"),
+        ("train --eval_env_kwargs={}", "mean --validation_env_kwargs or --test_env_kwargs?"),
+        ("train --env_kwargs_val={}", "mean --validation_env_kwargs or --test_env_kwargs?"),
+        ("tune --eval-env=x", "mean --validation_env_kwargs or --test_env_kwargs?"),
         ("train --n_eval_episodes=1", "mean --validation_episode_count?"),
         ("test --eval_env_kwargs={}", "mean --env_kwargs?"),
         ("test --gamma=1", "belongs to tfrl train"),
@@ -152,7 +152,7 @@ def test_no_suggestion_would_train_on_held_out_data(command):
 
 
 def test_other_names_lead_to_flags():
-    assert OTHER_NAMES.keys() - FLAGS <= {"start_over"}
+    assert OTHER_NAMES.keys() <= FLAGS
 
 
 def test_an_extra_is_installed_by_its_own_requirements(monkeypatch):

@@ -36,6 +36,7 @@ from tfrl.system.errors import UserError, last_line, one_line
 from tfrl.system.files import user_path
 from tfrl.system.masking import masked
 from tfrl.system.messages import log
+from tfrl.system.working_folder import start_folder
 
 SIGNATURE_FILE = "signature.json"
 FORMATS: dict[str, type[ModelFormat]] = {
@@ -66,7 +67,7 @@ def export_run(
     folder, model = run_folder.find_run(options.log_dir), FORMATS[options.format]()
     kind = "" if isinstance(model, SavedModel) else options.format
     usual = folder / "_".join(filter(None, ["export", kind, _for_folder(options.agent)]))
-    output = user_path(options.output) if options.output else usual
+    output = user_path(options.output).absolute() if options.output else usual
     _check_is_free(output, model)
     for module in model.modules:
         require_extra(module, model.extra, f"--format={options.format}")
@@ -83,7 +84,7 @@ def export_run(
     target = output.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(model, SavedModel):
-        is_frozen = not all(map(can_restore_variables, (output.absolute(), target)))
+        is_frozen = not all(map(can_restore_variables, (output, target)))
         model = SavedModel(is_frozen, row_by_row=_is_random(agent))
     # An older export stays until the new one is complete and checked.
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
@@ -159,7 +160,7 @@ def _episodes(
         return episodes, "decisions of real episodes"
     except check.OtherSpaces as error:
         raise UserError(
-            f"{error} Nothing was written. Name the run's own environment with --env_type, or "
+            f"{error} Name the run's own environment with --env_type, or "
             "give --check_on=random to export for the run's spaces without it."
         ) from None
     except FAULTS as fault:
@@ -212,5 +213,5 @@ def _check_is_free(output: Path, model: ModelFormat) -> None:
         raise UserError(
             f"{output} holds something besides an export of this format. Choose another --output."
         )
-    if output.resolve() == Path.cwd():
+    if output.resolve() == start_folder().resolve():
         raise UserError("An export replaces its folder, so it cannot be the current one.")

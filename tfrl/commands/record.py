@@ -34,6 +34,7 @@ from tfrl.run_config.resolve import resolve
 from tfrl.run_config.schema import TrainConfig
 from tfrl.storage import run_folder
 from tfrl.storage.config_file import read_stored
+from tfrl.storage.spaces_file import check_spaces_of_run
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
@@ -52,6 +53,9 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
             raise UserError(
                 "tfrl record does not work with several agents: Minari holds one's steps."
             )
+        if not options.rule:
+            remedy = "Record the run in its own environment, or give a --rule for this one."
+            check_spaces_of_run(Path(entry), config.for_acting(), spec, remedy)
         flag = "rule" if options.rule else "log_dir"
         rule = open_rule(entry, flag, spec, options.greedy, options.trust_code, options.checkpoint)
         plan, returns = demonstration_plan(spec, options.seed), []

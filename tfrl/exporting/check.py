@@ -17,10 +17,10 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.exporting.greedy_policy import VALID
 from tfrl.exporting.model_format import Arrays, Signature
 from tfrl.exporting.policy import LoadedAgent, Policy
-from tfrl.exporting.trained_spaces import Spaces, space_difference
 from tfrl.spaces.actions import CategoricalHead
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, Observation
+from tfrl.storage.spaces_file import check_same_spaces
 from tfrl.system import seeds
 from tfrl.system.errors import UserError
 from tfrl.system.processes import ChildProcess
@@ -77,8 +77,8 @@ class _Environment:
     def __init__(self, config: EnvironmentConfig, float_type: str) -> None:
         self._runner = EnvRunner(describe(config, float_type), config.env_type)
 
-    def difference(self, trained: Spaces) -> str:
-        return space_difference(trained, Spaces.of(self._runner.spec))
+    def difference(self, trained: EnvironmentSpec) -> str:
+        return _difference(trained, self._runner.spec)
 
     def reset(self, number: int) -> tuple[Any, np.ndarray, float, bool]:
         self._runner.reset(probe_start(self._runner.spec, number))
@@ -99,9 +99,9 @@ class _OneAgentsTurns:
         self._runner = runner = GameRunner(describe(config, float_type), config.env_type)
         self._agent, self._generator = runner.roster.find_agent(agent), seeds.generator(0, "export")
 
-    def difference(self, trained: Spaces) -> str:
+    def difference(self, trained: EnvironmentSpec) -> str:
         own = self._runner.spec.of_policy(self._runner.roster.policy_of[self._agent])
-        return space_difference(trained, Spaces.of(own))
+        return _difference(trained, own)
 
     def reset(self, number: int) -> tuple[Any, np.ndarray, float, bool]:
         self._runner.reset(probe_start(self._runner.spec, number))
@@ -124,6 +124,15 @@ class _OneAgentsTurns:
         return runner.raw_observation, runner.agent_turn().mask, 0.0, is_over
 
 
+def _difference(trained: EnvironmentSpec, spec: EnvironmentSpec) -> str:
+    """Returned rather than raised, which tells it from the environment's own errors."""
+    try:
+        check_same_spaces(trained, spec, "Nothing was written.")
+    except UserError as error:
+        return str(error)
+    return ""
+
+
 def play_episodes(
     loaded: LoadedAgent, config: EnvironmentConfig, supervisor: Supervisor
 ) -> Episodes:
@@ -137,8 +146,8 @@ def play_episodes(
     named = [] if loaded.agent_name is None else [loaded.agent_name]
     kind = _OneAgentsTurns if named else _Environment
     with closing(ChildProcess(kind, config, loaded.agent.network.dtype, *named)) as child:
-        if difference := call("difference", Spaces.of(loaded.spec)):
-            raise OtherSpaces(f"The run {difference}")
+        if difference := call("difference", loaded.spec):
+            raise OtherSpaces(difference)
         while sum(map(len, episodes)) < _DECISIONS and len(episodes) < _DECISIONS:
             *seen, is_over = call("reset", len(episodes))
             reference.policy.reset()
