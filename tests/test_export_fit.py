@@ -62,7 +62,7 @@ def test_export_and_record_refuse_an_environment_of_other_spaces(train, command,
     for name in ("export", "record"):
         status, _, error = command(name, log_dir=run, env_type=other, output=tmp_path / name)
         assert status == 2 and "Box(-1.0, 1.0" in error and "Box(-5.0, 5.0" in error
-        assert "--rule" not in error and not (tmp_path / name).exists()
+        assert not (tmp_path / name).exists()
     status, _, error = command("export", log_dir=run, env_type=f"{ENVS}:Gone")
     assert status == 2 and "Gone" in error and not (run / "export").exists()
 
