@@ -21,6 +21,7 @@ from tfrl.system import imports
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.version import __version__
+from tfrl.system.working_folder import start_folder, start_in
 
 MAX_BYTES = 200 << 20
 
@@ -52,7 +53,7 @@ class CodeBundle(NamedTuple):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         imports.path_under(root, Path(self.folder)).mkdir(parents=True, exist_ok=True)
-        os.chdir(imports.path_under(root, Path(self.folder)))
+        start_in(imports.path_under(root, Path(self.folder)))
         for entry in self.import_path:
             if (copy := imports.path_under(root, Path(entry))).is_dir():
                 sys.path.insert(
@@ -81,7 +82,7 @@ class CodeBundle(NamedTuple):
 
 def pack(config: TrainConfig, extra: tuple[str, ...]) -> CodeBundle:
     """Bundles the user's code, the files that --env_kwargs names, and `extra` (--ray_files)."""
-    wanted = [Path(os.path.abspath(user_path(each))) for each in extra]
+    wanted = [Path(os.path.normpath(start_folder() / user_path(each))) for each in extra]
     for path in (each for each in wanted if not each.exists()):
         raise UserError(f"--ray_files: there is no {path}.")
     settings = flatten_config(config)
@@ -104,7 +105,7 @@ def pack(config: TrainConfig, extra: tuple[str, ...]) -> CodeBundle:
         os.path.abspath(each) for each in sys.path if not _is_installed(Path(each).absolute())
     ]
     folders = list(filter(Path.is_dir, wanted))
-    return CodeBundle(files, folders, os.getcwd(), entries, loaded, __version__)
+    return CodeBundle(files, folders, str(start_folder()), entries, loaded, __version__)
 
 
 def _code(config: TrainConfig) -> Iterator[Path]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfrl.storage.config_file import is_run
 from tfrl.system.messages import log
+from tfrl.system.working_folder import start_folder
 
 _NAMES_A_PLACE = re.compile(r"dir|folder|path|root|file|data|source|location", re.IGNORECASE)
 _ZARR_HEADERS = (".zarray", ".zattrs", ".zgroup", ".zmetadata")
@@ -23,7 +24,7 @@ def named_paths(value: Any, name: str = "") -> Iterator[Path]:
         for each in value:
             yield from named_paths(each, name)
     elif isinstance(value, str) and _is_to_send(name, value):
-        yield Path(os.path.abspath(value))
+        yield Path(os.path.normpath(start_folder() / value))
 
 
 def visible_files(folder: Path, pattern: str = "*") -> Iterator[Path]:
@@ -35,11 +36,12 @@ def visible_files(folder: Path, pattern: str = "*") -> Iterator[Path]:
 
 
 def _is_to_send(name: str, text: str) -> bool:
-    is_folder = os.path.isdir(text) and not os.path.isabs(text)
-    if not is_folder and not os.path.isfile(text):
+    path = start_folder() / text
+    is_folder = bool(text) and os.path.isdir(path) and not os.path.isabs(text)
+    if not is_folder and not os.path.isfile(path):
         return False
     is_place = bool(_NAMES_A_PLACE.search(name))
-    if is_folder and Path.cwd().is_relative_to(os.path.realpath(text)):
+    if is_folder and start_folder().is_relative_to(path.resolve()):
         if is_place:
             log.info(
                 f"  Ray: {name} is '{text}', which holds the whole working folder and is not sent. "
@@ -48,7 +50,7 @@ def _is_to_send(name: str, text: str) -> bool:
         return False
     if "/" in text or os.sep in text or is_place or text == name.rpartition(".")[2]:
         return True
-    if (is_folder and not is_run(Path(text))) or text.startswith("."):
+    if (is_folder and not is_run(path)) or text.startswith("."):
         log.info(
             f"  Ray: {name} is '{text}', which is taken as a word. If the workers need the "
             f"{'folder' if is_folder else 'file'} of that name, add --ray_files={text}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from optree import tree_leaves, tree_map
+from optree import tree_map
 
 from tfrl.config.fields import Trait, flags_with
 from tfrl.run_config.schema import TrainConfig
@@ -26,14 +26,6 @@ def relocated(settings: Mapping[str, Any], start: Path) -> dict[str, Any]:
         return text if _find(text, start_folder()) else str(_find(text, start) or text)
 
     return _map_paths(settings, move)
-
-
-def paths_in(arguments: Mapping[str, Any]) -> list[Path]:
-    """The files and folders that JSON arguments name."""
-    found = (
-        _find(each, start_folder()) for each in tree_leaves(arguments) if isinstance(each, str)
-    )
-    return [path for path in found if path]
 
 
 def _find(text: str, start: Path) -> Path | None:

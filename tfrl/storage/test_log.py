@@ -14,6 +14,7 @@ from tfrl.environment.multi_agent.results import is_game_result
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.storage.disk import with_disk_space
+from tfrl.storage.figures import describe_figures
 from tfrl.storage.game_results import describe_games
 from tfrl.storage.layout import STATISTICS_FILE, undone_path
 from tfrl.storage.shown_settings import identifying_settings
@@ -22,6 +23,7 @@ from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
 from tfrl.system.seeds import Purpose
 
 _DEFAULT_EPISODES = 100
+_COMPARISON_FIELDS = ("difference", "difference_low", "difference_high")
 _LOCK = ".test.lock"
 
 
@@ -64,10 +66,12 @@ class TestLog:
     def __init__(self, folder: Path, global_step: int, settings: TestSettings) -> None:
         self._folder = folder
         self._global_step = global_step
-        self._settings = dataclasses.asdict(settings)
+        stated = dataclasses.asdict(settings)
         for name in ("edited_code", "opponent"):
-            if not self._settings[name]:
-                del self._settings[name]
+            if not stated[name]:
+                del stated[name]
+        with filelock.FileLock(folder / _LOCK):
+            self._settings = identifying_settings(folder, stated)
 
     def set_aside_if_outdated(self, episodes: list[dict[str, Any]], is_repeatable: bool) -> None:
         """Marks an earlier test of this step and settings as undone, unless its results recur.
@@ -93,7 +97,6 @@ class TestLog:
     ) -> dict[str, Any]:
         """Writes the results over any of this step and settings. Returns the statistics' line."""
         with filelock.FileLock(self._folder / _LOCK):
-            self._settings = identifying_settings(self._folder, self._settings)
             rows = _masked_rows(self._folder)
             name = next(
                 (row["file"] for row in rows if self._is_same(row)), None
@@ -165,14 +168,9 @@ def describe_test(line: dict[str, Any]) -> str:
         f"return {line['extrinsic_reward']:.5g} +/- {line['extrinsic_reward_std']:.3g} over "
         f"{line['episode_count']} {actions} episodes, mean length {line['step']:.4g}"
     )
-    others = [
-        (name, value)
-        for name, value in line.items()
-        if isinstance(value, float) and name not in RESERVED_NAMES
-    ]
     games = describe_games(line) if line["settings"].get("opponent") else []
-    others = [(name, value) for name, value in others if not (games and is_game_result(name))]
-    text += "".join(f", {name} {value:.4g}" for name, value in others[:12])
+    own = {name: value for name, value in line.items() if not (games and is_game_result(name))}
+    text += "".join(f", {each}" for each in _own_figures(own))
     if line["capped"]:
         text += f"; {round(line['capped'] * line['episode_count'])} stopped at --episode_step_cap"
     return "\n  ".join([text, *games, *describe_comparisons(line.get("baselines", {}))])
@@ -182,19 +180,24 @@ def describe_comparisons(baselines: Mapping[str, Mapping[str, Any]]) -> list[str
     """A line for the console on each baseline."""
     lines = []
     for name, each in baselines.items():
-        if not each["episodes_won"] + each["episodes_lost"]:
-            lines.append(
-                f"The agent is not yet distinguishable from {name}: all returns were equal."
-            )
-            continue
-        link = "than" if each["verdict"] in ("better", "worse") else "from"
-        line = f"The agent is {each['verdict']} {link} {name}, which returns "
-        line += f"{each['extrinsic_reward']:.5g}: a difference of {each['difference']:+.4g}"
-        if each["difference_low"] is not None:
-            line += (
-                f" (95% interval {each['difference_low']:+.3g} to {each['difference_high']:+.3g})"
-            )
-        lines.append(
-            f"{line}. Episodes won: {each['episodes_won']}, lost: {each['episodes_lost']}."
-        )
+        figures = _own_figures({k: v for k, v in each.items() if k not in _COMPARISON_FIELDS})
+        lines.append(_comparison(name, each) + f" It has {', '.join(figures)}." * bool(figures))
     return lines
+
+
+def _comparison(name: str, result: Mapping[str, Any]) -> str:
+    if not result["episodes_won"] + result["episodes_lost"]:
+        return f"The agent is not yet distinguishable from {name}: all returns were equal."
+    link = "than" if result["verdict"] in ("better", "worse") else "from"
+    line = f"The agent is {result['verdict']} {link} {name}, which returns "
+    line += f"{result['extrinsic_reward']:.5g}: a difference of {result['difference']:+.4g}"
+    if result["difference_low"] is not None:
+        low, high = result["difference_low"], result["difference_high"]
+        line += f" (95% interval {low:+.3g} to {high:+.3g})"
+    return f"{line}. Episodes won: {result['episodes_won']}, lost: {result['episodes_lost']}."
+
+
+def _own_figures(line: Mapping[str, Any]) -> list[str]:
+    """The environment's own statistics, each with its name."""
+    own = {k: v for k, v in line.items() if isinstance(v, float) and k not in RESERVED_NAMES}
+    return describe_figures(own)
