@@ -321,14 +321,14 @@ def test_the_compile_cache_is_reused_survives_damage_and_changes_nothing(tmp_pat
 
 
 def test_only_wide_or_recurrent_updates_take_more_cores(monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 3)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(3), raising=False)
     cases = [{}, {"minibatch_size": 1024}, {"network_has_internal_state": True, "thread_count": 2}]
     counts = [computing_threads(resolve(each | {"preset": "none"}).config.agent) for each in cases]
     assert counts == [1, 2, 3]
 
 
 def test_large_off_policy_updates_get_a_second_thread(monkeypatch):
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(2), raising=False)
     flags = {"preset": "none", "algorithm": "sac", "minibatch_size": 256}
     configs = [resolve(flags | {"hidden_sizes": width}).config.agent for width in ("128", "256")]
     assert [computing_threads(each) for each in configs] == [1, 2]

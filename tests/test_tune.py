@@ -165,6 +165,8 @@ def test_a_killed_search_goes_on_and_ends_in_a_preset(command, train, tmp_path):
     winner = search.start | search.winner().settings
     assert best.optimizer.learning_rate == winner["learning_rate"]
     assert best.environment.env_type == "tests.envs:Bandit"
+    other = {"algorithm": "dqn", "preset": folder / "best.toml"}
+    assert resolve(other).config.batches == resolve(other | {"preset": "none"}).config.batches
     assert "seed" not in tomllib.loads((folder / "best.toml").read_text())
     assert command("train", preset=folder / "best.toml", log_dir=tmp_path / "best")[0] == 0
     status, _, errors = command("train", **QUICK, log_dir=folder)

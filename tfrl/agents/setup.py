@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from tfrl.agents.compiler import Compiler
 from tfrl.algorithms.config import LearningConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.plan import plan_network
+from tfrl.system.cores import core_count
 from tfrl.system.lazy import tf
 from tfrl.system.tensorflow_setup import import_tensorflow
 
@@ -31,7 +30,7 @@ def computing_threads(config: LearningConfig) -> int:
         width = max(config.network.hidden_sizes or (0,))
         is_wide |= (batches.minibatch_size or whole) * width**2 >= _LARGE_PRODUCT
     is_divisible = is_wide or config.network.network_has_internal_state
-    return max(run.thread_count, min(os.cpu_count() or 1, run.thread_count * (1 + is_divisible)))
+    return max(run.thread_count, min(core_count(), run.thread_count * (1 + is_divisible)))
 
 
 def make_compiler(config: LearningConfig, spec: EnvironmentSpec) -> Compiler:

@@ -1,6 +1,5 @@
 """`--seeds`: trains and tests one run for each seed, each in its own subfolder."""
 
-import os
 import shlex
 import threading
 from collections.abc import Mapping
@@ -21,6 +20,7 @@ from tfrl.run_config.schema import TrainConfig
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.config_file import is_run, read_stored, seed_folder, seed_folders
+from tfrl.system.cores import core_count
 from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
@@ -114,7 +114,7 @@ def _train_in_parallel(
     waiting: list[dict[str, Any]], interrupt: threading.Event
 ) -> dict[int, Exception]:
     """Trains the seeds, and returns their errors. One seed's failure does not stop the others."""
-    max_running = 2 * (os.cpu_count() or 1)  # More would only fill the memory.
+    max_running = 2 * core_count()  # More would only fill the memory.
     running: dict[int, ChildProcess] = {}
     failures: dict[int, Exception] = {}
     log.info(f"Training seeds {', '.join(str(each['seed']) for each in waiting)}")

@@ -38,9 +38,11 @@ from tfrl.system.decoding import read_text
 from tfrl.system.errors import UserError, suggestion
 from tfrl.system.files import user_path, write_text
 from tfrl.system.imports import class_name
+from tfrl.system.masking import MASK, is_masked, masked
 
 _NOT_FOR_PRESETS = set(flags_with(TrainConfig, Trait.NOT_IN_PRESETS))
 _EXTENDS = "extends"
+_SECTIONS_OF_THE_TASK = ("environment", "multi_agent", "checkpoints", "statistics", "recording")
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     preset = _find_preset(choice, inherited | flags)
     shared = _preset_values(preset, None)
     algorithm = (shared | inherited | flags).get("algorithm", AlgorithmChoice.algorithm)
+    if preset and algorithm != shared.get("algorithm", algorithm):
+        _check_suits_other_algorithms(preset, shared, algorithm)
     layers = {
         f"{class_name(algorithm)}'s defaults": algorithm_defaults(algorithm),
         f"preset {preset.stem if preset else ''}": shared | _preset_values(preset, algorithm),
@@ -164,29 +168,75 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
     return {name: switch for name in given if (switch := needed(settings[name]))}
 
 
-def write_preset(path: Path, given: Mapping[str, Any], comment: str = "") -> None:
-    """Writes the settings as a preset file, with the named environment's, which it replaces."""
+def write_preset(
+    path: Path, given: Mapping[str, Any], comment: str = "", for_search: bool = False
+) -> None:
+    """Writes the settings as a preset file, with the named environment's, which it replaces.
+
+    If they name an algorithm, those of its learning go into its table. for_search: they
+    spell out their own algorithm's preset, and other algorithms are to keep the environment's.
+    """
     flags = parse_values(TrainConfig, given)
     choice = flags.get("preset", RunConfig.preset)
     if "env_type" in flags or choice.lower() != "auto":
-        resolved, preset = resolve(flags), _find_preset(choice, flags)
+        resolved = resolve(flags)
         config, is_general = resolved.config, resolved.explicit is not None
+        base = _find_preset("auto" if for_search else choice, flags)
     else:
-        config, preset, is_general = _resolve_for_any_environment(flags), None, False
-    names = {
-        *flags,
-        *_preset_values(preset, None),
-        *_preset_values(preset, config.choice.algorithm),
+        config, base, is_general = _resolve_for_any_environment(flags), None, False
+    algorithm, values = config.choice.algorithm, flatten_config(config)
+    of_base = _preset_values(base, None)
+    is_named = "algorithm" in flags or "algorithm" in of_base
+    shared = {k: values[k] for k in flags if not (is_named and _is_of_learning(k))}
+    tables = {
+        name: {k: v for k, v in _preset_values(base, name).items() if k not in shared}
+        for name in (read_settings_file(base) if base else ())
+        if _is_algorithm(name)
     }
-    kept = {
-        name: "auto" if value is None else json.dumps(value) if isinstance(value, dict) else value
-        for name, value in flatten_config(config).items()
-        if name in names - _NOT_FOR_PRESETS
+    tables[algorithm] = {
+        name: values[name]
+        for name in (*of_base, *tables.get(algorithm, ()), *flags)
+        if name not in shared
     }
+    content = ({_EXTENDS: GENERAL_PRESET} if is_general else {}) | _for_toml(of_base | shared)
+    content |= {name: _for_toml(table) for name, table in tables.items() if table}
+    if is_masked(content):
+        comment += f"# A secret is left out. Give the flag that holds {MASK} with its real value.\n"
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(
-        path, comment + tomli_w.dumps(({_EXTENDS: GENERAL_PRESET} if is_general else {}) | kept)
-    )
+    write_text(path, comment + tomli_w.dumps(content))
+
+
+def _for_toml(settings: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: "auto" if value is None else json.dumps(value) if isinstance(value, dict) else value
+        for name, value in masked(settings).items()
+        if name not in _NOT_FOR_PRESETS
+    }
+
+
+def _is_of_learning(name: str) -> bool:
+    """Whether its best value depends on the algorithm, unlike those of the task and the outputs."""
+    flag = settings_of(TrainConfig)[name]
+    is_of_task = flag.section in _SECTIONS_OF_THE_TASK or Trait.TASK_SPECIFIC in flag.traits
+    return not (is_of_task or name in ("algorithm", "seed", "demonstrations"))
+
+
+def _is_algorithm(key: str) -> bool:
+    """Whether a file's key is that of an algorithm's table. A user's is file.py:Class."""
+    return key in ALGORITHMS or ":" in key
+
+
+def _check_suits_other_algorithms(path: Path, shared: Mapping[str, Any], algorithm: str) -> None:
+    """A file that names an algorithm and has no tables holds settings that were meant for it."""
+    own, of_learning = shared["algorithm"], list(filter(_is_of_learning, shared))
+    has_tables = any(map(_is_algorithm, read_settings_file(path)))
+    if of_learning and not has_tables and class_name(own) != class_name(algorithm):
+        raise UserError(
+            f"The preset {path} is for {own}, and {algorithm} would take its "
+            f"{', '.join(of_learning)}. Move what is for {own} alone into a table, headed "
+            f"[{own if own in ALGORITHMS else json.dumps(own)}]. If all of it suits every "
+            "algorithm, delete its `algorithm`."
+        )
 
 
 def _resolve_for_any_environment(flags: dict[str, Any]) -> TrainConfig:
@@ -246,11 +296,11 @@ def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:
         return {}
     table = read_settings_file(path)
     if algorithm is None:
-        values = {
-            k: v for k, v in table.items() if k not in ("environments", _EXTENDS, *ALGORITHMS)
-        }
-    else:
-        values = table.get(algorithm, {})
+        others = {"environments", _EXTENDS, *filter(_is_algorithm, table)}
+        values = {k: v for k, v in table.items() if k not in others}
+    else:  # A user's file may be named by any path.
+        by_class = {class_name(k): v for k, v in table.items() if ":" in k and ":" in algorithm}
+        values = table.get(algorithm, by_class.get(class_name(algorithm), {}))
     if not isinstance(values, dict):
         raise UserError(f"The preset {path}: '{algorithm}' must be a table, written [{algorithm}].")
     try:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +11,12 @@ from typing import Any, Literal, NamedTuple
 from tfrl.storage.config_file import FORMAT_VERSION, check_format
 from tfrl.system.errors import UserError
 from tfrl.system.files import write_text
+from tfrl.system.masking import masked, secrets_in
 
 SEARCH_FILE, BEST_FILE = "search.json", "best.toml"
+PRIVATE_FOLDER = ".private"
+_PRIVATE_FILE = f"{PRIVATE_FOLDER}/config.json"
+"""search.json with its secrets, if it has any. Only its owner can read it."""
 _MARK = b'"tfrl_search"'
 _FIRST_RERUN_SEED = 100_000
 """Above the search's seed. No search has as many trials, so no trial has a rerun's seed."""
@@ -35,6 +40,7 @@ class Run:
     validations: list[tuple[int, float]] = field(default_factory=list)
     """Each checkpoint's step and score."""
     score: float | None = None
+    """A trial's validation score, or the result of a rerun's test."""
     seconds: float = 0.0
     message: str = ""
     """Why it diverged or failed."""
@@ -50,6 +56,12 @@ class Run:
     def step(self) -> int:
         return self.validations[-1][0] if self.validations else 0
 
+    @property
+    def validation_score(self) -> float | None:
+        """The mean over the second half of its steps, which is steadier than the last one."""
+        late = [score for step, score in self.validations if 2 * step > self.step]
+        return statistics.fmean(late) if late else None
+
 
 class Candidate(NamedTuple):
     """Settings that are rerun: a finalist's, or the untuned ones."""
@@ -57,7 +69,8 @@ class Candidate(NamedTuple):
     trial: int | None
     settings: dict[str, Any]
     scores: list[float | None]
-    """For each fresh seed. None where the rerun has not ended, or has failed."""
+    """Its test on each fresh seed. None where the rerun has not ended, or has failed."""
+    validation_scores: list[float | None]
 
     @property
     def name(self) -> str:
@@ -65,8 +78,16 @@ class Candidate(NamedTuple):
 
     @property
     def mean(self) -> float | None:
-        known = [score for score in self.scores if score is not None]
-        return statistics.fmean(known) if len(known) == len(self.scores) else None
+        return _mean_of_all(self.scores)
+
+    @property
+    def validation_mean(self) -> float | None:
+        return _mean_of_all(self.validation_scores)
+
+
+def _mean_of_all(scores: list[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return statistics.fmean(known) if len(known) == len(scores) else None
 
 
 def candidate_name(trial: int | None) -> str:
@@ -89,6 +110,10 @@ class Search:
     trials: list[Run] = field(default_factory=list)
     reruns: list[Run] = field(default_factory=list)
     importances: dict[str, float] = field(default_factory=dict)
+    fingerprint: str = ""
+    """Of the environment that its scores belong to. Empty if that is not known."""
+    chose_by_tests: bool = True
+    """True in a search from before validations chose the winner, until it is taken further."""
 
     @property
     def metric(self) -> str:
@@ -128,11 +153,17 @@ class Search:
         for trial in self.ranked_trials():
             is_new = trial.settings not in (self.start, *(each.settings for each in finalists))
             finalists += [trial] * (is_new and len(finalists) < self.options["finalist_count"])
-        scores = {(each.trial, each.seed): each.score for each in self.reruns}
-        return [
-            Candidate(trial, settings, [scores.get((trial, seed)) for seed in self.rerun_seeds])
-            for trial, settings in [*((t.trial, t.settings) for t in finalists), (None, {})]
-        ]
+        complete = {
+            (each.trial, each.seed): each for each in self.reruns if each.state == "complete"
+        }
+
+        def candidate(trial: int | None, settings: dict[str, Any]) -> Candidate:
+            runs = [complete.get((trial, seed)) for seed in self.rerun_seeds]
+            tests = [each.score if each else None for each in runs]
+            validations = [each.validation_score if each else None for each in runs]
+            return Candidate(trial, settings, tests, validations)
+
+        return [*(candidate(each.trial, each.settings) for each in finalists), candidate(None, {})]
 
     def unfinished_reruns(self) -> list[Run]:
         """Those that are running, and new records for those that have not begun."""
@@ -145,9 +176,31 @@ class Search:
         return [each for each in wanted if each.state == "running"]
 
     def winner(self) -> Candidate | None:
-        """The candidate with the best mean on the fresh seeds, once all reruns have ended."""
+        """The candidate that validates best on the fresh seeds, once all reruns have ended.
+
+        The tests have no say, so that their figures are not those of the luckiest.
+        """
+
+        def merit(each: Candidate) -> float:
+            return (each.mean if self.chose_by_tests else each.validation_mean) or 0.0
+
         whole = [each for each in self.candidates() if each.mean is not None and self.is_finished]
-        return max(whole, key=lambda each: each.mean or 0.0, default=None)
+        return max(whole, key=merit, default=None)
+
+    def failure(self) -> str:
+        """Says so if too many of a finished search's runs have failed for its result to count."""
+        finalists = self.candidates()[:-1]
+        has_lost_finalists = bool(finalists) and all(each.mean is None for each in finalists)
+        for kind, runs in ("trials", self.trials), ("reruns", self.reruns):
+            causes = [each.message for each in runs if each.state == "failed"]
+            is_enough = 2 * len(causes) > len(runs) or (kind == "reruns" and has_lost_finalists)
+            if causes and is_enough and self.is_finished:
+                return f"{len(causes)} of the {len(runs)} {kind} failed. {statistics.mode(causes)}"
+        return ""
+
+    def retry_failed_runs(self) -> None:
+        for run in (each for each in (*self.trials, *self.reruns) if each.state == "failed"):
+            run.state, run.message = "running", ""
 
 
 def is_search(folder: Path) -> bool:
@@ -159,7 +212,8 @@ def is_search(folder: Path) -> bool:
 
 
 def read_search(folder: Path) -> Search:
-    path = folder / SEARCH_FILE
+    private = folder / _PRIVATE_FILE
+    path = private if os.access(private, os.R_OK) else folder / SEARCH_FILE
     try:
         stored = json.loads(path.read_bytes())
         check_format(stored.pop("tfrl_search"), path)
@@ -171,4 +225,7 @@ def read_search(folder: Path) -> Search:
 
 def write_search(folder: Path, search: Search) -> None:
     stored = {"tfrl_search": FORMAT_VERSION} | dataclasses.asdict(search)
-    write_text(folder / SEARCH_FILE, json.dumps(stored) + "\n")
+    if secrets_in(stored):
+        (folder / PRIVATE_FOLDER).mkdir(mode=0o700, exist_ok=True)
+        write_text(folder / _PRIVATE_FILE, json.dumps(stored) + "\n", is_private=True)
+    write_text(folder / SEARCH_FILE, json.dumps(masked(stored)) + "\n")

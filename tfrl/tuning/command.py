@@ -16,6 +16,7 @@ from tfrl.run_config.resolve import write_preset
 from tfrl.storage import run_folder
 from tfrl.storage.search_file import BEST_FILE, Run, write_search
 from tfrl.system.errors import Interrupted, UserError
+from tfrl.system.masking import secrets_in
 from tfrl.system.messages import log
 from tfrl.tuning.plan import Plan, plan_search
 from tfrl.tuning.progress import Progress
@@ -94,7 +95,7 @@ def _save(plan: Plan, has_news: bool) -> None:
     if has_news and best:
         settings = {name: value for name, value in plan.flags.items() if name != "seed"}
         note = "# The best trial so far, which no rerun has confirmed.\n" * (not search.winner())
-        write_preset(plan.folder / BEST_FILE, settings | best.settings, note)
+        write_preset(plan.folder / BEST_FILE, settings | best.settings, note, for_search=True)
 
 
 def _announce(plan: Plan) -> None:
@@ -112,16 +113,25 @@ def _announce(plan: Plan) -> None:
 
 def _conclude(plan: Plan) -> None:
     search = plan.search
-    log.info(f"Tests on fresh seeds ({format_value(search.rerun_seeds)}), by {search.metric}:")
+    log.info(f"Reruns on fresh seeds ({format_value(search.rerun_seeds)}), by {search.metric}:")
     for each in search.candidates():
         scores = ", ".join("failed" if score is None else f"{score:.4g}" for score in each.scores)
-        mean = "-" if each.mean is None else f"{each.mean:.4g}"
-        log.info(f"  {each.name:10} mean {mean:9} ({scores})")
+        validation, test = (
+            "-" if mean is None else f"{mean:.4g}" for mean in (each.validation_mean, each.mean)
+        )
+        log.info(f"  {each.name:10} validation {validation:9} test {test:9} ({scores})")
+    causes = f"{plan.folder / INDEX} gives the causes."
+    if failure := search.failure():
+        raise UserError(
+            f"The search has no result to rely on: {failure}\n"
+            f"{causes} Once they are mended, the same command tries the failed runs again."
+        )
     if not search.winner():
-        raise UserError(f"{verdict(search)} {plan.folder / INDEX} gives the causes.")
+        raise UserError(f"{verdict(search)} {causes}")
     log.info(verdict(search))
     command = ["tfrl", "train", f"--preset={plan.folder / BEST_FILE}"]
     command += [f"--initialize_from={each}" for each in [plan.config.run.initialize_from] if each]
+    command += [f"--{k}={format_value(v)}" for k, v in plan.flags.items() if secrets_in({k: v})]
     log.info(
         f"Done. Where to look:\n  Report {plan.folder / INDEX}\n  Train  {shlex.join(command)}"
     )

@@ -13,7 +13,7 @@ from tfrl.config.fields import (
     build_config,
     flags_with,
     flatten_config,
-    format_value,
+    format_change,
     parse_values,
     settings_of,
 )
@@ -29,12 +29,14 @@ from tfrl.storage.config_file import is_run, seed_folders
 from tfrl.storage.initialization import inherited_settings
 from tfrl.storage.search_file import (
     BEST_FILE,
+    PRIVATE_FOLDER,
     SEARCH_FILE,
     Search,
     SearchSpace,
     is_search,
     read_search,
 )
+from tfrl.system.cores import core_count
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable, user_path
 from tfrl.system.messages import log
@@ -44,7 +46,7 @@ _CLUSTER = ("ray_address", "worker_count", "ray_files")
 _FOR_THIS_COMMAND = ("log_dir", "trust_code", *_CLUSTER)
 _ALWAYS_STORED = ("env_type", "algorithm", "max_timestep", "seed", "best_metric")
 _STORED_OPTIONS = ("trial_count", "finalist_count", "rerun_seed_count", "pruning")
-_OWN_FILES = (SEARCH_FILE, BEST_FILE, "trials", "reruns")
+_OWN_FILES = (SEARCH_FILE, BEST_FILE, PRIVATE_FOLDER, "trials", "reruns")
 
 
 class Plan(NamedTuple):
@@ -77,6 +79,8 @@ def plan_search(given: Mapping[str, Any]) -> Plan:
         unnamed = {name: value for name, value in located.items() if name not in flags}
         check_code_is_trusted(folder, unnamed, here.get("trust_code", ()))
         _check_unchanged(folder, search, flags, own.search_space)
+        if search.failure():
+            search.retry_failed_runs()
         machine = flags_with(TrainConfig, Trait.MACHINE_SPECIFIC)
         flags = located | {name: flags[name] for name in machine if name in flags}
     else:
@@ -86,11 +90,12 @@ def plan_search(given: Mapping[str, Any]) -> Plan:
         search.options = {name: getattr(own, name) for name in _STORED_OPTIONS}
         flags = parse_values(TrainConfig, search.untuned)
     search.options |= {name: options[name] for name in _STORED_OPTIONS if name in options}
+    search.chose_by_tests &= search.is_finished
 
     flags |= {"preset": "none", "trust_code": here.get("trust_code", ())}
     config = dataclasses.replace(resolve(flags).config, cluster=cluster)
     count = cluster.worker_count if cluster.ray_address else own.parallel_trials
-    count = count or max(1, (os.cpu_count() or 1) // config.run.thread_count)
+    count = count or max(1, core_count() // config.run.thread_count)
     return Plan(folder or run_folder.new_folder(config, "search"), search, flags, config, count)
 
 
@@ -118,7 +123,7 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
         # The usual choices are those for a single agent.
         if isinstance(entry, list) and start[name] not in entry:
             space[name] = [*entry, start[name]]
-    return Search(jsonable(untuned), space, jsonable(start), {}, os.getcwd())
+    return Search(jsonable(untuned), space, jsonable(start), {}, os.getcwd(), chose_by_tests=False)
 
 
 def _space(
@@ -153,7 +158,7 @@ def _check_unchanged(folder: Path, search: Search, flags: dict[str, Any], space_
         return name in stored and (flags[name] == stored[name] or now[name] == then[name])
 
     changed = [
-        f"--{name}={format_value(value)} (was {format_value(stored.get(name, 'not given'))})"
+        format_change(name, value, stored.get(name, "not given"))
         for name, value in flags.items()
         if name not in free and not is_same(name)
     ]

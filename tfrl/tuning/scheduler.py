@@ -1,6 +1,5 @@
 """Keeps the slots busy with a search's trials and then its reruns, and records what they give."""
 
-import statistics
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 
 from tfrl.storage.search_file import Run
 from tfrl.system.errors import Interrupted, UserError
+from tfrl.system.messages import log
 from tfrl.system.watchdog import TICK
 from tfrl.tuning.plan import Plan
 from tfrl.tuning.slot import Job, News, Outcome, SlotLike
@@ -36,6 +36,8 @@ class Scheduler:
         self._study = Study(plan.search, plan.config.save_interval)
         self._idle = list(slots)
         self._busy: dict[SlotLike, _Running] = {}
+        self._killed_at: dict[str, int] = {}
+        """By a run's folder, the step of its last checkpoint when it was last killed."""
 
     def run(self, interrupt: threading.Event) -> None:
         while not interrupt.is_set():
@@ -84,13 +86,22 @@ class Scheduler:
         for step, score in news.validations:
             # A run that starts again goes back to an earlier step.
             run.validations = [*(each for each in run.validations if each[0] < step), (step, score)]
-        if news.outcome and news.outcome.state != "running":
+        if news.outcome and news.outcome.was_killed and self._gets_another_try(run):
+            self._on_change(None)
+        elif news.outcome and news.outcome.state != "running":
             self._end(run, news.outcome)
         elif news.validations and self._is_weak(run):
             slot.stop()
             self._end(run, Outcome("pruned"))
         elif news.validations:
             self._on_change(None)
+
+    def _gets_another_try(self, run: Run) -> bool:
+        """Not if it has been killed before, and has got no further since."""
+        before, self._killed_at[run.folder] = self._killed_at.get(run.folder, -1), run.step
+        if has_advanced := run.step > before:
+            log.info(f"The process of {run.folder} died. It goes on from its last checkpoint.")
+        return has_advanced
 
     def _is_weak(self, run: Run) -> bool:
         return (
@@ -101,9 +112,9 @@ class Scheduler:
         search = self._search
         run.state, run.message = outcome.state, outcome.message
         if outcome.state == "complete":
-            run.score = self._test_score(outcome) if run.is_rerun else self._trial_score(run)
-            if run.score is None:
-                run.state = "failed"
+            run.score = self._test_score(outcome) if run.is_rerun else run.validation_score
+            if run.score is None or run.validation_score is None:
+                run.state, run.score = "failed", None
                 run.message = f"Its episodes gave no --best_metric={search.metric}."
         if not run.is_rerun:
             search.importances = self._study.importances()
@@ -114,11 +125,6 @@ class Scheduler:
             search.trials.clear()  # So that the same command tries them again.
             self._on_change(None)
             raise UserError(f"The first {len(ended)} trials have all failed. {run.message}")
-
-    def _trial_score(self, trial: Run) -> float | None:
-        """The mean over the second half of its steps, which is steadier than the last one."""
-        late = [score for step, score in trial.validations if 2 * step > trial.step]
-        return statistics.fmean(late) if late else None
 
     def _test_score(self, outcome: Outcome) -> float | None:
         metric = self._search.metric

@@ -15,7 +15,7 @@ from tfrl.storage import run_folder
 from tfrl.storage.search_file import State
 from tfrl.system.errors import Interrupted, UserError, last_line
 from tfrl.system.messages import log
-from tfrl.system.processes import ChildProcess
+from tfrl.system.processes import ChildDied, ChildProcess
 from tfrl.system.watchdog import TICK
 from tfrl.training.monitor import Diverged
 
@@ -35,6 +35,8 @@ class Outcome(NamedTuple):
     state: State
     message: str = ""
     test: dict[str, Any] | None = None
+    was_killed: bool = False
+    """Its process died, as when memory runs out, so it may get further on another try."""
 
 
 class News(NamedTuple):
@@ -108,7 +110,9 @@ class Slot:
             except Interrupted:
                 outcome = Outcome("running")
             except FAULTS as error:
-                outcome = Outcome("failed", last_line(error))
+                outcome = Outcome(
+                    "failed", last_line(error), was_killed=isinstance(error, ChildDied)
+                )
             finally:
                 child.close()
         validations, self._validations = self._validations, []

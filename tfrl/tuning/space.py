@@ -83,7 +83,7 @@ def _searchable(name: str) -> Setting:
 def _choices(flag: Setting, entry: Any) -> list[Any]:
     if not isinstance(entry, list) or not entry:
         raise UserError(f"{flag.name} needs choices or a range. {_EXAMPLES}")
-    values = {format_value(value): value for value in map(flag.parse, entry)}
+    values = {repr(value): value for value in map(flag.parse, entry)}
     return jsonable(list(values.values()))
 
 
