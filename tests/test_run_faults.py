@@ -122,7 +122,7 @@ def test_a_saved_preset_holds_another_only_if_that_was_named(tmp_path):
         return tomllib.loads((tmp_path / "mine.toml").read_text())
 
     assert saved() == saved(preset="AUTO") == {"gamma": 0.5}
-    assert saved(algorithm="a2c") == {"gamma": 0.5, "algorithm": "a2c"}
+    assert saved(algorithm="a2c") == {"algorithm": "a2c", "a2c": {"gamma": 0.5}}
     assert saved(preset="atari")["frame_stack"] == saved(env_type="Pong-v4")["frame_stack"] == 4
 
 

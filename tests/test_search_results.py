@@ -20,18 +20,22 @@ from tfrl.tuning.scheduler import Scheduler
 from tfrl.tuning.slot import News, Outcome
 
 quick = pytest.mark.quick
+USUAL_RATE = 3e-4
 
 
 class ScriptedSlot(MadeUpSlot):
     """Runs validate by their learning rate. outcome(job, step): how one ends there, if it does."""
 
     def __init__(self, outcome):
-        super().__init__(lambda flags, is_rerun: flags["learning_rate"])
+        super().__init__(lambda flags, is_rerun: flags.get("learning_rate", USUAL_RATE))
         self.outcome = outcome
 
     def poll(self):
         outcome = self.outcome(self.job, self.step)
         return News([], outcome) if outcome else super().poll()
+
+    def close(self):
+        pass
 
 
 def scripted_search(folder, outcome=lambda job, step: None, **flags):
@@ -98,7 +102,6 @@ def test_a_search_that_mostly_failed_exits_with_an_error(command, tmp_path, monk
         return None if job.flags["seed"] == 0 else Outcome("failed", "No licence.")
 
     monkeypatch.setattr("tfrl.tuning.command.Slot", lambda: ScriptedSlot(outcome))
-    monkeypatch.setattr(ScriptedSlot, "close", lambda self: None, raising=False)
     flags = {"log_dir": tmp_path / "search", "trial_count": 3, "seed": 0, "parallel_trials": 1}
     status, out, errors = command("tune", **SMALL_SEARCH | flags)
     assert status == 2 and "2 of the 3 trials failed. No licence." in errors

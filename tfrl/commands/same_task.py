@@ -51,6 +51,12 @@ _STANDARD_ERRORS = 6
 """By which a validation that never repeats exactly must move. The best one was also a lucky one."""
 
 
+class TaskChanged(UserError):
+    """The refusal of a run whose environment has changed."""
+
+    evidence = ""
+
+
 class Played(NamedTuple):
     score: float
     returns: list[float]
@@ -124,11 +130,13 @@ def find_change(
             if config.run.resume and not (is_close and best.progress["best_metric"] == metric):
                 new_best = _best_of([(now.score, best), (validate(latest).score, latest)], metric)
     if evidence and not config.run.resume:
-        raise UserError(
+        refusal = TaskChanged(
             f"The environment has changed since the run in {folder} trained on it: {evidence}. "
             "Add --start_over to move that run aside and begin anew, or --resume to keep its "
             "weights and score them again."
         )
+        refusal.evidence = evidence
+        raise refusal
     if not (evidence or new_best):
         return None
     return TaskChange(evidence, new_best, not has_same_flags)

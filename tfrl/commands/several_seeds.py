@@ -4,14 +4,13 @@ import shlex
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tfrl.commands import preflight
 from tfrl.commands.isolation import finish_run, start_run, stop_run
+from tfrl.commands.several_runs import shared_environment
 from tfrl.commands.test import test_run
 from tfrl.commands.train import is_finished, train
 from tfrl.config.fields import Trait, flatten_config, parse_values
-from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import FAULTS
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page, describe_group
@@ -20,6 +19,7 @@ from tfrl.run_config.schema import TrainConfig
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoints
 from tfrl.storage.config_file import is_run, read_stored, seed_folder, seed_folders
+from tfrl.storage.start_over import move_aside
 from tfrl.system.cores import core_count
 from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.system.files import user_path
@@ -28,16 +28,25 @@ from tfrl.system.processes import ChildProcess
 from tfrl.system.watchdog import TICK
 
 
+class _Plan(NamedTuple):
+    parent: Path
+    waiting: list[dict[str, Any]]
+    """The flags of each run that has work to do."""
+    max_running: int
+
+
 def train_all(given: Mapping[str, Any], interrupt: threading.Event) -> None:
     """Trains the one run, or the several, that the flags ask for."""
     flags = parse_values(TrainConfig, given)
     if "seeds" not in flags:
         train(flags, interrupt)
         return
-    parent, waiting = _plan(flags)
+    parent, waiting, max_running = _plan(flags, interrupt)
     with run_folder.lock_folder(parent):
+        if flags.get("start_over"):
+            move_aside(parent)
         try:
-            failures = _train_in_parallel(waiting, interrupt) if waiting else {}
+            failures = _train_each(waiting, max_running, interrupt) if waiting else {}
         finally:
             _write_comparison(parent)
     if errors := {seed: e for seed, e in failures.items() if not isinstance(e, Interrupted)}:
@@ -74,47 +83,60 @@ def test_all(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
         raise UserError("\n".join(dict.fromkeys(problems)))
 
 
-def _plan(flags: dict[str, Any]) -> tuple[Path, list[dict[str, Any]]]:
-    """The parent folder, and the flags of each run that is not finished. Nothing is written."""
+def _plan(flags: dict[str, Any], interrupt: threading.Event) -> _Plan:
+    """Nothing is written."""
     seeds = flags.pop("seeds")
     if "seed" in flags:
         raise UserError("Give either --seed or --seeds.")
     if not seeds or len(set(seeds)) < len(seeds):
         raise UserError("--seeds takes different numbers, such as --seeds=1,2,3.")
     named = flags.get("log_dir")
-    parent = user_path(named) if named else run_folder.plan_run(flags)[0]
-    if is_run(parent):
-        raise UserError(f"{parent} holds a single run. Choose another --log_dir for --seeds.")
+    starts_over = flags.get("start_over")
+    is_planned = starts_over or not named
+    parent = run_folder.plan_run(flags)[0] if is_planned else user_path(named).absolute()
+    if is_run(parent) and not starts_over:
+        raise UserError(
+            f"{parent} holds a single run. For --seeds, add --start_over or choose another "
+            "--log_dir."
+        )
+    run_folder.check_is_free(parent)
     # Seeds that have not begun take the settings of one that has, so that all stay alike.
     inherited = {}
-    if begun := [each for each in seed_folders(parent) if Checkpoints(each).steps()]:
+    begun = [each for each in seed_folders(parent) if Checkpoints(each).steps() and not starts_over]
+    if begun:
         template = run_folder.plan_run(flags | {"log_dir": begun[0]})[1].config
         inherited = flatten_config(template, Trait.NOT_STORED)
         for folder in set(begun) - {seed_folder(parent, seed) for seed in seeds}:
             theirs = flatten_config(read_stored(folder).config)
             if any(theirs[name] != value for name, value in inherited.items() if name != "seed"):
                 log.warning(f"{folder} is not among --seeds, and keeps its other settings.")
-    waiting = []
+    waiting, stored, finished = [], [], []
     for seed in seeds:
         seed_flags = flags | {"seed": seed, "log_dir": str(folder := seed_folder(parent, seed))}
         seed_flags = seed_flags if folder in begun else inherited | seed_flags
         config = run_folder.plan_run(seed_flags)[1].config
-        if is_finished(Checkpoints(folder).latest(), config):
-            log.info(f"seed {seed}: The run in {folder} is finished.")
+        stored += [seed_flags] * (folder in begun)
+        # Under --resume a finished run may have to be scored again, which it finds out itself.
+        is_checked_here = folder in begun and not config.run.resume
+        if is_checked_here and is_finished(Checkpoints(folder).latest(), config):
+            finished.append(f"seed {seed}: The run in {folder} is finished.")
         else:
-            waiting.append(seed_flags)
-    if waiting:
-        preflight.check_compatible(
-            config, describe(config.environment, config.network.parameters_type)
-        )
-    return parent, waiting
+            waiting.append(seed_flags | {"start_over": False})
+    with shared_environment(config, interrupt) as environment:
+        # New seeds must not join those of another task either.
+        others = [flags | {"log_dir": str(each)} for each in begun[:1]]
+        for each in () if config.run.resume else stored or others:
+            environment.check_is_unchanged(each)
+        is_parallel = len(waiting) > 1 and environment.allows_runs_at_once()
+    for line in finished:
+        log.info(line)
+    return _Plan(parent, waiting, 2 * core_count() if is_parallel else 1)  # More would fill memory.
 
 
-def _train_in_parallel(
-    waiting: list[dict[str, Any]], interrupt: threading.Event
+def _train_each(
+    waiting: list[dict[str, Any]], max_running: int, interrupt: threading.Event
 ) -> dict[int, Exception]:
     """Trains the seeds, and returns their errors. One seed's failure does not stop the others."""
-    max_running = 2 * core_count()  # More would only fill the memory.
     running: dict[int, ChildProcess] = {}
     failures: dict[int, Exception] = {}
     log.info(f"Training seeds {', '.join(str(each['seed']) for each in waiting)}")

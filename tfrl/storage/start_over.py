@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tfrl.storage import layout
 from tfrl.storage.config_file import CONFIG_FILE, is_run, seed_folders
-from tfrl.storage.search_file import BEST_FILE, SEARCH_FILE, is_search
+from tfrl.storage.search_file import BEST_FILE, PRIVATE_FOLDER, SEARCH_FILE, is_search
 from tfrl.storage.spaces_file import SPACES_FILE
 from tfrl.system.messages import log
 
@@ -27,7 +27,7 @@ _FILES_OF_A_RUN = (
 _MORE_OF_A_RUN = re.compile(
     rf"test_results_.*\.log|{layout.UNDONE}_\d+_.*|\.digest_.*|(mlflow|wandb)_run\.json"
 )
-_FILES_OF_A_SEARCH = (SEARCH_FILE, BEST_FILE, "trials", "reruns", "index.html")
+_FILES_OF_A_SEARCH = (SEARCH_FILE, BEST_FILE, PRIVATE_FOLDER, "trials", "reruns", "index.html")
 
 
 def move_aside(folder: Path) -> None:

@@ -15,9 +15,11 @@ from tfrl.report.search_page import search_page, verdict
 from tfrl.run_config.resolve import write_preset
 from tfrl.storage import run_folder
 from tfrl.storage.search_file import BEST_FILE, Run, write_search
+from tfrl.storage.start_over import move_aside
 from tfrl.system.errors import Interrupted, UserError
 from tfrl.system.masking import secrets_in
 from tfrl.system.messages import log
+from tfrl.tuning.environment import fit_to_environment
 from tfrl.tuning.plan import Plan, plan_search
 from tfrl.tuning.progress import Progress
 from tfrl.tuning.slot import Slot, SlotLike
@@ -29,6 +31,8 @@ def tune(given: Mapping[str, Any], interrupt: threading.Event) -> None:
     from tfrl.tuning.scheduler import Scheduler
 
     plan = plan_search(given)
+    run_folder.check_is_free(plan.folder)
+    plan = fit_to_environment(plan, interrupt)
     _announce(plan)
     progress = Progress(plan.search, plan.slot_count)
 
@@ -37,6 +41,8 @@ def tune(given: Mapping[str, Any], interrupt: threading.Event) -> None:
         progress.show(ended)
 
     with contextlib.closing(progress), run_folder.lock_folder(plan.folder), _warnings_once():
+        if plan.starts_over:
+            move_aside(plan.folder)
         _save(plan, has_news=True)
         try:
             if not plan.search.is_finished:

@@ -1,7 +1,6 @@
 """Decides between a new and a resumed search, and checks its settings. It writes nothing."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,12 +24,13 @@ from tfrl.run_config.named_paths import anchored, relocated
 from tfrl.run_config.resolve import resolve, unused_flags
 from tfrl.run_config.schema import TrainConfig
 from tfrl.storage import run_folder
-from tfrl.storage.config_file import is_run, seed_folders
+from tfrl.storage.config_file import is_run, read_stored, seed_folders
 from tfrl.storage.initialization import inherited_settings
 from tfrl.storage.search_file import (
     BEST_FILE,
     PRIVATE_FOLDER,
     SEARCH_FILE,
+    Run,
     Search,
     SearchSpace,
     is_search,
@@ -40,12 +40,14 @@ from tfrl.system.cores import core_count
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable, user_path
 from tfrl.system.messages import log
+from tfrl.system.working_folder import start_folder
 from tfrl.tuning.space import default_space, objection, read_space
 
 _CLUSTER = ("ray_address", "worker_count", "ray_files")
-_FOR_THIS_COMMAND = ("log_dir", "trust_code", *_CLUSTER)
+_FOR_THIS_COMMAND = ("log_dir", "trust_code", "start_over", *_CLUSTER)
 _ALWAYS_STORED = ("env_type", "algorithm", "max_timestep", "seed", "best_metric")
 _STORED_OPTIONS = ("trial_count", "finalist_count", "rerun_seed_count", "pruning")
+_LEAN_RUNS = {"show_episodes": "none", "checkpoints_to_keep": 1}
 _OWN_FILES = (SEARCH_FILE, BEST_FILE, PRIVATE_FOLDER, "trials", "reruns")
 
 
@@ -59,6 +61,13 @@ class Plan(NamedTuple):
     config: TrainConfig
     """Of those flags. Its cluster is the search's, since each run stays on one machine."""
     slot_count: int
+    slots_flag: str
+    """The flag that has set `slot_count`, for a message. Empty if it follows from the cores."""
+    starts_over: bool
+
+    def flags_of(self, run: Run) -> dict[str, Any]:
+        place = {"seed": run.seed, "log_dir": str(self.folder / run.folder)}
+        return _LEAN_RUNS | self.flags | run.settings | place
 
 
 def plan_search(given: Mapping[str, Any]) -> Plan:
@@ -72,19 +81,23 @@ def plan_search(given: Mapping[str, Any]) -> Plan:
     if not cluster.ray_address and (unused := sorted(here.keys() & {"worker_count", "ray_files"})):
         log.warning(f"--{unused[0]} does nothing without --ray_address.")
 
-    folder = user_path(here["log_dir"]) if here.get("log_dir") else None
-    if folder and is_search(folder):
+    folder = user_path(here["log_dir"]).absolute() if here.get("log_dir") else None
+    starts_over, trusted = here.get("start_over", False), here.get("trust_code", ())
+    if folder and is_search(folder) and not starts_over:
         search = read_search(folder)
-        located = relocated(parse_values(TrainConfig, search.untuned), Path(search.working_folder))
-        unnamed = {name: value for name, value in located.items() if name not in flags}
-        check_code_is_trusted(folder, unnamed, here.get("trust_code", ()))
+        located = _trusted_flags(folder, search, flags, trusted)
+        if search.chose_by_tests:
+            search.untuned |= _former_defaults(folder, search, located)
+            located = _trusted_flags(folder, search, flags, trusted)
         _check_unchanged(folder, search, flags, own.search_space)
         if search.failure():
             search.retry_failed_runs()
         machine = flags_with(TrainConfig, Trait.MACHINE_SPECIFIC)
         flags = located | {name: flags[name] for name in machine if name in flags}
     else:
-        if folder:
+        if folder and starts_over and (is_search(folder) or _holds_runs(folder)):
+            run_folder.plan_run(flags | {"log_dir": str(folder), "start_over": True})
+        elif folder:
             _check_is_unused(folder)
         search = _new_search(flags, own.search_space)
         search.options = {name: getattr(own, name) for name in _STORED_OPTIONS}
@@ -92,18 +105,49 @@ def plan_search(given: Mapping[str, Any]) -> Plan:
     search.options |= {name: options[name] for name in _STORED_OPTIONS if name in options}
     search.chose_by_tests &= search.is_finished
 
-    flags |= {"preset": "none", "trust_code": here.get("trust_code", ())}
+    flags |= {"preset": "none", "trust_code": trusted}
     config = dataclasses.replace(resolve(flags).config, cluster=cluster)
     count = cluster.worker_count if cluster.ray_address else own.parallel_trials
+    flag = f"--{'worker_count' if cluster.ray_address else 'parallel_trials'}={count}" * bool(count)
     count = count or max(1, core_count() // config.run.thread_count)
-    return Plan(folder or run_folder.new_folder(config, "search"), search, flags, config, count)
+    folder = folder or run_folder.new_folder(config, "search")
+    return Plan(folder, search, flags, config, count, flag, starts_over)
+
+
+def _trusted_flags(
+    folder: Path, search: Search, given: Mapping[str, Any], trusted: tuple[str, ...]
+) -> dict[str, Any]:
+    """A stored search's flags, with paths from the current folder."""
+    located = relocated(parse_values(TrainConfig, search.untuned), Path(search.working_folder))
+    unnamed = {name: value for name, value in located.items() if name not in given}
+    check_code_is_trusted(folder, unnamed, trusted)
+    return located
+
+
+def _former_defaults(folder: Path, search: Search, located: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the trials of an earlier release had, and that a new one would not get."""
+    trial = next((each for each in search.trials if is_run(folder / each.folder)), None)
+    if not trial:
+        return {}
+    then = flatten_config(read_stored(folder / trial.folder).config, Trait.NOT_STORED)
+    now = flatten_config(resolve(located | trial.settings | {"preset": "none"}).config)
+    set_apart = {*located, *search.space, *_LEAN_RUNS, *_FOR_THIS_COMMAND}
+    return jsonable({k: v for k, v in then.items() if k not in set_apart and v != now[k]})
 
 
 def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     resolved = resolve(flags, inherited_settings(flags))
     config = resolved.config
+    # Before the environment runs, since it may change the current folder.
+    space_path = user_path(space_file).absolute() if space_file else None
     if not config.checkpoints.validation_episode_count:
         raise UserError("Trials are scored by their validations. Raise --validation_episode_count.")
+    if config.tests_on_validation_data:
+        raise UserError(
+            "The tests of a search would play --validation_env_kwargs, by which it picks its "
+            "winner, so their figures would be too good. Give --test_env_kwargs too: other data, "
+            "or the same arguments if they set no data apart, as in a curriculum."
+        )
     check_before_probing(config)
     spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
     resolved = games.fit_validation(preflight.fit_to_spaces(resolved, spec), flags, spec)
@@ -116,24 +160,24 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     values = flatten_config(resolved.config)
     untuned = {name: values[name] for name in (*_ALWAYS_STORED, *chosen, *flags)}
     untuned["preset"] = "none"
-    space = _space(untuned, flags, space_file, spec)
+    space = _space(untuned, flags, space_path, spec)
     untuned["preset"] = config.run.preset
     start = {name: values[name] for name in space}
     for name, entry in space.items() if spec.roster and not space_file else ():
         # The usual choices are those for a single agent.
         if isinstance(entry, list) and start[name] not in entry:
             space[name] = [*entry, start[name]]
-    return Search(jsonable(untuned), space, jsonable(start), {}, os.getcwd(), chose_by_tests=False)
+    return Search(
+        jsonable(untuned), space, jsonable(start), {}, str(start_folder()), chose_by_tests=False
+    )
 
 
 def _space(
-    untuned: dict[str, Any], flags: Mapping[str, Any], path: str, spec: EnvironmentSpec
+    untuned: dict[str, Any], flags: Mapping[str, Any], path: Path | None, spec: EnvironmentSpec
 ) -> SearchSpace:
     """What to search. A flag that was given keeps its value."""
     algorithm = untuned["algorithm"]
-    whole = (
-        read_space(user_path(path), algorithm) if path else default_space(untuned, algorithm, spec)
-    )
+    whole = read_space(path, algorithm) if path else default_space(untuned, algorithm, spec)
     space = {name: entry for name, entry in whole.items() if name not in flags}
     for name, entry in whole.items() if path else ():
         if name in flags:
@@ -169,13 +213,17 @@ def _check_unchanged(folder: Path, search: Search, flags: dict[str, Any], space_
     if changed:
         raise UserError(
             f"The search in {folder} cannot go on with {', '.join(changed)}. "
-            "Choose another --log_dir for a new search."
+            "For a new search, add --start_over or choose another --log_dir."
         )
+
+
+def _holds_runs(folder: Path) -> bool:
+    return is_run(folder) or bool(seed_folders(folder))
 
 
 def _check_is_unused(folder: Path) -> None:
     run_folder.check_writable(folder)
-    if is_run(folder) or seed_folders(folder):
-        raise UserError(f"{folder} holds a run. Choose another --log_dir for the search.")
+    if _holds_runs(folder):
+        raise UserError(f"{folder} holds a run. Add --start_over, or choose another --log_dir.")
     for name in (each for each in _OWN_FILES if (folder / each).exists()):
         raise UserError(f"The search would overwrite {folder / name}. Choose another --log_dir.")

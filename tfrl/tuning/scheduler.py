@@ -65,9 +65,7 @@ class Scheduler:
         return rerun
 
     def _start(self, slot: SlotLike, run: Run) -> None:
-        plan = self._plan
-        flags = {"show_episodes": "none", "checkpoints_to_keep": 1} | plan.flags | run.settings
-        flags |= {"seed": run.seed, "log_dir": str(plan.folder / run.folder)}
+        flags = self._plan.flags_of(run)
         test_flags = {name: flags[name] for name in _TEST_FLAGS if name in flags}
         test_flags |= {"show_episodes": flags["show_episodes"], "thread_count": 1}
         self._busy[slot] = _Running(run, time.monotonic())

@@ -16,8 +16,9 @@ from tfrl.system.files import jsonable
 DEFAULT_SPACES = PRESET_FOLDER.parent / "search_spaces.toml"
 _RANGE_KEYS = ("low", "high", "log")
 _EXAMPLES = "Write choices as [32, 64], and a range as { low = 1e-4, high = 1e-2, log = true }."
-_SHARED_BY_TRIALS = ("algorithm", "max_timestep", "env_type", "env_kwargs", "max_episode_steps")
-"""The last three define the task: searching them would only find the easiest."""
+_DEFINE_THE_TASK = ("env_type", "env_kwargs", "max_episode_steps", "validation_opponents")
+"""Searching them would only find the easiest."""
+_SHARED_BY_TRIALS = ("algorithm", "max_timestep", "drop_unlabelled_rows", *_DEFINE_THE_TASK)
 _MOST_BYTES = 1 << 20
 
 

@@ -18,6 +18,7 @@ from tfrl.environment.episodes import (
     with_success,
 )
 from tfrl.environment.frame_capture import FrameCapture
+from tfrl.environment.info_sums import InfoSums
 from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTaking
 from tfrl.environment.multi_agent.events import Departure, TurnEvents
 from tfrl.environment.multi_agent.results import is_reserved, result_statistics, seating_of
@@ -111,6 +112,7 @@ class GameRunner(EnvRunner):
         self._move_rewards: list[float] = []
         self._terminated_moves: list[int] = []
         self._last_infos: list[dict[str, Any]] = []
+        self._info_sums = InfoSums()
         self._rule_generator: np.random.Generator | None = None
         try:
             if self.generators:
@@ -164,6 +166,8 @@ class GameRunner(EnvRunner):
             name: float(np.mean([each[name] for each in infos if name in each]))
             for name in dict.fromkeys(name for each in infos for name in each)
         }
+        live_count = self._is_opponent.count(False)
+        statistics |= {k: v / live_count for k, v in self._info_sums.statistics().items()}
         if self._get_statistics:
             statistics |= numeric_fields(self.call_for_dict("get_statistics"))
         taken = [name for name in statistics if is_reserved(name, self.roster)]
@@ -227,6 +231,8 @@ class GameRunner(EnvRunner):
             self._pays_late = True
         if not self._is_opponent[agent]:
             self._reward += reward
+            if decision and view.info and not decision.has_left:
+                self._info_sums.add(view.info)
             if self._has_components:
                 self._shown[0, agent] += reward
 
