@@ -18,6 +18,7 @@ from tfrl.config.fields import (
 )
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.run_config.default_environment import check_environment_is_named
 from tfrl.run_config.memory import check_before_probing
 from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.run_config.named_paths import anchored, relocated
@@ -140,6 +141,7 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     config = resolved.config
     # Before the environment runs, since it may change the current folder.
     space_path = user_path(space_file).absolute() if space_file else None
+    check_environment_is_named(flags, config)
     if not config.checkpoints.validation_episode_count:
         raise UserError("Trials are scored by their validations. Raise --validation_episode_count.")
     if config.tests_on_validation_data:

@@ -6,11 +6,12 @@ from typing import Any
 
 from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.config.fields import PRESET_FOLDER, Setting, Trait, format_value, settings_of
+from tfrl.config.other_names import flag_suggestion
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.run_config.resolve import read_settings_file, resolve, unused_flags
 from tfrl.run_config.schema import TrainConfig
 from tfrl.storage.search_file import SearchSpace
-from tfrl.system.errors import UserError, suggestion
+from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable
 
 DEFAULT_SPACES = PRESET_FOLDER.parent / "search_spaces.toml"
@@ -74,7 +75,8 @@ def _searchable(name: str) -> Setting:
     flags = settings_of(TrainConfig).values()
     by_name = {n.lower(): each for each in flags for n in (each.name, each.alias) if n}
     if not (flag := by_name.get(name.strip().removeprefix("--").lower())):
-        raise UserError(f"Unknown setting '{name}'.{suggestion(name, [*by_name, *ALGORITHMS])}")
+        hint = flag_suggestion(name, [*by_name, *ALGORITHMS])
+        raise UserError(f"Unknown setting '{name}'.{hint}")
     is_not_learning = flag.traits & (Trait.NOT_COMPARED | Trait.NOT_IN_PRESETS)
     if is_not_learning or flag.section == "cluster" or flag.name in _SHARED_BY_TRIALS:
         raise UserError(f"{flag.name} cannot be searched. Give it as a flag.")
