@@ -15,7 +15,7 @@ from pathlib import Path
 ROWS = 500_000
 ENVIRONMENTS = 16
 MOST_SECONDS, MOST_MEGABYTES = 10, 400
-SPARE_MEGABYTES = (20, 60, 100, 140, 180)
+SPARE_MEGABYTES = (100, 700)
 """The address space that is left for the table, as under `ulimit -v`."""
 
 

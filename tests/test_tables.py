@@ -1,19 +1,17 @@
 """The CSV reader and its environment."""
 
 import hashlib
-import json
-import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tfrl.environment.datasets import progress
-from tfrl.environment.datasets.table import TableOptions, read_table
+from tfrl.environment.datasets import csv_reader
+from tfrl.environment.datasets.labelled import Roles, read_labelled
+from tfrl.environment.datasets.table import TableFormat
 from tfrl.environment.worlds.csv_classification import CsvClassification
 from tfrl.system.errors import UserError
-from tfrl.system.messages import log
 
 pytestmark = pytest.mark.quick
 
@@ -26,7 +24,8 @@ def read(tmp_path):
     def run(content, **options):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(path, TableOptions(**options))
+        roles = Roles(**{key: options.pop(key) for key in vars(Roles()) if key in options})
+        return read_labelled(csv_reader.read_table(path, TableFormat(**options)), roles)
 
     return run
 
@@ -42,10 +41,13 @@ def read(tmp_path):
         PLAIN.encode("utf-32"),
         "sep=§\n" + PLAIN.replace(",", "§"),
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
-        PLAIN.replace("\n", "\r").encode("cp1252"),
+        PLAIN.replace("\n", "\r"),
         PLAIN.replace("\n", "\n\n,,\n"),
         PLAIN.replace("\n", ",,\n"),
         PLAIN.replace(",", " , "),
+        PLAIN.replace(",red", ', "red"'),
+        PLAIN.replace("4,blue,b", "4,blue,b,"),
+        PLAIN.replace("\n,", "\nNA,").replace(",", "   "),
         PLAIN.replace("-1200.25", '"\u22121,200.25"').replace("\n,", "\nN/A,"),
         PLAIN.replace("1.5", '"1,5"').replace("-1200.25", '"-1 200,25"'),
         PLAIN.replace("1.5,red", "\uff11\uff0e\uff15,\uff32ed"),
@@ -75,7 +77,12 @@ AMBIGUOUS = "x;y\n1,234;a\n2,500;a\n3;b\n4;b\n"
         (GERMAN.replace("1,5", "1.5"), "line 3.*decimal mark"),
         (PLAIN.replace("\n4,", "\n4kg,"), "line 5.*not a number"),
         (PLAIN + "5,red\n", "line 6: 2 cells"),
-        ("x,y\n1,NA\n2,NA\n", "no class in 2 of 2 rows"),
+        (PLAIN + '5,"dark\nred",b\n\n6,red,b,7\n', "line 9: 4 cells"),
+        ("x;y\n1.250;a\n980;a\n3;b\n4;b\n", "'1.250' can be read two ways"),
+        ("u,v,w\n" + "1,2,3,a\n4,5,6,b\n" * 2, "3 names for 4 columns"),
+        ("u,v,w\n17,2,3,a\n40,5,6,b\n9,2,3,a\n8,5,6,b\n", "3 names for 4 columns"),
+        ("x,y\n", "needs a header and rows"),
+        ("x,y\n1,?\n2,?\n", "no row has a class"),
         (PLAIN + "5,red,Total\n", "only row of its class"),
         (
             PLAIN.replace(",b\n", ",Bee\n", 1).replace(",b\n", ",bee\n") + "5,red,Bee\n",
@@ -169,6 +176,7 @@ def summary(table):
         ('pin,a/rod,b/cap,a/nut,"b/bar,b', 5),
         ('pin,a/",b/",a/nut,b', 3),
         ('pin,a/"rod,b/"cap",a/nut,b', 3),
+        ('pin, a/"rod, b/cap", a/nut, b', 3),
     ],
 )
 def test_rows_merged_by_a_stray_quote_are_refused(read, rows, line, separator, newline):
@@ -185,26 +193,21 @@ def test_sound_quotes_and_line_breaks_are_read(read, caplog):
     table = read('item,kind\n"two\nlines",a\n3" cap,b\n"12"" pipe",a\n"a,b",b\n')
     assert summary(table)[0] == ("item", ["two lines", '3" cap', '12" pipe', "a,b"])
     assert not caplog.text
-    assert len(read('item,kind\n"nut, big\nred",a\n' + "rod,b\npin,a\n" * 2).label.values) == 5
-    assert "line 2: a quote joins lines 2 to 3" in caplog.text
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
-def test_a_bad_byte_is_named_with_its_line(read, caplog, newline):
+def test_a_bad_byte_is_named_with_its_line(read, newline):
     damaged = PLAIN.encode().replace(b"4,blue", b"4,bl\xffe").replace(b"\n", newline)
-    for content, options in (b"\xef\xbb\xbf" + damaged, {}), (damaged, {"encoding": "utf-8"}):
-        with pytest.raises(UserError, match="line 5: the byte 0xff is not"):
-            read(content, **options)
-    with pytest.raises(UserError, match="line 5: the byte 0xff is not"):
-        read(damaged)  # Its other letters show that it is UTF-8.
-    read(damaged.replace("é".encode(), b"e"))
-    assert "line 5: the byte 0xff is not UTF-8, so the whole file is read as cp1252" in caplog.text
+    for content in damaged, b"\xef\xbb\xbf" + damaged:
+        with pytest.raises(UserError, match="line 5: the byte 0xff is not UTF-8"):
+            read(content)
 
 
 @pytest.mark.parametrize(
     ("encoding", "classes"),
     [
         ("cp1251", ("да", "нет")),
+        ("cp1252", ("été", "„groß“")),
         ("koi8-r", ("да", "нет")),
         ("cp1250", ("błąd", "żółty")),
         ("shift_jis", ("赤", "青")),
@@ -212,21 +215,12 @@ def test_a_bad_byte_is_named_with_its_line(read, caplog, newline):
         ("utf-16-le", ("b", "é")),
     ],
 )
-def test_other_encodings_are_right_when_given_and_never_silent(read, caplog, encoding, classes):
-    content = ("x,kind\n" + "1,{}\n2,{}\n".format(*classes) * 2).encode(encoding)
-    assert read(content, encoding=encoding).label.categories == classes and not caplog.text
-    try:
-        read(content)
-    except UserError as error:
-        log.warning(str(error))
-    assert 'give its "encoding"' in caplog.text
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("classes", [("½ µ°", "ÀÉÎ"), ("été", "„groß“"), ("a €", "—x")])
-def test_text_unlike_prose_keeps_its_letters(read, encoding, classes):
-    content = "x,kind\n" + "1,{}\n2,{}\n".format(*classes) * 2
-    assert read(content.encode(encoding)).label.categories == classes
+def test_other_encodings_are_right_when_given_and_otherwise_refused(read, encoding, classes):
+    text = "x,kind\n" + "1,{}\n2,{}\n".format(*classes) * 2
+    assert read(text.encode(encoding), encoding=encoding).label.categories == classes
+    assert read(text.encode("utf-8-sig"), encoding=encoding).label.categories == classes
+    with pytest.raises(UserError, match='give its "encoding" in --env_kwargs'):
+        read(text.encode(encoding))
 
 
 XY = [("x", ["0.5", "0.7", "0.5", "2"]), ("y", ["a", "b", "a", "b"])]
@@ -234,18 +228,11 @@ XY = [("x", ["0.5", "0.7", "0.5", "2"]), ("y", ["a", "b", "a", "b"])]
 
 @pytest.mark.parametrize("separator", " ,;\t")
 @pytest.mark.parametrize("names", ["1234", "7392", ["Fiat", "Ford", "Kia", "Seat"]])
-def test_row_names_from_r_are_skipped(read, caplog, separator, names):
+def test_row_names_from_r_are_skipped(read, separator, names):
     rows = '"{}" 0.5 "a"\n"{}" 0.7 "b"\n"{}" 0.5 "a"\n"{}" 2 "b"\n'.format(*names)
     assert summary(read(('"x" "y"\n' + rows).replace(" ", separator))) == XY
-    assert "skipped as R's row names" in caplog.text
     wider = '"w" "x" "y"\n' + rows.replace('" ', '" 1 ')
     assert summary(read(wider.replace(" ", separator)))[1:] == XY
-
-
-def test_a_label_without_a_name_is_not_taken_for_row_names(read, caplog):
-    table = read("u,v,w\n" + "1,2,3,a\n4,5,6,b\n" * 2)
-    assert [name for name, _ in summary(table)] == ["u", "v", "w", "column 4"]
-    assert "the last has no name" in caplog.text
 
 
 @pytest.mark.parametrize("separator", " ,;\t|")
@@ -268,28 +255,30 @@ def test_a_table_without_a_header(read, caplog):
     assert [name for name, _ in summary(table)] == ["column 1", "column 2", "column 3"]
     assert len(table.label.values) == 6 and not caplog.text
     assert read(content, header=False, label="1").label.categories == ("blue", "red")
-    read(content)
-    assert 'line 1 is read as the header, but may be data. Give "header": false' in caplog.text
+    with pytest.raises(UserError, match=r'line 1 looks like data.*"header": false'):
+        read(content)
+    assert read("colour,size,yes\n" + content).label.name == "yes"
 
 
-@pytest.mark.parametrize("mark", ["NA", "", "?", "n/a", "#N/A", "<NA>", "NaN", "NULL", ".", "\\N"])
-def test_rows_without_a_label_are_left_out_and_counted(read, caplog, mark):
-    content = PLAIN.replace("\n4,", f"\n7,green,{mark}\n4,") + f"8,green,{mark}\n"
-    assert summary(read(content)) == summary(read(PLAIN))
-    assert "line 5, column 'kind'" in caplog.text and "no class in 2 of 6 rows" in caplog.text
+@pytest.mark.parametrize("mark", ["", "?", "#N/A", "<NA>", "\\N"])
+def test_rows_without_a_label_are_left_out_and_counted(read, mark):
+    table = read(PLAIN.replace("\n4,", f"\n7,green,{mark}\n4,") + f"8,green,{mark}\n")
+    assert summary(table) == summary(read(PLAIN))
+    assert table.description[-1] == "  Left out: 2 rows without a class"
 
 
-@pytest.mark.parametrize("mark", ["None", "-", "missing"])
-def test_a_label_that_may_be_a_class_is_kept_and_counted(read, caplog, mark):
+@pytest.mark.parametrize("mark", ["NA", "n/a", "NaN", "Null", ".", "-"])
+def test_a_label_that_may_be_missing_or_a_class_is_refused_until_the_user_says(read, mark):
     content = PLAIN + f"7,red,{mark}\n" * 2
-    assert mark in read(content).label.categories
-    assert f"'{mark}' is a class of 2 rows" in caplog.text
-    assert summary(read(content + "8,red,NA\n", missing=(mark,))) == summary(read(PLAIN))
+    with pytest.raises(UserError, match=r"line 6.*may be a class or a missing label"):
+        read(content)
+    assert summary(read(content, missing=()))[-1][1] == ["é", "b", "é", "b", mark, mark]
+    assert summary(read(content, missing=(mark,))) == summary(read(PLAIN))
 
 
-def test_na_can_be_a_class(read):
-    assert "NA" in read(PLAIN + "7,red,NA\n" * 2, missing=()).label.categories
-    assert "Na" in read(PLAIN + "7,red,Na\n" * 2).label.categories
+def test_words_that_only_resemble_a_missing_label_are_classes(read):
+    table = read("x,y\n" + "1,None\n2,Na\n3,+\n4,-\n" * 2)
+    assert table.label.categories == ("+", "-", "Na", "None")
 
 
 @pytest.mark.parametrize("count", [4, 40, 400])
@@ -304,10 +293,7 @@ def test_words_among_measurements_are_refused_however_many(read, word, count):
 
 def test_a_few_codes_among_words_stay_categories(read, caplog):
     content = "x,y\n" + "1,a\n2,b\nmany,a\nmany,b\n" * 2
-    assert read(content, categorical=("x",)).features[0].categories == ("1", "2", "many")
-    assert not caplog.text
-    assert read(content).features[0].categories == ("1", "2", "many")
-    assert "column 'x': 'many' is not a number" in caplog.text
+    assert read(content).features[0].categories == ("1", "2", "many") and not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -318,6 +304,8 @@ def test_a_few_codes_among_words_stay_categories(read, caplog):
         {"header": "no"},
         {"separator": 1},
         {"decimal": ";"},
+        {"separator": '"'},
+        {"header_line": "two"},
     ],
 )
 def test_a_bad_option_is_named(read, options):
@@ -362,52 +350,30 @@ def test_a_process_reads_the_file_once(path):
     assert all(each.data is environments[0].data for each in environments)
 
 
-def test_only_a_long_load_shows_progress(path, caplog, monkeypatch):
-    caplog.set_level(logging.INFO, "tfrl")
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_REPORTS", np.inf)
-    CsvClassification(path)
-    assert not caplog.text
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_REPORTS", 0)
-    CsvClassification(path, split_seed=1)
-    assert f"Reading {path}: 0%" in caplog.text and f"Converting {path}: 50%" in caplog.text
+def test_a_file_beyond_the_memory_is_refused_unread(path, monkeypatch):
+    monkeypatch.setattr(csv_reader, "machine_memory", lambda: 1000)
+    monkeypatch.delattr(csv_reader, "read_text")
+    with pytest.raises(UserError, match=r"items\.csv is over the limit"):
+        CsvClassification(path)
 
 
-@pytest.mark.parametrize(
-    ("name", "value"), [("machine_memory", lambda: 1), ("_SPARE_BYTES", 1 << 60)]
-)
-def test_running_out_of_memory_is_named(path, monkeypatch, name, value):
-    monkeypatch.setattr(progress, name, value)
+def test_running_out_of_memory_is_named(path, monkeypatch):
+    monkeypatch.setattr(csv_reader, "read_text", lambda *_: bytes(1 << 60))
     with pytest.raises(UserError, match=r"Memory ran out while reading .*items\.csv"):
         CsvClassification(path)
 
 
-def test_the_summary_names_the_columns_once(command, tmp_path):
-    (tmp_path / "t.csv").write_text("x,colour,y\n" + "1,red,a\n2,blue,b\n3,red,NA\n" * 10)
-    status, output, errors = command(
-        "check", env_type="CsvClassification-v0", env_kwargs={"path": str(tmp_path / "t.csv")}
-    )
-    lines = ["Label: y, with classes a, b", "Numeric columns: x", "Categorical columns: colour"]
-    assert status == 0 and [output.count(line) for line in lines] == [1, 1, 1]
-    assert errors.count("no class in 10 of 30 rows") == 1
-
-
-@pytest.mark.quick
-def test_a_damaged_byte_among_sound_utf8_is_refused_with_its_line(tmp_path):
-    path = tmp_path / "table.csv"
-    path.write_bytes("town,kind\nKöln,a\nMálaga,b\n".encode() + b"Bonn\xa0,a\nUlm,b\n")
-    with pytest.raises(UserError, match="line 4"):
-        read_table(path, TableOptions())
-
-
-def test_a_run_from_before_labels_could_be_missing_keeps_its_classes(train, command, tmp_path):
-    path = tmp_path / "table.csv"
-    path.write_text("x,kind\n" + "".join(f"{i}.5,{('a', 'b', 'NA')[i % 3]}\n" for i in range(30)))
-    flags = {"env_type": "CsvClassification-v0", "env_kwargs": {"path": str(path)}}
-    folder = train(**flags, drop_unlabelled_rows=False)
-    assert "classes NA, a, b" in train.output
-    stored = json.loads((folder / "config.json").read_text())
-    del stored["config"]["drop_unlabelled_rows"]
-    (folder / "config.json").write_text(json.dumps(stored))
-    assert "over 6 " in command("test", log_dir=folder, show_episodes="none")[1]
-    train(**flags, max_timestep=64, resume=True)
-    assert "classes NA, a, b" in train.output
+def test_the_summary_says_how_each_column_was_read(command, tmp_path):
+    rows = "1,5;red;7;;a\n2;blue;8;;b\n3;red;9;;\n" * 10
+    (tmp_path / "t.csv").write_text("x;colour;id;spare;y\n" + rows)
+    arguments = {"path": str(tmp_path / "t.csv"), "ignore": ["id"]}
+    status, output, _ = command("check", env_type="CsvClassification-v0", env_kwargs=arguments)
+    lines = [
+        "Read as numbers, with a decimal comma: x\n",
+        "Read as categories: colour\n",
+        "Read as the label: y\n",
+        "Ignored: id, spare\n",
+        "Classes: a, b\n",
+        "Left out: 10 rows without a class\n",
+    ]
+    assert status == 0 and [output.count(line) for line in lines] == [1] * 6

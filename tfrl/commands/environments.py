@@ -1,22 +1,33 @@
 """Describes the environments of a run: training's, validation's and the tests'."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.datasets.layout import read_layout
 from tfrl.environment.factory import find_source
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.rules.opponents import with_opponents
 from tfrl.run_config.schema import TrainConfig
+from tfrl.storage.initialization import source_folder
 from tfrl.storage.spaces_file import check_same_spaces
 from tfrl.storage.test_log import TestSettings
 from tfrl.system.errors import EnvironmentFailure
 
 
-def training_spec(config: TrainConfig, supervisor: Supervisor) -> EnvironmentSpec:
-    return _describe(config, config.environment, supervisor, training=True)
+def training_spec(
+    config: TrainConfig, supervisor: Supervisor, resumed: Path | None = None
+) -> EnvironmentSpec:
+    """resumed: the run's folder, if it goes on. A table is read as its weights expect."""
+    source = config.run.initialize_from
+    origin = resumed or (source_folder(source) if source else None)
+    environment = dataclasses.replace(
+        config.environment, table_layout=origin and read_layout(origin)
+    )
+    return _describe(config, environment, supervisor, training=True)
 
 
 def validation_spec(
@@ -24,7 +35,9 @@ def validation_spec(
 ) -> EnvironmentSpec:
     spec = trained
     if config.checkpoints.validation_env_kwargs:
-        spec = _describe(config, config.validation_environment, supervisor, training=True)
+        spec = _describe(
+            config, _on_table_of(trained, config.validation_environment), supervisor, training=True
+        )
         spec = _like(trained, spec, "--validation_env_kwargs")
         if spec.items and spec.items.size != (trained.items and trained.items.size):
             # It is other data than training's, so all of it is unseen.
@@ -40,10 +53,16 @@ def test_spec(
     own = config.checkpoints
     if not own.test_after_saving and not own.test_env_kwargs:
         return None
-    spec = _describe(config, config.evaluated_environment, supervisor, training=False)
+    spec = _describe(
+        config, _on_table_of(trained, config.evaluated_environment), supervisor, training=False
+    )
     spec = _with_opponents(config, _like(trained, spec, "--test_env_kwargs"))
     TestSettings.of(spec, own.episode_count, own.greedy, config.run.seed, own.episode_step_cap)
     return spec if own.test_after_saving else None
+
+
+def _on_table_of(trained: EnvironmentSpec, environment: EnvironmentConfig) -> EnvironmentConfig:
+    return dataclasses.replace(environment, table_layout=trained.config.table_layout)
 
 
 def _describe(

@@ -1,6 +1,7 @@
 """The settings of learning from demonstrations."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tfrl.config.fields import NOT_NEGATIVE, Bounds, Trait, setting
 
@@ -24,6 +25,12 @@ class DemonstrationConfig:
         "Episodes to use; auto is all of a file's, or of a rule 200, or fewer once they hold "
         "50,000 decisions.",
         Bounds(1, 1_000_000),
+        traits=Trait.FIXED,
+    )
+    demonstration_format: dict[str, Any] = setting(
+        {},
+        "JSON that says how to read a CSV file: encoding, separator, decimal, header_line, "
+        "ignore, actions.",
         traits=Trait.FIXED,
     )
     held_out_fraction: float = setting(

@@ -105,8 +105,13 @@ class EnvironmentConfig:
     )
     drop_unlabelled_rows: bool = setting(
         True,
-        'In a table, a label such as NA is missing rather than a class. Off is "missing": [].',
+        'In a table, a label such as ? is missing rather than a class. Off is "missing": [].',
         traits=Trait.SHAPES_NETWORK,
+    )
+    strict_tables: bool = setting(
+        True,
+        "Refuse a table to classify that can be read two ways. Off guesses, and warns.",
+        traits=Trait.FIXED | Trait.NOT_INHERITED | Trait.NOT_COMPARED,
     )
     held_out_share: float = setting(
         0.1,
@@ -169,6 +174,8 @@ class EnvironmentConfig:
     )
     factory: Any = field(default=None, compare=False, repr=False)
     """Not a flag: a Python caller's `PythonFactory`, which replaces `env_type`."""
+    table_layout: Any = field(default=None, compare=False, repr=False)
+    """Not a flag: the `Layout` of the run's table, which any table is then matched to."""
     switching: RepeatSwitching | None = field(default=None, repr=False)
     """Not a flag: the ensemble sets it."""
     multi_agent: MultiAgentConfig = field(default_factory=MultiAgentConfig, repr=False)

@@ -1,137 +1,145 @@
-"""Finds the columns of a CSV file that hold an array of a space, and reads their numbers."""
+"""Finds the columns of a log by their many spellings, and reads them as arrays."""
 
 import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
-from tfrl.environment.datasets.cells import JOINER, Sheet
-from tfrl.environment.datasets.numbers import parse_column, parse_number, shapes_of
+from tfrl.environment.datasets.csv_header import tidy_text
+from tfrl.environment.datasets.table import NO_VALUE, Column, Table, listed
 from tfrl.spaces.action_values import entry_name
 from tfrl.system.errors import UserError
 
-_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_EMPTY = {"", "na", "n/a", "nan", "none", "null"}
+_TRUE, _FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
+_BITS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
 _LIST_NOISE = re.compile(r"(np\.\w+|array)(?=\()|dtype=\w+|[\[\](),;]")
 
 
 def plain_name(name: str) -> str:
-    """One spelling for stock[0], Stock 0, stock0 and stock_0."""
-    return re.sub(r"[\W_]+|(?<=[^\W\d_])(?=\d)", "_", name.casefold()).strip("_")
+    """One spelling for next_stock[0], Next stock 0 and nextStock0."""
+    return re.sub(r"[\W_]+", "", re.sub(r"(?<=\d)[\W_]+(?=\d)", "x", name.casefold()))
 
 
 class Columns:
-    """A sheet's columns by name."""
-
-    def __init__(self, path: Path, sheet: Sheet) -> None:
-        self._path, self._sheet = path, sheet
-        self._places: dict[str, list[int]] = {}
-        for index, name in enumerate(sheet.header.cells[: len(sheet.columns)]):
-            self._places.setdefault(plain_name(name), []).append(index)
+    def __init__(self, table: Table, ignored: Sequence[str], heads: set[str]) -> None:
+        """heads: the spaces' names, which may differ from each other only in their case."""
+        self._table, self._heads = table, heads
+        self._ignored = [table.require(tidy_text(name), '"ignore"') for name in ignored]
+        self._by_name: dict[str, list[Column]] = {}
+        for column in self.unread():
+            self._by_name.setdefault(plain_name(column.name), []).append(column)
         self.titles: dict[str, str] = {}
         """The file's own name for each entry that has been read."""
-        self.locate: Callable[[int, str], str] = lambda row, title: (
-            f"{path}, line {sheet.lines[row]}: column '{title}'"
-        )
 
-    def texts(self, names: Sequence[str]) -> list[str] | None:
-        """The cells of the first of these columns that exists."""
-        found = next(filter(None, map(self._find, names)), None)
-        return self._sheet.columns[found[0]].split(JOINER) if found else None
+    def unread(self, pattern: str = ".*") -> list[Column]:
+        """The columns that are neither read nor ignored, and whose plain names match."""
+        rest = (each for each in self._table.unread if each not in self._ignored)
+        return [each for each in rest if re.fullmatch(pattern, plain_name(each.name))]
 
-    def numbers(
-        self,
-        name: str,
-        size: int,
-        aliases: Sequence[str] = (),
-        words: Sequence[str] = (),
-        start: int = 0,
-    ) -> np.ndarray | None:
-        """[rows, size], NaN where empty; None without such columns. words count from `start`."""
-        known = _FLAGS | {word.casefold(): str(start + i) for i, word in enumerate(words)}
-        for each in (*aliases, name):
-            first = 0 if self._find(f"{each}_0") else 1
-            if all(places := [self._find(f"{each}_{first + i}") for i in range(size)]):
-                if self._find(f"{each}_{first + size}"):
-                    raise UserError(
-                        f"{self._path} has more columns of '{each}' than the {size} of its space."
-                    )
-                indices = [found[0] for found in places]
-                table = np.column_stack([self._read(index, known) for index in indices])
-            elif found := self._find(each):
-                indices = found * size
-                is_list = size > 1 or re.search(r"\[|,\)", self._sheet.columns[found[0]])
-                table = (
-                    self._lists(found[0], size) if is_list else self._read(found[0], known)[:, None]
+    def find(self, names: Sequence[str], size: int, reading: str) -> list[Column]:
+        """A column for each of an array's entries, or one for all, under the first name found."""
+        for name in names:
+            first = 0 if self._named(f"{name}_0") else 1
+            entries = [x for i in range(size + 1) for x in self._named(f"{name}_{first + i}")]
+            if len(entries) > size:
+                raise UserError(
+                    f"{self._table.path} has more columns of '{name}' than the {size} of its space."
                 )
-            else:
-                continue
-            for entry, index in enumerate(indices):
-                self.titles[entry_name(name, size, entry)] = self._sheet.header.cells[index]
-            return table
-        return None
+            is_whole = len(entries) == size and not self._named(f"{name}_{first + size}")
+            if found := entries if is_whole else self._named(name):
+                for entry, column in enumerate(found * (size // len(found))):
+                    self._table.note(column, reading)
+                    self.titles[entry_name(reading, size, entry)] = column.name
+                return found
+        return []
 
-    def required(
-        self,
-        name: str,
-        size: int,
-        aliases: Sequence[str],
-        words: Sequence[str] = (),
-        start: int = 0,
-    ) -> np.ndarray:
-        if (table := self.numbers(name, size, aliases, words, start)) is not None:
-            return table
-        wanted = f"the columns {name}[0] to {name}[{size - 1}]" if size > 1 else f"a column {name}"
+    def require(self, names: Sequence[str], size: int, head: str) -> list[Column]:
+        if found := self.find(names, size, head):
+            return found
+        wanted = f"the columns {head}[0] to {head}[{size - 1}]" if size > 1 else f"a column {head}"
+        table = self._table
         raise UserError(
-            f"{self._path}, line {self._sheet.header.line}: the spaces need {wanted}. "
-            f"The file has {', '.join(self._sheet.header.cells)[:300]}."
+            f"{table.path}, line {table.header_line}: the spaces need {wanted}. "
+            f"The file has {listed([each.name for each in table.columns])}."
         )
 
-    def _find(self, name: str) -> list[int]:
-        if len(found := self._places.get(plain_name(name), [])) > 1:
-            titles = " and ".join(f"'{self._sheet.header.cells[index]}'" for index in found)
-            raise UserError(f"{self._path}: the columns {titles} mean the same. Remove one.")
+    def array(self, columns: list[Column], size: int) -> np.ndarray:
+        """[rows, size], NaN where empty."""
+        first = columns[0]
+        if len(columns) < size or (
+            first.is_word.any() and re.search(r"\[|,\)", first.text(first.is_word.argmax()))
+        ):
+            return self._lists(first, size)
+        return np.column_stack([self.numbers(each) for each in columns])
+
+    def numbers(self, column: Column) -> np.ndarray:
+        """[rows], NaN where empty. True is 1."""
+        values = self._table.numbers(column)
+        if column.is_word.any():
+            values[column.is_in(_TRUE)], values[column.is_in(_FALSE)] = 1, 0
+            self._table.refuse_any(column, column.is_word & np.isnan(values), "is not a number.")
+        return values
+
+    def choices(
+        self, column: Column, names: Sequence[str], start: int, form: str | None
+    ) -> np.ndarray:
+        """[rows, 1]: a Discrete's values, from a column of all names or of all indices."""
+        table, (texts, codes) = self._table, column.distinct
+        by_name = start + np.array([_index_of(text, names) for text in texts])[codes]
+        is_name, is_filled = ~np.isnan(by_name), ~column.is_in(NO_VALUE)
+        are_names = is_name.any() and is_name[is_filled].all()
+        if form == "indices" or not (are_names or form):
+            is_mixed = is_name & column.is_word
+            if is_mixed.any() and not form:
+                complaint = (
+                    f"is none of the names {listed(names)}. Use only names, or only indices."
+                )
+                table.refuse_any(column, is_filled & ~is_name, complaint)
+            return self.array([column], 1)
+        table.refuse_any(column, is_filled & ~is_name, f"is none of the names {listed(names)}.")
+        if not form and column.is_number[is_name].all():
+            by_index = table.numbers(column)
+            if np.isin(by_index[is_name], start + np.arange(len(names))).all():
+                complaint = (
+                    "may be an action's name or its index. "
+                    f'Give "actions": "names" or "indices" in {table.format.flag}.'
+                )
+                table.refuse_any(column, is_name & (by_index != by_name), complaint)
+        return by_name[:, None]
+
+    def _named(self, name: str) -> list[Column]:
+        found = self._by_name.get(plain_name(name), [])
+        if len(self._heads & {each.name for each in found}) == len(found) > 1:
+            return [each for each in found if each.name == name]
+        if len(found) > 1:
+            titles = " and ".join(f"'{each.name}'" for each in found)
+            raise UserError(f"{self._table.path}: the columns {titles} mean the same. Remove one.")
         return found
 
-    def _read(self, index: int, words: dict[str, str]) -> np.ndarray:
-        cells = self._sheet.columns[index].casefold().split(JOINER)
-        column = JOINER.join(words.get(cell, cell) for cell in cells)
-        shapes = shapes_of(column)
-        readings = {shape: parse_number(shape) for shape in shapes.texts if shape not in _EMPTY}
-        mark = self._decimal_mark(index)
-        for shape, found in readings.items():
-            is_open = not mark and "," in shape and len(set(found.values())) > 1
-            if is_open or (mark or ".") not in found:
-                problem = "can be read two ways. Use a decimal point" if is_open else "is no number"
-                problem = "mixes decimal marks. Use one" if found and not is_open else problem
-                raise self._fault(index, shapes.first_row(shape), problem)
-        return (
-            parse_column(column, shapes, mark or ".") if readings else np.full(len(cells), np.nan)
-        )
-
-    def _decimal_mark(self, index: int) -> str | None:
-        """The one that this column's cells need or, failing that, those of the others."""
-        columns = self._sheet.columns
-        for column in [columns[index], *(columns if re.search("[.,]", columns[index]) else ())]:
-            for found in map(parse_number, shapes_of(column).texts):
-                if len(found) == 1:
-                    return next(iter(found))
-        return None
-
-    def _lists(self, index: int, size: int) -> np.ndarray:
+    def _lists(self, column: Column, size: int) -> np.ndarray:
         """Cells that each hold a whole array, as pandas and the csv module print one."""
-        cells = self._sheet.columns[index].casefold().split(JOINER)
-        table = np.full((len(cells), size), np.nan)
-        for row, cell in ((row, cell) for row, cell in enumerate(cells) if cell not in _EMPTY):
-            parts = [_FLAGS.get(each, each) for each in _LIST_NOISE.sub(" ", cell).split()]
+        texts, codes = column.distinct
+        values = np.full((len(texts), size), np.nan)
+        for code, text in enumerate(map(str.lower, texts)):
+            parts = [_BITS.get(each, each) for each in _LIST_NOISE.sub(" ", text).split()]
             try:
-                table[row] = np.array(parts, float).reshape(size)
+                values[code] = np.nan if text in NO_VALUE else np.array(parts, float).reshape(size)
             except ValueError:
-                raise self._fault(index, row, f"is not a list of {size} numbers") from None
-        return table
+                self._table.refuse_any(column, codes == code, f"is not a list of {size} numbers.")
+        return values[codes]
 
-    def _fault(self, index: int, row: int, problem: str) -> UserError:
-        cell = self._sheet.columns[index].split(JOINER)[row]
-        place = self.locate(row, self._sheet.header.cells[index])
-        return UserError(f"{place} has '{cell[:60]}', which {problem}.")
+
+def as_flags(column: Column) -> np.ndarray | None:
+    """Bool [rows], if the column holds only true, false and empty cells."""
+    is_true = column.is_in([*_TRUE, "1", "1.0", "1,0"])
+    return (
+        is_true if (is_true | column.is_in([*_FALSE, *NO_VALUE, "0", "0.0", "0,0"])).all() else None
+    )
+
+
+def _index_of(text: str, names: Sequence[str]) -> float:
+    """The place of the one name that the text spells, if need be in another case, or NaN."""
+    for spell in (str, str.casefold, lambda x: re.sub(r"^\+|[.,]0+$", "", x)):
+        if found := [i for i, name in enumerate(names) if spell(tidy_text(name)) == spell(text)]:
+            return found[0] if len(found) == 1 else np.nan
+    return np.nan

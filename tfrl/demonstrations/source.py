@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tfrl.config.demonstrations import DemonstrationConfig
-from tfrl.demonstrations.csv_file import read_csv
-from tfrl.demonstrations.logged import to_demonstration
+from tfrl.demonstrations.logged import LoggedEpisode, to_demonstration
 from tfrl.demonstrations.minari_dataset import names_a_dataset, read_dataset
 from tfrl.demonstrations.played import play_demonstrations
 from tfrl.environment.spec import EnvironmentSpec
@@ -35,12 +34,18 @@ class DemonstrationSource:
         seed: int,
         trusted: tuple[str, ...],
         supervisor: Supervisor,
+        has_memory: bool = False,
     ) -> None:
+        """has_memory: whether the network is recurrent, and so needs whole episodes."""
         self._config, self._spec, self._seed = config, spec, seed
         self._trusted, self._supervisor = trusted, supervisor
+        self._has_memory = has_memory
 
     def load(self) -> list[Demonstration]:
         entry, count = self._config.demonstrations, self._config.demonstration_count
+        is_file = user_path(entry).is_file() and not names_a_rule(entry)
+        if self._config.demonstration_format and not is_file:
+            raise UserError(f"--demonstration_format is for a CSV file, and {entry} is none.")
         if names_a_rule(entry):
             return self.play(0, None)
         if self._config.dagger_rounds:
@@ -52,8 +57,15 @@ class DemonstrationSource:
             )
         if entry.endswith(".npz"):
             raise UserError(f"{entry} is no CSV file. For a run's own copy, name its source again.")
-        if user_path(entry).is_file():
-            logged = read_csv(user_path(entry), self._spec)
+        logged: Iterable[LoggedEpisode]
+        if is_file:
+            from tfrl.demonstrations.csv_file import CsvLog  # Few runs need Arrow.
+
+            given, supervisor = self._config.demonstration_format, self._supervisor
+            file = CsvLog(user_path(entry), given, self._spec, self._has_memory, supervisor)
+            for line in file.describe():
+                log.info(f"  {line}")
+            logged = file.episodes()
         elif names_a_dataset(entry):
             logged = read_dataset(entry, self._spec)
         else:

@@ -20,7 +20,7 @@ def inherited_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The settings taken from the source run: the network's, and its task's if that is kept."""
     if not flags.get("initialize_from"):
         return {}
-    folder = _source_folder(flags["initialize_from"])
+    folder = source_folder(flags["initialize_from"])
     source = read_stored(folder)
     stored = flatten_config(source.located(), Trait.MACHINE_SPECIFIC | Trait.NOT_INHERITED)
     is_same_task = "env_type" not in flags or not source.differing({"env_type": flags["env_type"]})
@@ -36,7 +36,7 @@ def inherited_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def source_checkpoint(source: str) -> Checkpoint:
     """Loads the checkpoint file that `source` names, or the latest one of that run."""
-    folder, path = _source_folder(source), user_path(source)
+    folder, path = source_folder(source), user_path(source)
     return read_checkpoint(path) if path.is_file() else Checkpoints(folder).choose("latest")
 
 
@@ -64,7 +64,7 @@ def check_weights_fit(
     return sorted({name.rpartition("/")[0] for name in ours.keys() - theirs.keys()})
 
 
-def _source_folder(source: str) -> Path:
+def source_folder(source: str) -> Path:
     path = user_path(source)
     folder = path.resolve().parent.parent if path.is_file() else path
     if not is_run(folder):

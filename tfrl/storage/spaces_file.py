@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.environment.datasets.layout import write_layout
 from tfrl.environment.multi_agent.probe import game_spec, policy_spaces
 from tfrl.environment.multi_agent.roster import Roster
 from tfrl.environment.spec import EnvironmentSpec
@@ -76,6 +77,8 @@ class StoredSpaces(NamedTuple):
 
 
 def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
+    if spec.config.table_layout:
+        write_layout(folder, spec.config.table_layout)
     stored: dict[str, Any] = {
         "observation": describe_space(spec.observations.space),
         "action": describe_space(spec.actions.space),

@@ -37,9 +37,9 @@ class RunDemonstrations:
             raise UserError(
                 f"Training would overwrite {folder / DEMONSTRATIONS_FILE}. Change --log_dir."
             )
-        run = config.run
+        run, has_memory = config.run, config.network.network_has_internal_state
         self._source = DemonstrationSource(
-            config.demonstrations, spec, run.seed, run.trust_code, supervisor
+            config.demonstrations, spec, run.seed, run.trust_code, supervisor, has_memory
         )
         stored = read_demonstrations(folder) if is_resumed else None
         self.episodes, self._is_saved = stored or self._source.load(), stored is not None

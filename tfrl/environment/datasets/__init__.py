@@ -1,1 +1,1 @@
-"""Reads labelled CSV files, in the forms that spreadsheets save them."""
+"""Reads tables, for logs of decisions and for classification alike."""

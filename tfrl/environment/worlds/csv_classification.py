@@ -1,37 +1,36 @@
 """A labelled CSV file as a data-set environment: pay to reveal features, then name the class."""
 
+import collections
 import contextlib
-import functools
-import hashlib
+import dataclasses
 import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tfrl.environment.datasets.progress import with_progress
-from tfrl.environment.datasets.table import Column, Table, TableOptions, read_table
+from tfrl.environment.datasets.csv_reader import read_table
+from tfrl.environment.datasets.labelled import Roles, Values, read_labelled
+from tfrl.environment.datasets.layout import (
+    LAYOUT_FILE,
+    OPENING,
+    Layout,
+    TableObservation,
+    read_layout,
+)
+from tfrl.environment.datasets.split import DataSet, split
+from tfrl.environment.datasets.table import Table, TableFormat
+from tfrl.system.decoding import WrongEncoding
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 
 _MAX_LINES_SHOWN = 12
-_MAX_NAMES_SHOWN = 40
 _LOADING = threading.Lock()
 """Makes other threads wait for the cache, rather than read the file too."""
-
-
-class DataSet(NamedTuple):
-    table: Table
-    is_test: np.ndarray
-    encoded: np.ndarray
-    """[rows, features]: a standardised number, or a category's index."""
-    owners: np.ndarray
-    """[entries]: the feature that each entry of an observation belongs to."""
-    categories: np.ndarray
-    """[entries]: the category that each one-hot entry stands for; -1 for a number."""
+_loaded: collections.deque[tuple[object, Layout | None, DataSet]] = collections.deque(maxlen=2)
 
 
 class CsvClassification(gym.Env):
@@ -55,29 +54,35 @@ class CsvClassification(gym.Env):
         header: bool = True,
         encoding: str | None = None,
         missing: Sequence[str] | None = None,
+        run: str | None = None,
     ) -> None:
         if not isinstance(test_share, float) or not 0 < test_share < 1:
             raise UserError(f'"test_share" must lie between 0 and 1, not {test_share!r}.')
         for name, number in (("feature_cost", feature_cost), ("split_seed", split_seed)):
             if not isinstance(number, int | float) or not number >= 0:
                 raise UserError(f'"{name}" must be a number of at least 0, not {number!r}.')
-        options = TableOptions(
+        config = OPENING.get()
+        stored = config.table_layout if config else None
+        if run is not None and not (stored := stored or read_layout(user_path(run))):
+            raise UserError(f'"run": {run} has no {LAYOUT_FILE}. Give a run on a table.')
+        if missing is None and config and not config.drop_unlabelled_rows:
+            missing = ()
+        is_strict = not config or config.strict_tables
+        given = TableFormat(
+            "--env_kwargs", separator, decimal, header_line, header, encoding, is_strict
+        )
+        roles = Roles(
             None if label is None else str(label),
             _names(ignore),
             _names(categorical),
-            separator,
-            decimal,
-            header_line,
-            header,
-            encoding,
-            None if missing is None else tuple(map(str, _names(missing))),
+            None if missing is None else _names(missing),
         )
-        file = user_path(str(path))
-        version = os.stat(file).st_mtime_ns if file.exists() else 0
-        with _LOADING:
-            self.data = _load(file, version, options, test_share, int(split_seed))
+        self.data = _load(user_path(str(path)), given, roles, test_share, int(split_seed), stored)
+        self._is_made_by_tfrl = config is not None
         self._features, self._label = self.data.table.features, self.data.table.label
         self._rows = np.flatnonzero(self.data.is_test != training)
+        if is_strict:  # Items keep their numbers if the file is sorted.
+            self._rows = self._rows[np.argsort(self.data.keys[self._rows], kind="stable")]
         self._cost = feature_cost
         size = len(self.data.owners) + len(self._features)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
@@ -133,13 +138,10 @@ class CsvClassification(gym.Env):
         return len(self._rows)
 
     def get_dataset_summary(self) -> list[str]:
-        numeric = [each.name for each in self._features if not each.categories]
-        categorical = [each.name for each in self._features if each.categories]
-        return [
-            f"Label: {self._label.name}, with classes {_listed(self._label.categories)}",
-            f"Numeric columns: {_listed(numeric)}",
-            f"Categorical columns: {_listed(categorical)}",
-        ]
+        return self.data.table.description
+
+    def get_table_layout(self) -> Layout:
+        return self.data.layout
 
     def get_test_result(self) -> dict[str, Any]:
         revealed = [self._features[index].name for index in self._revealed]
@@ -171,7 +173,7 @@ class CsvClassification(gym.Env):
     def _truth(self) -> str:
         return self._shown(self._label)
 
-    def _shown(self, column: Column) -> str:
+    def _shown(self, column: Values) -> str:
         return column.text(column.values[self._row])
 
     def _observe(self) -> np.ndarray:
@@ -182,67 +184,52 @@ class CsvClassification(gym.Env):
         data = self.data
         values = data.encoded[self._row, data.owners]
         values = np.where(data.categories < 0, values, values == data.categories)
-        return np.concatenate([np.where(status[data.owners] > 0, values, 0), status])
+        observation = np.concatenate([np.where(status[data.owners] > 0, values, 0), status])
+        if self._is_made_by_tfrl:  # It checks the layout itself, and plain arrays step faster.
+            return observation
+        marked = observation.view(TableObservation)
+        marked.layout = data.layout
+        return marked
 
 
 def _names(given: Sequence[str]) -> tuple[str, ...]:
-    return tuple(given) if isinstance(given, list | tuple) else (str(given),)
+    return tuple(map(str, given)) if isinstance(given, list | tuple) else (str(given),)
 
 
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_NAMES_SHOWN
-    return (", ".join(names[:_MAX_NAMES_SHOWN]) or "none") + f" and {more:,} more" * (more > 0)
-
-
-@functools.lru_cache(maxsize=2)
-def _load(path: Path, version: int, options: TableOptions, test_share: float, seed: int) -> DataSet:
-    """Reads, splits and encodes the file once for all environments. `version` expires the cache."""
-    with contextlib.suppress(MemoryError):  # Leaving the block frees what was read.
-        return _data_set(path, read_table(path, options), test_share, seed)
+def _load(
+    path: Path, given: TableFormat, roles: Roles, share: float, seed: int, stored: Layout | None
+) -> DataSet:
+    """Reads, splits and encodes the file once for all of a process's environments."""
+    if stored and seed != stored.split_seed:
+        raise UserError(
+            f'Another "split_seed" would test on rows that the run was trained on. Keep it at '
+            f"{stored.split_seed}, or train a new run."
+        )
+    version = os.stat(path).st_mtime_ns if path.exists() else 0
+    key = path.resolve(), version, given, roles, share, seed
+    with _LOADING, contextlib.suppress(MemoryError):  # Leaving the block frees what was read.
+        for known, before, data in _loaded:
+            # The layout that a file gave leads to the same data again.
+            if known == key and _whole(stored) in (_whole(before), _whole(data.layout)):
+                return data
+        data = split(read_labelled(_read(path, given), roles, stored), share, seed, stored)
+        _loaded.append((key, stored, data))
+        return data
     raise UserError(
         f"Memory ran out while reading {path} ({path.stat().st_size / 1e6:,.0f} MB). "
         "Use fewer rows or columns, or allow more memory (see `ulimit -v`)."
     )
 
 
-def _data_set(path: Path, table: Table, test_share: float, seed: int) -> DataSet:
-    # Rows are ranked by their content, so that sorting or editing the file barely moves the split.
-    ranks, step = np.empty(len(table.label.values), "S32"), 20_000 // len(table.features) + 1
-    starts = range(0, len(ranks), step)
-    for start in with_progress(starts, len(starts), f"Splitting {path}"):
-        rows = slice(start, start + step)
-        ranks[rows] = [hashlib.sha256(x).digest() for x in _contents(table.features, rows, seed)]
-    is_test = np.zeros(len(ranks), bool)
-    for index in range(len(table.label.categories)):
-        members = np.flatnonzero(table.label.values == index)
-        members = members[np.argsort(ranks[members], kind="stable")]
-        is_test[members[: np.clip(round(test_share * len(members)), 1, len(members) - 1)]] = True
-    encoded = np.stack([_encode(column, ~is_test) for column in table.features], axis=1)
-    entries = [range(len(column.categories)) or [-1] for column in table.features]
-    owners = np.repeat(np.arange(len(entries)), [len(each) for each in entries])
-    return DataSet(table, is_test, encoded, owners, np.concatenate(entries))
+def _whole(layout: Layout | None) -> dict[str, Any] | None:
+    return vars(layout) if layout else None
 
 
-def _contents(features: list[Column], rows: slice, seed: int) -> list[bytes]:
-    """Each row as `repr((seed, (column.text(value), ...)))`, on which stored runs' splits depend.
-
-    All rows are formatted in one call, for speed. A tab marks numbers, since `repr` leaves none.
-    """
-    cells = np.stack([column.values[rows] for column in features], axis=1).astype(object)
-    for index, column in enumerate(features):
-        if column.categories:
-            names = np.array([*map(repr, column.categories), "'missing'"], object)
-            cells[:, index] = names[np.nan_to_num(column.values[rows], nan=-1).astype(int)]
-    row = ", ".join("%s" if column.categories else "'\t%.6g'" for column in features)
-    line = f"({seed}, ({row}{',' * (len(features) == 1)}))\n"
-    text = line * len(cells) % tuple(cells.ravel().tolist())
-    return text.encode().replace(b"\tnan", b"missing").translate(None, b"\t").splitlines()
-
-
-def _encode(column: Column, is_training: np.ndarray) -> np.ndarray:
-    """Categories' indices, or numbers standardised by the training rows alone."""
-    if column.categories:
-        return column.values.astype(np.float32)
-    known = column.values[is_training & ~np.isnan(column.values)]
-    mean, std = (known.mean(), known.std()) if known.size else (0, 1)
-    return np.nan_to_num((column.values - mean) / (std or 1)).astype(np.float32)
+def _read(path: Path, given: TableFormat) -> Table:
+    try:
+        return read_table(path, given)
+    except WrongEncoding as error:
+        if given.encoding:
+            raise
+        given.refuse(str(error))
+        return read_table(path, dataclasses.replace(given, encoding="cp1252"))
