@@ -111,6 +111,7 @@ def examine(name: str) -> tuple[str, str]:
         is_incomplete = any(each in str(error) for each in ("lacks a package", "--env_kwargs"))
         return "cannot be made" if is_incomplete else "refused", str(error)
     refusals = [findings.interference, verdict.normalization_fault(findings)]
+    refusals += verdict.input_faults(spec, findings)
     if refusal := "".join(refusals + [each.what for each in faults if each.is_fatal]):
         return "refused", refusal
     warned = [*verdict.warnings_of(spec, findings), *(each.message("It", "") for each in faults)]

@@ -68,7 +68,7 @@ def test_a_changed_task_is_refused_until_a_flag_decides(name, edit, score, train
     assert status == 2 and "--start_over" in error and contents(folder) == before
     assert command("train", log_dir=folder, resume=True)[0] == 0
     assert best_score(folder) == pytest.approx(score, abs=2)
-    assert name == "NoisyWage" or "is finished" in command("train", log_dir=folder)[1]
+    assert "is finished" in command("train", log_dir=folder)[1]
 
 
 def test_a_class_that_is_redefined_under_its_name_is_noticed(tmp_path):

@@ -17,8 +17,6 @@ from tfrl.run_config.schema import TrainConfig
 from tfrl.system.messages import log
 from tfrl.workers.count import runs_users_code
 
-_SCALE = "the environment's scale"
-
 
 def examine(
     spec: EnvironmentSpec, neighbours: Neighbours, supervisor: Supervisor, steps: int = SURVEY_STEPS
@@ -121,22 +119,10 @@ def check_inputs(spec: EnvironmentSpec, findings: Findings) -> None:
         spec.config.refuse(fault)
 
 
-def with_enough_digits(
-    resolved: Resolved, flags: Mapping[str, Any], spec: EnvironmentSpec, findings: Findings
-) -> Resolved | None:
-    """A new run's config in float64, if float32 would round an input away and no flag set it."""
-    is_chosen = "parameters_type" in {*flags, *resolved.origins}
-    if is_chosen or not scales.rounded_away(spec, findings.recording):
-        return None
-    network = dataclasses.replace(resolved.config.network, parameters_type="float64")
-    origins = resolved.origins | {"parameters_type": _SCALE}
-    return Resolved(dataclasses.replace(resolved.config, network=network), origins)
-
-
-def fit_normalizers(
+def fit_to_scales(
     resolved: Resolved, flags: Mapping[str, Any], spec: EnvironmentSpec, findings: Findings
 ) -> Resolved:
-    """Adapts a new run's normalisers to very small or large numbers, unless flags set them."""
+    """Adapts a new run's normalisers and float type to extreme numbers, unless flags set them."""
     own = resolved.config.normalizers
     changes: dict[str, Any] = {}
     if scales.odd_reward_scale(spec, findings.recording) and not own.normalize_rewards:
@@ -147,4 +133,8 @@ def fit_normalizers(
     chosen = {*flags, *(k for k, v in resolved.origins.items() if not v.endswith("'s defaults"))}
     changes = {name: value for name, value in changes.items() if name not in chosen}
     config = dataclasses.replace(resolved.config, normalizers=dataclasses.replace(own, **changes))
-    return Resolved(config, resolved.origins | dict.fromkeys(changes, _SCALE))
+    if "parameters_type" not in chosen and scales.rounded_away(spec, findings.recording):
+        changes["parameters_type"] = "float64"
+        network = dataclasses.replace(config.network, parameters_type="float64")
+        config = dataclasses.replace(config, network=network)
+    return Resolved(config, resolved.origins | dict.fromkeys(changes, "the environment's scale"))

@@ -21,11 +21,9 @@ from tfrl.run_config.named_code import edited_code
 from tfrl.run_config.schema import TrainConfig
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints
 from tfrl.storage.config_file import read_stored, write_config
-from tfrl.storage.layout import VALIDATIONS_FILE
 from tfrl.storage.spaces_file import stored_fingerprint, write_spaces
 from tfrl.storage.test_log import set_aside_tests_after
 from tfrl.system.errors import UserError
-from tfrl.system.files import read_json_lines
 from tfrl.system.messages import log
 from tfrl.training.baselines import plan_of_validation
 from tfrl.training.checkpoint_manager import score_of
@@ -65,6 +63,7 @@ class Played(NamedTuple):
 class TaskChange(NamedTuple):
     """How a run's task or validation differs from what its folder records."""
 
+    global_step: int
     evidence: str
     """Empty if only --resume's flags have changed the scores."""
     best: Checkpoint | None
@@ -72,7 +71,7 @@ class TaskChange(NamedTuple):
     changes_play: bool
     """Whether a flag such as --max_episode_steps has changed."""
 
-    def apply(self, folder: Path, config: TrainConfig, spec: EnvironmentSpec, step: int) -> None:
+    def apply(self, folder: Path, config: TrainConfig, spec: EnvironmentSpec) -> None:
         """Records the new task. Call it with the folder locked."""
         checkpoints = Checkpoints(folder)
         if self.evidence:
@@ -88,7 +87,7 @@ class TaskChange(NamedTuple):
         if self.evidence and config.agent.has_store:
             checkpoints.set_replay_aside()
             log.info("  The replay store is set aside, since its steps are from the former task.")
-        write_config(folder, config, step)
+        write_config(folder, config, self.global_step)
         write_spaces(folder, spec)
 
 
@@ -128,7 +127,7 @@ def find_change(
                 evidence = "" if is_close else moved
             metric = config.checkpoints.best_metric
             if config.run.resume and not (is_close and best.progress["best_metric"] == metric):
-                new_best = _best_of([(now.score, best), (validate(latest).score, latest)], metric)
+                new_best = _best_of([(validate(latest), latest), (now, best)], metric)
     if evidence and not config.run.resume:
         refusal = TaskChanged(
             f"The environment has changed since the run in {folder} trained on it: {evidence}. "
@@ -139,17 +138,18 @@ def find_change(
         raise refusal
     if not (evidence or new_best):
         return None
-    return TaskChange(evidence, new_best, not has_same_flags)
+    return TaskChange(latest.global_step, evidence, new_best, not has_same_flags)
 
 
 def _flags(config: TrainConfig, *names: str) -> dict[str, Any]:
     return {name: value for name, value in flatten_config(config).items() if name in names}
 
 
-def _best_of(scores: list[tuple[float, Checkpoint]], metric: str) -> Checkpoint:
-    known = [(-math.inf if math.isnan(score) else score, each) for score, each in scores]
-    score, checkpoint = max(reversed(known), key=lambda pair: pair[0])
-    return checkpoint.as_best(metric, score)
+def _best_of(candidates: list[tuple[Played, Checkpoint]], metric: str) -> Checkpoint:
+    """The first of the best. One whose validation lacks the metric comes last."""
+    scores = [-math.inf if math.isnan(played.score) else played.score for played, _ in candidates]
+    played, checkpoint = candidates[scores.index(max(scores))]
+    return checkpoint.as_best(metric, max(scores), played.returns)
 
 
 def _is_beyond_chance(
@@ -164,9 +164,7 @@ def _is_beyond_chance(
         return False  # That score came from instances that had played earlier validations.
     if (spec.is_repeatable or spec.depends_on_history) and validate(best) == now:
         return True
-    lines = read_json_lines(folder / VALIDATIONS_FILE)
-    by_step = {line.get("global_step"): line.get("returns", []) for line in lines}
-    before = by_step.get(best.global_step, [])
+    before = best.progress.get("best_returns", [])
     if min(len(before), len(now.returns)) < 4:
         return False
     error = math.sqrt(sum(statistics.variance(x) / len(x) for x in (before, now.returns)))

@@ -11,7 +11,7 @@ from tfrl.agents.setup import load_tensorflow
 from tfrl.commands import contract, environments, games, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
-from tfrl.commands.same_task import find_change
+from tfrl.commands.same_task import TaskChange, find_change
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract.survey import Findings, Neighbours
@@ -74,27 +74,22 @@ def train(
         resolved = resolved if resumed else games.fit_validation(resolved, flags, spec)
         config = caller.with_factory(resolved.config)
         spec, findings = _checked_spec(config, spec, supervisor)
-        if findings and not resumed:
-            resolved = (
-                resolved if initial else contract.fit_normalizers(resolved, flags, spec, findings)
-            )
-            if not initial and (
-                wider := contract.with_enough_digits(resolved, flags, spec, findings)
-            ):
-                resolved, config = wider, caller.with_factory(wider.config)
-                spec, _ = _checked_spec(
-                    config, environments.training_spec(config, supervisor), supervisor
-                )
-            contract.check_inputs(spec, findings)
+        if findings and not resumed and not initial:
+            resolved = contract.fit_to_scales(resolved, flags, spec, findings)
             config = caller.with_factory(resolved.config)
+            if config.network.parameters_type != spec.observations.float_type:
+                spec = environments.training_spec(config, supervisor)
+                spec, findings = _checked_spec(config, spec, supervisor)
+        if findings and not resumed:
+            contract.check_inputs(spec, findings)
         spec = contract.with_safe_pictures(config, spec, supervisor)
         backend = choose_backend(spec)
         validation_spec = environments.validation_spec(config, spec, supervisor)
-        change = resumed and find_change(folder, config, spec, validation_spec, resumed, supervisor)
-        if resumed and change:
-            with run_folder.lock_folder(folder):
-                change.apply(folder, config, spec, resumed.global_step)
+        change = None
+        if resumed:
+            change = find_change(folder, config, spec, validation_spec, resumed, supervisor)
         if resumed and is_done:
+            _prepare_folder(folder, config, spec, change)
             _say_it_is_finished(folder, resumed)
             return folder
         test_spec = environments.test_spec(config, spec, supervisor)
@@ -111,9 +106,7 @@ def train(
             demonstrations = RunDemonstrations(folder, config, spec, supervisor, bool(resumed))
         if config.checkpoints.baselines:
             baselines = TrainingBaselines(folder, config, validation_spec, test_spec, supervisor)
-        if config.run.start_over and folder.exists():
-            with run_folder.lock_folder(folder):
-                move_aside(folder)
+        _prepare_folder(folder, config, spec, change)
         with contextlib.ExitStack() as cleanup:
             # Last to close, since the recorder and the report finish their files after training.
             cleanup.callback(loggers.close)
@@ -145,6 +138,15 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
         return False
     has_converged = latest.progress.get("converged_under") == config.demonstrations.stopping_rule
     return has_converged or latest.global_step >= config.run.max_timestep
+
+
+def _prepare_folder(
+    folder: Path, config: TrainConfig, spec: EnvironmentSpec, change: TaskChange | None
+) -> None:
+    """The first change to a stored run, so it comes after the checks."""
+    if change or (config.run.start_over and folder.exists()):
+        with run_folder.lock_folder(folder):
+            change.apply(folder, config, spec) if change else move_aside(folder)
 
 
 def _say_it_is_finished(folder: Path, latest: Checkpoint) -> None:

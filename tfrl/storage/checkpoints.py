@@ -36,7 +36,7 @@ class Checkpoint:
     update_count: int
     weights: dict[str, np.ndarray]
     progress: dict[str, Any]
-    """wall_time and counters. The last adds is_finished, and the best its metric and score."""
+    """wall_time and counters. The last adds is_finished, and the best its validation."""
     state: State = field(default_factory=dict)
     """The training loop's state, which an exact resume needs."""
     replay_file: str | None = None
@@ -46,8 +46,12 @@ class Checkpoint:
         """The global step, plus the steps that were collected but not yet learned from."""
         return self.progress.get("collected_step", self.global_step)
 
-    def as_best(self, metric: str, score: float) -> "Checkpoint":
-        progress = self.progress | {"best_metric": metric, "best_score": score}
+    def as_best(self, metric: str, score: float, returns: list[float]) -> "Checkpoint":
+        progress = self.progress | {
+            "best_metric": metric,
+            "best_score": score,
+            "best_returns": returns,
+        }
         return replace(self, progress=progress, state={}, replay_file=None)
 
 

@@ -175,7 +175,7 @@ class CheckpointManager:
         plan = plan_of_validation(validator.spec, self._config, self._seed, step)
         rows, statistics = validator.evaluate(checkpoint.weights, plan, showing)
         log_validation(self._folder, step, plan.settings, rows)
-        self._keep_if_best(checkpoint, statistics)
+        self._keep_if_best(checkpoint, statistics, [row["extrinsic_reward"] for row in rows])
         if self._baselines:
             self._baselines.note_validation(step, rows)
         if self._baselines and is_last:
@@ -207,9 +207,11 @@ class CheckpointManager:
             )
         return score_of(metric, statistics)
 
-    def _keep_if_best(self, checkpoint: Checkpoint, statistics: dict[str, float]) -> None:
+    def _keep_if_best(
+        self, checkpoint: Checkpoint, statistics: dict[str, float], returns: list[float]
+    ) -> None:
         score, metric = self._score(statistics), self._config.best_metric
         if score >= self._best_score:
             self._best_score = score
-            best = checkpoint.as_best(metric, score)
+            best = checkpoint.as_best(metric, score, returns)
             self._loggers.log_file(self._with_disk_space(lambda: self._checkpoints.save_best(best)))

@@ -1,7 +1,5 @@
 """Resolves --process_count."""
 
-import os
-
 import psutil
 
 from tfrl.algorithms.config import LearningConfig
@@ -13,6 +11,7 @@ from tfrl.environment.factory import find_source
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.plan import plan_network
 from tfrl.system.child import is_child
+from tfrl.system.cores import core_count
 from tfrl.system.errors import UserError
 from tfrl.system.tensorflow_setup import owns_process
 
@@ -46,7 +45,7 @@ def choose_process_count(
     if is_child() or config.run.compilation == "eager":  # Other seeds' runs; or debugging.
         return 0
     affordable = psutil.virtual_memory().available // (4 * PROCESS_BYTES)
-    count = min(_core_count(), most, affordable)
+    count = min(core_count(), most, affordable)
     return count if count > 1 or config.run.overlap else 0
 
 
@@ -79,8 +78,3 @@ def runs_users_code(config: EnvironmentConfig) -> bool:
         return True
     is_plain = rewards.is_built_in(config.extrinsic_reward_manipulator)
     return not (is_plain and str(source.entry_point).partition(".")[0] in _LIBRARIES)
-
-
-def _core_count() -> int:
-    is_known = hasattr(os, "sched_getaffinity")
-    return len(os.sched_getaffinity(0)) if is_known else os.cpu_count() or 1
