@@ -44,6 +44,9 @@ def test_instances_that_share_a_file_step_one_at_a_time(train, command, tmp_path
     assert tfrl.test(folder, TEST).mean_return == 5
     with pytest.raises(UserError, match="same moment"):
         tfrl.test(folder, TEST | {"thread_count": 2})
+    assert (
+        len(tfrl.test(folder, TEST | {"thread_count": 2, "strict_contract": False}).episodes) == 8
+    )
     for parallel in {"process_count": 2}, {"thread_count": 2}, {"env_backend": "subprocess"}:
         error = command("train", **QUICK | flags | parallel, log_dir=tmp_path / "refused")[2]
         assert f"same moment, as they do with --{next(iter(parallel))}" in error

@@ -11,6 +11,8 @@ import numpy as np
 from tfrl.agents.setup import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.commands import contract, preflight
+from tfrl.config.fields import parse_values
+from tfrl.demonstrations.source import DemonstrationSource
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.values import ValueCheck
@@ -23,10 +25,12 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.plan import plan_network
 from tfrl.rules.opponents import with_opponents
+from tfrl.run_config.default_environment import check_environment_is_named
 from tfrl.run_config.memory import check_agent_fits, check_before_probing
 from tfrl.run_config.resolve import resolve
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system.errors import EnvironmentFailure, last_line
+from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.system.processes import ChildProcess
 from tfrl.training.checkpoint_manager import TAKING_TURNS
@@ -39,6 +43,7 @@ def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     """Prints the findings, and returns False on a fault. Odd scales and no pictures are notes."""
     resolved = resolve(flags)
     config = resolved.config
+    check_environment_is_named(parse_values(TrainConfig, flags), config)
     check_before_probing(config, trains=False)
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch():
@@ -54,6 +59,11 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
     log.info(f"{config.environment.env_type}\n  Back end: {choose_backend(spec)}")
     for line in [*preflight.describe_heads(config, spec), *_describe_network(config.agent, spec)]:
         log.info(f"  {line}")
+    if user_path(config.demonstrations.demonstrations).is_file():  # Says how its columns are read.
+        run, has_memory = config.run, config.network.network_has_internal_state
+        DemonstrationSource(
+            config.demonstrations, spec, run.seed, (), supervisor, has_memory
+        ).load()
     play = _RandomPlay(with_opponents(spec, (), ""))
     log.info(f"Random play\n  Returns: {', '.join(f'{each:.4g}' for each in play.returns)}")
     for agent, returns in list(play.agents_returns.items())[:_AGENTS_LISTED]:

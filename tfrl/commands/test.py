@@ -100,11 +100,17 @@ def test_run(
             "would flatter it. Name the test's data with --env_kwargs. If those arguments set only "
             "the task's rules, and name no held-out data, give them again as --env_kwargs."
         )
+    is_strict = (
+        config.environment.strict_contract
+        if options.strict_contract is None
+        else options.strict_contract
+    )
     timeout = config.environment.env_timeout if options.env_timeout is None else options.env_timeout
     environment = dataclasses.replace(
         config.environment,
         env_type=options.env_type or config.environment.env_type,
         factory=caller.factory,
+        strict_contract=is_strict,
         env_timeout=timeout,
         env_restarts=0,  # A test that lost episodes would be another test.
     )

@@ -67,7 +67,7 @@ def train(
     claim_device(config.run.device)
     with supervisor.watch() as watchdog, pinned_opponents():
         check_before_probing(config)
-        spec = environments.training_spec(config, supervisor)
+        spec = environments.training_spec(config, supervisor, folder if resumed else None)
         if resumed:
             check_spaces_of_run(folder, config, spec, "For a new run, add --start_over.")
         resolved = preflight.fit_to_spaces(resolved, spec)

@@ -111,6 +111,9 @@ class TesterConfig:
     )
     env_type: str | None = setting(None, "The environment, if it has moved; auto is the run's.")
     env_kwargs: dict[str, Any] = setting({}, "JSON arguments that override the run's.")
+    strict_contract: bool | None = setting(
+        None, "Refuse an environment that would make results wrong; auto is the run's."
+    )
     env_timeout: float | None = env_timeout_setting(None)
     trust_code: tuple[str, ...] = trust_code_setting()
     process_count: int | None = process_count_setting()

@@ -11,9 +11,10 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from tfrl.config.environment import TABLE, EnvironmentConfig
+from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment import atari, extras
 from tfrl.environment.contract.interface import check_is_environment
+from tfrl.environment.datasets.layout import OPENING
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.multi_agent.adapters import adapt, is_pettingzoo, lengthen_episodes
 from tfrl.environment.multi_agent.registry import find_game, game_ids
@@ -31,6 +32,7 @@ _RENDER_MODES = ("rgb_array", "ansi")
 @watched(SECONDS_TO_START)
 def make_environment(config: EnvironmentConfig, training: bool, render: bool = False) -> gym.Env:
     """Builds the environment with its wrappers. training: which split of a data set to use."""
+    opening = OPENING.set(config)
     try:
         env = _from_either_folder(lambda: _make_bare(config, training, render))
         env = add_raw_reward_meter(env, bool(config.env_wrappers))
@@ -43,6 +45,8 @@ def make_environment(config: EnvironmentConfig, training: bool, render: bool = F
         raise UserError(f"{config.env_type} lacks a package. {one_line(error)}") from error
     except (Exception, SystemExit) as error:
         raise CannotOpen(f"Creating {config.env_type} failed.") from error
+    finally:
+        OPENING.reset(opening)
     return env
 
 
@@ -55,7 +59,8 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     if env_type.startswith(UNNAMED):
         raise UserError(
             "This run's environment came from a Python function that cannot be imported. "
-            "Name it with --env_type, or in Python pass it again as `env`."
+            "In Python, pass it again as `env`. To test, export or record the run, you can also "
+            "name it with --env_type."
         )
     location, _, name = env_type.rpartition(":")
     if not location and name.endswith(".py"):
@@ -114,8 +119,6 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
     given = dict(config.env_kwargs)
-    if source.id == TABLE and not config.drop_unlabelled_rows:
-        given.setdefault("missing", [])
     limit = _checked_limit(given.pop("max_episode_steps", None))
     limit = config.max_episode_steps or limit
     arguments = _arguments(_creator_of(source), config, source.kwargs | given, training, render)

@@ -46,6 +46,8 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
             return dataclasses.replace(
                 spec, draws_when_made=draws_when_made, uses_tensorflow=uses_tensorflow
             )
+        if hook := masks.find_hook(env, "get_table_layout"):  # Later instances keep to it.
+            config = dataclasses.replace(config, table_layout=hook())
         spec = _declared(env, config, float_type, training)
         runner = EnvRunner(spec, config.env_type, env=env)
         if (size := runner.call_hook("get_dataset_size")) is not None:

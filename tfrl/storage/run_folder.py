@@ -22,6 +22,7 @@ from tfrl.config.fields import (
     format_change,
     parse_values,
 )
+from tfrl.run_config.default_environment import check_environment_is_named
 from tfrl.run_config.extension import with_continued_schedules
 from tfrl.run_config.named_code import check_code_is_trusted
 from tfrl.run_config.resolve import Resolved, algorithm_defaults, resolve
@@ -46,6 +47,7 @@ _RUN_FILES = (
     "performance",
     "events",
     "spaces.json",
+    "table.json",
     "value_maps.jsonl",
 )
 
@@ -86,10 +88,10 @@ def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
     if flags.get("log_dir") is None:
         if flags.get("resume"):
             raise UserError("--resume needs the run's folder. Add --log_dir.")
-        resolved = resolve(flags, inherited_settings(flags))
+        resolved = _new_run(flags)
         folder = new_folder(resolved.config)
     elif flags.get("start_over") and _holds_results(folder := user_path(flags["log_dir"])):
-        resolved = resolve(flags, inherited_settings(flags))
+        resolved = _new_run(flags)
         if "env_type" not in {*flags, *resolved.origins}:
             _check_is_complete(folder, resolved)
         check_writable(folder.resolve().parent)
@@ -98,11 +100,15 @@ def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
         check_writable(folder)
         _check_safe_to_train(folder)
         has_begun = bool(Checkpoints(folder).steps()) or _relies_on_stored(folder, flags)
-        resolved = (
-            _resumed(folder, flags) if has_begun else resolve(flags, inherited_settings(flags))
-        )
+        resolved = _resumed(folder, flags) if has_begun else _new_run(flags)
     check_writable(folder)
     return folder.absolute(), resolved
+
+
+def _new_run(flags: dict[str, Any]) -> Resolved:
+    resolved = resolve(flags, inherited_settings(flags))
+    check_environment_is_named(flags, resolved.config)
+    return resolved
 
 
 def _holds_results(folder: Path) -> bool:

@@ -183,6 +183,8 @@ def _meaning(spec: EnvironmentSpec, same_agents: bool) -> dict[str, tuple[Any, .
         described,
     )
     parts["the action mask"] = ("given" if spec.mask_size else "missing",)
+    if spec.mask_size and not spec.actions.masks_force_bits:
+        parts["the action mask"] = ("one entry for each bit that may be set",)
     return parts
 
 
