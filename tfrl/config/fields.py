@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from tfrl.config.other_names import flag_suggestion
 from tfrl.system.errors import UserError, suggestion
 from tfrl.system.imports import ClassReference
 from tfrl.system.masking import MASK, is_masked, masked, remember_secrets
@@ -307,7 +308,7 @@ def parse_values(config_type: type, values: Mapping[str, Any]) -> dict[str, Any]
     parsed = {}
     for name, value in values.items():
         if name not in by_any_name:
-            raise UserError(f"Unknown setting '{name}'.{suggestion(name, by_any_name)}")
+            raise UserError(f"Unknown setting '{name}'.{flag_suggestion(name, by_any_name)}")
         parsed[by_any_name[name].name] = by_any_name[name].parse(value)
     return parsed
 

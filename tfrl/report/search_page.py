@@ -14,16 +14,20 @@ def verdict(search: Search) -> str:
     winner = search.winner()
     if not search.is_finished:
         return "The search has not ended. A trial's score is partly luck until it has been rerun."
+    if failure := search.failure():
+        return f"The search has no result to rely on: {failure}"
     if not winner:
         return "No settings got through all their reruns."
     if winner.trial is None:
         return "No trial beat the untuned settings on fresh seeds, so best.toml holds those."
     untuned = search.candidates()[-1]
-    start = f"best.toml holds {winner.name}, with a mean of {winner.mean:.4g} on fresh seeds"
+    start = f"best.toml holds {winner.name}, with a test mean of {winner.mean:.4g} on fresh seeds"
     if untuned.mean is None:
         return f"{start}. The untuned settings failed."
     start += f", against {untuned.mean:.4g} untuned."
     ours, theirs = ([x for x in each.scores if x is not None] for each in (winner, untuned))
+    if sum(ours) < sum(theirs):
+        return f"{start} So the tests do not confirm its lead in the validations."
     if len(ours) < 3:
         return f"{start} That is too few seeds to tell a gain from noise."
     if min(ours) > max(theirs):
