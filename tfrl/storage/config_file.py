@@ -1,6 +1,7 @@
 """A run's config.json, and finding the folders that hold one."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import json
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
+from tfrl.environment.datasets.layout import read_layout
 from tfrl.run_config.named_code import code_digests, edited_code, is_same_code, stored_spelling
 from tfrl.run_config.named_paths import anchored, relocated
 from tfrl.run_config.schema import TrainConfig
@@ -49,11 +51,15 @@ class StoredConfig(NamedTuple):
         return [Path(self.working_folder)] if is_known else list(self.folder.resolve().parents)
 
     def located(self) -> TrainConfig:
-        """The config, with paths that lead from the current folder to the run's files."""
+        """The config, with paths that lead from the current folder to the run's files, and with
+        the layout of its table.
+        """
         values = flatten_config(self.config)
         for start in self.starts:
             values = relocated(values, start)
-        return build_config(TrainConfig, values)
+        config = build_config(TrainConfig, values)
+        environment = dataclasses.replace(config.environment, table_layout=read_layout(self.folder))
+        return dataclasses.replace(config, environment=environment)
 
     def same_paths(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The stored spelling of those values that name the same files by other paths."""
