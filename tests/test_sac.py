@@ -171,7 +171,13 @@ def test_it_learns_the_probes_values(train, name, normalization, expected):
 
 def test_hyperspherical_critics_learn_a_q_beyond_their_support(train):
     flags = {"env_type": "tests.probe_envs:Treadmill", "env_kwargs": {"is_continuous": True}}
-    flags |= {"gamma": 0.9, "learning_rate": 0.01, "max_timestep": 800}
+    flags |= {
+        "gamma": 0.9,
+        "learning_rate": 0.01,
+        "max_timestep": 480,
+        "tau": 0.3,
+        "minibatch_size": 16,
+    }
     last = rows(train(**SAC | LEARNS | NO_ENTROPY | HYPERSPHERICAL | flags) / "metrics.jsonl")[-1]
     assert last["validation_value_per_step"] == pytest.approx(10, rel=0.05)  # The support's is 3.7.
 

@@ -7,29 +7,31 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from tests.q_support import QRig
+from tests.q_support import QRig, make_constant
 from tests.support import QUICK, Rig, rows
 from tests.test_general_preset import chosen
-from tests.value_envs import ONE
 from tfrl.algorithms.advantage_scale import RunningAdvantageScale
 from tfrl.algorithms.samples import samples_of
-from tfrl.exporting.policy import load_agent
 from tfrl.storage.config_file import read_stored
 
 INSURANCE = "tests.value_envs:Insurance"
 HYPERSPHERICAL = {"algorithm": "sac", "critic_normalization": "hyperspherical"}
 
 
-def test_dqn_learns_the_mean_of_a_rare_loss(command, tmp_path):
-    flags = {"env_type": INSURANCE, "algorithm": "dqn", "max_timestep": 8000}
-    flags |= {"show_episodes": "none", "save_interval_step": 8000, "process_count": 0}
-    flags |= {"hidden_sizes": 8, "environment_count": 8, "minibatch_count": 64}  # For speed.
-    assert command("train", **flags, log_dir=tmp_path / "run")[0] == 0
-    loaded = load_agent(tmp_path / "run", "latest")
-    seen = {"observation": ONE[None]}
-    q_values = loaded.actor(seen, np.ones((1, 0), bool), loaded.actor.initial_state(1))[0][0]
-    insured, exposed = q_values * float(loaded.agent.network.reward_scale())
-    assert insured == pytest.approx(-1, abs=0.3) and exposed == pytest.approx(-3, abs=1.2)
+@pytest.mark.quick
+def test_dqns_loss_is_least_at_the_mean_of_a_rare_loss_and_its_gradient_is_not_clipped():
+    flags = {"env_type": INSURANCE, "minibatch_size": 20, "n_step": 1, "dueling": False}
+    rig = QRig(algorithm="dqn", **flags)
+    rewards, scale = tf.constant([[-60.0] + [0.0] * 19]), float(rig.network.reward_scale())
+
+    def loss_at(q_value):
+        make_constant(rig.model.online, *[q_value / scale] * 2)
+        batch = rig.transitions()
+        batch.stored = batch.stored._replace(reward=rewards)
+        return np.mean(rig.algorithm.held_out_losses(batch)["value_loss"])
+
+    assert min([0, -0.7, -2.9, -3, -3.1], key=loss_at) == -3
+    assert rig.config.optimizer.max_gradient_norm == 0
 
 
 @pytest.mark.quick
