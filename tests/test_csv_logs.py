@@ -83,8 +83,9 @@ def test_a_truncation_has_many_names(load, name):
     "text",
     [
         "env_id,step,obs,action,done 7,0,1,0,0 8,0,3,0,0 7,1,2,0,1 8,1,4,0,1",
-        "worker,obs,action,done 7,1,0,0 8,3,0,0 7,2,0,1 8,4,0,1",
+        "worker_id,obs,action,done 7,1,0,0 8,3,0,0 7,2,0,1 8,4,0,1",
         "env,episode,obs,action,done 7,1,1,0,0 8,1,3,0,0 7,1,2,0,1 8,1,4,0,1",
+        "episode,step,worker_id,obs,action,done a,0,7,1,0,0 a,1,8,2,0,1 b,0,7,3,0,0 b,1,7,4,0,1",
         "step,obs,action,done 1,4,0,1 0,3,0,0 1,2,0,1 0,1,0,0",
         "step,obs,action,done 0,1,0,0 1,2,0,1 2,3,0,0 3,4,0,1",
         "EpisodeID,obs,action,done,weekend a,1,0,0,1 ,2,0,1,0 b,3,0,0,1 ,4,0,1,1",
@@ -93,6 +94,7 @@ def test_a_truncation_has_many_names(load, name):
         "interleaved",
         "without steps",
         "shared names",
+        "a change of staff",
         "newest first",
         "one count",
         "merged cells",
@@ -167,6 +169,8 @@ def test_a_row_that_names_its_successor_may_stand_anywhere(load, name):
 def test_an_agent_that_sees_the_past_refuses_shuffled_rows(load, flags):
     with pytest.raises(UserError, match=r"line 4.*needs whole episodes"):
         load(SHUFFLED.format("next_state"), **flags)
+    with pytest.raises(UserError, match=r"line 4.*needs whole episodes"):
+        load("step,obs,action,next_obs 2,1,0,2 1,2,0,3 2,4,0,5", **flags)
 
 
 @pytest.mark.parametrize("limit", [None, 3])

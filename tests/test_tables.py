@@ -99,6 +99,11 @@ def test_what_is_ambiguous_or_broken_is_named(read, content, complaint):
         read(content)
 
 
+def test_a_column_whose_every_value_is_missing_stays_a_feature(read):
+    table = read("x,z,y\n" + "1,-9,a\n2,-9,b\n" * 2, missing=("-9",))
+    assert summary(table)[1] == ("z", ["missing"] * 4)
+
+
 def test_options_settle_it(read):
     assert [read(AMBIGUOUS, decimal=mark).features[0].values[0] for mark in ",."] == [1.234, 1234]
     assert read(PLAIN.replace(",", ":"), separator=":").label.name == "kind"

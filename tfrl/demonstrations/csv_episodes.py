@@ -8,7 +8,7 @@ from tfrl.system.errors import UserError
 
 _ID = "(id|ids|number|num|no|nr|index|idx)"
 _EPISODE = f"(episodes?|ep|trajectory|trajectories|traj|rollout){_ID}?|eps{_ID}"
-_STREAM = f"(env|environment|worker){_ID}|env|worker"
+_STREAM = f"(env|environment|worker){_ID}|env"
 _STEP = f"(time|episode)?steps?{_ID}?"
 _FLAG = "(is|was)?(episode)?({})s?(flags?)?"
 _ENDINGS = {
@@ -32,13 +32,13 @@ class Episodes:
         """Bool [rows], for each of `_ENDINGS` that the file has."""
         self._never = np.zeros(len(table.lines), bool)
         self.ends = np.any([self._never, *(v for k, v in self.flags.items() if k != "first")], 0)
-        self._label, self._stream, self._step = (
-            self._take(*each)
-            for each in ((_EPISODE, "episode"), (_STREAM, "environment"), (_STEP, "step"))
-        )
+        self._label, self._step = self._take(_EPISODE, "episode"), self._take(_STEP, "step")
         self.steps = columns.numbers(self._step) if self._step else np.zeros(len(table.lines))
         if self._step:
             table.refuse_any(self._step, np.isnan(self.steps), "is no step's number.")
+        places = np.unique(_codes(self._label, self._never) + 1j * self.steps)
+        is_placed = self._label and self._step and len(places) == len(self.steps)
+        self._stream = None if is_placed else self._take(_STREAM, "environment")
         self._names = np.zeros(len(table.lines), object)
 
     @property
@@ -71,7 +71,8 @@ class Episodes:
         before, after = (
             np.concatenate([x[part] for x in episodes]) for part in (slice(-1), slice(1, None))
         )
-        self._check_order(before, after, has_action, has_successors)
+        if not has_successors:
+            self._check_order(before, after, has_action)
         self._check_other_columns(before, after, has_action, has_successors)
         return episodes
 
@@ -104,24 +105,22 @@ class Episodes:
         starts = (self.ends[rows] | is_final)[:-1] & ~is_final[1:]
         starts |= self.flags.get("first", self._never)[rows[1:]]
         if self._step:
-            starts |= rises != 1 if has_successors else rises <= 0
-            is_repeat = (rises == 0) & (self.steps[rows[1:]] > self.steps.min())
+            is_later = self.steps[rows[1:]] > self.steps.min()
+            starts |= (rises <= 0) & ~(is_later & has_successors)
+            is_repeat = (rises == 0) & is_later
             for row in () if has_successors else rows[1:][is_repeat][:1]:
                 complaint = "repeats the step above it, so episodes seem to be interleaved. "
                 complaint += "Name the column that tells them apart 'episode' or 'env_id'."
                 raise UserError(self._table.fault(self._step, row, complaint))
         return np.split(rows, 1 + np.flatnonzero(starts))
 
-    def _check_order(
-        self, before: np.ndarray, after: np.ndarray, has_action: np.ndarray, has_successors: bool
-    ) -> None:
-        is_gap = self.steps[after] - self.steps[before] != 1
-        for index in () if has_successors else np.flatnonzero(is_gap)[:1]:
+    def _check_order(self, before: np.ndarray, after: np.ndarray, has_action: np.ndarray) -> None:
+        for index in np.flatnonzero(self.steps[after] - self.steps[before] != 1)[:1]:
             raise UserError(
                 f"{self._table.place(after[index], 'step')} does not follow step "
                 f"{self.steps[before[index]]:g}. Each episode needs every step, once."
             )
-        for row in before[self.ends[before] & has_action[after]][: not has_successors]:
+        for row in before[self.ends[before] & has_action[after]][:1]:
             raise UserError(
                 f"{self._table.place(row, 'episode')} goes on after this row has ended it. Give "
                 "each episode a name of its own, and put its rows in order or give them a 'step'."
@@ -157,7 +156,7 @@ class Episodes:
             complaint = (
                 "may be the next observation. Name the column next_ and the observation's name"
             )
-            refuse(column, before[: not self._label], complaint)
+            refuse(column, before[:0] if self._label else before, complaint)
         for column in () if self._label else self._columns.unread(".+id"):
             texts, codes = column.distinct
             if 2 * len(texts) <= len(codes):

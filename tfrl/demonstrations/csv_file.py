@@ -23,7 +23,7 @@ from tfrl.system.errors import UserError
 MOST_BYTES = 256 << 20
 _FLAG = "--demonstration_format"
 _FORMAT_KEYS = ("encoding", "separator", "decimal", "header_line")
-_NEXT = ("next_{}", "new_{}", "{}_next", "{}_prime", "{}_tp1")
+_NEXT = ("next_{}", "{}_next", "{}_prime", "{}_tp1")
 
 
 class CsvLog:
@@ -67,7 +67,8 @@ class CsvLog:
         reward = columns.find(["rewards", "reward", "rew"], spec.component_count or 1, "reward")
         following = {}
         for name, (names, size) in heads.items():
-            names = [each.format(x) for x in names for each in _NEXT]
+            forms = (*_NEXT, "new_{}") if name == "observation" else _NEXT  # Not new_price.
+            names = [form.format(x) for x in names for form in forms]
             if found[name] and not set(names) & heads.keys():
                 following[name] = columns.find(names, size, f"the next {name}")
 
@@ -154,10 +155,13 @@ class CsvLog:
         is_break &= ~is_end & ~self._order.ends[before]
         spec, remedy = self._spec, ""
         if lacking := self._seen.keys() - self._next.keys():
-            remedy = f"Add the columns of next_{min(lacking)}, or put the rows in order."
+            remedy = (
+                f"Add the columns of next_{min(lacking)}, put the rows in order, or list the other "
+                f'next_ columns under "ignore" in {_FLAG}.'
+            )
         elif has_memory or spec.observations.frame_stack > 1 or spec.context.size:
             remedy = "An agent that sees earlier steps needs whole episodes. Put the rows in order."
-        for row in after[is_break][: bool(remedy)]:
+        for row in after[is_break] if remedy else ():
             place = f"{self._table.path}, line {self._table.lines[row]}"
             raise UserError(f"{place} does not hold the observation that comes next. {remedy}")
         self._episodes = np.split(order, 1 + np.flatnonzero(is_end | is_break))

@@ -125,8 +125,11 @@ def _parse(
         for place, row_text in ragged.items()
         for row in split_rows(path, row_text.replace(delimiter, separator), separator, lines[place])
     ]
-    cells = (pc.replace_substring(each, _STAND_IN, separator) for each in parsed.columns)
-    return [_tidied(each.combine_chunks()) for each in cells], lines[places], others
+    cells = parsed.columns
+    del parsed  # So that each column is freed as it is replaced.
+    for index, each in enumerate(cells):
+        cells[index] = _tidied(pc.replace_substring(each, _STAND_IN, separator).combine_chunks())
+    return cells, lines[places], others
 
 
 def _stray_quote(path: Path, line: int) -> str:

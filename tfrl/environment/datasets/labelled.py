@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,8 @@ class Roles:
 
 def read_labelled(table: Table, roles: Roles, layout: Layout | None = None) -> Labelled:
     """layout: a run's columns, categories and classes, which are then matched by name."""
-    table, label, unlabelled = _with_classes(table, roles, layout)
+    is_used = _in_use(table)
+    table, label, unlabelled = _with_classes(table, is_used, roles, layout)
     ignored = _named(table, "ignore", roles.ignore)
     categorical = _named(table, "categorical", roles.categorical)
     if layout:
@@ -66,7 +68,9 @@ def read_labelled(table: Table, roles: Roles, layout: Layout | None = None) -> L
                 '"ignore" and "categorical", or train a new run.'
             )
     else:
-        columns = [each for each in _used(table) if each not in (*ignored, label)]
+        columns = [
+            each for each in compress(table.columns, is_used) if each not in (*ignored, label)
+        ]
         numeric = [x for x in columns if x not in categorical and _is_numeric(table, x, roles)]
         known = {}
     if not columns:
@@ -90,10 +94,10 @@ def _named(table: Table, option: str, names: tuple[str, ...]) -> list[Column]:
     return [table.require(tidy_text(name), f'"{option}"') for name in names]
 
 
-def _used(table: Table) -> list[Column]:
-    """The columns that hold something other than row numbers."""
-    used = [x for x in table.columns if not x.is_empty and (x.has_name or not _numbers_rows(x))]
-    for name, count in collections.Counter(each.name for each in used).items():
+def _in_use(table: Table) -> list[bool]:
+    """Whether each column holds something other than row numbers."""
+    used = [not x.is_empty and (x.has_name or not _numbers_rows(x)) for x in table.columns]
+    for name, count in collections.Counter(x.name for x in compress(table.columns, used)).items():
         if count > 1:
             raise UserError(
                 f"{table.path}, line {table.header_line}: two columns are named '{name}'."
@@ -107,18 +111,24 @@ def _numbers_rows(column: Column) -> bool:
     return is_index and len(texts) == len(codes)
 
 
-def _with_classes(table: Table, roles: Roles, layout: Layout | None) -> tuple[Table, Column, int]:
+def _with_classes(
+    table: Table, is_used: list[bool], roles: Roles, layout: Layout | None
+) -> tuple[Table, Column, int]:
     """The table's rows that have a class, its label, and the number of the other rows."""
+    ignored = _named(table, "ignore", roles.ignore)
     if roles.label:
         (label,) = _named(table, "label", (roles.label,))
     elif layout:
         label = table.require(layout.label, "It is the run's label")
-    elif not (rest := [x for x in _used(table) if x not in _named(table, "ignore", roles.ignore)]):
+    elif not (rest := [x for x in compress(table.columns, is_used) if x not in ignored]):
         raise UserError(f'{table.path} needs rows with a label that is not in "ignore".')
     else:
         label = rest[-1]
     place, marks = table.columns.index(label), pa.array(roles.missing or (), pa.large_string())
-    cells = [pc.if_else(pc.is_in(x.cells, marks), "", x.cells) for x in table.columns]
+    cells = [
+        pc.if_else(pc.is_in(x.cells, marks), "", x.cells) if roles.missing else x.cells
+        for x in table.columns
+    ]
     label = Column(label.name, cells[place])
     is_missing = label.is_in([""] if roles.missing == () else _NO_CLASS)
     if roles.missing != ():
@@ -136,7 +146,7 @@ def _with_classes(table: Table, roles: Roles, layout: Layout | None) -> tuple[Ta
             f"{table.path}: no row has a class in '{label.name}'. Give another \"label\"."
         )
     columns = [
-        Column(x.name, each.filter(~is_missing), x.has_name)
+        Column(x.name, each.filter(~is_missing) if is_missing.any() else each, x.has_name)
         for x, each in zip(table.columns, cells, strict=True)
     ]
     table = dataclasses.replace(table, columns=columns, lines=table.lines[~is_missing])

@@ -96,7 +96,11 @@ class Column:
         """Bool [rows]: whether the cell is neither a number nor missing."""
         return ~(self.is_number | (self.is_number.all() or self.is_in(NO_VALUE)))
 
-    @property
+    @functools.cached_property
+    def is_numeric(self) -> bool:
+        return not self.is_word.any()
+
+    @functools.cached_property
     def needed_mark(self) -> str | None:
         """The decimal mark of the first number that allows only one."""
         rows = np.flatnonzero(self.fits["."] != self.fits[","])
@@ -144,7 +148,7 @@ class Table:
         mark = self.format.decimal or column.needed_mark
         is_open = not mark and numbers.has_mark(column.cells) & column.is_number
         if np.any(is_open):
-            marks = {each.needed_mark for each in peers or self.columns if not each.is_word.any()}
+            marks = {each.needed_mark for each in peers or self.columns if each.is_numeric}
             if len(marks := marks - {None}) == 1:
                 mark = marks.pop()
             elif self.separator == ",":  # A point is then decimal, and only a comma leaves doubt.
