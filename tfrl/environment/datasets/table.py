@@ -57,7 +57,7 @@ class TableFormat:
         """Raises, except for a run that has trained on a guess."""
         if self.is_strict:
             raise UserError(ambiguity)
-        warn_once(f"With --nostrict_tables, this is read by a guess. {ambiguity}")
+        warn_once(f"This run reads its table by a guess. {ambiguity}")
 
 
 class Column:
