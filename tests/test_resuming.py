@@ -280,8 +280,7 @@ def test_code_from_elsewhere_needs_naming_and_an_edit_is_noticed(
     assert in_a_new_process("test", trust_code=source.parent, **quick)[::2] == (0, "")
 
     source.write_text(source.read_text() + "# An edit.\n")
-    _, output, error = in_a_new_process("test", trust_code=source, **quick)
-    assert "has been edited" in error and "Already done" not in output
+    assert "has been edited" in in_a_new_process("test", trust_code=source, **quick)[2]
     assert len(rows(folder / "test_statistics.log")) == 2
     flags = {"trust_code": source, "resume": True, "max_timestep": 33}
     assert "has been edited" in in_a_new_process("train", **flags)[2]

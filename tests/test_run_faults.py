@@ -65,8 +65,7 @@ def test_a_rolled_back_run_keeps_nothing_of_the_undone_weights(train, command):
     (undone,) = rows(*folder.glob("undone_*_test_statistics.log"))
     assert rows(folder / undone["file"]) == old.episodes
     assert len(list(folder.glob("checkpoints/undone_*_best.npz"))) == 1
-    _, output, _ = command("test", log_dir=folder, episode_count=2, show_episodes="none")
-    assert "Already done" not in output
+    assert command("test", log_dir=folder, episode_count=2, show_episodes="none")[0] == 0
     assert rows(folder / "test_statistics.log")[0]["value"] != old.statistics["value"]
 
 
@@ -157,7 +156,8 @@ def test_a_run_resumes_and_tests_from_another_working_folder(project, train, com
     test = {"log_dir": folder, "episode_count": 1, "show_episodes": "none"}
     assert command("test", **test)[0] == 0
     monkeypatch.chdir("../elsewhere")
-    assert "Already done" in command("test", **test, trust_code="../project")[1]
+    assert command("test", **test, trust_code="../project")[0] == 0
+    assert len(rows(folder / "test_statistics.log")) == 1
 
     shop = folder.parent / "project/envs/shop.py"
     shop.write_text(SHOP + "# Edited.\n")

@@ -181,6 +181,20 @@ def test_a_data_set_has_three_splits(name, counts, train):
         {row["extrinsic_reward"] for row in tested},
     ]
     assert list(map(len, splits)) == counts and len(set.union(*splits)) == sum(counts)
+    if name == "Shelf":
+        other = tfrl.test(folder, {"env_kwargs": {"size": 9}, "show_episodes": "none"})
+        assert len(other.episodes) == 9
+
+
+@pytest.mark.quick
+def test_items_keep_their_splits_as_a_data_set_grows():
+    def ids(size, purpose):
+        items = Items(size, 0.1, 0.1)
+        return {items.data_id(size, purpose, index) for index in range(items.count(purpose))}
+
+    for purpose, share in (Purpose.TRAINING, 0.8), (Purpose.VALIDATION, 0.1), (Purpose.TEST, 0.1):
+        assert ids(300, purpose) == ids(1000, purpose) & set(range(300))
+        assert len(ids(1000, purpose)) == pytest.approx(1000 * share, abs=3)
 
 
 @pytest.mark.quick

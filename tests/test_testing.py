@@ -75,12 +75,10 @@ def test_memory_resets_between_test_episodes(train, play):
     assert np.ptp(values) < 1e-5
 
 
-def test_a_finished_test_is_reported_and_redone_only_by_flag(play, maze_copy):
-    line, _ = play(maze_copy, episode_count=3)
+def test_a_finished_test_is_played_anew_in_its_place(play, maze_copy):
+    line, episodes = play(maze_copy, episode_count=3)
     (maze_copy / line["file"]).write_text('{"marked": 1}\n')
-    assert play(maze_copy, episode_count=3, thread_count=1)[1] == [{"marked": 1}]
-    assert "Already done" in play.output
-    assert len(play(maze_copy, episode_count=3, redo=True)[1]) == 3
+    assert play(maze_copy, episode_count=3, thread_count=1)[1] == episodes
     assert len(rows(maze_copy / "test_statistics.log")) == 1
 
 
@@ -175,13 +173,11 @@ def test_a_stored_run_of_each_format_tests_and_resumes(stored, play, command, tm
     assert Checkpoints(folder).latest().global_step > line["global_step"]
 
 
-def test_the_split_reaches_a_subclass_and_its_absence_is_pointed_out(train, play, command):
-    folder = train(env_type="tests.envs:InheritedItems")
-    assert play(folder)[0]["episode_count"] == 37
-    error = command(
-        "test", log_dir=folder, env_type="tests.envs:unsplit_items", show_episodes="none"
-    )[2]
-    assert "items that it trained on" in error
+def test_the_split_reaches_a_subclass_and_without_one_items_are_held_out(train, play):
+    assert play(train(env_type="tests.envs:InheritedItems"))[0]["episode_count"] == 37
+    assert play(train("held", env_type="tests.envs:unsplit_items"))[0]["episode_count"] == 2
+    whole = train("whole", env_type="tests.envs:unsplit_items", held_out_share=0)
+    assert play(whole)[0]["episode_count"] == 8
 
 
 def test_environment_count_limits_the_open_environments_and_changes_no_result(train, play):

@@ -39,10 +39,6 @@ def validation_spec(
             config, _on_table_of(trained, config.validation_environment), supervisor, training=True
         )
         spec = _like(trained, spec, "--validation_env_kwargs")
-        if spec.items and spec.items.size != (trained.items and trained.items.size):
-            # It is other data than training's, so all of it is unseen.
-            unseen = dataclasses.replace(spec.items, validation_count=0)
-            spec = dataclasses.replace(spec, items=unseen)
     return _with_opponents(config, spec)
 
 
@@ -82,6 +78,8 @@ def _like(trained: EnvironmentSpec, spec: EnvironmentSpec, flag: str) -> Environ
     check_same_spaces(trained, spec, f"Change {flag}, so that they stay as they are.", True)
     surveyed = "shared_generators", "interference", "is_repeatable", "fingerprint"
     found: dict[str, Any] = {name: getattr(trained, name) for name in surveyed}
+    if spec.items and trained.items and spec.config.env_kwargs != trained.config.env_kwargs:
+        found["items"] = spec.items.beside(trained.items.size)
     return dataclasses.replace(spec, **found)
 
 

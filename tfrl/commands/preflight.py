@@ -130,12 +130,14 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     if spec.agent_count > 1:
         lines.append(describe_agents(spec))
     if items := spec.items:
-        counts = {
-            "training": items.count(Purpose.TRAINING) * spec.training,
-            "validation": items.validation_count,
-            "test": items.test_count if spec.training else items.count(Purpose.TEST),
+        has_own = {
+            Purpose.TRAINING: spec.training,
+            Purpose.VALIDATION: items.validation_share,
+            Purpose.TEST: items.test_share or not spec.training,
         }
-        listed = ", ".join(f"{count:,} {name} items" for name, count in counts.items() if count)
+        listed = ", ".join(
+            f"{items.count(each):,} {each.name.lower()} items" for each in has_own if has_own[each]
+        )
         lines.append(f"Data set: {listed}")
     return [*lines, *spec.description]
 

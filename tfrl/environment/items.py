@@ -8,18 +8,25 @@ import numpy as np
 from tfrl.system import seeds
 from tfrl.system.seeds import Purpose
 
+_GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples spread evenly around a circle, and fall in step with no period in the data."""
+
 
 @dataclass(frozen=True)
 class Items:
-    """The `data_id`s that an environment offers, and how many of them training must not see.
+    """The `data_id`s that an environment offers, and the shares that training must not see.
 
-    Which ones are held out depends on no run's seed, so runs can be compared and continued from.
+    An item's split depends on its id alone, so it is the same for every seed and as the data grows.
     """
 
     size: int
-    validation_count: int = 0
-    test_count: int = 0
+    validation_share: float = 0.0
+    test_share: float = 0.0
     """Only an environment without a test split of its own gives up items for tests."""
+
+    def beside(self, trained_size: int | None) -> "Items":
+        """These items of an evaluation with arguments of its own. Other data is unseen whole."""
+        return Items(self.size) if trained_size and trained_size != self.size else self
 
     def count(self, purpose: Purpose) -> int:
         return len(_ids(self, purpose))
@@ -35,12 +42,11 @@ class Items:
 
 @functools.lru_cache(maxsize=8)
 def _ids(items: Items, purpose: Purpose) -> np.ndarray:
-    order = seeds.generator(0, "held-out items").permutation(items.size)
-    test, validation, training = np.split(
-        order, [items.test_count, items.test_count + items.validation_count]
-    )
-    held_out = {Purpose.TEST: test, Purpose.VALIDATION: validation}.get(purpose, ())
-    return np.sort(held_out if len(held_out) else training)
+    place = np.arange(items.size) * _GOLDEN % 1
+    is_test = place < items.test_share
+    is_validation = (place - _GOLDEN) % 1 < items.validation_share
+    own = {Purpose.TEST: is_test, Purpose.VALIDATION: is_validation}.get(purpose, np.zeros(0))
+    return np.flatnonzero(own if own.any() else ~(is_test | is_validation))
 
 
 @functools.lru_cache(maxsize=4)

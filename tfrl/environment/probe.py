@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import inspect
-import math
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -73,17 +72,17 @@ def _divide(size: int, config: EnvironmentConfig, training: bool) -> Items:
     """Holds items out for validation, and for tests too if the environment has no test split."""
     if size < 1:
         raise UserError(f"The {'training' if training else 'test'} split has no items.")
-    count = math.ceil(size * config.held_out_share)
+    share = config.held_out_share
     if has_splits(config):
-        return Items(size, min(count, size - 1) if training else 0)
-    if not count and not training:
+        return Items(size, share if training and size > 1 else 0.0)
+    if not share and not training:
         log.warning("With --held_out_share=0, this test plays the items that the run trained on.")
-    if 2 * count >= size:
+    if not (items := Items(size, share, share)).count(seeds.Purpose.TRAINING):
         raise UserError(
             f"{size} items are too few to hold some out for validation and tests. Add more, or "
             "give the environment a `training` argument that chooses its split."
         )
-    return Items(size, count, count)
+    return items
 
 
 def _declared(

@@ -12,7 +12,7 @@ from tfrl.system.masking import masked, secrets_in
 
 OTHER_SECRETS = "other_masked_values"
 """Marks settings whose masks stand for other values than the run's own."""
-_SALT_FILE = ".test.salt"
+SALT_FILE = ".test.salt"
 
 
 def shown_settings(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def identifying_settings(folder: Path, settings: dict[str, Any]) -> dict[str, An
     shown = shown_settings(folder, settings)
     if shown.get(OTHER_SECRETS) is not True:
         return shown
-    if not (salt := folder / _SALT_FILE).exists():
+    if not (salt := folder / SALT_FILE).exists():
         write_text(salt, secrets.token_hex(), is_private=True)
     text = json.dumps(settings.get("env_kwargs"), sort_keys=True)
     return shown | {

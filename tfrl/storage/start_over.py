@@ -6,15 +6,19 @@ import re
 import shutil
 from pathlib import Path
 
+from tfrl.environment.datasets.layout import LAYOUT_FILE
 from tfrl.storage import layout
 from tfrl.storage.config_file import CONFIG_FILE, is_run, seed_folders
 from tfrl.storage.search_file import BEST_FILE, PRIVATE_FOLDER, SEARCH_FILE, is_search
+from tfrl.storage.shown_settings import SALT_FILE
 from tfrl.storage.spaces_file import SPACES_FILE
 from tfrl.system.messages import log
 
 _FILES_OF_A_RUN = (
     CONFIG_FILE,
     SPACES_FILE,
+    LAYOUT_FILE,
+    SALT_FILE,
     layout.BASELINES_FILE,
     layout.DEMONSTRATIONS_FILE,
     layout.INPUT_RANGES_FILE,
