@@ -92,8 +92,9 @@ def _plan(flags: dict[str, Any], interrupt: threading.Event) -> _Plan:
         raise UserError("--seeds takes different numbers, such as --seeds=1,2,3.")
     named = flags.get("log_dir")
     starts_over = flags.get("start_over")
-    is_planned = starts_over or not named
-    parent = run_folder.plan_run(flags)[0] if is_planned else user_path(named).absolute()
+    parent = (
+        user_path(named).absolute() if named and not starts_over else run_folder.plan_run(flags)[0]
+    )
     if is_run(parent) and not starts_over:
         raise UserError(
             f"{parent} holds a single run. For --seeds, add --start_over or choose another "
