@@ -91,12 +91,12 @@ def export_run(
         written = Path(scratch, "model")
         signature, difference = _write_checked(model, agent, written, loaded.spec, episodes)
         checked = {"on": source, "count": sum(map(len, episodes)), "largest_difference": difference}
-        about = _about(loaded) | {"format": options.format}
-        about["check"] = None if _is_random(agent) else checked
+        result = None if _is_random(agent) else checked
+        about = _about(loaded) | {"format": options.format, "check": result}
         (written / SIGNATURE_FILE).write_text(json.dumps(about | signature, indent=2) + "\n")
         shutil.rmtree(target, ignore_errors=True)
         written.rename(target)
-    _announce(model, signature, about["check"])
+    _announce(model, signature, result)
     log.info(f"  Model  {output}")
     return output
 

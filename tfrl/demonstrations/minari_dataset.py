@@ -82,7 +82,7 @@ def _check_spaces(entry: str, dataset: Any, spec: EnvironmentSpec) -> None:
             if there is None:
                 raise UserError(_other_space(entry, side, declared, own.space))
             name = f"{side} '{path_name(path, side)}'" if path else side
-            if there.shape is None or _long_axes(there.shape) != _long_axes(here.shape):
+            if there.shape is None or _long_axes(there.shape) != _long_axes(here.shape or ()):
                 raise UserError(_other_space(entry, name, there, here))
             if not np.allclose(_bounds(there), _bounds(here)):
                 spec.config.refuse(_other_space(entry, name, there, here))
