@@ -90,7 +90,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
         ("a,1,2,1,0", "a,1,2,1,0.5", "episode a, step 1.*'action' is 0.5, and must be a whole"),
         ("b,0,3", "b,0,99", r"episode b, step 0\): column 'observation\[0\]' is 99, outside"),
         ("b,0,3", "b,0,", r"episode b, step 0\): column 'observation\[0\]' has no finite"),
-        ("b,0,3", "b,0,three", "episode b, step 0.*has 'three', which is no number"),
+        ("b,0,3", "b,0,three", "episode b, step 0.*'three' is not a number"),
         ("1.25", "", "episode a, step 1.*'reward' has no finite"),
         ("b,1,4", "b,2,4", "episode b, step 2.*does not follow step 0"),
         ("observation[1]", "speed", r"need the columns observation\[0\] to observation\[1\]"),

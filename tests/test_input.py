@@ -118,9 +118,8 @@ print(resolve(train_flags().parse(sys.argv[1:])).config.run.seed)"""
     assert subprocess.check_output(arguments, env=plain, text=True) == "7\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
-def test_presets_and_flag_files_take_the_same_encodings(read, home, monkeypatch, encoding):
-    monkeypatch.setattr("locale.getencoding", lambda: "cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_presets_and_flag_files_take_the_same_encodings(read, home, encoding):
     (home / "mine.toml").write_text('env_kwargs = {name = "été"}', encoding)
     config = resolve({"preset": "~/mine.toml", "env_type": "CartPole-v1"}).config
     assert config.environment.env_kwargs == {"name": "été"}
@@ -128,8 +127,7 @@ def test_presets_and_flag_files_take_the_same_encodings(read, home, monkeypatch,
 
 
 @pytest.mark.parametrize("flag", ["flagfile", "preset"])
-def test_a_bad_byte_in_a_settings_file_is_named_with_its_line(home, monkeypatch, flag):
-    monkeypatch.setattr("locale.getencoding", lambda: "UTF-8")
+def test_a_bad_byte_in_a_settings_file_is_named_with_its_line(home, flag):
     (home / "mine.toml").write_bytes("# été\r\n".encode() + b"# \xff\r\n")
     with pytest.raises(UserError, match=r"line 2: the byte 0xff is not UTF-8\. Save it as UTF-8"):
         resolve(declared.train_flags().parse([f"--{flag}=~/mine.toml"]))

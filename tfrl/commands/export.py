@@ -126,6 +126,8 @@ def _announce(model: ModelFormat, signature: Signature, checked: dict[str, Any] 
 def _about(loaded: LoadedAgent) -> dict[str, Any]:
     settings = masked(loaded.agent.config.settings)
     about = {"global_step": loaded.global_step} | {k: settings[k] for k in _SETTINGS_CALLER_APPLIES}
+    if layout := loaded.spec.config.table_layout:
+        about["table"] = layout.describe()
     if loaded.agent_name is not None:
         about["agent"] = loaded.agent_name
     steps = atari.describe_preprocessing(loaded.spec.config)

@@ -13,6 +13,7 @@ from tfrl.agents.agent import Agent
 from tfrl.agents.setup import make_compiler
 from tfrl.config.fields import Trait, flatten_config
 from tfrl.environment.acting import Actor
+from tfrl.environment.datasets.layout import TableObservation, check_same_layout
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.variables import assign, value_of, values_of
 from tfrl.run_config.named_code import check_code_is_trusted
@@ -128,6 +129,8 @@ class Policy:
         it, except at an episode's first call.
         """
         observations, actions = self._spec.observations, self._spec.actions
+        if isinstance(observation, TableObservation):
+            check_same_layout(self._spec.config.table_layout, observation.layout)
         legal = self._read_mask(observation, mask)
         try:
             frame = observations.read(observation)

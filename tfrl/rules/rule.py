@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfrl.environment.datasets.layout import check_same_layout, read_layout
 from tfrl.environment.runner import EnvRunner, repeat_filler
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
@@ -171,6 +172,7 @@ def open_rule(
 def check_fits(folder: Path, flag: str, spec: EnvironmentSpec, agent: str | None = None) -> None:
     """Refuses a run with other spaces. agent: whose policy is to act, if it has several."""
     stored, wrappers = read_spaces(folder), read_stored(folder).config.environment.env_wrappers
+    check_same_layout(read_layout(folder), spec.config.table_layout)
     theirs: StoredSpaces | StoredPolicy = stored
     if stored.game and len(stored.game.policies) > 1:
         if agent not in stored.game.agents:
