@@ -171,7 +171,7 @@ def test_what_chooses_a_checkpoint_never_sees_the_tests_arguments(train, command
     assert tfrl.test(folder, TEST | {"checkpoint": "best"}).mean_return == 10
 
 
-@pytest.mark.parametrize(("name", "counts"), [("Shelf", [12, 4, 4]), ("SplitShelf", [16, 4, 5])])
+@pytest.mark.parametrize(("name", "counts"), [("Shelf", [10, 5, 5]), ("SplitShelf", [15, 5, 5])])
 def test_a_data_set_has_three_splits(name, counts, train):
     folder = train(**env(name), held_out_share=0.2, validation_episode_count=8)
     tested = tfrl.test(folder, {"show_episodes": "none"}).episodes
