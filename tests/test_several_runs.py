@@ -140,3 +140,11 @@ def test_seeds_of_a_changed_environment_are_refused_and_can_start_over(
     assert command("train", **flags, seeds="2", start_over=True)[0] == 0
     assert [each.parent.name for each in tmp_path.glob("seeds/*/config.json")] == ["seed_2"]
     assert len(list(tmp_path.glob("seeds_old_*/seed_1/config.json"))) == 1
+
+
+@pytest.mark.quick
+def test_a_new_seed_takes_the_others_settings_but_not_their_earlier_budgets(tmp_path):
+    history = {"gamma": 0.5, "earlier_budgets": (16, 1000)}
+    train(QUICK | history | {"seed": 1, "log_dir": tmp_path / "seed_1"})
+    (flags,) = several_seeds._plan({"seeds": (2,), "log_dir": tmp_path}, threading.Event()).waiting
+    assert flags["gamma"] == 0.5 and "earlier_budgets" not in flags

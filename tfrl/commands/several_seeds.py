@@ -107,6 +107,7 @@ def _plan(flags: dict[str, Any], interrupt: threading.Event) -> _Plan:
     if begun:
         template = run_folder.plan_run(flags | {"log_dir": begun[0]})[1].config
         inherited = flatten_config(template, Trait.NOT_STORED)
+        del inherited["earlier_budgets"]  # That is its history, and a new seed has none.
         for folder in set(begun) - {seed_folder(parent, seed) for seed in seeds}:
             theirs = flatten_config(read_stored(folder).config)
             if any(theirs[name] != value for name, value in inherited.items() if name != "seed"):
