@@ -162,7 +162,7 @@ class OptimizerConfig:
         "Set by a resume that changes --max_timestep, so that schedules go on from where they are: "
         "pairs of that step and the budget until then.",
         POSITIVE,
-        traits=Trait.NOT_IN_PRESETS,
+        traits=Trait.NOT_IN_PRESETS | Trait.NOT_COMPARED,
     )
 
     @property
