@@ -182,7 +182,7 @@ def _is_numeric(table: Table, column: Column, roles: Roles) -> bool:
     counts, words = (np.unique(codes[rows]) for rows in (column.is_number, column.is_word))
     is_measured = len(counts) > 10 or not all(texts[code].isdecimal() for code in counts)
     is_measured &= roles.missing != () and len(counts) > len(words)
-    return is_measured or bool(column.is_number.sum() > column.is_word.sum())
+    return bool(is_measured or column.is_number.sum() > column.is_word.sum())
 
 
 def _numbers(table: Table, column: Column, numeric: list[Column]) -> Values:
