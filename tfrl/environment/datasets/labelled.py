@@ -108,7 +108,7 @@ def _in_use(table: Table) -> list[bool]:
 def _numbers_rows(column: Column) -> bool:
     texts, codes = column.distinct
     is_index = all(map(str.isdecimal, texts)) or (len(texts) > 10 and column.is_word.any())
-    return is_index and len(texts) == len(codes)
+    return bool(is_index and len(texts) == len(codes))
 
 
 def _with_classes(
