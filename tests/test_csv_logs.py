@@ -192,3 +192,9 @@ def test_start_up_says_how_each_column_was_read(load, caplog):
     load("Obs,Action,dones,clerk 1,0,0,Ann 2,0,1,Bo")
     for line in "Read as observation: Obs", "Read as done: dones", "Ignored: clerk":
         assert line in caplog.text
+
+
+def test_check_says_how_a_log_is_read(command, tmp_path):
+    (tmp_path / "log.csv").write_text("obs,action,dones\n1,0,0\n2,0,1\n")
+    flags = {"env_type": "tests.test_csv_logs:Kiosk", "demonstrations": tmp_path / "log.csv"}
+    assert "Read as done: dones" in command("check", **flags)[1]

@@ -130,6 +130,7 @@ def check_flags() -> CommandFlags:
         if each.section in ("environment", "network", "normalizers", "ensemble")
         or each.name
         in ("preset", "environment_count", "agent_policies", "central_critic", "self_play")
+        or each.name in ("demonstrations", "demonstration_format")
     ]
     return CommandFlags("check", summary, settings)
 
