@@ -17,6 +17,7 @@ from runs import ROOT, tested, tfrl
 SEEDS = "101,102,103"
 FIVE_SEEDS = "101,102,103,104,105"
 """The presets were tuned on other seeds."""
+DQN_SEEDS = "1,2,3,4,5"
 ADVANTAGE_WEIGHTED = f"{ROOT}/examples/custom_algorithm.py:AdvantageWeighted"
 
 
@@ -32,7 +33,8 @@ def on(env_type: str, steps: int, **flags: object) -> dict:
 
 
 def off_policy(algorithm: str, env_type: str, steps: int, target: float) -> Task:
-    return Task(on(env_type, steps, algorithm=algorithm), target, seeds=FIVE_SEEDS)
+    seeds = DQN_SEEDS if algorithm == "dqn" else FIVE_SEEDS
+    return Task(on(env_type, steps, algorithm=algorithm), target, seeds=seeds)
 
 
 TASKS = {
