@@ -29,6 +29,7 @@ DEFAULTS = {
     "learning_rate": 3e-4,
     "weight_decay": 0.0,
     "max_gradient_norm": 0.5,
+    "advantage_scale": "minibatch",
     "optimizer_kwargs": {},
     "normalize_rewards": True,
     "normalize_observations": True,

@@ -8,10 +8,12 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests.q_support import QRig, make_constant
-from tests.support import QUICK, Rig, rows
+from tests.support import QUICK, Rig, rows, spec_of
 from tests.test_general_preset import chosen
 from tfrl.algorithms.advantage_scale import RunningAdvantageScale
 from tfrl.algorithms.samples import samples_of
+from tfrl.commands import preflight
+from tfrl.run_config.resolve import resolve
 from tfrl.storage.config_file import read_stored
 
 INSURANCE = "tests.value_envs:Insurance"
@@ -36,10 +38,11 @@ def test_dqns_loss_is_least_at_the_mean_of_a_rare_loss_and_its_gradient_is_not_c
 
 @pytest.mark.quick
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c", "a3c"])
-def test_an_unknown_tasks_gradients_are_not_clipped(algorithm):
-    found = chosen(algorithm=algorithm)
-    assert found["max_gradient_norm"] == 0
-    assert found.get("advantage_scale") == ("running" if algorithm == "ppo" else None)
+@pytest.mark.parametrize("preset", ["auto", "none"])
+def test_an_unknown_tasks_gradients_are_not_clipped(algorithm, preset):
+    found = resolve({"env_type": "tests.envs:Corridor", "algorithm": algorithm, "preset": preset})
+    config = preflight.fit_to_spaces(found, spec_of("tests.envs:Corridor")).config
+    assert (config.optimizer.max_gradient_norm, config.returns.advantage_scale) == (0, "running")
 
 
 @pytest.mark.quick

@@ -76,7 +76,10 @@ class Learner:
         self.variables = self.own_variables | frozen
         """Every variable that it adds to the network's, except for the optimisers' state."""
         self._advantage_scale = None
-        if config.returns.advantage_scale == "running" and not config.is_off_policy:
+        is_running = (
+            config.returns.normalize_advantages and config.returns.advantage_scale == "running"
+        )
+        if is_running and not (config.is_off_policy or config.algorithm.only_clones):
             self._advantage_scale = RunningAdvantageScale(network)
             self.variables["advantage_scale"] = self._advantage_scale.sums
 

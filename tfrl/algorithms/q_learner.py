@@ -31,7 +31,6 @@ class QLearner(Algorithm):
         "batch_size": 32,
         "use_GAE": False,
         "activation": "relu",
-        "max_gradient_norm": 0.0,
         "normalize_rewards": False,
         "replay_start": 1000,
         "replay_buffer_size": 1_000_000,

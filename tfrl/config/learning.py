@@ -90,13 +90,13 @@ class ReturnConfig:
         traits=Trait.FIXED_BY_REPLAY | Trait.SHAPES_LOOP_STATE,
     )
     normalize_advantages: bool = setting(
-        True, "Standardise advantages in each minibatch.", traits=Trait.ON_POLICY
+        True, "Standardise the advantages.", traits=Trait.ON_POLICY
     )
     advantage_scale: str = setting(
-        "minibatch",
-        "Divide advantages by each minibatch's standard deviation, or by a running one, which "
-        "keeps the weight of a rare large reward.",
-        choices=("minibatch", "running"),
+        "running",
+        "Divide advantages by a running standard deviation, which keeps the weight of a rare "
+        "large reward, or by each minibatch's own.",
+        choices=("running", "minibatch"),
         traits=Trait.ON_POLICY | Trait.FIXED,
         needs="normalize_advantages",
     )
@@ -136,7 +136,10 @@ class OptimizerConfig:
     learning_rate: float = setting(3e-4, "The starting step size.", NOT_NEGATIVE, alias="alpha")
     weight_decay: float = setting(0.0, "Decoupled weight decay.", NOT_NEGATIVE)
     max_gradient_norm: float = setting(
-        0.5, "Clips the joint norm of actor's and critic's gradients; 0 is off.", NOT_NEGATIVE
+        0.0,
+        "Clips the joint norm of actor's and critic's gradients; 0 is off. A clip shrinks just "
+        "the steps that hold a rare large reward.",
+        NOT_NEGATIVE,
     )
     max_gradient_value: float = setting(0.0, "Clips each gradient entry; 0 is off.", NOT_NEGATIVE)
     encoder_frozen_steps: int = setting(

@@ -24,7 +24,7 @@ def general_settings(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, An
     """Flags by name. config: the run's without them. A user's algorithm keeps its own defaults."""
     match config.choice.algorithm:
         case "ppo":
-            return _actor_critic(config, spec) | {"advantage_scale": "running"} | _ppo(config, spec)
+            return _actor_critic(config, spec) | _ppo(config, spec)
         case "a2c" | "a3c":
             return _actor_critic(config, spec)
         case "bc":
@@ -36,8 +36,6 @@ def general_settings(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, An
 
 def _actor_critic(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     settings: dict[str, Any] = {"initial_value_gain": 0.0, "learning_rate_schedule": "linear"}
-    # A clip would shrink just those gradients that hold a rare large reward.
-    settings["max_gradient_norm"] = 0.0
     if spec.actions.number_count:
         # A clone has less left to find, and more to lose.
         settings["initial_log_std"] = -1.0 if config.demonstrations.demonstrations else -0.3

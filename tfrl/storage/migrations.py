@@ -15,7 +15,7 @@ def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The stored flags, with the earlier behaviour written into those that they lack."""
     env_type = str(stored.get("env_type"))
     earlier: dict[str, Any] = {"strict_contract": False, "held_out_share": 0.0}
-    earlier["strict_tables"] = False
+    earlier |= {"strict_tables": False, "advantage_scale": "minibatch"}
     earlier["test_env_kwargs"] = stored.get("validation_env_kwargs") or None
     if stored.get("max_episode_steps"):
         earlier["lift_step_limits"] = False
