@@ -31,10 +31,12 @@ PEER_INSTALLS = {
 }
 SHAPES = {"environment_count": 8, "batch_size": 128, "epoch_count": 4, "minibatch_size": 256}
 WIDE = SHAPES | {"environment_count": 64, "minibatch_size": 2048}
-# The peers normalise nothing by default.
+# The peers clip gradients, scale each minibatch's advantages, and normalise nothing else.
 PLAIN = {
     "env_type": "CartPole-v1",
     "preset": "none",
+    "max_gradient_norm": 0.5,
+    "advantage_scale": "minibatch",
     "normalize_observations": False,
     "normalize_rewards": False,
 }
@@ -198,6 +200,8 @@ class Bench:
 
     def _off_policy(self, name: str, work: dict, width: int, steps: int, their_steps: int) -> dict:
         flags = work | SINGLY | {"environment_count": 1, "replay_start": work["batch_size"]}
+        flags |= {"advantage_scale": None, "max_gradient_norm": 0}
+        flags |= {"huber_delta": 1, "max_gradient_norm": 10} if name == "dqn" else {}
         ours = self._speed(steps, hidden_sizes=f"{width},{width}", epoch_count=None, **flags)
         theirs = work | {"job": "off_policy", "width": width, "steps": their_steps}
         return {name: ours, f"sb3_{name}": self._peer("sb3", theirs)}
