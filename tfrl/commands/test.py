@@ -88,31 +88,14 @@ def test_run(
         check_code_is_trusted(folder, {"validation_opponents": entries}, options.trust_code)
         options = dataclasses.replace(options, opponent=entries)
     checkpoint = Checkpoints(folder).choose(options.checkpoint)
-    is_test = options.episode_seed is None
-    if (
-        is_test
-        and options.checkpoint == "best"
-        and config.tests_on_validation_data
-        and not options.env_kwargs
-    ):
-        raise UserError(
-            "The best checkpoint was chosen on --validation_env_kwargs, so a test on the same data "
-            "would flatter it. Name the test's data with --env_kwargs. If those arguments set only "
-            "the task's rules, and name no held-out data, give them again as --env_kwargs."
-        )
-    is_strict = (
-        config.environment.strict_contract
-        if options.strict_contract is None
-        else options.strict_contract
-    )
-    timeout = config.environment.env_timeout if options.env_timeout is None else options.env_timeout
+    _check_data_is_unseen(config, options)
+    given = {name: getattr(options, name) for name in ("env_timeout", "strict_contract")}
     environment = dataclasses.replace(
         config.environment,
         env_type=options.env_type or config.environment.env_type,
         factory=caller.factory,
-        strict_contract=is_strict,
-        env_timeout=timeout,
         env_restarts=0,  # A test that lost episodes would be another test.
+        **{name: value for name, value in given.items() if value is not None},
     )
     run = dataclasses.replace(config.run, device=options.device)
     config = dataclasses.replace(
@@ -126,6 +109,17 @@ def test_run(
     claim_device(options.device)
     with supervisor.watch(), pinned_opponents():
         return _test(folder, config, options, checkpoint, supervisor)
+
+
+def _check_data_is_unseen(config: TrainConfig, options: TesterConfig) -> None:
+    held_out = config.checkpoints.validation_env_kwargs
+    is_chosen = options.checkpoint == "best" and options.episode_seed is None
+    if is_chosen and config.tests_on_validation_data and not held_out.keys() & options.env_kwargs:
+        raise UserError(
+            f"The best checkpoint was chosen on --validation_env_kwargs={format_value(held_out)}, "
+            "so a test on the same data would flatter it. Override that with --env_kwargs. If it "
+            "sets only the task's rules, and names no held-out data, give it again as --env_kwargs."
+        )
 
 
 def _test(
@@ -176,24 +170,9 @@ def _test(
     named = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
     as_stored = read_stored(folder).same_paths(named)  # The same test, from any working folder.
     settings = dataclasses.replace(settings, edited_code=edited, **as_stored)
-    steps, most = (
-        evaluation_steps(spec, settings.episode_count),
-        max_environments or settings.episode_count,
+    threads, process_count = _threads_and_processes(
+        config, options, spec, settings.episode_count, max_environments, supervisor
     )
-    wanted = 0 if config.cluster.ray_address else options.process_count
-    process_count = choose_process_count(wanted, config.agent, spec, steps, most)
-    threads = options.thread_count
-    if min(most, settings.episode_count) > 1 and not (spec.interference or spec.depends_on_history):
-        contract.check_parallel_flags(config, spec, supervisor, threads or 1, wanted or 0)
-        if wanted is None and process_count > 1:
-            process_count *= contract.steps_in_parallel(
-                spec, Neighbours.OTHER_PROCESSES, supervisor
-            )
-            threads = threads or 1
-        elif threads is None and not is_isolated:
-            is_safe = contract.steps_in_parallel(spec, Neighbours.SAME_PROCESS, supervisor)
-            threads = _THREADS if is_safe else 1
-    threads = config.cluster.worker_count if config.cluster.ray_address else threads or _THREADS
     if process_count:
         log.info(f"  Worker processes: {process_count}")
     stored = jsonable(flatten_config(read_stored(folder).config, Trait.NOT_STORED))
@@ -209,7 +188,6 @@ def _test(
         plan = plan_of_test(spec, settings, step)
         baselines = functools.cache(lambda: Baselines(rules, spec, plan, supervisor))
         agent = Agent(config.agent, spec, make_compiler(config.agent, spec))
-        threads = max(threads, process_count)
         tester = Tester(
             agent, spec, threads, max_environments, executor.make_eval_workers, recorder
         )
@@ -230,6 +208,33 @@ def _test(
     if rules:
         baselines().raise_failures()
     return line
+
+
+def _threads_and_processes(
+    config: TrainConfig,
+    options: TesterConfig,
+    spec: EnvironmentSpec,
+    episode_count: int,
+    max_environments: int | None,
+    supervisor: Supervisor,
+) -> tuple[int, int]:
+    """Those that the flags ask for, or else as many as pay and change no episode."""
+    threads, most = options.thread_count, min(max_environments or episode_count, episode_count)
+    wanted = 0 if config.cluster.ray_address else options.process_count
+    steps = evaluation_steps(spec, episode_count)
+    processes = choose_process_count(wanted, config.agent, spec, steps, most)
+    if most > 1 and not (spec.interference or spec.depends_on_history):
+        contract.check_parallel_flags(config, spec, supervisor, threads or 1, wanted or 0)
+        if wanted is None and processes > 1:
+            processes *= contract.steps_in_parallel(spec, Neighbours.OTHER_PROCESSES, supervisor)
+            threads = threads or 1
+        is_local = not (processes or config.cluster.ray_address)
+        if threads is None and is_local and not evaluates_in_subprocesses(spec.config):
+            is_safe = contract.steps_in_parallel(spec, Neighbours.SAME_PROCESS, supervisor)
+            threads = _THREADS if is_safe else 1
+    if config.cluster.ray_address:
+        return config.cluster.worker_count, 0
+    return max(threads or _THREADS, processes), processes
 
 
 def _spec_to_play(
