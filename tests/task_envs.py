@@ -41,6 +41,11 @@ class NoisyWage(Wage):
         return super().pay(action) + np.random.default_rng().normal(0, 0.1)
 
 
+class Licensed(Wage):
+    def __init__(self, api_key):
+        super().__init__()
+
+
 class Reshaped(Wage):
     def __init__(self, most=1.0, start=0, key="level"):
         super().__init__()

@@ -198,3 +198,35 @@ def test_check_says_how_a_log_is_read(command, tmp_path):
     (tmp_path / "log.csv").write_text("obs,action,dones\n1,0,0\n2,0,1\n")
     flags = {"env_type": "tests.test_csv_logs:Kiosk", "demonstrations": tmp_path / "log.csv"}
     assert "Read as done: dones" in command("check", **flags)[1]
+
+
+def test_a_column_that_is_false_at_the_end_marks_it_or_puts_it_in_doubt(load):
+    assert outline(load("obs,action,not_done 1,0,1 2,0,0 3,0,1 4,0,0")) == TWO
+    with pytest.raises(UserError, match="true on each episode's last row"):
+        load("episode,obs,action,discount 1,1,0,1 1,2,0,0 2,3,0,1 2,4,0,0")
+
+
+@pytest.mark.parametrize("name", ["obs'", "obs_after"])
+def test_further_names_of_the_next_observation(name, load):
+    episodes = load(f"obs,action,{name},terminated 7,0,8,0 1,0,2,0")
+    assert outline(episodes) == [([7, 8], False), ([1, 2], False)]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "complaint"),
+    [
+        ("batch", "a a a b b b", "tells episodes"),
+        ("move", "0 1 2 0 1 2", "count of steps"),
+        ("status", "running running done running running done", "episode's end"),
+        ("ts", "9 8 7 6 5 4", "earlier"),
+        ("order_date", " ".join(f"{day}/03/2024" for day in range(14, 8, -1)), "earlier"),
+        ("order_date", " ".join(f"{day}/03/2024" for day in range(9, 15)), None),
+        ("lead_time", "3 1 4 1 5 2", None),
+    ],
+)
+def test_a_column_puts_the_episodes_in_doubt_by_what_it_holds(name, cells, complaint, load):
+    text = f"obs,action,{name} " + " ".join(f"1,0,{cell}" for cell in cells.split())
+    if complaint:
+        with pytest.raises(UserError, match=complaint):
+            load(text)
+    assert len(load(text, {"ignore": [name]} if complaint else None)) == 1

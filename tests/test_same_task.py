@@ -121,6 +121,26 @@ def test_another_validation_scores_the_best_again_and_keeps_it(change, score, tr
     assert Checkpoints(folder).choose("32").global_step == 32
 
 
+def test_a_new_seed_or_key_is_no_new_task_and_an_unknown_metric_is_refused(train, command):
+    flags = {"env_type": "CartPole-v1", "env_backend": "gymnasium"} | DQN
+    folder = train(**flags)
+    train(**flags, seed=5, resume=True)
+    assert "has changed" not in train.output and not list(folder.rglob("undone_*"))
+    status, _, error = command("train", log_dir=folder, resume=True, best_metric="nonsense")
+    assert status == 2 and "none of the statistics" in error
+    train("keyed", **env("Licensed", api_key="first-key-1"))
+    train("keyed", **env("Licensed", api_key="second-key-2"), resume=True, max_timestep=48)
+    assert "Resuming" in train.output
+
+
+def test_a_finished_clone_of_an_edited_log_is_refused(train, command, tmp_path):
+    (log := tmp_path / "log.csv").write_text("obs,action,done\n" + "0,0,0\n0,0,1\n" * 6)
+    folder = train(**env("Wage"), algorithm="bc", demonstrations=log, max_timestep=4)
+    assert "is finished" in command("train", log_dir=folder)[1]
+    log.write_text(log.read_text().replace("0,0,", "0,1,"))
+    assert "--start_over" in command("train", log_dir=folder)[2]
+
+
 def test_starting_over_moves_the_run_aside_and_leaves_the_users_files(train, command, tmp_path):
     folder = train(**env("Wage"))
     tfrl.test(folder, TEST)
@@ -130,6 +150,7 @@ def test_starting_over_moves_the_run_aside_and_leaves_the_users_files(train, com
         ({}, "--env_type=tests.task_envs:Wage"),
         ({"resume": True}, "either"),
         (env("Missing"), "Missing"),
+        (env("Wage") | {"baselines": folder}, "would move"),
     ]:
         status, _, error = command("train", log_dir=folder, start_over=True, **flags)
         assert status == 2 and message in error and not list(tmp_path.glob("run_old*"))
@@ -182,8 +203,8 @@ def test_a_data_set_has_three_splits(name, counts, train):
     ]
     assert list(map(len, splits)) == counts and len(set.union(*splits)) == sum(counts)
     if name == "Shelf":
-        other = tfrl.test(folder, {"env_kwargs": {"size": 9}, "show_episodes": "none"})
-        assert len(other.episodes) == 9
+        grown = tfrl.test(folder, {"env_kwargs": {"size": 40}, "show_episodes": "none"})
+        assert {row["extrinsic_reward"] for row in grown.episodes} & set(range(20)) == splits[2]
 
 
 @pytest.mark.quick

@@ -78,8 +78,6 @@ def _like(trained: EnvironmentSpec, spec: EnvironmentSpec, flag: str) -> Environ
     check_same_spaces(trained, spec, f"Change {flag}, so that they stay as they are.", True)
     surveyed = "shared_generators", "interference", "is_repeatable", "fingerprint"
     found: dict[str, Any] = {name: getattr(trained, name) for name in surveyed}
-    if spec.items and trained.items and spec.config.env_kwargs != trained.config.env_kwargs:
-        found["items"] = spec.items.beside(trained.items.size)
     return dataclasses.replace(spec, **found)
 
 

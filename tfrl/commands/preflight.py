@@ -146,7 +146,7 @@ def warn_of_edits(folder: Path, config: TrainConfig, kinds: Trait = Trait.CODE) 
     """Warns about user code that has changed since training, and returns its new hashes."""
     edited = edited_code(read_stored(folder).code, config, kinds)
     for reference in edited:
-        log.warning(f"The code of {reference} has been edited since this run trained on it.")
+        log.warning(f"{reference} has been edited since this run trained on it.")
     return edited
 
 

@@ -17,10 +17,11 @@ from tfrl.config.fields import Trait, flatten_config
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.evaluation.tester import Showing, Tester
-from tfrl.run_config.named_code import edited_code
+from tfrl.run_config.named_code import edited_code, stored_spelling
 from tfrl.run_config.schema import TrainConfig
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints
 from tfrl.storage.config_file import read_stored, write_config
+from tfrl.storage.layout import BASELINES_FILE, undone_path
 from tfrl.storage.spaces_file import stored_fingerprint, write_spaces
 from tfrl.storage.test_log import set_aside_tests_after
 from tfrl.system.errors import UserError
@@ -37,6 +38,7 @@ _PLAY = (
     "terminal_on_life_loss",
 )
 _VALIDATION = (
+    "seed",
     "best_metric",
     "validation_episode_count",
     "validation_opponents",
@@ -78,6 +80,8 @@ class TaskChange(NamedTuple):
             log.info(f"  The environment has changed: {self.evidence}.")
         if self.evidence or self.changes_play:
             set_aside_tests_after(folder, -1)
+            if (baselines := folder / BASELINES_FILE).exists():
+                baselines.replace(undone_path(baselines))
         if self.best:
             kept = checkpoints.replace_best(self.best)
             log.info(
@@ -141,6 +145,17 @@ def find_change(
     return TaskChange(latest.global_step, evidence, new_best, not has_same_flags)
 
 
+def check_same_demonstrations(folder: Path, config: TrainConfig) -> None:
+    """Refuses to call a run finished whose log or rule has been edited, since it keeps a copy."""
+    source = config.demonstrations.demonstrations
+    stored = read_stored(folder).code
+    if source and stored_spelling(source, stored) in edited_code(stored, config):
+        raise TaskChanged(
+            f"{source} has been edited since the run in {folder} learned from it. Add "
+            "--start_over to move that run aside and begin anew."
+        )
+
+
 def _flags(config: TrainConfig, *names: str) -> dict[str, Any]:
     return {name: value for name, value in flatten_config(config).items() if name in names}
 
@@ -148,6 +163,11 @@ def _flags(config: TrainConfig, *names: str) -> dict[str, Any]:
 def _best_of(candidates: list[tuple[Played, Checkpoint]], metric: str) -> Checkpoint:
     """The first of the best. One whose validation lacks the metric comes last."""
     scores = [-math.inf if math.isnan(played.score) else played.score for played, _ in candidates]
+    if max(scores) == -math.inf:
+        raise UserError(
+            f"--best_metric={metric} is none of the statistics of this run's validations. Give "
+            "one that metrics.jsonl has after 'validation_'."
+        )
     played, checkpoint = candidates[scores.index(max(scores))]
     return checkpoint.as_best(metric, max(scores), played.returns)
 

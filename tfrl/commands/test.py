@@ -38,7 +38,7 @@ from tfrl.stats.loggers.tracker import reopened_trackers
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints, describe_choice
 from tfrl.storage.config_file import read_stored
-from tfrl.storage.spaces_file import check_spaces_of_run, stored_item_count
+from tfrl.storage.spaces_file import check_spaces_of_run
 from tfrl.storage.test_log import TestSettings, describe_test
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable
@@ -131,7 +131,7 @@ def _test(
 ) -> dict[str, Any]:
     step, is_replay = checkpoint.global_step, options.episode_seed is not None
     seed = config.run.seed if options.seed is None else options.seed
-    spec = _spec_to_play(folder, config, options, seed)
+    spec = _spec_to_play(config, options, seed)
     environment = spec.config
     check_spaces_of_run(
         folder, config, spec, "Test it in the spaces that it trained in, or train a new run."
@@ -237,9 +237,7 @@ def _threads_and_processes(
     return max(threads or _THREADS, processes), processes
 
 
-def _spec_to_play(
-    folder: Path, config: TrainConfig, options: TesterConfig, seed: int
-) -> EnvironmentSpec:
+def _spec_to_play(config: TrainConfig, options: TesterConfig, seed: int) -> EnvironmentSpec:
     """The test's environment, or validation's for one of its episodes, with --env_kwargs on top."""
 
     def described(environment: EnvironmentConfig, training: bool) -> EnvironmentSpec:
@@ -254,8 +252,6 @@ def _spec_to_play(
             spec.items or config.checkpoints.test_env_kwargs is not None
         ):
             spec = described(config.validation_environment, training=True)
-    if spec.items and spec.config.env_kwargs != config.environment.env_kwargs:
-        spec = dataclasses.replace(spec, items=spec.items.beside(stored_item_count(folder)))
     return config.agent.acting_in(spec)
 
 

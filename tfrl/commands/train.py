@@ -11,7 +11,7 @@ from tfrl.agents.setup import load_tensorflow
 from tfrl.commands import contract, environments, games, preflight
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
-from tfrl.commands.same_task import TaskChange, find_change
+from tfrl.commands.same_task import TaskChange, check_same_demonstrations, find_change
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract.survey import Findings, Neighbours
@@ -89,6 +89,8 @@ def train(
         if resumed:
             change = find_change(folder, config, spec, validation_spec, resumed, supervisor)
         if resumed and is_done:
+            check_same_demonstrations(folder, config)
+            preflight.warn_of_edits(folder, config)
             _prepare_folder(folder, config, spec, change)
             _say_it_is_finished(folder, resumed)
             return folder

@@ -17,7 +17,8 @@ _LIST_NOISE = re.compile(r"(np\.\w+|array)(?=\()|dtype=\w+|[\[\](),;]")
 
 def plain_name(name: str) -> str:
     """One spelling for next_stock[0], Next stock 0 and nextStock0."""
-    return re.sub(r"[\W_]+", "", re.sub(r"(?<=\d)[\W_]+(?=\d)", "x", name.casefold()))
+    name = re.sub(r"^([^']+)'(?=[\W\d_]*$)", r"\1prime", name.casefold())
+    return re.sub(r"[\W_]+", "", re.sub(r"(?<=\d)[\W_]+(?=\d)", "x", name))
 
 
 class Columns:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfrl.demonstrations.csv_columns import Columns, as_flags
+from tfrl.demonstrations.csv_doubts import Doubts
 from tfrl.environment.datasets.table import Column, Table
 from tfrl.system.errors import UserError
 
@@ -17,6 +18,7 @@ _ENDINGS = {
     "done": _FLAG.format("done") + "|islast|episodeend(s|ed)?|endofepisode",
     "first": "isfirst|episodestarts?",
 }
+_GOES_ON = "(is)?(notdone|nonterminal|notterminal|notterminated)s?"
 
 
 class Episodes:
@@ -30,6 +32,12 @@ class Episodes:
             if (found := columns.unread(pattern))
         }
         """Bool [rows], for each of `_ENDINGS` that the file has."""
+        for column in (
+            () if self.flags.keys() & {"terminated", "done"} else columns.unread(_GOES_ON)
+        ):
+            if (goes_on := as_flags(column)) is not None:
+                table.note(column, "done where it is false")
+                self.flags["done"] = ~goes_on & ~column.is_in([""])
         self._never = np.zeros(len(table.lines), bool)
         self.ends = np.any([self._never, *(v for k, v in self.flags.items() if k != "first")], 0)
         self._label, self._step = self._take(_EPISODE, "episode"), self._take(_STEP, "step")
@@ -73,7 +81,14 @@ class Episodes:
         )
         if not has_successors:
             self._check_order(before, after, has_action)
-        self._check_other_columns(before, after, has_action, has_successors)
+        doubts = Doubts(self._table, self._columns, before, after)
+        if not self.flags.keys() - {"first"}:
+            doubts.check_endings(before[has_action[after]], self.is_marked)
+        if not (self._step or has_successors):
+            doubts.check_order(has_labels=bool(self._label))
+            doubts.check_streams(
+                has_labels=bool(self._label), has_bounds=bool(self._label or self.flags)
+            )
         return episodes
 
     def _flags(self, column: Column, name: str) -> np.ndarray:
@@ -125,44 +140,6 @@ class Episodes:
                 f"{self._table.place(row, 'episode')} goes on after this row has ended it. Give "
                 "each episode a name of its own, and put its rows in order or give them a 'step'."
             )
-
-    def _check_other_columns(
-        self, before: np.ndarray, after: np.ndarray, has_action: np.ndarray, has_successors: bool
-    ) -> None:
-        """Refuses to ignore a column that seems to say something else about the episodes."""
-
-        def refuse(column: Column, rows: np.ndarray, complaint: str) -> None:
-            for row in rows[:1]:
-                raise UserError(self._table.fault(column, row, f"{complaint}, or {self._ignore}."))
-
-        goes_on = before[has_action[after]]
-        for column in () if self.flags.keys() - {"first"} else self._columns.unread():
-            flags = as_flags(column)
-            if flags is None or flags.all() or (self.is_marked and flags[goes_on].any()):
-                continue
-            complaint = "may mark an episode's end. Name the column 'terminated' or 'truncated'"
-            refuse(column, np.flatnonzero(flags), complaint)
-        if self._step or has_successors:
-            return
-        for column in self._columns.unread("t|(date)?time(stamp)?|date|(created|logged)at"):
-            is_iso = column.text(0)[:4].isdecimal() and column.text(0)[4:5] == "-"
-            if is_iso or column.is_number.all():
-                times = (
-                    np.array(column.cells.to_pylist()) if is_iso else self._table.numbers(column)
-                )
-                complaint = "is earlier than the row above. Sort the rows, add a column 'step'"
-                refuse(column, after[times[after] < times[before]], complaint)
-        for column in self._columns.unread(r"(next|successor).*|(s|state|obs|observation)2"):
-            complaint = (
-                "may be the next observation. Name the column next_ and the observation's name"
-            )
-            refuse(column, before[:0] if self._label else before, complaint)
-        for column in () if self._label else self._columns.unread(".+id"):
-            texts, codes = column.distinct
-            if 2 * len(texts) <= len(codes):
-                complaint = "differs from the row above, within an episode. If it tells episodes "
-                complaint += "or environments apart, name the column 'episode' or 'env_id'"
-                refuse(column, after[codes[after] != codes[before]], complaint)
 
 
 def _codes(column: Column | None, default: np.ndarray) -> np.ndarray:

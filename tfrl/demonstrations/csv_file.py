@@ -23,7 +23,7 @@ from tfrl.system.errors import UserError
 MOST_BYTES = 256 << 20
 _FLAG = "--demonstration_format"
 _FORMAT_KEYS = ("encoding", "separator", "decimal", "header_line")
-_NEXT = ("next_{}", "{}_next", "{}_prime", "{}_tp1")
+_NEXT = ("next_{}", "{}_next", "{}_prime", "{}_tp1", "{}_after")
 
 
 class CsvLog:

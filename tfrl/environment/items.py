@@ -24,10 +24,6 @@ class Items:
     test_share: float = 0.0
     """Only an environment without a test split of its own gives up items for tests."""
 
-    def beside(self, trained_size: int | None) -> "Items":
-        """These items of an evaluation with arguments of its own. Other data is unseen whole."""
-        return Items(self.size) if trained_size and trained_size != self.size else self
-
     def count(self, purpose: Purpose) -> int:
         return len(_ids(self, purpose))
 

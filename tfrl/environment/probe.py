@@ -76,7 +76,10 @@ def _divide(size: int, config: EnvironmentConfig, training: bool) -> Items:
     if has_splits(config):
         return Items(size, share if training and size > 1 else 0.0)
     if not share and not training:
-        log.warning("With --held_out_share=0, this test plays the items that the run trained on.")
+        log.warning(
+            "With --held_out_share=0, this test plays the items that the run trained on, unless "
+            "its --env_kwargs name other data."
+        )
     if not (items := Items(size, share, share)).count(seeds.Purpose.TRAINING):
         raise UserError(
             f"{size} items are too few to hold some out for validation and tests. Add more, or "

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import inspect
+import os
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
@@ -43,9 +44,15 @@ def check_code_is_trusted(
 
 
 def code_digests(config: TrainConfig, kinds: Trait = Trait.CODE) -> dict[str, str]:
-    """Maps each imported `location:name` reference to a hash of the files that define it."""
+    """Maps each imported `location:name` reference to a hash of the files that define it, and a
+    log of demonstrations to its own.
+    """
     references = _references(flatten_config(config), kinds)
     digests = {f"{location}:{name}": _digest(location, name) for _, location, name in references}
+    log = config.demonstrations.demonstrations
+    if Trait.TRAINING_CODE in kinds and os.path.isfile(user_path(log)):
+        with user_path(log).open("rb") as file:
+            digests[log] = hashlib.file_digest(file, "sha256").hexdigest()
     return {reference: digest for reference, digest in digests.items() if digest}
 
 

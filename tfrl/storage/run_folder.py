@@ -36,6 +36,7 @@ from tfrl.storage.search_file import BEST_FILE, is_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.imports import class_name
+from tfrl.system.masking import masked
 from tfrl.system.working_folder import start_folder
 
 LOGS = Path("logs")
@@ -94,6 +95,7 @@ def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
         resolved = _new_run(flags)
         if "env_type" not in {*flags, *resolved.origins}:
             _check_is_complete(folder, resolved)
+        _check_needs_nothing_in(folder, resolved.config)
         check_writable(folder.resolve().parent)
     else:
         folder = user_path(flags["log_dir"])
@@ -113,6 +115,21 @@ def _new_run(flags: dict[str, Any]) -> Resolved:
 
 def _holds_results(folder: Path) -> bool:
     return is_run(folder) or is_search(folder) or bool(seed_folders(folder))
+
+
+def _check_needs_nothing_in(folder: Path, config: TrainConfig) -> None:
+    """Once the old run has moved, a flag that names it would name the new one."""
+    values = flatten_config(config)
+    for flag in ("initialize_from", *flags_with(TrainConfig, Trait.TAKES_RULES)):
+        for entry in [values[flag]] if isinstance(values[flag], str) else values[flag]:
+            path = user_path(entry).resolve()
+            if entry and folder.resolve() == (
+                path.parent.parent if path.suffix == ".npz" else path
+            ):
+                raise UserError(
+                    f"--{flag}={entry} names the run that --start_over would move. Choose another "
+                    "--log_dir for the new run."
+                )
 
 
 def _check_is_complete(folder: Path, resolved: Resolved) -> None:
@@ -200,7 +217,9 @@ def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
         unchangeable += flags_with(TrainConfig, Trait.FIXED_BY_REPLAY)
         if before.environment.repeats[-1] > 1:  # Stored rewards are discounted over the repeats.
             unchangeable.append("gamma")
-    if fixed := [name for name in changed if name in unchangeable]:
+    # A key may be replaced. The task is checked by what the environment does.
+    visible = [name for name in changed if masked(flags[name]) != masked(stored[name])]
+    if fixed := [name for name in visible if name in unchangeable]:
         raise UserError(
             f"The run in {folder} cannot go on with {differences(fixed)}. "
             "For a new run, add --start_over or choose another --log_dir."

@@ -87,7 +87,6 @@ def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
         "agent_count": spec.agent_count,
         "masks_force_bits": spec.actions.masks_force_bits,
         "fingerprint": spec.fingerprint,
-        "item_count": spec.items and spec.items.size,
     }
     if roster := spec.roster:
         state = spec.observations.state_space
@@ -127,18 +126,9 @@ def read_spaces(folder: Path) -> StoredSpaces:
 
 def stored_fingerprint(folder: Path) -> str:
     """The `EnvironmentSpec.fingerprint` of the run's environment. Empty if it is not known."""
-    return _entry(folder, "fingerprint") or ""
-
-
-def stored_item_count(folder: Path) -> int | None:
-    """The size of the data set that the run trained on, if that is known."""
-    return _entry(folder, "item_count")
-
-
-def _entry(folder: Path, name: str) -> Any:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        return json.loads((folder / SPACES_FILE).read_bytes())[name]
-    return None
+        return json.loads((folder / SPACES_FILE).read_bytes())["fingerprint"]
+    return ""
 
 
 def check_spaces_of_run(

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 MASK = "<masked>"
 
 _PASSWORD = re.compile(
-    r"(^|_)(\w*(password|passwd|passphrase|passcode|secret|credential)s?|pwd|creds)(_|$)"
+    r"(^|_)(\w*(pass_?word|passwd|pass_?phrase|pass_?code|secret|credential)s?|pwd|creds)(_|$)"
 )
 _KEY = re.compile(
     r"(^|_)((?!(mon|don|tur|hoc|joc|hot|whis|door)key)[a-z]*key|[a-z]*token"
@@ -82,10 +82,10 @@ def is_masked(value: Any) -> bool:
 
 def remember_secrets(arguments: Mapping[str, Any]) -> None:
     """Lets `without_secrets` know these settings' secrets where a message gives them no name."""
-    # {"key": "reward"} must not take that word out of every message and path.
-    words = {
-        x for x in (str(arguments.get(k)) for k in ("key", "token")) if _PLAIN_WORD.fullmatch(x)
-    }
+    # {"input_key": "reward"} must not take that word out of every message and path.
+    surely = (v for k, v in arguments.items() if re.search("pass|pwd|secret|api|auth", k.lower()))
+    words = {x for x in arguments.values() if isinstance(x, str) and _PLAIN_WORD.fullmatch(x)}
+    words -= set(map(str, surely))
     for secret in set(secrets_in(arguments)) - words:
         # Of user:password or "Bearer token", a message may quote the last part alone.
         last = re.split("[: ]", secret, maxsplit=1)[-1]
@@ -104,6 +104,9 @@ def without_secrets(message: str) -> str:
 def _replaced(value: Any, hide: Callable[[str], str], name: str = "") -> Any:
     """name: that of the value, or of the nearest secret that it is a part of."""
     if isinstance(value, Mapping):
+        if value.keys() == {"name", "value"}:  # As lists of variables and of headers are written.
+            inner = _inner_name(name, str(value["name"]))
+            return {k: _replaced(v, hide, inner * (k == "value")) for k, v in value.items()}
         return {
             _replaced(key, hide): _replaced(item, hide, _inner_name(name, str(key)))
             for key, item in value.items()
@@ -111,6 +114,9 @@ def _replaced(value: Any, hide: Callable[[str], str], name: str = "") -> Any:
     if isinstance(value, list | tuple):
         if set(map(type, value)) <= {int, float} and not _is_secret(name, 10**_SHORTEST_RECOGNISED):
             return value[:]  # A map or a table of numbers may be large.
+        is_pair = len(value) == 2 and re.fullmatch(r"\w[\w-]*", str(value[0]))  # Name and value.
+        if is_pair and _is_secret(str(value[0]), value[1]) and not _is_secret(name, MASK):
+            return type(value)((value[0], hide(str(value[1]))))
         # In a list of a program's arguments, an option names the next item.
         options = [
             each if isinstance(each, str) and each[:2] == "--" else "" for each in ("", *value)
@@ -145,8 +151,11 @@ def _is_secret(name: str, value: Any) -> bool:
     if not name or isinstance(value, bool) or not isinstance(value, str | int) or value == "":
         return False
     words = _words(name)
+    if "webhook" in words and str(value).startswith("http"):
+        return True
     if _ORDINARY.search(words):
-        return False
+        is_key = words.endswith(("key", "token")) and not words.endswith("public_key")
+        return is_key and bool(re.fullmatch(r"(?=(.*\d){4})\S{20,}", str(value)))
     if isinstance(value, int):
         is_long = len(str(value)) >= _SHORTEST_RECOGNISED
         is_key = is_long and words.endswith(("key", "token")) and _KEY.search(words)
