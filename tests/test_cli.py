@@ -82,7 +82,7 @@ pytestmark = pytest.mark.quick
         ("--algorithm=dqn --network_has_internal_state", "DQN does not work with"),
         ("--algorithm=sac --intrinsic_reward", "SAC does not work with --intrinsic_reward"),
         ("--algorithm=sac --loss_terms=entropy", "--target_entropy"),
-        ("--algorithm=sac --env_type=Hopper-v5 --preset=auto --nonormalize_rewards", "range of Q"),
+        ("--algorithm=sac --env_type=Hopper-v5 --preset=auto --nonormalize_rewards", "fixed size"),
         (
             "--algorithm=sac --env_type=tests.envs:SteadyPicture "
             "--critic_normalization=hyperspherical",

@@ -89,7 +89,7 @@ def test_the_step_limit_replaces_that_of_a_factory(given, limit):
 @pytest.mark.quick
 def test_a_stored_run_keeps_the_limit_of_its_factory():
     stored = migrated(env("limited") | {"max_episode_steps": 40})
-    assert spec_of(**stored).step_limit == 10
+    assert not stored["lift_step_limits"] and spec_of(**stored).step_limit == 10
 
 
 def test_an_input_that_float32_rounds_away_gets_float64(train):

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from tfrl.config.network import NormalizerConfig
@@ -15,6 +16,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.run_config.resolve import Resolved
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system.messages import log
+from tfrl.system.working_folder import start_folder
 from tfrl.workers.count import runs_users_code
 
 
@@ -71,6 +73,8 @@ def steps_in_parallel(
     """
     if spec.is_graph_world or not runs_users_code(spec.config):
         return True
+    if neighbours is Neighbours.SAME_PROCESS and Path.cwd() != start_folder() and not asked_by:
+        return False  # The environment moves the working folder, which threads share.
     result = supervisor.attempt(compare_in_parallel, spec, neighbours)
     if result is Parallel.DIFFERS and asked_by:
         spec.config.refuse(
