@@ -229,7 +229,7 @@ def test_what_cannot_run_gets_a_clear_error(command, nodes, tmp_path, monkeypatc
     assert "--ray_files: there is no " in error(ray_address="local", ray_files="nowhere")
     assert "multiple" in error(ray_address="local", algorithm="a3c", environment_count=3)
     monkeypatch.setitem(sys.modules, "ray", None)
-    assert '".[ray]"' in error(ray_address="local")
+    assert "pip install 'ray" in error(ray_address="local")
 
 
 def test_a_port_that_is_not_rays_is_given_up(tmp_path):

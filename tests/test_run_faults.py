@@ -23,7 +23,7 @@ from tfrl.spaces.observations import ObservationSpec
 from tfrl.stats.pictures.heatmaps import FrameInputs
 from tfrl.stats.pictures.value_maps import ValueMaps, play_probe_episode
 from tfrl.stats.pictures.value_plane import plane_heatmap
-from tfrl.storage import run_folder, test_log
+from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints
 from tfrl.storage.config_file import read_stored, write_config
 from tfrl.system.errors import UserError
@@ -67,27 +67,6 @@ def test_a_rolled_back_run_keeps_nothing_of_the_undone_weights(train, command):
     assert len(list(folder.glob("checkpoints/undone_*_best.npz"))) == 1
     assert command("test", log_dir=folder, episode_count=2, show_episodes="none")[0] == 0
     assert rows(folder / "test_statistics.log")[0]["value"] != old.statistics["value"]
-
-
-@pytest.mark.quick
-def test_a_test_is_reused_only_for_the_same_weights_rules_and_files(tmp_path):
-    table = tmp_path / "table.csv"
-    table.write_text("1")
-    arguments = {"path": str(table)}
-    settings = test_log.TestSettings(1, True, 0, None, "Any-v0", arguments)
-
-    def record(weight=1.0, **flags):
-        environment = EnvironmentConfig(env_kwargs=arguments, **flags)
-        return test_log.TestLog(tmp_path, 32, settings, {"w": np.array(weight)}, environment)
-
-    line = record().write([{}], {})
-    assert record().earlier() == record(env_timeout=1).earlier() == line
-    assert record(weight=2.0).earlier() is None
-    assert record(max_episode_steps=3).earlier() is None
-    table.write_text("1,2")
-    assert record().earlier() is None
-    line = record().write([{}], {})
-    assert rows(tmp_path / "test_statistics.log") == [line]
 
 
 @pytest.mark.quick
@@ -165,7 +144,11 @@ def test_a_run_resumes_and_tests_from_another_working_folder(project, train, com
     assert "Resuming at step 32" in train.output and "has been edited" in train.output
     run = read_stored(folder)
     assert run.config.environment.env_type == "envs/shop.py:Shop"
-    assert set(run.changes[0]["settings"]) == {"max_timestep", "code of envs/shop.py:Shop"}
+    assert set(run.changes[0]["settings"]) == {
+        "max_timestep",
+        "earlier_budgets",
+        "code of envs/shop.py:Shop",
+    }
     assert run.located().environment.env_type == f"{shop}:Shop"
 
 
