@@ -222,6 +222,7 @@ def test_further_names_of_the_next_observation(name, load):
         ("order_date", " ".join(f"{day}/03/2024" for day in range(14, 8, -1)), "earlier"),
         ("order_date", " ".join(f"{day}/03/2024" for day in range(9, 15)), None),
         ("lead_time", "3 1 4 1 5 2", None),
+        ("time_left", "3.5 2.5 1.5 3.5 2.5 1.5", None),
     ],
 )
 def test_a_column_puts_the_episodes_in_doubt_by_what_it_holds(name, cells, complaint, load):

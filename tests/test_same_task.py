@@ -138,7 +138,16 @@ def test_a_finished_clone_of_an_edited_log_is_refused(train, command, tmp_path):
     folder = train(**env("Wage"), algorithm="bc", demonstrations=log, max_timestep=4)
     assert "is finished" in command("train", log_dir=folder)[1]
     log.write_text(log.read_text().replace("0,0,", "0,1,"))
-    assert "--start_over" in command("train", log_dir=folder)[2]
+    for flags in {}, {"resume": True, "max_timestep": 8}:
+        assert "--start_over" in command("train", log_dir=folder, **flags)[2]
+
+
+@pytest.mark.parametrize(("length", "count"), [(1, 40), (2, 20), (5, 8)])
+def test_very_short_episodes_are_validated_in_numbers(length, count, tmp_path):
+    flags = {k: v for k, v in QUICK.items() if k != "validation_episode_count"}
+    flags |= env("Wage", length=length) | {"save_interval_step": 160}
+    folder = tfrl.train(None, flags | {"log_dir": tmp_path / "run"}).log_dir
+    assert len(rows(folder / "validations.jsonl")[0]["returns"]) == count
 
 
 def test_starting_over_moves_the_run_aside_and_leaves_the_users_files(train, command, tmp_path):
@@ -185,6 +194,11 @@ def test_what_chooses_a_checkpoint_never_sees_the_tests_arguments(train, command
         tfrl.test(folder, TEST | {"checkpoint": "best"})
     output = command("test", log_dir=folder, checkpoint="best", env_kwargs={"wage": 4}, **TEST)[1]
     assert '{"wage": 4}' in output and '{"wage": 2}' not in output and "return 20" in output
+
+    with pytest.raises(UserError, match="flatter"):
+        tfrl.test(folder, TEST | {"checkpoint": "best", "env_kwargs": {"length": 2}})
+    train("two", **flags, test_env_kwargs={"wage": 5}, resume=True)
+    assert tfrl.test(folder, TEST | {"checkpoint": "best"}).mean_return == 25
 
     stored = json.loads((folder / "config.json").read_text())
     del stored["config"]["test_env_kwargs"]

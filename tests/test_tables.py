@@ -382,3 +382,10 @@ def test_the_summary_says_how_each_column_was_read(command, tmp_path):
         "Left out: 10 rows without a class\n",
     ]
     assert status == 0 and [output.count(line) for line in lines] == [1] * 6
+
+
+def test_codes_that_differ_only_in_case_are_never_merged(read):
+    table = "gene,kind\nAA,x\nAa,y\naa,x\nAA,y\n"
+    with pytest.raises(UserError, match="categorical"):
+        read(table)
+    assert read(table, categorical=("gene",)).features[0].categories == ("AA", "Aa", "aa")

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfrl.config.network import NormalizerConfig
 from tfrl.environment.backends.choice import evaluates_in_subprocesses
 from tfrl.environment.backends.subprocesses import MAX_PROCESSES
@@ -16,8 +18,11 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.run_config.resolve import Resolved
 from tfrl.run_config.schema import TrainConfig
 from tfrl.system.messages import log
+from tfrl.system.seeds import Purpose
 from tfrl.system.working_folder import start_folder
 from tfrl.workers.count import runs_users_code
+
+_MOST_VALIDATION_EPISODES = 1000
 
 
 def examine(
@@ -126,7 +131,7 @@ def check_inputs(spec: EnvironmentSpec, findings: Findings) -> None:
 def fit_to_scales(
     resolved: Resolved, flags: Mapping[str, Any], spec: EnvironmentSpec, findings: Findings
 ) -> Resolved:
-    """Adapts a new run's normalisers and float type to extreme numbers, unless flags set them."""
+    """Adapts a new run's normalisers, float type and validations to its task. Flags come first."""
     own = resolved.config.normalizers
     changes: dict[str, Any] = {}
     if scales.odd_reward_scale(spec, findings.recording) and not own.normalize_rewards:
@@ -141,4 +146,26 @@ def fit_to_scales(
         changes["parameters_type"] = "float64"
         network = dataclasses.replace(config.network, parameters_type="float64")
         config = dataclasses.replace(config, network=network)
+    count = _validation_episodes(config, spec, findings)
+    if (
+        "validation_episode_count" not in chosen
+        and count > config.checkpoints.validation_episode_count
+    ):
+        changes["validation_episode_count"] = count
+        checkpoints = dataclasses.replace(config.checkpoints, validation_episode_count=count)
+        config = dataclasses.replace(config, checkpoints=checkpoints)
     return Resolved(config, resolved.origins | dict.fromkeys(changes, "the environment's scale"))
+
+
+def _validation_episodes(config: TrainConfig, spec: EnvironmentSpec, findings: Findings) -> int:
+    """How many a validation can afford, if episodes are one decision or a few; otherwise 0.
+
+    A handful of them would miss a rare large loss, and so choose the policy that risks it.
+    """
+    ends = np.flatnonzero(findings.recording.outcome[:, 2])
+    lengths = np.diff(ends, prepend=-1) - 1  # Each episode has a row for its reset too.
+    if len(lengths) < 4 or np.ptp(lengths) or config.agent.algorithm.only_clones:
+        return 0
+    affordable = config.save_interval // (4 * int(lengths[0]))
+    most = spec.items.count(Purpose.VALIDATION) if spec.items else _MOST_VALIDATION_EPISODES
+    return min(affordable, most, _MOST_VALIDATION_EPISODES)

@@ -6,6 +6,7 @@ environment does: in the survey's episode, and in the best checkpoint's validati
 
 import contextlib
 import math
+import os
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -25,6 +26,7 @@ from tfrl.storage.layout import BASELINES_FILE, undone_path
 from tfrl.storage.spaces_file import stored_fingerprint, write_spaces
 from tfrl.storage.test_log import set_aside_tests_after
 from tfrl.system.errors import UserError
+from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.training.baselines import plan_of_validation
 from tfrl.training.checkpoint_manager import score_of
@@ -136,7 +138,8 @@ def find_change(
         refusal = TaskChanged(
             f"The environment has changed since the run in {folder} trained on it: {evidence}. "
             "Add --start_over to move that run aside and begin anew, or --resume to keep its "
-            "weights and score them again."
+            "weights and score them again. If nothing was edited, it plays differently in each "
+            "process, as it would by going through a set of strings: sort that."
         )
         refusal.evidence = evidence
         raise refusal
@@ -145,14 +148,17 @@ def find_change(
     return TaskChange(latest.global_step, evidence, new_best, not has_same_flags)
 
 
-def check_same_demonstrations(folder: Path, config: TrainConfig) -> None:
-    """Refuses to call a run finished whose log or rule has been edited, since it keeps a copy."""
-    source = config.demonstrations.demonstrations
-    stored = read_stored(folder).code
-    if source and stored_spelling(source, stored) in edited_code(stored, config):
+def check_same_demonstrations(folder: Path, config: TrainConfig, is_finished: bool) -> None:
+    """A run keeps a copy of its demonstrations, which an edit of their source outdates.
+
+    A rule's file may hold the environment too, so an edit there stops only a finished run.
+    """
+    source, stored = config.demonstrations.demonstrations, read_stored(folder).code
+    is_checked = source and (is_finished or os.path.isfile(user_path(source)))
+    if is_checked and stored_spelling(source, stored) in edited_code(stored, config):
         raise TaskChanged(
             f"{source} has been edited since the run in {folder} learned from it. Add "
-            "--start_over to move that run aside and begin anew."
+            "--start_over to move that run aside and begin anew, or undo the edit."
         )
 
 

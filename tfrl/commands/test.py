@@ -116,7 +116,7 @@ def _check_data_is_unseen(config: TrainConfig, options: TesterConfig) -> None:
     is_chosen = options.checkpoint == "best" and options.episode_seed is None
     if is_chosen and config.tests_on_validation_data and not held_out.keys() & options.env_kwargs:
         raise UserError(
-            f"The best checkpoint was chosen on --validation_env_kwargs={format_value(held_out)}, "
+            f"The best checkpoint was chosen by validating on {format_value(held_out)}, "
             "so a test on the same data would flatter it. Override that with --env_kwargs. If it "
             "sets only the task's rules, and names no held-out data, give it again as --env_kwargs."
         )

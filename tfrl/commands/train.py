@@ -29,7 +29,7 @@ from tfrl.stats.pictures.value_maps import ValueMaps, play_probe_episode
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.storage import run_folder
 from tfrl.storage.checkpoints import Checkpoint, Checkpoints
-from tfrl.storage.config_file import is_run
+from tfrl.storage.config_file import is_run, write_config
 from tfrl.storage.initialization import source_checkpoint
 from tfrl.storage.spaces_file import check_spaces_of_run
 from tfrl.storage.start_over import move_aside
@@ -87,11 +87,14 @@ def train(
         validation_spec = environments.validation_spec(config, spec, supervisor)
         change = None
         if resumed:
+            check_same_demonstrations(folder, config, is_done)
             change = find_change(folder, config, spec, validation_spec, resumed, supervisor)
         if resumed and is_done:
-            check_same_demonstrations(folder, config)
             preflight.warn_of_edits(folder, config)
             _prepare_folder(folder, config, spec, change)
+            if config.run.resume:  # Its tests and exports go by the new settings.
+                with run_folder.lock_folder(folder):
+                    write_config(folder, config, resumed.global_step)
             _say_it_is_finished(folder, resumed)
             return folder
         test_spec = environments.test_spec(config, spec, supervisor)

@@ -11,7 +11,7 @@ from tfrl.spaces.action_values import entry_name
 from tfrl.system.errors import UserError
 
 _TRUE, _FALSE = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
-_BITS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
+BITS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
 _LIST_NOISE = re.compile(r"(np\.\w+|array)(?=\()|dtype=\w+|[\[\](),;]")
 
 
@@ -122,7 +122,7 @@ class Columns:
         texts, codes = column.distinct
         values = np.full((len(texts), size), np.nan)
         for code, text in enumerate(map(str.lower, texts)):
-            parts = [_BITS.get(each, each) for each in _LIST_NOISE.sub(" ", text).split()]
+            parts = [BITS.get(each, each) for each in _LIST_NOISE.sub(" ", text).split()]
             try:
                 values[code] = np.nan if text in NO_VALUE else np.array(parts, float).reshape(size)
             except ValueError:

@@ -39,11 +39,16 @@ class Doubts:
     def check_order(self, has_labels: bool) -> None:
         """For a log that only the order of its rows puts in order."""
         for column in self._columns.unread(f"{_CLOCK}|{_MAYBE_A_CLOCK}"):
-            falls = (each[self._after] < each[self._before] for each in self._times(column))
+            times = self._times(column)
+            falls = (each[self._after] < each[self._before] for each in times)
             fewest = min(falls, key=np.sum, default=np.zeros(0, bool))
-            # Another kind of time, such as a lead time, may fall now and then, but not always.
-            if re.fullmatch(_CLOCK, plain_name(column.name)) or (len(fewest) > 3 and fewest.all()):
-                complaint = "is earlier than the row above. Sort the rows, add a column 'step'"
+            # Another kind of time, such as the time left, may fall too, but not all the way down.
+            is_reversed = any(len(each) > 4 and (each[1:] < each[:-1]).all() for each in times)
+            if re.fullmatch(_CLOCK, plain_name(column.name)) or is_reversed:
+                complaint = (
+                    "is earlier than the row above. If it counts each episode's steps, name "
+                )
+                complaint += "the column 'step'. Otherwise sort the rows"
                 self._refuse(column, self._after[np.flatnonzero(fewest)], complaint)
         successors = "(s|state|obs|observation)2" + "|(next|successor).*" * (not has_labels)
         for column in self._columns.unread(successors):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfrl.demonstrations.csv_columns import Columns, as_flags
+from tfrl.demonstrations.csv_columns import BITS, Columns, as_flags
 from tfrl.demonstrations.csv_doubts import Doubts
 from tfrl.environment.datasets.table import Column, Table
 from tfrl.system.errors import UserError
@@ -93,6 +93,8 @@ class Episodes:
 
     def _flags(self, column: Column, name: str) -> np.ndarray:
         self._table.note(column, name)
+        complaint = f"is neither true nor false. Write 1 and 0, or {self._ignore}."
+        self._table.refuse_any(column, column.is_word & ~column.is_in([*BITS]), complaint)
         values = np.nan_to_num(self._columns.numbers(column))
         complaint = f'is neither true nor false. If it does not say "{name}", {self._ignore}.'
         self._table.refuse_any(column, ~np.isin(values, (0, 1)), complaint)
@@ -130,10 +132,12 @@ class Episodes:
         return np.split(rows, 1 + np.flatnonzero(starts))
 
     def _check_order(self, before: np.ndarray, after: np.ndarray, has_action: np.ndarray) -> None:
+        title = self._step.name if self._step else "step"
         for index in np.flatnonzero(self.steps[after] - self.steps[before] != 1)[:1]:
             raise UserError(
-                f"{self._table.place(after[index], 'step')} does not follow step "
-                f"{self.steps[before[index]]:g}. Each episode needs every step, once."
+                f"{self._table.place(after[index], title)} does not follow step "
+                f"{self.steps[before[index]]:g}. Each episode needs every step, once. If it counts "
+                f"something else, {self._ignore}."
             )
         for row in before[self.ends[before] & has_action[after]][:1]:
             raise UserError(

@@ -155,7 +155,7 @@ def _is_secret(name: str, value: Any) -> bool:
         return True
     if _ORDINARY.search(words):
         is_key = words.endswith(("key", "token")) and not words.endswith("public_key")
-        return is_key and bool(re.fullmatch(r"(?=(.*\d){4})\S{20,}", str(value)))
+        return is_key and bool(re.fullmatch(r"(?=(.*\d){4})\S{16,}", str(value)))
     if isinstance(value, int):
         is_long = len(str(value)) >= _SHORTEST_RECOGNISED
         is_key = is_long and words.endswith(("key", "token")) and _KEY.search(words)

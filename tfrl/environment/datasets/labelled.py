@@ -19,6 +19,7 @@ from tfrl.system.errors import UserError
 _MOST_CATEGORIES = 100
 _NO_CLASS = ("", "?", "#n/a", "#na", "<na>", "#null!", "\\n")
 _MAYBE_NO_CLASS = ("na", "n/a", "n.a.", "nan", "null", ".")
+_SHORT_WORDS = ("y", "n", "t", "f", "m", "no", "ok", "on", "na")
 _DASHES = ("-", "--", "\u2013", "\u2014")
 
 
@@ -79,7 +80,7 @@ def read_labelled(table: Table, roles: Roles, layout: Layout | None = None) -> L
     features = [
         _numbers(table, each, numeric)
         if each in numeric
-        else _categories(table, each, known.get(each))
+        else _categories(table, each, known.get(each), each in categorical)
         for each in columns
     ]
     if layout:
@@ -191,9 +192,17 @@ def _numbers(table: Table, column: Column, numeric: list[Column]) -> Values:
     return Values(column.name, table.numbers(column, numeric))
 
 
-def _categories(table: Table, column: Column, known: tuple[str, ...] | None) -> Values:
+def _categories(
+    table: Table, column: Column, known: tuple[str, ...] | None, is_listed: bool
+) -> Values:
+    """is_listed: whether "categorical" names it, which keeps codes such as AA and Aa apart."""
     table.note(column, "categories")
-    texts = [None if each in ("", "?") else each.casefold() for each in column.distinct[0]]
+    if known:
+        keeps_case = any(each != each.casefold() for each in known)
+    else:
+        keeps_case = table.format.is_strict and _has_cased_codes(table, column, is_listed)
+    spell = str if keeps_case else str.casefold
+    texts = [None if each in ("", "?") else spell(each) for each in column.distinct[0]]
     found = _indexed(table, column, texts, known)
     count = len(found.categories)
     if not known and (count > _MOST_CATEGORIES or count == len(found.values) > 10):
@@ -203,6 +212,21 @@ def _categories(table: Table, column: Column, known: tuple[str, ...] | None) -> 
             'List it in "ignore", or make it numbers.'
         )
     return found
+
+
+def _has_cased_codes(table: Table, column: Column, is_listed: bool) -> bool:
+    """Whether short codes differ only in their case. It refuses those unless they are listed."""
+    spellings: dict[str, str] = {}
+    for code, text in enumerate(column.distinct[0]):
+        is_code = len(text) <= 2 and text.casefold() not in _SHORT_WORDS
+        if is_code and (other := spellings.setdefault(text.casefold(), text)) != text:
+            complaint = (
+                f"is also spelled '{other}'. Use one, or list the column in \"categorical\" to "
+                "keep them apart."
+            )
+            table.refuse_any(column, (column.distinct[1] == code) & (not is_listed), complaint)
+            return True
+    return False
 
 
 def _classes(table: Table, column: Column, known: tuple[str, ...] | None) -> Values:
