@@ -62,10 +62,12 @@ class Doubts:
         for column in self._columns.unread():
             texts, codes = column.distinct
             changes = codes[self._after] != codes[self._before]
-            is_id = re.fullmatch(_STREAM + "|.+id" * (not has_labels), plain_name(column.name))
+            has_id_name = re.fullmatch(
+                _STREAM + "|.+id" * (not has_labels), plain_name(column.name)
+            )
             # Whatever its name: each value fills one block of rows.
-            is_id = is_id or (not has_bounds and changes.sum() == len(texts) - 1)
-            if is_id and 2 * len(texts) <= len(codes):
+            is_in_blocks = not has_bounds and changes.sum() == len(texts) - 1
+            if (has_id_name or is_in_blocks) and 2 * len(texts) <= len(codes):
                 complaint = "differs from the row above, within an episode. If it tells episodes "
                 complaint += "or environments apart, name the column 'episode' or 'env_id'"
                 self._refuse(column, self._after[changes], complaint)

@@ -154,8 +154,8 @@ def _is_secret(name: str, value: Any) -> bool:
     if "webhook" in words and str(value).startswith("http"):
         return True
     if _ORDINARY.search(words):
-        is_key = words.endswith(("key", "token")) and not words.endswith("public_key")
-        return is_key and bool(re.fullmatch(r"(?=(.*\d){4})\S{16,}", str(value)))
+        may_be_key = words.endswith(("key", "token")) and not words.endswith("public_key")
+        return may_be_key and bool(re.fullmatch(r"(?=(.*\d){4})\S{16,}", str(value)))
     if isinstance(value, int):
         is_long = len(str(value)) >= _SHORTEST_RECOGNISED
         is_key = is_long and words.endswith(("key", "token")) and _KEY.search(words)
