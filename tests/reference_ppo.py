@@ -28,8 +28,8 @@ DEFAULTS = {
     "minibatch_size": 256,
     "learning_rate": 3e-4,
     "weight_decay": 0.0,
-    "max_gradient_norm": 0.5,
-    "advantage_scale": "minibatch",
+    "max_gradient_norm": 0,
+    "advantage_scale": "running",
     "optimizer_kwargs": {},
     "normalize_rewards": True,
     "normalize_observations": True,
@@ -45,6 +45,7 @@ class ReferencePpo:
         self.shapes = [each.shape for each in weights]
         self.weights = np.concatenate([np.ravel(each) for each in weights])
         self.first_moment = self.second_moment = self.steps = 0
+        self.advantage_sums = np.zeros(2)
         self.past_observations, self.past_returns, self.running_return = [], [], 0
 
     def update(self, batch, order):
@@ -66,12 +67,16 @@ class ReferencePpo:
         log_probs, values = self.forward(self.weights, seen)
         old_log_prob = log_probs[np.arange(len(seen)), actions]
         returns = self.returns(trajectory, rewards, values.reshape(rewards.shape)).ravel()
+        count = len(seen)
+        self.advantage_sums = 0.95 * self.advantage_sums + [count, count * np.var(returns - values)]
+        running_std = np.sqrt(self.advantage_sums[1] / self.advantage_sums[0])
         for rows in order:
             baseline = self.forward(self.weights, seen)[1] if self.runtime_advantage else values
             advantages = (returns - baseline)[rows]
             if self.normalize_advantages:
                 mean = advantages.mean()
-                advantages = (advantages - mean) / (advantages.std() + 1e-4 * abs(mean) + 1e-8)
+                std = running_std if self.advantage_scale == "running" else advantages.std()
+                advantages = (advantages - mean) / (std + 1e-4 * abs(mean) + 1e-8)
             data = [each[rows] for each in (seen, actions, old_log_prob, values, returns)]
             self.adam_step(self.gradient(*data, advantages))
 
@@ -126,7 +131,7 @@ class ReferencePpo:
             for sign in (1, -1)
         )
         gradient = (above - below) / 2e-7
-        return gradient * min(1, self.max_gradient_norm / np.linalg.norm(gradient))
+        return gradient * min(1, (self.max_gradient_norm or np.inf) / np.linalg.norm(gradient))
 
     def adam_step(self, gradient):
         """In the form at the end of section 2 of Kingma and Ba, with decoupled weight decay."""

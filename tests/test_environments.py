@@ -205,7 +205,10 @@ def test_an_environment_that_refuses_long_seeds_gets_short_ones():
 
 
 def test_training_visits_each_data_item_once_an_epoch():
-    items = [e.summary["item"] for e in Rig(env_type="tests.envs:Items").collect().episodes]
+    items = [
+        e.summary["item"]
+        for e in Rig(env_type="tests.envs:Items", held_out_share=0).collect().episodes
+    ]
     assert sorted(items[:8]) == sorted(items[8:]) == list(range(8))
     assert items[:8] != items[8:]
 

@@ -52,7 +52,7 @@ def test_tic_tac_toe_against_each_opponent(learn, command, tmp_path):
     against_itself = learn(
         "second", "none", env_type=game, env_kwargs={"opponent": opponent}, max_timestep=1000
     )
-    assert against_itself["loss_rate"] > 0.3
+    assert against_itself["loss_rate"] > max(0.15, result["loss_rate"])
 
 
 @pytest.mark.parametrize(

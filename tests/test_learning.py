@@ -51,6 +51,7 @@ def errors_against_references(flags, *flags_of_references):
         ({"use_GAE": False}, {}),
         ({"n_step": 1}, {"use_GAE": False}),
         ({"normalize_advantages": False}, {}),
+        ({"advantage_scale": "minibatch"}, {}),
         ({"runtime_advantage": True}, {}),
         ({"clip_range": 0.001}, {}),
         ({"value_loss": "pvo"}, {}),

@@ -125,7 +125,7 @@ def test_a_term_that_is_not_finite_is_named(train):
 def test_an_off_policy_algorithm_learns_the_true_action_values(train):
     flags = {"env_type": "tests.envs:Bandit", "compilation": "graph", "learning_rate": 0.05}
     flags |= {"replay_start": 32, "minibatch_size": 32, "minibatch_count": 8, "max_timestep": 600}
-    folder = train(algorithm=own("SoftQ"), normalize_rewards=False, **flags)
+    folder = train(algorithm=own("SoftQ"), normalize_rewards=False, max_gradient_norm=0.5, **flags)
     weights = Checkpoints(folder).latest().weights
     assert_allclose(weights["algorithm_q/1"], [0.5, 0.5], atol=0.15)
     assert tfrl.test(folder, {"episode_count": 20, "show_episodes": "none"}).mean_return == 1

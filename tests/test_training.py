@@ -198,8 +198,10 @@ def test_resuming_goes_on_with_step_schedule_and_optimiser(train, command):
     assert weights(folder)["optimizer/actor/0"] == 3
     used = [episode["seed"] for episode in training_episodes(folder)]
     assert len(set(used)) == len(used) == reports[-1]["episode_count"]
-    changes = json.loads((folder / "config.json").read_text())["changes"]
-    assert changes == [{"global_step": 32, "settings": {"max_timestep": {"from": 32, "to": 48}}}]
+    (change,) = json.loads((folder / "config.json").read_text())["changes"]
+    assert change["global_step"] == 32
+    assert change["settings"]["max_timestep"] == {"from": 32, "to": 48}
+    assert set(change["settings"]) == {"max_timestep", "earlier_budgets"}
 
 
 def test_a_failed_save_leaves_the_earlier_checkpoint_whole(maze_copy, monkeypatch):

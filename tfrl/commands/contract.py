@@ -117,9 +117,9 @@ def check_parallel_flags(
         flag = "--env_restarts" if spec.config.env_restarts else "--env_backend=subprocess"
     else:
         flag = f"--process_count={processes}" * (processes > 1)
-    if flag:
+    if flag and spec.reaches_out:  # Otherwise processes have nothing to share.
         steps_in_parallel(spec, Neighbours.OTHER_PROCESSES, supervisor, flag)
-    elif threads > 1:
+    elif threads > 1 and not flag:
         steps_in_parallel(spec, Neighbours.SAME_PROCESS, supervisor, f"--thread_count={threads}")
 
 

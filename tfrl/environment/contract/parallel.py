@@ -8,6 +8,7 @@ import contextlib
 import enum
 import threading
 import time
+from collections.abc import Callable
 
 from tfrl.environment.contract.players import Player, Recording, RemotePlayer, same_columns
 from tfrl.environment.contract.survey import SURVEY_STEPS, Neighbours
@@ -25,7 +26,7 @@ class Parallel(enum.Enum):
     EQUAL = enum.auto()
     DIFFERS = enum.auto()
     UNKNOWN = enum.auto()
-    """It does not repeat even alone."""
+    """It does not repeat even alone, or an instance failed."""
 
 
 def compare_in_parallel(spec: EnvironmentSpec, neighbours: Neighbours) -> Parallel:
@@ -39,24 +40,31 @@ def compare_in_parallel(spec: EnvironmentSpec, neighbours: Neighbours) -> Parall
         is_apart = neighbours is Neighbours.OTHER_PROCESSES and not spec.reaches_out
         return Parallel.EQUAL if is_apart else Parallel.UNKNOWN
     kind = Player if neighbours is Neighbours.SAME_PROCESS else RemotePlayer
-    with contextlib.closing(Player(spec, SURVEY_STEPS, seed=1)) as player:
-        alone = player.record()
-        for _ in range(2):  # One difference may be rare noise.
-            if _agrees_beside(kind, player, alone):
-                return Parallel.EQUAL
-            if not all(same_columns(alone, player.record()).all() for _ in _ROUNDS[:4]):
-                return Parallel.UNKNOWN
+    try:
+        with contextlib.closing(kind(spec, SURVEY_STEPS, seed=1)) as player:
+            alone = player.record()
+            for _ in range(2):  # One difference may be rare noise.
+                if _agrees_beside(player, alone, lambda: kind(spec, SURVEY_STEPS, seed=2)):
+                    return Parallel.EQUAL
+                if not all(same_columns(alone, player.record()).all() for _ in _ROUNDS[:4]):
+                    return Parallel.UNKNOWN
+    except EnvironmentHung:
+        raise
+    except (EnvironmentFailure, UserError):
+        return Parallel.UNKNOWN
     return Parallel.DIFFERS
 
 
-def _agrees_beside(kind: type[Player | RemotePlayer], player: Player, alone: Recording) -> bool:
+def _agrees_beside(
+    player: Player | RemotePlayer, alone: Recording, open_other: Callable[[], Player | RemotePlayer]
+) -> bool:
     has_begun, is_done = threading.Event(), threading.Event()
     agreements = []
 
     def keep_busy() -> None:
         # Made on its own thread, since some simulators belong to the thread that opened them.
         try:
-            with contextlib.closing(kind(player.spec, player.steps, seed=2)) as other:
+            with contextlib.closing(open_other()) as other:
                 other.move(starts_over=True)
                 has_begun.set()
                 while not is_done.is_set():
@@ -73,10 +81,5 @@ def _agrees_beside(kind: type[Player | RemotePlayer], player: Player, alone: Rec
                 break
         is_done.set()
 
-    try:
-        run_together([compare, keep_busy], is_done)
-    except EnvironmentHung:
-        raise
-    except (EnvironmentFailure, UserError):
-        return False
+    run_together([compare, keep_busy], is_done)
     return all(agreements)
