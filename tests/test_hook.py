@@ -141,7 +141,7 @@ def test_validations_and_tests_play_the_real_task(train, command, tmp_path):
     status, _, errors = command(
         "train", **LEVELS, validation_env_kwargs={"size": 2}, log_dir=tmp_path / "x"
     )
-    assert status == 2 and "must leave the shapes" in errors
+    assert status == 2 and "Change --validation_env_kwargs" in errors
 
 
 def test_the_curriculum_example_learns_the_real_task(tmp_path):

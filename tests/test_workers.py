@@ -122,7 +122,7 @@ def test_a_killed_learner_leaves_no_worker(tmp_path):
 
 @pytest.mark.quick
 def test_auto_starts_processes_only_where_they_pay(monkeypatch):
-    monkeypatch.setattr(count, "_core_count", lambda: 4)
+    monkeypatch.setattr(count, "core_count", lambda: 4)
 
     def chosen(steps, wanted=None, most=8, env_type="tests.envs:Corridor", **flags):
         config = resolve({"env_type": env_type} | flags).config
@@ -137,7 +137,7 @@ def test_auto_starts_processes_only_where_they_pay(monkeypatch):
 
 @pytest.mark.quick
 def test_auto_leaves_a_python_callers_own_code_in_its_process(monkeypatch):
-    monkeypatch.setattr(count, "_core_count", lambda: 2)
+    monkeypatch.setattr(count, "core_count", lambda: 2)
     monkeypatch.setattr(count, "owns_process", lambda: False)
 
     def chosen(env_type, **flags):

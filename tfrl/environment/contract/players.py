@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import resource
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -49,7 +50,7 @@ class Player:
         self.runner = open_runner(spec, spec.config.env_type, seed=seed)
         self.drawn_from: frozenset[str] = frozenset()
         self.reaches_out = True
-        """Whether every recording has written to something outside, or waited for it."""
+        """Whether every recording has written to something outside, or often waited for it."""
         self.seconds: list[float] = []
         """How long each step and reset took."""
         self._elsewhere: Iterator[Any] = iter(())
@@ -61,7 +62,7 @@ class Player:
         """
         runner, heads = self.runner, self.spec.observations.heads
         seen: dict[str, list[np.ndarray]] = {head.name: [] for head in heads}
-        outcomes, contacts = [], _outside_contacts()
+        outcomes, before = [], _writes_and_waits()
         for count, result in enumerate(self._episodes(first=1), 1):
             for head in heads:
                 given = runner.raw_head(head)
@@ -77,7 +78,9 @@ class Player:
                 break
             if neighbour:
                 neighbour(count == 1)
-        self.reaches_out &= contacts is None or contacts != _outside_contacts()
+        if before is not None and (after := _writes_and_waits()) is not None:
+            writes, waits = after - before  # A wait or two may be for another thread.
+            self.reaches_out &= bool(writes or waits > max(2, len(outcomes) / 2))
         return Recording({k: np.array(v) for k, v in seen.items()}, np.array(outcomes, float))
 
     def move(self, starts_over: bool) -> None:
@@ -127,12 +130,12 @@ class RemotePlayer:
         return self._child.call(method, *arguments)
 
 
-def _outside_contacts() -> tuple[int, int] | None:
-    """How often this process has written and has waited. None if the system does not count that."""
-    process = psutil.Process()
-    if not hasattr(process, "io_counters"):
+def _writes_and_waits() -> np.ndarray | None:
+    """How often this process has written, and this thread has waited. None outside Linux."""
+    if not hasattr(process := psutil.Process(), "io_counters"):
         return None
-    return process.io_counters().write_count, process.num_ctx_switches().voluntary
+    waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+    return np.array([process.io_counters().write_count, waits])
 
 
 def same_columns(first: Recording, second: Recording | None) -> np.ndarray:
