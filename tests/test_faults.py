@@ -66,12 +66,20 @@ def test_a_fault_stops_the_run_with_its_cause_and_a_checkpoint(
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
-def test_a_hung_thread_is_left_behind(command, tmp_path, asynchronous):
+def test_a_hung_thread_is_left_behind(command, tmp_path, asynchronous, monkeypatch):
+    # The check at the start would meet the hang before training does.
+    monkeypatch.setattr("tfrl.commands.contract.check_parallel_flags", lambda *_: None)
     flags = {"env_type": "tests.envs:HangsOffMain", "thread_count": 2, "env_timeout": 0.5}
     flags |= {"asynchronous": asynchronous, "max_timestep": 10**6, "validation_episode_count": 0}
     status, _, error = command("train", log_dir=tmp_path, **QUICK | flags)
     assert status == 1 and "Environment 1 gave no answer" in error
     assert Checkpoints(tmp_path).latest().global_step >= 16
+
+
+def test_a_hang_in_the_check_of_threads_is_reported(command, tmp_path):
+    flags = {"env_type": "tests.envs:HangsOffMain", "thread_count": 2, "env_timeout": 0.5}
+    status, _, error = command("train", log_dir=tmp_path, **QUICK | flags)
+    assert status == 1 and "gave no answer" in error
 
 
 def test_a_test_has_a_timeout_too(train, command):

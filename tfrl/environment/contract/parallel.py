@@ -15,6 +15,7 @@ from tfrl.environment.contract.survey import SURVEY_STEPS, Neighbours
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
 from tfrl.system.threads import run_together
+from tfrl.system.watchdog import TICK
 
 _ROUNDS = range(12)
 _LEAST_ROUNDS, _SECONDS = 2, 0.5
@@ -73,7 +74,9 @@ def _agrees_beside(
             has_begun.set()
 
     def compare() -> None:
-        has_begun.wait()
+        while not has_begun.wait(TICK):
+            if is_done.is_set():  # The other instance has hung.
+                return
         deadline = time.monotonic() + _SECONDS
         for count in _ROUNDS:
             agreements.append(same_columns(alone, player.record()).all())
