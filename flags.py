@@ -1,4 +1,4 @@
-"""The flags of train.py and test.py. They are made from tfrl/run_config/schema.py."""
+"""The flags of train.py and test.py. They are made from tfrl/runs/settings/schema.py."""
 
 from tfrl.cli.flags import test_flags, train_flags
 

@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from runs import ROOT, lines_of
+from harness import ROOT, lines_of
 
 STEPS = 768
 COMMON = {

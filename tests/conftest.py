@@ -19,11 +19,11 @@ os.environ["XLA_FLAGS"] = (
 take_over_process()
 import_tensorflow(is_small=True)
 
-from tests import warm_processes  # noqa: E402
-from tests.support import QUICK, ROOT, as_arguments  # noqa: E402
-from tfrl.agents import agent  # noqa: E402
+from tests.support import warm_processes  # noqa: E402
+from tests.support.rig import QUICK, ROOT, as_arguments  # noqa: E402
+from tfrl.algorithms.acting import agent  # noqa: E402
 from tfrl.cli.main import main  # noqa: E402
-from tfrl.system import fork_server, processes  # noqa: E402
+from tfrl.system.processes import fork_server, parent  # noqa: E402
 from tfrl.training import monitor  # noqa: E402
 
 # Otherwise the machine's speed decides which updates a report averages, and which checkpoints
@@ -34,13 +34,13 @@ monitor.SECONDS_BETWEEN_REPORTS = monitor.SECONDS_BETWEEN_PICTURES = math.inf
 agent.NUMPY_ACTING_MODES += ("eager",)
 
 warm_processes.start_server()
-processes.spawn = warm_processes.WarmProcess
+parent.spawn = warm_processes.WarmProcess
 
 
 @pytest.fixture
 def fresh_processes(monkeypatch):
     """Helper processes start as they do for users, in a new interpreter."""
-    monkeypatch.setattr(processes, "spawn", fork_server.spawn)
+    monkeypatch.setattr(parent, "spawn", fork_server.spawn)
 
 
 @pytest.fixture(autouse=True)

@@ -1,1 +1,1 @@
-"""The `Algorithm`, `LossTerm` and `Feature` interfaces, and their built-in implementations."""
+"""The `Algorithm`, `LossTerm` and `Feature` interfaces, and the built-in algorithms."""

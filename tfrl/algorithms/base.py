@@ -9,12 +9,12 @@ import numpy as np
 
 from tfrl.algorithms.component import Component, Losses
 from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
+from tfrl.algorithms.learning.reanalysis import estimates_of, inverse_model_outputs
+from tfrl.algorithms.learning.terms import EntropyBonus, InverseLoss, ReplayConstraint
 from tfrl.algorithms.loss_term import LossTerm
-from tfrl.algorithms.minibatch import Minibatch, TransitionMinibatch
-from tfrl.algorithms.reanalysis import estimates_of, inverse_model_outputs
-from tfrl.algorithms.terms import EntropyBonus, InverseLoss, ReplayConstraint
-from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.exploration import PolicyNoise
 from tfrl.experience.batch import ValueEstimates
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.model import NetworkParts, PolicyModel

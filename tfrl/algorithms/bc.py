@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.learning.minibatch import Minibatch
 from tfrl.algorithms.loss_term import LossTerm
-from tfrl.algorithms.minibatch import Minibatch
 from tfrl.algorithms.ops.cloning import agreement, cloning_loss
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf

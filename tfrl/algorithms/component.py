@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.frozen_policy import FrozenPolicy
+from tfrl.algorithms.learning.frozen_policy import FrozenPolicy
 from tfrl.networks.network import Network
 from tfrl.system.errors import UserError, describe_user_error
 from tfrl.system.lazy import tf

@@ -15,7 +15,7 @@ from tfrl.experience.batch import ExperienceBatch
 from tfrl.experience.demonstration import Demonstration
 from tfrl.experience.replay.relabeler import Relabeler
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.networks.encoders import LayerMaker
+from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.networks.model import IntrinsicReward, NetworkParts, PolicyModel
 from tfrl.networks.network import Network
 from tfrl.networks.plan import NetworkPlan

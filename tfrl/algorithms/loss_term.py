@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tfrl.algorithms.component import Component, Losses
-from tfrl.algorithms.minibatch import Minibatch
+from tfrl.algorithms.learning.minibatch import Minibatch
 
 FRESH, REPLAYED = "fresh", "replayed"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.minibatch import Minibatch
+from tfrl.algorithms.learning.minibatch import Minibatch
 from tfrl.algorithms.ops import losses
 from tfrl.algorithms.ops.schedules import Schedule
 from tfrl.config.fields import NOT_NEGATIVE, POSITIVE, setting

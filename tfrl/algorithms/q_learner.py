@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.minibatch import Minibatch, TransitionMinibatch
+from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
+from tfrl.algorithms.learning.reanalysis import inverse_model_outputs
 from tfrl.algorithms.ops.schedules import Schedule
-from tfrl.algorithms.reanalysis import inverse_model_outputs
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ValueEstimates
 from tfrl.experience.replay.priorities import measured_size

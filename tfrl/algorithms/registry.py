@@ -7,12 +7,12 @@ from typing import Any
 from tfrl.algorithms.a2c import A2C, A3C
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.bc import BehaviorCloning
-from tfrl.algorithms.dqn import DQN
+from tfrl.algorithms.dqn.algorithm import DQN
+from tfrl.algorithms.learning.terms import EntropyBonus, ReplayConstraint
 from tfrl.algorithms.loss_term import LossTerm
 from tfrl.algorithms.ppo import PPO
-from tfrl.algorithms.sac import SAC
-from tfrl.algorithms.td3 import DDPG, TD3
-from tfrl.algorithms.terms import EntropyBonus, ReplayConstraint
+from tfrl.algorithms.sac.algorithm import SAC
+from tfrl.algorithms.td3.algorithm import DDPG, TD3
 from tfrl.config.fields import NOT_NEGATIVE, Trait, name_or_code, setting
 from tfrl.system.errors import UserError
 from tfrl.system.imports import class_name, is_available, load_class

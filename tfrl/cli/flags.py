@@ -21,7 +21,7 @@ from tfrl.config.commands import (
 )
 from tfrl.config.fields import Setting, settings_of
 from tfrl.config.other_names import flag_suggestion
-from tfrl.run_config.schema import TrainConfig
+from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
 
 OPERANDS = "operands"

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from tfrl.cli.flags import OPERANDS, CommandFlags, all_commands
 from tfrl.cli.help import EVERYTHING, introduction, search
-from tfrl.run_config.foreign_flags import note_on_foreign_flags
+from tfrl.runs.settings.foreign_flags import note_on_foreign_flags
 from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError, suggestion, traceback_of
 from tfrl.system.masking import without_secrets
 from tfrl.system.messages import log
@@ -115,7 +115,7 @@ def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -
 
         (train_all if command == "train" else test_all)(given, interrupt)
     elif command == "tune":
-        from tfrl.tuning.command import tune
+        from tfrl.commands.tuning.command import tune
 
         tune(given, interrupt)
     elif command == "record":

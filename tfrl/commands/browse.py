@@ -9,7 +9,7 @@ from typing import Any
 from tfrl.config.commands import BrowseConfig
 from tfrl.config.fields import build_config
 from tfrl.report.server import Server
-from tfrl.storage.run_folder import LOGS
+from tfrl.runs.opening import LOGS
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import NamedTuple
 
-from tfrl.environment.python_factory import PythonFactory
-from tfrl.run_config.schema import TrainConfig
+from tfrl.environment.opening.python_factory import PythonFactory
+from tfrl.runs.settings.schema import TrainConfig
 from tfrl.training.checkpoint_manager import Listener
 from tfrl.training.update_hook import Hook
 

@@ -8,32 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.setup import load_tensorflow
+from tfrl.algorithms.acting.setup import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.commands import contract, preflight
+from tfrl.commands.startup import contract, preflight
 from tfrl.config.fields import parse_values
-from tfrl.demonstrations.source import DemonstrationSource
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.values import ValueCheck
-from tfrl.environment.frame_capture import FrameCapture, rendering_failed
 from tfrl.environment.multi_agent.results import return_name
 from tfrl.environment.probe import describe, play_randomly, probe_start
-from tfrl.environment.runner import EnvRunner
-from tfrl.environment.runners import open_runner
+from tfrl.environment.screens.frame_capture import FrameCapture, rendering_failed
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.runner import EnvRunner
+from tfrl.environment.stepping.runners import open_runner
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.networks.plan import plan_network
-from tfrl.rules.opponents import with_opponents
-from tfrl.run_config.default_environment import check_environment_is_named
-from tfrl.run_config.memory import check_agent_fits, check_before_probing
-from tfrl.run_config.resolve import resolve
-from tfrl.run_config.schema import TrainConfig
+from tfrl.runs.settings.default_environment import check_environment_is_named
+from tfrl.runs.settings.memory import check_agent_fits, check_before_probing
+from tfrl.runs.settings.resolve import resolve
+from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import EnvironmentFailure, last_line
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
-from tfrl.system.processes import ChildProcess
+from tfrl.system.processes.parent import ChildProcess
 from tfrl.training.checkpoint_manager import TAKING_TURNS
+from tfrl.training.demonstrations.source import DemonstrationSource
 
 _EPISODES, _MAX_STEPS, _AGENTS_LISTED = 5, 1000, 12
 _LARGE, _TINY = 100.0, 1e-3

@@ -9,8 +9,8 @@ from tfrl.config.fields import build_config
 from tfrl.report import comparison_files as files
 from tfrl.report.comparison import Comparison
 from tfrl.report.pages import COMPARISON_PAGE, write_page
-from tfrl.storage.config_file import find_runs
-from tfrl.storage.search_file import is_search
+from tfrl.runs.config_file import find_runs
+from tfrl.runs.search_file import is_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log

@@ -3,12 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 
-from tfrl.agents.setup import load_tensorflow
+from tfrl.algorithms.acting.setup import load_tensorflow
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.run_config.schema import TrainConfig
+from tfrl.execution.threads import ThreadExecutor
+from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.messages import log
-from tfrl.training.executor import Executor, ThreadExecutor
+from tfrl.training.executor import Executor
 
 
 @contextlib.contextmanager
@@ -23,8 +24,8 @@ def open_executor(
             load_tensorflow(config.agent, spec)
             yield executor
         return
-    from tfrl.distributed.code_bundle import pack
-    from tfrl.distributed.connection import connected
+    from tfrl.execution.cluster.code_bundle import pack
+    from tfrl.execution.cluster.connection import connected
 
     if config.environment.factory:
         config.environment.factory.check_picklable()
@@ -32,7 +33,7 @@ def open_executor(
     with connected(cluster.ray_address, cluster.worker_count, supervisor.interrupt) as node_ids:
         log.info(f"  Ray: {cluster.worker_count} workers, at {cluster.ray_address}")
         load_tensorflow(config.agent, spec)
-        from tfrl.distributed.worker_pool import RayWorkerPool
+        from tfrl.execution.cluster.worker_pool import RayWorkerPool
 
         with contextlib.closing(RayWorkerPool(config, spec, bundle, node_ids, supervisor)) as pool:
             yield pool

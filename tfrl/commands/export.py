@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tfrl.agents.agent import Agent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.config.commands import ExportConfig, ModelConfig, TestConfig
 from tfrl.config.fields import Trait, build_config, flatten_config, settings_of
-from tfrl.environment import atari
-from tfrl.environment.extras import require_extra
+from tfrl.environment.opening import atari
+from tfrl.environment.opening.extras import require_extra
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.exporting import check
@@ -27,11 +27,11 @@ from tfrl.exporting.model_format import ModelFormat, Signature
 from tfrl.exporting.onnx_model import OnnxModel
 from tfrl.exporting.policy import LoadedAgent, load_agent
 from tfrl.exporting.saved_model import SavedModel, can_restore_variables
-from tfrl.run_config.named_code import check_code_is_trusted
-from tfrl.run_config.schema import TrainConfig
-from tfrl.storage import run_folder
-from tfrl.storage.checkpoints import describe_choice
-from tfrl.storage.config_file import read_stored
+from tfrl.runs import opening as run_folder
+from tfrl.runs.checkpoints import describe_choice
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.settings.named_code import check_code_is_trusted
+from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError, last_line, one_line
 from tfrl.system.files import user_path
 from tfrl.system.masking import masked

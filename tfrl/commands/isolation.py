@@ -10,13 +10,13 @@ from typing import Any
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.train import train
 from tfrl.environment.control import EnvironmentCall
-from tfrl.environment.python_factory import PythonFactory
+from tfrl.environment.opening.python_factory import PythonFactory
 from tfrl.environment.supervisor import FAULTS
-from tfrl.system.child import ask_parent
 from tfrl.system.errors import Interrupted
-from tfrl.system.fork_server import ForkServer
 from tfrl.system.messages import log
-from tfrl.system.processes import ChildDied, ChildProcess
+from tfrl.system.processes.child import ask_parent
+from tfrl.system.processes.fork_server import ForkServer
+from tfrl.system.processes.parent import ChildDied, ChildProcess
 from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.watchdog import TICK
 from tfrl.training.update_hook import Control

@@ -19,25 +19,25 @@ from tfrl.config.fields import (
     parse_values,
     settings_of,
 )
-from tfrl.demonstrations.minari_dataset import folder_of_id
-from tfrl.demonstrations.minari_writer import DatasetWriter
-from tfrl.demonstrations.played import demonstration_plan
 from tfrl.environment.episodes import EpisodeStart
-from tfrl.environment.extras import import_extra
+from tfrl.environment.opening.extras import import_extra
 from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
+from tfrl.evaluation.rules.rule import Rule, open_rule
 from tfrl.exporting.opponent import pinned_opponents
-from tfrl.rules.playing import RulePlayer, step_by_step
-from tfrl.rules.rule import Rule, open_rule
-from tfrl.run_config.named_code import check_code_is_trusted
-from tfrl.run_config.resolve import resolve
-from tfrl.run_config.schema import TrainConfig
-from tfrl.storage import run_folder
-from tfrl.storage.config_file import read_stored
-from tfrl.storage.spaces_file import check_spaces_of_run
+from tfrl.runs import opening as run_folder
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.settings.named_code import check_code_is_trusted
+from tfrl.runs.settings.resolve import resolve
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.spaces_file import check_spaces_of_run
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
+from tfrl.training.demonstrations.minari_dataset import folder_of_id
+from tfrl.training.demonstrations.minari_writer import DatasetWriter
+from tfrl.training.demonstrations.played import demonstration_plan
 
 
 def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.commands.isolation import finish_run, start_run, stop_run
-from tfrl.commands.several_runs import shared_environment
+from tfrl.commands.startup.several_runs import shared_environment
 from tfrl.commands.test import test_run
 from tfrl.commands.train import is_finished, train
 from tfrl.config.fields import Trait, flatten_config, parse_values
@@ -15,16 +15,16 @@ from tfrl.environment.supervisor import FAULTS
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page, describe_group
 from tfrl.report.pages import INDEX, write_page
-from tfrl.run_config.schema import TrainConfig
-from tfrl.storage import run_folder
-from tfrl.storage.checkpoints import Checkpoints
-from tfrl.storage.config_file import is_run, read_stored, seed_folder, seed_folders
-from tfrl.storage.start_over import move_aside
+from tfrl.runs import opening as run_folder
+from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.config_file import is_run, read_stored, seed_folder, seed_folders
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.start_over import move_aside
 from tfrl.system.cores import core_count
 from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
-from tfrl.system.processes import ChildProcess
+from tfrl.system.processes.parent import ChildProcess
 from tfrl.system.watchdog import TICK
 
 

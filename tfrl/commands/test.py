@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.agents.agent import Agent
-from tfrl.agents.setup import make_compiler
-from tfrl.commands import contract, preflight
+from tfrl.algorithms.acting.agent import Agent
+from tfrl.algorithms.acting.setup import make_compiler
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
-from tfrl.commands.same_task import plays_differently
+from tfrl.commands.startup import contract, preflight
+from tfrl.commands.startup.same_task import plays_differently
 from tfrl.config.commands import TestConfig, TesterConfig
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import Trait, build_config, flatten_config, format_value
@@ -25,28 +25,28 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.baselines import Baselines, open_baselines
 from tfrl.evaluation.plan import EvalPlan, find_episode
+from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.evaluation.tester import Tester, plan_of_test
+from tfrl.execution.processes.count import choose_process_count, evaluation_steps
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.networks.variables import Weights
 from tfrl.report.pages import INDEX
-from tfrl.rules.opponents import with_opponents
-from tfrl.run_config.memory import check_test_fits
-from tfrl.run_config.named_code import check_code_is_trusted
-from tfrl.run_config.schema import TrainConfig
-from tfrl.run_config.validation import validate_address, validate_device, validate_recording
+from tfrl.runs import opening as run_folder
+from tfrl.runs.checkpoints import Checkpoint, Checkpoints, describe_choice
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.settings.memory import check_test_fits
+from tfrl.runs.settings.named_code import check_code_is_trusted
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.settings.validation import validate_address, validate_device, validate_recording
+from tfrl.runs.spaces_file import check_spaces_of_run
+from tfrl.runs.test_log import TestSettings, describe_test
 from tfrl.stats.loggers.tracker import reopened_trackers
-from tfrl.storage import run_folder
-from tfrl.storage.checkpoints import Checkpoint, Checkpoints, describe_choice
-from tfrl.storage.config_file import read_stored
-from tfrl.storage.spaces_file import check_spaces_of_run
-from tfrl.storage.test_log import TestSettings, describe_test
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable
 from tfrl.system.imports import is_available
 from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose
 from tfrl.system.tensorflow_setup import claim_device
-from tfrl.workers.count import choose_process_count, evaluation_steps
 
 _THREADS = 2
 _CODE_OF_TESTS = Trait.ENVIRONMENT_CODE | Trait.POLICY_CODE

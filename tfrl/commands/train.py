@@ -7,41 +7,45 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.agents.setup import load_tensorflow
-from tfrl.commands import contract, environments, games, preflight
+from tfrl.algorithms.acting.setup import load_tensorflow
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
-from tfrl.commands.same_task import TaskChange, check_same_demonstrations, find_change
+from tfrl.commands.startup import contract, environments, games, preflight
+from tfrl.commands.startup.same_task import TaskChange, check_same_demonstrations, find_change
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract.survey import Findings, Neighbours
 from tfrl.environment.probe import with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
+from tfrl.execution.processes.count import (
+    choose_process_count,
+    evaluation_steps,
+    trains_in_processes,
+)
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.report.pages import INDEX
-from tfrl.run_config.memory import check_before_probing
-from tfrl.run_config.named_code import flags_to_reopen
-from tfrl.run_config.resolve import Resolved, unused_flags
-from tfrl.run_config.schema import TrainConfig
+from tfrl.runs import opening as run_folder
+from tfrl.runs.checkpoints import Checkpoint, Checkpoints
+from tfrl.runs.config_file import is_run, write_config
+from tfrl.runs.initialization import source_checkpoint
+from tfrl.runs.settings.memory import check_before_probing
+from tfrl.runs.settings.named_code import flags_to_reopen
+from tfrl.runs.settings.resolve import Resolved, unused_flags
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.spaces_file import check_spaces_of_run
+from tfrl.runs.start_over import move_aside
 from tfrl.stats.loggers.group import LoggerGroup
 from tfrl.stats.pictures.value_maps import ValueMaps, play_probe_episode
 from tfrl.stats.recorder import EpisodeRecorder
-from tfrl.storage import run_folder
-from tfrl.storage.checkpoints import Checkpoint, Checkpoints
-from tfrl.storage.config_file import is_run, write_config
-from tfrl.storage.initialization import source_checkpoint
-from tfrl.storage.spaces_file import check_spaces_of_run
-from tfrl.storage.start_over import move_aside
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.system.tensorflow_setup import claim_device
 from tfrl.training.baselines import TrainingBaselines
 from tfrl.training.checkpoint_manager import TAKING_TURNS, CheckpointObservers
-from tfrl.training.demonstrations import RunDemonstrations
+from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
 from tfrl.training.trainer import Trainer
-from tfrl.workers.count import choose_process_count, evaluation_steps, trains_in_processes
 
 
 def train(

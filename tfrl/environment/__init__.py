@@ -1,1 +1,1 @@
-"""Runs environments: the back ends, the environment manager and the built-in worlds."""
+"""Runs any environment: opens it, checks it, steps it, and gathers its experience."""

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tfrl.environment.control import Calls, EnvironmentCall, with_call
-from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.environment.items import Items
+from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
 from tfrl.system import seeds

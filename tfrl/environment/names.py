@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from tfrl.environment.known_names import known_names
-from tfrl.environment.raw_reward import wrappers_of
+from tfrl.environment.opening.raw_reward import wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.names import HeadNames, has_same_entries, read_names
 from tfrl.spaces.nesting import leaves, pick

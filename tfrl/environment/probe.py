@@ -13,15 +13,15 @@ import numpy as np
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.generators import make_seeded, with_private_generators
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
-from tfrl.environment.factory import has_splits
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.items import Items
 from tfrl.environment.multi_agent.adapters import TurnTaking
 from tfrl.environment.multi_agent.probe import describe_game
 from tfrl.environment.names import with_names
-from tfrl.environment.raw_reward import wrappers_of
-from tfrl.environment.runner import EnvRunner, StepResult, reset_with
+from tfrl.environment.opening.factory import has_splits
+from tfrl.environment.opening.raw_reward import wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.runner import EnvRunner, StepResult, reset_with
 from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import ObservationSpec

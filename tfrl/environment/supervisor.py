@@ -16,7 +16,7 @@ from tfrl.system.errors import (
     last_line,
 )
 from tfrl.system.messages import log
-from tfrl.system.processes import ChildProcess
+from tfrl.system.processes.parent import ChildProcess
 from tfrl.system.signals import exit_at_once
 from tfrl.system.tensorflow_setup import owns_process
 

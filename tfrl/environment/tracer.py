@@ -4,8 +4,8 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.environment.episodes import TRACE_BYTES, Ending, EpisodeTrace, Steps, traced_steps_limit
-from tfrl.environment.rollout import Rollout
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.rollout import Rollout
 from tfrl.experience.batch import concatenate
 
 _Piece = tuple[Steps, int, slice]

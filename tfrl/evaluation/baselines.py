@@ -11,8 +11,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.plan import EvalPlan
-from tfrl.rules.playing import RulePlayer, step_by_step
-from tfrl.rules.rule import Rule, RuleFailure, open_rule
+from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
+from tfrl.evaluation.rules.rule import Rule, RuleFailure, open_rule
 from tfrl.stats.paired import paired_difference
 from tfrl.stats.statistics import episode_statistics
 from tfrl.system.errors import UserError

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.visits import Visits
+from tfrl.environment.stepping.visits import Visits
 from tfrl.spaces.observations import Observation, stack_observations
 
 Measure = Callable[[Observation, Observation], np.ndarray]

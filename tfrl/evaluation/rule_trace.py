@@ -3,15 +3,15 @@
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.acting import FixedRows
 from tfrl.environment.episodes import EpisodeTrace, Steps, evaluated_steps_limit
 from tfrl.environment.rewards import make_manipulator, manipulate
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.acting import FixedRows
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.evaluation.plan import EvalPlan, batch_width
+from tfrl.evaluation.rules.playing import RulePlayer
+from tfrl.evaluation.rules.rule import Rule
 from tfrl.evaluation.worker import EvalPolicy
-from tfrl.rules.playing import RulePlayer
-from tfrl.rules.rule import Rule
 from tfrl.spaces.observations import Observation, stack_observations
 
 

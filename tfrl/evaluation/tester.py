@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.agents.agent import Agent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.environment.contract.generators import ALL_GENERATORS, with_private_generators
 from tfrl.environment.episodes import EpisodePlan, EpisodeTrace, numeric_fields
 from tfrl.environment.spec import EnvironmentSpec
@@ -17,10 +17,12 @@ from tfrl.environment.summaries import with_statistics
 from tfrl.evaluation.baselines import Baselines, Rows
 from tfrl.evaluation.plan import EvalPlan, batch_width
 from tfrl.evaluation.rule_trace import trace_rule
+from tfrl.evaluation.rules.playing import RulePlayer
+from tfrl.evaluation.rules.rule import RuleFailure
 from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
 from tfrl.networks.variables import Weights
-from tfrl.rules.playing import RulePlayer
-from tfrl.rules.rule import RuleFailure
+from tfrl.runs.game_results import game_statistics
+from tfrl.runs.test_log import TestLog, TestSettings
 from tfrl.stats.episode_selector import (
     MAX_CAPTURED_LIVE,
     EpisodeCandidates,
@@ -29,8 +31,6 @@ from tfrl.stats.episode_selector import (
 )
 from tfrl.stats.recorder import EpisodeRecorder, Pictures
 from tfrl.stats.statistics import episode_statistics, without_success
-from tfrl.storage.game_results import game_statistics
-from tfrl.storage.test_log import TestLog, TestSettings
 from tfrl.system.global_generators import global_states
 from tfrl.system.messages import log, warn_once
 from tfrl.system.seeds import Purpose

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tfrl.agents.agent import Agent
-from tfrl.environment.acting import Actor, FixedRows
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.environment.backends.base import SeededBackend
 from tfrl.environment.backends.choice import open_seeded_backend
 from tfrl.environment.contract.values import Row
@@ -17,6 +16,7 @@ from tfrl.environment.episodes import DEFAULT_STEP_CAP, EpisodeSource
 from tfrl.environment.multi_agent.acting import open_acting_loop
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.acting import Actor, FixedRows
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.episode import EvalEpisode, StepLog
 from tfrl.evaluation.intrinsic_rewards import IntrinsicRewards

@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.environment.acting import Actor
 from tfrl.environment.episodes import DEFAULT_STEP_CAP
 from tfrl.environment.multi_agent.runner import GameRunner
 from tfrl.environment.probe import describe, probe_start
-from tfrl.environment.runner import EnvRunner
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.acting import Actor
+from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.exporting.greedy_policy import VALID
 from tfrl.exporting.model_format import Arrays, Signature
 from tfrl.exporting.policy import LoadedAgent, Policy
+from tfrl.runs.spaces_file import check_same_spaces
 from tfrl.spaces.actions import CategoricalHead
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, Observation
-from tfrl.storage.spaces_file import check_same_spaces
 from tfrl.system import seeds
 from tfrl.system.errors import UserError
-from tfrl.system.processes import ChildProcess
+from tfrl.system.processes.parent import ChildProcess
 
 TOLERANCE = 2e-3
 _DECISIONS, _LONGEST_EPISODE, _RANDOM_EPISODE = 200, 100, 10

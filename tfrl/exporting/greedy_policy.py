@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.agents.agent import Agent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.exporting.tensor_names import tensor_names
 from tfrl.networks.distribution import by_choice
 from tfrl.spaces.actions import CategoricalHead, ContinuousHead

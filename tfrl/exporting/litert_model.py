@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.agents.agent import Agent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.exporting.greedy_policy import GreedyPolicy, Tensors
 from tfrl.exporting.model_format import (
     Arrays,

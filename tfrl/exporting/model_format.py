@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tfrl.agents.agent import Agent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.exporting.greedy_policy import GreedyPolicy, Tensors
 from tfrl.system.lazy import tf
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.agents.agent import Agent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.exporting.greedy_policy import GreedyPolicy, Tensors
 from tfrl.exporting.model_format import Arrays, ModelFormat, Signature, traced
 from tfrl.system.lazy import tf

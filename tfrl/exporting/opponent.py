@@ -12,11 +12,11 @@ import numpy as np
 
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
 from tfrl.exporting.trained_spaces import Spaces, space_difference
-from tfrl.storage.checkpoints import Checkpoints, weights_digest
-from tfrl.storage.config_file import is_run
-from tfrl.system.child import is_child
+from tfrl.runs.checkpoints import Checkpoints, weights_digest
+from tfrl.runs.config_file import is_run
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
+from tfrl.system.processes.child import is_child
 from tfrl.system.tensorflow_setup import import_tensorflow, is_device_claimed
 
 _pinned: list[dict[tuple[Path, str, str | None], LoadedAgent]] = []

@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from tfrl.agents.agent import Agent
-from tfrl.agents.setup import make_compiler
+from tfrl.algorithms.acting.agent import Agent
+from tfrl.algorithms.acting.setup import make_compiler
 from tfrl.config.fields import Trait, flatten_config
-from tfrl.environment.acting import Actor
-from tfrl.environment.datasets.layout import TableObservation, check_same_layout
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.acting import Actor
+from tfrl.environment.table_layout import TableObservation, check_same_layout
 from tfrl.networks.variables import assign, value_of, values_of
-from tfrl.run_config.named_code import check_code_is_trusted
-from tfrl.run_config.schema import TrainConfig
+from tfrl.runs import opening as run_folder
+from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.settings.named_code import check_code_is_trusted
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.spaces_file import read_spaces
 from tfrl.spaces import masks
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import MASK_KEY, Observation, stack_observations
-from tfrl.storage import run_folder
-from tfrl.storage.checkpoints import Checkpoints
-from tfrl.storage.config_file import read_stored
-from tfrl.storage.spaces_file import read_spaces
 from tfrl.system.errors import UserError, suggestion
 from tfrl.system.tensorflow_setup import import_tensorflow
 

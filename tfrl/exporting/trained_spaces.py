@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gymnasium import Space
 
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.storage.spaces_file import describe_space
+from tfrl.runs.spaces_file import describe_space
 
 
 class Spaces(NamedTuple):

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.networks.encoders import Layers, built
+from tfrl.networks.layers.encoders import Layers, built
+from tfrl.networks.layers.tower import Tower, make_tower
 from tfrl.networks.model import (
     Features,
     IntrinsicReward,
@@ -18,7 +19,6 @@ from tfrl.networks.model import (
     PolicyModel,
 )
 from tfrl.networks.numpy_layers import ArrayFunction, numpy_cell, numpy_dense
-from tfrl.networks.tower import Tower, make_tower
 from tfrl.networks.variables import value_of
 from tfrl.spaces.actions import MASKED_LOGIT
 from tfrl.system.lazy import keras, tf

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tfrl.networks.encoders import LayerMaker, Layers, apply, built, make_encoder
-from tfrl.networks.inputs import HeadInput
+from tfrl.networks.layers.encoders import LayerMaker, Layers, apply, built, make_encoder
+from tfrl.networks.layers.inputs import HeadInput
 from tfrl.spaces.observations import Observation
 from tfrl.system.lazy import tf
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.networks.encoders import LayerMaker, Layers, built
+from tfrl.networks.layers.encoders import LayerMaker, Layers, built
+from tfrl.networks.layers.tower import Tower
 from tfrl.networks.model import NetworkInputs, NetworkParts
-from tfrl.networks.tower import Tower
 from tfrl.system.lazy import keras, tf
 
 _JOINT_LAYER_WIDTH = 256

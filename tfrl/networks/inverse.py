@@ -6,8 +6,8 @@ import numpy as np
 
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.embedding import Embedding
-from tfrl.networks.encoders import LayerMaker
-from tfrl.networks.inputs import HeadInput
+from tfrl.networks.layers.encoders import LayerMaker
+from tfrl.networks.layers.inputs import HeadInput
 from tfrl.spaces.actions import Action, ActionSpec, ContinuousHead
 from tfrl.spaces.observations import Observation
 from tfrl.system.lazy import tf

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.visits import Visits
-from tfrl.networks.encoders import Layers
+from tfrl.environment.stepping.visits import Visits
 from tfrl.networks.inverse import InverseModel
+from tfrl.networks.layers.encoders import Layers
+from tfrl.networks.layers.user_layer import user_input
 from tfrl.networks.model import NetworkInputs, NetworkParts, Outputs, PolicyModel, leading_sizes
 from tfrl.networks.moments import Moments, RunningMoments
 from tfrl.networks.opponent_pool import OpponentPool
-from tfrl.networks.user_layer import user_input
 from tfrl.networks.variables import Variables
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation

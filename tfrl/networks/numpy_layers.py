@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.networks.cells import sigmoid
-from tfrl.networks.encoders import Layers
 from tfrl.networks.estimator import NormalizedDense
-from tfrl.networks.inputs import HeadInput
-from tfrl.networks.recurrent import RecurrentCore
+from tfrl.networks.layers.cells import sigmoid
+from tfrl.networks.layers.encoders import Layers
+from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.recurrent import RecurrentCore
 from tfrl.networks.variables import value_of
 
 ArrayFunction = Callable[[np.ndarray], np.ndarray]

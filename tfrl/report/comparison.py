@@ -12,9 +12,9 @@ import numpy as np
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.report.aggregate import Estimate, estimate, estimate_curve
 from tfrl.report.run_page import final_test, is_on_own_environment, tests_of
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.spaces_file import stored_fingerprint
 from tfrl.stats.digest import metrics_digest, returns_digest
-from tfrl.storage.config_file import read_stored
-from tfrl.storage.spaces_file import stored_fingerprint
 
 _FINISHED_FRACTION = 0.999
 _PLAIN_WORDS = ("algorithm", "env_type")

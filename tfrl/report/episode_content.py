@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.episodes import EpisodeTrace
-from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.environment.multi_agent.results import OPPONENT
+from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.player_data import episode_data, screen_data, write_data
 from tfrl.spaces.actions import ActionSpec, CategoricalHead

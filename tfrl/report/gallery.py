@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tfrl.storage.episode_folders import EPISODES_FOLDER, read_summary
-from tfrl.storage.layout import UNDONE
+from tfrl.runs.episode_folders import EPISODES_FOLDER, read_summary
+from tfrl.runs.layout import UNDONE
 
 PLAYER_FILE = "player.js"
 THUMBNAIL_FILE, VALUE_PLOT_FILE = "thumbnail.png", "value.png"

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.multi_agent import NO_OPPONENT, real_opponents
-from tfrl.run_config.schema import TrainConfig
+from tfrl.runs.layout import VALIDATIONS_FILE
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.shown_settings import OTHER_SECRETS
 from tfrl.stats.episode_selector import best_median_worst, worst_to_best
-from tfrl.storage.layout import VALIDATIONS_FILE
-from tfrl.storage.shown_settings import OTHER_SECRETS
 from tfrl.system.files import read_json_lines, spaced_json_lines
 from tfrl.system.masking import is_masked, masked
 

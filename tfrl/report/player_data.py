@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from tfrl.environment.episodes import EpisodeTrace, Steps
-from tfrl.environment.frame_capture import CapturedFrames, Frame
+from tfrl.environment.screens.frame_capture import CapturedFrames, Frame
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
 from tfrl.report.pages import compact, image_url

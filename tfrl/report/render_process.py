@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.outputs import RecordingConfig
-from tfrl.environment.episode_replay import replay_and_capture
 from tfrl.environment.episodes import EpisodeTrace
-from tfrl.environment.frame_capture import CapturedFrames
+from tfrl.environment.screens.episode_replay import replay_and_capture
+from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.episode_content import EpisodeContent, GameContent
 from tfrl.report.run_page import Report
+from tfrl.runs.disk import has_room_for_pictures
+from tfrl.runs.episode_folders import EpisodeFolders
+from tfrl.runs.layout import BASELINES_FILE
+from tfrl.runs.shown_settings import shown_settings
 from tfrl.stats.episode_log import OBSERVATIONS_FILE
 from tfrl.stats.explanation.agents import AgentEpisode
 from tfrl.stats.explanation.episode import Explanation
 from tfrl.stats.pictures.curve import CURVE_FILE, draw_learning_curve
 from tfrl.stats.pictures.gif import write_gif, write_screens
 from tfrl.stats.pictures.gif_frames import GifFrames
-from tfrl.storage.disk import has_room_for_pictures
-from tfrl.storage.episode_folders import EpisodeFolders
-from tfrl.storage.layout import BASELINES_FILE
-from tfrl.storage.shown_settings import shown_settings
 from tfrl.system.errors import UserError, one_line
 from tfrl.system.files import json_line, jsonable, last_json_line
 

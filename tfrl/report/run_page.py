@@ -15,15 +15,15 @@ from tfrl.report.advice import advise, advise_on_inputs
 from tfrl.report.gallery import Gallery
 from tfrl.report.outcomes import Outcomes, replay_flags
 from tfrl.report.pages import INDEX, compact, render, write_page
-from tfrl.run_config.schema import TrainConfig
+from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.config_file import NOT_STORED, read_stored
+from tfrl.runs.layout import BASELINES_FILE, METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.shown_settings import OTHER_SECRETS, shown_settings
+from tfrl.runs.spaces_file import read_spaces
 from tfrl.spaces.actions import ActionSpec
 from tfrl.stats.digest import Series, metrics_digest, returns_digest
 from tfrl.stats.input_ranges import read_ranges
-from tfrl.storage.checkpoints import Checkpoints
-from tfrl.storage.config_file import NOT_STORED, read_stored
-from tfrl.storage.layout import BASELINES_FILE, METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
-from tfrl.storage.shown_settings import OTHER_SECRETS, shown_settings
-from tfrl.storage.spaces_file import read_spaces
 from tfrl.system.errors import UserError
 from tfrl.system.files import read_json_lines, spaced_json_lines
 from tfrl.system.masking import masked

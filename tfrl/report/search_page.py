@@ -5,7 +5,7 @@ from typing import Any
 
 from tfrl.config.fields import format_value
 from tfrl.report.pages import INDEX, render
-from tfrl.storage.search_file import Run, Search, candidate_name
+from tfrl.runs.search_file import Run, Search, candidate_name
 from tfrl.system.masking import masked, remember_secrets, without_secrets
 
 

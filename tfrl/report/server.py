@@ -19,10 +19,10 @@ from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
 from tfrl.report.pages import COMPARISON_PAGE, INDEX, printable, render, rendered_again
 from tfrl.report.run_page import Report, final_test, tests_of
 from tfrl.report.search_page import search_page
-from tfrl.storage.config_file import CONFIG_FILE, find_runs, is_run, read_stored, seed_folders
-from tfrl.storage.episode_folders import EPISODES_FOLDER
-from tfrl.storage.layout import METRICS_FILE
-from tfrl.storage.search_file import SEARCH_FILE, is_search, read_search
+from tfrl.runs.config_file import CONFIG_FILE, find_runs, is_run, read_stored, seed_folders
+from tfrl.runs.episode_folders import EPISODES_FOLDER
+from tfrl.runs.layout import METRICS_FILE
+from tfrl.runs.search_file import SEARCH_FILE, is_search, read_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import last_json_line
 

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import orjson
 
-from tfrl.storage.layout import METRICS_FILE, PERFORMANCE_LOGS
+from tfrl.runs.layout import METRICS_FILE, PERFORMANCE_LOGS
 from tfrl.system.files import atomic_file
 
 STEP = "global_step"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.episodes import INTRINSIC, EpisodeTrace, Steps
-from tfrl.environment.frame_capture import CapturedFrames
+from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, CategoricalHead, ContinuousHead
 from tfrl.spaces.context import CONTEXT

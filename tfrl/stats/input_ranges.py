@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.environment.multi_agent.roster import Roster
+from tfrl.runs.layout import INPUT_RANGES_FILE
 from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.spaces.turns import TURN, Turn
-from tfrl.storage.layout import INPUT_RANGES_FILE
 from tfrl.system.files import atomic_file
 
 _ROWS_FOR_MOMENTS = 64

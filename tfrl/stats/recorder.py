@@ -14,21 +14,26 @@ from typing import Any
 
 from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.episodes import TRACE_BYTES, EpisodeTrace
-from tfrl.environment.frame_capture import CapturedFrames, Frame, frame_stride, rendering_failed
+from tfrl.environment.screens.frame_capture import (
+    CapturedFrames,
+    Frame,
+    frame_stride,
+    rendering_failed,
+)
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.network import Network
 from tfrl.networks.variables import Weights
+from tfrl.runs.episode_folders import EPISODES_FOLDER
 from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.stats.explanation.agents import MAX_EXPLAINED, AgentEpisode, split_by_agent
 from tfrl.stats.explanation.episode import Explanation, explain
 from tfrl.stats.input_ranges import InputRanges
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_plane import PlaneAxes
-from tfrl.storage.episode_folders import EPISODES_FOLDER
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, Interrupted, last_line
 from tfrl.system.messages import WarnOnce
-from tfrl.system.processes import ChildDied, ChildProcess
+from tfrl.system.processes.parent import ChildDied, ChildProcess
 from tfrl.system.watchdog import TICK
 
 MAX_QUEUED = 4

@@ -17,7 +17,7 @@ from tfrl.system.errors import UserError, one_line, suggestion
 from tfrl.system.files import user_path
 from tfrl.system.global_generators import GlobalGenerators
 from tfrl.system.messages import without_tensorflow_noise
-from tfrl.system.portable import UNNAMED, Portable, importable_name
+from tfrl.system.processes.portable import UNNAMED, Portable, importable_name
 from tfrl.system.working_folder import start_folder
 
 ROOT_VARIABLE = "TFRL_SHIPPED_FILES"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfrl.system.messages import log
-from tfrl.system.processes import kill_descendants
+from tfrl.system.processes.parent import kill_descendants
 
 INTERRUPTED = 130
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

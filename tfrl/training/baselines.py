@@ -10,10 +10,10 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.baselines import Baselines, Rows, open_baselines
 from tfrl.evaluation.plan import EvalPlan
 from tfrl.evaluation.tester import plan_of_test
-from tfrl.run_config.schema import TrainConfig
-from tfrl.storage.disk import with_disk_space
-from tfrl.storage.layout import BASELINES_FILE
-from tfrl.storage.test_log import TestSettings, describe_comparisons
+from tfrl.runs.disk import with_disk_space
+from tfrl.runs.layout import BASELINES_FILE
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.test_log import TestSettings, describe_comparisons
 from tfrl.system.files import json_line, write_text
 from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose

@@ -4,7 +4,7 @@ from tfrl.environment.manager import Collected
 from tfrl.experience.accumulator import BigBatchAccumulator
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.experience.packer import EpisodePacker
-from tfrl.storage.loop_state import State
+from tfrl.runs.loop_state import State
 from tfrl.training.workers import Worker
 
 

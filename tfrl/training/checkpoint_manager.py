@@ -6,24 +6,24 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.agents.agent import Agent
-from tfrl.agents.global_agent import GlobalAgent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.config.outputs import CheckpointConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.evaluation.tester import Showing, Tester
 from tfrl.experience.replay.store import ReplayStore
+from tfrl.runs.checkpoints import Checkpoint, Checkpoints
+from tfrl.runs.disk import with_disk_space
+from tfrl.runs.loop_state import State
+from tfrl.runs.test_log import TestSettings, describe_test
+from tfrl.runs.training_logs import log_validation
 from tfrl.stats.input_ranges import Ranges
 from tfrl.stats.loggers.base import Logger
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_maps import ValueMaps
-from tfrl.storage.checkpoints import Checkpoint, Checkpoints
-from tfrl.storage.disk import with_disk_space
-from tfrl.storage.loop_state import State
-from tfrl.storage.test_log import TestSettings, describe_test
-from tfrl.storage.training_logs import log_validation
 from tfrl.system.errors import CannotOpen, one_line, suggestion
 from tfrl.system.messages import WarnOnce, log
+from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.baselines import TrainingBaselines, plan_of_validation
 
 TAKING_TURNS = "Training closes its environments for each validation, and then starts new episodes."

@@ -1,25 +1,15 @@
-"""Executors create a run's workers, replay store and evaluation workers, on threads or on Ray."""
+"""What training and tests need from the place where their workers run."""
 
-import contextlib
-import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from tfrl.agents.agent import Agent
-from tfrl.agents.global_agent import GlobalAgent
-from tfrl.agents.local_agent import GradientAgent, LocalAgent, WeightChangeAgent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.replay_layout import make_store
-from tfrl.config.run import split_evenly
-from tfrl.environment.backends.choice import may_use_vector_form
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.worker import EvalPolicy, EvalWorker, EvalWorkerLike
+from tfrl.evaluation.worker import EvalWorkerLike
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.networks.numpy_policy import NumpyPolicy
-from tfrl.training.workers import Worker, WorkerAssignment, make_worker
-from tfrl.workers.count import trains_in_processes
-from tfrl.workers.pool import ProcessEvalWorker, WorkerProcess, close_processes
+from tfrl.training.agents.global_agent import GlobalAgent
+from tfrl.training.workers import WorkerAssignment
 
 
 class Executor(Protocol):
@@ -37,62 +27,3 @@ class Executor(Protocol):
     ) -> Sequence[EvalWorkerLike]: ...
 
     def close(self) -> None: ...
-
-
-class ThreadExecutor(contextlib.ExitStack):
-    """An `Executor` whose workers run on threads, and step their environments there or in worker
-    processes.
-    """
-
-    def __init__(self, supervisor: Supervisor) -> None:
-        super().__init__()
-        self._supervisor = supervisor
-        self._processes: list[WorkerProcess] = []
-        self.callback(close_processes, self._processes, supervisor)
-
-    def start_processes(self, spec: EnvironmentSpec, count: int) -> None:
-        for number in range(count):
-            self._processes.append(WorkerProcess(spec, number, self._supervisor))
-
-    def make_workers(
-        self, global_agent: GlobalAgent, assignments: list[WorkerAssignment]
-    ) -> list[Worker]:
-        workers = []
-        shares = split_evenly(range(len(self._processes)), len(assignments))
-        for each, share in zip(assignments, shares, strict=True):
-            agent = _agent_for(global_agent, each.thread, len(assignments))
-            processes = self._processes[share.start : share.stop][: len(each.environments)]
-            if processes and may_use_vector_form(agent.spec):
-                processes = processes[: int(trains_in_processes(agent.spec, agent.config.run))]
-            workers.append(make_worker(agent, each, self._supervisor, self, processes))
-            workers[-1].sync()
-        return workers
-
-    def make_store(self, config: LearningConfig, spec: EnvironmentSpec) -> ReplayStore:
-        return make_store(config, spec)
-
-    def make_eval_workers(
-        self, agent: Agent, spec: EnvironmentSpec, count: int, max_environments: int
-    ) -> Sequence[EvalWorkerLike]:
-        total = count * max_environments
-        if not self._processes or agent.network.intrinsic:  # Novelty is measured in TensorFlow.
-            policy = functools.partial(EvalPolicy.of, agent)
-            return [
-                EvalWorker(policy, spec, max_environments, self._supervisor) for _ in range(count)
-            ]
-
-        def in_numpy() -> EvalPolicy:
-            return EvalPolicy.of(agent)._replace(actor=NumpyPolicy(agent.network, critic=True))
-
-        used = self._processes[:total]
-        return [ProcessEvalWorker(each, in_numpy, spec, total // len(used)) for each in used]
-
-
-def _agent_for(global_agent: GlobalAgent, thread: int, thread_count: int) -> Agent:
-    config = global_agent.config
-    if config.is_asynchronous:
-        kind = GradientAgent if config.algorithm.shares_gradients else WeightChangeAgent
-        return kind(global_agent, thread)
-    return (
-        global_agent if thread_count == 1 and not config.run.overlap else LocalAgent(global_agent)
-    )

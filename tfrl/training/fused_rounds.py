@@ -17,18 +17,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
-from tfrl.agents.compiler import Compiler, Packed, pack_scalars
-from tfrl.agents.global_agent import GlobalAgent, update_metrics
+from tfrl.algorithms.acting.compiler import Compiler, Packed, pack_scalars
 from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.ops.loops import scan
 from tfrl.environment import rewards
 from tfrl.environment.backends.graph import GraphCollector
-from tfrl.environment.exploration import PolicyNoise
 from tfrl.environment.manager import Collected
+from tfrl.environment.stepping.exploration import PolicyNoise
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.networks.variables import assign_flat, flatten, tf_variable
 from tfrl.system.lazy import tf
 from tfrl.system.threads import start_future
+from tfrl.training.agents.global_agent import GlobalAgent, update_metrics
 from tfrl.training.workers import Worker
 
 _SECONDS_PER_CALL = 0.25

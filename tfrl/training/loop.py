@@ -8,10 +8,10 @@ of its own. Asynchronous training on Ray is one group whose workers never wait.
 import functools
 import time
 
-from tfrl.agents.global_agent import GlobalAgent
 from tfrl.environment.manager import Collected
 from tfrl.environment.supervisor import Supervisor
 from tfrl.system.threads import run_together
+from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.monitor import Monitor
 from tfrl.training.worker_group import WorkerGroup
 

@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.global_agent import GlobalAgent
 from tfrl.config.outputs import StatisticsConfig
 from tfrl.environment.manager import Collected, Episode
 from tfrl.evaluation.tester import FIRST, Showing
 from tfrl.experience.batch import Trajectory
 from tfrl.networks.variables import Weights
+from tfrl.runs.checkpoints import Checkpoint
+from tfrl.runs.layout import METRICS_FILE
+from tfrl.runs.loop_state import State
+from tfrl.runs.training_logs import EpisodeRows, drop_lost_rows
 from tfrl.stats.loggers.base import Logger
 from tfrl.stats.recorder import EpisodeRecorder, Pictures
 from tfrl.stats.statistics import TrainingStatistics
-from tfrl.storage.checkpoints import Checkpoint
-from tfrl.storage.layout import METRICS_FILE
-from tfrl.storage.loop_state import State
-from tfrl.storage.training_logs import EpisodeRows, drop_lost_rows
 from tfrl.system.errors import UserError
 from tfrl.system.files import drop_last_rows, last_json_line
 from tfrl.system.messages import WarnOnce, log
+from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.checkpoint_manager import CheckpointManager
 from tfrl.training.update_hook import HookRunner
 

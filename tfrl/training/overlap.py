@@ -6,7 +6,7 @@ from concurrent import futures
 
 from tfrl.environment.manager import Collected
 from tfrl.networks.variables import values_of
-from tfrl.storage.loop_state import State
+from tfrl.runs.loop_state import State
 from tfrl.system.threads import start_future
 from tfrl.training.workers import Worker
 

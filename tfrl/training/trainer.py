@@ -4,35 +4,35 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from tfrl.agents.agent import Agent
-from tfrl.agents.global_agent import Snapshot
-from tfrl.agents.off_policy_agent import make_global_agent
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.environment.control import Calls, EnvironmentCall
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor, report_hang
 from tfrl.evaluation.tester import Tester
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.run_config.named_code import flags_to_reopen
-from tfrl.run_config.schema import TrainConfig
+from tfrl.runs.checkpoints import Checkpoint, Checkpoints
+from tfrl.runs.config_file import write_config
+from tfrl.runs.disk import with_disk_space
+from tfrl.runs.episode_folders import mark_undone
+from tfrl.runs.initialization import check_weights_fit
+from tfrl.runs.loop_state import State, state_settings
+from tfrl.runs.settings.named_code import flags_to_reopen
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.spaces_file import write_spaces
+from tfrl.runs.test_log import set_aside_tests_after
 from tfrl.stats.recorder import EpisodeRecorder
-from tfrl.storage.checkpoints import Checkpoint, Checkpoints
-from tfrl.storage.config_file import write_config
-from tfrl.storage.disk import with_disk_space
-from tfrl.storage.episode_folders import mark_undone
-from tfrl.storage.initialization import check_weights_fit
-from tfrl.storage.loop_state import State, state_settings
-from tfrl.storage.spaces_file import write_spaces
-from tfrl.storage.test_log import set_aside_tests_after
-from tfrl.system.child import is_child
 from tfrl.system.errors import EnvironmentHung, Interrupted, UserError
 from tfrl.system.global_generators import seeded_globals
 from tfrl.system.messages import log
+from tfrl.system.processes.child import is_child
 from tfrl.system.seeds import Purpose
 from tfrl.system.watchdog import Watchdog
+from tfrl.training.agents.global_agent import Snapshot
+from tfrl.training.agents.off_policy_agent import make_global_agent
 from tfrl.training.checkpoint_manager import CheckpointManager, CheckpointObservers
-from tfrl.training.cloning import Cloning
-from tfrl.training.demonstrations import RunDemonstrations
+from tfrl.training.demonstrations.cloning import Cloning
+from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
 from tfrl.training.executor import Executor
 from tfrl.training.loop import TrainingLoop
 from tfrl.training.monitor import Diverged, Monitor

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfrl.environment.control import Calls, EnvironmentCall, with_call
-from tfrl.storage.loop_state import State
+from tfrl.runs.loop_state import State
 
 Control = Callable[[EnvironmentCall], list[Any]]
 """Passes a call to every training environment, and returns their answers."""

@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.agents.global_agent import GlobalAgent
-from tfrl.agents.local_agent import AsynchronousAgent
-from tfrl.agents.off_policy_agent import OffPolicyAgent
 from tfrl.algorithms.feature import HookContext, Metrics
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.manager import Collected
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
 from tfrl.experience.demonstration import Demonstration
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.storage.loop_state import State
+from tfrl.runs.loop_state import State
 from tfrl.system import seeds
 from tfrl.system.threads import run_together
+from tfrl.training.agents.global_agent import GlobalAgent
+from tfrl.training.agents.local_agent import AsynchronousAgent
+from tfrl.training.agents.off_policy_agent import OffPolicyAgent
 from tfrl.training.async_collector import AsyncCollector
 from tfrl.training.batch_assembler import BatchAssembler
-from tfrl.training.demonstration_store import make_demonstration_store
+from tfrl.training.demonstrations.store import make_demonstration_store
 from tfrl.training.fused_rounds import FusedRounds, can_fuse
 from tfrl.training.overlap import Arrivals, OverlappedCollector
-from tfrl.training.sequence_replay import SequenceReplay
-from tfrl.training.transition_replay import TransitionReplay
+from tfrl.training.replay.sequences import SequenceReplay
+from tfrl.training.replay.transitions import TransitionReplay
 from tfrl.training.workers import Worker
 
 

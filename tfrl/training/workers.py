@@ -1,13 +1,12 @@
 """Workers, which collect rollouts, and how one is built."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfrl.agents.agent import Agent
-from tfrl.agents.local_agent import LocalAgent
-from tfrl.agents.pool_actor import PoolNoise, training_actor
-from tfrl.algorithms.replay_layout import composite_rules
+from tfrl.algorithms.acting.agent import Agent
+from tfrl.algorithms.acting.pool_actor import PoolNoise, training_actor
+from tfrl.algorithms.learning.replay_layout import composite_rules
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.backends.choice import ORIGINALS, is_controllable, open_backend
 from tfrl.environment.backends.graph import GraphCollector
@@ -15,13 +14,18 @@ from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.manager import Collected, EnvironmentManager
 from tfrl.environment.multi_agent.manager import GameManager
-from tfrl.environment.rollout import Collector, LocalRollouts, PythonCollector, RolloutSource
+from tfrl.environment.stepping.rollout import (
+    Collector,
+    LocalRollouts,
+    PythonCollector,
+    RolloutSource,
+)
 from tfrl.environment.supervisor import Supervisor
 from tfrl.experience.composite import Composer
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.system import seeds
 from tfrl.system.messages import log
-from tfrl.workers.pool import ProcessRollouts, WorkerProcess
+from tfrl.training.agents.local_agent import LocalAgent
 
 
 class Worker(NamedTuple):
@@ -70,9 +74,9 @@ def make_worker(
     assignment: WorkerAssignment,
     supervisor: Supervisor,
     cleanup: contextlib.ExitStack,
-    processes: Sequence[WorkerProcess] = (),
+    in_processes: Callable[..., RolloutSource] | None = None,
 ) -> Worker:
-    """processes: those among which it may divide its environments."""
+    """in_processes: gives the rollouts of worker processes, for a policy, indices and episodes."""
     thread, indices, backend_name, source, global_step, keeps_traces = assignment
     config, spec, length = agent.config, agent.spec, agent.config.batches.batch_size
     generator = seeds.generator(config.run.seed, "rollouts", thread, global_step)
@@ -91,9 +95,9 @@ def make_worker(
             return open_backend(spec, backend, indices, episodes, supervisor)
 
         rollouts: RolloutSource
-        if processes and backend == "gymnasium":
+        if in_processes and backend == "gymnasium":
             policy = training_actor(agent, lambda each: NumpyPolicy(each.network, critic=False))
-            rollouts = ProcessRollouts(processes, policy, indices, source)
+            rollouts = in_processes(policy, indices, source)
         else:
             actor = training_actor(agent, lambda each: each.actor(critic=False))
             rollouts = LocalRollouts(spec, open_environments, source, actor, supervisor)

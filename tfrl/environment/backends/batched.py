@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from tfrl.environment import atari, extras
 from tfrl.environment.backends.next_step import NextStepBackend
-from tfrl.environment.factory import find_source
+from tfrl.environment.opening import atari, extras
+from tfrl.environment.opening.factory import find_source
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.system.errors import UserError, one_line
 from tfrl.system.seeds import short_seed

@@ -1,7 +1,6 @@
 """Chooses the back end that steps the environments, and opens the Python ones."""
 
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.environment import extras
 from tfrl.environment.backends.base import Backend, SeededBackend
 from tfrl.environment.backends.batched import (
     has_vector_form,
@@ -11,11 +10,12 @@ from tfrl.environment.backends.batched import (
 )
 from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.backends.subprocesses import SubprocessBackend
+from tfrl.environment.backends.twins import TWINS
 from tfrl.environment.episodes import EpisodeSource
-from tfrl.environment.factory import has_splits
+from tfrl.environment.opening import extras
+from tfrl.environment.opening.factory import has_splits
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.environment.worlds.twins import TWINS
 from tfrl.system.errors import UserError
 
 ORIGINALS = "originals"

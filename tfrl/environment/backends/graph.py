@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Protocol
 import cloudpickle
 import numpy as np
 
+from tfrl.environment.backends.twins import make_twin
 from tfrl.environment.control import Calls, EnvironmentCall, apply_call
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
-from tfrl.environment.exploration import PolicyNoise
-from tfrl.environment.factory import make_environment
 from tfrl.environment.graph_world import GraphWorld
-from tfrl.environment.rollout import Rollout
-from tfrl.environment.runner import GOOD_STEP, repeat_filler, step_result_dtype
+from tfrl.environment.opening.factory import make_environment
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.worlds.twins import make_twin
+from tfrl.environment.stepping.exploration import PolicyNoise
+from tfrl.environment.stepping.rollout import Rollout
+from tfrl.environment.stepping.runner import GOOD_STEP, repeat_filler, step_result_dtype
 from tfrl.experience.batch import Scores, Trajectory
 from tfrl.spaces.actions import Action
 from tfrl.spaces.masks import check_some_action_is_legal

@@ -7,8 +7,8 @@ import numpy as np
 from tfrl.environment.backends.base import Finals, VectorStep, View
 from tfrl.environment.control import EnvironmentCall, apply_call
 from tfrl.environment.episodes import Ending, EpisodeSource
-from tfrl.environment.runner import EnvRunner, StepResult, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.runner import EnvRunner, StepResult, step_result_dtype
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import stack_observations
 from tfrl.system.errors import CannotOpen

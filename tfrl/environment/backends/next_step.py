@@ -13,8 +13,8 @@ import numpy as np
 from tfrl.environment.backends.base import VectorStep, View
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
 from tfrl.environment.info_sums import VectorInfoSums
-from tfrl.environment.runner import GOOD_STEP, OrdinaryResults, step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.runner import GOOD_STEP, OrdinaryResults, step_result_dtype
 from tfrl.spaces.actions import Action
 from tfrl.spaces.nesting import assemble, pick
 from tfrl.spaces.observations import MASK_KEY

@@ -11,12 +11,12 @@ from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeSource
-from tfrl.environment.runner import step_result_dtype
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.runner import step_result_dtype
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.experience.batch import concatenate
 from tfrl.spaces.actions import Action
-from tfrl.system.processes import ChildProcess, close_together
+from tfrl.system.processes.parent import ChildProcess, close_together
 
 MAX_PROCESSES = 16
 """The limit for one thread. Beyond it, environments share processes."""

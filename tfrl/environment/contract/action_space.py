@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfrl.environment.raw_reward import wrappers_of
+from tfrl.environment.opening.raw_reward import wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.nesting import leaves
 

@@ -13,8 +13,8 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.environment.factory import make_environment
-from tfrl.environment.raw_reward import wrappers_of
+from tfrl.environment.opening.factory import make_environment
+from tfrl.environment.opening.raw_reward import wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.nesting import leaves
 from tfrl.system import seeds

@@ -11,10 +11,10 @@ import numpy as np
 import psutil
 
 from tfrl.environment.probe import play_randomly
-from tfrl.environment.runner import StepResult
-from tfrl.environment.runners import open_runner
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.system.processes import ChildProcess
+from tfrl.environment.stepping.runner import StepResult
+from tfrl.environment.stepping.runners import open_runner
+from tfrl.system.processes.parent import ChildProcess
 from tfrl.system.watchdog import SECONDS_TO_START, watched
 
 _BUSY_SECONDS = 0.02

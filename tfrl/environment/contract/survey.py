@@ -21,7 +21,7 @@ from tfrl.environment.contract.shared_objects import (
     shared_objects,
 )
 from tfrl.environment.multi_agent.adapters import TurnTaking
-from tfrl.environment.raw_reward import wrappers_of
+from tfrl.environment.opening.raw_reward import wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError, last_line
 

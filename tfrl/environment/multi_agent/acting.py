@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tfrl.environment.acting import ActingLoop, Actor, Decision
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.acting import ActingLoop, Actor, Decision
 from tfrl.environment.supervisor import Supervisor
 from tfrl.spaces.turns import MEMORY, TURN, Turn
 

@@ -10,9 +10,9 @@ from tfrl.environment.episodes import Steps
 from tfrl.environment.manager import Collected, EnvironmentManager, Episode
 from tfrl.environment.multi_agent.regrouper import Regrouped, Regrouper
 from tfrl.environment.multi_agent.results import OPPONENT
-from tfrl.environment.rollout import Rollout
-from tfrl.environment.runner import step_components
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.rollout import Rollout
+from tfrl.environment.stepping.runner import step_components
 from tfrl.experience.batch import ExperienceBatch, Scores
 from tfrl.spaces.turns import TURN, Turn
 

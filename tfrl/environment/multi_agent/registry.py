@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tfrl.environment import extras
+from tfrl.environment.opening import extras
 from tfrl.system.errors import UserError
 
 _PACKAGES = dict.fromkeys(("atari", "butterfly", "classic", "sisl"), "pettingzoo") | {"mpe": "mpe2"}

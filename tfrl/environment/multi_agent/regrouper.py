@@ -14,7 +14,7 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.environment.multi_agent.roster import Roster
-from tfrl.environment.rollout import Rollout
+from tfrl.environment.stepping.rollout import Rollout
 from tfrl.experience.batch import Trajectory, concatenate
 from tfrl.spaces.observations import Observation
 from tfrl.spaces.turns import MEMORY, TURN, Turn

@@ -17,14 +17,14 @@ from tfrl.environment.episodes import (
     numeric_fields,
     with_success,
 )
-from tfrl.environment.frame_capture import FrameCapture
 from tfrl.environment.info_sums import InfoSums
 from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTaking
 from tfrl.environment.multi_agent.events import Departure, TurnEvents
 from tfrl.environment.multi_agent.results import is_reserved, result_statistics, seating_of
 from tfrl.environment.multi_agent.roster import Player, blank_heads
-from tfrl.environment.runner import EnvRunner, StepResult
+from tfrl.environment.screens.frame_capture import FrameCapture
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.runner import EnvRunner, StepResult
 from tfrl.spaces import masks
 from tfrl.spaces.nesting import pick
 from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead

@@ -7,8 +7,8 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.environment.episodes import EpisodeTrace, Steps
-from tfrl.environment.frame_capture import CapturedFrames
 from tfrl.environment.rewards import make_manipulator
+from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.turns import TURN, Turn
 from tfrl.stats.explanation.episode import Explanation

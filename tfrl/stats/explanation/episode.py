@@ -6,7 +6,7 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.environment.episodes import EpisodeTrace
-from tfrl.environment.frame_capture import Frame
+from tfrl.environment.screens.frame_capture import Frame
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import concatenate
 from tfrl.spaces.actions import MASKED_LOGIT

@@ -8,10 +8,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from tfrl.runs.figures import percent
 from tfrl.stats.loggers.base import Logger
-from tfrl.storage.figures import percent
-from tfrl.system.child import is_child
 from tfrl.system.messages import log
+from tfrl.system.processes.child import is_child
 
 _SECONDS_BETWEEN_LINES = 10
 _LOSSES = ("loss", "policy_loss", "value_loss", "predictor_loss", "replay_loss")

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from tfrl.runs.layout import METRICS_FILE
+from tfrl.runs.training_logs import append_to_log
 from tfrl.stats.loggers.base import Logger
-from tfrl.storage.layout import METRICS_FILE
-from tfrl.storage.training_logs import append_to_log
 from tfrl.system.files import json_line
 
 _COUNTERS = ("update_count", "episode_count", "replay_update_count", "replay_size")

@@ -9,8 +9,8 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from tfrl.runs.training_logs import append_to_log
 from tfrl.stats.loggers.base import Logger
-from tfrl.storage.training_logs import append_to_log
 
 
 class TensorBoardLogger(Logger):

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from tfrl.storage.episode_folders import read_summary
-from tfrl.storage.layout import VALUE_MAPS_FILE
+from tfrl.runs.episode_folders import read_summary
+from tfrl.runs.layout import VALUE_MAPS_FILE
 from tfrl.system.errors import UserError
 from tfrl.system.files import read_json_lines, write_text
 

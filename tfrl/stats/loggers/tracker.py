@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfrl.environment.extras import require_extra
+from tfrl.environment.opening.extras import require_extra
+from tfrl.runs.layout import STATISTICS_FILE, VALUE_MAPS_FILE
 from tfrl.stats.loggers.base import Logger
 from tfrl.stats.loggers.mlflow_run import MlflowRun
 from tfrl.stats.loggers.tracked_run import Row, TrackedRun
 from tfrl.stats.loggers.wandb_run import WandbRun
-from tfrl.storage.layout import STATISTICS_FILE, VALUE_MAPS_FILE
 from tfrl.system.errors import UserError, last_line
 from tfrl.system.files import last_json_line, read_json_lines
 from tfrl.system.masking import masked
 from tfrl.system.messages import WarnOnce, log
-from tfrl.system.processes import ChildProcess
+from tfrl.system.processes.parent import ChildProcess
 
 SECONDS_TO_FINISH = 30.0
 _SECONDS_TO_FINISH_AFTER_TROUBLE = 5.0

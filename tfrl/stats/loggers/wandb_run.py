@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tfrl.runs.layout import METRICS_FILE
 from tfrl.stats.loggers.tracked_run import Row, TrackedRun, distinct_name
-from tfrl.storage.layout import METRICS_FILE
 from tfrl.system.files import last_json_line
 
 _STEP = "global_step"

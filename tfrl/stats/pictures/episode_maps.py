@@ -3,7 +3,7 @@
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.frame_capture import Frame
+from tfrl.environment.screens.frame_capture import Frame
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.stats.input_ranges import Ranges
 from tfrl.stats.pictures import heatmaps

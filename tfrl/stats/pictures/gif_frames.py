@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from tfrl.environment.frame_capture import Frame
+from tfrl.environment.screens.frame_capture import Frame
 from tfrl.stats.pictures import style
 from tfrl.stats.pictures.colouring import Colouring
 from tfrl.stats.pictures.heatmaps import Axis, Heatmap

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.frame_capture import Frame, MapCells
+from tfrl.environment.screens.frame_capture import Frame, MapCells
 from tfrl.experience.batch import concatenate
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation, ObservationHead

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.frame_capture import Frame, FrameCapture
 from tfrl.environment.multi_agent.runner import GameRunner
 from tfrl.environment.probe import play_randomly
-from tfrl.environment.runner import EnvRunner
+from tfrl.environment.screens.frame_capture import Frame, FrameCapture
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.runner import EnvRunner
+from tfrl.runs.layout import VALUE_MAPS_FILE
 from tfrl.spaces.observations import Observation, stack_observations
 from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
 from tfrl.stats.pictures import heatmaps
 from tfrl.stats.pictures.heatmaps import Critic, FrameInputs, Heatmap
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_plane import plane_heatmap
-from tfrl.storage.layout import VALUE_MAPS_FILE
 from tfrl.system.errors import UserError
 from tfrl.system.files import append_text, drop_last_rows, json_line, last_json_line
 

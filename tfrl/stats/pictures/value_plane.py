@@ -9,10 +9,10 @@ import numpy as np
 from optree import tree_leaves, tree_map
 
 from tfrl.experience.batch import concatenate
+from tfrl.runs.layout import VALUE_MAPS_FILE
 from tfrl.spaces.names import HeadNames
 from tfrl.spaces.observations import ACHIEVED, Observation, ObservationHead, ObservationSpec
 from tfrl.stats.pictures.heatmaps import Axis, FrameInputs, Heatmap, ScalarField
-from tfrl.storage.layout import VALUE_MAPS_FILE
 from tfrl.system.errors import UserError
 from tfrl.system.files import last_json_line
 

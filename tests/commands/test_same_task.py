@@ -1,0 +1,266 @@
+"""A run's figures and weights belong to one task, and none outlives a change to that."""
+
+import json
+import shutil
+
+import pytest
+
+import tfrl
+from tests.support.envs.tasks import Wage
+from tests.support.rig import QUICK, ROOT, rows, spec_of, training_episodes
+from tfrl.environment.contract.survey import Neighbours, survey
+from tfrl.environment.items import Items
+from tfrl.report.comparison import Comparison, Run
+from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.config_file import read_stored
+from tfrl.system.errors import UserError
+from tfrl.system.seeds import Purpose
+
+TEST = {"episode_count": 2, "show_episodes": "none"}
+DQN = {"algorithm": "dqn", "replay_start": 8, "minibatch_count": 1, "minibatch_size": 4}
+
+
+def env(name, **kwargs):
+    return {"env_type": f"tests.support.envs.tasks:{name}", "env_kwargs": kwargs}
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def best_score(folder):
+    return Checkpoints(folder).best().progress["best_score"]
+
+
+@pytest.fixture
+def rates(tmp_path):
+    (path := tmp_path / "rates.txt").write_text("1 0")
+    return path
+
+
+def test_a_test_is_played_anew_and_keeps_the_result_that_it_outdates(train, rates):
+    folder = train(**env("Wage", rates=str(rates), length=60))
+    assert tfrl.test(folder, TEST).mean_return == 60
+    assert tfrl.test(folder, TEST).mean_return == 60 and not list(folder.glob("undone_*"))
+    rates.write_text("1 -560")
+    assert tfrl.test(folder, TEST).mean_return == -500
+    (kept,) = folder.glob("undone_*_test_results_*.log")
+    assert [row["extrinsic_reward"] for row in rows(kept)] == [60, 60]
+    rates.write_text("1 1")
+    assert tfrl.test(folder, TEST | {"redo": True}).mean_return == 61
+    assert list(folder.glob("undone_*_test_results_*.log")) == [kept]
+    rates.write_text("2 0")
+    assert tfrl.test(folder, TEST).mean_return == 120
+    assert [row["extrinsic_reward"] for row in rows(folder / "test_statistics.log")] == [61, 120]
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "score"),
+    [("Wage", "2 0", 120), ("Wage", "1 -80", -20), ("NoisyWage", "1 -80", -20)],
+    ids=["at once", "after the survey's steps", "under noise"],
+)
+def test_a_changed_task_is_refused_until_a_flag_decides(name, edit, score, train, command, rates):
+    folder = train(**env(name, rates=str(rates), length=60), validation_episode_count=8)
+    assert "is finished" in command("train", log_dir=folder)[1]
+    rates.write_text(edit)
+    before = contents(folder)
+    status, _, error = command("train", log_dir=folder)
+    assert status == 2 and "--start_over" in error and contents(folder) == before
+    assert command("train", log_dir=folder, resume=True)[0] == 0
+    assert best_score(folder) == pytest.approx(score, abs=2)
+    assert "is finished" in command("train", log_dir=folder)[1]
+
+
+def test_a_class_that_is_redefined_under_its_name_is_noticed(tmp_path):
+    def train_on(wage, **flags):
+        kind = type("Mine", (Wage,), {"pay": lambda self, action: wage})
+        settings = {k: v for k, v in QUICK.items() if k != "env_type"}
+        return tfrl.train(kind, settings | {"log_dir": tmp_path / "run"} | flags).best_score
+
+    assert train_on(1.0) == train_on(1.0) == 5
+    with pytest.raises(UserError, match="start_over"):
+        train_on(-100.0)
+    assert train_on(-100.0, start_over=True) == -500
+
+
+def test_a_longer_test_of_a_former_task_is_not_the_headline(train, rates):
+    folder = train(**env("Wage", rates=str(rates), length=60))
+    tfrl.test(folder, TEST | {"episode_count": 3})
+    for edit, score in ("1 5", 65), ("2 0", 120):
+        rates.write_text(edit)
+        tfrl.test(folder, TEST | {"episode_count": 1 + (score == 65)})
+        assert Run(folder).test["extrinsic_reward"] == score
+
+
+def test_runs_on_other_tasks_are_no_seeds_of_each_other(train, rates):
+    flags = env("Wage", rates=str(rates))
+    folders = [train("a", **flags), train("b", **flags, seed=2)]
+    folders.append(train("c", **flags, seed=3, test_env_kwargs={"length": 9}))
+    rates.write_text("2 0")
+    folders.append(train("d", **flags, seed=4))
+    assert [len(group.runs) for group in Comparison(folders).groups] == [2, 1, 1]
+
+
+def test_the_replay_store_of_a_former_task_is_set_aside(train, rates):
+    folder = train(**env("Wage", rates=str(rates)), **DQN)
+    rates.write_text("2 0")
+    train(**env("Wage", rates=str(rates)), **DQN, resume=True, max_timestep=48)
+    assert "store starts empty" in train.output and list(folder.glob("checkpoints/undone_*replay*"))
+
+
+@pytest.mark.parametrize(
+    ("change", "score"), [({"max_episode_steps": 20}, -20), ({"best_metric": "step"}, 4)]
+)
+def test_another_validation_scores_the_best_again_and_keeps_it(change, score, train):
+    flags = env("Wage", wage=-1, length=100) | {"max_episode_steps": 4, "checkpoints_to_keep": 1}
+    folder = train(**flags)
+    former = (folder / "checkpoints/best.npz").read_bytes()
+    train(**flags | change, resume=True, max_timestep=64)
+    assert (Checkpoints(folder).best().global_step, best_score(folder)) == (64, score)
+    assert (folder / "checkpoints/former_best_000000032.npz").read_bytes() == former
+    assert Checkpoints(folder).choose("32").global_step == 32
+
+
+def test_a_new_seed_or_key_is_no_new_task_and_an_unknown_metric_is_refused(train, command):
+    flags = {"env_type": "CartPole-v1", "env_backend": "gymnasium"} | DQN
+    folder = train(**flags)
+    train(**flags, seed=5, resume=True)
+    assert "has changed" not in train.output and not list(folder.rglob("undone_*"))
+    status, _, error = command("train", log_dir=folder, resume=True, best_metric="nonsense")
+    assert status == 2 and "none of the statistics" in error
+    train("keyed", **env("Licensed", api_key="first-key-1"))
+    train("keyed", **env("Licensed", api_key="second-key-2"), resume=True, max_timestep=48)
+    assert "Resuming" in train.output
+
+
+def test_a_finished_clone_of_an_edited_log_is_refused(train, command, tmp_path):
+    (log := tmp_path / "log.csv").write_text("obs,action,done\n" + "0,0,0\n0,0,1\n" * 6)
+    folder = train(**env("Wage"), algorithm="bc", demonstrations=log, max_timestep=4)
+    assert "is finished" in command("train", log_dir=folder)[1]
+    log.write_text(log.read_text().replace("0,0,", "0,1,"))
+    for flags in {}, {"resume": True, "max_timestep": 8}:
+        assert "--start_over" in command("train", log_dir=folder, **flags)[2]
+
+
+@pytest.mark.parametrize(("length", "count"), [(1, 40), (2, 20), (5, 8)])
+def test_very_short_episodes_are_validated_in_numbers(length, count, tmp_path):
+    flags = {k: v for k, v in QUICK.items() if k != "validation_episode_count"}
+    flags |= env("Wage", length=length) | {"save_interval_step": 160}
+    folder = tfrl.train(None, flags | {"log_dir": tmp_path / "run"}).log_dir
+    assert len(rows(folder / "validations.jsonl")[0]["returns"]) == count
+
+
+def test_starting_over_moves_the_run_aside_and_leaves_the_users_files(train, command, tmp_path):
+    folder = train(**env("Wage"))
+    tfrl.test(folder, TEST)
+    old = contents(folder)
+    (folder / "notes.txt").write_text("mine")
+    for flags, message in [
+        ({}, "--env_type=tests.support.envs.tasks:Wage"),
+        ({"resume": True}, "either"),
+        (env("Missing"), "Missing"),
+        (env("Wage") | {"baselines": folder}, "would move"),
+    ]:
+        status, _, error = command("train", log_dir=folder, start_over=True, **flags)
+        assert status == 2 and message in error and not list(tmp_path.glob("run_old*"))
+    train(**env("Wage", wage=2), start_over=True)
+    (aside,) = tmp_path.glob("run_old_*")
+    assert contents(aside) == {k: v for k, v in old.items() if not k.name.endswith(".lock")}
+    assert best_score(folder) == 10 and (folder / "notes.txt").read_text() == "mine"
+    assert tfrl.test(aside, TEST).mean_return == 5
+
+
+def test_other_spaces_are_refused_in_tests_and_validations(train, command):
+    folder = train(**env("Reshaped"))
+    for other in {"most": 10}, {"start": 1}, {"key": "depth"}:
+        with pytest.raises(UserError, match="spaces differ"):
+            tfrl.test(folder, {"env_kwargs": other})
+    for flag in "validation_env_kwargs", "test_env_kwargs":
+        flags = QUICK | env("Reshaped") | {flag: {"most": 10}, "log_dir": folder.with_name("new")}
+        assert f"Change --{flag}" in command("train", **flags)[2]
+
+
+def test_what_chooses_a_checkpoint_never_sees_the_tests_arguments(train, command):
+    flags = env("Wage") | {"validation_env_kwargs": {"wage": 2}}
+    folder = train(**flags, test_env_kwargs={"wage": 3})
+    assert best_score(folder) == 10
+    assert tfrl.test(folder, TEST | {"checkpoint": "best"}).mean_return == 15
+    (seed,) = rows(folder / "validations.jsonl")[0]["seeds"]
+    assert tfrl.test(folder, {"episode_seed": seed, "show_episodes": "none"}).mean_return == 10
+
+    folder = train("two", **flags)
+    assert tfrl.test(folder, TEST).mean_return == 10
+    with pytest.raises(UserError, match="flatter"):
+        tfrl.test(folder, TEST | {"checkpoint": "best"})
+    output = command("test", log_dir=folder, checkpoint="best", env_kwargs={"wage": 4}, **TEST)[1]
+    assert '{"wage": 4}' in output and '{"wage": 2}' not in output and "return 20" in output
+
+    with pytest.raises(UserError, match="flatter"):
+        tfrl.test(folder, TEST | {"checkpoint": "best", "env_kwargs": {"length": 2}})
+    train("two", **flags, test_env_kwargs={"wage": 5}, resume=True)
+    assert tfrl.test(folder, TEST | {"checkpoint": "best"}).mean_return == 25
+
+    stored = json.loads((folder / "config.json").read_text())
+    del stored["config"]["test_env_kwargs"]
+    (folder / "config.json").write_text(json.dumps(stored))
+    assert tfrl.test(folder, TEST | {"checkpoint": "best"}).mean_return == 10
+
+
+@pytest.mark.parametrize(("name", "counts"), [("Shelf", [10, 5, 5]), ("SplitShelf", [15, 5, 5])])
+def test_a_data_set_has_three_splits(name, counts, train):
+    folder = train(**env(name), held_out_share=0.2, validation_episode_count=8)
+    tested = tfrl.test(folder, {"show_episodes": "none"}).episodes
+    splits = [
+        {row["extrinsic_reward"] for row in training_episodes(folder)},
+        set(rows(folder / "validations.jsonl")[0]["returns"]),
+        {row["extrinsic_reward"] for row in tested},
+    ]
+    assert list(map(len, splits)) == counts and len(set.union(*splits)) == sum(counts)
+    if name == "Shelf":
+        grown = tfrl.test(folder, {"env_kwargs": {"size": 40}, "show_episodes": "none"})
+        assert {row["extrinsic_reward"] for row in grown.episodes} & set(range(20)) == splits[2]
+
+
+@pytest.mark.quick
+def test_items_keep_their_splits_as_a_data_set_grows():
+    def ids(size, purpose):
+        items = Items(size, 0.1, 0.1)
+        return {items.data_id(size, purpose, index) for index in range(items.count(purpose))}
+
+    for purpose, share in (Purpose.TRAINING, 0.8), (Purpose.VALIDATION, 0.1), (Purpose.TEST, 0.1):
+        assert ids(300, purpose) == ids(1000, purpose) & set(range(300))
+        assert len(ids(1000, purpose)) == pytest.approx(1000 * share, abs=3)
+
+
+@pytest.mark.quick
+def test_a_stored_run_holds_no_items_out():
+    config = read_stored(ROOT / "tests/runs/stored/format_2_ensemble").config
+    assert config.environment.held_out_share == 0
+    for purpose in Purpose.TRAINING, Purpose.VALIDATION, Purpose.TEST:
+        assert {Items(7).data_id(1, purpose, index) for index in range(7)} == set(range(7))
+
+
+def test_episodes_that_follow_each_other_are_not_repeated_across_instances(train):
+    folder = train(**env("Cursor"), validation_episode_count=3, save_interval_step=16)
+    validations = [row["returns"] for row in rows(folder / "validations.jsonl")]
+    assert validations == [pytest.approx([1, 2, 3])] * 2
+    assert tfrl.test(folder, TEST | {"episode_count": 9}).mean_return == pytest.approx(5)
+
+
+@pytest.mark.quick
+def test_a_fingerprint_stays_the_same_from_release_to_release():
+    assert (
+        survey(spec_of("FrozenLake-v1"), Neighbours.NONE).recording.fingerprint
+        == "c9b4862faebbda0e"
+    )
+
+
+def test_a_run_without_a_fingerprint_is_judged_by_its_validation(train, command, rates):
+    folder = train(**env("Wage", rates=str(rates)))
+    stored = json.loads((folder / "spaces.json").read_text())
+    del stored["fingerprint"]
+    (folder / "spaces.json").write_text(json.dumps(stored))
+    moved = shutil.move(folder, folder.with_name("moved"))
+    assert "is finished" in command("train", log_dir=moved)[1]
+    rates.write_text("3 0")
+    assert "scored 5, and now 15" in command("train", log_dir=moved)[2]

@@ -1,0 +1,63 @@
+"""Follows docs/tutorial.md as a reader would: saves its files, and runs its commands."""
+
+import re
+import runpy
+import shlex
+import sys
+
+from tests.support.rig import ROOT, rows
+
+PAGE = (ROOT / "docs/tutorial.md").read_text()
+
+
+def files():
+    """Each Python block, by the file name that ends the sentence before it."""
+    return dict(re.findall(r"`(\w+\.py)`:\n\n```python\n(.*?)```", PAGE, re.DOTALL))
+
+
+def commands():
+    script = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))
+    return [shlex.split(line) for line in script.replace("\\\n", " ").splitlines()]
+
+
+def test_the_tutorial_ends_with_an_exported_policy_that_holds_the_temperature(
+    command, capsys, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert len(files()) == PAGE.count("```python")
+    for name, code in files().items():
+        assert "tfrl" not in code
+        (tmp_path / name).write_text(code)
+
+    printed = {}
+    for program, name, *arguments in commands():
+        if program == "python":
+            try:
+                runpy.run_path(name, run_name="__main__")
+            finally:
+                sys.modules.pop("thermostat", None)
+            printed[name] = capsys.readouterr().out
+        else:
+            status, out, errors = command(name, *arguments)
+            printed.setdefault(name, out)
+            assert (program, status, errors) == ("tfrl", 0, "")
+    assert list(printed) == ["check", "train", "test", "export", "act.py"]
+
+    assert f"```text\n{printed['check']}```" in PAGE
+    folder = tmp_path / "logs/thermostat"
+    assert (folder / "index.html").exists() and list(folder.glob("episodes/*/episode.gif"))
+
+    # Random play returns about -80, and succeeds in about a fifth of its episodes.
+    (result,) = rows(folder / "test_statistics.log")
+    assert result["extrinsic_reward"] > -15 and result["success"] >= 0.95
+
+    target, *temperatures = map(float, re.findall(r"\d+\.\d", printed["act.py"]))
+    assert len(temperatures) == 20 and abs(temperatures[0] - target) > 2
+    assert all(abs(each - target) < 1 for each in temperatures[10:])
+
+    clone, tuned = (
+        rows(tmp_path / f"logs/{each}/test_statistics.log")[0] for each in ("clone", "tuned")
+    )
+    assert abs(clone["baselines"]["rules.py:dead_band"]["difference"]) < 1
+    assert tuned["baselines"]["rules.py:dead_band"]["verdict"] == "better"

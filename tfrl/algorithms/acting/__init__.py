@@ -1,0 +1,1 @@
+"""An agent's compiled functions for acting, which training, tests and export share."""

@@ -1,0 +1,124 @@
+"""Demonstrations as training samples, in NumPy."""
+
+import numpy as np
+from optree import tree_map
+
+from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.learning.samples import Samples
+from tfrl.environment.rewards import ReturnFilter, discount_repeats, make_manipulator, manipulate
+from tfrl.experience.batch import concatenate
+from tfrl.experience.demonstration import Demonstration
+from tfrl.spaces.actions import Action
+
+
+def learned_rewards(
+    episode: Demonstration, config: LearningConfig
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rewards [L] and their components [L, C], manipulated and discounted over repeats."""
+    manipulator = make_manipulator(config.environment.extrinsic_reward_manipulator)
+    raw = episode.step_rewards, episode.step_components
+    rewards, parts = manipulate(manipulator, *raw, episode.steps)
+    gamma = np.array([config.returns.gamma])
+    return discount_repeats(rewards, gamma)[:, 0], discount_repeats(parts.swapaxes(1, 2), gamma)[
+        ..., 0
+    ]
+
+
+def running_returns(episodes: list[Demonstration], config: LearningConfig) -> np.ndarray:
+    """[decisions]: the discounted return so far, from which rewards get their scale."""
+    rewards = np.concatenate([learned_rewards(each, config)[0] for each in episodes])
+    steps = np.concatenate([each.steps for each in episodes])
+    ends = np.concatenate(
+        [each.terminated | (np.arange(each.length) == each.length - 1) for each in episodes]
+    )
+    return ReturnFilter(1, config.returns.gamma)(rewards[:, None], steps[:, None], ends[:, None])[
+        :, 0
+    ]
+
+
+def returns_to_go(episode: Demonstration, config: LearningConfig) -> np.ndarray:
+    """[L], or NaN without rewards. A truncated episode is taken to go on at its mean reward."""
+    if not episode.has_rewards:
+        return np.full(episode.length, np.nan)
+    reward, gamma = learned_rewards(episode, config)[0], config.returns.gamma
+    if gamma < 1 and not episode.terminated[-1]:
+        reward[-1] += gamma ** episode.steps[-1] * reward.sum() / episode.steps.sum() / (1 - gamma)
+    backwards = (
+        each[::-1, None] for each in (reward, episode.steps, np.roll(episode.terminated, 1))
+    )
+    return ReturnFilter(1, gamma)(*backwards)[::-1, 0]
+
+
+class DemonstrationSamples:
+    """All decisions as `Samples` [L, N]. With memory, a column holds whole episodes end to end."""
+
+    def __init__(
+        self,
+        episodes: list[Demonstration],
+        config: LearningConfig,
+        state_size: int,
+        reward_scale: float,
+    ) -> None:
+        dtype = config.network.parameters_type
+        rows = concatenate([_rows(each, config, reward_scale) for each in episodes], 0)
+        self.decision_count = count = len(rows.weight)
+        places = (
+            _packed([each.length for each in episodes]) if state_size else np.arange(count)[None]
+        )
+        table = tree_map(lambda values: values[places], rows)
+        self.table = table._replace(
+            weight=(places >= 0).astype(dtype),
+            initial_state=np.zeros((1, places.shape[1], state_size), dtype),
+        )
+        self.width = places.shape[1]
+
+    def columns_for(self, decisions: int) -> int:
+        """How many columns hold about this many decisions."""
+        return max(1, round(decisions * self.width / self.decision_count))
+
+    def draw(self, count: int, generator: np.random.Generator) -> Samples:
+        """Columns in a random order. None repeats until all have been drawn."""
+        passes, rest = divmod(count, self.width)
+        parts = [generator.permutation(self.width) for _ in range(passes)]
+        return self.take(
+            np.concatenate([*parts, generator.choice(self.width, rest, replace=False)])
+        )
+
+    def take(self, columns: np.ndarray) -> Samples:
+        """Columns past the last are padding."""
+        taken = tree_map(lambda values: values[:, columns % self.width], self.table)
+        return taken._replace(weight=taken.weight * (columns < self.width))
+
+
+def _rows(episode: Demonstration, config: LearningConfig, reward_scale: float) -> Samples:
+    """An episode's samples, [L, ...]."""
+    dtype, length = config.network.parameters_type, episode.length
+    value = np.zeros((length, len(config.value_heads)), dtype)
+    returns = value.copy()
+    returns[:, 0] = returns_to_go(episode, config) / reward_scale
+    return Samples(
+        observation={name: values[:-1] for name, values in episode.observation.items()},
+        next_observation={},
+        mask=episode.mask[:-1],
+        action=Action(episode.action.choices, episode.action.numbers.astype(dtype)),
+        active=episode.active,
+        restarts=np.roll(episode.terminated, 1) | (np.arange(length) == 0),
+        initial_state=np.zeros((length, 0), dtype),
+        log_prob=np.zeros(length, dtype),
+        value=value,
+        returns=returns,
+        weight=np.ones(length, dtype),
+    )
+
+
+def _packed(lengths: list[int]) -> np.ndarray:
+    """Row numbers [longest, N], or -1 for padding. An episode never spans two columns."""
+    longest, columns = max(lengths), [np.empty(0, int)]
+    for rows in np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]):
+        if len(columns[-1]) + len(rows) > longest:
+            columns.append(rows)
+        else:
+            columns[-1] = np.concatenate([columns[-1], rows])
+    return np.stack(
+        [np.pad(each, (0, longest - len(each)), constant_values=-1) for each in columns], 1
+    )

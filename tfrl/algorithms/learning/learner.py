@@ -1,0 +1,255 @@
+"""An algorithm with its loss terms and optimisers, as functions of tensors that agents compile."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from optree import tree_map
+
+from tfrl.algorithms.agent_config import AgentConfig
+from tfrl.algorithms.component import ComponentContext, explain_user_errors
+from tfrl.algorithms.learning.advantage_scale import RunningAdvantageScale
+from tfrl.algorithms.learning.dry_run import DryRun, own_variables
+from tfrl.algorithms.learning.frozen_policy import FrozenPolicy
+from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch, UpdateInputs
+from tfrl.algorithms.learning.minimizer import (
+    Minimizer,
+    algorithm_partition,
+    summarize_steps,
+    term_partition,
+)
+from tfrl.algorithms.learning.optimizers import ACTOR_TRAINS, Optimizers, is_trained
+from tfrl.algorithms.learning.samples import Samples
+from tfrl.algorithms.learning.total_loss import checked_metrics, mean_metrics
+from tfrl.algorithms.loss_term import BuiltInTerm, LossTerm
+from tfrl.algorithms.ops.loops import repeat
+from tfrl.algorithms.ops.losses import explained_variance
+from tfrl.algorithms.ops.schedules import Scheduled, optimizer_schedules
+from tfrl.experience.batch import Sequences, ValueEstimates
+from tfrl.networks.layers.encoders import LayerMaker
+from tfrl.networks.layers.user_layer import keras_defaults
+from tfrl.networks.network import Network
+from tfrl.networks.variables import Variables
+from tfrl.system import seeds
+from tfrl.system.errors import UserError
+from tfrl.system.lazy import tf
+from tfrl.system.messages import log
+
+UNLOGGED = ("progress", "encoders_train", ACTOR_TRAINS)
+
+
+class Learner:
+    """Builds the algorithm, its terms and optimisers on one network, and runs their updates."""
+
+    def __init__(self, config: AgentConfig, network: Network, warns: bool = True) -> None:
+        """warns: whether to log the dry run's warnings, which every agent of a run shares."""
+        self._config, self._network = config, network
+        self._frozen: dict[str, FrozenPolicy] = {}
+        self._is_built = False
+        # Seeded apart from the network, whose first weights a user's class must not change.
+        with keras_defaults(
+            LayerMaker(seeds.generator(config.run.seed, "components"), network.dtype)
+        ):
+            self.algorithm, self.terms = config.make_algorithm(), config.make_terms()
+            self._minimizer = Minimizer(config, network, self.algorithm, self.terms)
+            frozen = self._build_components()
+            dry_run = DryRun(config, network, self.algorithm, self.terms)
+            self._minimize: Callable[..., dict[str, tf.Tensor]] = dry_run.minimize
+            dry_run.run(self._update, self.schedules(0), network.variables | frozen)
+        warnings = [*dry_run.warnings, *_check_user_layer(config, network)]
+        for warning in warnings if warns else ():
+            log.warning(warning)
+        self._minimize = self._minimizer.minimize
+        self.own_variables = self._component_variables()
+        """The variables of the user's algorithm and loss terms."""
+        rates = {
+            k: v for t in self.terms if isinstance(t, BuiltInTerm) for k, v in t.partitions.items()
+        }
+        self.optimizers = self._minimizer.optimizers = Optimizers(
+            config.optimizer,
+            network.variables | self.own_variables,
+            rates,
+            len(network.model.owners) > 1,
+        )
+        self.variables = self.own_variables | frozen
+        """Every variable that it adds to the network's, except for the optimisers' state."""
+        self._advantage_scale = None
+        is_running = (
+            config.returns.normalize_advantages and config.returns.advantage_scale == "running"
+        )
+        if is_running and not (config.is_off_policy or config.algorithm.only_clones):
+            self._advantage_scale = RunningAdvantageScale(network)
+            self.variables["advantage_scale"] = self._advantage_scale.sums
+
+    def schedules(self, global_step: int) -> dict[str, float]:
+        """The values of all schedules at this step, and the run's `progress`."""
+        total_steps = self._config.run.max_timestep
+        values = optimizer_schedules(self._config.optimizer, global_step, total_steps)
+        for component in (self.algorithm, *self.terms):
+            values |= component.schedules(global_step)
+        return values | {"progress": min(self._config.budget.progress(global_step), 1)}
+
+    def refresh_frozen_policies(self) -> None:
+        for each in self._frozen.values():
+            each.refresh()
+
+    def update(
+        self, samples: Samples, order: tf.Tensor, scheduled: Scheduled, extras: Any
+    ) -> dict[str, tf.Tensor]:
+        """An on-policy update, with a gradient step for each row of order [steps, minibatch]."""
+        batch = Minibatch(samples, self._inputs(scheduled, order), extras)
+        batch = self._advantage_scale.applied_to(batch) if self._advantage_scale else batch
+        self._before_update(batch.is_replayed)
+        metrics = self._update(batch)
+        self._after_update(batch)
+        return metrics | _explained_variance(samples)
+
+    def gradients(
+        self, samples: Samples, scheduled: Scheduled, extras: Any
+    ) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
+        """One gradient from all samples, for `apply_gradients`, and the metrics."""
+        batch, minimizer = Minibatch(samples, self._inputs(scheduled), extras), self._minimizer
+        batch = self._advantage_scale.applied_to(batch) if self._advantage_scale else batch
+        self._before_update(batch.is_replayed)
+        terms, plan = minimizer.terms_for(batch.is_replayed), minimizer.plan(batch.is_replayed)
+        gradients, metrics = minimizer.gradients(self.algorithm.loss, terms, batch, plan)
+        self._after_update(batch)
+        return gradients, metrics | _explained_variance(samples)
+
+    def apply_gradients(
+        self, gradients: list[tf.Tensor], scheduled: Scheduled, is_replayed: bool
+    ) -> dict[str, tf.Tensor]:
+        return self.optimizers.step(gradients, self._minimizer.plan(is_replayed), scheduled)
+
+    def update_from_transitions(
+        self, stored: Sequences, importance: tf.Tensor, noise: tf.Tensor, scheduled: Scheduled
+    ) -> tuple[dict[str, tf.Tensor], ValueEstimates]:
+        """An off-policy update of C minibatches, of which number i takes every C-th sequence.
+
+        stored [N, sequences]; noise [rows, sequences]; importance and the estimates [1, sequences].
+        """
+        count, inputs = self._config.off_policy.minibatch_count, self._inputs(scheduled)
+        size = importance.shape[1] // count
+
+        def by_step(values: tf.Tensor) -> tf.Tensor:
+            split = tf.reshape(values, (values.shape[0], size, count, *values.shape[2:]))
+            return tf.transpose(split, [2, 0, 1, *range(3, split.shape.rank)])
+
+        def step(index: tf.Tensor) -> dict[Any, tf.Tensor]:
+            drawn, weights, own_noise = tree_map(lambda values: values[index], minibatches)
+            batch = TransitionMinibatch(drawn, weights, own_noise, inputs)
+            metrics = self._update(batch)
+            estimates = batch.estimates or self.algorithm.value_estimates(batch.renewed())
+            return {**metrics, ValueEstimates: tf.concat(estimates, 0)}
+
+        self._before_update(is_replayed=True)
+        minibatches = tree_map(by_step, (stored, importance, noise))
+        rows: dict[Any, tf.Tensor] = repeat(count, step, self._network.dtype)
+        columns = tf.reshape(
+            tf.transpose(rows.pop(ValueEstimates), [1, 2, 0]), (3, 1, size * count)
+        )
+        estimates = ValueEstimates(*tf.unstack(columns))
+        explained = explained_variance(estimates.value, estimates.target, stored.weight[:1])
+        return summarize_steps(rows) | {"explained_variance": explained}, estimates
+
+    def held_out_losses(self, data: Samples | Sequences) -> dict[str, tf.Tensor]:
+        """The mean held-out losses, from on-policy samples or off-policy transitions."""
+        inputs = self._inputs(Scheduled((), None))
+        batch = self._noiseless(data) if isinstance(data, Sequences) else Minibatch(data, inputs)
+        return {
+            name: batch.mean(each) for name, each in self.algorithm.held_out_losses(batch).items()
+        }
+
+    def value_estimates(self, stored: Sequences) -> ValueEstimates:
+        """An off-policy algorithm's own estimates, [1, sequences], without learning."""
+        return self.algorithm.value_estimates(self._noiseless(stored))
+
+    def _noiseless(self, stored: Sequences) -> TransitionMinibatch:
+        rows = self.algorithm.noise_rows(self._config)
+        return TransitionMinibatch.noiseless(stored, rows, self._inputs(Scheduled((), None)))
+
+    def _inputs(self, scheduled: Scheduled, order: tf.Tensor | None = None) -> UpdateInputs:
+        return UpdateInputs(self._config, self._network, scheduled, order)
+
+    def _before_update(self, is_replayed: bool) -> None:
+        for term in self._minimizer.terms_for(is_replayed):
+            with explain_user_errors(type(term), "before_update"):
+                term.before_update()
+
+    def _after_update(self, batch: Minibatch) -> None:
+        if not batch.is_replayed:
+            self._network.update_layer_statistics(batch.samples.observation)
+
+    def _update(self, batch: Minibatch) -> dict[str, tf.Tensor]:
+        with explain_user_errors(type(self.algorithm), "update"):
+            metrics = self.algorithm.update(batch)
+            if not isinstance(metrics, Mapping) or "skipped_steps" not in metrics:
+                raise UserError("update() must call self.minimize(), and return its metrics.")
+        return mean_metrics(checked_metrics(self.algorithm, "update", metrics, batch), batch)
+
+    def _build_components(self) -> Variables:
+        """Attaches and builds each component. Returns the variables of their frozen policies."""
+        for component in (self.algorithm, *self.terms):
+            owner = term_partition(component) if isinstance(component, LossTerm) else "algorithm"
+            component._attached = ComponentContext(
+                self._config,
+                self._network,
+                functools.partial(self._frozen_policy, owner),
+                lambda *arguments: self._minimize(*arguments),
+                self._step_count,
+            )
+            with explain_user_errors(type(component), "build"):
+                component.build()
+        self._is_built = True
+        return {
+            f"frozen/{owner}/{name}": variable
+            for owner, policy in self._frozen.items()
+            for name, variable in policy.variables.items()
+        }
+
+    def _step_count(self, partition: str) -> tf.Tensor:
+        if not hasattr(self, "optimizers"):  # The dry run comes before them.
+            return tf.zeros((), tf.int64)
+        return self.optimizers.step_count(partition)
+
+    def _frozen_policy(self, owner: str) -> FrozenPolicy:
+        if self._is_built:
+            raise UserError("Call frozen_policy() in build(), and keep what it returns.")
+        policy = FrozenPolicy(self._network, self._config.make_network(self._network.spec))
+        policy.refresh()
+        self._frozen[f"{owner}_{len(self._frozen)}"] = policy
+        return policy
+
+    def _component_variables(self) -> Variables:
+        """The components' variables, under names that are part of the checkpoint format."""
+        blocks = {}
+        for attribute, found in own_variables(self.algorithm).items():
+            blocks[algorithm_partition(attribute)] = found
+            self._minimizer.own_partitions += [attribute] if any(map(is_trained, found)) else []
+        for term in self.terms:
+            blocks |= {f"{term_partition(term)}/{k}": v for k, v in own_variables(term).items()}
+        return {
+            f"{name}/{i}": each for name, found in blocks.items() for i, each in enumerate(found)
+        }
+
+
+def _check_user_layer(config: AgentConfig, network: Network) -> list[str]:
+    """Refuses a layer with which no loss can see the policy that acted. Returns any warning."""
+    flag, found = f"--network_configuration={network.plan.user_layer}", network.user_layers
+    if config.is_off_policy or not found:
+        return []
+    if found[0][1].is_unsteady:
+        config.environment.refuse(
+            f"{flag} gives an observation different outputs from call to call, or among other "
+            f"observations, so {config.name}'s likelihood ratios would be wrong. Make it random, "
+            "or use the batch's statistics, only where its `training` argument is true."
+        )
+    unused = f"The dropout or noise in {flag} stays off, since it would distort {config.name}'s "
+    return [unused + "likelihood ratios."] * found[0][1].is_random_in_training
+
+
+def _explained_variance(samples: Samples) -> dict[str, tf.Tensor]:
+    value, target = samples.value[..., 0], samples.target[..., 0]
+    return {"explained_variance": explained_variance(value, target, samples.weight)}

@@ -1,0 +1,1 @@
+"""What a command checks and finds out before TensorFlow loads."""

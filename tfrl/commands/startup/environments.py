@@ -1,0 +1,86 @@
+"""Describes the environments of a run: training's, validation's and the tests'."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.opening.factory import find_source
+from tfrl.environment.probe import describe
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervisor import Supervisor
+from tfrl.environment.table_layout import read_layout
+from tfrl.evaluation.rules.opponents import with_opponents
+from tfrl.runs.initialization import source_folder
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.spaces_file import check_same_spaces
+from tfrl.runs.test_log import TestSettings
+from tfrl.system.errors import EnvironmentFailure
+
+
+def training_spec(
+    config: TrainConfig, supervisor: Supervisor, resumed: Path | None = None
+) -> EnvironmentSpec:
+    """resumed: the run's folder, if it goes on. A table is read as its weights expect."""
+    source = config.run.initialize_from
+    origin = resumed or (source_folder(source) if source else None)
+    environment = dataclasses.replace(
+        config.environment, table_layout=origin and read_layout(origin)
+    )
+    return _describe(config, environment, supervisor, training=True)
+
+
+def validation_spec(
+    config: TrainConfig, trained: EnvironmentSpec, supervisor: Supervisor
+) -> EnvironmentSpec:
+    spec = trained
+    if config.checkpoints.validation_env_kwargs:
+        spec = _describe(
+            config, _on_table_of(trained, config.validation_environment), supervisor, training=True
+        )
+        spec = _like(trained, spec, "--validation_env_kwargs")
+    return _with_opponents(config, spec)
+
+
+def test_spec(
+    config: TrainConfig, trained: EnvironmentSpec, supervisor: Supervisor
+) -> EnvironmentSpec | None:
+    """None without --test_after_saving. Wrong --test_env_kwargs are refused in any case."""
+    own = config.checkpoints
+    if not own.test_after_saving and not own.test_env_kwargs:
+        return None
+    spec = _describe(
+        config, _on_table_of(trained, config.evaluated_environment), supervisor, training=False
+    )
+    spec = _with_opponents(config, _like(trained, spec, "--test_env_kwargs"))
+    TestSettings.of(spec, own.episode_count, own.greedy, config.run.seed, own.episode_step_cap)
+    return spec if own.test_after_saving else None
+
+
+def _on_table_of(trained: EnvironmentSpec, environment: EnvironmentConfig) -> EnvironmentConfig:
+    return dataclasses.replace(environment, table_layout=trained.config.table_layout)
+
+
+def _describe(
+    config: TrainConfig, environment: EnvironmentConfig, supervisor: Supervisor, training: bool
+) -> EnvironmentSpec:
+    find_source(environment)  # A restart cannot fix a wrong name, so it fails here.
+    while True:
+        try:
+            spec = supervisor.run(describe, environment, config.network.parameters_type, training)
+            return config.agent.acting_in(spec)
+        except EnvironmentFailure as fault:
+            supervisor.count_restart("The environment", fault)
+
+
+def _like(trained: EnvironmentSpec, spec: EnvironmentSpec, flag: str) -> EnvironmentSpec:
+    """The spec, with what the survey found in training's environment."""
+    check_same_spaces(trained, spec, f"Change {flag}, so that they stay as they are.", True)
+    surveyed = "shared_generators", "interference", "is_repeatable", "fingerprint"
+    found: dict[str, Any] = {name: getattr(trained, name) for name in surveyed}
+    return dataclasses.replace(spec, **found)
+
+
+def _with_opponents(config: TrainConfig, spec: EnvironmentSpec) -> EnvironmentSpec:
+    entries = config.multi_agent.validation_opponents
+    return with_opponents(spec, entries, "validation_opponents", config.run.trust_code)

@@ -1,1 +1,0 @@
-"""Where demonstrations come from: rules, Minari datasets and CSV files."""

@@ -1,0 +1,1 @@
+"""Turns --env_type and its settings into a Gymnasium environment."""

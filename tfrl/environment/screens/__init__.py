@@ -1,0 +1,1 @@
+"""Captures what an environment shows, for GIFs and heatmaps."""

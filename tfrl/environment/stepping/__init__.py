@@ -1,0 +1,1 @@
+"""Steps Python environments with a policy."""

@@ -1,0 +1,1 @@
+"""Where workers run: on threads, in worker processes, or on a Ray cluster."""

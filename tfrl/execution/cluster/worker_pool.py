@@ -1,0 +1,191 @@
+"""The driver's side of Ray: proxies that let the loop and the tester use actors like threads."""
+
+import collections
+import dataclasses
+import itertools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import ray
+
+from tfrl.algorithms.acting.agent import Agent
+from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.learning.replay_layout import make_store
+from tfrl.environment.control import EnvironmentCall
+from tfrl.environment.manager import Collected
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervisor import FAULTS, Supervisor
+from tfrl.evaluation.plan import EvalPlan
+from tfrl.evaluation.remote import EvalRequest, offer_traces
+from tfrl.execution.cluster.code_bundle import CodeBundle
+from tfrl.execution.cluster.ray_worker import RayWorker, VersionedWeights
+from tfrl.execution.cluster.remote_store import RemoteStore, StoreHost
+from tfrl.execution.cluster.restarting_actor import RestartingActor, close_actors
+from tfrl.networks.variables import values_of
+from tfrl.runs.loop_state import State
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.stats.episode_selector import EpisodeSelector
+from tfrl.system.errors import Interrupted
+from tfrl.training.agents.global_agent import GlobalAgent
+from tfrl.training.workers import WorkerAssignment
+
+
+class RayWorkerPool:
+    """An `Executor` of Ray actors."""
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        spec: EnvironmentSpec,
+        bundle: CodeBundle,
+        node_ids: list[str],
+        supervisor: Supervisor,
+    ) -> None:
+        """node_ids: for each worker, the node on which a CPU is reserved for it."""
+        self._config, self._spec = config, spec
+        self._node_ids, self._supervisor = node_ids, supervisor
+        self._bundle = ray.put(bundle)
+        self._workers: list[RestartingActor] = []
+        self._stores: list[RestartingActor] = []
+        self._versions = itertools.count()
+        self._lock = threading.Lock()
+        self._latest: tuple[object, VersionedWeights] | None = None
+
+    def make_workers(
+        self, global_agent: GlobalAgent, assignments: list[WorkerAssignment]
+    ) -> list[Any]:
+        return [RemoteWorker(self, global_agent, each) for each in assignments]
+
+    def make_store(self, config: LearningConfig, spec: EnvironmentSpec) -> Any:
+        if not self._config.cluster.ray_replay_actor:
+            return make_store(config, spec)
+        recipe = StoreHost, self._config, spec
+        name = "The replay store, with the steps that it held,"
+        node_id = ray.get_runtime_context().get_node_id()
+        self._stores.append(
+            RestartingActor(name, self._bundle, lambda: recipe, node_id, self._supervisor)
+        )
+        return RemoteStore(self._stores[-1])
+
+    def make_eval_workers(
+        self, agent: Agent, spec: EnvironmentSpec, count: int, max_environments: int
+    ) -> list["RemoteEvalWorker"]:
+        """Evaluation workers on the training actors, or on new actors if there are none."""
+        while len(self._workers) < count:
+            self.start_worker(lambda: None)
+        return [
+            RemoteEvalWorker(self, each, agent, spec, max_environments)
+            for each in self._workers[:count]
+        ]
+
+    def start_worker(self, assignment: Callable[[], WorkerAssignment | None]) -> RestartingActor:
+        """Starts a worker's actor. `assignment` is called again for each replacement."""
+
+        def recipe() -> tuple[Any, ...]:
+            return RayWorker, self._config, self._spec, assignment()
+
+        name, node_id = f"Worker {len(self._workers)}", self._node_ids[len(self._workers)]
+        self._workers.append(RestartingActor(name, self._bundle, recipe, node_id, self._supervisor))
+        return self._workers[-1]
+
+    def publish(self, agent: Agent, key: object) -> VersionedWeights:
+        """Puts the agent's weights in the object store, unless `key` equals the previous one."""
+        with self._lock:
+            if self._latest is None or self._latest[0] != key:
+                weights = ray.put(values_of(agent.network.variables))
+                self._latest = key, VersionedWeights(next(self._versions), weights)
+            return self._latest[1]
+
+    def close(self) -> None:
+        close_actors(self._workers + self._stores)
+
+
+class RemoteWorker:
+    """The driver's proxy for a `Worker` in an actor."""
+
+    def __init__(
+        self, pool: RayWorkerPool, global_agent: GlobalAgent, assignment: WorkerAssignment
+    ) -> None:
+        self.thread, self.agent = assignment.thread, global_agent
+        self.environment_count = len(assignment.environments)
+        self.uncomposed_steps = 0
+        self._pool, self._first_assignment = pool, assignment
+        self._episode_counts: collections.Counter[int] = collections.Counter()
+        self._is_idle = True
+        self._actor = pool.start_worker(self._assignment)
+        self.sync()
+
+    def sync(self) -> None:
+        """Publishes the global agent's current weights for the next rollout."""
+        self._weights = self._pool.publish(
+            self.agent, (self.agent.global_step, self.agent.update_count)
+        )
+
+    def collect(self) -> Collected:
+        self._is_idle = False
+        collected, self.uncomposed_steps = self._actor.call("collect", self._weights)
+        self._episode_counts.update(each.environment for each in collected.episodes)
+        self._is_idle = True
+        return collected
+
+    def control(self, call: EnvironmentCall) -> list[Any]:
+        answers, first = self._actor.call("control", call), self._first_assignment
+        self._first_assignment = first._replace(source=first.source.with_call(call))
+        return answers
+
+    def state(self) -> State | None:
+        """The worker's state. None if its actor has failed or is in an abandoned rollout."""
+        try:
+            return self._actor.call("state") if self._is_idle else None
+        except (*FAULTS, Interrupted):
+            return None
+
+    def restore(self, state: State) -> None:
+        self.uncomposed_steps = self._actor.call("restore", state)
+
+    def _assignment(self) -> WorkerAssignment:
+        """The assignment for a new actor. A replacement starts at episodes not yet played."""
+        source = self._first_assignment.source
+        played = max(self._episode_counts.values(), default=-1) + 1
+        first = source.plan.first_index + played * source.environment_count
+        source = dataclasses.replace(
+            source, plan=dataclasses.replace(source.plan, first_index=first)
+        )
+        return self._first_assignment._replace(source=source, global_step=self.agent.global_step)
+
+
+class RemoteEvalWorker:
+    """The driver's proxy for an `EvalWorker` in an actor, which has its own copy of the agent."""
+
+    def __init__(
+        self,
+        pool: RayWorkerPool,
+        actor: RestartingActor,
+        agent: Agent,
+        spec: EnvironmentSpec,
+        max_environments: int,
+    ) -> None:
+        self._pool, self._actor, self._agent = pool, actor, agent
+        self._environments = spec, max_environments
+
+    def play(
+        self,
+        numbers: list[int],
+        plan: EvalPlan,
+        selector: EpisodeSelector | None,
+        failed: threading.Event,
+    ) -> dict[int, dict[str, Any]]:
+        weights, request = (
+            self._pool.publish(self._agent, plan),
+            EvalRequest.of(numbers, plan, selector),
+        )
+        return offer_traces(
+            self._actor.call("play", weights, *self._environments, request), selector
+        )
+
+    def score_dataset(self, results: list[Any]) -> dict[str, Any]:
+        return self._actor.call("score_dataset", *self._environments, results)
+
+    def close(self) -> None:
+        """Does nothing, since the pool closes the actors."""

@@ -1,0 +1,80 @@
+"""Resolves --process_count."""
+
+import psutil
+
+from tfrl.algorithms.config import LearningConfig
+from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.run import RunConfig
+from tfrl.environment import rewards
+from tfrl.environment.backends.choice import evaluates_in_subprocesses, may_use_vector_form
+from tfrl.environment.opening.factory import find_source
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.networks.plan import plan_network
+from tfrl.system.cores import core_count
+from tfrl.system.errors import UserError
+from tfrl.system.processes.child import is_child
+from tfrl.system.tensorflow_setup import owns_process
+
+PROCESS_BYTES = 100_000_000
+"""The most that a worker process takes, besides its environments."""
+_WORTHWHILE_SECONDS = 10.0
+"""Less does not repay their start. It is at the survey's pace, a few times below training's."""
+_TYPICAL_EPISODE = 200
+_LIBRARIES = ("gymnasium", "gymnasium_robotics", "minigrid", "tfrl")
+
+
+def choose_process_count(
+    wanted: int | None, config: LearningConfig, spec: EnvironmentSpec, steps: int, most: int
+) -> int:
+    """steps: about how many Python steps the command takes. most: its environments at a time."""
+    if wanted == 0:
+        return 0
+    obstacle = _obstacle(config, spec)
+    if wanted is not None:
+        if obstacle:
+            raise UserError(
+                f"--process_count={wanted} does not work with {obstacle}. "
+                "Give --process_count=auto."
+            )
+        return min(wanted, most)
+    if obstacle or spec.uses_tensorflow or steps * spec.step_seconds < _WORTHWHILE_SECONDS:
+        return 0
+    # A Python caller may watch or steer its own code, which a copy elsewhere would not notice.
+    if not owns_process() and runs_users_code(spec.config):
+        return 0
+    if is_child() or config.run.compilation == "eager":  # Other seeds' runs; or debugging.
+        return 0
+    affordable = psutil.virtual_memory().available // (4 * PROCESS_BYTES)
+    count = min(core_count(), most, affordable)
+    return count if count > 1 or config.run.overlap else 0
+
+
+def trains_in_processes(spec: EnvironmentSpec, run: RunConfig) -> bool:
+    """A vector form cannot be divided, so its process would only take turns with a lone learner."""
+    return run.thread_count > 1 or run.overlap or not may_use_vector_form(spec)
+
+
+def evaluation_steps(spec: EnvironmentSpec, episodes: int) -> int:
+    return episodes * (1 if spec.items else spec.step_limit or _TYPICAL_EPISODE)
+
+
+def _obstacle(config: LearningConfig, spec: EnvironmentSpec) -> str | None:
+    """What keeps the environments in the learner's process, for a message; None if nothing does."""
+    if not plan_network(config.network, spec.observations).is_dense:
+        return "convolutions or your own layer, which act through TensorFlow"
+    if spec.is_graph_world:
+        return "a graph world"
+    if spec.config.factory and not spec.config.factory.is_picklable:
+        return "an environment factory that cannot be pickled"
+    if evaluates_in_subprocesses(spec.config):
+        return "--env_backend=subprocess or --env_restarts, which start processes of their own"
+    return "an environment whose instances take turns" if spec.interference else None
+
+
+def runs_users_code(config: EnvironmentConfig) -> bool:
+    """Whether the environment is anything but a library's own, as registered."""
+    source = find_source(config)
+    if callable(source) or config.env_wrappers or source.additional_wrappers:
+        return True
+    is_plain = rewards.is_built_in(config.extrinsic_reward_manipulator)
+    return not (is_plain and str(source.entry_point).partition(".")[0] in _LIBRARIES)

@@ -1,0 +1,1 @@
+"""Optional parts of an agent. Each has a folder, and enters through `Feature`."""

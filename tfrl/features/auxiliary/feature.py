@@ -1,0 +1,135 @@
+"""Adds auxiliary tasks (Jaderberg et al., 2016, arXiv:1611.05397) to an agent."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.feature import Feature, HookContext, Metrics, UpdateHook
+from tfrl.algorithms.loss_term import LossTerm
+from tfrl.config.fields import check_name
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.batch import ExperienceBatch
+from tfrl.features.auxiliary.config import TASK_WEIGHTS, AuxiliaryConfig, task_name
+from tfrl.features.auxiliary.loss import AUXILIARY, AuxiliaryLoss, task_losses
+from tfrl.features.auxiliary.sampler import (
+    SKEWED,
+    SKEWED_LENGTH,
+    AuxiliaryBatches,
+    draw_batches,
+    kind_of,
+)
+from tfrl.features.auxiliary.tasks import example_steps, make_task
+from tfrl.networks.layers.encoders import LayerMaker
+from tfrl.networks.network import Network
+from tfrl.system.errors import UserError
+
+_NAMES_OF_LOSSES = {"policy", "value", "predictor", "inverse", "replay"}
+
+
+class AuxiliarySampler(UpdateHook):
+    """Draws the tasks' batches for each update, and reports their losses."""
+
+    def __init__(self, config: AuxiliaryConfig, context: HookContext) -> None:
+        self._config, self._context = config, context
+        self._gradient_steps = 0
+        self._batches: AuxiliaryBatches = {}
+        self._task_losses = context.compile(
+            "task_losses", lambda drawn: task_losses(drawn, context.network, context.config, False)
+        )
+
+    def before(self, batch: ExperienceBatch) -> dict[str, Any]:
+        self._gradient_steps = self._gradient_steps or self._context.gradient_steps(batch)
+        self._batches = self._draw(self._gradient_steps, held_out=False)
+        return {AUXILIARY: self._batches}
+
+    def after(self, batch: ExperienceBatch, metrics: Metrics) -> Metrics:
+        """Drops the losses of tasks that had nothing to learn from, and adds held-out ones."""
+        tasks = self._config.auxiliary_tasks
+        for task in tasks:
+            if not _has_data(self._batches, task):
+                del metrics[f"{task_name(task)}_loss"]
+        if self._context.config.replay.replay_hold_out:
+            unseen = self._draw(1, held_out=True)
+            for task, loss in zip(tasks, self._task_losses(unseen), strict=True):
+                if _has_data(unseen, task):
+                    metrics[f"held_out_{task_name(task)}_loss"] = float(loss)
+        return metrics
+
+    def _draw(self, gradient_steps: int, held_out: bool) -> AuxiliaryBatches:
+        store, length = self._context.store, self._context.config.replay.replay_sequence_length
+        assert store is not None
+        # Seeds derive from these labels, so stored runs depend on them.
+        generator = self._context.generator("held out" if held_out else "lessons")
+        return draw_batches(store, self._config, length, gradient_steps, generator, held_out)
+
+
+def _has_data(batches: AuxiliaryBatches, task: str) -> bool:
+    return bool(batches[kind_of(task)].stored.weight.any())
+
+
+@dataclass(frozen=True)
+class AuxiliaryTasks(Feature):
+    """The feature behind --auxiliary_tasks."""
+
+    own: AuxiliaryConfig
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.own.auxiliary_tasks)
+
+    def configure(self, config: LearningConfig) -> dict[str, Any]:
+        return {"has_store": True}
+
+    def check_flags(self, config: LearningConfig) -> None:
+        tasks, weights = self.own.auxiliary_tasks, self.own.auxiliary_weights
+        if tasks:
+            config.refuse_if_off_policy("auxiliary_tasks", "they learn in on-policy updates")
+        for task in tasks:
+            check_name("auxiliary_tasks", task, TASK_WEIGHTS)
+        names = [task_name(task) for task in tasks]
+        if len(set(names)) < len(names) or set(names) & _NAMES_OF_LOSSES:
+            raise UserError("--auxiliary_tasks: each task needs a name that no other loss has.")
+        if weights and len(weights) != len(tasks):
+            raise UserError(
+                f"--auxiliary_weights needs {len(tasks)}, one for each of --auxiliary_tasks."
+            )
+        if "reward_prediction" in tasks and config.returns.episode_return:
+            raise UserError(
+                "Reward prediction needs each step's own reward. Drop --episode_return."
+            )
+        if "reward_prediction" in tasks and config.composite_length < 3:
+            raise UserError(
+                "Reward prediction needs three steps in a row. Raise --composite_batch_size."
+            )
+
+    def check_environment(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
+        if "pixel_control" not in self.own.auxiliary_tasks:
+            return
+        if not spec.observations.largest_image:
+            raise UserError(
+                "Pixel control needs an image or a grid. Drop it from --auxiliary_tasks."
+            )
+        if not spec.actions.choice_count:
+            raise UserError("Pixel control needs discrete actions. Drop it from --auxiliary_tasks.")
+
+    def decisions_per_step(self) -> int:
+        return self.own.auxiliary_batch_size
+
+    def extend_network(self, config: LearningConfig, network: Network, make: LayerMaker) -> None:
+        tasks = network.extensions[AUXILIARY] = {}
+        for name in self.own.auxiliary_tasks:
+            is_skewed = kind_of(name) == SKEWED
+            example = example_steps(
+                network, SKEWED_LENGTH if is_skewed else config.replay.replay_sequence_length
+            )
+            tasks[name] = make_task(name, network.spec, network.inputs, example, make, self.own)
+            partition = f"actor{network.model.owners[-1]}"
+            network.add_block(f"{partition}/task_{task_name(name)}/user", [tasks[name]])
+        if "pixel_control" in tasks:
+            network.feature_maps["Pixel control"] = tasks["pixel_control"].best_change_maps
+
+    def loss_terms(self, terms: list[LossTerm], config: LearningConfig) -> list[LossTerm]:
+        return [*terms, AuxiliaryLoss(self.own)]
+
+    def update_hook(self, context: HookContext) -> UpdateHook:
+        return AuxiliarySampler(self.own, context)

@@ -1,0 +1,112 @@
+"""Adds several agents to a run: their policies, the central critic and self-play."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.feature import Feature, HookContext, UpdateHook
+from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.multi_agent import MultiAgentConfig
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.features.multi_agent.model import SeveralPolicies
+from tfrl.features.multi_agent.self_play import PoolKeeper
+from tfrl.networks.layers.encoders import LayerMaker
+from tfrl.networks.model import NetworkParts, PolicyModel
+from tfrl.networks.network import Network
+from tfrl.networks.opponent_pool import POOL, OpponentPool
+from tfrl.networks.plan import plan_network
+from tfrl.system.errors import UserError
+
+_SNAPSHOTS_IN_A_RUN = 40
+_SWITCHES = ("agent_policies", "central_critic", "self_play", "validation_opponents")
+_ONE_AGENT = "it follows a single agent through an episode"
+_REFUSED = {
+    "replay_mean": "the replay store holds a single agent's episodes",
+    "intrinsic_reward": _ONE_AGENT,
+    "auxiliary_tasks": "they learn from the replay store, which holds a single agent's episodes",
+    "ensemble_repeats": "an agent cannot repeat its action through the others' turns",
+    "hindsight": _ONE_AGENT,
+    "demonstrations": "they hold a single agent's episodes",
+    "baselines": "a baseline is a single agent. For a game, give --validation_opponents",
+    "history_input": f"{_ONE_AGENT}. Try --network_has_internal_state or --frame_stack",
+    "episode_return": _ONE_AGENT,
+    "terminal_on_life_loss": _ONE_AGENT,
+}
+
+
+@dataclass(frozen=True)
+class MultiAgent(Feature):
+    """Always on, since it is the environment that has agents. With one, it adds nothing."""
+
+    own: MultiAgentConfig
+
+    @property
+    def is_on(self) -> bool:
+        return True
+
+    def environment(self, config: EnvironmentConfig) -> EnvironmentConfig:
+        return dataclasses.replace(config, multi_agent=self.own)
+
+    def check_flags(self, config: LearningConfig) -> None:
+        if self.own.central_critic and config.network.separate_actor_from_critic is False:
+            raise UserError(
+                "--central_critic needs a tower of its own, or the actor would see the state. "
+                "Give --separate_actor_from_critic=auto."
+            )
+
+    def check_environment(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
+        if (roster := spec.roster) is None:
+            for flag in (each for each in _SWITCHES if config.settings[each]):
+                raise UserError(
+                    f"--{flag} needs a PettingZoo environment, and {spec.config.env_type} is a "
+                    "Gymnasium one."
+                )
+            return
+        _refuse_single_agent_features(config)
+        for policy in roster.policies:
+            plan = plan_network(config.network, policy.observations)
+            if plan.user_layer and (roster.has_several_policies or self.own.central_critic):
+                raise UserError(
+                    f"--network_configuration={plan.user_layer} is built for one set of inputs, so "
+                    "it works neither with several policies nor with --central_critic."
+                )
+        for flag in ("self_play", "validation_opponents") if len(roster.seats) < 2 else ():
+            if config.settings[flag]:
+                raise UserError(f"--{flag} needs two sides, and there is only {roster.agents[0]}.")
+
+    def weight_count(self, input_size: int, tower_count: int) -> int:
+        return self.own.self_play * self.own.self_play_pool_size * input_size
+
+    def make_model(self, parts: NetworkParts) -> PolicyModel | None:
+        roster = parts.spec.roster
+        return SeveralPolicies(parts) if roster and roster.has_several_policies else None
+
+    def extend_network(self, config: LearningConfig, network: Network, make: LayerMaker) -> None:
+        if self.own.self_play and network.spec.roster:
+            pool = OpponentPool(network.variables, self.own.self_play_pool_size, network.dtype)
+            network.opponent_pool = pool
+            network.add_block(POOL, [pool])
+
+    def update_hook(self, context: HookContext) -> UpdateHook | None:
+        if not self.own.self_play:
+            return None
+        usual = context.config.run.max_timestep // _SNAPSHOTS_IN_A_RUN
+        return PoolKeeper(context, self.own.self_play_interval or max(usual, 1))
+
+
+def _refuse_single_agent_features(config: LearningConfig) -> None:
+    if config.is_off_policy or config.settings["algorithm"] == "bc":
+        raise UserError(
+            f"{config.name} does not work with several agents: it learns from stored episodes of a "
+            "single one. Use PPO, A2C or A3C."
+        )
+    if config.environment.action_repeat > 1:
+        raise UserError(
+            f"--action_repeat does not work with several agents: {_REFUSED['ensemble_repeats']}."
+        )
+    for flag, reason in _REFUSED.items():
+        if config.settings[flag]:
+            named = (
+                "--novelty, or --intrinsic_reward," if flag == "intrinsic_reward" else f"--{flag}"
+            )
+            raise UserError(f"{named} does not work with several agents: {reason}.")

@@ -1,0 +1,154 @@
+"""The model of a roster with several policies: an actor-critic for each, on its own spaces."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tfrl.networks.actor_critic import ActorCritic
+from tfrl.networks.layers.encoders import Layers
+from tfrl.networks.model import (
+    Features,
+    NetworkInputs,
+    NetworkParts,
+    NumpyModel,
+    Outputs,
+    PolicyModel,
+)
+from tfrl.networks.plan import plan_network
+from tfrl.spaces.observations import Observation
+from tfrl.spaces.turns import TURN, Turn
+from tfrl.system.lazy import tf
+
+
+class SeveralPolicies(PolicyModel):
+    """Its policy vector is the joint one. A row's value and state are its own policy's."""
+
+    def __init__(self, parts: NetworkParts) -> None:
+        assert parts.spec.roster is not None
+        self._roster = roster = parts.spec.roster
+        self._input_names = list(parts.inputs)
+        self.members: list[ActorCritic] = []
+        for index in range(len(roster.policies)):
+            spec, inputs = parts.spec.of_policy(index), roster.own_heads(index, parts.inputs)
+            plan = plan_network(parts.config, spec.observations)
+            self.members.append(ActorCritic(parts._replace(spec=spec, plan=plan, inputs=inputs)))
+        self.state_size = max(each.state_size for each in self.members)
+        self.owners = ["", *(f"_{index}" for index in range(1, len(self.members))), "_shared"]
+        self._policy_of_head = {
+            roster.joint_name(index, head.name): index
+            for index, policy in enumerate(roster.policies)
+            for head in policy.observations.heads
+        }
+
+    def __call__(
+        self,
+        prepared: NetworkInputs,
+        state: tf.Tensor,
+        mask: tf.Tensor | None,
+        actor: bool,
+        critic: bool,
+    ) -> tuple[Outputs, Features]:
+        # Shapes are static, so every policy sees every row. Only its own rows carry a gradient.
+        ran = [
+            self._run(index, prepared, state, mask, actor, critic)
+            for index in range(len(self.members))
+        ]
+        outputs, features = zip(*ran, strict=True)
+        owned = [each[..., None] for each in self.ownership({TURN: prepared.context})]
+
+        def chosen(values: list[tf.Tensor]) -> tf.Tensor:
+            width = max(each.shape[-1] for each in values)
+            padded = [tf.pad(x, [[0, 0], [0, 0], [0, width - x.shape[-1]]]) for x in values]
+            return tf.add_n([tf.where(owns, x, 0) for owns, x in zip(owned, padded, strict=True)])
+
+        policies, values, states = map(list, zip(*outputs, strict=True))
+        splitters = [each.parts.spec.actions.split_policy for each in self.members]
+        policy = _joined(splitters, policies, tf) if actor else policies[0]
+        joint = Outputs(policy, chosen(values), chosen(states))
+        return joint, Features._make(chosen(list(each)) for each in zip(*features, strict=True))
+
+    def ownership(self, observation: Observation) -> list[tf.Tensor]:
+        policy = observation[TURN][..., int(Turn.POLICY)]
+        return [tf.equal(policy, index) for index in range(len(self.members))]
+
+    def rows_with(self, head: str, observation: Observation) -> tf.Tensor | None:
+        index = self._policy_of_head.get(head)
+        return None if index is None else self.ownership(observation)[index]
+
+    def of_policy(self, index: int) -> tuple[PolicyModel, NetworkParts]:
+        return self.members[index].of_policy(0)
+
+    def blocks(self) -> dict[str, Layers]:
+        """The layers by name. Partitions are actor, actor_1, ...; critic alike."""
+        return {
+            name.replace("/", f"{owner}/", 1): layers
+            for member, owner in zip(self.members, self.owners, strict=False)
+            for name, layers in member.blocks().items()
+        }
+
+    def in_numpy(self, critic: bool) -> NumpyModel:
+        members = [
+            _NumpyMember(
+                member,
+                critic,
+                list(map(self._input_names.index, self._roster.head_names(index).values())),
+            )
+            for index, member in enumerate(self.members)
+        ]
+        return functools.partial(_run_in_numpy, members)
+
+    def describe(self) -> list[str]:
+        lines = [f"{len(self.members)} policies"]
+        for policy, member in zip(self._roster.policies, self.members, strict=True):
+            summary, *details = member.describe()
+            lines += [f"{policy.name}: {summary}", *(f"  {each}" for each in details)]
+        return lines
+
+    def _run(
+        self, index: int, prepared: NetworkInputs, state: tf.Tensor, mask: Any, *sides: bool
+    ) -> tuple[Outputs, Features]:
+        member, roster = self.members[index], self._roster
+        own = prepared._replace(heads=roster.own_heads(index, prepared.heads))
+        if mask is not None:
+            mask = mask[..., roster.columns[index].logits] if mask.shape[-1] else None
+        return member(*own.with_state(state, 0, member.state_size), mask, *sides)
+
+
+def _joined(splitters: list[Any], policies: list[Any], ops: Any) -> Any:
+    """The joint policy vector: everyone's logits, then their means, then their deviations."""
+    parts = [split(policy) for split, policy in zip(splitters, policies, strict=True)]
+    return ops.concat([each for kind in zip(*parts, strict=True) for each in kind], axis=-1)
+
+
+class _NumpyMember:
+    def __init__(self, member: ActorCritic, critic: bool, inputs: list[int]) -> None:
+        """inputs: the places of its own heads among the joint ones."""
+        self.model, self.inputs = member.in_numpy(critic), inputs
+        self.actions, self.state_size = member.parts.spec.actions, member.state_size
+        self.value_size = member.parts.value_head_count * critic
+
+
+def _run_in_numpy(
+    members: list[_NumpyMember], inputs: list[np.ndarray], turn: Any, state: np.ndarray, mask: Any
+) -> list[np.ndarray]:
+    """Runs the policies that have a row. The others' parts of a row are zeros."""
+    rows, policies, following = len(state), [], np.zeros_like(state)
+    value = np.zeros((rows, members[0].value_size), state.dtype)
+    for index, member in enumerate(members):
+        actions, size = member.actions, member.state_size
+        policies.append(
+            np.zeros((rows, actions.logit_count + 2 * actions.number_count), value.dtype)
+        )
+        if (owns := turn[:, Turn.POLICY, None] == index).any():
+            own = member.model([inputs[i] for i in member.inputs], None, state[:, :size], mask)
+            for joint, result in zip((policies[-1], value, following[:, :size]), own, strict=True):
+                if joint.size:
+                    np.copyto(joint, result, where=owns)
+    return [
+        _joined([each.actions.split_policy for each in members], policies, np),
+        value,
+        following,
+    ]

@@ -1,0 +1,98 @@
+"""Adds novelty to an agent: a second reward and value head, and the predictor's loss."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tfrl.algorithms.component import Losses
+from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.feature import Feature
+from tfrl.algorithms.learning.minibatch import Minibatch
+from tfrl.algorithms.loss_term import FRESH, BuiltInTerm, LossTerm
+from tfrl.config.learning import ValueHead
+from tfrl.features.novelty.config import NoveltyConfig
+from tfrl.features.novelty.networks import EpisodicNoveltyModel, NoveltyModel
+from tfrl.networks.layers.encoders import LayerMaker
+from tfrl.networks.model import IntrinsicReward
+from tfrl.networks.plan import NetworkPlan
+from tfrl.system import seeds
+from tfrl.system.errors import UserError
+from tfrl.system.lazy import tf
+
+
+class PredictorLoss(BuiltInTerm):
+    """Trains the predictor, and nothing else, on the observation after each fresh decision."""
+
+    name = "predictor"
+    applies_to = (FRESH,)
+    is_in_logged_loss = False
+
+    def __init__(self, learning_rate: float) -> None:
+        self.partitions = {"intrinsic": learning_rate}
+
+    def loss(self, minibatch: Minibatch) -> Losses:
+        assert minibatch.network.intrinsic is not None
+        errors = minibatch.network.intrinsic(minibatch.samples.next_observation)
+        return tf.reshape(errors, minibatch.weights.shape)
+
+
+@dataclass(frozen=True)
+class Novelty(Feature):
+    """The feature behind --intrinsic_reward."""
+
+    own: NoveltyConfig
+
+    @property
+    def is_on(self) -> bool:
+        return self.own.intrinsic_reward
+
+    @property
+    def _is_episodic(self) -> bool:
+        return self.own.novelty == "episodic"
+
+    def configure(self, config: LearningConfig) -> dict[str, Any]:
+        own = self.own
+        heads = (
+            ValueHead(
+                config.returns.gamma, own.episodic_extrinsic_return, own.extrinsic_coefficient
+            ),
+            ValueHead(
+                own.intrinsic_gamma, own.episodic_intrinsic_return, own.intrinsic_coefficient
+            ),
+        )
+        # The warm-up takes two rollouts, since only the second has standardised observations.
+        rollout = config.batches.batch_size * config.run.environment_count
+        needed = min(rollout * config.environment.repeats[-1] + 1, config.run.max_timestep)
+        return {
+            "reward_heads": heads,
+            "value_heads": heads if own.split_values else heads[:1],
+            "warmup_steps": max(config.warmup_steps, needed),
+            "counts_visits": self._is_episodic,
+        }
+
+    def check_flags(self, config: LearningConfig) -> None:
+        if not self.is_on:
+            return
+        config.refuse_if_off_policy("intrinsic_reward", "it learns in on-policy updates")
+        if config.returns.episode_return:
+            raise UserError("Novelty is a reward for each step, so drop --episode_return.")
+        if not self.own.split_values and not self.own.extrinsic_coefficient:
+            raise UserError("--extrinsic_coefficient=0 needs --split_values.")
+        for flag, head in zip(("gamma", "intrinsic_gamma"), config.reward_heads, strict=True):
+            if head.gamma == 1 and not head.is_episodic:
+                raise UserError(f"A return that episodes do not end needs --{flag} below 1.")
+
+    def weight_count(self, input_size: int, tower_count: int) -> int:
+        size = self.own.intrinsic_size
+        summaries = tower_count * (size + 1) * size * self.own.training_state_size
+        return 2 * input_size * size + 3 * size * size + summaries
+
+    def intrinsic_reward(self, config: LearningConfig, plan: NetworkPlan) -> IntrinsicReward:
+        generator = seeds.generator(config.run.seed, "novelty")
+        make = LayerMaker(generator, config.network.parameters_type)
+        kind = EpisodicNoveltyModel if self._is_episodic else NoveltyModel
+        return kind(self.own, plan, make, config.normalizers.observation_variance_floor)
+
+    def loss_terms(self, terms: list[LossTerm], config: LearningConfig) -> list[LossTerm]:
+        return [*terms, PredictorLoss(self.own.intrinsic_learning_rate)]

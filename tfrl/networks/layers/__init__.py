@@ -1,0 +1,1 @@
+"""The parts of a tower: its inputs, encoders, recurrent core and users' layers."""

@@ -1,0 +1,114 @@
+"""A tower: an encoder for each head, an optional recurrent core, then dense layers."""
+
+from __future__ import annotations
+
+from tfrl.config.network import NetworkConfig
+from tfrl.networks.layers.encoders import LayerMaker, Layers, apply, built, make_encoder
+from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.recurrent import RecurrentCore
+from tfrl.networks.layers.user_layer import make_user_layer, user_input
+from tfrl.networks.model import NetworkInputs, NetworkParts
+from tfrl.networks.plan import NetworkPlan
+from tfrl.system.lazy import keras, tf
+
+
+class Tower:
+    """The body of an actor or a critic: everything between the observation and the head."""
+
+    def __init__(
+        self,
+        plan: NetworkPlan,
+        config: NetworkConfig,
+        inputs: dict[str, HeadInput],
+        make: LayerMaker,
+        summary: keras.Layer | None,
+        history_size: int,
+    ) -> None:
+        """summary: a built layer, whose output joins the features ahead of the dense layers."""
+        self.summary = summary
+        self.user_layer: keras.Layer | None = None
+        self.encoders: dict[str, Layers] = {}
+        sizes = plan.hidden_sizes
+        if plan.user_layer:
+            self.user_layer, width, modes = make_user_layer(plan.user_layer, inputs, make)
+            make.user_layers.append((self.user_layer, modes))
+            self._modes = modes
+        else:
+            for name, head in inputs.items():
+                self.encoders[name] = make_encoder(head, sizes[0], plan.activation, make)
+            width, sizes = sizes[0] * len(inputs), sizes[1:]
+        width += history_size
+        self.core = None
+        if config.network_has_internal_state:
+            self.core = RecurrentCore(config.recurrent_cell, width, config.recurrent_size, make)
+            width = config.recurrent_size
+        width += summary.units if summary else 0
+        self.hidden = built([make.dense(size, plan.activation) for size in sizes], (width,))
+        self.width = sizes[-1] if sizes else width
+        self.state_size = self.core.state_size if self.core else 0
+
+    @property
+    def blocks(self) -> dict[str, Layers]:
+        blocks = {f"encoder_{index}": each for index, each in enumerate(self.encoders.values())}
+        if self.user_layer is not None:
+            blocks["user"] = [self.user_layer]
+        if self.summary:
+            blocks["training_state"] = [self.summary]
+        return blocks | {"core": [self.core.cell] if self.core else [], "hidden": self.hidden}
+
+    def share(self, other: Tower, blocks: tuple[str, ...]) -> None:
+        """Uses the other tower's layers for these blocks."""
+        if "encoder" in blocks:
+            self.encoders, self.user_layer = other.encoders, other.user_layer
+        if "core" in blocks:
+            self.core = other.core
+        if "hidden" in blocks:
+            self.hidden, self.summary = other.hidden, other.summary
+
+    def __call__(
+        self, prepared: NetworkInputs, state: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
+        """Returns the encoder output, the last features, and any core's states [T, B, state_size].
+
+        state [B, state_size] is the recurrent state before the first step.
+        """
+        if id(self.encoders) not in prepared.encoded:
+            prepared.encoded[id(self.encoders)] = self._encode(prepared)
+        features = encoded = prepared.encoded[id(self.encoders)]
+        if prepared.history is not None:
+            features = tf.concat([features, prepared.history], axis=1)
+        states = None
+        if self.core:
+            outputs, states = self.core.unroll(
+                prepared.unflattened(features), state, prepared.restarts, prepared.memory
+            )
+            features = tf.reshape(outputs, (-1, self.core.size))
+        if self.summary:
+            summary = tf.tile(self.summary(prepared.training_state), (tf.shape(features)[0], 1))
+            features = tf.concat([features, summary], axis=1)
+        return encoded, apply(self.hidden, features), states
+
+    def _encode(self, prepared: NetworkInputs) -> tf.Tensor:
+        if self.user_layer is not None:
+            return self._call_user_layer(self.user_layer, prepared)
+        encoded = [apply(layers, prepared.heads[name]) for name, layers in self.encoders.items()]
+        return tf.concat(encoded, axis=1)
+
+    def _call_user_layer(self, layer: keras.Layer, prepared: NetworkInputs) -> tf.Tensor:
+        inputs = user_input(prepared.heads)
+        output = layer(inputs, training=prepared.training)
+        if prepared.layer_losses is not None and layer.trainable:
+            if self._modes.has_training_losses and not prepared.training:
+                layer(inputs, training=True)
+            prepared.layer_losses.setdefault(id(layer), layer.losses)
+        return output
+
+
+def make_tower(parts: NetworkParts, is_critic: bool = False) -> Tower:
+    summary = None
+    if parts.intrinsic and (size := parts.intrinsic.summary_size):
+        (summary,) = built([parts.make.dense(size, "tanh")], (parts.intrinsic.state_size,))
+    history_size = parts.spec.context.history_size
+    hidden = () if is_critic else [each.head.name for each in parts.plan.state_heads]
+    inputs = {name: each for name, each in parts.inputs.items() if name not in hidden}
+    return Tower(parts.plan, parts.config, inputs, parts.make, summary, history_size)

@@ -1,0 +1,1 @@
+"""A run's settings, and the files in its folder."""

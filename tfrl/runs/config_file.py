@@ -1,0 +1,196 @@
+"""A run's config.json, and finding the folders that hold one."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
+from tfrl.environment.table_layout import read_layout
+from tfrl.runs.migrations import migrated
+from tfrl.runs.settings.named_code import code_digests, edited_code, is_same_code, stored_spelling
+from tfrl.runs.settings.named_paths import anchored, relocated
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.system.errors import UserError
+from tfrl.system.files import write_text
+from tfrl.system.masking import masked, secrets_in
+from tfrl.system.version import __version__
+from tfrl.system.working_folder import start_folder
+
+FORMAT_VERSION = 2
+"""The version of the format of the whole run folder."""
+
+CONFIG_FILE = "config.json"
+NOT_STORED = flags_with(TrainConfig, Trait.NOT_STORED)
+_PACKAGES = ("tensorflow", "tensorflow-probability", "keras", "gymnasium", "numpy")
+_MAX_SEARCH_DEPTH = 5
+
+
+class StoredConfig(NamedTuple):
+    """The contents of a run's config.json."""
+
+    config: TrainConfig
+    changes: list[dict[str, Any]]
+    versions: dict[str, str]
+    code: dict[str, str]
+    """A hash for each piece of code that the settings name."""
+    working_folder: str
+    """Where its relative paths start; empty if that was not recorded."""
+    folder: Path
+
+    @property
+    def starts(self) -> list[Path]:
+        """The working folder. Without it, those above the run, as logs/ tends to be in one."""
+        is_known = os.path.isdir(self.working_folder)
+        return [Path(self.working_folder)] if is_known else list(self.folder.resolve().parents)
+
+    def located(self) -> TrainConfig:
+        """The config, with paths that lead from the current folder to the run's files, and with
+        the layout of its table.
+        """
+        values = flatten_config(self.config)
+        for start in self.starts:
+            values = relocated(values, start)
+        config = build_config(TrainConfig, values)
+        environment = dataclasses.replace(config.environment, table_layout=read_layout(self.folder))
+        return dataclasses.replace(config, environment=environment)
+
+    def same_paths(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The stored spelling of those values that name the same files by other paths."""
+        stored, given = flatten_config(self.config), anchored(values, start_folder())
+        readings = [anchored(stored, start) for start in (*self.starts, start_folder())]
+        return {
+            name: stored[name]
+            for name, value in values.items()
+            if value != stored[name] and any(given[name] == each[name] for each in readings)
+        }
+
+    def differing(self, values: Mapping[str, Any]) -> list[str]:
+        """The flags whose values differ from the stored ones, by more than where a file lies."""
+        stored, same = flatten_config(self.config), self.same_paths(values)
+        return [
+            name
+            for name, value in values.items()
+            if name not in (*NOT_STORED, *same)
+            and value != stored[name]
+            and not is_same_code(name, value, stored[name], self.code)
+        ]
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format {version}, but this tfrl reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+
+
+def read_stored(folder: Path) -> StoredConfig:
+    path = folder / CONFIG_FILE
+    try:
+        stored = json.loads(path.read_bytes())
+        check_format(stored["format_version"], path)
+        return StoredConfig(
+            _config_of(stored["config"], path),
+            masked(list(stored.get("changes", []))),
+            dict(stored.get("versions", {})),
+            dict(stored.get("code", {})),
+            str(stored.get("working_folder", "")),
+            folder,
+        )
+    except PermissionError:
+        raise UserError(
+            f"{path} cannot be read. One that holds a secret is its owner's alone: ask for access."
+        ) from None
+    except (OSError, ValueError, LookupError, TypeError):
+        raise UserError(
+            f"{path} is damaged or is not tfrl's. Restore it, or choose another folder."
+        ) from None
+
+
+def _config_of(values: Any, path: Path) -> TrainConfig:
+    try:
+        return build_config(TrainConfig, migrated(dict(values)))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
+    """Writes config.json. On resuming, it also adds the changed settings to the stored history."""
+    values = {k: v for k, v in flatten_config(config).items() if k not in NOT_STORED}
+    changes: list[dict[str, Any]] = []
+    code, working_folder = code_digests(config), str(start_folder())
+    if global_step:
+        before = read_stored(folder)
+        changes, old = before.changes, flatten_config(before.config)
+        if same := before.same_paths(values):
+            # The first spelling stays, since the run's tests and comparisons know it by that.
+            values |= same
+            working_folder = before.working_folder
+            code = {stored_spelling(name, before.code): each for name, each in code.items()}
+        changed = {k: {"from": old[k], "to": v} for k, v in values.items() if old[k] != v}
+        for name, digest in edited_code(before.code, config).items():
+            changed[f"code of {name}"] = {"from": before.code[name][:8], "to": digest[:8]}
+        changes += [{"global_step": global_step, "settings": changed}] if changed else []
+    versions = {"tfrl": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    stored = {
+        "format_version": FORMAT_VERSION,
+        "config": values,
+        "versions": versions,
+        "code": code,
+        "working_folder": working_folder,
+        "changes": masked(changes),
+    }
+    text = json.dumps(stored, indent=2) + "\n"
+    write_text(folder / CONFIG_FILE, text, is_private=bool(secrets_in(values)))
+
+
+def is_run(folder: Path) -> bool:
+    """Whether the folder is a tfrl run, even one with a damaged config.json, which its logs show.
+
+    The file's presence is not enough, since other programs have a config.json too.
+    """
+    try:
+        with (folder / CONFIG_FILE).open("rb") as file:
+            start = file.read(1 << 16).replace(b"\0", b"")  # An editor may have saved UTF-16.
+            return b'"format_version"' in start or (folder / "performance").is_dir()
+    except PermissionError:  # It may be another user's, and hold a secret.
+        return os.path.isdir(folder / "performance")
+    except OSError:
+        return False
+
+
+def seed_folder(parent: Path, seed: int) -> Path:
+    return parent / f"seed_{seed}"
+
+
+def seed_folders(parent: Path) -> list[Path]:
+    """The runs that `--seeds` made under `parent`, ordered by seed."""
+    names = (re.fullmatch(r"seed_(0|[1-9][0-9]*)", path.name) for path in parent.glob("seed_*"))
+    folders = (seed_folder(parent, seed) for seed in sorted(int(each[1]) for each in names if each))
+    return [folder for folder in folders if is_run(folder)]
+
+
+def find_runs(
+    folder: Path, is_whole: Callable[[Path], bool] = is_run, depth: int = _MAX_SEARCH_DEPTH
+) -> Iterator[Path]:
+    """Yields the folder if it is a run, or else the runs beneath it that are not hidden.
+
+    is_whole: picks further folders that are yielded in place of the runs within them.
+    """
+    if is_run(folder) or is_whole(folder):
+        yield folder
+    elif depth:
+        with contextlib.suppress(OSError):
+            for inner in sorted(folder.iterdir()):
+                if not inner.name.startswith(".") and os.path.isdir(inner):
+                    # A link may be a run, but is not searched: it could lead anywhere.
+                    yield from find_runs(inner, is_whole, 0 if inner.is_symlink() else depth - 1)

@@ -1,0 +1,76 @@
+"""`--initialize_from`: a new run that starts from another's weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfrl.algorithms.registry import ALGORITHMS
+from tfrl.config.fields import Trait, flags_with, flatten_config
+from tfrl.runs.checkpoints import Checkpoint, Checkpoints, read_checkpoint
+from tfrl.runs.config_file import is_run, read_stored, seed_folders
+from tfrl.runs.settings.named_code import check_code_is_trusted
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.system.errors import UserError
+from tfrl.system.files import user_path
+
+
+def inherited_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings taken from the source run: the network's, and its task's if that is kept."""
+    if not flags.get("initialize_from"):
+        return {}
+    folder = source_folder(flags["initialize_from"])
+    source = read_stored(folder)
+    stored = flatten_config(source.located(), Trait.MACHINE_SPECIFIC | Trait.NOT_INHERITED)
+    is_same_task = "env_type" not in flags or not source.differing({"env_type": flags["env_type"]})
+    names = flags_with(
+        TrainConfig, (Trait.INHERITED | Trait.TASK_SPECIFIC) if is_same_task else Trait.INHERITED
+    )
+    if stored["algorithm"] in ALGORITHMS and ALGORITHMS[stored["algorithm"]].off_policy:
+        names.append("algorithm")  # It has networks of its own.
+    inherited = {k: v for k, v in stored.items() if k in names and k not in flags}
+    check_code_is_trusted(folder, inherited, flags.get("trust_code", ()))
+    return inherited
+
+
+def source_checkpoint(source: str) -> Checkpoint:
+    """Loads the checkpoint file that `source` names, or the latest one of that run."""
+    folder, path = source_folder(source), user_path(source)
+    return read_checkpoint(path) if path.is_file() else Checkpoints(folder).choose("latest")
+
+
+def check_weights_fit(
+    variables: Mapping[str, Any], weights: dict[str, np.ndarray], source: str
+) -> list[str]:
+    """Raises if shapes differ. Returns the blocks that the source lacks, which stay untrained."""
+    ours = {name: tuple(each.shape) for name, each in variables.items()}
+    theirs = {name: each.shape for name, each in weights.items()}
+    mismatches = [
+        f"{name} is {theirs.get(name, 'missing')} there and {ours.get(name, 'missing')} here"
+        for name in ours | theirs
+        if ours.get(name) != theirs.get(name)
+        and (
+            (name.startswith(("actor", "critic")) and "/task_" not in name)
+            or (name in ours and name in theirs)
+        )
+    ]
+    if mismatches:
+        more = f"; and {len(mismatches) - 3} more" * (len(mismatches) > 3)
+        raise UserError(
+            f"--initialize_from={source} does not fit this network: "
+            f"{'; '.join(mismatches[:3])}{more}. Use the same spaces and network flags."
+        )
+    return sorted({name.rpartition("/")[0] for name in ours.keys() - theirs.keys()})
+
+
+def source_folder(source: str) -> Path:
+    path = user_path(source)
+    folder = path.resolve().parent.parent if path.is_file() else path
+    if not is_run(folder):
+        hint = f" Name one seed, such as {seeds[0]}" if (seeds := seed_folders(folder)) else ""
+        raise UserError(
+            f"--initialize_from={source} is neither a run's folder nor a file in its checkpoints/."
+            + hint
+        )
+    return folder

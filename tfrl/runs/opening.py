@@ -1,0 +1,284 @@
+"""Finds a run's folder, decides between a new and a resumed run, and locks it for training."""
+
+import contextlib
+import datetime
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.fields import (
+    Trait,
+    build_config,
+    flags_with,
+    flatten_config,
+    format_change,
+    parse_values,
+)
+from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.config_file import CONFIG_FILE, NOT_STORED, is_run, read_stored, seed_folders
+from tfrl.runs.initialization import inherited_settings
+from tfrl.runs.layout import STATISTICS_FILE
+from tfrl.runs.search_file import BEST_FILE, is_search
+from tfrl.runs.settings.default_environment import check_environment_is_named
+from tfrl.runs.settings.extension import with_continued_schedules
+from tfrl.runs.settings.named_code import check_code_is_trusted
+from tfrl.runs.settings.resolve import Resolved, algorithm_defaults, resolve
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.settings.validation import validate
+from tfrl.system.errors import UserError
+from tfrl.system.files import user_path
+from tfrl.system.imports import class_name
+from tfrl.system.masking import masked
+from tfrl.system.working_folder import start_folder
+
+LOGS = Path("logs")
+_LONGEST_WRITE_SECONDS = 600
+_RUN_FILES = (
+    "metrics.jsonl",
+    "checkpoints",
+    "episodes",
+    "performance",
+    "events",
+    "spaces.json",
+    "table.json",
+    "value_maps.jsonl",
+)
+
+
+def find_log_dir(log_dir: str | os.PathLike[str] | None) -> Path:
+    """The given folder, or else the newest under logs/. It holds one run or several seeds."""
+    if log_dir is not None and log_dir != "auto":
+        return user_path(log_dir).absolute()
+    configs = [*LOGS.glob(f"*/{CONFIG_FILE}"), *LOGS.glob(f"*/seed_*/{CONFIG_FILE}")]
+    if not configs:
+        raise UserError(f"There is no run under {LOGS}/. Train one first, or give --log_dir.")
+    newest = max(configs, key=lambda path: path.stat().st_mtime)
+    return LOGS.absolute() / newest.relative_to(LOGS).parts[0]
+
+
+def find_run(log_dir: str | os.PathLike[str] | None) -> Path:
+    """As `find_log_dir`, but raises unless the folder holds exactly one run."""
+    folder = find_log_dir(log_dir)
+    if is_run(folder):
+        return folder
+    if seeds := seed_folders(folder):
+        raise UserError(f"{folder} holds several seeds. Name one, as in --log_dir={seeds[0]}")
+    if is_search(folder):
+        raise UserError(
+            f"{folder} holds a search. Name one of the runs in its reruns/, or train a new one "
+            f"with --preset={folder / BEST_FILE}"
+        )
+    inner = sorted(path.parent for path in folder.glob(f"*/{CONFIG_FILE}"))
+    fix = f"Did you mean {inner[-1]}?" if inner else "Give the folder that training printed."
+    raise UserError(f"--log_dir={folder} holds no run, so no checkpoint. {fix}")
+
+
+def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
+    """Returns the folder and config of the new or resumed run for these flags. Writes nothing."""
+    flags = parse_values(TrainConfig, given)
+    if flags.get("resume") and flags.get("start_over"):
+        raise UserError("Give either --resume or --start_over.")
+    if flags.get("log_dir") is None:
+        if flags.get("resume"):
+            raise UserError("--resume needs the run's folder. Add --log_dir.")
+        resolved = _new_run(flags)
+        folder = new_folder(resolved.config)
+    elif flags.get("start_over") and _holds_results(folder := user_path(flags["log_dir"])):
+        resolved = _new_run(flags)
+        if "env_type" not in {*flags, *resolved.origins}:
+            _check_is_complete(folder, resolved)
+        _check_needs_nothing_in(folder, resolved.config)
+        check_writable(folder.resolve().parent)
+    else:
+        folder = user_path(flags["log_dir"])
+        check_writable(folder)
+        _check_safe_to_train(folder)
+        has_begun = bool(Checkpoints(folder).steps()) or _relies_on_stored(folder, flags)
+        resolved = _resumed(folder, flags) if has_begun else _new_run(flags)
+    check_writable(folder)
+    return folder.absolute(), resolved
+
+
+def _new_run(flags: dict[str, Any]) -> Resolved:
+    resolved = resolve(flags, inherited_settings(flags))
+    check_environment_is_named(flags, resolved.config)
+    return resolved
+
+
+def _holds_results(folder: Path) -> bool:
+    return is_run(folder) or is_search(folder) or bool(seed_folders(folder))
+
+
+def _check_needs_nothing_in(folder: Path, config: TrainConfig) -> None:
+    """Once the old run has moved, a flag that names it would name the new one."""
+    values = flatten_config(config)
+    for flag in ("initialize_from", *flags_with(TrainConfig, Trait.TAKES_RULES)):
+        for entry in [values[flag]] if isinstance(values[flag], str) else values[flag]:
+            path = user_path(entry).resolve()
+            if entry and folder.resolve() == (
+                path.parent.parent if path.suffix == ".npz" else path
+            ):
+                raise UserError(
+                    f"--{flag}={entry} names the run that --start_over would move. Choose another "
+                    "--log_dir for the new run."
+                )
+
+
+def _check_is_complete(folder: Path, resolved: Resolved) -> None:
+    """A new run takes nothing from the old one, so without an environment it would be the maze."""
+    runs = [folder] if is_run(folder) else seed_folders(folder)
+    old = read_stored(runs[0]).config.environment.env_type if runs else "..."
+    if old != resolved.config.environment.env_type:
+        raise UserError(
+            f"--start_over keeps none of the settings in {folder}. Give --env_type={old} and any "
+            "other flags again."
+        )
+
+
+@contextlib.contextmanager
+def lock_folder(folder: Path) -> Iterator[None]:
+    """Creates the folder, and locks it against other trainers."""
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UserError(
+            f"Another process is training in {folder}. Choose another --log_dir."
+        ) from None
+    except OSError as error:
+        raise _unwritable(folder, error.strerror) from None
+    try:
+        _remove_leftovers(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def check_is_free(folder: Path) -> None:
+    """Raises if another trainer holds the folder's lock, before anything slow is loaded."""
+    if (folder / ".lock").exists():
+        with lock_folder(folder):
+            pass
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Deletes partial files left by a kill, except recent ones that a tester may be writing."""
+    for path in folder.glob("checkpoints/.*.partial"):
+        path.unlink()
+    for path in folder.glob(".*.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _LONGEST_WRITE_SECONDS:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _relies_on_stored(folder: Path, flags: dict[str, Any]) -> bool:
+    """Whether a run with no checkpoint keeps its stored config. Complete flags replace it."""
+    if not (folder / CONFIG_FILE).exists():
+        return False
+    env_type = read_stored(folder).config.environment.env_type
+    is_partial = "env_type" not in flags and env_type != EnvironmentConfig.env_type
+    return bool(flags.get("resume")) or is_partial or flags.keys() <= set(NOT_STORED)
+
+
+def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
+    """The config of a resumed run: its stored settings, updated by the flags that may change."""
+    run = read_stored(folder)
+    config = run.located()
+    stored = flatten_config(config)
+    unnamed = {name: value for name, value in stored.items() if name not in flags}
+    check_code_is_trusted(folder, unnamed, flags.get("trust_code", ()))
+    if config.cluster.names_a_host and "ray_address" not in flags:
+        # The folder may come from anyone, and a cluster is sent the user's files.
+        raise UserError(
+            f"The run in {folder} was on a cluster. If it is yours, add "
+            f"--ray_address={config.cluster.ray_address}. For threads, add --ray_address=."
+        )
+    changed = run.differing(flags)
+
+    def differences(names: list[str]) -> str:
+        return ", ".join(format_change(name, flags[name], stored[name]) for name in names)
+
+    unchangeable = flags_with(TrainConfig, Trait.FIXED)
+    # A class from Python equals its stored name, and only the flags hold the class itself.
+    before = build_config(
+        TrainConfig, stored | {k: v for k, v in flags.items() if k not in changed}
+    )
+    config = build_config(TrainConfig, stored | flags)
+    if "algorithm" not in changed and before.agent.has_store and config.agent.has_store:
+        unchangeable += flags_with(TrainConfig, Trait.FIXED_BY_REPLAY)
+        if before.environment.repeats[-1] > 1:  # Stored rewards are discounted over the repeats.
+            unchangeable.append("gamma")
+    # A key may be replaced. The task is checked by what the environment does.
+    visible = [name for name in changed if masked(flags[name]) != masked(stored[name])]
+    if fixed := [name for name in visible if name in unchangeable]:
+        raise UserError(
+            f"The run in {folder} cannot go on with {differences(fixed)}. "
+            "For a new run, add --start_over or choose another --log_dir."
+        )
+    if set(changed) - set(flags_with(TrainConfig, Trait.MACHINE_SPECIFIC)) and not flags.get(
+        "resume"
+    ):
+        raise UserError(
+            f"The run in {folder} has other settings: {differences(changed)}. "
+            "Add --resume to go on with the new ones. For a new run, add --start_over or choose "
+            "another --log_dir."
+        )
+    config = with_continued_schedules(before, config, max(Checkpoints(folder).steps(), default=0))
+    validate(config)
+    defaults = flatten_config(build_config(TrainConfig, {}))
+    special = algorithm_defaults(config.choice.algorithm)
+    origins = {k: "the run" for k, v in stored.items() if v != defaults[k] or k in special}
+    return Resolved(config, origins | dict.fromkeys(changed, "flags"))
+
+
+def new_folder(config: TrainConfig, kind: str = "") -> Path:
+    name = re.sub(r"[^\w.-]+", "_", config.environment.env_type.rpartition(":")[2])
+    algorithm = re.sub(r"\W+", "_", class_name(config.choice.algorithm))
+    stem = f"{name}_{algorithm}{kind and '_' + kind}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    name = f"{stem}_{secrets.token_hex(3)}"  # Runs may start in the same second.
+    return start_folder() / LOGS / name
+
+
+def _check_safe_to_train(folder: Path) -> None:
+    """Raises unless training can use the folder without overwriting other results."""
+    if (folder / CONFIG_FILE).exists():
+        read_stored(folder)
+        if (folder / STATISTICS_FILE).exists() and not Checkpoints(folder).steps():
+            raise UserError(
+                f"The run in {folder} has lost its checkpoints. Add --start_over, or choose "
+                "another --log_dir."
+            )
+    elif is_search(folder):
+        raise UserError(
+            f"{folder} holds a search. To train with its result, give --preset="
+            f"{folder / BEST_FILE} and another --log_dir."
+        )
+    elif seeds := seed_folders(folder):
+        listed = ",".join(each.name.removeprefix("seed_") for each in seeds)
+        raise UserError(f"{folder} holds several seeds. Add --seeds={listed} to go on with them.")
+    elif taken := [name for name in _RUN_FILES if (folder / name).exists()]:
+        raise UserError(
+            f"{folder} has no {CONFIG_FILE}, and training would overwrite its {taken[0]}. "
+            "Choose another --log_dir."
+        )
+
+
+def check_writable(folder: Path, flag: str = "--log_dir") -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    if not existing.is_dir():
+        raise _unwritable(folder, f"{existing} is a file", flag)
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise _unwritable(folder, "permission denied", flag)
+
+
+def _unwritable(folder: Path, cause: str | None, flag: str = "--log_dir") -> UserError:
+    return UserError(f"Cannot write to {folder}: {cause}. Choose another {flag}.")

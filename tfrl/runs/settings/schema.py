@@ -1,0 +1,134 @@
+"""`TrainConfig`: every setting of a training run, gathered from the parts that declare them."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from tfrl.algorithms.agent_config import AgentConfig, assemble_agent_config
+from tfrl.algorithms.dqn.algorithm import DQNConfig
+from tfrl.algorithms.feature import Feature
+from tfrl.algorithms.ppo import PPOConfig
+from tfrl.algorithms.registry import AlgorithmChoice
+from tfrl.algorithms.sac.algorithm import SACConfig
+from tfrl.algorithms.td3.algorithm import TD3Config
+from tfrl.config.demonstrations import DemonstrationConfig
+from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.fields import flatten_config
+from tfrl.config.learning import BatchConfig, EntropyConfig, OptimizerConfig, ReturnConfig
+from tfrl.config.multi_agent import MultiAgentConfig
+from tfrl.config.network import NetworkConfig, NormalizerConfig
+from tfrl.config.outputs import CheckpointConfig, RecordingConfig, StatisticsConfig
+from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
+from tfrl.config.run import ClusterConfig, RunConfig, split_evenly
+from tfrl.features.auxiliary.config import AuxiliaryConfig
+from tfrl.features.auxiliary.feature import AuxiliaryTasks
+from tfrl.features.demonstrations.feature import FineTuning
+from tfrl.features.ensemble.config import EnsembleConfig
+from tfrl.features.ensemble.feature import Ensemble
+from tfrl.features.hindsight.feature import Hindsight, HindsightConfig
+from tfrl.features.multi_agent.feature import MultiAgent
+from tfrl.features.novelty.config import NoveltyConfig
+from tfrl.features.novelty.feature import Novelty
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """All settings of a run, one field for each section of flags.
+
+    Only the commands and the run's files see all of it. Other parts get their own section.
+    """
+
+    run: RunConfig
+    choice: AlgorithmChoice
+    cluster: ClusterConfig
+    environment: EnvironmentConfig
+    batches: BatchConfig
+    network: NetworkConfig
+    normalizers: NormalizerConfig
+    returns: ReturnConfig
+    entropy: EntropyConfig
+    optimizer: OptimizerConfig
+    ppo: PPOConfig
+    replay: ReplayConfig
+    off_policy: OffPolicyConfig
+    targets: TargetConfig
+    td3: TD3Config
+    sac: SACConfig
+    dqn: DQNConfig
+    demonstrations: DemonstrationConfig
+    novelty: NoveltyConfig
+    auxiliary: AuxiliaryConfig
+    ensemble: EnsembleConfig
+    hindsight: HindsightConfig
+    multi_agent: MultiAgentConfig
+    checkpoints: CheckpointConfig
+    statistics: StatisticsConfig
+    recording: RecordingConfig
+
+    def __post_init__(self) -> None:
+        for feature in filter(lambda each: each.is_on, self.features):
+            object.__setattr__(self, "environment", feature.environment(self.environment))
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """Every optional feature, whether it is switched on or not."""
+        return (
+            MultiAgent(self.multi_agent),
+            Novelty(self.novelty),
+            AuxiliaryTasks(self.auxiliary),
+            Ensemble(self.ensemble),
+            Hindsight(self.hindsight),
+            FineTuning(self.demonstrations),
+        )
+
+    @functools.cached_property
+    def agent(self) -> AgentConfig:
+        """The config that agents are built from. It imports user code, so check trust first."""
+        sections = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return assemble_agent_config(sections, flatten_config(self), self.features)
+
+    def for_acting(self) -> "TrainConfig":
+        """A copy without the user's classes that only learning needs, for tests and export."""
+        return dataclasses.replace(self, choice=self.choice.for_acting())
+
+    @property
+    def validation_environment(self) -> EnvironmentConfig:
+        return self._environment_with(self.checkpoints.validation_env_kwargs)
+
+    @property
+    def evaluated_environment(self) -> EnvironmentConfig:
+        """The environment of tests."""
+        own = self.checkpoints.test_env_kwargs
+        return self.validation_environment if own is None else self._environment_with(own)
+
+    @property
+    def tests_on_validation_data(self) -> bool:
+        """Whether tests, unless told otherwise, may play the data that validations choose by."""
+        own = self.checkpoints
+        return bool(own.validation_env_kwargs) and own.test_env_kwargs is None
+
+    def _environment_with(self, overrides: dict[str, Any]) -> EnvironmentConfig:
+        arguments = self.environment.env_kwargs | overrides
+        return dataclasses.replace(self.environment, env_kwargs=arguments)
+
+    @property
+    def threads_learn(self) -> bool:
+        """Whether each worker learns: asynchronous threads do, while Ray workers only collect."""
+        return self.agent.is_asynchronous and not self.cluster.ray_address
+
+    @property
+    def worker_count(self) -> int:
+        return self.cluster.worker_count if self.cluster.ray_address else self.run.thread_count
+
+    @property
+    def worker_environments(self) -> list[range]:
+        return split_evenly(range(self.run.environment_count), self.worker_count)
+
+    @property
+    def save_interval(self) -> int:
+        tenth = -(-self.run.max_timestep // 10)
+        return self.checkpoints.save_interval_step or min(tenth, 500_000)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}

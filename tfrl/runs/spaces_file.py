@@ -1,0 +1,255 @@
+"""A run's spaces.json, so that its policy loads without its environment."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.environment.multi_agent.probe import game_spec, policy_spaces
+from tfrl.environment.multi_agent.roster import Roster
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.table_layout import write_layout
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.spaces.actions import ActionSpec
+from tfrl.spaces.observations import ObservationSpec
+from tfrl.system.errors import UserError
+from tfrl.system.files import jsonable, write_text
+
+SPACES_FILE = "spaces.json"
+
+
+class StoredPolicy(NamedTuple):
+    name: str
+    observation: spaces.Space
+    action: spaces.Space
+    mask_source: str | None
+
+
+class StoredGame(NamedTuple):
+    """The agents and policies of a PettingZoo environment."""
+
+    agents: dict[str, int]
+    """Each agent's index in `policies`."""
+    policies: list[StoredPolicy]
+    state: spaces.Space | None
+
+    def roster(self, config: TrainConfig) -> Roster:
+        shared = self.state, config.environment, config.network.parameters_type
+        policies = tuple(
+            policy_spaces(*each[:3], *shared)._replace(mask_source=each.mask_source)
+            for each in self.policies
+        )
+        return Roster(tuple(self.agents), tuple(self.agents.values()), policies)
+
+
+class StoredSpaces(NamedTuple):
+    """The contents of spaces.json: what a policy needs to know about its environment."""
+
+    observation: spaces.Space
+    action: spaces.Space
+    mask_source: str | None
+    reward_shape: tuple[int, ...]
+    agent_count: int
+    masks_force_bits: bool
+    game: "StoredGame | None" = None
+
+    def spec(self, config: TrainConfig) -> EnvironmentSpec:
+        environment = config.environment
+        if self.game:
+            return config.agent.acting_in(game_spec(environment, False, self.game.roster(config)))
+        observations = ObservationSpec(
+            self.observation, environment, config.network.parameters_type
+        )
+        actions = ActionSpec(self.action, self.masks_force_bits)
+        spec = EnvironmentSpec(
+            environment,
+            False,
+            observations,
+            actions,
+            self.mask_source,
+            reward_shape=self.reward_shape,
+            agent_count=self.agent_count,
+        )
+        return config.agent.acting_in(spec)
+
+
+def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
+    if spec.config.table_layout:
+        write_layout(folder, spec.config.table_layout)
+    stored: dict[str, Any] = {
+        "observation": describe_space(spec.observations.space),
+        "action": describe_space(spec.actions.space),
+        "mask_source": spec.mask_source,
+        "reward_shape": spec.reward_shape,
+        "agent_count": spec.agent_count,
+        "masks_force_bits": spec.actions.masks_force_bits,
+        "fingerprint": spec.fingerprint,
+    }
+    if roster := spec.roster:
+        state = spec.observations.state_space
+        stored["agents"] = dict(zip(roster.agents, roster.policy_of, strict=True))
+        stored["state"] = None if state is None else describe_space(state)
+        stored["policies"] = [
+            {
+                "name": each.name,
+                "observation": describe_space(each.observations.space),
+                "action": describe_space(each.actions.space),
+                "mask_source": each.mask_source,
+            }
+            for each in roster.policies
+        ]
+    write_text(folder / SPACES_FILE, json.dumps(stored) + "\n")
+
+
+def read_spaces(folder: Path) -> StoredSpaces:
+    path = folder / SPACES_FILE
+    try:
+        stored = json.loads(path.read_bytes())
+        observation, action = build_space(stored["observation"]), build_space(stored["action"])
+        reward_shape, agent_count = (
+            tuple(stored.get("reward_shape", ())),
+            stored.get("agent_count", 1),
+        )
+        mask_source, forces = stored["mask_source"], stored.get("masks_force_bits", True)
+        game = _read_game(stored) if "agents" in stored else None
+        return StoredSpaces(
+            observation, action, mask_source, reward_shape, agent_count, forces, game
+        )
+    except (OSError, ValueError, LookupError, TypeError, AssertionError):
+        raise UserError(
+            f"{path} is missing or damaged. Restore it; resuming the run also writes it anew."
+        ) from None
+
+
+def stored_fingerprint(folder: Path) -> str:
+    """The `EnvironmentSpec.fingerprint` of the run's environment. Empty if it is not known."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return json.loads((folder / SPACES_FILE).read_bytes())["fingerprint"]
+    return ""
+
+
+def check_spaces_of_run(
+    folder: Path, config: TrainConfig, spec: EnvironmentSpec, remedy: str
+) -> None:
+    """As `check_same_spaces`, against those of the run. A lost spaces.json decides nothing."""
+    try:
+        trained = read_spaces(folder).spec(config)
+    except UserError:
+        return
+    check_same_spaces(trained, spec, remedy)
+
+
+def check_same_spaces(
+    trained: EnvironmentSpec, spec: EnvironmentSpec, remedy: str, same_agents: bool = False
+) -> None:
+    """Refuses spaces in which the trained weights would mean something else."""
+    before, now = _meaning(trained, same_agents), _meaning(spec, same_agents)
+    for part in before | now:
+        then, here = (each.get(part, ("missing",)) for each in (before, now))
+        if then != here:
+            raise UserError(
+                f"The environment's spaces differ from those of training: {part} is {here[0]}, "
+                f"where it was {then[0]}. {remedy}"
+            )
+
+
+def _meaning(spec: EnvironmentSpec, same_agents: bool) -> dict[str, tuple[Any, ...]]:
+    """For each part of the spaces, a description and then anything else that must be equal.
+
+    The bounds of observed numbers are left out, since the network takes numbers as they are.
+    """
+    if roster := spec.roster:
+        parts: dict[str, tuple[Any, ...]] = {}
+        if same_agents or len(roster.policies) > 1:
+            parts["the list of agents"] = ", ".join(roster.agents), roster.policy_of
+        for index in range(len(roster.policies)):
+            own = _meaning(spec.of_policy(index), same_agents)
+            parts |= {f"{name} of policy {index + 1}": each for name, each in own.items()}
+        return parts
+    heads = spec.observations.heads
+    parts = {}
+    for head in heads:
+        is_pixels = bool(head.layout) and bool(np.all(head.high == 255))
+        has_range = head.kind != "number" or is_pixels
+        span = f" from {head.low.min():g} to {head.high.max():g}" * has_range
+        bounds = (_pack(head.low), _pack(head.high)) if has_range else ()
+        parts[f"'{head.name}'"] = f"{head.kind} {head.shape}{span}", *bounds
+    parts["the order of the observation's parts"] = (", ".join(head.name for head in heads),)
+    parts["the action space"] = (
+        " ".join(str(build_space(described := describe_space(spec.actions.space))).split()),
+        described,
+    )
+    parts["the action mask"] = ("given" if spec.mask_size else "missing",)
+    if spec.mask_size and not spec.actions.masks_force_bits:
+        parts["the action mask"] = ("one entry for each bit that may be set",)
+    return parts
+
+
+def _read_game(stored: dict[str, Any]) -> StoredGame:
+    policies = [
+        StoredPolicy(
+            each["name"],
+            build_space(each["observation"]),
+            build_space(each["action"]),
+            each["mask_source"],
+        )
+        for each in stored["policies"]
+    ]
+    if set(dict(stored["agents"]).values()) != set(range(len(policies))):
+        raise ValueError("The agents do not match the policies.")
+    return StoredGame(
+        dict(stored["agents"]), policies, stored["state"] and build_space(stored["state"])
+    )
+
+
+def describe_space(space: spaces.Space) -> dict[str, Any]:
+    """Converts a Gymnasium space to JSON values. `build_space` is the inverse."""
+    if isinstance(space, spaces.Dict):
+        parts = [[jsonable(key), describe_space(each)] for key, each in space.spaces.items()]
+        return {"kind": "Dict", "parts": parts}
+    if isinstance(space, spaces.Tuple):
+        return {"kind": "Tuple", "parts": [describe_space(each) for each in space.spaces]}
+    typed = {"shape": jsonable(space.shape), "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Box):
+        return {"kind": "Box", **typed, "low": _pack(space.low), "high": _pack(space.high)}
+    if isinstance(space, spaces.Discrete):
+        return {"kind": "Discrete", **typed, "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        counts = {"n": _pack(space.nvec), "start": _pack(space.start)}
+        return {"kind": "MultiDiscrete", **typed, **counts}
+    if isinstance(space, spaces.MultiBinary):
+        return {"kind": "MultiBinary", **typed}
+    return {"kind": "unused"}
+
+
+def build_space(stored: dict[str, Any]) -> spaces.Space:
+    def array(name: str) -> np.ndarray:
+        return np.resize(np.array(stored[name], stored["dtype"]), stored["shape"])
+
+    match stored["kind"]:
+        case "Dict":
+            return spaces.Dict([(key, build_space(each)) for key, each in stored["parts"]])
+        case "Tuple":
+            return spaces.Tuple(map(build_space, stored["parts"]))
+        case "Box":
+            return spaces.Box(array("low"), array("high"), dtype=stored["dtype"])
+        case "Discrete":
+            return spaces.Discrete(stored["n"], start=stored["start"], dtype=stored["dtype"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(array("n"), stored["dtype"], start=array("start"))
+        case "MultiBinary":
+            shape = stored["shape"]
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+        case "unused":
+            return spaces.Text(1)  # The network leaves text out.
+    raise ValueError(f"No space is called {stored['kind']}.")
+
+
+def _pack(values: np.ndarray) -> list[Any]:
+    """Flattens an array for JSON: one entry if all are equal, and infinities as text."""
+    flat = values.ravel()
+    kept = flat[:1] if (flat == flat[:1]).all() else flat
+    return [each if np.isfinite(each) else str(each) for each in kept.tolist()]

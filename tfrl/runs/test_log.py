@@ -1,0 +1,203 @@
+"""The settings that identify a test, and the files that record its results. No TensorFlow."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tfrl.environment.multi_agent.results import is_game_result
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.summaries import RESERVED_NAMES
+from tfrl.runs.disk import with_disk_space
+from tfrl.runs.figures import describe_figures
+from tfrl.runs.game_results import describe_games
+from tfrl.runs.layout import STATISTICS_FILE, undone_path
+from tfrl.runs.shown_settings import identifying_settings
+from tfrl.system.errors import UserError
+from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
+from tfrl.system.seeds import Purpose
+
+_DEFAULT_EPISODES = 100
+_COMPARISON_FIELDS = ("difference", "difference_low", "difference_high")
+_LOCK = ".test.lock"
+
+
+@dataclass(frozen=True)
+class TestSettings:
+    """Everything, besides the checkpoint, that a test's results depend on."""
+
+    episode_count: int
+    greedy: bool
+    seed: int
+    episode_step_cap: int | None
+    env_type: str
+    env_kwargs: dict[str, Any]
+    edited_code: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Hashes of the user's code that has changed since the run trained on it."""
+    opponent: list[str] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        spec: EnvironmentSpec,
+        episode_count: int | None,
+        greedy: bool,
+        seed: int,
+        step_cap: int | None,
+    ) -> "TestSettings":
+        size = spec.items and spec.items.count(Purpose.TEST)
+        if size and episode_count and episode_count > size:
+            raise UserError(
+                f"--episode_count={episode_count}: the test split has only {size} items."
+            )
+        count = episode_count or size or _DEFAULT_EPISODES
+        environment = spec.config.env_type, spec.config.env_kwargs
+        return cls(count, greedy, seed, step_cap, *environment, opponent=spec.opponent_names)
+
+
+class TestLog:
+    """Reads and writes one test's results file and its line in test_statistics.log."""
+
+    def __init__(self, folder: Path, global_step: int, settings: TestSettings) -> None:
+        self._folder = folder
+        self._global_step = global_step
+        stated = dataclasses.asdict(settings)
+        for name in ("edited_code", "opponent"):
+            if not stated[name]:
+                del stated[name]
+        with filelock.FileLock(folder / _LOCK):
+            self._settings = identifying_settings(folder, stated)
+
+    def set_aside_if_outdated(self, episodes: list[dict[str, Any]], is_repeatable: bool) -> None:
+        """Marks an earlier test of this step and settings as undone, unless its results recur.
+
+        is_repeatable: then a longer or shorter test is outdated too, if shared episodes differ.
+        """
+
+        def is_outdated(row: dict[str, Any]) -> bool:
+            count = {"episode_count": self._settings["episode_count"]} if is_repeatable else {}
+            if not self._is_same(row | {"settings": row.get("settings", {}) | count}):
+                return False
+            earlier = read_json_lines(self._folder / Path(str(row.get("file"))).name)
+            pairs = zip(earlier, jsonable(episodes), strict=False)
+            return any(a.get("extrinsic_reward") != b["extrinsic_reward"] for a, b in pairs)
+
+        _set_aside(self._folder, is_outdated)
+
+    def write(
+        self,
+        episodes: list[dict[str, Any]],
+        statistics: dict[str, Any],
+        baselines: dict[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Writes the results over any of this step and settings. Returns the statistics' line."""
+        with filelock.FileLock(self._folder / _LOCK):
+            rows = _masked_rows(self._folder)
+            name = next(
+                (row["file"] for row in rows if self._is_same(row)), None
+            ) or self._new_name(rows)
+            line = {"global_step": self._global_step, "episode_count": len(episodes)}
+            about = {"settings": self._settings, "file": name}
+            if baselines:
+                about["baselines"] = baselines
+            line = jsonable(line | statistics | about)
+            _write_rows(self._folder / name, episodes)
+            kept = [row for row in rows if not self._is_same(row)]
+            _write_rows(self._folder / STATISTICS_FILE, [*kept, line])
+        return line
+
+    def _is_same(self, row: dict[str, Any]) -> bool:
+        return (row.get("global_step"), row.get("settings")) == (self._global_step, self._settings)
+
+    def _new_name(self, rows: list[dict[str, Any]]) -> str:
+        """A name for the results file. Only a checkpoint's first test has no settings in it."""
+        plain = f"test_results_{self._global_step}.log"
+        if not (self._folder / plain).exists() and all(row.get("file") != plain for row in rows):
+            return plain
+        settings = self._settings
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
+        actions = "greedy" if settings["greedy"] else "sampled"
+        return (
+            f"test_results_{self._global_step}_{actions}_{settings['episode_count']}_{digest}.log"
+        )
+
+
+def set_aside_tests_after(folder: Path, global_step: int) -> None:
+    """Marks as undone the tests of checkpoints after the one that a run resumes from."""
+    _set_aside(folder, lambda row: row.get("global_step", 0) > global_step)
+
+
+def _set_aside(folder: Path, is_undone: Callable[[dict[str, Any]], bool]) -> None:
+    path = folder / STATISTICS_FILE
+    if not path.exists():
+        return
+    with filelock.FileLock(folder / _LOCK):
+        rows = _masked_rows(folder)
+        if not (undone := list(filter(is_undone, rows))):
+            return
+        kept = [row for row in rows if row not in undone]
+        for row in undone:
+            results = folder / Path(str(row.get("file"))).name
+            if results.name.startswith("test_results_") and results.exists():
+                row["file"] = results.replace(undone_path(results)).name
+        _write_rows(undone_path(path), undone)
+        _write_rows(path, kept)
+
+
+def _masked_rows(folder: Path) -> list[dict[str, Any]]:
+    """The lines of statistics, of which older ones may hold secrets."""
+    return [
+        row | {"settings": identifying_settings(folder, row.get("settings", {}))}
+        for row in read_json_lines(folder / STATISTICS_FILE)
+    ]
+
+
+def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    with_disk_space(path.parent, lambda: write_text(path, "".join(map(json_line, rows))))
+
+
+def describe_test(line: dict[str, Any]) -> str:
+    """Formats a test's line of statistics for the console."""
+    actions = "greedy" if line["settings"]["greedy"] else "sampled"
+    text = (
+        f"return {line['extrinsic_reward']:.5g} +/- {line['extrinsic_reward_std']:.3g} over "
+        f"{line['episode_count']} {actions} episodes, mean length {line['step']:.4g}"
+    )
+    games = describe_games(line) if line["settings"].get("opponent") else []
+    own = {name: value for name, value in line.items() if not (games and is_game_result(name))}
+    text += "".join(f", {each}" for each in _own_figures(own))
+    if line["capped"]:
+        text += f"; {round(line['capped'] * line['episode_count'])} stopped at --episode_step_cap"
+    return "\n  ".join([text, *games, *describe_comparisons(line.get("baselines", {}))])
+
+
+def describe_comparisons(baselines: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """A line for the console on each baseline."""
+    lines = []
+    for name, each in baselines.items():
+        figures = _own_figures({k: v for k, v in each.items() if k not in _COMPARISON_FIELDS})
+        lines.append(_comparison(name, each) + f" It has {', '.join(figures)}." * bool(figures))
+    return lines
+
+
+def _comparison(name: str, result: Mapping[str, Any]) -> str:
+    if not result["episodes_won"] + result["episodes_lost"]:
+        return f"The agent is not yet distinguishable from {name}: all returns were equal."
+    link = "than" if result["verdict"] in ("better", "worse") else "from"
+    line = f"The agent is {result['verdict']} {link} {name}, which returns "
+    line += f"{result['extrinsic_reward']:.5g}: a difference of {result['difference']:+.4g}"
+    if result["difference_low"] is not None:
+        low, high = result["difference_low"], result["difference_high"]
+        line += f" (95% interval {low:+.3g} to {high:+.3g})"
+    return f"{line}. Episodes won: {result['episodes_won']}, lost: {result['episodes_lost']}."
+
+
+def _own_figures(line: Mapping[str, Any]) -> list[str]:
+    """The environment's own statistics, each with its name."""
+    own = {k: v for k, v in line.items() if isinstance(v, float) and k not in RESERVED_NAMES}
+    return describe_figures(own)

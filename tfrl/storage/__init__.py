@@ -1,1 +1,0 @@
-"""The files in a run's folder, and their formats."""

@@ -1,0 +1,1 @@
+"""Runs an object in another process."""

@@ -1,0 +1,1 @@
+"""The global agent, which learns, and each thread's local agent."""

@@ -1,0 +1,81 @@
+"""A run's demonstrations: loads them, keeps a copy, and starts the agent from them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.supervisor import Supervisor
+from tfrl.runs.checkpoints import Checkpoint
+from tfrl.runs.config_file import is_run
+from tfrl.runs.demonstrations_file import read_demonstrations, write_demonstrations
+from tfrl.runs.disk import with_disk_space
+from tfrl.runs.layout import DEMONSTRATIONS_FILE
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.stats.input_ranges import InputRanges
+from tfrl.system.errors import UserError
+from tfrl.system.messages import log
+from tfrl.training.agents.cloner import fit_normalizers
+from tfrl.training.agents.global_agent import GlobalAgent
+from tfrl.training.demonstrations.cloning import Cloning
+from tfrl.training.demonstrations.source import DemonstrationSource, describe_demonstrations
+from tfrl.training.demonstrations.store import check_transitions
+
+
+class RunDemonstrations:
+    def __init__(
+        self,
+        folder: Path,
+        config: TrainConfig,
+        spec: EnvironmentSpec,
+        supervisor: Supervisor,
+        is_resumed: bool,
+    ) -> None:
+        """Reads and checks them, and writes nothing. A resumed run takes its own copy."""
+        self._folder, self._supervisor = folder, supervisor
+        if (folder / DEMONSTRATIONS_FILE).exists() and not is_run(folder):
+            raise UserError(
+                f"Training would overwrite {folder / DEMONSTRATIONS_FILE}. Change --log_dir."
+            )
+        run, has_memory = config.run, config.network.network_has_internal_state
+        self._source = DemonstrationSource(
+            config.demonstrations, spec, run.seed, run.trust_code, supervisor, has_memory
+        )
+        stored = read_demonstrations(folder) if is_resumed else None
+        self.episodes, self._is_saved = stored or self._source.load(), stored is not None
+        if config.agent.is_off_policy:
+            check_transitions(self.episodes, config.agent, spec)
+        log.info(f"  {describe_demonstrations(self.episodes)}")
+
+    def prepare(
+        self, agent: GlobalAgent, resumed: Checkpoint | None, is_initialized: bool
+    ) -> Cloning | None:
+        """Warm-starts a new agent, unless it has another run's weights. Returns the `Cloning` if
+        that is all that the run does.
+        """
+        config, is_new = agent.config, not (resumed or is_initialized)
+        if is_new:
+            fit_normalizers(agent.network, self.episodes, config, not config.is_off_policy)
+        if config.is_off_policy or (config.fine_tunes and not is_new):
+            return None
+        state = resumed.state["cloning"] if resumed else {}
+        cloning = Cloning(agent, self.episodes, self._source, self._supervisor, state)
+        if config.fine_tunes:
+            cloning.warm_start()
+            agent.learner.refresh_frozen_policies()
+            return None
+        cloning.on_new_episodes = self._write
+        return cloning
+
+    def add_to(self, ranges: InputRanges) -> None:
+        """Counts their observations among those that training has seen, unless it has some."""
+        for episode in () if ranges.ranges else self.episodes:
+            seen = {name: each[:-1, None] for name, each in episode.observation.items()}
+            ranges.add(seen, np.ones((episode.length, 1), bool))
+
+    def save(self) -> None:
+        if not self._is_saved:
+            self._write()
+
+    def _write(self) -> None:
+        with_disk_space(self._folder, lambda: write_demonstrations(self._folder, self.episodes))

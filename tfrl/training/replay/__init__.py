@@ -1,0 +1,1 @@
+"""When and how a learner draws from the replay store."""
