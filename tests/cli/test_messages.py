@@ -27,11 +27,11 @@ MODULES_OF_ONE_COMMAND = {
     "commands/export.py": "export",
     "exporting/check.py": "export",
     "commands/record.py": "record",
-    "demonstrations/minari_writer.py": "record",
     "commands/test.py": "test",
     "commands/train.py": "train",
     "training/": "train",
-    "tuning/": "tune",
+    "commands/tuning/": "tune",
+    "training/demonstrations/minari_writer.py": "record",
 }
 # These describe the run, or are advice for a later command.
 MENTIONS = {"record": {"demonstrations"}, "test": {"validation_env_kwargs", "test_env_kwargs"}}
