@@ -9,7 +9,7 @@ import multiprocessing.forkserver
 import os
 from multiprocessing.connection import Connection
 
-from tfrl.system.processes.child import serve_standard_streams
+from tfrl.system.processes.child import serve
 
 _context = multiprocessing.get_context("forkserver")
 
@@ -29,16 +29,13 @@ def start_server():
 class WarmProcess:
     """Stands in for `tfrl.system.processes.parent.spawn`."""
 
-    def __init__(self, requests, answers, silent=False, variables=None):
-        errors = os.open(os.devnull, os.O_WRONLY) if silent else os.dup(2)
-        streams = [Connection(each) for each in (os.dup(requests), os.dup(answers), errors)]
-        self._process = _context.Process(
-            target=_serve, args=(streams, os.environ | (variables or {}))
-        )
-        self._process.start()
+    def __init__(self, descriptor, silent=False, variables=None):
+        output = os.open(os.devnull, os.O_WRONLY) if silent else os.dup(2)
+        with Connection(os.dup(descriptor)) as channel, Connection(output) as stream:
+            arguments = channel, stream, os.environ | (variables or {})
+            self._process = _context.Process(target=_serve, args=arguments)
+            self._process.start()
         self.pid = self._process.pid
-        for each in streams:
-            each.close()
 
     def poll(self):
         return self._process.exitcode
@@ -48,11 +45,13 @@ class WarmProcess:
             os.kill(self.pid, number)
 
 
-def _serve(streams, variables):
+def _serve(channel, output, variables):
     os.setsid()
     os.environ.clear()
     os.environ.update(variables)
-    for descriptor, stream in enumerate(streams):
-        os.dup2(stream.fileno(), descriptor)
-        stream.close()
-    serve_standard_streams()
+    with channel, output, open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+        descriptor = os.dup(channel.fileno())
+    serve(descriptor)

@@ -3,13 +3,11 @@
 import contextlib
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfrl.system.messages import log
-from tfrl.system.processes.parent import kill_descendants
+import psutil
 
 INTERRUPTED = 130
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -59,17 +57,15 @@ def deferred_signals(interrupt: threading.Event) -> Iterator[None]:
 
 
 def exit_at_once(status: int) -> None:
-    kill_descendants()
+    """Kills this process's descendants, including those that environments started, and exits."""
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
     os._exit(status)
 
 
 @contextlib.contextmanager
 def _handling(numbers: tuple[int, ...], handler: Callable[[int, Any], None]) -> Iterator[None]:
-    if sys.platform == "win32":
-        log.warning(
-            "tfrl does not support Windows. Ctrl-C and termination may not save the run, and "
-            "--env_timeout may not stop a hung environment. Run it under WSL 2 or Linux."
-        )
     before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield

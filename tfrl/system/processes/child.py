@@ -6,16 +6,14 @@ long call to end. Its class may set `seconds_to_close`.
 
 import contextlib
 import faulthandler
-import functools
 import io
 import os
 import pickle
-import select
 import signal
-import struct
 import sys
 import threading
 import time
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from tfrl.system import imports
@@ -25,8 +23,6 @@ from tfrl.system.working_folder import start_in
 SECONDS_TO_CLOSE = 3
 DISMISSAL = None
 """The parent's last request, if it will itself kill whatever the child leaves behind."""
-IS_POSIX = os.name == "posix"
-_LENGTH = struct.Struct("Q")
 
 _parent: list["Channel"] = []
 """In a child, the channel to its parent."""
@@ -38,44 +34,30 @@ class Question(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-class Channel:
-    """Pickled messages over two pipes. Nothing is buffered, so polling sees every message."""
+class Channel(Connection):
+    """A connection on which any thread may send, and that finds the classes of users' files."""
 
-    def __init__(self, reader: int, writer: int) -> None:
-        self._reader, self._writer = io.FileIO(reader), os.fdopen(writer, "wb")
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        os.set_inheritable(descriptor, False)
         self._sending = threading.Lock()
 
     def send(self, message: Any) -> None:
+        """Drops the message if either side has disconnected, which `recv` then reports."""
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        with self._sending:
-            self._writer.writelines([_LENGTH.pack(len(data)), data])
-            self._writer.flush()
+        with self._sending, contextlib.suppress(ConnectionError):
+            if not self.closed:
+                self.send_bytes(data)
 
-    def has_message(self, seconds: float) -> bool:
-        """Whether a message, or the pipe's end, arrives in time. Always True without `poll`."""
-        if not IS_POSIX:
-            return True
-        poll = select.poll()
-        poll.register(self._reader, select.POLLIN)
-        return bool(poll.poll(seconds * 1000))
-
-    def receive(self) -> Any:
-        (size,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        return _Unpickler(io.BytesIO(self._read(size))).load()
-
-    def close(self) -> None:
-        for pipe in (self._writer, self._reader):
-            with contextlib.suppress(OSError):
-                pipe.close()
-
-    def _read(self, size: int) -> bytes:
-        parts = []
-        while size:
-            parts.append(self._reader.read(size))
-            if not parts[-1]:
-                raise EOFError
-            size -= len(parts[-1])
-        return b"".join(parts)
+    def recv(self) -> Any:
+        """Raises `EOFError` if either side has disconnected, even in the middle of a message."""
+        try:
+            data = self.recv_bytes()
+        except TimeoutError:  # From an alarm that the caller's program has set.
+            raise
+        except OSError:
+            raise EOFError from None
+        return _Unpickler(io.BytesIO(data)).load()
 
 
 class _Unpickler(pickle.Unpickler):
@@ -93,47 +75,36 @@ def ask_parent(*arguments: Any) -> Any:
     """Sends a question from within a hosted call, and returns the reply. Raises `EOFError` if the
     parent has disconnected.
     """
-    try:
-        _parent[0].send(Question(arguments))
-    except BrokenPipeError:
-        raise EOFError from None
-    return _parent[0].receive()
+    _parent[0].send(Question(arguments))
+    return _parent[0].recv()
 
 
-def serve_standard_streams() -> None:
-    """The entry point of a spawned child."""
-    channel = Channel(os.dup(0), os.dup(1))
-    # The hosted code, and programs that it starts, may print and read.
-    os.dup2(2, 1)
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    serve(channel)
-
-
-def serve(channel: Channel) -> None:
+def serve(descriptor: int) -> None:
     """Builds the hosted object and serves calls until the parent disconnects, then exits.
 
     If the parent dismisses it first, this returns, so that the interpreter ends in the usual way.
     """
-    for inherited in _parent:  # A forked child must not hold the fork server's pipes open.
+    for inherited in _parent:  # A forked child must not hold the fork server's channel open.
         inherited.close()
+    channel = Channel(descriptor)
     _parent[:] = [channel]
-    if IS_POSIX:
-        faulthandler.register(signal.SIGUSR1, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
     hosts: list[Host] = []
     parent, request = os.getppid(), ()
-    with contextlib.suppress(EOFError, BrokenPipeError):
-        loaded_files, folder = channel.receive()
+    with contextlib.suppress(EOFError):
+        loaded_files, folder = channel.recv()
         imports.loaded_files.update(loaded_files)
         start_in(folder)
-        build, arguments = channel.receive()
+        build, arguments = channel.recv()
         seconds = getattr(build, "seconds_to_close", SECONDS_TO_CLOSE)
-        watch = functools.partial(_exit_when_orphaned, parent, seconds, hosts)
-        threading.Thread(target=watch, daemon=True).start()
+        watch = threading.Thread(
+            target=_exit_when_orphaned, args=(parent, seconds, hosts), daemon=True
+        )
+        watch.start()
         hosts.append(Host(lambda: build(*arguments), channel.send))
         if hasattr(hosts[0].hosted, "stop"):
             signal.signal(signal.SIGTERM, lambda *_: _stop(hosts))
-        while (request := channel.receive()) is not DISMISSAL:
+        while (request := channel.recv()) is not DISMISSAL:
             method, call_arguments = request
             channel.send(hosts[0].call(method, *call_arguments))
     if hosts:
@@ -150,7 +121,7 @@ def _stop(hosts: list[Host]) -> None:
 
 
 def _exit_when_orphaned(parent: int, seconds: float, hosts: list[Host]) -> None:
-    """Exits after the parent dies, even if busy or hung code never sees the closed pipe."""
+    """Exits after the parent dies, even if busy or hung code never sees the closed channel."""
     while os.getppid() == parent:
         time.sleep(0.5)
     _stop(hosts)
@@ -161,6 +132,4 @@ def _exit_when_orphaned(parent: int, seconds: float, hosts: list[Host]) -> None:
 def _exit_with_descendants() -> None:
     with contextlib.suppress(OSError):
         sys.stdout.flush()
-    if IS_POSIX:
-        os.killpg(0, signal.SIGKILL)  # The child leads a group of its own.
-    os._exit(0)
+    os.killpg(0, signal.SIGKILL)  # The child leads a group of its own.

@@ -2,6 +2,9 @@
 
 A fork is safe only before TensorFlow starts its threads. So the server is a fresh interpreter,
 which imports the modules and never runs them.
+
+The standard library's fork server runs the user's main script again in every child, so scripts
+would need a `__main__` guard. `benchmarks/system/processes.py` shows that, and what forking saves.
 """
 
 from __future__ import annotations
@@ -9,10 +12,9 @@ from __future__ import annotations
 import functools
 import os
 import socket
-import sys
 import threading
 
-from tfrl.system.processes.child import Channel, serve
+from tfrl.system.processes.child import serve
 from tfrl.system.processes.parent import ChildDied, ChildProcess, Process, spawn
 from tfrl.system.tensorflow_setup import import_modules, take_over_process
 
@@ -24,13 +26,11 @@ class ForkServer:
         self._lock = threading.Lock()
         self._server: ChildProcess | None = None
 
-    def launch(self, requests: int, answers: int) -> Process:
-        if sys.platform != "linux":  # Elsewhere, system libraries do not survive a fork.
-            return spawn(requests, answers)
+    def launch(self, descriptor: int) -> Process:
         with self._lock:
             if self._server is None or not self._server.is_alive:
                 self._server = self._start()
-            socket.send_fds(self._socket, [b"."], [requests, answers])
+            socket.send_fds(self._socket, [b"."], [descriptor])
             return _Forked(self._server.call("fork"), self._server, self._lock)
 
     def close(self) -> None:
@@ -55,17 +55,14 @@ class _Forker:
         import_modules()
 
     def fork(self) -> int:
-        descriptors = socket.recv_fds(self._socket, 1, 2)[1]
+        (descriptor,) = socket.recv_fds(self._socket, 1, 1)[1]
         if pid := os.fork():
-            for descriptor in descriptors:
-                os.close(descriptor)
+            os.close(descriptor)
             return pid
         try:
             os.setsid()
             self._socket.close()
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, False)
-            serve(Channel(*descriptors))
+            serve(descriptor)
         finally:
             os._exit(1)
 
@@ -86,7 +83,7 @@ class _Forked:
             if self._status is None:
                 try:
                     self._status = self._server.call("status", self.pid)
-                except (ChildDied, ValueError):  # Its children end with it.
+                except ChildDied:  # Its children end with it.
                     self._status = -1
             return self._status
 

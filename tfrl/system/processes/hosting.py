@@ -3,7 +3,6 @@
 A `Host` builds the object and calls its methods. Errors and log messages travel back as values.
 """
 
-import contextlib
 import logging
 import traceback
 from collections.abc import Callable
@@ -58,8 +57,7 @@ class _Forwarder(logging.Handler):
         self._send = send
 
     def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(OSError):  # The parent has gone.
-            self._send(LogMessage(record.levelno, record.getMessage()))
+        self._send(LogMessage(record.levelno, record.getMessage()))
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Answer:

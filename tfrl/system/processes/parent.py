@@ -1,14 +1,14 @@
-"""An object that lives in a child process and is called over pipes.
+"""An object that lives in a child process and is called over a `multiprocessing` connection.
 
-Unlike `multiprocessing`, the child never imports the parent's main script, so it stays free of
-TensorFlow and needs no `__main__` guard from users.
+Unlike a `multiprocessing.Process`, the child never imports the parent's main script, so it stays
+free of TensorFlow and needs no `__main__` guard from users.
 """
 
 import contextlib
-import functools
 import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -16,12 +16,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-import psutil
-
 from tfrl.system import imports
 from tfrl.system.errors import EnvironmentFailure
 from tfrl.system.messages import log
-from tfrl.system.processes.child import DISMISSAL, IS_POSIX, SECONDS_TO_CLOSE, Channel, Question
+from tfrl.system.processes.child import DISMISSAL, SECONDS_TO_CLOSE, Channel, Question
 from tfrl.system.processes.hosting import Answer
 from tfrl.system.working_folder import start_folder
 
@@ -40,37 +38,35 @@ class Process(Protocol):
     def send_signal(self, number: int, /) -> None: ...
 
 
-Launcher = Callable[[int, int], Process]
-"""Starts a child process, given the file descriptors for its requests and for its answers."""
+Launcher = Callable[[int], Process]
+"""Starts a child process that calls `serve` with this file descriptor."""
 
 
 def spawn(
-    requests: int,
-    answers: int,
+    descriptor: int,
     silent: bool = False,
     shared: tuple[int, ...] = (),
     variables: Mapping[str, str] | None = None,
 ) -> Process:
     """A `Launcher` that starts a fresh interpreter. shared: further descriptors to inherit."""
-    script = (
-        "from tfrl.system.processes.child import serve_standard_streams; serve_standard_streams()"
-    )
+    script = f"from tfrl.system.processes.child import serve; serve({descriptor})"
+    output = subprocess.DEVNULL if silent else 2  # What the hosted code prints goes to stderr.
     return subprocess.Popen(
         [sys.executable, "-P", "-c", script],
-        stdin=requests,
-        stdout=answers,
-        stderr=subprocess.DEVNULL if silent else None,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
         env={
             **os.environ,
             **(variables or {}),
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         },
-        pass_fds=shared,
+        pass_fds=(descriptor, *shared),
         # Ctrl-C goes to the parent alone, which then closes its children in order. Linux shares
         # the cores out evenly among sessions, so `nice` works only within the parent's. But there,
         # a child that used the terminal could be stopped.
         start_new_session=not silent,
-        process_group=0 if silent and IS_POSIX else None,
+        process_group=0 if silent else None,
     )
 
 
@@ -90,28 +86,28 @@ class ChildProcess:
         """Replies to the child's `ask_parent`."""
         self._silent, self._is_gone = silent, False
         self._answer: Answer | None = None
-        (their_reader, writer), (reader, their_writer) = os.pipe(), os.pipe()
-        self._channel = Channel(reader, writer)
-        try:
-            launch = launcher or functools.partial(spawn, silent=silent)
-            self._process = launch(their_reader, their_writer)
-        finally:
-            os.close(their_reader)
-            os.close(their_writer)
-        self._send((imports.loaded_files, start_folder()))
-        self._send((build, arguments))
+        ours, theirs = socket.socketpair()
+        ours.setblocking(True)  # The caller's program may have set a default timeout.
+        theirs.setblocking(True)
+        self._channel = Channel(ours.detach())
+        with theirs:
+            self._process = (
+                launcher(theirs.fileno()) if launcher else spawn(theirs.fileno(), silent)
+            )
+        self._channel.send((imports.loaded_files, start_folder()))
+        self._channel.send((build, arguments))
 
     def send(self, method: str, *arguments: Any) -> None:
         """Starts a call without waiting. `receive` returns its result."""
-        self._send((method, arguments))
+        self._channel.send((method, arguments))
 
     def has_answered(self, seconds: float) -> bool:
         """Waits for a result or the child's death, handling its log messages and questions."""
-        while self._answer is None and self._channel.has_message(seconds):
+        while self._answer is None and self._channel.poll(seconds):
             self._take_message()
             seconds = 0
         if self._answer is None and seconds > 0 and not self.is_alive:
-            self.kill()  # A process that it has forked holds its pipe open.
+            self.kill()  # A process that it has forked holds its channel open.
         return self._answer is not None
 
     def receive(self, name: str = "A child process") -> Any:
@@ -133,7 +129,7 @@ class ChildProcess:
     def ask_back(self, request: Any) -> tuple[Any, ...]:
         """Within `on_question`: replies with a request, and returns the child's next question."""
         questions: list[tuple[Any, ...]] = []
-        self._send(request)
+        self._channel.send(request)
         while self._answer is None and not questions:
             self._take_message(questions.append)
         if not questions:
@@ -146,9 +142,7 @@ class ChildProcess:
 
     def kill(self, shows_stack: bool = False) -> None:
         """Kills the child and any processes that it has started, such as a simulator."""
-        if not IS_POSIX:
-            self.stop()
-        elif not self._is_gone:
+        if not self._is_gone:
             if shows_stack:
                 self._signal(signal.SIGUSR1)
                 time.sleep(0.2)
@@ -161,15 +155,11 @@ class ChildProcess:
 
     def dismiss(self) -> None:
         """Lets a spawned child exit in the usual way, which flushes files and runs `atexit`."""
-        with contextlib.suppress(ValueError):  # This side has disconnected.
-            self._send(DISMISSAL)
-        self.disconnect()
-
-    def disconnect(self) -> None:
+        self._channel.send(DISMISSAL)
         self._channel.close()
 
     def close(self, seconds: float = SECONDS_TO_CLOSE) -> None:
-        self.disconnect()
+        self._channel.close()
         self._wait(seconds)
         self.kill()
         self._wait(math.inf)
@@ -177,22 +167,17 @@ class ChildProcess:
 
     def _take_message(self, keep_question: Callable[[Any], None] | None = None) -> None:
         try:
-            message = self._channel.receive()
-        except (EOFError, ValueError):  # ValueError: this side has disconnected.
+            message = self._channel.recv()
+        except EOFError:
             message = Answer(EOFError())
         if isinstance(message, Answer):
             self._answer = message
         elif isinstance(message, Question) and keep_question:
             keep_question(message.arguments)
         elif isinstance(message, Question):
-            self._send(self.on_question(*message.arguments))
+            self._channel.send(self.on_question(*message.arguments))
         elif not self._silent:
             log.log(message.level, textwrap.indent(message.text, self.log_prefix))
-
-    def _send(self, message: Any) -> None:
-        # A dead child is reported by `receive`, which can still read its last messages.
-        with contextlib.suppress(BrokenPipeError):
-            self._channel.send(message)
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
@@ -211,10 +196,3 @@ def close_together(children: Sequence[ChildProcess]) -> None:
     deadline = time.monotonic() + SECONDS_TO_CLOSE
     for child in children:
         child.close(max(0, deadline - time.monotonic()))
-
-
-def kill_descendants() -> None:
-    """Kills all of this process's descendants, including those that environments started."""
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            process.kill()
