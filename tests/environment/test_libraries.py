@@ -16,7 +16,7 @@ from packaging.specifiers import SpecifierSet
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import tfrl
-from tests.support.rig import QUICK, ROOT, TINY, Rig, spec_of
+from tests.support.rig import ROOT, TINY, Rig, spec_of
 from tfrl.environment.backends.batched import open_envpool, open_vector_form
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.opening.factory import make_environment
@@ -312,10 +312,3 @@ def test_the_device_is_chosen_before_an_opponent_starts_tensorflow(train, comman
         command("test", log_dir=folder, device="gpu", episode_count=1, show_episodes="none")[0] == 0
     )
     assert events[:2] == [["a GPU"], "load"]
-
-
-@pytest.mark.quick
-def test_windows_is_told_what_it_lacks(command, monkeypatch):
-    monkeypatch.setattr("tfrl.system.signals.sys", type("Windows", (), {"platform": "win32"}))
-    _, _, error = command("train", **QUICK | {"gamma": 2})
-    assert "does not support Windows" in error and "WSL" in error

@@ -36,8 +36,7 @@ class RenderProcess:
     """The object that the recorder calls in its low-priority child process."""
 
     def __init__(self, run_folder: Path, config: RecordingConfig) -> None:
-        if hasattr(os, "nice"):
-            os.nice(10)
+        os.nice(10)
         self._run_folder = run_folder
         self._config = config
         self._folders = EpisodeFolders(run_folder, config.episode_disk_budget * 1e6)

@@ -150,7 +150,7 @@ def _search_row(folder: Path) -> dict[str, Any]:
 class Server(socketserver.ThreadingTCPServer):
     """The HTTP server, on the loopback address. Unlike `HTTPServer`, it makes no DNS lookup."""
 
-    allow_reuse_address = os.name == "posix"
+    allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 64
 

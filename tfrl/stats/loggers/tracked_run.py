@@ -41,8 +41,7 @@ class TrackedRun(abc.ABC):
         self, config: dict[str, Any], folder: Path, mapped_step: int, is_training: bool
     ) -> None:
         """mapped_step: checkpoints' heatmaps up to this step have been sent before."""
-        if hasattr(os, "nice"):
-            os.nice(10)
+        os.nice(10)
         self.config, self.folder = config, folder
         place = folder.resolve()
         self.title = "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name
