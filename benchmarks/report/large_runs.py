@@ -19,6 +19,7 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.harness import lines_of, tfrl
 from tfrl.report.run_page import Report
 from tfrl.report.server import Server
+from tfrl.runs.folder import RunFolder
 
 ROWS, EPISODES = 2_000_000, 1000
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -47,10 +48,10 @@ def opening(page: Page, address: str, selector: str):
 def huge_run(run: Path, page: Page) -> None:
     """2 million rows of metrics and 1,000 episodes."""
     enlarge(run)
-    report = Report(run)
+    report = Report(RunFolder(run))
     timed("Reading all rows, once", report.write)
     timed("A refresh in training", report.write)
-    timed("A refresh in a new process", lambda: Report(run).write())
+    timed("A refresh in a new process", lambda: Report(RunFolder(run)).write())
     timed("Opening the page", opening(page, (run / "index.html").as_uri(), ".episode"))
     timed("Sorting the gallery", lambda: page.select_option("#order", "-reward"))
     print(f"index.html: {(run / 'index.html').stat().st_size / 1e6:.2f} MB")

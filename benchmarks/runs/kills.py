@@ -19,6 +19,7 @@ import numpy as np
 
 from benchmarks.harness import ROOT, lines_of
 from tfrl.runs.checkpoints import Checkpoints, read_checkpoint
+from tfrl.runs.folder import RunFolder
 
 STEPS_PER_KILL = 12_000
 FLAGS = {
@@ -62,7 +63,7 @@ def resumed_well(folder: Path, step: int) -> bool:
 
 
 def newest_step(folder: Path) -> int:
-    return max(Checkpoints(folder).steps(), default=0)
+    return max(Checkpoints(RunFolder(folder)).steps(), default=0)
 
 
 def kill_once(folder: Path, steps: int, number: int, chance: random.Random) -> tuple[bool, bool]:
@@ -83,7 +84,7 @@ def kill_once(folder: Path, steps: int, number: int, chance: random.Random) -> t
 
 
 def outcome(folder: Path) -> dict:
-    last = Checkpoints(folder).latest()
+    last = Checkpoints(RunFolder(folder)).latest()
     best = read_checkpoint(folder / "checkpoints/best.npz")
     with np.load(folder / "checkpoints" / last.replay_file) as replay:
         store = {name: replay[name].tobytes() for name in replay}

@@ -15,6 +15,7 @@ from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.report.player_actions import _q_plot
 from tfrl.report.run_page import Report
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, PolicyForm
 
@@ -234,5 +235,5 @@ def test_a_users_algorithm_sees_the_next_observations_mask():
 
 def test_the_reports_advice_names_flags_that_dqn_has(tmp_path):
     run = made_up_run(tmp_path / "run", returns=[0] * 12, algorithm="dqn")
-    (advice,) = Report(run).data()["advice"]
+    (advice,) = Report(RunFolder(run)).data()["advice"]
     assert "--epsilon_decay_steps" in advice["remedy"] and "intrinsic" not in advice["remedy"]

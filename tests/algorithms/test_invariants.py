@@ -15,6 +15,7 @@ from tfrl.algorithms.learning.samples import samples_of
 from tfrl.experience.replay.priorities import MIN_PRIORITY
 from tfrl.networks.numpy_layers import numpy_input
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.system.errors import UserError
 from tfrl.training.worker_group import WorkerGroup
@@ -45,7 +46,7 @@ def test_scaling_the_rewards_changes_no_learning(seed, flags, train):
     def weights(prize):
         kwargs = {"prize": prize, "from_step": from_step}
         folder = train(str(prize), **flags, env_kwargs=kwargs, validation_episode_count=0)
-        found = Checkpoints(folder).latest().weights
+        found = Checkpoints(RunFolder(folder)).latest().weights
         return np.concatenate([v.ravel() for k, v in found.items() if k[:5] in ("actor", "criti")])
 
     exponent = np.random.default_rng(seed).uniform(4, 9) * (-1) ** (seed + 1)
@@ -184,7 +185,7 @@ def test_a_layers_own_losses_are_minimised(layer, flags, train):
         "learning_rate": 0.05,
     }
     folder = train(network_configuration=f"tests.support.layers:{layer}", **flags)
-    weights = Checkpoints(folder).latest().weights
+    weights = Checkpoints(RunFolder(folder)).latest().weights
     # The observation is 0, so nothing else moves these kernels.
     kernels = [v for k, v in weights.items() if k.endswith("user/0") and k[:5] != "targe"]
     assert len(kernels) >= 2 and np.abs(kernels).max() < 0.25

@@ -13,6 +13,7 @@ import tfrl
 from tests.support import components
 from tests.support.rig import QUICK, ROOT, ReplayRig, Rig, rows
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.system import imports
 
 SGD = {"optimizer": "sgd", "learning_rate": 0.1, "max_gradient_norm": 0}
@@ -130,7 +131,7 @@ def test_an_off_policy_algorithm_learns_the_true_action_values(train):
     }
     flags |= {"replay_start": 32, "minibatch_size": 32, "minibatch_count": 8, "max_timestep": 600}
     folder = train(algorithm=own("SoftQ"), normalize_rewards=False, max_gradient_norm=0.5, **flags)
-    weights = Checkpoints(folder).latest().weights
+    weights = Checkpoints(RunFolder(folder)).latest().weights
     assert_allclose(weights["algorithm_q/1"], [0.5, 0.5], atol=0.15)
     assert tfrl.test(folder, {"episode_count": 20, "show_episodes": "none"}).mean_return == 1
 
@@ -206,7 +207,7 @@ def test_the_seams_combine_with_the_other_features(train, flags):
     folder = train(loss_terms=own("Tracker"), max_timestep=48, learning_rate=0.05, **flags)
     row = rows(folder / "metrics.jsonl")[-1]
     assert np.isfinite(row["tracking_loss"]) and not row["skipped_steps"]
-    assert Checkpoints(folder).latest().weights["term_tracking/level/0"] > 0.04
+    assert Checkpoints(RunFolder(folder)).latest().weights["term_tracking/level/0"] > 0.04
 
 
 def test_a_term_steers_a_deterministic_actor(train):
@@ -220,9 +221,9 @@ def test_a_term_steers_a_deterministic_actor(train):
 def test_own_variables_and_frozen_policies_resume_bit_for_bit(train):
     flags = {"algorithm": own("Stateful"), "loss_terms": own("Tracker"), "env_type": "CartPole-v1"}
     flags |= {"batch_size": 4, "learning_rate": 0.05}
-    unbroken = Checkpoints(train("unbroken", **flags)).latest().weights
+    unbroken = Checkpoints(RunFolder(train("unbroken", **flags))).latest().weights
     train(**flags, max_timestep=16)
-    resumed = Checkpoints(train(**flags, resume=True)).latest().weights
+    resumed = Checkpoints(RunFolder(train(**flags, resume=True))).latest().weights
     assert unbroken["algorithm_updates/0"] == 4 and resumed.keys() == unbroken.keys()
     for name, values in unbroken.items():
         assert_array_equal(resumed[name], values, name)
@@ -300,7 +301,7 @@ def test_a_logger_hears_all_that_the_runs_own_files_do(train):
 def test_a_failing_logger_costs_one_warning_and_not_the_run(train):
     folder = train(loggers=own("Unreliable"), save_interval_step=16)
     assert train.output.count("Unreliable.log") == 1 and "the server is down" in train.output
-    assert Checkpoints(folder).steps() == [16, 32]
+    assert Checkpoints(RunFolder(folder)).steps() == [16, 32]
 
 
 def test_a_logger_is_closed_when_the_run_fails(command, tmp_path):
@@ -350,7 +351,7 @@ def test_a_mistake_is_named_with_its_class_before_any_training(
     flags = {flag: own(name), "compilation": "graph", "log_dir": tmp_path / "run"}
     status, _, error = command("train", **QUICK | flags)
     assert status == 2 and name in error and cause in error, error
-    assert "Traceback" not in error and not Checkpoints(tmp_path / "run").steps()
+    assert "Traceback" not in error and not Checkpoints(RunFolder(tmp_path / "run")).steps()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tfrl.algorithms.learning.advantage_scale import RunningAdvantageScale
 from tfrl.algorithms.learning.samples import samples_of
 from tfrl.commands.startup import preflight
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 
 INSURANCE = "tests.support.envs.values:Insurance"
@@ -101,7 +102,7 @@ def test_a_hyperspherical_target_keeps_a_reward_beyond_the_support(is_unbounded,
 def test_a_run_from_before_a_flag_keeps_its_loss(flags, name, earlier, tmp_path):
     stored = {"format_version": 2, "config": QUICK | flags | {"normalize_rewards": True}}
     (tmp_path / "config.json").write_text(json.dumps(stored))
-    assert read_stored(tmp_path).config.agent.settings[name] == earlier
+    assert read_stored(RunFolder(tmp_path)).config.agent.settings[name] == earlier
 
 
 @pytest.mark.quick

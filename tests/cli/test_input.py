@@ -14,7 +14,7 @@ from tests.support.rig import QUICK, TINY, made_up_run
 from tfrl.cli import flags as declared
 from tfrl.config.fields import parse_values, settings_of, whole_number
 from tfrl.environment.probe import describe
-from tfrl.runs import opening as run_folder
+from tfrl.runs.opening import plan_run
 from tfrl.runs.settings import memory
 from tfrl.runs.settings.resolve import resolve
 from tfrl.runs.settings.schema import TrainConfig
@@ -176,7 +176,7 @@ def test_a_run_among_awkward_paths_resumes_in_another_case(command, home):
     stored = json.loads(path.read_text())
     stored["config"] |= {"optimizer": "ADAM", "device": "Auto"}
     path.write_bytes(json.dumps(stored, indent=2).replace("\n", "\r\n").encode("utf-8-sig"))
-    resolved = run_folder.plan_run(flags | {"optimizer": "Adam", "device": "auto"})[1]
+    resolved = plan_run(flags | {"optimizer": "Adam", "device": "auto"})[1]
     assert "flags" not in resolved.origins.values()
 
 

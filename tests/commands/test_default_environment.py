@@ -22,7 +22,7 @@ def test_flags_for_another_environment_need_its_name(command, tmp_path, flags):
     assert status == 2 and "Add --env_type" in error and not (tmp_path / "run").exists()
     with pytest.raises(tfrl.UserError, match="Add --env_type"):
         tfrl.train(config=flags | {"log_dir": tmp_path / "run"})
-    assert plan_run(flags | {"env_type": "KeyDoorMaze-v0", "log_dir": tmp_path})[0] == tmp_path
+    assert plan_run(flags | {"env_type": "KeyDoorMaze-v0", "log_dir": tmp_path})[0].path == tmp_path
 
 
 @pytest.mark.parametrize("flags", [{"baselines": "random"}, {"preset": "maze"}, {"preset": "none"}])

@@ -13,6 +13,7 @@ from tfrl.environment.items import Items
 from tfrl.report.comparison import Comparison, Run
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.system.errors import UserError
 from tfrl.system.seeds import Purpose
 
@@ -29,7 +30,7 @@ def contents(folder):
 
 
 def best_score(folder):
-    return Checkpoints(folder).best().progress["best_score"]
+    return Checkpoints(RunFolder(folder)).best().progress["best_score"]
 
 
 @pytest.fixture
@@ -98,7 +99,11 @@ def test_runs_on_other_tasks_are_no_seeds_of_each_other(train, rates):
     folders.append(train("c", **flags, seed=3, test_env_kwargs={"length": 9}))
     rates.write_text("2 0")
     folders.append(train("d", **flags, seed=4))
-    assert [len(group.runs) for group in Comparison(folders).groups] == [2, 1, 1]
+    assert [len(group.runs) for group in Comparison(list(map(RunFolder, folders))).groups] == [
+        2,
+        1,
+        1,
+    ]
 
 
 def test_the_replay_store_of_a_former_task_is_set_aside(train, rates):
@@ -116,9 +121,9 @@ def test_another_validation_scores_the_best_again_and_keeps_it(change, score, tr
     folder = train(**flags)
     former = (folder / "checkpoints/best.npz").read_bytes()
     train(**flags | change, resume=True, max_timestep=64)
-    assert (Checkpoints(folder).best().global_step, best_score(folder)) == (64, score)
+    assert (Checkpoints(RunFolder(folder)).best().global_step, best_score(folder)) == (64, score)
     assert (folder / "checkpoints/former_best_000000032.npz").read_bytes() == former
-    assert Checkpoints(folder).choose("32").global_step == 32
+    assert Checkpoints(RunFolder(folder)).choose("32").global_step == 32
 
 
 def test_a_new_seed_or_key_is_no_new_task_and_an_unknown_metric_is_refused(train, command):
@@ -234,7 +239,7 @@ def test_items_keep_their_splits_as_a_data_set_grows():
 
 @pytest.mark.quick
 def test_a_stored_run_holds_no_items_out():
-    config = read_stored(ROOT / "tests/runs/stored/format_2_ensemble").config
+    config = read_stored(RunFolder(ROOT / "tests/runs/stored/format_2_ensemble")).config
     assert config.environment.held_out_share == 0
     for purpose in Purpose.TRAINING, Purpose.VALIDATION, Purpose.TEST:
         assert {Items(7).data_id(1, purpose, index) for index in range(7)} == set(range(7))

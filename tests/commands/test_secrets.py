@@ -19,6 +19,7 @@ from tfrl.report.pages import render, rendered_again
 from tfrl.report.run_page import Report
 from tfrl.report.search_page import search_page
 from tfrl.runs.config_file import read_stored, write_config
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.search_file import Run, write_search
 from tfrl.runs.settings.resolve import resolve, write_preset
 from tfrl.stats.loggers import mlflow_run, wandb_run
@@ -113,8 +114,10 @@ def test_a_test_stored_with_its_secret_is_still_the_runs_own_and_is_replaced(tra
     (line,) = rows(run / "test_statistics.log")
     line["settings"]["env_kwargs"] = ARGUMENTS
     write_rows(run / "test_statistics.log", [line])
-    assert PLANTED not in Report(run).page()
-    assert not any("another environment" in each for each in Comparison([run]).warnings())
+    assert PLANTED not in Report(RunFolder(run)).page()
+    assert not any(
+        "another environment" in each for each in Comparison([RunFolder(run)]).warnings()
+    )
     discreet("test", log_dir=run, episode_count=1)
     assert [each["file"] for each in rows(run / "test_statistics.log")] == [line["file"]]
     assert holders(run) == ["config.json"]
@@ -123,7 +126,7 @@ def test_a_test_stored_with_its_secret_is_still_the_runs_own_and_is_replaced(tra
 @pytest.mark.quick
 def test_runs_that_differ_only_in_a_secret_stay_apart(tmp_path):
     runs = [made_up_run(tmp_path / each, env_kwargs={"token": each[::-1]}) for each in ("ab", "cd")]
-    assert len({group.label for group in Comparison(runs).groups}) == 2
+    assert len({group.label for group in Comparison(list(map(RunFolder, runs))).groups}) == 2
 
 
 @pytest.mark.quick
@@ -136,8 +139,10 @@ def test_a_stored_comparison_is_served_without_its_secrets(tmp_path):
 @pytest.mark.quick
 def test_the_history_of_changes_holds_no_secret(tmp_path):
     run = made_up_run(tmp_path / "run", optimizer_kwargs={"token": "planted-7g"})
-    write_config(run, resolve({"preset": "none"}).config, global_step=400)
-    assert read_stored(run).changes[0]["settings"]["optimizer_kwargs"]["from"] == {"token": MASK}
+    write_config(RunFolder(run), resolve({"preset": "none"}).config, global_step=400)
+    assert read_stored(RunFolder(run)).changes[0]["settings"]["optimizer_kwargs"]["from"] == {
+        "token": MASK
+    }
     assert holders(run) == []
 
 

@@ -16,9 +16,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.support.rig import QUICK, ROOT, as_arguments, rows, training_episodes, users_variables
 from tfrl.algorithms.acting.setup import computing_threads
 from tfrl.environment.summaries import RESERVED_NAMES
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.opening import plan_run
 from tfrl.runs.settings.resolve import resolve
 from tfrl.stats.statistics import ACTIVITIES, means_of
 from tfrl.system.errors import Interrupted, UserError
@@ -43,7 +44,7 @@ LEARNS = {
 
 
 def weights(folder):
-    return Checkpoints(folder).latest().weights
+    return Checkpoints(RunFolder(folder)).latest().weights
 
 
 def contents(folder):
@@ -135,7 +136,7 @@ def test_threads_environments_and_batches_set_the_counts(train):
 
 
 def test_warm_up_feeds_the_normalisers_without_learning(train):
-    checkpoint = Checkpoints(train(normalizer_warmup_steps=32, max_timestep=48)).latest()
+    checkpoint = Checkpoints(RunFolder(train(normalizer_warmup_steps=32, max_timestep=48))).latest()
     assert checkpoint.update_count == 1
     assert checkpoint.weights["normalizer/observation_0/0"] == checkpoint.global_step == 48
 
@@ -164,15 +165,15 @@ def test_latest_checkpoints_and_the_best_are_kept(train):
         "validation_episode_count": 3,
     }
     folder = train(checkpoints_to_keep=2, best_metric="-value", **flags)
-    assert Checkpoints(folder).steps() == [80, 96]
+    assert Checkpoints(RunFolder(folder)).steps() == [80, 96]
     scores = {
         r["global_step"]: r["validation_value"]
         for r in rows(folder / "metrics.jsonl")
         if "validation_value" in r
     }
     assert len(scores) == 6
-    assert Checkpoints(folder).best().global_step == min(scores, key=scores.get) < 96
-    assert Checkpoints(train("none", validation_episode_count=0)).best() is None
+    assert Checkpoints(RunFolder(folder)).best().global_step == min(scores, key=scores.get) < 96
+    assert Checkpoints(RunFolder(train("none", validation_episode_count=0))).best() is None
 
 
 @pytest.mark.quick
@@ -211,7 +212,7 @@ def test_a_failed_save_leaves_the_earlier_checkpoint_whole(maze_copy, monkeypatc
         file.write(b"PK")
         raise OSError("No space left on device")
 
-    checkpoints, before = Checkpoints(maze_copy), contents(maze_copy)
+    checkpoints, before = Checkpoints(RunFolder(maze_copy)), contents(maze_copy)
     monkeypatch.setattr(np, "savez", half_written)
     with pytest.raises(OSError):
         checkpoints.save(checkpoints.latest(), keep=1)
@@ -221,15 +222,15 @@ def test_a_failed_save_leaves_the_earlier_checkpoint_whole(maze_copy, monkeypatc
 def test_a_damaged_checkpoint_falls_back_and_a_newer_format_is_refused(maze_copy, caplog):
     *_, earlier, newest = sorted(maze_copy.glob("checkpoints/step_*"))
     newest.write_bytes(newest.read_bytes()[:-500])
-    assert f"{Checkpoints(maze_copy).latest().global_step:09d}" in earlier.name
+    assert f"{Checkpoints(RunFolder(maze_copy)).latest().global_step:09d}" in earlier.name
     assert "is damaged" in caplog.text
     (maze_copy / "config.json").write_text('{"format_version": 99}')
     with pytest.raises(UserError, match="format 99"):
-        read_stored(maze_copy)
+        read_stored(RunFolder(maze_copy))
 
 
 def test_a_second_trainer_is_refused(command, tmp_path):
-    with run_folder.lock_folder(tmp_path):
+    with RunFolder(tmp_path).locked():
         status, _, error = command("train", log_dir=tmp_path, **QUICK)
     assert status == 2 and "Another process" in error
 
@@ -245,7 +246,7 @@ def test_an_environment_that_raises_shows_its_traceback_and_the_run_is_saved(
     }
     status, _, error = command("train", log_dir=tmp_path, **QUICK | flags | mode)
     assert status == 1 and "RuntimeError: the simulator broke" in error and "envs.py" in error
-    assert Checkpoints(tmp_path).latest().global_step >= 16
+    assert Checkpoints(RunFolder(tmp_path)).latest().global_step >= 16
 
 
 def test_gradients_that_stay_non_finite_stop_the_run(command, tmp_path):
@@ -269,9 +270,9 @@ def test_train_py_is_quiet_saves_on_a_signal_and_the_same_command_resumes(tmp_pa
         "Stopped.",
     ]
     assert process.returncode == 130
-    step = Checkpoints(tmp_path).latest().global_step
+    step = Checkpoints(RunFolder(tmp_path)).latest().global_step
     assert step == rows(tmp_path / "metrics.jsonl")[-1]["global_step"]
-    assert run_folder.plan_run(flags)[1].origins["max_timestep"] == "the run"
+    assert plan_run(flags)[1].origins["max_timestep"] == "the run"
 
 
 def test_a_run_stopped_in_its_last_validation_is_completed_by_resuming(
@@ -284,13 +285,13 @@ def test_a_run_stopped_in_its_last_validation_is_completed_by_resuming(
         patch.setattr(CheckpointManager, "validate", interrupted)
         assert command("train", log_dir=tmp_path, **QUICK)[0] == 130
     assert "Done." in command("train", log_dir=tmp_path)[1]
-    assert Checkpoints(tmp_path).best().global_step == 32
+    assert Checkpoints(RunFolder(tmp_path)).best().global_step == 32
     assert "is finished" in command("train", log_dir=tmp_path)[1]
     assert "cannot go on" in command("train", log_dir=tmp_path, algorithm="a2c", resume=True)[2]
 
 
 def test_an_unknown_best_metric_costs_no_training(train):
-    assert Checkpoints(train(best_metric="positon")).best() is None
+    assert Checkpoints(RunFolder(train(best_metric="positon"))).best() is None
     assert "Did you mean position?" in train.output
 
 

@@ -19,6 +19,7 @@ from tfrl.environment.contract.survey import Neighbours, survey
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.stats.statistics import TrainingStatistics, means_of
 from tfrl.system.errors import UserError
 from tfrl.training.replay.transitions import TransitionReplay
@@ -335,7 +336,7 @@ def test_gyms_old_mark_of_a_time_limit_truncates():
 
 def test_tiny_observations_reach_the_network(train):
     folder = train(**env("Faint"))
-    floor = read_stored(folder).config.normalizers.observation_variance_floor
+    floor = read_stored(RunFolder(folder)).config.normalizers.observation_variance_floor
     assert floor < 1e-20 and "--observation_variance_floor" in train.output
     for given, spread in (floor, 1), (1e-8, 0):
         with Rig(**env("Faint"), observation_variance_floor=given) as rig:
@@ -349,7 +350,9 @@ TD3 = {"algorithm": "td3", "minibatch_count": 2, "minibatch_size": 4, "replay_st
 
 def test_td3_normalises_rewards_of_an_odd_size_or_says_that_it_should(train):
     def normalizes(name, **flags):
-        return read_stored(train(name, **TD3 | flags)).config.normalizers.normalize_rewards
+        return read_stored(
+            RunFolder(train(name, **TD3 | flags))
+        ).config.normalizers.normalize_rewards
 
     assert not normalizes("plain", **env("SteerGuess"))
     assert normalizes("tiny", **env("SteerGuess", prize=1e-5))

@@ -23,6 +23,7 @@ from tfrl.environment.opening.factory import make_environment
 from tfrl.exporting import opponent
 from tfrl.exporting.saved_model import can_restore_variables
 from tfrl.runs.config_file import read_stored, write_config
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.actions import Action
 from tfrl.stats.loggers.tensor_board import TensorBoardLogger
@@ -200,13 +201,15 @@ def test_a_users_own_pong_is_not_atari(monkeypatch):
 
 @pytest.mark.quick
 def test_a_run_from_before_the_preprocessing_flag_keeps_the_raw_screen(tmp_path):
-    write_config(tmp_path, resolve(TINY | {"env_type": "ale_py:Pong-v4"}).config, 0)
-    assert read_stored(tmp_path).config.environment.atari_preprocessing is None
+    write_config(RunFolder(tmp_path), resolve(TINY | {"env_type": "ale_py:Pong-v4"}).config, 0)
+    assert read_stored(RunFolder(tmp_path)).config.environment.atari_preprocessing is None
     stored = json.loads((tmp_path / "config.json").read_text())
     del stored["config"]["atari_preprocessing"]
     (tmp_path / "config.json").write_text(json.dumps(stored))
-    write_config(tmp_path, read_stored(tmp_path).config, 100)  # As a resume does.
-    run = read_stored(tmp_path)
+    write_config(
+        RunFolder(tmp_path), read_stored(RunFolder(tmp_path)).config, 100
+    )  # As a resume does.
+    run = read_stored(RunFolder(tmp_path))
     with make_environment(run.config.environment, training=False) as env:
         assert env.observation_space.shape == (210, 160, 3) and run.changes == []
 

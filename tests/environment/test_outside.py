@@ -12,6 +12,7 @@ from tfrl.environment.contract.parallel import Parallel, compare_in_parallel
 from tfrl.environment.contract.survey import Neighbours, survey
 from tfrl.execution.processes import count
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.migrations import migrated
 from tfrl.system.errors import UserError
 
@@ -59,7 +60,7 @@ def test_an_environment_may_change_the_working_folder(tmp_path, monkeypatch):
     assert tfrl.train(None, QUICK | env("EntersFolder") | {"log_dir": "run"}).best_score == 15
     assert tfrl.test("run", TEST).mean_return == 15
     assert Path.cwd() == tmp_path and os.listdir("simulator") == ["wage"]
-    assert read_stored(Path("run")).working_folder == str(tmp_path)
+    assert read_stored(RunFolder(Path("run"))).working_folder == str(tmp_path)
 
 
 def test_a_file_may_change_the_working_folder_as_it_is_imported(tmp_path, monkeypatch):
@@ -95,7 +96,7 @@ def test_a_stored_run_keeps_the_limit_of_its_factory():
 
 def test_an_input_that_float32_rounds_away_gets_float64(train):
     folder = train(env_type="tests.support.envs.contract:FarOff")
-    assert read_stored(folder).config.network.parameters_type == "float64"
+    assert read_stored(RunFolder(folder)).config.network.parameters_type == "float64"
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from tests.support.envs import basic as envs
 from tests.support.rig import ROOT, rows, training_episodes
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def play(command):
 
 def test_the_two_files(play, maze_copy):
     line, episodes = play(maze_copy)
-    step = Checkpoints(maze_copy).steps()[-1]
+    step = Checkpoints(RunFolder(maze_copy)).steps()[-1]
     assert (line["global_step"], line["episode_count"], line["file"]) == (
         step,
         100,
@@ -111,7 +112,7 @@ def test_other_settings_get_files_of_their_own(train, play):
 
 
 def test_checkpoint_choice(play, command, maze_copy):
-    checkpoints = Checkpoints(maze_copy)
+    checkpoints = Checkpoints(RunFolder(maze_copy))
     first = checkpoints.steps()[0]
     assert play(maze_copy, checkpoint=first, episode_count=1)[0]["global_step"] == first
     checkpoints.save_best(checkpoints.choose(str(first)))
@@ -178,7 +179,7 @@ def test_a_stored_run_of_each_format_tests_and_resumes(stored, play, command, tm
         assert line[name] == pytest.approx(expected[name], 1e-3)
     further = {"max_timestep": line["global_step"] + 1}
     assert command("train", log_dir=folder, resume=True, **further)[0] == 0
-    assert Checkpoints(folder).latest().global_step > line["global_step"]
+    assert Checkpoints(RunFolder(folder)).latest().global_step > line["global_step"]
 
 
 def test_the_split_reaches_a_subclass_and_without_one_items_are_held_out(train, play):

@@ -31,6 +31,7 @@ from tfrl.execution.cluster.remote_store import RemoteStore
 from tfrl.execution.cluster.restarting_actor import RestartingActor, close_actors
 from tfrl.execution.cluster.worker_pool import RayWorkerPool
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.replay_file import write_store
 from tfrl.runs.search_file import read_search
 from tfrl.runs.settings.resolve import resolve
@@ -63,7 +64,7 @@ def nodes():
 
 
 def weights(folder):
-    return Checkpoints(folder).latest().weights
+    return Checkpoints(RunFolder(folder)).latest().weights
 
 
 def test_actors_train_and_test_exactly_as_threads_do_and_a_killed_driver_resumes(
@@ -76,7 +77,7 @@ def test_actors_train_and_test_exactly_as_threads_do_and_a_killed_driver_resumes
     flags |= {"ray_address": nodes.address, "worker_count": 2, "ray_replay_actor": True}
     arguments = as_arguments(QUICK | flags | {"log_dir": on_ray})
     driver = subprocess.Popen([sys.executable, ROOT / "train.py", *arguments])
-    while not Checkpoints(on_ray).steps() and driver.poll() is None:
+    while not Checkpoints(RunFolder(on_ray)).steps() and driver.poll() is None:
         time.sleep(0.01)
     actors = sorted(len(nodes.workers(each)) for each in (0, -1))
     driver.kill()
@@ -206,7 +207,11 @@ def test_local_ray_stays_on_this_machine_and_ends_with_the_run(command, tmp_path
     }
     flags |= {"ray_address": "LOCAL", "worker_count": 1, "max_timestep": 99}
     status, _, error = command("train", log_dir=tmp_path, **QUICK | flags)
-    assert status == 1 and "the simulator broke" in error and Checkpoints(tmp_path).steps() == [32]
+    assert (
+        status == 1
+        and "the simulator broke" in error
+        and Checkpoints(RunFolder(tmp_path)).steps() == [32]
+    )
     commands, addresses = (
         {each for own in side for each in own} for side in zip(*seen.values(), strict=True)
     )

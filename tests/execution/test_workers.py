@@ -22,6 +22,7 @@ from tfrl.environment.backends.plain import PlainBackend
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.execution.processes import count
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 from tfrl.system import tensorflow_setup
 from tfrl.system.errors import Interrupted, UserError
@@ -34,7 +35,7 @@ TD3 = {"algorithm": "td3", "minibatch_count": 2, "minibatch_size": 8, "replay_st
 
 
 def assert_same_weights(first, second):
-    first, second = (Checkpoints(each).latest().weights for each in (first, second))
+    first, second = (Checkpoints(RunFolder(each)).latest().weights for each in (first, second))
     for name in first:
         assert_array_equal(first[name], second[name], name)
 
@@ -104,7 +105,7 @@ def test_a_fault_in_a_process_is_named_and_the_run_saved(fault, cause, command, 
     flags |= {"process_count": 2, "max_timestep": 1000, "env_timeout": 1, "log_dir": tmp_path}
     status, _, error = command("train", **QUICK | flags)
     assert status in (1, 2) and cause in error and "error: Traceback" not in error
-    assert Checkpoints(tmp_path).latest().global_step == 32
+    assert Checkpoints(RunFolder(tmp_path)).latest().global_step == 32
 
 
 @pytest.mark.parametrize("overlap", [False, True])
@@ -114,7 +115,7 @@ def test_ctrl_c_stops_a_slow_rollout_in_a_process(overlap, tmp_path, monkeypatch
     monkeypatch.setattr(WorkerGroup, "update", lambda *each: interrupt.set() or update(*each))
     with pytest.raises(Interrupted):
         train_run(QUICK | flags | {"log_dir": tmp_path, "max_timestep": 10**6}, interrupt)
-    assert Checkpoints(tmp_path).latest().global_step == 16
+    assert Checkpoints(RunFolder(tmp_path)).latest().global_step == 16
 
 
 def test_a_killed_learner_leaves_no_worker(tmp_path):
@@ -207,7 +208,7 @@ def test_a_fault_in_the_rollout_ahead_is_reported(command, tmp_path, monkeypatch
     flags |= {"overlap": True, "max_timestep": 1000, "log_dir": tmp_path}
     status, _, error = command("train", **QUICK | flags)
     assert status == 1 and "the simulator broke" in error
-    assert Checkpoints(tmp_path).latest().global_step == 32
+    assert Checkpoints(RunFolder(tmp_path)).latest().global_step == 32
 
 
 @pytest.mark.quick

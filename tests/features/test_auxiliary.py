@@ -14,6 +14,7 @@ from tfrl.features.auxiliary.loss import AUXILIARY, steps_of, task_losses
 from tfrl.features.auxiliary.pixel_control import cell_changes, control_targets
 from tfrl.features.auxiliary.sampler import EVEN, SKEWED
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.spaces.context import CONTEXT
 
 TASKS = ("value_replay", "reward_prediction", "pixel_control")
@@ -205,7 +206,7 @@ def test_a_task_of_ones_own(train):
     flags = {"auxiliary_tasks": "examples/next_scent.py:NextScent", "max_episode_steps": 8}
     folder = train(env_type="Foraging-v0", network_configuration="mlp", **flags)
     assert rows(folder / "metrics.jsonl")[-1]["next_scent_loss"] > 0
-    bias = Checkpoints(folder).latest().weights["actor/task_next_scent/user/3"]
+    bias = Checkpoints(RunFolder(folder)).latest().weights["actor/task_next_scent/user/3"]
     assert bias.shape == (3,) and bias.all()
 
 

@@ -15,6 +15,7 @@ from tfrl.environment.screens.episode_replay import replay_and_capture
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.spaces.context import CONTEXT
 
 PATCHES = {
@@ -149,7 +150,7 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
         assert parent.core is not first.core and first.core is second.core
         for variables in (rig.global_agent.variables, rig.workers[0].agent.variables):
             assert len(set(map(id, variables.values()))) == len(variables)
-    saved = Checkpoints(train(**flags)).latest().weights
+    saved = Checkpoints(RunFolder(train(**flags))).latest().weights
     assert {k.rpartition("/")[0] for k in saved if k.startswith(("actor", "critic"))} == {
         "actor_shared/parent/encoder_0",
         *(f"actor_shared/siblings/{name}" for name in ("core", "hidden")),

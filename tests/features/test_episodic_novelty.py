@@ -11,6 +11,7 @@ from tfrl.algorithms.learning.reanalysis import stored_rewards
 from tfrl.environment.stepping import visits
 from tfrl.features.novelty.networks import novelty_rise
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve, unused_flags
 
 
@@ -85,15 +86,15 @@ def test_a_stopped_run_remembers_its_episodes_visits(train):
     whole = train("whole", max_timestep=64, **flags)
     train("parts", max_timestep=40, **flags)
     parts = train("parts", max_timestep=64, resume=True, **flags)
-    for name, values in Checkpoints(whole).latest().weights.items():
-        assert_array_equal(Checkpoints(parts).latest().weights[name], values, name)
+    for name, values in Checkpoints(RunFolder(whole)).latest().weights.items():
+        assert_array_equal(Checkpoints(RunFolder(parts)).latest().weights[name], values, name)
 
 
 def test_tests_report_the_bonus_that_training_would_pay(train):
     folder = train(**ROUTE, novelty_baseline=0.1)
     (row,) = tfrl.test(folder, {"episode_count": 1, "show_episodes": "best"}).episodes
     rig = Rig(**ROUTE)
-    rig.global_agent.load(Checkpoints(folder).latest().weights)
+    rig.global_agent.load(Checkpoints(RunFolder(folder)).latest().weights)
     expected = rise_along(rig, Route().route, 0.1) * PAID / rig.network.reward_scales()[1].numpy()
     assert_allclose(row["intrinsic_reward"], expected.sum(), 1e-4)
     (episode,) = folder.glob("episodes/test*")

@@ -10,6 +10,7 @@ from tests.support.rig import QUICK, Rig, player_data, rows, spec_of, training_e
 from tfrl.algorithms.learning.samples import returns_of
 from tfrl.environment.multi_agent.assignment import assign_policies
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.spaces.turns import MEMORY, STATE, TURN, Turn
 from tfrl.system.errors import UserError
 
@@ -252,7 +253,7 @@ def test_results_do_not_depend_on_where_the_environments_step(train):
             "apart": {"env_backend": "subprocess"},
         }.items()
     ]
-    first, *others = (Checkpoints(each).latest().weights for each in runs)
+    first, *others = (Checkpoints(RunFolder(each)).latest().weights for each in runs)
     for weights in others:
         assert all(np.array_equal(weights[name], first[name]) for name in first)
 
@@ -268,7 +269,7 @@ def test_results_do_not_depend_on_where_the_environments_step(train):
 def test_self_play_combines_with_the_loops_other_modes(train, flags):
     run = train(env_type=game("Nim"), self_play=True, max_timestep=256, **flags)
     assert rows(run / "metrics.jsonl")[-1]["self_play_pool_size"] > 1
-    records = Checkpoints(run).latest().weights["opponent_pool/1"]
+    records = Checkpoints(RunFolder(run)).latest().weights["opponent_pool/1"]
     assert records[:, 3].sum() > 0
 
 

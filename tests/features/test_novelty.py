@@ -16,6 +16,7 @@ from tfrl.algorithms.acting.agent import CompiledPolicy
 from tfrl.algorithms.learning.samples import returns_of, samples_of
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.report.run_page import Report
+from tfrl.runs.folder import RunFolder
 
 ON = {"intrinsic_reward": True, "intrinsic_size": 8}
 RAW = {"normalize_rewards": False, "normalize_observations": False}
@@ -252,5 +253,5 @@ def test_a_run_with_novelty_resumes_tests_and_exports(train, tmp_path):
 def test_advice_on_a_missing_reward_knows_whether_novelty_is_on(tmp_path, is_on):
     metrics = {"explained_variance": [-1] * 30}
     folder = made_up_run(tmp_path / "run", [0] * 30, metrics=metrics, intrinsic_reward=is_on)
-    no_reward, *others = Report(folder).data()["advice"]
+    no_reward, *others = Report(RunFolder(folder)).data()["advice"]
     assert ("--novelty=episodic" in no_reward["remedy"], len(others)) == (not is_on, not is_on)

@@ -19,6 +19,7 @@ from tfrl.features.multi_agent.self_play import live_rating
 from tfrl.networks.opponent_pool import RECORD
 from tfrl.report.comparison import Comparison
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.game_results import game_statistics
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.turns import TURN, Turn
@@ -30,7 +31,7 @@ UNSEEN = {"show_episodes": "none"}
 
 
 def pool_of(run):
-    return Checkpoints(run).latest().weights["opponent_pool/1"].copy().view(RECORD)[:, 0]
+    return Checkpoints(RunFolder(run)).latest().weights["opponent_pool/1"].copy().view(RECORD)[:, 0]
 
 
 def add_snapshot(rig, slot, bias, games=0, points=0):
@@ -97,7 +98,7 @@ def test_the_rating_is_the_lead_at_which_the_points_are_expected():
 def test_the_pool_is_bounded_and_resumes_exactly(train):
     flags = NIM | {"self_play_pool_size": 3, "self_play_interval": 64}
     run = train(**flags, max_timestep=320)
-    before, weights = pool_of(run), Checkpoints(run).latest().weights["opponent_pool/0"]
+    before, weights = pool_of(run), Checkpoints(RunFolder(run)).latest().weights["opponent_pool/0"]
     assert len(before) == 3 and before["number"].max() == 5
     assert (before["step"] == 64 * (before["number"] - 1)).all() and before["games"].any()
     train(
@@ -105,9 +106,9 @@ def test_the_pool_is_bounded_and_resumes_exactly(train):
         max_timestep=352,
         resume=True,
     )
-    assert Checkpoints(run).latest().global_step == 352
+    assert Checkpoints(RunFolder(run)).latest().global_step == 352
     assert np.array_equal(pool_of(run), before)
-    assert np.array_equal(Checkpoints(run).latest().weights["opponent_pool/0"], weights)
+    assert np.array_equal(Checkpoints(RunFolder(run)).latest().weights["opponent_pool/0"], weights)
     fresh = train("fresh", **NIM, initialize_from=run, self_play_pool_size=2)
     assert pool_of(fresh)["number"].tolist() == [1, 0]
 
@@ -126,7 +127,7 @@ def test_self_play_solves_nim_and_is_validated_by_its_rating(nim_run):
     for pile in (1, 2, 4, 5, 7):
         assert policy.act({"pile": pile, "action_mask": [1, pile > 1]}) == pile % 3
     validations = [row for row in rows(nim_run / "metrics.jsonl") if "validation_rating" in row]
-    best = Checkpoints(nim_run).best_if_intact().progress
+    best = Checkpoints(RunFolder(nim_run)).best_if_intact().progress
     assert best["best_metric"] == "rating"
     assert best["best_score"] == max(row["validation_rating"] for row in validations) > 100
     assert validations[-1]["self_play_rating"] > 50
@@ -251,10 +252,12 @@ def test_a_comparison_goes_by_the_rating_and_by_the_runs_own_opponents(train):
     runs = [train(f"seed_{seed}", **NIM, seed=seed) for seed in (1, 2)]
     for run, opponent in zip(runs, (PERFECT, "none"), strict=True):
         tfrl.test(run, UNSEEN | {"opponent": opponent, "episode_count": 4})
-    assert any("different opponents" in each for each in Comparison(runs).warnings())
+    assert any(
+        "different opponents" in each for each in Comparison(list(map(RunFolder, runs))).warnings()
+    )
     for run in runs:
         tfrl.test(run, UNSEEN | {"episode_count": 2})
-    comparison = Comparison(runs)
+    comparison = Comparison(list(map(RunFolder, runs)))
     assert [run.opponents for run in comparison.runs] == [["random"]] * 2
     rating = rows(runs[0] / "metrics.jsonl")[-1]["validation_rating"]
     assert comparison.runs[0].curves["steps"][1][-1] == pytest.approx(rating)

@@ -12,6 +12,7 @@ from tests.support.rig import QUICK, as_arguments, made_up_run, page_data, rows,
 from tfrl.report.aggregate import estimate, estimate_curve, interquartile_mean
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 
 
 def test_the_interquartile_mean_drops_a_quarter_at_each_end():
@@ -95,7 +96,7 @@ def test_seeds_stop_together_finish_later_and_are_tested_together(command, train
         finally:
             process.send_signal(signal.SIGINT)
         assert "seed 2: Saved at step" in process.stdout.read() and process.wait() == 130
-    reached = [Checkpoints(parent / f"seed_{seed}").steps()[-1] for seed in (1, 2)]
+    reached = [Checkpoints(RunFolder(parent / f"seed_{seed}")).steps()[-1] for seed in (1, 2)]
     assert "--seeds=1,2" in command("train", log_dir=parent)[2]
 
     budget = max(reached) + 32
@@ -103,9 +104,9 @@ def test_seeds_stop_together_finish_later_and_are_tested_together(command, train
     assert "--resume" in command("train", **again)[2]
     status, out, err = command("train", resume=True, **again)
     assert status == 0 and f"seed 1: Resuming at step {reached[0]:,}" in out, err
-    assert read_stored(parent / "seed_3").config.returns.gamma == 0.5
-    alone = Checkpoints(train(seed=3, gamma=0.5, max_timestep=budget)).latest().weights
-    for name, weight in Checkpoints(parent / "seed_3").latest().weights.items():
+    assert read_stored(RunFolder(parent / "seed_3")).config.returns.gamma == 0.5
+    alone = Checkpoints(RunFolder(train(seed=3, gamma=0.5, max_timestep=budget))).latest().weights
+    for name, weight in Checkpoints(RunFolder(parent / "seed_3")).latest().weights.items():
         assert_array_equal(weight, alone[name])
     assert command("train", **again)[1].count("is finished") == 3
 
@@ -123,7 +124,7 @@ def test_one_seeds_failure_leaves_the_others(command, tmp_path, fault):
     status, _, err = command("train", log_dir=tmp_path, seeds="1,2", **QUICK | unlucky)
     cause = "the simulator broke" if fault == "raise" else "status 7"
     assert status == 1 and "seed 2: " in err and cause in err
-    assert Checkpoints(tmp_path / "seed_1").latest().progress["is_finished"]
+    assert Checkpoints(RunFolder(tmp_path / "seed_1")).latest().progress["is_finished"]
 
 
 def test_a_test_on_another_environment_is_no_final_score(command, tmp_path):

@@ -13,6 +13,7 @@ from tests.support.rig import made_up_run, player_data, rows, serving, write_row
 from tfrl.cli.main import main
 from tfrl.report.run_page import Report
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.search_file import write_search
 
 RELEASED_PLAYER_KEYS = {
@@ -154,7 +155,7 @@ def test_a_thousand_episodes_sort_and_filter(page, tmp_path):
         summary |= {"extrinsic_reward": n * 7 % 1000 - 500, "step": 1 + n * 3 % 1000}
         (run / f"episodes/{n}").mkdir(parents=True)
         (run / f"episodes/{n}/episode.json").write_text(json.dumps({"summary": summary}))
-    Report(run).write()
+    Report(RunFolder(run)).write()
     page.goto((run / "index.html").as_uri())
     tiles = page.locator(".tile")
     expect(tiles).to_have_count(24)
@@ -292,7 +293,7 @@ def test_the_worst_episode_is_a_click_away_and_its_command_replays_it(page, move
         summary = json.loads((open_episode(page, run) / "episode.json").read_text())["summary"]
         assert summary["extrinsic_reward"] == test[f"extrinsic_reward_{statistic}"]
     _, *arguments = shlex.split(page.locator("#failures .command > code").inner_text())
-    earlier = Checkpoints(run).steps()[0]
+    earlier = Checkpoints(RunFolder(run)).steps()[0]
     assert main([*arguments, f"--checkpoint={earlier}", "--nosave_episode_gif"]) == 0
     page.reload()
     page.locator(".same-seed button").click()
@@ -324,7 +325,7 @@ def test_the_page_says_what_it_cannot_show(page, moved, tmp_path):
     expect(page.locator("#play")).to_have_text("Pause")
 
     run = made_up_run(tmp_path / "run", [1] * 9, metrics={"loss": [900, 3, 2, 1, 2, 1, 2, 1, 1]})
-    Report(run).write()
+    Report(RunFolder(run)).write()
     page.goto((run / "index.html").as_uri())
     expect(page.locator(".off-scale")).to_contain_text("900")
     expect(page.locator("#failures")).to_contain_text("recorded no test")

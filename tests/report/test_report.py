@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from tests.support.rig import made_up_run, page_data, player_data, rows, write_rows
 from tfrl.report.run_page import MAX_VALUE_MAPS, Report
+from tfrl.runs.folder import RunFolder
 from tfrl.stats import digest
 from tfrl.stats.digest import Digest
 from tfrl.stats.recorder import EpisodeRecorder
@@ -14,7 +15,7 @@ from tfrl.training import monitor
 
 
 def small_digest(folder):
-    return Digest(folder, "log", "log", bins=8)
+    return Digest(folder / ".digest_log.npz", lambda: [folder / "log"], bins=8)
 
 
 def test_a_digest_read_in_pieces_equals_the_whole_log(tmp_path, monkeypatch):
@@ -59,7 +60,7 @@ def test_long_logs_keep_the_page_small_and_keep_their_spikes(tmp_path):
     reports = ({"global_step": n, "kl": 7.0 if n == 61_234 else 0.01} for n in range(100_000))
     write_rows(run / "metrics.jsonl", reports)
     write_rows(run / "value_maps.jsonl", [{"global_step": n, "grid": [[n]]} for n in range(500)])
-    data = page_data(Report(run).page())
+    data = page_data(Report(RunFolder(run)).page())
     assert len(json.dumps(data)) < 100_000 and max(dict(data["metrics"])["kl"]["high"]) == 7
     steps = [each["global_step"] for each in data["valueMaps"]]
     assert (len(steps), steps[0], steps[-1]) == (MAX_VALUE_MAPS, 0, 499)
@@ -94,7 +95,7 @@ FALLING_ENTROPY = {"entropy": np.geomspace(0.69, 0.001, 40).tolist()}
 )
 def test_warnings(tmp_path, returns, metrics, titles):
     run = made_up_run(tmp_path / "run", returns, metrics=metrics)
-    assert [each["title"] for each in Report(run).data()["advice"]] == titles
+    assert [each["title"] for each in Report(RunFolder(run)).data()["advice"]] == titles
 
 
 def test_a_healthy_run_has_its_report_and_no_warning(maze_run):
@@ -114,7 +115,7 @@ def test_the_report_follows_training_and_then_tests(train, command, monkeypatch)
 
     def look_first(self, has_converged):
         recorder = self._recorder
-        recorder._submit(None, lambda: seen.append(page_data(recorder._run_folder / "index.html")))
+        recorder._submit(None, lambda: seen.append(page_data(recorder._folder.report)))
         while not seen:
             recorder._thread.join(0.05)
         finish(self, has_converged)
@@ -188,9 +189,9 @@ def test_a_page_of_the_users_own_is_kept(train, tmp_path):
 
 def test_strange_folders_among_the_episodes_are_left_out(maze_run, tmp_path):
     run = shutil.copytree(maze_run, tmp_path / "run")
-    count = len(Report(run).data()["episodes"])
+    count = len(Report(RunFolder(run)).data()["episodes"])
     for name, text in {"empty": "", "list": "[]", "bare": '{"summary": {}}'}.items():
         (run / "episodes" / name).mkdir()
         (run / "episodes" / name / "episode.json").write_text(text)
     (run / "episodes/notes.txt").write_text("mine")
-    assert len(Report(run).data()["episodes"]) == count > 0
+    assert len(Report(RunFolder(run)).data()["episodes"]) == count > 0

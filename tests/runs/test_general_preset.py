@@ -9,6 +9,7 @@ from tfrl.commands.startup.preflight import fit_to_spaces
 from tfrl.config.fields import flatten_config
 from tfrl.environment.probe import describe
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 from tfrl.system.errors import UserError
 
@@ -77,10 +78,10 @@ def test_the_summary_names_its_choices_and_a_stored_run_keeps_them(command, tmp_
     status, out, _ = command("train", **flags, max_timestep=200)
     (line,) = [each for each in out.splitlines() if "preset general" in each]
     assert status == 0 and "learning_rate=0.001" in out and "epoch_count" not in line
-    before = flatten_config(read_stored(tmp_path).config)
+    before = flatten_config(read_stored(RunFolder(tmp_path)).config)
     longer = flags | {"max_timestep": 10**6, "resume": True, "save_interval_step": 256}
     tfrl.train(None, longer, callback=lambda validation: True)
-    after = flatten_config(read_stored(tmp_path).config)
+    after = flatten_config(read_stored(RunFolder(tmp_path)).config)
     changed = {k for k in before if before[k] != after[k]} - {"earlier_budgets"}
     assert changed == {"max_timestep", "save_interval_step"}
 

@@ -13,6 +13,7 @@ import tfrl
 from tests.support.q_values import SMALL_UPDATES
 from tests.support.rig import QUICK, rows, training_episodes
 from tfrl.runs.checkpoints import Checkpoints, DamagedCheckpoint, read_checkpoint
+from tfrl.runs.folder import RunFolder
 from tfrl.system import imports
 from tfrl.system.errors import UserError
 from tfrl.system.files import drop_last_rows
@@ -181,7 +182,7 @@ def test_ctrl_c_in_python_saves_before_it_arrives(tmp_path, monkeypatch):
     after(monkeypatch, WorkerGroup, "update", 1, lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         tfrl.train(config=QUICK | {"log_dir": tmp_path})
-    assert Checkpoints(tmp_path).latest().state["team"]["awaits_review"]
+    assert Checkpoints(RunFolder(tmp_path)).latest().state["team"]["awaits_review"]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
@@ -208,7 +209,11 @@ def test_resuming_passes_over_a_damaged_file_and_keeps_it(train, kind):
     path.write_bytes(path.read_bytes()[:-9])
     folder = train(**flags, max_timestep=48, resume=True)
     assert train.output.count(f"{path} is damaged") == 1 and "at step 16" in train.output
-    assert path.with_suffix(".damaged").exists() and Checkpoints(folder).steps() == [16, 32, 48]
+    assert path.with_suffix(".damaged").exists() and Checkpoints(RunFolder(folder)).steps() == [
+        16,
+        32,
+        48,
+    ]
     steps = [row["global_step"] for row in rows(folder / "metrics.jsonl")]
     assert steps == sorted(set(steps))
 
@@ -220,7 +225,7 @@ def test_a_newer_checkpoint_is_refused_by_name(tmp_path):
 
 
 def test_a_reader_follows_a_live_run_past_a_removed_checkpoint(maze_copy, monkeypatch, caplog):
-    checkpoints = Checkpoints(maze_copy)
+    checkpoints = Checkpoints(RunFolder(maze_copy))
     steps = checkpoints.steps()
     listings = iter([[1]])
     monkeypatch.setattr(checkpoints, "steps", lambda: next(listings, steps))
@@ -241,7 +246,7 @@ def test_a_new_run_starts_from_anothers_weights(train, command, tmp_path):
     flags = {k: v for k, v in QUICK.items() if k not in ("hidden_sizes", "env_type")}
     flags |= {"log_dir": tmp_path / "new", "initialize_from": source, "learning_rate": 0}
     assert "Weights from step 32" in command("train", **flags | {"max_timestep": 16})[1]
-    old, new = (Checkpoints(each).latest() for each in (source, tmp_path / "new"))
+    old, new = (Checkpoints(RunFolder(each)).latest() for each in (source, tmp_path / "new"))
     assert_array_equal(new.weights["actor/head/0"], old.weights["actor/head/0"])
     assert (new.global_step, new.weights["optimizer/actor/0"]) == (16, 1)
     assert new.weights["normalizer/observation_0/0"] == 48
@@ -304,7 +309,7 @@ def test_a_run_killed_before_its_first_checkpoint_keeps_its_settings(
         "on tests.support.envs.basic:Corridor"
         in command("train", log_dir=tmp_path, env_timeout=99)[1]
     )
-    assert Checkpoints(tmp_path).steps() == [32]
+    assert Checkpoints(RunFolder(tmp_path)).steps() == [32]
 
 
 def test_a_damaged_best_checkpoint_is_set_aside(train, caplog):

@@ -16,9 +16,10 @@ from tfrl.algorithms.ops.schedules import optimizer_schedules
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import settings_of
 from tfrl.exporting import opponent
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.config_file import read_stored, write_config
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.opening import plan_run
 from tfrl.runs.settings import memory
 from tfrl.runs.settings.resolve import resolve, unused_flags
 from tfrl.runs.settings.schema import TrainConfig
@@ -52,15 +53,15 @@ def test_a_rolled_back_run_keeps_nothing_of_the_undone_weights(train, command):
     flags = {"save_interval_step": 16, "learning_rate": 0}
     folder = train(**flags)
     old = tfrl.test(folder, {"episode_count": 2})
-    old_weights = Checkpoints(folder).latest().weights
-    Checkpoints(folder).save_best(
+    old_weights = Checkpoints(RunFolder(folder)).latest().weights
+    Checkpoints(RunFolder(folder)).save_best(
         Checkpoint(32, 2, old_weights, {"best_metric": "extrinsic_reward", "best_score": 99})
     )
     (folder / "checkpoints/step_000000032.npz").unlink()
 
     train(**flags | {"learning_rate": 0.1, "resume": True})
     assert rows(folder / "test_statistics.log") == []
-    assert Checkpoints(folder).best().progress["best_score"] < 99
+    assert Checkpoints(RunFolder(folder)).best().progress["best_score"] < 99
     assert [each.name[:7] for each in folder.glob("episodes/*test_step*")] == ["undone_"] * 2
     (undone,) = rows(*folder.glob("undone_*_test_statistics.log"))
     assert rows(folder / undone["file"]) == old.episodes
@@ -72,7 +73,7 @@ def test_a_rolled_back_run_keeps_nothing_of_the_undone_weights(train, command):
 @pytest.mark.quick
 def test_a_steps_value_map_shows_its_latest_weights(tmp_path):
     spec = spec_of("tests.support.envs.basic:Corridor")
-    maps = ValueMaps(tmp_path, spec, play_probe_episode(spec), ())
+    maps = ValueMaps(tmp_path / "value_maps.jsonl", spec, play_probe_episode(spec), ())
     for step, weight in ((16, 1), (32, 1), (32, 0)):
         maps.add(step, LinearCritic([weight, weight]), {})
     stored = rows(tmp_path / "value_maps.jsonl")
@@ -81,12 +82,12 @@ def test_a_steps_value_map_shows_its_latest_weights(tmp_path):
 
 @pytest.mark.quick
 def test_an_opponent_is_fixed_for_one_command_and_current_in_the_next(tmp_path, monkeypatch):
-    checkpoints = Checkpoints(tmp_path)
+    checkpoints = Checkpoints(RunFolder(tmp_path))
     monkeypatch.setattr(opponent, "load_agent", lambda *_: checkpoints.latest().weights["w"])
 
     def after_training_to(weight):
         checkpoints.save(Checkpoint(32, 1, {"w": np.array(weight)}, {}), keep=1)
-        return opponent.load_opponent(tmp_path, "latest")
+        return opponent.load_opponent(RunFolder(tmp_path), "latest")
 
     with opponent.pinned_opponents():
         assert (after_training_to(1), after_training_to(2)) == (1, 1)
@@ -125,8 +126,8 @@ def stored_run(folder, flags):
     """A run's config and a checkpoint, without the training."""
     spec_of(**flags)  # It imports the file, as training does.
     folder.mkdir()
-    Checkpoints(folder).save(Checkpoint(16, 1, {}, {}), keep=1)
-    write_config(folder, resolve(TINY | flags).config, 0)
+    Checkpoints(RunFolder(folder)).save(Checkpoint(16, 1, {}, {}), keep=1)
+    write_config(RunFolder(folder), resolve(TINY | flags).config, 0)
     return folder
 
 
@@ -142,7 +143,7 @@ def test_a_run_resumes_and_tests_from_another_working_folder(project, train, com
     shop.write_text(SHOP + "# Edited.\n")
     train(**project("../project/"), max_timestep=48, resume=True)
     assert "Resuming at step 32" in train.output and "has been edited" in train.output
-    run = read_stored(folder)
+    run = read_stored(RunFolder(folder))
     assert run.config.environment.env_type == "envs/shop.py:Shop"
     assert set(run.changes[0]["settings"]) == {
         "max_timestep",
@@ -162,7 +163,7 @@ def test_any_path_to_the_same_files_resumes(project, tmp_path, monkeypatch, is_r
         (folder / "config.json").write_text(json.dumps(stored))
 
     def plan(flags):
-        return run_folder.plan_run({"log_dir": folder} | flags)[1]
+        return plan_run({"log_dir": folder} | flags)[1]
 
     assert "flags" not in plan(project("./")).origins.values()
     monkeypatch.chdir("../elsewhere")
@@ -179,20 +180,20 @@ def test_a_copy_of_the_file_resumes_and_another_file_does_not(project, tmp_path,
     monkeypatch.setattr("tfrl.system.imports.loaded_files", {})  # As in a new process.
     monkeypatch.setattr("sys.path", [each for each in sys.path if str(tmp_path) not in each])
     with pytest.raises(UserError, match=f"--trust_code={tmp_path}/project/envs/shop.py"):
-        run_folder.plan_run({"log_dir": folder})
+        plan_run({"log_dir": folder})
     copy = shutil.copy("../project/envs/shop.py", "copy.py")
     flags = {"log_dir": folder, "env_type": f"{copy}:Shop"}
-    assert run_folder.plan_run(flags)[1].config.environment.env_type == "copy.py:Shop"
+    assert plan_run(flags)[1].config.environment.env_type == "copy.py:Shop"
     (tmp_path / "elsewhere/shop.py").write_text(SHOP + "Shop.limit = 2\n")
     with pytest.raises(UserError, match="cannot go on with --env_type"):
-        run_folder.plan_run(flags | {"env_type": "shop.py:Shop"})
+        plan_run(flags | {"env_type": "shop.py:Shop"})
 
 
 @pytest.mark.quick
 def test_a_new_run_inherits_the_task_by_any_path_to_it(project, tmp_path):
     folder = stored_run(tmp_path / "run", project() | {"action_repeat": 3})
     flags = {"initialize_from": folder, "env_type": "./envs/shop.py:Shop"}
-    assert run_folder.plan_run(flags)[1].config.environment.action_repeat == 3
+    assert plan_run(flags)[1].config.environment.action_repeat == 3
 
 
 @pytest.mark.quick

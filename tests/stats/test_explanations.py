@@ -54,19 +54,19 @@ def test_ranges_equal_those_of_all_live_rows_and_survive_a_resume(tmp_path):
     seen = generator.normal([0, 5, 7], [1, 3, 0], (60, 32, 4, 2, 3)).astype(np.float32)
     is_live = generator.random((60, 32, 4)) > np.arange(60)[:, None, None] % 2 * 0.2
     for half in np.split(np.arange(60), 2):
-        ranges = InputRanges(tmp_path, spec)
+        ranges = InputRanges(tmp_path / "input_ranges.npz", spec)
         for index in half:
             ranges.add(
                 {"observation": np.where(is_live[index, ..., None, None], seen[index], np.nan)},
                 is_live[index],
             )
         ranges.save()
-    stored, expected = read_ranges(tmp_path), Range.of(seen[is_live][:, -1])
+    stored, expected = read_ranges(tmp_path / "input_ranges.npz"), Range.of(seen[is_live][:, -1])
     assert stored.decision_count == is_live.sum()
     assert_allclose(stored.ranges["observation"][:2], expected[:2])
     assert_allclose(stored.ranges["observation"][2:4], expected[2:4], rtol=0.25, atol=0.2)
     (tmp_path / "input_ranges.npz").write_bytes(b"PK torn")
-    assert InputRanges(tmp_path, spec).ranges == {}
+    assert InputRanges(tmp_path / "input_ranges.npz", spec).ranges == {}
 
 
 def test_a_value_far_outside_training_is_marked(train, command):

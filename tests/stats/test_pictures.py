@@ -18,6 +18,7 @@ from tfrl.environment.screens.frame_capture import LARGEST_SCREEN, Frame, FrameC
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.report.renderer import make_renderer
+from tfrl.runs.folder import RunFolder
 from tfrl.stats.explanation.episode import explain
 from tfrl.stats.input_ranges import Range
 from tfrl.stats.pictures import heatmaps
@@ -342,7 +343,7 @@ def test_renderers_take_turns_and_one_that_closes_early_spares_the_other():
 def test_the_queue_is_bounded(tmp_path):
     supervisor = Supervisor(EnvironmentConfig())
     recorder = EpisodeRecorder(
-        tmp_path, RecordingConfig(), False, supervisor, make_renderer, dict, None
+        RunFolder(tmp_path), RecordingConfig(), False, supervisor, make_renderer, dict, None
     )
     release, waiting = threading.Event(), []
     recorder._record = lambda *_: (release.wait(), waiting.append(len(recorder._jobs)))

@@ -21,6 +21,7 @@ from tfrl.execution.threads import ThreadExecutor
 from tfrl.features.auxiliary.sampler import draw_batches
 from tfrl.report.server import Server
 from tfrl.runs.config_file import write_config
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 from tfrl.system.files import read_json_lines
 from tfrl.system.lazy import tf
@@ -159,7 +160,7 @@ def made_up_run(folder, returns=(1, 2, 3, 4), score=None, metrics=None, **flags)
     steps = [100 * (index + 1) for index in range(len(returns))]
     config = resolve({"preset": "none", "max_timestep": steps[-1]} | flags).config
     folder.mkdir(parents=True)
-    write_config(folder, config, 0)
+    write_config(RunFolder(folder), config, 0)
     episodes = [
         {"global_step": s, "extrinsic_reward": r} for s, r in zip(steps, returns, strict=True)
     ]

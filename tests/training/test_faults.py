@@ -15,8 +15,8 @@ import pytest
 from tests.support.rig import QUICK, ROOT, Rig, as_arguments, rows, training_episodes
 from tfrl.config.outputs import RecordingConfig
 from tfrl.report.render_process import RenderProcess
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 from tfrl.system import watchdog
 from tfrl.system.errors import UserError
 from tfrl.system.files import append_bytes
@@ -62,7 +62,7 @@ def test_a_fault_stops_the_run_with_its_cause_and_a_checkpoint(
 ):
     status, _, error = command("train", log_dir=tmp_path, **faulty(fault, env_backend=backend))
     assert status in (1, 2) and cause in error
-    assert Checkpoints(tmp_path).latest().global_step == 32
+    assert Checkpoints(RunFolder(tmp_path)).latest().global_step == 32
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -77,7 +77,7 @@ def test_a_hung_thread_is_left_behind(command, tmp_path, asynchronous, monkeypat
     flags |= {"asynchronous": asynchronous, "max_timestep": 10**6, "validation_episode_count": 0}
     status, _, error = command("train", log_dir=tmp_path, **QUICK | flags)
     assert status == 1 and "Environment 1 gave no answer" in error
-    assert Checkpoints(tmp_path).latest().global_step >= 16
+    assert Checkpoints(RunFolder(tmp_path)).latest().global_step >= 16
 
 
 def test_a_hang_in_the_check_of_threads_is_reported(command, tmp_path):
@@ -156,11 +156,14 @@ def test_a_full_disk_costs_pictures_and_never_the_last_checkpoint(train, command
     room = 0
     status, output, error = command("train", log_dir=folder, max_timestep=64, resume=True)
     assert status == 1 and "No space left" in error and "Saved at step 48" in output
-    assert Checkpoints(folder).latest().global_step == 48 and (folder / "episodes/3").exists()
+    assert (
+        Checkpoints(RunFolder(folder)).latest().global_step == 48
+        and (folder / "episodes/3").exists()
+    )
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1 << 20))
     with pytest.raises(UserError, match="nearly full"):
         RenderProcess.write(
-            SimpleNamespace(_run_folder=folder, _config=RecordingConfig()), *[None] * 5
+            SimpleNamespace(_folder=RunFolder(folder), _config=RecordingConfig()), *[None] * 5
         )
 
 
@@ -179,7 +182,7 @@ def test_a_row_that_does_not_fit_is_not_torn(tmp_path):
 
 def test_a_live_run_refuses_a_trainer_untouched_and_admits_a_tester(train, command):
     folder = train()
-    with run_folder.lock_folder(folder):
+    with RunFolder(folder).locked():
         (folder / "index.html").unlink()
         assert "Another process" in command("train", log_dir=folder)[2]
         assert not (folder / "index.html").exists()
@@ -216,4 +219,4 @@ def test_a_stuck_command_ends_and_leaves_no_orphan(tmp_path, fault, flags, signa
         simulator = int(notes.read_text().split()[1])
         psutil.Process(simulator).kill()
     wait_until(lambda: all(map(is_gone, family)))
-    assert signals == 2 or Checkpoints(folder).latest().global_step == 32
+    assert signals == 2 or Checkpoints(RunFolder(folder)).latest().global_step == 32

@@ -10,6 +10,7 @@ import tfrl
 from tests.support.rig import QUICK, rows, training_episodes
 from tfrl.environment.control import EnvironmentCall, with_call
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 
 LEVELS = QUICK | {"env_type": "tests.support.envs.hook:Levels", "max_timestep": 48}
 
@@ -114,7 +115,7 @@ def test_a_hook_reads_metrics_stops_and_sees_each_update_once(tmp_path):
 def test_a_hooks_mistake_is_named_and_the_run_is_saved(tmp_path, mistake, kind, message):
     with pytest.raises(kind, match=message):
         run(tmp_path, mistake)
-    assert Checkpoints(tmp_path).steps() == [16]
+    assert Checkpoints(RunFolder(tmp_path)).steps() == [16]
 
 
 @pytest.mark.quick

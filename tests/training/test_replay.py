@@ -13,6 +13,7 @@ from tests.support.rig import QUICK, ROOT, ReplayRig, Rig, rows
 from tfrl.algorithms.learning.samples import Correction, returns_of
 from tfrl.experience.packer import EpisodePacker
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.folder import RunFolder
 
 RAW = {"normalize_rewards": False, "normalize_observations": False}
 COUNTER = {"env_type": "tests.support.envs.basic:Counter", "environment_count": 1, "replay_mean": 1}
@@ -382,7 +383,7 @@ def test_asynchronous_threads_share_the_store_and_the_predictor(train):
 def test_a_seed_repeats_a_run_with_novelty_and_replay_on_a_graph_world(train):
     flags = {"env_type": "CartPole-v1", "intrinsic_reward": True, "replay_mean": 2}
     flags |= {"replay_priority": "value_error", "max_timestep": 96, "thread_count": 2}
-    first, second = (Checkpoints(train(name, **flags)).latest() for name in "ab")
+    first, second = (Checkpoints(RunFolder(train(name, **flags))).latest() for name in "ab")
     assert first.update_count > 6
     for name, weights in first.weights.items():
         assert_array_equal(weights, second.weights[name])

@@ -13,6 +13,7 @@ from tfrl.environment.opening.factory import make_environment
 from tfrl.environment.table_layout import read_layout, write_layout
 from tfrl.evaluation.rules.rule import check_fits
 from tfrl.runs.config_file import read_stored, write_config
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 from tfrl.system.errors import UserError
 from tfrl.worlds.csv_classification import CsvClassification
@@ -119,7 +120,7 @@ def test_every_use_of_a_run_reads_the_table_as_training_did(train, command, tmp_
         policy.act(gym.make(TABLE, **unmatched).reset(seed=0)[0], mask)
     assert policy.act(gym.make(TABLE, path=swapped, run=folder).reset(seed=0)[0], mask) in range(6)
     with pytest.raises(UserError, match="other columns"):
-        check_fits(folder, "baselines", spec_of(TABLE, env_kwargs=unmatched))
+        check_fits(RunFolder(folder), "baselines", spec_of(TABLE, env_kwargs=unmatched))
 
     assert (
         read_layout(
@@ -152,9 +153,9 @@ def test_an_earlier_run_reads_its_file_as_it_did(tmp_path, lacking, classes):
     config = resolve({"env_type": TABLE, "env_kwargs": {"path": str(tmp_path / "t.csv")}}).config
     with pytest.raises(UserError, match='"encoding"'):
         make_environment(config.environment, training=True)
-    write_config(tmp_path, config, 0)
+    write_config(RunFolder(tmp_path), config, 0)
     stored = json.loads((tmp_path / "config.json").read_text())
     stored["config"] = {k: v for k, v in stored["config"].items() if k not in lacking}
     (tmp_path / "config.json").write_text(json.dumps(stored))
-    env = make_environment(read_stored(tmp_path).located().environment, training=True)
+    env = make_environment(read_stored(RunFolder(tmp_path)).located().environment, training=True)
     assert env.unwrapped.data.layout.classes == classes

@@ -24,8 +24,8 @@ from tfrl.config.commands import ExportConfig, TestConfig
 from tfrl.config.fields import parse_values, settings_of
 from tfrl.environment.opening.python_factory import PythonFactory
 from tfrl.exporting.policy import Policy, load_agent
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.opening import find_run, plan_run
 from tfrl.runs.settings.foreign_flags import note_on_foreign_flags
 from tfrl.runs.settings.resolve import write_preset
 from tfrl.runs.settings.schema import TrainConfig
@@ -131,7 +131,8 @@ def train(
 
     caller = Caller(factory, on_validation if callback else None, hook if on_update else None)
     flags = parse_values(TrainConfig, flags)
-    flags["log_dir"] = folder = run_folder.plan_run(flags)[0]
+    folder = plan_run(flags)[0]
+    flags["log_dir"] = folder.path
     if not isolate and next(_runs_in_this_process) == _MANY_RUNS:
         log.warning("Each run leaves its compiled programs in memory. isolate=True avoids that.")
     was_stopped = True
@@ -146,7 +147,7 @@ def train(
     checkpoints = Checkpoints(folder)
     best = checkpoints.best_if_intact()
     score = best.progress["best_score"] if best else None
-    return TrainResult(folder, max(checkpoints.steps(), default=0), score, was_stopped)
+    return TrainResult(folder.path, max(checkpoints.steps(), default=0), score, was_stopped)
 
 
 @fixed_working_folder()
@@ -158,11 +159,11 @@ def test(
     env: needed if the run was trained on a factory that cannot be imported.
     """
     flags, factory = _with_environment(env, config)
-    folder = run_folder.find_run(log_dir)
+    folder = find_run(log_dir)
     with _noting_foreign_flags("tfrl.test()", TestConfig):
-        line = test_run(flags | {"log_dir": folder}, caller=Caller(factory))
+        line = test_run(flags | {"log_dir": folder.path}, caller=Caller(factory))
     statistics = {name: value for name, value in line.items() if isinstance(value, float)}
-    episodes = list(read_json_lines(folder / line["file"])) if "file" in line else [line]
+    episodes = list(read_json_lines(folder.results_of(line))) if "file" in line else [line]
     return TestResult(
         line["global_step"],
         line["extrinsic_reward"],
@@ -186,7 +187,7 @@ def load_policy(
     trust_code: files or folders whose code the run may import.
     """
     trusted = settings_of(ExportConfig)["trust_code"].parse(trust_code)
-    loaded = load_agent(log_dir, checkpoint, trusted, name=agent)
+    loaded = load_agent(find_run(log_dir), checkpoint, trusted, name=agent)
     return Policy(loaded, np.random.default_rng(seed))
 
 

@@ -9,7 +9,7 @@ from tfrl.config.fields import build_config
 from tfrl.report import comparison_files as files
 from tfrl.report.comparison import Comparison
 from tfrl.report.pages import COMPARISON_PAGE, write_page
-from tfrl.runs.config_file import find_runs
+from tfrl.runs.folder import RunFolder, find_runs
 from tfrl.runs.search_file import is_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
@@ -27,7 +27,7 @@ def compare_runs(paths: Sequence[str], flags: Mapping[str, Any]) -> None:
         # A search's trials were picked by luck too, so only its reruns count.
         runs = [r for r in runs if not _is_trial(r) or user_path(path) in (r, r.parent)] or runs
         folders |= {run.resolve(): run for run in runs}
-    comparison = Comparison(list(folders.values()))
+    comparison = Comparison([RunFolder(each) for each in folders.values()])
     from tfrl.report.comparison_figure import draw_comparison
 
     output = user_path(options.output)

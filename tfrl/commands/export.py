@@ -27,9 +27,10 @@ from tfrl.exporting.model_format import ModelFormat, Signature
 from tfrl.exporting.onnx_model import OnnxModel
 from tfrl.exporting.policy import LoadedAgent, load_agent
 from tfrl.exporting.saved_model import SavedModel, can_restore_variables
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import describe_choice
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import SIGNATURE_FILE, RunFolder
+from tfrl.runs.opening import find_run
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError, last_line, one_line
@@ -38,7 +39,6 @@ from tfrl.system.masking import masked
 from tfrl.system.messages import log
 from tfrl.system.working_folder import start_folder
 
-SIGNATURE_FILE = "signature.json"
 FORMATS: dict[str, type[ModelFormat]] = {
     "savedmodel": SavedModel,
     "onnx": OnnxModel,
@@ -64,9 +64,9 @@ def export_run(
 ) -> Path:
     """flags: those of `ExportConfig`, and any `env_type` that replaces the run's in the check."""
     options = build_config(ExportConfig, {k: v for k, v in flags.items() if k != "env_type"}).model
-    folder, model = run_folder.find_run(options.log_dir), FORMATS[options.format]()
+    folder, model = find_run(options.log_dir), FORMATS[options.format]()
     kind = "" if isinstance(model, SavedModel) else options.format
-    usual = folder / "_".join(filter(None, ["export", kind, _for_folder(options.agent)]))
+    usual = folder.export(kind, _for_folder(options.agent))
     output = user_path(options.output).absolute() if options.output else usual
     _check_is_free(output, model)
     for module in model.modules:
@@ -135,7 +135,7 @@ def _about(loaded: LoadedAgent) -> dict[str, Any]:
 
 
 def _episodes(
-    folder: Path,
+    folder: RunFolder,
     config: TrainConfig,
     env_type: str | None,
     loaded: LoadedAgent,

@@ -26,8 +26,9 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
 from tfrl.evaluation.rules.rule import Rule, open_rule
 from tfrl.exporting.opponent import pinned_opponents
-from tfrl.runs import opening as run_folder
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder, check_writable
+from tfrl.runs.opening import find_run
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.resolve import resolve
 from tfrl.runs.settings.schema import TrainConfig
@@ -55,7 +56,7 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
             )
         if not options.rule:
             remedy = "Record the run in its own environment, or give a --rule for this one."
-            check_spaces_of_run(Path(entry), config.for_acting(), spec, remedy)
+            check_spaces_of_run(RunFolder(Path(entry)), config.for_acting(), spec, remedy)
         flag = "rule" if options.rule else "log_dir"
         rule = open_rule(entry, flag, spec, options.greedy, options.trust_code, options.checkpoint)
         plan, returns = demonstration_plan(spec, options.seed), []
@@ -84,7 +85,7 @@ def _source(options: RecordSourceConfig, flags: dict[str, Any]) -> tuple[str, Tr
         if "env_type" not in flags:
             raise UserError("A rule needs an environment. Give --env_type, or a run's --log_dir.")
         return options.rule, resolve(flags).config
-    folder = run_folder.find_run(options.log_dir)
+    folder = find_run(options.log_dir)
     stored = read_stored(folder).located()
     given = parse_values(TrainConfig, flags)
     check_not_masked(given)
@@ -100,7 +101,7 @@ def _destination(options: RecordSourceConfig) -> tuple[Path, str]:
     if bool(options.output) == bool(options.dataset_id):
         raise UserError("Give either --output=FOLDER or --dataset_id, such as shop/my-rule-v0.")
     folder = user_path(options.output) if options.output else folder_of_id(options.dataset_id)
-    run_folder.check_writable(folder.absolute().parent, "--output")
+    check_writable(folder.absolute().parent, "--output")
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UserError(f"{folder} exists, and is left as it is. Choose another name.")
     name = re.sub(r"[^-\w]+", "_", folder.resolve().name)

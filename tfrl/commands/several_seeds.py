@@ -3,7 +3,6 @@
 import shlex
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.commands.isolation import finish_run, start_run, stop_run
@@ -14,12 +13,12 @@ from tfrl.config.fields import Trait, flatten_config, parse_values
 from tfrl.environment.supervisor import FAULTS
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page, describe_group
-from tfrl.report.pages import INDEX, write_page
-from tfrl.runs import opening as run_folder
+from tfrl.report.pages import write_page
 from tfrl.runs.checkpoints import Checkpoints
-from tfrl.runs.config_file import is_run, read_stored, seed_folder, seed_folders
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.opening import find_log_dir, move_aside, plan_run
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.runs.start_over import move_aside
 from tfrl.system.cores import core_count
 from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.system.files import user_path
@@ -29,7 +28,7 @@ from tfrl.system.watchdog import TICK
 
 
 class _Plan(NamedTuple):
-    parent: Path
+    parent: RunFolder
     waiting: list[dict[str, Any]]
     """The flags of each run that has work to do."""
     max_running: int
@@ -42,7 +41,7 @@ def train_all(given: Mapping[str, Any], interrupt: threading.Event) -> None:
         train(flags, interrupt)
         return
     parent, waiting, max_running = _plan(flags, interrupt)
-    with run_folder.lock_folder(parent):
+    with parent.locked():
         if flags.get("start_over"):
             move_aside(parent)
         try:
@@ -59,26 +58,26 @@ def train_all(given: Mapping[str, Any], interrupt: threading.Event) -> None:
     if interrupt.is_set() or failures:
         log.info(f"The same command, with --log_dir={parent}, finishes the seeds.")
         raise Interrupted
-    log.info(f"All seeds are done. Where to look:\n  Report {parent / INDEX}")
+    log.info(f"All seeds are done. Where to look:\n  Report {parent.report}")
     log.info(f"  Test   tfrl test --log_dir={shlex.quote(str(parent))}")
 
 
 def test_all(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
     """Tests the run in the folder, or each of its seeds."""
-    parent = run_folder.find_log_dir(flags.get("log_dir"))
-    if is_run(parent) or not (folders := seed_folders(parent)):
-        test_run({**flags, "log_dir": parent}, interrupt)
+    parent = find_log_dir(flags.get("log_dir"))
+    if parent.is_run() or not (folders := parent.seeds()):
+        test_run({**flags, "log_dir": parent.path}, interrupt)
         return
     problems = []
     for folder in folders:
         try:
-            test_run({**flags, "log_dir": folder}, interrupt)
+            test_run({**flags, "log_dir": folder.path}, interrupt)
         except UserError as error:
             problems.append(str(error))
     if len(problems) < len(folders) and (comparison := _write_comparison(parent)):
         for group in comparison.groups:
             log.info("\n".join(describe_group(group)))
-        log.info(f"  Report  {parent / INDEX}")
+        log.info(f"  Report  {parent.report}")
     if problems:
         raise UserError("\n".join(dict.fromkeys(problems)))
 
@@ -93,30 +92,30 @@ def _plan(flags: dict[str, Any], interrupt: threading.Event) -> _Plan:
     named = flags.get("log_dir")
     starts_over = flags.get("start_over")
     parent = (
-        user_path(named).absolute() if named and not starts_over else run_folder.plan_run(flags)[0]
+        RunFolder(user_path(named).absolute()) if named and not starts_over else plan_run(flags)[0]
     )
-    if is_run(parent) and not starts_over:
+    if parent.is_run() and not starts_over:
         raise UserError(
             f"{parent} holds a single run. For --seeds, add --start_over or choose another "
             "--log_dir."
         )
-    run_folder.check_is_free(parent)
+    parent.check_is_free()
     # Seeds that have not begun take the settings of one that has, so that all stay alike.
     inherited = {}
-    begun = [each for each in seed_folders(parent) if Checkpoints(each).steps() and not starts_over]
+    begun = [each for each in parent.seeds() if Checkpoints(each).steps() and not starts_over]
     if begun:
-        template = run_folder.plan_run(flags | {"log_dir": begun[0]})[1].config
+        template = plan_run(flags | {"log_dir": begun[0].path})[1].config
         inherited = flatten_config(template, Trait.NOT_STORED)
         del inherited["earlier_budgets"]  # That is its history, and a new seed has none.
-        for folder in set(begun) - {seed_folder(parent, seed) for seed in seeds}:
+        for folder in set(begun) - {parent.seed(seed) for seed in seeds}:
             theirs = flatten_config(read_stored(folder).config)
             if any(theirs[name] != value for name, value in inherited.items() if name != "seed"):
                 log.warning(f"{folder} is not among --seeds, and keeps its other settings.")
     waiting, stored, finished = [], [], []
     for seed in seeds:
-        seed_flags = flags | {"seed": seed, "log_dir": str(folder := seed_folder(parent, seed))}
+        seed_flags = flags | {"seed": seed, "log_dir": str(folder := parent.seed(seed))}
         seed_flags = seed_flags if folder in begun else inherited | seed_flags
-        config = run_folder.plan_run(seed_flags)[1].config
+        config = plan_run(seed_flags)[1].config
         stored += [seed_flags] * (folder in begun)
         # Under --resume a finished run may have to be scored again, which it finds out itself.
         is_checked_here = folder in begun and not config.run.resume
@@ -162,13 +161,13 @@ def _train_each(
     return failures
 
 
-def _write_comparison(parent: Path) -> Comparison | None:
-    if not (folders := seed_folders(parent)):
+def _write_comparison(parent: RunFolder) -> Comparison | None:
+    if not (folders := parent.seeds()):
         return None
     try:
         comparison = Comparison(folders)
     except UserError as error:  # It must not hide the result, or the error, that led here.
         log.warning(f"The seeds cannot be compared. {error}")
         return None
-    write_page(parent / INDEX, comparison_page(comparison, parent))
+    write_page(parent.report, comparison_page(comparison, parent.path))
     return comparison

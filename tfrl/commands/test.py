@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from tfrl.algorithms.acting.agent import Agent
@@ -30,10 +29,10 @@ from tfrl.evaluation.tester import Tester, plan_of_test
 from tfrl.execution.processes.count import choose_process_count, evaluation_steps
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.networks.variables import Weights
-from tfrl.report.pages import INDEX
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints, describe_choice
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.opening import find_run
 from tfrl.runs.settings.memory import check_test_fits
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.schema import TrainConfig
@@ -65,7 +64,7 @@ def test_run(
     validate_address(test_config.cluster.ray_address)
     if "worker_count" in flags and not test_config.cluster.ray_address:
         log.warning("--worker_count does nothing without --ray_address. Give --thread_count.")
-    folder = run_folder.find_run(options.log_dir)
+    folder = find_run(options.log_dir)
     config = read_stored(folder).located().for_acting()
     is_named = options.env_type or caller.factory
     stored = flatten_config(config) | ({"env_type": ""} if is_named else {})
@@ -123,7 +122,7 @@ def _check_data_is_unseen(config: TrainConfig, options: TesterConfig) -> None:
 
 
 def _test(
-    folder: Path,
+    folder: RunFolder,
     config: TrainConfig,
     options: TesterConfig,
     checkpoint: Checkpoint,
@@ -199,10 +198,10 @@ def _test(
                 line = tester.test(
                     folder, checkpoint.weights, step, settings, compared, overwrites=options.redo
                 )
-                track(folder / line["file"])
+                track(folder.results_of(line))
                 log.info(f"Result: {describe_test(line)}")
-                log.info(f"  Results  {folder / line['file']}")
-    log.info(f"  Report   {folder / INDEX}")
+                log.info(f"  Results  {folder.results_of(line)}")
+    log.info(f"  Report   {folder.report}")
     if recorder.latest:
         log.info(f"  Watch    {recorder.latest}")
     if rules:

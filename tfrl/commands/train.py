@@ -24,17 +24,16 @@ from tfrl.execution.processes.count import (
     trains_in_processes,
 )
 from tfrl.exporting.opponent import pinned_opponents
-from tfrl.report.pages import INDEX
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
-from tfrl.runs.config_file import is_run, write_config
+from tfrl.runs.config_file import write_config
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.initialization import source_checkpoint
+from tfrl.runs.opening import move_aside, plan_run
 from tfrl.runs.settings.memory import check_before_probing
 from tfrl.runs.settings.named_code import flags_to_reopen
 from tfrl.runs.settings.resolve import Resolved, unused_flags
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.spaces_file import check_spaces_of_run
-from tfrl.runs.start_over import move_aside
 from tfrl.stats.loggers.group import LoggerGroup
 from tfrl.stats.pictures.value_maps import ValueMaps, play_probe_episode
 from tfrl.stats.recorder import EpisodeRecorder
@@ -54,11 +53,11 @@ def train(
     caller: Caller = COMMAND_LINE,
 ) -> Path:
     """Trains a run and returns its folder. Setting `interrupt` saves and raises `Interrupted`."""
-    folder, resolved = run_folder.plan_run(flags)
+    folder, resolved = plan_run(flags)
     config = caller.with_factory(resolved.config)
     if caller.listener and not config.checkpoints.validation_episode_count:
         raise UserError("The callback sees validation scores. Raise validation_episode_count.")
-    run_folder.check_is_free(folder)
+    folder.check_is_free()
     checkpoints = Checkpoints(folder)
     resumed = None if config.run.start_over else checkpoints.latest()
     is_done = is_finished(resumed, config)
@@ -97,10 +96,10 @@ def train(
             preflight.warn_of_edits(folder, config)
             _prepare_folder(folder, config, spec, change)
             if config.run.resume:  # Its tests and exports go by the new settings.
-                with run_folder.lock_folder(folder):
+                with folder.locked():
                     write_config(folder, config, resumed.global_step)
             _say_it_is_finished(folder, resumed)
-            return folder
+            return folder.path
         test_spec = environments.test_spec(config, spec, supervisor)
         _announce(folder, resolved, spec, backend, resumed)
         process_count = _process_count(config, spec, backend, resumed, supervisor)
@@ -119,7 +118,7 @@ def train(
         with contextlib.ExitStack() as cleanup:
             # Last to close, since the recorder and the report finish their files after training.
             cleanup.callback(loggers.close)
-            cleanup.callback(loggers.log_file, folder / INDEX)
+            cleanup.callback(loggers.log_file, folder.report)
             recorder = cleanup.enter_context(
                 preflight.open_recorder(folder, config.recording, config.agent, spec, supervisor)
             )
@@ -132,14 +131,16 @@ def train(
             trainer = Trainer(
                 folder, config, spec, supervisor, initial, demonstrations, caller.hook
             )
-            with run_folder.lock_folder(folder), trainer:
+            with folder.locked(), trainer:
                 trainer.open(checkpoints, backend, recorder, observers, executor)
-                loggers.start(flatten_config(config, Trait.NOT_STORED), folder, trainer.global_step)
+                loggers.start(
+                    flatten_config(config, Trait.NOT_STORED), folder.path, trainer.global_step
+                )
                 trainer.run(watchdog)
     if baselines:
         baselines.conclude()
     _say_where_to_look(folder, config, recorder)
-    return folder
+    return folder.path
 
 
 def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
@@ -150,15 +151,15 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
 
 
 def _prepare_folder(
-    folder: Path, config: TrainConfig, spec: EnvironmentSpec, change: TaskChange | None
+    folder: RunFolder, config: TrainConfig, spec: EnvironmentSpec, change: TaskChange | None
 ) -> None:
     """The first change to a stored run, so it comes after the checks."""
-    if change or (config.run.start_over and folder.exists()):
-        with run_folder.lock_folder(folder):
+    if change or (config.run.start_over and folder.path.exists()):
+        with folder.locked():
             change.apply(folder, config, spec) if change else move_aside(folder)
 
 
-def _say_it_is_finished(folder: Path, latest: Checkpoint) -> None:
+def _say_it_is_finished(folder: RunFolder, latest: Checkpoint) -> None:
     preflight.write_report(folder)
     log.info(
         f"The run in {folder} is finished, at step {latest.global_step:,}. "
@@ -187,7 +188,7 @@ def _checked_spec(
 def _load_tensorflow_for_stored_rules(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """Another run's policy would otherwise start TensorFlow with that run's threads."""
     entries = (config.demonstrations.demonstrations, *config.checkpoints.baselines)
-    if any(entry and is_run(user_path(entry)) for entry in entries):
+    if any(entry and RunFolder(user_path(entry)).is_run() for entry in entries):
         load_tensorflow(config.agent, spec)
 
 
@@ -219,16 +220,18 @@ def _process_count(
 
 
 def _value_maps(
-    folder: Path, config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
+    folder: RunFolder, config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
 ) -> ValueMaps | None:
     if config.recording.show_episodes == "none":
         return None
     episode = supervisor.attempt(play_probe_episode, spec)
-    return episode and ValueMaps(folder, spec, episode, config.recording.heatmap_dimensions)
+    return episode and ValueMaps(
+        folder.value_maps, spec, episode, config.recording.heatmap_dimensions
+    )
 
 
 def _announce(
-    folder: Path,
+    folder: RunFolder,
     resolved: Resolved,
     spec: EnvironmentSpec,
     backend: str,
@@ -255,11 +258,11 @@ def _announce(
         log.warning("--thread_count does nothing on Ray. Give --worker_count.")
 
 
-def _say_where_to_look(folder: Path, config: TrainConfig, recorder: EpisodeRecorder) -> None:
+def _say_where_to_look(folder: RunFolder, config: TrainConfig, recorder: EpisodeRecorder) -> None:
     log.info("Done. Where to look:")
-    log.info(f"  Report {folder / INDEX}")
+    log.info(f"  Report {folder.report}")
     if recorder.latest:
         log.info(f"  Watch  {recorder.latest}")
-    log.info(f"  Curve  {folder / 'learning_curve.png'}")
+    log.info(f"  Curve  {folder.curve}")
     log.info(f"  Board  tensorboard --logdir={shlex.quote(str(folder))}")
     log.info(f"  Test   tfrl test {flags_to_reopen(folder, config)}")

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from tfrl.evaluation.rules.playing import RulePlayer
 from tfrl.evaluation.rules.rule import RuleFailure
 from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
 from tfrl.networks.variables import Weights
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.game_results import game_statistics
 from tfrl.runs.test_log import TestLog, TestSettings
 from tfrl.stats.episode_selector import (
@@ -110,7 +110,7 @@ class Tester:
 
     def test(
         self,
-        folder: Path,
+        folder: RunFolder,
         weights: Weights,
         global_step: int,
         settings: TestSettings,

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -13,13 +12,13 @@ import numpy as np
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
 from tfrl.exporting.trained_spaces import Spaces, space_difference
 from tfrl.runs.checkpoints import Checkpoints, weights_digest
-from tfrl.runs.config_file import is_run
+from tfrl.runs.folder import RunFolder
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.processes.child import is_child
 from tfrl.system.tensorflow_setup import import_tensorflow, is_device_claimed
 
-_pinned: list[dict[tuple[Path, str, str | None], LoadedAgent]] = []
+_pinned: list[dict[tuple[RunFolder, str, str | None], LoadedAgent]] = []
 """For each running command, the opponents that it has met."""
 _loading = threading.RLock()
 
@@ -35,10 +34,10 @@ def pinned_opponents() -> Iterator[None]:
 
 
 def load_opponent(
-    folder: Path, checkpoint: str, agent: str | None = None, trusted: tuple[str, ...] = ()
+    folder: RunFolder, checkpoint: str, agent: str | None = None, trusted: tuple[str, ...] = ()
 ) -> LoadedAgent:
     """A run's policy, which all environments of a command share."""
-    met, key = _pinned[-1] if _pinned else {}, (folder.resolve(), checkpoint, agent)
+    met, key = _pinned[-1] if _pinned else {}, (RunFolder(folder.path.resolve()), checkpoint, agent)
     with _loading:
         if key not in met:
             if is_child() and not is_device_claimed():
@@ -50,7 +49,7 @@ def load_opponent(
 
 @functools.lru_cache(maxsize=8)
 def _load_once(
-    folder: Path, checkpoint: str, agent: str | None, trusted: tuple[str, ...], _digest: str
+    folder: RunFolder, checkpoint: str, agent: str | None, trusted: tuple[str, ...], _digest: str
 ) -> LoadedAgent:
     return load_agent(folder, checkpoint, trusted, None, agent)
 
@@ -59,8 +58,8 @@ class StoredOpponent:
     """A run's policy as a game's opponent. It samples its actions, so that games differ."""
 
     def __init__(self, log_dir: str, checkpoint: str, game: gym.Env) -> None:
-        folder = user_path(log_dir)
-        if not is_run(folder):
+        folder = RunFolder(user_path(log_dir))
+        if not folder.is_run():
             raise UserError(f"The opponent '{log_dir}' is neither 'random' nor a run's folder.")
         self._loaded = load_opponent(folder, checkpoint)
         spec = self._loaded.spec

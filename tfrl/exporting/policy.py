@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,9 +15,9 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.table_layout import TableObservation, check_same_layout
 from tfrl.networks.variables import assign, value_of, values_of
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.spaces_file import read_spaces
@@ -41,7 +40,7 @@ class LoadedAgent(NamedTuple):
 
 
 def load_agent(
-    log_dir: str | os.PathLike[str] | None,
+    folder: RunFolder,
     checkpoint: str | int,
     trusted: tuple[str, ...] = (),
     float_type: str | None = None,
@@ -52,7 +51,6 @@ def load_agent(
     float_type: for the weights, in place of the run's own.
     name: the agent or the policy, in a run with several agents.
     """
-    folder = run_folder.find_run(log_dir)
     config = read_stored(folder).located().for_acting()
     check_code_is_trusted(folder, flatten_config(config), trusted, Trait.POLICY_CODE)
     if float_type:

@@ -4,7 +4,6 @@ import collections
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.report.aggregate import Estimate, estimate, estimate_curve
 from tfrl.report.run_page import final_test, is_on_own_environment, tests_of
 from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.spaces_file import stored_fingerprint
 from tfrl.stats.digest import metrics_digest, returns_digest
 
@@ -25,7 +25,7 @@ Curve = tuple[np.ndarray, np.ndarray]
 class Run:
     """One run's settings, learning curves and final test, read from its folder."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: RunFolder) -> None:
         config = read_stored(folder).config
         metrics, returns = metrics_digest(folder).refresh(), returns_digest(folder).refresh()
         self.folder = folder
@@ -75,7 +75,7 @@ class Group:
 
 
 class Comparison:
-    def __init__(self, folders: Sequence[Path]) -> None:
+    def __init__(self, folders: Sequence[RunFolder]) -> None:
         self.runs = [Run(folder) for folder in folders]
         _tell_versions_apart(self.runs)
         by_settings: dict[str, list[Run]] = {}

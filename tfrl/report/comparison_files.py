@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from tfrl.config.fields import format_value
 from tfrl.report.comparison import Comparison, Group
-from tfrl.report.pages import INDEX, compact, printable, render
+from tfrl.report.pages import compact, printable, render
+from tfrl.runs.folder import INDEX
 from tfrl.system.files import atomic_file
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -29,7 +30,7 @@ def comparison_page(comparison: Comparison, home: Path) -> str:
             "settings": [format_value(group.runs[0].settings[k]) for k in comparison.differing],
             "runs": [
                 {
-                    "name": (path := Path(os.path.relpath(run.folder, home))).as_posix(),
+                    "name": (path := Path(os.path.relpath(run.folder.path, home))).as_posix(),
                     "url": quote(os.fsencode((path / INDEX).as_posix())),
                     "seed": run.seed,
                     "steps": run.steps,

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tfrl.runs.episode_folders import EPISODES_FOLDER, read_summary
-from tfrl.runs.layout import UNDONE
+from tfrl.runs.episode_folders import read_summary
+from tfrl.runs.folder import UNDONE
 
 PLAYER_FILE = "player.js"
 THUMBNAIL_FILE, VALUE_PLOT_FILE = "thumbnail.png", "value.png"
 
 
 class Gallery:
-    def __init__(self, run_folder: Path) -> None:
-        self._root = run_folder / EPISODES_FOLDER
+    def __init__(self, episodes: Path) -> None:
+        self._root = episodes
         self._cards: dict[str, dict[str, Any]] = {}
 
     def cards(self) -> list[dict[str, Any]]:
@@ -33,7 +33,7 @@ def _card(folder: Path) -> dict[str, Any]:
     summary, files = read_summary(folder), set(os.listdir(folder))
     return {
         "name": folder.name,
-        "url": f"{EPISODES_FOLDER}/{quote(os.fsencode(folder.name))}/",
+        "url": f"{folder.parent.name}/{quote(os.fsencode(folder.name))}/",
         "source": UNDONE if folder.name.startswith(UNDONE) else str(summary["source"]),
         "step": int(summary["global_step"]),
         "reward": float(summary["extrinsic_reward"]),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.multi_agent import NO_OPPONENT, real_opponents
-from tfrl.runs.layout import VALIDATIONS_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.shown_settings import OTHER_SECRETS
 from tfrl.stats.episode_selector import best_median_worst, worst_to_best
@@ -23,8 +23,8 @@ _BINS = 30
 class Outcomes:
     """Reads each test's file once, until it changes."""
 
-    def __init__(self, run_folder: Path) -> None:
-        self._folder = run_folder
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
         self._known: dict[tuple[Path, int], dict[str, Any]] = {}
 
     def read(self, tests: list[dict[str, Any]], config: TrainConfig) -> list[dict[str, Any]]:
@@ -32,11 +32,11 @@ class Outcomes:
         found, known, self._known = [], self._known, {}
         for test in reversed(tests[-MAX_TESTS:]):
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                path = self._folder / Path(test["file"]).name
+                path = self._folder.results_of(test)
                 key = path, path.stat().st_mtime_ns
                 self._known[key] = known.get(key) or _of_file(path)
                 found.append(_about("test", test, config) | self._known[key])
-        for line in reversed(spaced_json_lines(self._folder / VALIDATIONS_FILE, MAX_VALIDATIONS)):
+        for line in reversed(spaced_json_lines(self._folder.validations, MAX_VALIDATIONS)):
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 episodes = _distribution(line["returns"], line["seeds"])
                 found.append(_about("validation", line, config) | episodes)

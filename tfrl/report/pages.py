@@ -20,7 +20,7 @@ from tfrl.system.files import as_json, jsonable, write_text
 from tfrl.system.masking import masked
 from tfrl.system.messages import log
 
-INDEX, COMPARISON_PAGE = "index.html", "comparison.html"
+COMPARISON_PAGE = "comparison.html"
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = {
     "run": (

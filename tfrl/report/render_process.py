@@ -15,14 +15,13 @@ from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.episode_content import EpisodeContent, GameContent
 from tfrl.report.run_page import Report
-from tfrl.runs.disk import has_room_for_pictures
 from tfrl.runs.episode_folders import EpisodeFolders
-from tfrl.runs.layout import BASELINES_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.shown_settings import shown_settings
 from tfrl.stats.episode_log import OBSERVATIONS_FILE
 from tfrl.stats.explanation.agents import AgentEpisode
 from tfrl.stats.explanation.episode import Explanation
-from tfrl.stats.pictures.curve import CURVE_FILE, draw_learning_curve
+from tfrl.stats.pictures.curve import draw_learning_curve
 from tfrl.stats.pictures.gif import write_gif, write_screens
 from tfrl.stats.pictures.gif_frames import GifFrames
 from tfrl.system.errors import UserError, one_line
@@ -35,19 +34,19 @@ _SLOWEST_THINNED_FRAME = 0.1
 class RenderProcess:
     """The object that the recorder calls in its low-priority child process."""
 
-    def __init__(self, run_folder: Path, config: RecordingConfig) -> None:
+    def __init__(self, folder: RunFolder, config: RecordingConfig) -> None:
         os.nice(10)
-        self._run_folder = run_folder
+        self._folder = folder
         self._config = config
-        self._folders = EpisodeFolders(run_folder, config.episode_disk_budget * 1e6)
-        self._report = Report(run_folder)
+        self._episodes = EpisodeFolders(folder.episodes, config.episode_disk_budget * 1e6)
+        self._report = Report(folder)
 
     def draw_curve(self, title: str) -> Path:
         metrics, returns = self._report.metrics.refresh(), self._report.returns.refresh()
-        baselines = last_json_line(self._run_folder / BASELINES_FILE).get("baselines", {})
+        baselines = last_json_line(self._folder.baselines).get("baselines", {})
         levels = {name: each["extrinsic_reward"] for name, each in baselines.items()}
-        draw_learning_curve(self._run_folder / CURVE_FILE, title, metrics, returns, levels)
-        return self._run_folder / CURVE_FILE
+        draw_learning_curve(self._folder.curve, title, metrics, returns, levels)
+        return self._folder.curve
 
     def write_report(self) -> None:
         self._report.write()
@@ -66,7 +65,7 @@ class RenderProcess:
         has_gif: bool,
     ) -> tuple[str, str | None, int]:
         """Writes an episode's folder. Returns its name, any drawing error, and folders trimmed."""
-        if not has_room_for_pictures(self._run_folder):
+        if not self._folder.has_room_for_pictures():
             raise UserError("The disk is nearly full, and what is left is kept for checkpoints.")
         content = (
             GameContent(trace, captured, explanation)
@@ -75,14 +74,14 @@ class RenderProcess:
         )
         summary = jsonable(trace.summary)
         if "settings" in summary:
-            summary["settings"] = shown_settings(self._run_folder, summary["settings"])
+            summary["settings"] = shown_settings(self._folder, summary["settings"])
         data: dict[str, Any] = {
             "summary": summary,
             "is_whole": trace.final_observation is not None,
             "frame_steps": [frame.step for frame in captured.frames],
         }
-        name, problem = self._folders.unused_name(trace.summary), None
-        with self._folders.writing(name) as folder:
+        name, problem = self._episodes.unused_name(trace.summary), None
+        with self._episodes.writing(name) as folder:
             _write_logs(folder, data, content.rows)
             if content.large_observations:
                 _write_arrays(folder / OBSERVATIONS_FILE, content.large_observations)
@@ -97,7 +96,7 @@ class RenderProcess:
             except Exception as error:  # The log is worth keeping without its pictures.
                 (folder / "episode.gif").unlink(missing_ok=True)
                 problem = one_line(error)
-        return name, problem, self._folders.trim()
+        return name, problem, self._episodes.trim()
 
     def _draw(
         self, folder: Path, spec: EnvironmentSpec, frames: GifFrames, steps: list[int]

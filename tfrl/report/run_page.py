@@ -14,10 +14,10 @@ from tfrl.config.multi_agent import real_opponents
 from tfrl.report.advice import advise, advise_on_inputs
 from tfrl.report.gallery import Gallery
 from tfrl.report.outcomes import Outcomes, replay_flags
-from tfrl.report.pages import INDEX, compact, render, write_page
+from tfrl.report.pages import compact, render, write_page
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import NOT_STORED, read_stored
-from tfrl.runs.layout import BASELINES_FILE, METRICS_FILE, STATISTICS_FILE, VALUE_MAPS_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.shown_settings import OTHER_SECRETS, shown_settings
 from tfrl.runs.spaces_file import read_spaces
@@ -34,13 +34,13 @@ MAX_VALUE_MAPS = 24
 class Report:
     """Builds a run's report page. It keeps what it has read, so a refresh reads only new rows."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.metrics, self.returns = metrics_digest(folder), returns_digest(folder)
-        self._gallery, self._outcomes = Gallery(folder), Outcomes(folder)
+        self._gallery, self._outcomes = Gallery(folder.episodes), Outcomes(folder)
 
     def write(self) -> None:
-        write_page(self._folder / INDEX, self.page())
+        write_page(self._folder.report, self.page())
         self.metrics.save()
         self.returns.save()
 
@@ -56,11 +56,11 @@ class Report:
         algorithm = ALGORITHMS.get(config.choice.algorithm, Algorithm)  # A user's is not imported.
         numbers, has_novelty = self._continuous_actions(), config.novelty.intrinsic_reward
         advice = advise(metrics, returns, numbers, has_novelty, algorithm)
-        advice += advise_on_inputs(read_ranges(self._folder))
+        advice += advise_on_inputs(read_ranges(self._folder.input_ranges))
         tests = tests_of(self._folder)
-        place, log = self._folder.resolve(), self._folder / METRICS_FILE
+        log = self._folder.metrics
         return {
-            "name": "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name,
+            "name": self._folder.title,
             "environment": config.environment.env_type,
             "algorithm": config.choice.name,
             "seed": config.run.seed,
@@ -80,7 +80,7 @@ class Report:
             "baselines": _baselines(self._folder, config, tests),
             "episodes": [self._with_flags(card, config) for card in self._gallery.cards()],
             "checkpoints": Checkpoints(self._folder).kept_steps(),
-            "valueMaps": _value_maps(self._folder / VALUE_MAPS_FILE),
+            "valueMaps": _value_maps(self._folder.value_maps),
             "settings": _settings(config),
             "changes": stored.changes,
             "versions": stored.versions,
@@ -97,9 +97,9 @@ class Report:
         return 0
 
 
-def tests_of(folder: Path) -> list[dict[str, Any]]:
+def tests_of(folder: RunFolder) -> list[dict[str, Any]]:
     """The statistics of a run's tests, ordered by step and then by when they were played."""
-    rows = read_json_lines(folder / STATISTICS_FILE)
+    rows = read_json_lines(folder.test_statistics)
     needed = ("global_step", "extrinsic_reward")
     whole = (row for row in rows if all(isinstance(row.get(k), int | float) for k in needed))
     shown = (row | {"settings": shown_settings(folder, row.get("settings", {}))} for row in whole)
@@ -138,13 +138,13 @@ def final_test(tests: list[dict[str, Any]], config: TrainConfig) -> dict[str, An
 
 
 def _baselines(
-    folder: Path, config: TrainConfig, tests: list[dict[str, Any]]
+    folder: RunFolder, config: TrainConfig, tests: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """Each baseline's latest figures: those of a test if it was in one, or else validation's."""
     found: dict[str, dict[str, Any]] = {}
     own_tests = (each for each in tests if is_on_own_environment(each, config))
     for source, lines in (
-        ("validation", read_json_lines(folder / BASELINES_FILE)),
+        ("validation", read_json_lines(folder.baselines)),
         ("test", own_tests),
     ):
         for line in lines:

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.config.fields import format_value
-from tfrl.report.pages import INDEX, render
+from tfrl.report.pages import render
+from tfrl.runs.folder import INDEX
 from tfrl.runs.search_file import Run, Search, candidate_name
 from tfrl.system.masking import masked, remember_secrets, without_secrets
 

@@ -16,12 +16,11 @@ from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page
 from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
-from tfrl.report.pages import COMPARISON_PAGE, INDEX, printable, render, rendered_again
+from tfrl.report.pages import COMPARISON_PAGE, printable, render, rendered_again
 from tfrl.report.run_page import Report, final_test, tests_of
 from tfrl.report.search_page import search_page
-from tfrl.runs.config_file import CONFIG_FILE, find_runs, is_run, read_stored, seed_folders
-from tfrl.runs.episode_folders import EPISODES_FOLDER
-from tfrl.runs.layout import METRICS_FILE
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import INDEX, RunFolder, find_runs
 from tfrl.runs.search_file import SEARCH_FILE, is_search, read_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import last_json_line
@@ -57,10 +56,10 @@ class Site:
 
     def page(self, folder: Path) -> str:
         """A run's report, a search's page, a comparison of seeds, or else a list of runs."""
-        if is_run(folder):
+        if RunFolder(folder).is_run():
             self._check(folder)
             with self._lock:
-                report = self._reports.pop(folder, None) or Report(folder)
+                report = self._reports.pop(folder, None) or Report(RunFolder(folder))
                 self._reports[folder] = report
                 if len(self._reports) > _MAX_OPEN_REPORTS:
                     del self._reports[next(iter(self._reports))]
@@ -68,10 +67,11 @@ class Site:
         if is_search(folder):
             return search_page(read_search(self._check(folder)), folder)
         runs = [each for each in find_runs(folder, is_search) if self._is_inside(each)]
-        if runs and set(runs) == set(seed_folders(folder)):
+        if runs and set(runs) == _seeds_in(folder):
             with contextlib.suppress(UserError):  # The list of runs below shows the error.
-                return comparison_page(Comparison([self._check(each) for each in runs]), folder)
-        seeds = {each for parent in {run.parent for run in runs} for each in seed_folders(parent)}
+                checked = [RunFolder(self._check(each)) for each in runs]
+                return comparison_page(Comparison(checked), folder)
+        seeds = {each for parent in {run.parent for run in runs} for each in _seeds_in(parent)}
         rows = [self._row(each, folder, each in seeds) for each in runs]
         # Where `tfrl compare` writes: beside the runs, or beside the folders that hold them.
         places = {folder, *(each.parent for each in runs if each != folder)}
@@ -87,10 +87,11 @@ class Site:
 
     def _check(self, run: Path) -> Path:
         """Raises if a file that the run's page reads is a link that leaves the root."""
-        inner = (path for path in (*run.iterdir(), *run.glob("performance/*")) if path.is_symlink())
+        own = RunFolder(run)
+        inner = filter(Path.is_symlink, (*run.iterdir(), *own.performance.glob("*")))
         for path in (run, *inner):
             is_read = path == run or path.suffix in (".json", ".jsonl", ".log", ".npz")
-            if (is_read or path.name in ("episodes", "performance")) and not self._is_inside(path):
+            if (is_read or path in (own.episodes, own.performance)) and not self._is_inside(path):
                 raise UserError(f"{path.name} is a link that leaves the served folder.")
         return run
 
@@ -100,10 +101,11 @@ class Site:
         try:
             if is_search(run):
                 return row | _search_row(self._check(run))
-            config = read_stored(self._check(run)).config
+            folder = RunFolder(self._check(run))
+            config = read_stored(folder).config
         except UserError as error:
             return row | {"problem": str(error), "changed": 0}
-        metrics, test = run / METRICS_FILE, final_test(tests_of(run), config)
+        metrics, test = folder.metrics, final_test(tests_of(folder), config)
         last = last_json_line(metrics)
         if is_seed:
             row["seedsUrl"] = quote(os.fsencode(run.parent.relative_to(home).as_posix())) + "/"
@@ -115,18 +117,23 @@ class Site:
             "reward": last.get("extrinsic_reward"),
             "rating": last.get("validation_rating"),
             "test": test and test["extrinsic_reward"],
-            "changed": (metrics if last else run / CONFIG_FILE).stat().st_mtime,
+            "changed": (metrics if last else folder.config).stat().st_mtime,
         }
+
+
+def _seeds_in(folder: Path) -> set[Path]:
+    return {each.path for each in RunFolder(folder).seeds()}
 
 
 def _linked_type(path: Path) -> str | None:
     """The type of a file that a report links to, and None for any other. path: holds no link."""
-    if is_run(path.parent):
-        is_listed = any(test.get("file") == path.name for test in tests_of(path.parent))
+    if (folder := RunFolder(path.parent)).is_run():
+        is_listed = any(test.get("file") == path.name for test in tests_of(folder))
         return _TEXT if is_listed and path.match("test_results*.log") else None
     episodes = path.parent.parent
-    is_episode = episodes.name == EPISODES_FOLDER and path.with_name("episode.json").is_file()
-    return _EPISODE_FILES.get(path.name) if is_episode and is_run(episodes.parent) else None
+    folder = RunFolder(episodes.parent)
+    is_episode = episodes == folder.episodes and path.with_name("episode.json").is_file()
+    return _EPISODE_FILES.get(path.name) if is_episode and folder.is_run() else None
 
 
 def _comparison_row(page: Path, home: Path) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from tfrl.config.fields import whole_number
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.config_file import FORMAT_VERSION, check_format
-from tfrl.runs.layout import undone_path
+from tfrl.runs.folder import RunFolder, undone_path
 from tfrl.runs.loop_state import State, pack, unpack
 from tfrl.runs.replay_file import read_store, write_store
 from tfrl.system.errors import UserError
@@ -63,7 +63,7 @@ def weights_digest(weights: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def describe_choice(choice: str, folder: Path, global_step: int) -> str:
+def describe_choice(choice: str, folder: RunFolder, global_step: int) -> str:
     which = f"{choice.lower()} " if whole_number(choice) is None else ""
     return f"the {which}checkpoint of {folder}, from step {global_step:,}"
 
@@ -71,8 +71,8 @@ def describe_choice(choice: str, folder: Path, global_step: int) -> str:
 class Checkpoints:
     """Reads and writes a run's checkpoints/ folder: step, best and replay files."""
 
-    def __init__(self, run_folder: Path) -> None:
-        self._folder = run_folder / "checkpoints"
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder.checkpoints
         self._best = self._folder / "best.npz"
         self._warned: set[int] = set()
         self._intact_replays: set[Path] = set()

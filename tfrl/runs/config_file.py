@@ -1,4 +1,4 @@
-"""A run's config.json, and finding the folders that hold one."""
+"""A run's config.json: its settings, and their history."""
 
 import contextlib
 import dataclasses
@@ -6,13 +6,13 @@ import importlib.metadata
 import json
 import os
 import platform
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
 from tfrl.environment.table_layout import read_layout
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.migrations import migrated
 from tfrl.runs.settings.named_code import code_digests, edited_code, is_same_code, stored_spelling
 from tfrl.runs.settings.named_paths import anchored, relocated
@@ -26,10 +26,8 @@ from tfrl.system.working_folder import start_folder
 FORMAT_VERSION = 2
 """The version of the format of the whole run folder."""
 
-CONFIG_FILE = "config.json"
 NOT_STORED = flags_with(TrainConfig, Trait.NOT_STORED)
 _PACKAGES = ("tensorflow", "tensorflow-probability", "keras", "gymnasium", "numpy")
-_MAX_SEARCH_DEPTH = 5
 
 
 class StoredConfig(NamedTuple):
@@ -42,13 +40,13 @@ class StoredConfig(NamedTuple):
     """A hash for each piece of code that the settings name."""
     working_folder: str
     """Where its relative paths start; empty if that was not recorded."""
-    folder: Path
+    folder: RunFolder
 
     @property
     def starts(self) -> list[Path]:
         """The working folder. Without it, those above the run, as logs/ tends to be in one."""
         is_known = os.path.isdir(self.working_folder)
-        return [Path(self.working_folder)] if is_known else list(self.folder.resolve().parents)
+        return [Path(self.working_folder)] if is_known else list(self.folder.path.resolve().parents)
 
     def located(self) -> TrainConfig:
         """The config, with paths that lead from the current folder to the run's files, and with
@@ -58,7 +56,8 @@ class StoredConfig(NamedTuple):
         for start in self.starts:
             values = relocated(values, start)
         config = build_config(TrainConfig, values)
-        environment = dataclasses.replace(config.environment, table_layout=read_layout(self.folder))
+        layout = read_layout(self.folder.path)
+        environment = dataclasses.replace(config.environment, table_layout=layout)
         return dataclasses.replace(config, environment=environment)
 
     def same_paths(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,8 +89,8 @@ def check_format(version: int, path: Path) -> None:
         )
 
 
-def read_stored(folder: Path) -> StoredConfig:
-    path = folder / CONFIG_FILE
+def read_stored(folder: RunFolder) -> StoredConfig:
+    path = folder.config
     try:
         stored = json.loads(path.read_bytes())
         check_format(stored["format_version"], path)
@@ -120,7 +119,7 @@ def _config_of(values: Any, path: Path) -> TrainConfig:
         raise UserError(f"{path}: {error}") from None
 
 
-def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
+def write_config(folder: RunFolder, config: TrainConfig, global_step: int) -> None:
     """Writes config.json. On resuming, it also adds the changed settings to the stored history."""
     values = {k: v for k, v in flatten_config(config).items() if k not in NOT_STORED}
     changes: list[dict[str, Any]] = []
@@ -150,47 +149,4 @@ def write_config(folder: Path, config: TrainConfig, global_step: int) -> None:
         "changes": masked(changes),
     }
     text = json.dumps(stored, indent=2) + "\n"
-    write_text(folder / CONFIG_FILE, text, is_private=bool(secrets_in(values)))
-
-
-def is_run(folder: Path) -> bool:
-    """Whether the folder is a tfrl run, even one with a damaged config.json, which its logs show.
-
-    The file's presence is not enough, since other programs have a config.json too.
-    """
-    try:
-        with (folder / CONFIG_FILE).open("rb") as file:
-            start = file.read(1 << 16).replace(b"\0", b"")  # An editor may have saved UTF-16.
-            return b'"format_version"' in start or (folder / "performance").is_dir()
-    except PermissionError:  # It may be another user's, and hold a secret.
-        return os.path.isdir(folder / "performance")
-    except OSError:
-        return False
-
-
-def seed_folder(parent: Path, seed: int) -> Path:
-    return parent / f"seed_{seed}"
-
-
-def seed_folders(parent: Path) -> list[Path]:
-    """The runs that `--seeds` made under `parent`, ordered by seed."""
-    names = (re.fullmatch(r"seed_(0|[1-9][0-9]*)", path.name) for path in parent.glob("seed_*"))
-    folders = (seed_folder(parent, seed) for seed in sorted(int(each[1]) for each in names if each))
-    return [folder for folder in folders if is_run(folder)]
-
-
-def find_runs(
-    folder: Path, is_whole: Callable[[Path], bool] = is_run, depth: int = _MAX_SEARCH_DEPTH
-) -> Iterator[Path]:
-    """Yields the folder if it is a run, or else the runs beneath it that are not hidden.
-
-    is_whole: picks further folders that are yielded in place of the runs within them.
-    """
-    if is_run(folder) or is_whole(folder):
-        yield folder
-    elif depth:
-        with contextlib.suppress(OSError):
-            for inner in sorted(folder.iterdir()):
-                if not inner.name.startswith(".") and os.path.isdir(inner):
-                    # A link may be a run, but is not searched: it could lead anywhere.
-                    yield from find_runs(inner, is_whole, 0 if inner.is_symlink() else depth - 1)
+    write_text(folder.config, text, is_private=bool(secrets_in(values)))

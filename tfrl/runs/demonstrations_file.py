@@ -1,7 +1,6 @@
 """demonstrations.npz: a run's own copy of its demonstrations, so that resuming needs no source."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from optree import tree_map
 from tfrl.experience.batch import concatenate
 from tfrl.experience.demonstration import Demonstration
 from tfrl.runs.config_file import FORMAT_VERSION, check_format
-from tfrl.runs.layout import DEMONSTRATIONS_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.loop_state import pack, unpack
 from tfrl.system.errors import UserError
 from tfrl.system.files import atomic_file
@@ -19,7 +18,7 @@ _WITH_LAST_ROW = ("observation", "mask")
 _SCALARS = ("has_final_observation", "dagger_round")
 
 
-def write_demonstrations(folder: Path, episodes: list[Demonstration]) -> None:
+def write_demonstrations(folder: RunFolder, episodes: list[Demonstration]) -> None:
     """Joins each field of all episodes, since an archive is slow with thousands of arrays."""
     fields: dict[str, Any] = {"length": np.array([each.length for each in episodes])}
     for name in Demonstration._fields:
@@ -27,13 +26,13 @@ def write_demonstrations(folder: Path, episodes: list[Demonstration]) -> None:
         fields[name] = np.array(parts) if name in _SCALARS else concatenate(parts, 0)
     arrays: dict[str, Any] = {}
     header = {"format_version": FORMAT_VERSION, "fields": pack(fields, arrays)}
-    with atomic_file(folder / DEMONSTRATIONS_FILE) as file:
+    with atomic_file(folder.demonstrations) as file:
         np.savez_compressed(file, header=json.dumps(header), **arrays)
 
 
-def read_demonstrations(folder: Path) -> list[Demonstration] | None:
+def read_demonstrations(folder: RunFolder) -> list[Demonstration] | None:
     """None if the run has no copy."""
-    if not (path := folder / DEMONSTRATIONS_FILE).exists():
+    if not (path := folder.demonstrations).exists():
         return None
     try:
         with np.load(path, allow_pickle=False) as stored:

@@ -3,15 +3,11 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.runs.layout import undone_path
-
-EPISODES_FOLDER = "episodes"
 _OPENING = '{"summary": '
 
 
@@ -33,23 +29,11 @@ class _Known(NamedTuple):
     """When it was written, if it is a replay, or an evaluation's best, median or worst. Else 0."""
 
 
-def mark_undone(run_folder: Path, global_step: int, collected_step: int) -> None:
-    """Marks as undone the episodes recorded after the checkpoint that a run resumes from.
-
-    collected_step: the global step, plus the steps collected but not yet learned from.
-    """
-    for folder in (run_folder / EPISODES_FOLDER).glob("*"):
-        named = re.match(r"(train|validation|test|baseline|replay)_step(\d+)_reward", folder.name)
-        if named and int(named[2]) > (collected_step if named[1] == "train" else global_step):
-            with contextlib.suppress(OSError):
-                folder.rename(undone_path(folder))
-
-
 class EpisodeFolders:
     """A run's episodes/ folder, with one subfolder for each recorded episode."""
 
-    def __init__(self, run_folder: Path, budget_bytes: float) -> None:
-        self._root = run_folder / EPISODES_FOLDER
+    def __init__(self, root: Path, budget_bytes: float) -> None:
+        self._root = root
         self._budget = budget_bytes
         self._known: dict[Path, _Known] = {}
 

@@ -1,7 +1,6 @@
 """`--initialize_from`: a new run that starts from another's weights."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ import numpy as np
 from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.config.fields import Trait, flags_with, flatten_config
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints, read_checkpoint
-from tfrl.runs.config_file import is_run, read_stored, seed_folders
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
@@ -64,11 +64,11 @@ def check_weights_fit(
     return sorted({name.rpartition("/")[0] for name in ours.keys() - theirs.keys()})
 
 
-def source_folder(source: str) -> Path:
+def source_folder(source: str) -> RunFolder:
     path = user_path(source)
-    folder = path.resolve().parent.parent if path.is_file() else path
-    if not is_run(folder):
-        hint = f" Name one seed, such as {seeds[0]}" if (seeds := seed_folders(folder)) else ""
+    folder = RunFolder(path.resolve().parent.parent if path.is_file() else path)
+    if not folder.is_run():
+        hint = f" Name one seed, such as {seeds[0]}" if (seeds := folder.seeds()) else ""
         raise UserError(
             f"--initialize_from={source} is neither a run's folder nor a file in its checkpoints/."
             + hint

@@ -1,17 +1,13 @@
-"""Finds a run's folder, decides between a new and a resumed run, and locks it for training."""
+"""Finds a run's folder, decides between a new and a resumed run, and clears it for --start_over."""
 
-import contextlib
 import datetime
 import os
 import re
 import secrets
 import shutil
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import (
@@ -23,10 +19,10 @@ from tfrl.config.fields import (
     parse_values,
 )
 from tfrl.runs.checkpoints import Checkpoints
-from tfrl.runs.config_file import CONFIG_FILE, NOT_STORED, is_run, read_stored, seed_folders
+from tfrl.runs.config_file import NOT_STORED, read_stored
+from tfrl.runs.folder import CONFIG_FILE, INDEX, RunFolder, check_writable
 from tfrl.runs.initialization import inherited_settings
-from tfrl.runs.layout import STATISTICS_FILE
-from tfrl.runs.search_file import BEST_FILE, is_search
+from tfrl.runs.search_file import BEST_FILE, PRIVATE_FOLDER, SEARCH_FILE, is_search
 from tfrl.runs.settings.default_environment import check_environment_is_named
 from tfrl.runs.settings.extension import with_continued_schedules
 from tfrl.runs.settings.named_code import check_code_is_trusted
@@ -37,51 +33,42 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.imports import class_name
 from tfrl.system.masking import masked
+from tfrl.system.messages import log
 from tfrl.system.working_folder import start_folder
 
 LOGS = Path("logs")
-_LONGEST_WRITE_SECONDS = 600
-_RUN_FILES = (
-    "metrics.jsonl",
-    "checkpoints",
-    "episodes",
-    "performance",
-    "events",
-    "spaces.json",
-    "table.json",
-    "value_maps.jsonl",
-)
+_FILES_OF_A_SEARCH = (SEARCH_FILE, BEST_FILE, PRIVATE_FOLDER, "trials", "reruns", INDEX)
 
 
-def find_log_dir(log_dir: str | os.PathLike[str] | None) -> Path:
+def find_log_dir(log_dir: str | os.PathLike[str] | None) -> RunFolder:
     """The given folder, or else the newest under logs/. It holds one run or several seeds."""
     if log_dir is not None and log_dir != "auto":
-        return user_path(log_dir).absolute()
+        return RunFolder(user_path(log_dir).absolute())
     configs = [*LOGS.glob(f"*/{CONFIG_FILE}"), *LOGS.glob(f"*/seed_*/{CONFIG_FILE}")]
     if not configs:
         raise UserError(f"There is no run under {LOGS}/. Train one first, or give --log_dir.")
     newest = max(configs, key=lambda path: path.stat().st_mtime)
-    return LOGS.absolute() / newest.relative_to(LOGS).parts[0]
+    return RunFolder(LOGS.absolute() / newest.relative_to(LOGS).parts[0])
 
 
-def find_run(log_dir: str | os.PathLike[str] | None) -> Path:
+def find_run(log_dir: str | os.PathLike[str] | None) -> RunFolder:
     """As `find_log_dir`, but raises unless the folder holds exactly one run."""
     folder = find_log_dir(log_dir)
-    if is_run(folder):
+    if folder.is_run():
         return folder
-    if seeds := seed_folders(folder):
+    if seeds := folder.seeds():
         raise UserError(f"{folder} holds several seeds. Name one, as in --log_dir={seeds[0]}")
-    if is_search(folder):
+    if is_search(folder.path):
         raise UserError(
             f"{folder} holds a search. Name one of the runs in its reruns/, or train a new one "
-            f"with --preset={folder / BEST_FILE}"
+            f"with --preset={folder.path / BEST_FILE}"
         )
-    inner = sorted(path.parent for path in folder.glob(f"*/{CONFIG_FILE}"))
+    inner = sorted(path.parent for path in folder.path.glob(f"*/{CONFIG_FILE}"))
     fix = f"Did you mean {inner[-1]}?" if inner else "Give the folder that training printed."
     raise UserError(f"--log_dir={folder} holds no run, so no checkpoint. {fix}")
 
 
-def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
+def plan_run(given: Mapping[str, Any]) -> tuple[RunFolder, Resolved]:
     """Returns the folder and config of the new or resumed run for these flags. Writes nothing."""
     flags = parse_values(TrainConfig, given)
     if flags.get("resume") and flags.get("start_over"):
@@ -90,21 +77,23 @@ def plan_run(given: Mapping[str, Any]) -> tuple[Path, Resolved]:
         if flags.get("resume"):
             raise UserError("--resume needs the run's folder. Add --log_dir.")
         resolved = _new_run(flags)
-        folder = new_folder(resolved.config)
-    elif flags.get("start_over") and _holds_results(folder := user_path(flags["log_dir"])):
+        folder = RunFolder(new_folder(resolved.config))
+    elif flags.get("start_over") and _holds_results(
+        folder := RunFolder(user_path(flags["log_dir"]))
+    ):
         resolved = _new_run(flags)
         if "env_type" not in {*flags, *resolved.origins}:
             _check_is_complete(folder, resolved)
         _check_needs_nothing_in(folder, resolved.config)
-        check_writable(folder.resolve().parent)
+        check_writable(folder.path.resolve().parent)
     else:
-        folder = user_path(flags["log_dir"])
-        check_writable(folder)
+        folder = RunFolder(user_path(flags["log_dir"]))
+        check_writable(folder.path)
         _check_safe_to_train(folder)
         has_begun = bool(Checkpoints(folder).steps()) or _relies_on_stored(folder, flags)
         resolved = _resumed(folder, flags) if has_begun else _new_run(flags)
-    check_writable(folder)
-    return folder.absolute(), resolved
+    check_writable(folder.path)
+    return RunFolder(folder.path.absolute()), resolved
 
 
 def _new_run(flags: dict[str, Any]) -> Resolved:
@@ -113,17 +102,17 @@ def _new_run(flags: dict[str, Any]) -> Resolved:
     return resolved
 
 
-def _holds_results(folder: Path) -> bool:
-    return is_run(folder) or is_search(folder) or bool(seed_folders(folder))
+def _holds_results(folder: RunFolder) -> bool:
+    return folder.is_run() or is_search(folder.path) or bool(folder.seeds())
 
 
-def _check_needs_nothing_in(folder: Path, config: TrainConfig) -> None:
+def _check_needs_nothing_in(folder: RunFolder, config: TrainConfig) -> None:
     """Once the old run has moved, a flag that names it would name the new one."""
     values = flatten_config(config)
     for flag in ("initialize_from", *flags_with(TrainConfig, Trait.TAKES_RULES)):
         for entry in [values[flag]] if isinstance(values[flag], str) else values[flag]:
             path = user_path(entry).resolve()
-            if entry and folder.resolve() == (
+            if entry and folder.path.resolve() == (
                 path.parent.parent if path.suffix == ".npz" else path
             ):
                 raise UserError(
@@ -132,9 +121,9 @@ def _check_needs_nothing_in(folder: Path, config: TrainConfig) -> None:
                 )
 
 
-def _check_is_complete(folder: Path, resolved: Resolved) -> None:
+def _check_is_complete(folder: RunFolder, resolved: Resolved) -> None:
     """A new run takes nothing from the old one, so without an environment it would be the maze."""
-    runs = [folder] if is_run(folder) else seed_folders(folder)
+    runs = [folder] if folder.is_run() else folder.seeds()
     old = read_stored(runs[0]).config.environment.env_type if runs else "..."
     if old != resolved.config.environment.env_type:
         raise UserError(
@@ -143,53 +132,16 @@ def _check_is_complete(folder: Path, resolved: Resolved) -> None:
         )
 
 
-@contextlib.contextmanager
-def lock_folder(folder: Path) -> Iterator[None]:
-    """Creates the folder, and locks it against other trainers."""
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise UserError(
-            f"Another process is training in {folder}. Choose another --log_dir."
-        ) from None
-    except OSError as error:
-        raise _unwritable(folder, error.strerror) from None
-    try:
-        _remove_leftovers(folder)
-        yield
-    finally:
-        lock.release()
-
-
-def check_is_free(folder: Path) -> None:
-    """Raises if another trainer holds the folder's lock, before anything slow is loaded."""
-    if (folder / ".lock").exists():
-        with lock_folder(folder):
-            pass
-
-
-def _remove_leftovers(folder: Path) -> None:
-    """Deletes partial files left by a kill, except recent ones that a tester may be writing."""
-    for path in folder.glob("checkpoints/.*.partial"):
-        path.unlink()
-    for path in folder.glob(".*.partial"):
-        with contextlib.suppress(OSError):
-            if time.time() - path.stat().st_mtime > _LONGEST_WRITE_SECONDS:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def _relies_on_stored(folder: Path, flags: dict[str, Any]) -> bool:
+def _relies_on_stored(folder: RunFolder, flags: dict[str, Any]) -> bool:
     """Whether a run with no checkpoint keeps its stored config. Complete flags replace it."""
-    if not (folder / CONFIG_FILE).exists():
+    if not folder.config.exists():
         return False
     env_type = read_stored(folder).config.environment.env_type
     is_partial = "env_type" not in flags and env_type != EnvironmentConfig.env_type
     return bool(flags.get("resume")) or is_partial or flags.keys() <= set(NOT_STORED)
 
 
-def _resumed(folder: Path, flags: dict[str, Any]) -> Resolved:
+def _resumed(folder: RunFolder, flags: dict[str, Any]) -> Resolved:
     """The config of a resumed run: its stored settings, updated by the flags that may change."""
     run = read_stored(folder)
     config = run.located()
@@ -248,37 +200,49 @@ def new_folder(config: TrainConfig, kind: str = "") -> Path:
     return start_folder() / LOGS / name
 
 
-def _check_safe_to_train(folder: Path) -> None:
+def _check_safe_to_train(folder: RunFolder) -> None:
     """Raises unless training can use the folder without overwriting other results."""
-    if (folder / CONFIG_FILE).exists():
+    if folder.config.exists():
         read_stored(folder)
-        if (folder / STATISTICS_FILE).exists() and not Checkpoints(folder).steps():
+        if folder.test_statistics.exists() and not Checkpoints(folder).steps():
             raise UserError(
                 f"The run in {folder} has lost its checkpoints. Add --start_over, or choose "
                 "another --log_dir."
             )
-    elif is_search(folder):
+    elif is_search(folder.path):
         raise UserError(
             f"{folder} holds a search. To train with its result, give --preset="
-            f"{folder / BEST_FILE} and another --log_dir."
+            f"{folder.path / BEST_FILE} and another --log_dir."
         )
-    elif seeds := seed_folders(folder):
-        listed = ",".join(each.name.removeprefix("seed_") for each in seeds)
+    elif seeds := folder.seeds():
+        listed = ",".join(each.path.name.removeprefix("seed_") for each in seeds)
         raise UserError(f"{folder} holds several seeds. Add --seeds={listed} to go on with them.")
-    elif taken := [name for name in _RUN_FILES if (folder / name).exists()]:
+    elif taken := folder.in_the_way():
         raise UserError(
-            f"{folder} has no {CONFIG_FILE}, and training would overwrite its {taken[0]}. "
+            f"{folder} has no {CONFIG_FILE}, and training would overwrite its {taken[0].name}. "
             "Choose another --log_dir."
         )
 
 
-def check_writable(folder: Path, flag: str = "--log_dir") -> None:
-    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
-    if not existing.is_dir():
-        raise _unwritable(folder, f"{existing} is a file", flag)
-    if not os.access(existing, os.W_OK | os.X_OK):
-        raise _unwritable(folder, "permission denied", flag)
-
-
-def _unwritable(folder: Path, cause: str | None, flag: str = "--log_dir") -> UserError:
-    return UserError(f"Cannot write to {folder}: {cause}. Choose another {flag}.")
+def move_aside(folder: RunFolder) -> None:
+    """For --start_over: moves a run, its seeds or a search to a new folder beside this one. The
+    user's own files stay. Call it with the folder locked.
+    """
+    if folder.is_run():
+        entries = folder.own_entries()
+    elif is_search(folder.path):
+        entries = [path for path in folder.path.iterdir() if path.name in _FILES_OF_A_SEARCH]
+    elif seeds := folder.seeds():
+        entries = [*(each.path for each in seeds), *folder.path.glob(INDEX)]
+    else:
+        return
+    stem = f"{folder.path.resolve()}_old_{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    aside, count = Path(stem), 1
+    while aside.exists():
+        count += 1
+        aside = Path(f"{stem}_{count}")
+    aside.mkdir()
+    # These go last, so that after a kill the folder is still known as what it was.
+    for path in sorted(entries, key=lambda path: path.name in (CONFIG_FILE, SEARCH_FILE)):
+        shutil.move(path, aside)
+    log.info(f"What was in {folder} is now in {aside}")

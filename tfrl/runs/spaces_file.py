@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +11,12 @@ from tfrl.environment.multi_agent.probe import game_spec, policy_spaces
 from tfrl.environment.multi_agent.roster import Roster
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.table_layout import write_layout
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import ObservationSpec
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable, write_text
-
-SPACES_FILE = "spaces.json"
 
 
 class StoredPolicy(NamedTuple):
@@ -76,9 +74,9 @@ class StoredSpaces(NamedTuple):
         return config.agent.acting_in(spec)
 
 
-def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
+def write_spaces(folder: RunFolder, spec: EnvironmentSpec) -> None:
     if spec.config.table_layout:
-        write_layout(folder, spec.config.table_layout)
+        write_layout(folder.path, spec.config.table_layout)
     stored: dict[str, Any] = {
         "observation": describe_space(spec.observations.space),
         "action": describe_space(spec.actions.space),
@@ -101,11 +99,11 @@ def write_spaces(folder: Path, spec: EnvironmentSpec) -> None:
             }
             for each in roster.policies
         ]
-    write_text(folder / SPACES_FILE, json.dumps(stored) + "\n")
+    write_text(folder.spaces, json.dumps(stored) + "\n")
 
 
-def read_spaces(folder: Path) -> StoredSpaces:
-    path = folder / SPACES_FILE
+def read_spaces(folder: RunFolder) -> StoredSpaces:
+    path = folder.spaces
     try:
         stored = json.loads(path.read_bytes())
         observation, action = build_space(stored["observation"]), build_space(stored["action"])
@@ -124,15 +122,15 @@ def read_spaces(folder: Path) -> StoredSpaces:
         ) from None
 
 
-def stored_fingerprint(folder: Path) -> str:
+def stored_fingerprint(folder: RunFolder) -> str:
     """The `EnvironmentSpec.fingerprint` of the run's environment. Empty if it is not known."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        return json.loads((folder / SPACES_FILE).read_bytes())["fingerprint"]
+        return json.loads(folder.spaces.read_bytes())["fingerprint"]
     return ""
 
 
 def check_spaces_of_run(
-    folder: Path, config: TrainConfig, spec: EnvironmentSpec, remedy: str
+    folder: RunFolder, config: TrainConfig, spec: EnvironmentSpec, remedy: str
 ) -> None:
     """As `check_same_spaces`, against those of the run. A lost spaces.json decides nothing."""
     try:

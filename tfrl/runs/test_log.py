@@ -8,15 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from tfrl.environment.multi_agent.results import is_game_result
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import RESERVED_NAMES
-from tfrl.runs.disk import with_disk_space
 from tfrl.runs.figures import describe_figures
+from tfrl.runs.folder import TEST_RESULTS, RunFolder, undone_path
 from tfrl.runs.game_results import describe_games
-from tfrl.runs.layout import STATISTICS_FILE, undone_path
 from tfrl.runs.shown_settings import identifying_settings
 from tfrl.system.errors import UserError
 from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
@@ -24,7 +21,6 @@ from tfrl.system.seeds import Purpose
 
 _DEFAULT_EPISODES = 100
 _COMPARISON_FIELDS = ("difference", "difference_low", "difference_high")
-_LOCK = ".test.lock"
 
 
 @dataclass(frozen=True)
@@ -63,14 +59,14 @@ class TestSettings:
 class TestLog:
     """Reads and writes one test's results file and its line in test_statistics.log."""
 
-    def __init__(self, folder: Path, global_step: int, settings: TestSettings) -> None:
+    def __init__(self, folder: RunFolder, global_step: int, settings: TestSettings) -> None:
         self._folder = folder
         self._global_step = global_step
         stated = dataclasses.asdict(settings)
         for name in ("edited_code", "opponent"):
             if not stated[name]:
                 del stated[name]
-        with filelock.FileLock(folder / _LOCK):
+        with folder.tests_lock():
             self._settings = identifying_settings(folder, stated)
 
     def set_aside_if_outdated(self, episodes: list[dict[str, Any]], is_repeatable: bool) -> None:
@@ -83,7 +79,7 @@ class TestLog:
             count = {"episode_count": self._settings["episode_count"]} if is_repeatable else {}
             if not self._is_same(row | {"settings": row.get("settings", {}) | count}):
                 return False
-            earlier = read_json_lines(self._folder / Path(str(row.get("file"))).name)
+            earlier = read_json_lines(self._folder.results_of(row))
             pairs = zip(earlier, jsonable(episodes), strict=False)
             return any(a.get("extrinsic_reward") != b["extrinsic_reward"] for a, b in pairs)
 
@@ -96,7 +92,7 @@ class TestLog:
         baselines: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Writes the results over any of this step and settings. Returns the statistics' line."""
-        with filelock.FileLock(self._folder / _LOCK):
+        with self._folder.tests_lock():
             rows = _masked_rows(self._folder)
             name = next(
                 (row["file"] for row in rows if self._is_same(row)), None
@@ -106,9 +102,9 @@ class TestLog:
             if baselines:
                 about["baselines"] = baselines
             line = jsonable(line | statistics | about)
-            _write_rows(self._folder / name, episodes)
+            _write_rows(self._folder, self._folder.results_of(line), episodes)
             kept = [row for row in rows if not self._is_same(row)]
-            _write_rows(self._folder / STATISTICS_FILE, [*kept, line])
+            _write_rows(self._folder, self._folder.test_statistics, [*kept, line])
         return line
 
     def _is_same(self, row: dict[str, Any]) -> bool:
@@ -116,49 +112,51 @@ class TestLog:
 
     def _new_name(self, rows: list[dict[str, Any]]) -> str:
         """A name for the results file. Only a checkpoint's first test has no settings in it."""
-        plain = f"test_results_{self._global_step}.log"
-        if not (self._folder / plain).exists() and all(row.get("file") != plain for row in rows):
+        plain = f"{TEST_RESULTS}{self._global_step}.log"
+        if not (self._folder.path / plain).exists() and all(
+            row.get("file") != plain for row in rows
+        ):
             return plain
         settings = self._settings
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
         actions = "greedy" if settings["greedy"] else "sampled"
         return (
-            f"test_results_{self._global_step}_{actions}_{settings['episode_count']}_{digest}.log"
+            f"{TEST_RESULTS}{self._global_step}_{actions}_{settings['episode_count']}_{digest}.log"
         )
 
 
-def set_aside_tests_after(folder: Path, global_step: int) -> None:
+def set_aside_tests_after(folder: RunFolder, global_step: int) -> None:
     """Marks as undone the tests of checkpoints after the one that a run resumes from."""
     _set_aside(folder, lambda row: row.get("global_step", 0) > global_step)
 
 
-def _set_aside(folder: Path, is_undone: Callable[[dict[str, Any]], bool]) -> None:
-    path = folder / STATISTICS_FILE
+def _set_aside(folder: RunFolder, is_undone: Callable[[dict[str, Any]], bool]) -> None:
+    path = folder.test_statistics
     if not path.exists():
         return
-    with filelock.FileLock(folder / _LOCK):
+    with folder.tests_lock():
         rows = _masked_rows(folder)
         if not (undone := list(filter(is_undone, rows))):
             return
         kept = [row for row in rows if row not in undone]
         for row in undone:
-            results = folder / Path(str(row.get("file"))).name
-            if results.name.startswith("test_results_") and results.exists():
+            results = folder.results_of(row)
+            if results.name.startswith(TEST_RESULTS) and results.exists():
                 row["file"] = results.replace(undone_path(results)).name
-        _write_rows(undone_path(path), undone)
-        _write_rows(path, kept)
+        _write_rows(folder, undone_path(path), undone)
+        _write_rows(folder, path, kept)
 
 
-def _masked_rows(folder: Path) -> list[dict[str, Any]]:
+def _masked_rows(folder: RunFolder) -> list[dict[str, Any]]:
     """The lines of statistics, of which older ones may hold secrets."""
     return [
         row | {"settings": identifying_settings(folder, row.get("settings", {}))}
-        for row in read_json_lines(folder / STATISTICS_FILE)
+        for row in read_json_lines(folder.test_statistics)
     ]
 
 
-def _write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
-    with_disk_space(path.parent, lambda: write_text(path, "".join(map(json_line, rows))))
+def _write_rows(folder: RunFolder, path: Path, rows: list[dict[str, Any]]) -> None:
+    folder.with_disk_space(lambda: write_text(path, "".join(map(json_line, rows))))
 
 
 def describe_test(line: dict[str, Any]) -> str:

@@ -5,14 +5,14 @@ import json
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import orjson
 
-from tfrl.runs.layout import METRICS_FILE, PERFORMANCE_LOGS
+from tfrl.runs.folder import RunFolder
 from tfrl.system.files import atomic_file
 
 STEP = "global_step"
@@ -40,10 +40,9 @@ class Digest:
     """Statistics of each logged field, in equal bins of steps that widen as the run grows."""
 
     def __init__(
-        self, folder: Path, name: str, pattern: str, bins: int, only: tuple[str, ...] = ()
+        self, cache: Path, logs: Callable[[], list[Path]], bins: int, only: tuple[str, ...] = ()
     ) -> None:
-        self._folder, self._pattern, self._bins, self._only = folder, pattern, bins, only
-        self._cache = folder / f".digest_{name}.npz"
+        self._cache, self._logs, self._bins, self._only = cache, logs, bins, only
         self._saved_size = 0
         self._reset()
         self._load()
@@ -62,7 +61,7 @@ class Digest:
 
     def refresh(self) -> "Digest":
         """Reads the rows appended since the last call, or all rows if a log was truncated."""
-        paths = {path.name: path for path in sorted(self._folder.glob(self._pattern))}
+        paths = {path.name: path for path in self._logs()}
         if not all(
             _is_continued(paths.get(name), *position)
             for name, position in self._read_positions.items()
@@ -140,13 +139,14 @@ class Digest:
             table[:] = np.hstack([halved, _EMPTY.repeat(self._bins // 2, 1)])
 
 
-def metrics_digest(folder: Path) -> Digest:
-    return Digest(folder, "metrics", METRICS_FILE, bins=512)
+def metrics_digest(folder: RunFolder) -> Digest:
+    return Digest(folder.digest("metrics"), lambda: [folder.metrics], bins=512)
 
 
-def returns_digest(folder: Path) -> Digest:
+def returns_digest(folder: RunFolder) -> Digest:
     """A digest of every training episode's return. The metrics hold only a trailing mean."""
-    return Digest(folder, "returns", PERFORMANCE_LOGS, bins=128, only=(STEP, "extrinsic_reward"))
+    fields = STEP, "extrinsic_reward"
+    return Digest(folder.digest("returns"), folder.episode_logs, bins=128, only=fields)
 
 
 def _whole_lines(file: IO[bytes], offset: int) -> Iterator[bytes]:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.environment.multi_agent.roster import Roster
-from tfrl.runs.layout import INPUT_RANGES_FILE
 from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.spaces.turns import TURN, Turn
 from tfrl.system.files import atomic_file
@@ -72,10 +71,10 @@ class StoredRanges(NamedTuple):
 class InputRanges:
     """Follows the range of every input. Other threads may read `ranges` while one adds."""
 
-    def __init__(self, run_folder: Path, spec: ObservationSpec) -> None:
+    def __init__(self, path: Path, spec: ObservationSpec) -> None:
         """It starts from the run's file, as far as that fits the spaces."""
-        self._path, self._spec = run_folder / INPUT_RANGES_FILE, spec
-        stored, _, self._count = read_ranges(run_folder)
+        self._path, self._spec = path, spec
+        stored, _, self._count = read_ranges(path)
         fitting = (k for k, v in spec.names.items() if k in stored and len(stored[k].low) == v.size)
         self.ranges: Ranges = {name: stored[name] for name in fitting}
         self._generator = np.random.default_rng(0)
@@ -144,10 +143,10 @@ class InputRanges:
         return [] if head.is_image else [names.entry(index) for index in range(names.size)]
 
 
-def read_ranges(run_folder: Path) -> StoredRanges:
+def read_ranges(path: Path) -> StoredRanges:
     """Empty if the file is missing or damaged, since only the report needs it."""
     problems = OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile
-    with contextlib.suppress(*problems), np.load(run_folder / INPUT_RANGES_FILE) as stored:
+    with contextlib.suppress(*problems), np.load(path) as stored:
         header = json.loads(str(stored["header"]))
         ranges = {
             name: Range._make([*stored[f"arr_{index}"], size])

@@ -24,7 +24,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.network import Network
 from tfrl.networks.variables import Weights
-from tfrl.runs.episode_folders import EPISODES_FOLDER
+from tfrl.runs.folder import RunFolder
 from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.stats.explanation.agents import MAX_EXPLAINED, AgentEpisode, split_by_agent
 from tfrl.stats.explanation.episode import Explanation, explain
@@ -50,7 +50,7 @@ class Pictures(enum.IntEnum):
     GIF = 2
 
 
-RendererFactory = Callable[[Path, RecordingConfig], Any]
+RendererFactory = Callable[[RunFolder, RecordingConfig], Any]
 """Makes the object that the drawing process hosts."""
 
 
@@ -59,7 +59,7 @@ class EpisodeRecorder:
 
     def __init__(
         self,
-        run_folder: Path,
+        folder: RunFolder,
         config: RecordingConfig,
         captures_live: bool,
         supervisor: Supervisor,
@@ -78,7 +78,7 @@ class EpisodeRecorder:
         """Whether frames are captured during play. It turns true if a replay fails."""
         self.latest: Path | None = None
         """The newest GIF, or its folder if it has none."""
-        self._run_folder = run_folder
+        self._folder = folder
         self._draws = config.save_episode_gif or config.save_episode_screen
         self._renders = self._draws
         self._warnings = WarnOnce()
@@ -190,7 +190,7 @@ class EpisodeRecorder:
         captured.frames = [frame._replace(cells=None) for frame in captured.frames]
         written = dataclasses.replace(trace, captured=None), captured, explanation
         name, problem, removed = self._call("write", spec, *written, pictures is Pictures.GIF)
-        folder = self._run_folder / EPISODES_FOLDER / name
+        folder = self._folder.episodes / name
         if pictures is Pictures.GIF and trace.summary["source"] != "baseline":
             self.latest = next(
                 (each for each in (folder / "episode.gif", folder) if each.exists()), self.latest
@@ -224,7 +224,7 @@ class EpisodeRecorder:
     def _explain(
         self, spec: EnvironmentSpec, trace: EpisodeTrace, weights: Weights, frames: list[Frame]
     ) -> Explanation:
-        axes = PlaneAxes.of_run(self._run_folder, self.config.heatmap_dimensions)
+        axes = PlaneAxes.of_run(self._folder, self.config.heatmap_dimensions)
         critic = self._inspector().load(weights)
         return explain(spec, trace, critic, self.input_ranges.ranges, frames, axes)
 
@@ -239,7 +239,7 @@ class EpisodeRecorder:
         assert spec.roster is not None
         agents = split_by_agent(spec, trace, captured)
         critic = functools.cache(self._inspector().load(weights).of_policy)
-        first = PlaneAxes.of_run(self._run_folder, self.config.heatmap_dimensions)
+        first = PlaneAxes.of_run(self._folder, self.config.heatmap_dimensions)
         for index, each in enumerate(agents[:MAX_EXPLAINED]):
             ranges = spec.roster.own_heads(each.policy, self.input_ranges.ranges)
             shown = each.captured.frames * has_maps, PlaneAxes() if each.policy else first
@@ -265,7 +265,7 @@ class EpisodeRecorder:
             raise
 
     def _start_renderer(self) -> ChildProcess:
-        return ChildProcess(self._make_renderer, self._run_folder, self.config, silent=True)
+        return ChildProcess(self._make_renderer, self._folder, self.config, silent=True)
 
     def _warn(self, topic: str, message: str) -> None:
         if not self._is_abandoned:

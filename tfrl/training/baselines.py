@@ -1,6 +1,5 @@
 """--baselines during training. They play once, since all checkpoints play the same episodes."""
 
-from pathlib import Path
 from typing import Any
 
 from tfrl.config.outputs import CheckpointConfig
@@ -10,8 +9,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.baselines import Baselines, Rows, open_baselines
 from tfrl.evaluation.plan import EvalPlan
 from tfrl.evaluation.tester import plan_of_test
-from tfrl.runs.disk import with_disk_space
-from tfrl.runs.layout import BASELINES_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.test_log import TestSettings, describe_comparisons
 from tfrl.system.files import json_line, write_text
@@ -32,7 +30,7 @@ class TrainingBaselines:
 
     def __init__(
         self,
-        folder: Path,
+        folder: RunFolder,
         config: TrainConfig,
         validation_spec: EnvironmentSpec,
         test_spec: EnvironmentSpec | None,
@@ -68,5 +66,4 @@ class TrainingBaselines:
 
     def _write(self, global_step: int, baselines: dict[str, Any]) -> None:
         line = {"global_step": global_step, "episode_count": self._count, "baselines": baselines}
-        path = self._folder / BASELINES_FILE
-        with_disk_space(self._folder, lambda: write_text(path, json_line(line)))
+        self._folder.with_disk_space(lambda: write_text(self._folder.baselines, json_line(line)))

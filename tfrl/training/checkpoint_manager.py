@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.algorithms.acting.agent import Agent
@@ -13,7 +12,7 @@ from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.evaluation.tester import Showing, Tester
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
-from tfrl.runs.disk import with_disk_space
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.loop_state import State
 from tfrl.runs.test_log import TestSettings, describe_test
 from tfrl.runs.training_logs import log_validation
@@ -54,7 +53,7 @@ class CheckpointManager:
 
     def __init__(
         self,
-        folder: Path,
+        folder: RunFolder,
         config: CheckpointConfig,
         interval: int,
         global_agent: GlobalAgent,
@@ -72,7 +71,6 @@ class CheckpointManager:
         agent_config, spec = global_agent.config, global_agent.spec
         self._inspector = functools.cache(lambda: Inspector(agent_config.make_network(spec)))
         self._folder, self._config, self._interval = folder, config, interval
-        self._with_disk_space: Callable[..., Any] = functools.partial(with_disk_space, folder)
         self._global_agent, self._store, self._seed = global_agent, store, agent_config.run.seed
         self._checkpoints = Checkpoints(folder)
         self._supervisor, self._release_environments = supervisor, release_environments
@@ -98,13 +96,13 @@ class CheckpointManager:
         """Saves the agent, loop state and replay store. is_interim: replay updates are pending."""
         step, updates, weights = self._global_agent.snapshot()
         if (store := self._store) is not None and (step, updates) != self._saved:
-            self._replay_file = self._with_disk_space(
+            self._replay_file = self._folder.with_disk_space(
                 lambda: self._checkpoints.save_replay(store, step, updates * is_interim)
             )
         progress = progress | {"judged_step": self.validated_step}
         checkpoint = Checkpoint(step, updates, weights, progress, state, self._replay_file)
         keep = self._config.checkpoints_to_keep
-        path = self._with_disk_space(lambda: self._checkpoints.save(checkpoint, keep))
+        path = self._folder.with_disk_space(lambda: self._checkpoints.save(checkpoint, keep))
         if (step, updates) != self._saved:
             self._loggers.log_file(path)
         self.saved_step, self._saved = step, (step, updates)
@@ -193,7 +191,7 @@ class CheckpointManager:
         is_last = step >= self._global_agent.config.run.max_timestep
         baselines = (lambda: played) if played else None
         line = tester.test(self._folder, checkpoint.weights, step, settings, baselines, is_last)
-        self._loggers.log_file(self._folder / line["file"])
+        self._loggers.log_file(self._folder.results_of(line))
         log.info(f"Test at step {step:,}: {describe_test(line)}")
 
     def _score(self, statistics: dict[str, float]) -> float:
@@ -214,4 +212,6 @@ class CheckpointManager:
         if score >= self._best_score:
             self._best_score = score
             best = checkpoint.as_best(metric, score, returns)
-            self._loggers.log_file(self._with_disk_space(lambda: self._checkpoints.save_best(best)))
+            self._loggers.log_file(
+                self._folder.with_disk_space(lambda: self._checkpoints.save_best(best))
+            )

@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from tfrl.evaluation.tester import FIRST, Showing
 from tfrl.experience.batch import Trajectory
 from tfrl.networks.variables import Weights
 from tfrl.runs.checkpoints import Checkpoint
-from tfrl.runs.layout import METRICS_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.loop_state import State
 from tfrl.runs.training_logs import EpisodeRows, drop_lost_rows
 from tfrl.stats.loggers.base import Logger
@@ -48,7 +47,7 @@ class Monitor:
 
     def __init__(
         self,
-        folder: Path,
+        folder: RunFolder,
         config: StatisticsConfig,
         global_agent: GlobalAgent,
         recorder: EpisodeRecorder,
@@ -276,15 +275,15 @@ class Monitor:
             self._ranges.save()
         return saved
 
-    def _catch_up_on_validation(self, folder: Path, progress: dict[str, Any]) -> None:
+    def _catch_up_on_validation(self, folder: RunFolder, progress: dict[str, Any]) -> None:
         """Makes validation due again if the run stopped between a save and its validation."""
         step, checkpoints = self._global_agent.global_step, self._checkpoints
-        last = last_json_line(folder / METRICS_FILE)
+        last = last_json_line(folder.metrics)
         if last.get("global_step") == step and any(k.startswith("validation_") for k in last):
             return
         checkpoints.validated_step = progress.get("judged_step", step)
         if checkpoints.is_due or step >= self._global_agent.config.run.max_timestep:
-            drop_last_rows(folder / METRICS_FILE, lambda row: row["global_step"] < step)
+            drop_last_rows(folder.metrics, lambda row: row["global_step"] < step)
 
     def _report(self, extra: dict[str, float], is_last: bool = False) -> None:
         with self._lock:

@@ -1,7 +1,6 @@
 """Builds the parts of a training run, restores them from a checkpoint, and saves on failure."""
 
 import contextlib
-from pathlib import Path
 from typing import Any
 
 from tfrl.algorithms.acting.agent import Agent
@@ -13,14 +12,14 @@ from tfrl.evaluation.tester import Tester
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.config_file import write_config
-from tfrl.runs.disk import with_disk_space
-from tfrl.runs.episode_folders import mark_undone
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.initialization import check_weights_fit
 from tfrl.runs.loop_state import State, state_settings
 from tfrl.runs.settings.named_code import flags_to_reopen
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.spaces_file import write_spaces
 from tfrl.runs.test_log import set_aside_tests_after
+from tfrl.runs.training_logs import mark_undone
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.system.errors import EnvironmentHung, Interrupted, UserError
 from tfrl.system.global_generators import seeded_globals
@@ -46,7 +45,7 @@ class Trainer(contextlib.ExitStack):
 
     def __init__(
         self,
-        folder: Path,
+        folder: RunFolder,
         config: TrainConfig,
         spec: EnvironmentSpec,
         supervisor: Supervisor,
@@ -100,8 +99,8 @@ class Trainer(contextlib.ExitStack):
             self._groups = self._group(workers, store)
             self._restore_loop(state)
 
-        with_disk_space(folder, lambda: write_config(folder, config, agent.global_step))
-        with_disk_space(folder, lambda: write_spaces(folder, agent.spec))
+        folder.with_disk_space(lambda: write_config(folder, config, agent.global_step))
+        folder.with_disk_space(lambda: write_spaces(folder, agent.spec))
         if self._demonstrations:
             self._demonstrations.save()
         if observers.baselines:

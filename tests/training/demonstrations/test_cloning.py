@@ -19,6 +19,7 @@ from tfrl.evaluation.rules.rule import open_rule
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.demonstrations_file import read_demonstrations
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.actions import MASKED_LOGIT, Action
 from tfrl.training.agents.cloner import Cloner, split_episodes
@@ -35,7 +36,7 @@ FEW = {"episode_count": 8, "show_episodes": "none"}
 
 
 def weights(folder, prefix=""):
-    found = Checkpoints(folder).latest().weights
+    found = Checkpoints(RunFolder(folder)).latest().weights
     return np.concatenate([np.ravel(v) for k, v in found.items() if k.startswith(prefix)])
 
 
@@ -108,9 +109,11 @@ def test_a_clone_does_what_its_teacher_does(train, flags, least):
 def test_cloning_stops_early_with_its_best_weights_and_resumes_exactly(train, command, monkeypatch):
     noise = BC | {"demonstrations": "random", "max_timestep": 5000, "save_interval_step": 50}
     whole = train("whole", **noise, dagger_rounds=1, label_smoothing=0, held_out_fraction=0.3)
-    last = Checkpoints(whole).latest()
+    last = Checkpoints(RunFolder(whole)).latest()
     assert last.global_step < 1000 and "DAgger round 1" in train.output
-    assert [each.dagger_round for each in read_demonstrations(whole)] == [0] * 30 + [1] * 30
+    assert [each.dagger_round for each in read_demonstrations(RunFolder(whole))] == [0] * 30 + [
+        1
+    ] * 30
     for name, values in last.state["cloning"]["best"]["weights"].items():
         assert_array_equal(last.weights[name], values)
     assert "stopped falling" in command("train", log_dir=whole, max_timestep=10**6, resume=True)[1]
@@ -137,7 +140,9 @@ def test_ppo_starts_from_the_clone_and_holds_it_while_the_critic_learns(train):
     flags |= {"cloning_coefficient": 0.4, "save_interval_step": 16, "checkpoints_to_keep": 9}
     flags |= {"cloning_patience": 1}
     folder = train(**flags, max_timestep=48)
-    first, second, third = (Checkpoints(folder).choose(str(step)).weights for step in (16, 32, 48))
+    first, second, third = (
+        Checkpoints(RunFolder(folder)).choose(str(step)).weights for step in (16, 32, 48)
+    )
 
     def changed(before, now):
         return {k.split("/")[0] for k in before if not np.allclose(before[k], now[k], 1e-9, 0)}

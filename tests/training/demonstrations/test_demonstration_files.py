@@ -10,6 +10,7 @@ from tests.support.rig import spec_of
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.environment.supervisor import Supervisor
 from tfrl.runs.demonstrations_file import read_demonstrations, write_demonstrations
+from tfrl.runs.folder import RunFolder
 from tfrl.system.errors import UserError
 from tfrl.training.demonstrations import csv_file
 from tfrl.training.demonstrations.source import DemonstrationSource
@@ -56,8 +57,8 @@ def test_a_csv_file_gives_its_episodes(tmp_path):
     assert first.step_rewards.tolist() == [[0.5], [1.25]] and not first.has_final_observation
     assert second.length == 1 and second.observation["observation"][-1].tolist() == [4, 1]
     assert len(from_text(tmp_path, CLEAN, count=1)) == 1
-    write_demonstrations(tmp_path, [first, second])
-    assert_same(read_demonstrations(tmp_path), [first, second])
+    write_demonstrations(RunFolder(tmp_path), [first, second])
+    assert_same(read_demonstrations(RunFolder(tmp_path)), [first, second])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Describes the environments of a run: training's, validation's and the tests'."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 from tfrl.config.environment import EnvironmentConfig
@@ -11,6 +10,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.environment.table_layout import read_layout
 from tfrl.evaluation.rules.opponents import with_opponents
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.initialization import source_folder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.spaces_file import check_same_spaces
@@ -19,13 +19,13 @@ from tfrl.system.errors import EnvironmentFailure
 
 
 def training_spec(
-    config: TrainConfig, supervisor: Supervisor, resumed: Path | None = None
+    config: TrainConfig, supervisor: Supervisor, resumed: RunFolder | None = None
 ) -> EnvironmentSpec:
     """resumed: the run's folder, if it goes on. A table is read as its weights expect."""
     source = config.run.initialize_from
     origin = resumed or (source_folder(source) if source else None)
     environment = dataclasses.replace(
-        config.environment, table_layout=origin and read_layout(origin)
+        config.environment, table_layout=read_layout(origin.path) if origin else None
     )
     return _describe(config, environment, supervisor, training=True)
 

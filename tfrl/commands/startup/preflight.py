@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 from gymnasium.spaces import MultiBinary
 
@@ -18,7 +17,8 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.plan import plan_network
 from tfrl.report.renderer import make_renderer
 from tfrl.report.run_page import Report
-from tfrl.runs.config_file import is_run, read_stored
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.memory import check_before_probing, check_fits_memory
 from tfrl.runs.settings.named_code import edited_code
 from tfrl.runs.settings.resolve import Resolved, with_general_preset
@@ -142,7 +142,9 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     return [*lines, *spec.description]
 
 
-def warn_of_edits(folder: Path, config: TrainConfig, kinds: Trait = Trait.CODE) -> dict[str, str]:
+def warn_of_edits(
+    folder: RunFolder, config: TrainConfig, kinds: Trait = Trait.CODE
+) -> dict[str, str]:
     """Warns about user code that has changed since training, and returns its new hashes."""
     edited = edited_code(read_stored(folder).code, config, kinds)
     for reference in edited:
@@ -152,7 +154,7 @@ def warn_of_edits(folder: Path, config: TrainConfig, kinds: Trait = Trait.CODE) 
 
 @contextlib.contextmanager
 def open_recorder(
-    folder: Path,
+    folder: RunFolder,
     config: RecordingConfig,
     agent: AgentConfig,
     spec: EnvironmentSpec,
@@ -163,7 +165,7 @@ def open_recorder(
     if config.episode_capture == "auto" and config.show_episodes != "none":
         captures_live = not spec.replays_exactly
     makers = make_renderer, lambda: agent.make_network(spec)
-    ranges = InputRanges(folder, spec.observations)
+    ranges = InputRanges(folder.input_ranges, spec.observations)
     recorder = EpisodeRecorder(folder, config, captures_live, supervisor, *makers, ranges)
     try:
         yield recorder
@@ -176,9 +178,9 @@ def open_recorder(
         write_report(folder)
 
 
-def write_report(folder: Path) -> None:
+def write_report(folder: RunFolder) -> None:
     try:
-        if is_run(folder):
+        if folder.is_run():
             Report(folder).write()
     except Exception as error:  # It must not hide the result, or the error, that led here.
         log.warning(f"The report could not be written. {one_line(error)}")

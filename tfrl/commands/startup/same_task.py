@@ -9,7 +9,6 @@ import math
 import os
 import statistics
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfrl.algorithms.acting.agent import Agent
@@ -21,7 +20,7 @@ from tfrl.evaluation.tester import Showing, Tester
 from tfrl.execution.threads import ThreadExecutor
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.config_file import read_stored, write_config
-from tfrl.runs.layout import BASELINES_FILE, undone_path
+from tfrl.runs.folder import RunFolder, undone_path
 from tfrl.runs.settings.named_code import edited_code, stored_spelling
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.spaces_file import stored_fingerprint, write_spaces
@@ -75,15 +74,15 @@ class TaskChange(NamedTuple):
     changes_play: bool
     """Whether a flag such as --max_episode_steps has changed."""
 
-    def apply(self, folder: Path, config: TrainConfig, spec: EnvironmentSpec) -> None:
+    def apply(self, folder: RunFolder, config: TrainConfig, spec: EnvironmentSpec) -> None:
         """Records the new task. Call it with the folder locked."""
         checkpoints = Checkpoints(folder)
         if self.evidence:
             log.info(f"  The environment has changed: {self.evidence}.")
         if self.evidence or self.changes_play:
             set_aside_tests_after(folder, -1)
-            if (baselines := folder / BASELINES_FILE).exists():
-                baselines.replace(undone_path(baselines))
+            if folder.baselines.exists():
+                folder.baselines.replace(undone_path(folder.baselines))
         if self.best:
             kept = checkpoints.replace_best(self.best)
             log.info(
@@ -97,14 +96,14 @@ class TaskChange(NamedTuple):
         write_spaces(folder, spec)
 
 
-def plays_differently(folder: Path, spec: EnvironmentSpec) -> bool:
+def plays_differently(folder: RunFolder, spec: EnvironmentSpec) -> bool:
     """Whether the survey's episode differs from the one that the run recorded."""
     before = stored_fingerprint(folder)
     return bool(before and spec.fingerprint) and before != spec.fingerprint
 
 
 def find_change(
-    folder: Path,
+    folder: RunFolder,
     config: TrainConfig,
     spec: EnvironmentSpec,
     validation_spec: EnvironmentSpec,
@@ -148,7 +147,7 @@ def find_change(
     return TaskChange(latest.global_step, evidence, new_best, not has_same_flags)
 
 
-def check_same_demonstrations(folder: Path, config: TrainConfig, is_finished: bool) -> None:
+def check_same_demonstrations(folder: RunFolder, config: TrainConfig, is_finished: bool) -> None:
     """A run keeps a copy of its demonstrations, which an edit of their source outdates.
 
     A rule's file may hold the environment too, so an edit there stops only a finished run.
@@ -179,7 +178,7 @@ def _best_of(candidates: list[tuple[Played, Checkpoint]], metric: str) -> Checkp
 
 
 def _is_beyond_chance(
-    folder: Path,
+    folder: RunFolder,
     spec: EnvironmentSpec,
     best: Checkpoint,
     now: Played,

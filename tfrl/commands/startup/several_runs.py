@@ -10,8 +10,8 @@ from tfrl.commands.startup.same_task import find_change
 from tfrl.environment.contract.survey import Neighbours
 from tfrl.environment.supervisor import Supervisor
 from tfrl.exporting.opponent import pinned_opponents
-from tfrl.runs import opening as run_folder
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.opening import plan_run
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.spaces_file import check_spaces_of_run
 from tfrl.system.tensorflow_setup import claim_device
@@ -37,7 +37,7 @@ class SharedEnvironment:
 
     def check_is_unchanged(self, flags: Mapping[str, Any]) -> None:
         """Refuses if it has changed since the stored run that these flags resume trained on it."""
-        folder, resolved = run_folder.plan_run(flags)
+        folder, resolved = plan_run(flags)
         config, supervisor = resolved.config, self._supervisor
         if not (latest := Checkpoints(folder).latest()):
             return

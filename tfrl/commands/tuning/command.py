@@ -15,12 +15,12 @@ from tfrl.commands.tuning.space import describe_entry
 from tfrl.config.fields import format_value
 from tfrl.environment.opening.extras import import_extra
 from tfrl.environment.supervisor import Supervisor
-from tfrl.report.pages import INDEX, write_page
+from tfrl.report.pages import write_page
 from tfrl.report.search_page import search_page, verdict
-from tfrl.runs import opening as run_folder
+from tfrl.runs.folder import INDEX, RunFolder
+from tfrl.runs.opening import move_aside
 from tfrl.runs.search_file import BEST_FILE, Run, write_search
 from tfrl.runs.settings.resolve import write_preset
-from tfrl.runs.start_over import move_aside
 from tfrl.system.errors import Interrupted, UserError
 from tfrl.system.masking import secrets_in
 from tfrl.system.messages import log
@@ -31,7 +31,8 @@ def tune(given: Mapping[str, Any], interrupt: threading.Event) -> None:
     from tfrl.commands.tuning.scheduler import Scheduler
 
     plan = plan_search(given)
-    run_folder.check_is_free(plan.folder)
+    folder = RunFolder(plan.folder)
+    folder.check_is_free()
     plan = fit_to_environment(plan, interrupt)
     _announce(plan)
     progress = Progress(plan.search, plan.slot_count)
@@ -40,9 +41,9 @@ def tune(given: Mapping[str, Any], interrupt: threading.Event) -> None:
         _save(plan, has_news=ended is not None)
         progress.show(ended)
 
-    with contextlib.closing(progress), run_folder.lock_folder(plan.folder), _warnings_once():
+    with contextlib.closing(progress), folder.locked(), _warnings_once():
         if plan.starts_over:
-            move_aside(plan.folder)
+            move_aside(folder)
         _save(plan, has_news=True)
         try:
             if not plan.search.is_finished:

@@ -5,7 +5,7 @@ import threading
 from tfrl.commands.startup.same_task import TaskChanged
 from tfrl.commands.startup.several_runs import SharedEnvironment, shared_environment
 from tfrl.commands.tuning.plan import Plan
-from tfrl.runs.config_file import is_run
+from tfrl.runs.folder import RunFolder
 from tfrl.system.errors import UserError
 
 
@@ -32,7 +32,9 @@ def _evidence_of_change(plan: Plan, environment: SharedEnvironment) -> str:
         return "the same seed and actions now give another episode"
     # A trained policy gets to places that random play does not. Trials on Ray leave no folder.
     stored = [
-        each for each in (*search.ranked_trials(), *scored) if is_run(plan.folder / each.folder)
+        each
+        for each in (*search.ranked_trials(), *scored)
+        if RunFolder(plan.folder / each.folder).is_run()
     ]
     try:
         for trial in stored[:1]:

@@ -19,9 +19,10 @@ from tfrl.config.fields import (
 )
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.runs import opening as run_folder
-from tfrl.runs.config_file import is_run, read_stored, seed_folders
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder, check_writable
 from tfrl.runs.initialization import inherited_settings
+from tfrl.runs.opening import new_folder, plan_run
 from tfrl.runs.search_file import (
     BEST_FILE,
     PRIVATE_FOLDER,
@@ -97,7 +98,7 @@ def plan_search(given: Mapping[str, Any]) -> Plan:
         flags = located | {name: flags[name] for name in machine if name in flags}
     else:
         if folder and starts_over and (is_search(folder) or _holds_runs(folder)):
-            run_folder.plan_run(flags | {"log_dir": str(folder), "start_over": True})
+            plan_run(flags | {"log_dir": str(folder), "start_over": True})
         elif folder:
             _check_is_unused(folder)
         search = _new_search(flags, own.search_space)
@@ -111,7 +112,7 @@ def plan_search(given: Mapping[str, Any]) -> Plan:
     count = cluster.worker_count if cluster.ray_address else own.parallel_trials
     flag = f"--{'worker_count' if cluster.ray_address else 'parallel_trials'}={count}" * bool(count)
     count = count or max(1, core_count() // config.run.thread_count)
-    folder = folder or run_folder.new_folder(config, "search")
+    folder = folder or new_folder(config, "search")
     return Plan(folder, search, flags, config, count, flag, starts_over)
 
 
@@ -121,16 +122,16 @@ def _trusted_flags(
     """A stored search's flags, with paths from the current folder."""
     located = relocated(parse_values(TrainConfig, search.untuned), Path(search.working_folder))
     unnamed = {name: value for name, value in located.items() if name not in given}
-    check_code_is_trusted(folder, unnamed, trusted)
+    check_code_is_trusted(RunFolder(folder), unnamed, trusted)
     return located
 
 
 def _former_defaults(folder: Path, search: Search, located: dict[str, Any]) -> dict[str, Any]:
     """The settings that the trials of an earlier release had, and that a new one would not get."""
-    trial = next((each for each in search.trials if is_run(folder / each.folder)), None)
+    trial = next((each for each in search.trials if RunFolder(folder / each.folder).is_run()), None)
     if not trial:
         return {}
-    then = flatten_config(read_stored(folder / trial.folder).config, Trait.NOT_STORED)
+    then = flatten_config(read_stored(RunFolder(folder / trial.folder)).config, Trait.NOT_STORED)
     now = flatten_config(resolve(located | trial.settings | {"preset": "none"}).config)
     set_apart = {*located, *search.space, *_LEAN_RUNS, *_FOR_THIS_COMMAND}
     return jsonable({k: v for k, v in then.items() if k not in set_apart and v != now[k]})
@@ -220,11 +221,11 @@ def _check_unchanged(folder: Path, search: Search, flags: dict[str, Any], space_
 
 
 def _holds_runs(folder: Path) -> bool:
-    return is_run(folder) or bool(seed_folders(folder))
+    return RunFolder(folder).is_run() or bool(RunFolder(folder).seeds())
 
 
 def _check_is_unused(folder: Path) -> None:
-    run_folder.check_writable(folder)
+    check_writable(folder)
     if _holds_runs(folder):
         raise UserError(f"{folder} holds a run. Add --start_over, or choose another --log_dir.")
     for name in (each for each in _OWN_FILES if (folder / each).exists()):

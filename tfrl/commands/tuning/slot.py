@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from tfrl.commands.isolation import SECONDS_TO_SAVE, HostedRun, start_host, stop_run
 from tfrl.commands.test import test_run
 from tfrl.environment.supervisor import FAULTS
-from tfrl.runs import opening as run_folder
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.search_file import State
 from tfrl.system.errors import Interrupted, UserError, last_line
 from tfrl.system.messages import log
@@ -64,7 +64,7 @@ class _HostedJob(HostedRun):
     def run(self, job: Job) -> Outcome:
         log.setLevel(logging.WARNING)
         try:
-            self._prepare(Path(job.flags["log_dir"]), job.may_resume)
+            self._prepare(RunFolder(Path(job.flags["log_dir"])), job.may_resume)
             self.train(job.flags, None, has_listener=True)
             if job.test_flags is None:
                 return Outcome("complete")
@@ -73,18 +73,18 @@ class _HostedJob(HostedRun):
         except Diverged as error:
             return Outcome("diverged", str(error))
 
-    def _prepare(self, folder: Path, may_resume: bool) -> None:
+    def _prepare(self, folder: RunFolder, may_resume: bool) -> None:
         """Waits for the same run of a search that was just killed, which may still be saving."""
         deadline = time.monotonic() + SECONDS_TO_SAVE
         while time.monotonic() < deadline:
             with contextlib.suppress(UserError):
-                run_folder.check_is_free(folder)
+                folder.check_is_free()
                 break
             if self.interrupt.wait(TICK):
                 raise Interrupted
-        run_folder.check_is_free(folder)
+        folder.check_is_free()
         if not may_resume:
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(folder.path, ignore_errors=True)
 
 
 class Slot:

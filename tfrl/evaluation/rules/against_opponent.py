@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.opening.raw_reward import RawRewardMeter
-from tfrl.runs.config_file import is_run
+from tfrl.runs.folder import RunFolder
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.masks import current_mask, find_hook
 from tfrl.system.errors import UserError
@@ -107,4 +107,4 @@ def _means_random(opponent: object) -> bool:
     """Whether `opponent` is "random" in any letter case, unless that spelling is a run's folder."""
     if not isinstance(opponent, str) or opponent.lower() != "random":
         return False
-    return opponent == "random" or not is_run(Path(opponent))
+    return opponent == "random" or not RunFolder(Path(opponent)).is_run()

@@ -12,7 +12,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.evaluation.rules.playing import ask
 from tfrl.evaluation.rules.rule import RANDOM, AgentRule, Rule, check_fits, open_rule
 from tfrl.exporting.opponent import load_opponent
-from tfrl.runs.config_file import is_run
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.spaces_file import read_spaces
 from tfrl.spaces.actions import Action
 from tfrl.system.errors import UserError
@@ -53,10 +53,14 @@ class FixedOpponent(NamedTuple):
     flag: str
     trusted: tuple[str, ...]
 
+    @property
+    def _folder(self) -> RunFolder:
+        return RunFolder(user_path(self.name))
+
     def check(self, spec: EnvironmentSpec, agent: str) -> None:
         """Refuses what could not play this agent, without loading any weights."""
         if _is_run(self.name):
-            check_fits(user_path(self.name), self.flag, spec, self._their_agent(agent))
+            check_fits(self._folder, self.flag, spec, self._their_agent(agent))
         else:
             open_rule(self.name, self.flag, spec)
 
@@ -64,13 +68,13 @@ class FixedOpponent(NamedTuple):
         if not _is_run(self.name):
             return _RulePlayer(open_rule(self.name, self.flag, spec))
         own = self._their_agent(agent)
-        loaded = load_opponent(user_path(self.name), "latest", own, self.trusted)
+        loaded = load_opponent(self._folder, "latest", own, self.trusted)
         # It samples, or a game without chance would be the same every time.
         return _RulePlayer(AgentRule(self.name, loaded, greedy=False))
 
     def _their_agent(self, agent: str) -> str | None:
         """A run with one policy plays any agent of its spaces, whatever it called its own."""
-        game = read_spaces(user_path(self.name)).game
+        game = read_spaces(self._folder).game
         return agent if game and len(game.policies) > 1 else None
 
 
@@ -86,4 +90,4 @@ class _RulePlayer(NamedTuple):
 
 
 def _is_run(entry: str) -> bool:
-    return entry != RANDOM and is_run(user_path(entry))
+    return entry != RANDOM and RunFolder(user_path(entry)).is_run()

@@ -15,7 +15,9 @@ from tfrl.environment.stepping.runner import EnvRunner, repeat_filler
 from tfrl.environment.table_layout import check_same_layout, read_layout
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
 from tfrl.exporting.trained_spaces import Spaces, space_difference
-from tfrl.runs.config_file import is_run, read_stored, seed_folders
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.opening import find_run
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.spaces_file import StoredPolicy, StoredSpaces, read_spaces
 from tfrl.spaces import masks
@@ -132,7 +134,8 @@ def own_mask(runner: EnvRunner) -> Any:
 
 def names_a_rule(entry: str) -> bool:
     is_code = ":" in entry and not user_path(entry).exists()
-    return is_code or entry.lower() == RANDOM or entry.endswith(".py") or is_run(user_path(entry))
+    is_named = is_code or entry.lower() == RANDOM or entry.endswith(".py")
+    return is_named or RunFolder(user_path(entry)).is_run()
 
 
 def open_rule(
@@ -153,15 +156,16 @@ def open_rule(
             f"--{flag}: the rule {entry.removeprefix(UNNAMED)} came from a Python program and "
             f"cannot be imported. Pass it again, as '{flag}' in the config."
         )
-    if is_run(folder := user_path(entry)):
+    folder = RunFolder(user_path(entry))
+    if folder.is_run():
         check_fits(folder, flag, spec)
         _check_wrappers(folder, flag, spec, trusted)
-        return AgentRule(entry, load_agent(folder, checkpoint, trusted), greedy)
+        return AgentRule(entry, load_agent(find_run(folder.path), checkpoint, trusted), greedy)
     if entry.endswith(".py"):
         raise UserError(f"--{flag}={entry}: name the function too, as in {entry}:my_rule.")
     if ":" in entry:
         return UserRule(entry, load_object(entry, flag))
-    if seeds := seed_folders(folder):
+    if seeds := folder.seeds():
         raise UserError(f"--{flag}: {entry} holds several seeds. Name one, such as {seeds[0]}.")
     raise UserError(
         f"--{flag}: '{entry}' is neither {RANDOM}, nor file.py:function, nor a run's folder."
@@ -169,10 +173,12 @@ def open_rule(
     )
 
 
-def check_fits(folder: Path, flag: str, spec: EnvironmentSpec, agent: str | None = None) -> None:
+def check_fits(
+    folder: RunFolder, flag: str, spec: EnvironmentSpec, agent: str | None = None
+) -> None:
     """Refuses a run with other spaces. agent: whose policy is to act, if it has several."""
     stored, wrappers = read_spaces(folder), read_stored(folder).config.environment.env_wrappers
-    check_same_layout(read_layout(folder), spec.config.table_layout)
+    check_same_layout(read_layout(folder.path), spec.config.table_layout)
     theirs: StoredSpaces | StoredPolicy = stored
     if stored.game and len(stored.game.policies) > 1:
         if agent not in stored.game.agents:
@@ -185,7 +191,7 @@ def check_fits(folder: Path, flag: str, spec: EnvironmentSpec, agent: str | None
 
 
 def _check_wrappers(
-    folder: Path, flag: str, spec: EnvironmentSpec, trusted: tuple[str, ...]
+    folder: RunFolder, flag: str, spec: EnvironmentSpec, trusted: tuple[str, ...]
 ) -> None:
     """A wrapper can change what observations or actions mean, and leave their spaces alone."""
     stored = read_stored(folder).located().environment.env_wrappers

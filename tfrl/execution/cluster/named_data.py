@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfrl.runs.config_file import is_run
+from tfrl.runs.folder import RunFolder
 from tfrl.system.messages import log
 from tfrl.system.working_folder import start_folder
 
@@ -50,7 +50,7 @@ def _is_to_send(name: str, text: str) -> bool:
         return False
     if "/" in text or os.sep in text or is_place or text == name.rpartition(".")[2]:
         return True
-    if (is_folder and not is_run(path)) or text.startswith("."):
+    if (is_folder and not RunFolder(path).is_run()) or text.startswith("."):
         log.info(
             f"  Ray: {name} is '{text}', which is taken as a word. If the workers need the "
             f"{'folder' if is_folder else 'file'} of that name, add --ray_files={text}"

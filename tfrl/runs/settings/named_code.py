@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 
 from tfrl.config.fields import Trait, flags_with, flatten_config, format_value
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system import imports
 from tfrl.system.errors import UserError
@@ -21,7 +22,7 @@ from tfrl.system.working_folder import start_folder
 
 
 def check_code_is_trusted(
-    folder: Path,
+    folder: RunFolder,
     settings: Mapping[str, Any],
     trusted: tuple[str, ...] = (),
     needed: Trait = Trait.CODE,
@@ -87,7 +88,7 @@ def is_same_code(flag: str, given: Any, stored: Any, digests: Mapping[str, str])
     return len(new) == len(old) and all(map(is_same, new, old))
 
 
-def flags_to_reopen(folder: Path, config: TrainConfig) -> str:
+def flags_to_reopen(folder: RunFolder, config: TrainConfig) -> str:
     """The flags that a later command needs to open this run, for use in printed hints."""
     locations = (location for _, location in named_locations(flatten_config(config)))
     files = {user_path(each).resolve() for each in locations if each.endswith(".py")}

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tfrl.runs.layout import METRICS_FILE
-from tfrl.runs.training_logs import append_to_log
+from tfrl.runs.folder import RunFolder
 from tfrl.stats.loggers.base import Logger
 from tfrl.system.files import json_line
 
@@ -13,9 +12,9 @@ _COUNTERS = ("update_count", "episode_count", "replay_update_count", "replay_siz
 
 class JsonLinesLogger(Logger):
     def start(self, config: dict[str, Any], folder: Path) -> None:
-        self._folder = folder
+        self._folder = RunFolder(folder)
 
     def log(self, global_step: int, metrics: dict[str, float]) -> None:
         counters = {name: int(metrics[name]) for name in _COUNTERS if name in metrics}
         row = json_line({"global_step": global_step, **metrics, **counters})
-        append_to_log(self._folder, self._folder / METRICS_FILE, row.encode())
+        self._folder.append(self._folder.metrics, row.encode())

@@ -9,7 +9,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfrl.runs.training_logs import append_to_log
+from tfrl.runs.folder import RunFolder
 from tfrl.stats.loggers.base import Logger
 
 
@@ -18,8 +18,8 @@ class TensorBoardLogger(Logger):
         self._first_step = first_step
 
     def start(self, config: dict[str, Any], folder: Path) -> None:
-        self._folder = folder
-        self._path = folder / "events" / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
+        self._folder = RunFolder(folder)
+        self._path = self._folder.events / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
         self._path.parent.mkdir(exist_ok=True)
         self._write(Event(file_version="brain.Event:2"))
         # TensorBoard ignores a run's first START. At a later one, it drops all from that step on.
@@ -38,4 +38,4 @@ class TensorBoardLogger(Logger):
         event.wall_time = time.time()
         record = io.BytesIO()
         RecordWriter(record).write(event.SerializeToString())
-        append_to_log(self._folder, self._path, record.getvalue())
+        self._folder.append(self._path, record.getvalue())

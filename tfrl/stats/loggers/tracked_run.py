@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from tfrl.runs.episode_folders import read_summary
-from tfrl.runs.layout import VALUE_MAPS_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.system.errors import UserError
 from tfrl.system.files import read_json_lines, write_text
 
@@ -38,14 +38,13 @@ class TrackedRun(abc.ABC):
     """Of its module, its extra, and its value of --loggers."""
 
     def __init__(
-        self, config: dict[str, Any], folder: Path, mapped_step: int, is_training: bool
+        self, config: dict[str, Any], folder: RunFolder, mapped_step: int, is_training: bool
     ) -> None:
         """mapped_step: checkpoints' heatmaps up to this step have been sent before."""
         os.nice(10)
         self.config, self.folder = config, folder
-        place = folder.resolve()
-        self.title = "/".join(place.parts[-2:]) if place.name.startswith("seed_") else place.name
-        self._ids_file, self.is_training = folder / f"{self.name}_run.json", is_training
+        self.title = folder.title
+        self._ids_file, self.is_training = folder.tracker_ids(self.name), is_training
         self._is_connected, self._mapped_step, self._maps_size, self._step = (
             False,
             mapped_step,
@@ -97,7 +96,7 @@ class TrackedRun(abc.ABC):
         """Draws and sends the checkpoints' heatmaps that are new."""
         from tfrl.stats.pictures.value_map_figure import draw_value_map
 
-        path = self.folder / VALUE_MAPS_FILE
+        path = self.folder.value_maps
         if not path.exists() or (size := path.stat().st_size) == self._maps_size:
             return
         for row in list(read_json_lines(path)):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tfrl.environment.opening.extras import require_extra
-from tfrl.runs.layout import STATISTICS_FILE, VALUE_MAPS_FILE
+from tfrl.runs.folder import TEST_RESULTS, RunFolder
 from tfrl.stats.loggers.base import Logger
 from tfrl.stats.loggers.mlflow_run import MlflowRun
 from tfrl.stats.loggers.tracked_run import Row, TrackedRun
@@ -45,9 +45,9 @@ class Tracker(Logger):
 
     def start(self, config: dict[str, Any], folder: Path, is_training: bool = True) -> None:
         """is_training: if false, it only adds to an existing tracked run, and leaves its status."""
-        self._folder = folder
-        mapped = last_json_line(folder / VALUE_MAPS_FILE).get("global_step", -1)
-        arguments = self.run_type, masked(config), folder, mapped, is_training
+        self._folder = RunFolder(folder)
+        mapped = last_json_line(self._folder.value_maps).get("global_step", -1)
+        arguments = self.run_type, masked(config), self._folder, mapped, is_training
         self._start_client = lambda: ChildProcess(*arguments, silent=True)
         self._client = self._start_client()
         self._thread = threading.Thread(target=self._work, name=self.run_type.name, daemon=True)
@@ -58,8 +58,8 @@ class Tracker(Logger):
         self._has_news.set()
 
     def log_file(self, path: Path) -> None:
-        is_test = path.name.startswith("test_results_")
-        for line in read_json_lines(self._folder / STATISTICS_FILE) if is_test else ():
+        is_test = path.name.startswith(TEST_RESULTS)
+        for line in read_json_lines(self._folder.test_statistics) if is_test else ():
             if line.get("file") == path.name:
                 self.log(line["global_step"], _test_metrics(line))
         if (is_test or path.suffix in (".gif", ".png")) and path not in self._files.copy():
@@ -152,7 +152,9 @@ TRACKERS: dict[str, type[Tracker]] = {"mlflow": MlflowLogger, "wandb": WandbLogg
 
 
 @contextlib.contextmanager
-def reopened_trackers(config: dict[str, Any], folder: Path) -> Iterator[Callable[[Path], None]]:
+def reopened_trackers(
+    config: dict[str, Any], folder: RunFolder
+) -> Iterator[Callable[[Path], None]]:
     """For a command after training: yields a function that gives a file to the run's trackers."""
     trackers: list[Tracker] = []
 
@@ -167,6 +169,6 @@ def reopened_trackers(config: dict[str, Any], folder: Path) -> Iterator[Callable
             except UserError as error:
                 log.warning(f"The results are not sent on. {error}")
                 continue
-            trackers[-1].start(config, folder, is_training=False)
+            trackers[-1].start(config, folder.path, is_training=False)
             cleanup.callback(trackers[-1].close)
         yield log_file

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tfrl.runs.layout import METRICS_FILE
 from tfrl.stats.loggers.tracked_run import Row, TrackedRun, distinct_name
 from tfrl.system.files import last_json_line
 
@@ -73,7 +72,7 @@ class WandbRun(TrackedRun):
         """How training ended. None while it goes on, or if it was killed."""
         if "exit_code" in self.notes:
             return self.notes["exit_code"]
-        step = last_json_line(self.folder / METRICS_FILE).get(_STEP, 0)
+        step = last_json_line(self.folder.metrics).get(_STEP, 0)
         return 0 if step and step >= self.config["max_timestep"] else None
 
 

@@ -11,8 +11,6 @@ from tfrl.stats.digest import Digest
 from tfrl.stats.pictures import style
 from tfrl.system.files import atomic_file
 
-CURVE_FILE = "learning_curve.png"
-
 
 def draw_learning_curve(
     path: Path, title: str, metrics: Digest, returns: Digest, baselines: dict[str, float]

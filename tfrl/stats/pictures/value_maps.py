@@ -13,7 +13,6 @@ from tfrl.environment.probe import play_randomly
 from tfrl.environment.screens.frame_capture import Frame, FrameCapture
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner
-from tfrl.runs.layout import VALUE_MAPS_FILE
 from tfrl.spaces.observations import Observation, stack_observations
 from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
 from tfrl.stats.pictures import heatmaps
@@ -69,13 +68,13 @@ class ValueMaps:
 
     def __init__(
         self,
-        folder: Path,
+        path: Path,
         spec: EnvironmentSpec,
         probe_episode: ProbeEpisode,
         chosen: tuple[int, ...],
     ) -> None:
         """chosen: --heatmap_dimensions."""
-        self._path = folder / VALUE_MAPS_FILE
+        self._path = path
         self._probe_episode, self._chosen, self._roster = probe_episode, chosen, spec.roster
         self._spec = spec.of_policy(0) if spec.roster else spec
 

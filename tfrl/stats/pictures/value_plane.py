@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from optree import tree_leaves, tree_map
 
 from tfrl.experience.batch import concatenate
-from tfrl.runs.layout import VALUE_MAPS_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.spaces.names import HeadNames
 from tfrl.spaces.observations import ACHIEVED, Observation, ObservationHead, ObservationSpec
 from tfrl.stats.pictures.heatmaps import Axis, FrameInputs, Heatmap, ScalarField
@@ -30,9 +29,9 @@ class PlaneAxes(NamedTuple):
     """Whether the user asked for them, so that the plane replaces other kinds of heatmap."""
 
     @classmethod
-    def of_run(cls, run_folder: Path, chosen: tuple[int, ...]) -> "PlaneAxes":
+    def of_run(cls, folder: RunFolder, chosen: tuple[int, ...]) -> "PlaneAxes":
         """Those of --heatmap_dimensions, or else of the checkpoints' maps, so that all agree."""
-        earlier = last_json_line(run_folder / VALUE_MAPS_FILE).get("dimensions", ())
+        earlier = last_json_line(folder.value_maps).get("dimensions", ())
         return cls(chosen or tuple(earlier), bool(chosen))
 
 

@@ -1,16 +1,12 @@
 """A run's demonstrations: loads them, keeps a copy, and starts the agent from them."""
 
-from pathlib import Path
-
 import numpy as np
 
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.runs.checkpoints import Checkpoint
-from tfrl.runs.config_file import is_run
 from tfrl.runs.demonstrations_file import read_demonstrations, write_demonstrations
-from tfrl.runs.disk import with_disk_space
-from tfrl.runs.layout import DEMONSTRATIONS_FILE
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.stats.input_ranges import InputRanges
 from tfrl.system.errors import UserError
@@ -25,7 +21,7 @@ from tfrl.training.demonstrations.store import check_transitions
 class RunDemonstrations:
     def __init__(
         self,
-        folder: Path,
+        folder: RunFolder,
         config: TrainConfig,
         spec: EnvironmentSpec,
         supervisor: Supervisor,
@@ -33,10 +29,8 @@ class RunDemonstrations:
     ) -> None:
         """Reads and checks them, and writes nothing. A resumed run takes its own copy."""
         self._folder, self._supervisor = folder, supervisor
-        if (folder / DEMONSTRATIONS_FILE).exists() and not is_run(folder):
-            raise UserError(
-                f"Training would overwrite {folder / DEMONSTRATIONS_FILE}. Change --log_dir."
-            )
+        if folder.demonstrations.exists() and not folder.is_run():
+            raise UserError(f"Training would overwrite {folder.demonstrations}. Change --log_dir.")
         run, has_memory = config.run, config.network.network_has_internal_state
         self._source = DemonstrationSource(
             config.demonstrations, spec, run.seed, run.trust_code, supervisor, has_memory
@@ -78,4 +72,4 @@ class RunDemonstrations:
             self._write()
 
     def _write(self) -> None:
-        with_disk_space(self._folder, lambda: write_demonstrations(self._folder, self.episodes))
+        self._folder.with_disk_space(lambda: write_demonstrations(self._folder, self.episodes))
