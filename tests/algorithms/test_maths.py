@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from tfrl.algorithms.ops import losses, returns
 from tfrl.algorithms.ops.schedules import optimizer_schedules
 from tfrl.environment import rewards
-from tfrl.experience.minibatches import minibatch_indices
+from tfrl.experience.accumulator import minibatch_indices
 from tfrl.networks.inverse import curiosity
 from tfrl.networks.moments import merged, moments_of
 from tfrl.runs.settings.resolve import resolve

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from tests.runs.test_general_preset import chosen
 from tests.support.q_values import QRig, make_constant
 from tests.support.rig import QUICK, Rig, rows, spec_of
-from tfrl.algorithms.learning.advantage_scale import RunningAdvantageScale
+from tfrl.algorithms.learning.minibatch import RunningAdvantageScale
 from tfrl.algorithms.learning.samples import samples_of
 from tfrl.commands.startup import preflight
 from tfrl.runs.config_file import read_stored

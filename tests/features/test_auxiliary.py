@@ -7,11 +7,11 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from optree import tree_map
+from tfrl.features.auxiliary.pixel_control import cell_changes, control_targets
 
 from tests.support.rig import QUICK, ReplayRig, Rig, page_data, player_data, rows
 from tfrl.algorithms.learning.samples import samples_of
 from tfrl.features.auxiliary.loss import AUXILIARY, steps_of, task_losses
-from tfrl.features.auxiliary.pixel_control import cell_changes, control_targets
 from tfrl.features.auxiliary.sampler import EVEN, SKEWED
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder

@@ -11,7 +11,7 @@ from optree import tree_map
 
 from tests.support.rig import QUICK, ROOT, ReplayRig, Rig, rows
 from tfrl.algorithms.learning.samples import Correction, returns_of
-from tfrl.experience.packer import EpisodePacker
+from tfrl.experience.accumulator import EpisodePacker
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
 

@@ -1,7 +1,7 @@
 """Combines an algorithm with the enabled features into one config, network and list of terms."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,13 +48,10 @@ class AgentConfig(LearningConfig):
         make = LayerMaker(seeds.generator(self.run.seed, "weights"), dtype)
         heads = plan.heads + plan.state_heads
         inputs = {each.head.name: HeadInput(each, self.normalizers, dtype) for each in heads}
-        intrinsic = next(
-            filter(None, (f.intrinsic_reward(self, plan) for f in self.features)), None
-        )
-        parts = NetworkParts(
-            self.network, spec, plan, inputs, make, len(self.value_heads), intrinsic
-        )
-        model = next(filter(None, (each.make_model(parts) for each in self.features)), None)
+        intrinsic = _first(each.intrinsic_reward(self, plan) for each in self.features)
+        value_count = len(self.value_heads)
+        parts = NetworkParts(self.network, spec, plan, inputs, make, value_count, intrinsic)
+        model = _first(each.make_model(parts) for each in self.features)
         model = model or self.algorithm.make_model(self, parts)
 
         network = Network(parts, model, self.normalizers.normalize_rewards)
@@ -78,9 +75,7 @@ class AgentConfig(LearningConfig):
         for index, reference in enumerate(self.choice.loss_terms):
             kind = load_loss_term(reference)
             # Naming a built-in term that is already on only gives it a weight.
-            term = next(
-                (each for each in terms if is_built_in(kind) and isinstance(each, kind)), None
-            )
+            term = _first(each for each in terms if is_built_in(kind) and isinstance(each, kind))
             if term is None:
                 with explain_user_errors(kind, "__init__"):
                     terms.append(term := kind())
@@ -92,6 +87,10 @@ class AgentConfig(LearningConfig):
         for feature in self.features:
             feature.check_environment(self, spec)
         self.algorithm.check_environment(self, spec)
+
+
+def _first(found: Iterable[Any]) -> Any:
+    return next((each for each in found if each is not None), None)
 
 
 def assemble_agent_config(

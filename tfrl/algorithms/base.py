@@ -147,7 +147,8 @@ class Algorithm(Component):
         """Off-policy: the values, targets and priorities [1, B] that the store keeps."""
         samples = batch.samples._replace(value=batch.values, returns=batch.returns, correction=())
         network, reward = batch.network, batch.stored.reward[:1]
-        return estimates_of(samples, reward, network, self._context.config, network.reward_scale())
+        source = self._context.config.replay.replay_priority
+        return estimates_of(samples, reward, network, source, network.reward_scale())
 
     def held_out_losses(self, batch: Minibatch) -> dict[str, tf.Tensor]:
         """The losses [T, B] of each supervised head, on held-out episodes."""

@@ -69,8 +69,9 @@ class BehaviorCloning(Algorithm):
     def check_flags(cls, config: LearningConfig) -> None:
         if not config.demonstrations.demonstrations:
             raise UserError("BC clones --demonstrations. Give a rule, a dataset or a CSV file.")
-        for flag in (each for each in _FOR_ROLLOUTS if config.settings[each]):
-            raise UserError(f"BC does not work with --{flag}: it collects no steps. Try PPO.")
+        for flag in _FOR_ROLLOUTS:
+            if config.settings[flag]:
+                raise UserError(f"BC does not work with --{flag}: it collects no steps. Try PPO.")
 
     @classmethod
     def unused_flags(cls, config: LearningConfig) -> dict[str, str]:

@@ -72,6 +72,10 @@ class LearningConfig:
     def uses_composites(self) -> bool:
         return self.has_store or self.returns.episode_return
 
+    @property
+    def trains_critic_in_replay(self) -> bool:
+        return self.is_off_policy or self.replay.train_critic_when_replaying
+
     def refuse_if_off_policy(self, flag: str, reason: str) -> None:
         if self.is_off_policy:
             raise UserError(f"{self.name} does not work with --{flag}: {reason}.")

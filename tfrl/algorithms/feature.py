@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,9 +11,8 @@ from tfrl.algorithms.loss_term import LossTerm
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.manager import Episode
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.experience.batch import ExperienceBatch
+from tfrl.experience.batch import ExperienceBatch, Sequences
 from tfrl.experience.demonstration import Demonstration
-from tfrl.experience.replay.relabeler import Relabeler
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.networks.model import IntrinsicReward, NetworkParts, PolicyModel
@@ -52,6 +51,21 @@ class UpdateHook:
 
     def after(self, batch: ExperienceBatch, metrics: Metrics) -> Metrics:
         return metrics
+
+
+class Relabeler(Protocol):
+    """Changes replayed transitions before an off-policy algorithm learns from them."""
+
+    def relabel(
+        self,
+        drawn: Sequences,
+        chances: np.ndarray,
+        store: ReplayStore,
+        generator: np.random.Generator,
+    ) -> None:
+        """Changes N sequences in place. chances [N]: uniform draws that select among them."""
+
+    def close(self) -> None: ...
 
 
 class Feature:

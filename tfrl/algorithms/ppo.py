@@ -48,21 +48,21 @@ class PPO(Algorithm):
     config_type = PPOConfig
 
     def loss(self, minibatch: Minibatch) -> Losses:
-        config, correction = self._context.config, minibatch.samples.correction
+        own, correction = self._context.config.own, minibatch.samples.correction
         clip_range = minibatch.scheduled("clip_range")
         log_ratio = minibatch.log_prob - minibatch.old_log_prob
         if correction:  # In a Gaussian's far tail, where old actions lie, a ratio can overflow.
             log_ratio = tf.minimum(log_ratio, _LARGEST_LOG_RATIO)
         ratio = tf.exp(log_ratio)
 
-        if config.own.policy_loss == "ppo":
+        if own.policy_loss == "ppo":
             policy_loss = losses.ppo_policy_loss(ratio, minibatch.advantages, clip_range)
         else:
             policy_loss = losses.vanilla_policy_loss(minibatch.log_prob, minibatch.advantages)
         value_loss = self._value_loss(minibatch)
         loss = policy_loss
-        if not minibatch.is_replayed or config.replay.train_critic_when_replaying:
-            loss += config.own.value_coefficient * value_loss
+        if minibatch.trains_critic:
+            loss += own.value_coefficient * value_loss
         return {
             "loss": loss,
             "policy_loss": policy_loss,

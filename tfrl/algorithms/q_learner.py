@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
@@ -12,9 +14,10 @@ from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
 from tfrl.algorithms.learning.reanalysis import inverse_model_outputs
 from tfrl.algorithms.ops.schedules import Schedule
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.exploration import AdditiveNoise, NoiseSettings, PolicyNoise
 from tfrl.experience.batch import ValueEstimates
 from tfrl.experience.replay.priorities import measured_size
-from tfrl.spaces.actions import CategoricalHead
+from tfrl.spaces.actions import ActionSpec, CategoricalHead
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
 
@@ -38,6 +41,10 @@ class QLearner(Algorithm):
     }
     off_policy = True
     has_target_networks = True
+
+    def build(self) -> None:
+        self._model: Any = self._context.network.model
+        self._own: Any = self._context.config.own
 
     def held_out_losses(self, batch: Minibatch) -> dict[str, tf.Tensor]:
         assert isinstance(batch, TransitionMinibatch)
@@ -80,11 +87,6 @@ class QLearner(Algorithm):
         size = measured_size(source, reward / scale, error[None], curiosity)
         return ValueEstimates(value[None] * scale, target[None] * scale, size)
 
-    def _is_actor_due(self) -> tf.Tensor | None:
-        """Whether the actor steps after this step of the critics. None if it always does."""
-        delay = self._context.config.targets.policy_delay
-        return self._context.step_count("critic") % delay == 0 if delay > 1 else None
-
     def _update_targets(self, batch: Minibatch) -> None:
         """Moves the target networks towards the online ones by tau, if that is due."""
         tau, interval = batch.scheduled("tau"), self._context.config.targets.target_update_interval
@@ -99,33 +101,57 @@ class QLearner(Algorithm):
             update()
 
 
-def joined_metrics(
-    actor: dict[str, tf.Tensor], critic: dict[str, tf.Tensor]
-) -> dict[str, tf.Tensor]:
-    """The metrics of an actor's and a critic's step, without "loss": each has a named one."""
-    skipped = tf.maximum(critic["skipped_steps"], actor["skipped_steps"])
-    metrics = actor | critic | {"skipped_steps": skipped}
-    del metrics["loss"]
-    return metrics
+class QActorCritic(QLearner):
+    """A `QLearner` whose actor follows the critics' gradient along the action."""
 
+    def _actor_loss(self, minibatch: TransitionMinibatch) -> Losses:
+        raise NotImplementedError
 
-def check_bounded_numbers(config: LearningConfig, spec: EnvironmentSpec) -> None:
-    """Refuses actions that an actor cannot find by following a critic's gradient."""
-    for head in spec.actions.heads:
-        if isinstance(head, CategoricalHead):
-            others = "ppo" if spec.actions.number_count else "ppo or dqn"
-            raise UserError(
-                f"{config.name} follows the critic's gradient along the action, and "
-                f"'{head.name}' is discrete. Use --algorithm={others}."
-            )
-        if not head.is_bounded:
-            raise UserError(
-                f"{config.name} needs bounds on the action '{head.name}'. "
-                "Give its Box finite bounds."
-            )
+    def _step_actor(
+        self, batch: TransitionMinibatch, train: Sequence[str], critic: dict[str, tf.Tensor]
+    ) -> dict[str, tf.Tensor]:
+        """Steps the actor and the target networks, each if it is due.
 
+        Returns the critics' metrics with the actor's, but for "loss": each has a named one.
+        """
+        delay = self._context.config.targets.policy_delay
+        is_due = self._context.step_count("critic") % delay == 0 if delay > 1 else None
+        actor = self.minimize(self._actor_loss, batch, train=train, only_if=is_due)
+        self._update_targets(batch)
+        skipped = tf.maximum(critic["skipped_steps"], actor["skipped_steps"])
+        metrics = actor | critic | {"skipped_steps": skipped}
+        del metrics["loss"]
+        return metrics
 
-def random_decisions(config: LearningConfig, global_step: int) -> int:
-    """How many more of each environment's actions are random, to fill the store."""
-    left = config.replay.replay_start - global_step // config.environment.action_repeat
-    return -(-left // config.run.environment_count)
+    @classmethod
+    def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
+        for head in spec.actions.heads:
+            if isinstance(head, CategoricalHead):
+                others = "ppo" if spec.actions.number_count else "ppo or dqn"
+                raise UserError(
+                    f"{config.name} follows the critic's gradient along the action, and "
+                    f"'{head.name}' is discrete. Use --algorithm={others}."
+                )
+            if not head.is_bounded:
+                raise UserError(
+                    f"{config.name} needs bounds on the action '{head.name}'. "
+                    "Give its Box finite bounds."
+                )
+
+    @classmethod
+    def noise_settings(cls, own: Any) -> NoiseSettings:
+        return NoiseSettings()
+
+    @classmethod
+    def make_noise(
+        cls,
+        config: LearningConfig,
+        actions: ActionSpec,
+        generator: np.random.Generator,
+        width: int,
+        global_step: int,
+    ) -> PolicyNoise:
+        """Additive noise, after as many random actions as it still takes to fill the store."""
+        left = config.replay.replay_start - global_step // config.environment.action_repeat
+        warm_up = -(-left // config.run.environment_count)
+        return AdditiveNoise(actions, generator, cls.noise_settings(config.own), width, warm_up)

@@ -22,7 +22,7 @@ from tfrl.execution.processes.pool import (
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.training.agents.global_agent import GlobalAgent
-from tfrl.training.agents.local_agent import GradientAgent, LocalAgent, WeightChangeAgent
+from tfrl.training.agents.local_agent import AsynchronousAgent, LocalAgent
 from tfrl.training.workers import Worker, WorkerAssignment, make_worker
 
 
@@ -79,8 +79,7 @@ class ThreadExecutor(contextlib.ExitStack):
 def _agent_for(global_agent: GlobalAgent, thread: int, thread_count: int) -> Agent:
     config = global_agent.config
     if config.is_asynchronous:
-        kind = GradientAgent if config.algorithm.shares_gradients else WeightChangeAgent
-        return kind(global_agent, thread)
+        return AsynchronousAgent(global_agent, thread)
     return (
         global_agent if thread_count == 1 and not config.run.overlap else LocalAgent(global_agent)
     )

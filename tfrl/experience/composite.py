@@ -79,7 +79,7 @@ class CompositeRules(NamedTuple):
     """None unless only the steps that lead up to a flagged one are replayed."""
     needs_reset_observation: bool
     keeps_components: bool
-    priority_source: str = "uniform"
+    priority_source: str
 
 
 class Composer:
@@ -89,17 +89,10 @@ class Composer:
         self, rules: CompositeRules, indices: range, environment_count: int, first_episode: int
     ) -> None:
         """indices: its environments' numbers. first_episode: above all earlier episode numbers."""
+        self._rules = rules
         self._max_length = np.inf if rules.uses_episode_return else rules.max_length
-        self._reach, self._flags = (
-            rules.good_step_reach or 0,
-            int(rules.good_step_reach is not None),
-        )
-        self._needs_reset_observation = rules.needs_reset_observation
-        self._uses_episode_return = rules.uses_episode_return
-        self._keeps_components, self._priority_source = (
-            rules.keeps_components,
-            rules.priority_source,
-        )
+        self._reach = rules.good_step_reach or 0
+        self._flag_count = 0 if rules.good_step_reach is None else 1
         self.reward_scale = 1.0
         """The divisor of rewards, for the priorities of whole episodes' returns."""
         self._stride = environment_count
@@ -135,9 +128,9 @@ class Composer:
             estimates.value,
             estimates.target,
             state,
-            is_flagged[..., None][..., : self._flags],
+            is_flagged[..., None][..., : self._flag_count],
             snapshot,
-            components if self._keeps_components and components.size else (),
+            components if self._rules.keeps_components and components.size else (),
             trajectory.final_mask,
             is_first_visit,
         )
@@ -168,7 +161,7 @@ class Composer:
 
     def _interrupt_episode(self, column: int) -> None:
         """Truncates an interrupted episode, or drops it if its whole return is needed."""
-        if (waiting := self._waiting[column]) and not self._uses_episode_return:
+        if (waiting := self._waiting[column]) and not self._rules.uses_episode_return:
             waiting.steps.truncated[-1] = ~waiting.steps.terminated[-1]
         else:
             self._waiting[column] = None
@@ -180,11 +173,10 @@ class Composer:
         while start < count:
             end = ends[0] if ends else np.inf
             stop = min(start + self._max_length, end)
-            needed = (
-                stop + self._needs_reset_observation
-                if stop == end
-                else min(stop + self._reach, end)
-            )
+            if stop == end:
+                needed = stop + int(self._rules.needs_reset_observation)
+            else:
+                needed = min(stop + self._reach, end)
             if needed > count:
                 break
             yield self._composite(column, rows, slice(start, int(stop)), int(min(end, count)))
@@ -198,20 +190,20 @@ class Composer:
         """The composite of `rows[part]`. known: rows below this index are of the same episode."""
         steps, following, priority = _select(rows, part)
         beyond = _select(following, slice(-1, None))
-        if self._needs_reset_observation:
+        if self._rules.needs_reset_observation:
             restart = _select(rows.steps.observation, slice(part.stop, part.stop + 1))
             has_ended = steps.terminated[-1] or steps.truncated[-1]
             beyond = concatenate([beyond, restart if has_ended else beyond], 0)
-        if self._flags:
+        if self._flag_count:
             before = np.append(0, rows.steps.is_good[part.start : known].cumsum())
             times = np.arange(len(priority))
             horizon = np.minimum(times + self._reach + 1, len(before) - 1)
             steps = steps._replace(is_good=(before[horizon] > before[times])[:, None])
-        if self._uses_episode_return:
+        if self._rules.uses_episode_return:
             whole = np.full_like(steps.reward, steps.reward.sum())
             steps = steps._replace(reward=whole, target=whole)
             sizes = whole / self.reward_scale, (whole - steps.value) / self.reward_scale
-            priority = measured_size(self._priority_source, *sizes, priority)
+            priority = measured_size(self._rules.priority_source, *sizes, priority)
         return CompositeBatch(steps, beyond, priority, self._episodes[column])
 
 

@@ -12,6 +12,7 @@ from tfrl.networks.layers.tower import Tower, make_tower
 from tfrl.networks.model import (
     Features,
     IntrinsicReward,
+    ModelOutputs,
     NetworkInputs,
     NetworkParts,
     NumpyModel,
@@ -35,8 +36,11 @@ class ActorCritic(PolicyModel):
     """A policy head and a value head, on one shared tower or on a tower each."""
 
     def __init__(self, parts: NetworkParts) -> None:
-        actions, make, self.parts = parts.spec.actions, parts.make, parts
-        self.towers = [make_tower(parts, side > 0) for side in range(1 + parts.plan.is_separate)]
+        self.parts = parts
+        actions, make = parts.spec.actions, parts.make
+        self.towers = [make_tower(parts)]
+        if parts.plan.is_separate:
+            self.towers.append(make_tower(parts, is_critic=True))
         self.state_size = sum(tower.state_size for tower in self.towers)
         # A small gain starts the policy near uniform.
         self.policy_head = make.dense(actions.logit_count + actions.number_count, None, gain=0.01)
@@ -69,32 +73,24 @@ class ActorCritic(PolicyModel):
             *(f"{k}: {' > '.join(map(_describe_layer, v))}" for k, v in blocks.items()),
         ]
 
-    def __call__(
-        self,
-        prepared: NetworkInputs,
-        state: tf.Tensor,
-        mask: tf.Tensor | None,
-        actor: bool,
-        critic: bool,
-    ) -> tuple[Outputs, Features]:
+    def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
         needed = (actor, critic) if len(self.towers) > 1 else (True,)
         ran = [
-            tower(*prepared.with_state(state, index * tower.state_size, tower.state_size))
+            tower(prepared.with_state(index * tower.state_size, tower.state_size))
             for index, tower in enumerate(self.towers)
             if needed[index] or tower.core  # A recurrent core must see every step.
         ]
-        encoded, features, states = zip(*ran, strict=True)
-        nothing = tf.zeros((*map(abs, prepared.shape), 0), features[0].dtype)
-        outputs = Outputs(
-            self._policy(prepared.unflattened(self.policy_head(features[0])), mask)
-            if actor
-            else nothing,
-            prepared.unflattened(self.value_head(features[-1])) if critic else nothing,
-            tf.concat(states, axis=-1) if self.towers[0].core else nothing,
-        )
-        return outputs, Features(
-            prepared.unflattened(encoded[0]), prepared.unflattened(features[0])
-        )
+        encoded, last, states = zip(*ran, strict=True)
+        nothing = tf.zeros((*map(abs, prepared.shape), 0), last[0].dtype)
+        policy = value = following = nothing
+        if actor:
+            policy = self._policy(prepared.unflattened(self.policy_head(last[0])), prepared.mask)
+        if critic:
+            value = prepared.unflattened(self.value_head(last[-1]))
+        if self.towers[0].core:
+            following = tf.concat(states, axis=-1)
+        features = Features(prepared.unflattened(encoded[0]), prepared.unflattened(last[0]))
+        return Outputs(policy, value, following), features
 
     def _policy(self, output: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
         is_masked = mask is not None and self.parts.spec.mask_size

@@ -1,7 +1,8 @@
-"""The network of one off-policy actor or critic, and its target copy."""
+"""The network of one off-policy actor or critic, and the base of models made of them."""
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,14 @@ import numpy as np
 
 from tfrl.networks.layers.encoders import LayerMaker, Layers, built
 from tfrl.networks.layers.tower import Tower
-from tfrl.networks.model import NetworkInputs, NetworkParts
+from tfrl.networks.model import (
+    Features,
+    ModelOutputs,
+    NetworkInputs,
+    NetworkParts,
+    Outputs,
+    PolicyModel,
+)
 from tfrl.system.lazy import keras, tf
 
 _JOINT_LAYER_WIDTH = 256
@@ -100,7 +108,7 @@ class Estimator:
         extras = [each for each in (prepared.history, action) if each is not None]
         if self._tower:
             joined = tf.concat(extras, axis=1) if extras else None
-            features = self._tower(prepared._replace(history=joined), None)[1]
+            features = self._tower(prepared._replace(history=joined))[1]
         else:
             seen = tf.concat(list(prepared.heads.values()), axis=1)
             if self._columns is not None and len(self._columns) < seen.shape[1]:
@@ -127,10 +135,23 @@ def make_targets(
     return pairs
 
 
-def named_blocks(estimators: dict[str, Estimator]) -> dict[str, Layers]:
-    """The estimators' layers, under each one's name and then the block's."""
-    return {
-        f"{name}/{block}": layers
-        for name, estimator in estimators.items()
-        for block, layers in estimator.blocks.items()
-    }
+class QModel(PolicyModel):
+    """A model of actors, Q critics and target networks. It has no memory, and shows no features."""
+
+    estimators: dict[str, Estimator]
+    """By their names in checkpoints."""
+
+    @abc.abstractmethod
+    def outputs(self, prepared: NetworkInputs, critic: bool) -> Outputs:
+        """The policy, the value if `critic` asks for it, and zero-width states."""
+
+    def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
+        outputs = self.outputs(prepared, critic)
+        return outputs, Features(outputs.states, outputs.states)
+
+    def blocks(self) -> dict[str, Layers]:
+        return {
+            f"{name}/{block}": layers
+            for name, estimator in self.estimators.items()
+            for block, layers in estimator.blocks.items()
+        }

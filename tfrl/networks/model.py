@@ -36,8 +36,6 @@ class NetworkInputs(NamedTuple):
     context: tf.Tensor | None
     """[T, B, C], as `Context` lays it out."""
     history: tf.Tensor | None
-    restarts: tf.Tensor | None
-    """Bool [T, B]: the steps before which the recurrent state is zeroed."""
     training: bool
     training_state: tf.Tensor | None
     """[1, F]: from `IntrinsicReward.training_state`, if the towers use it."""
@@ -47,17 +45,21 @@ class NetworkInputs(NamedTuple):
     """In a loss, the towers put the `losses` of each instance of the user's layer here."""
     memory: tf.Tensor | None = None
     """[T, B, S]: the states that restarts take in place of zeros, where agents share a column."""
+    state: tf.Tensor = None
+    """[B, S]: the recurrent state before the first step."""
+    restarts: tf.Tensor | None = None
+    """Bool [T, B]: the steps before which the recurrent state is zeroed."""
+    mask: tf.Tensor | None = None
+    """Bool [T, B, logits]: the legal options."""
 
     def unflattened(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.reshape(rows, (*self.shape, *rows.shape[1:]))
 
-    def with_state(
-        self, state: tf.Tensor, first: int, size: int
-    ) -> tuple[NetworkInputs, tf.Tensor]:
-        """These inputs and state [B, S], for a part of a model that owns some of S's columns."""
+    def with_state(self, first: int, size: int) -> NetworkInputs:
+        """These inputs, for a part of a model that owns some of the state's columns."""
         own = slice(first, first + size)
-        inputs = self if self.memory is None else self._replace(memory=self.memory[..., own])
-        return inputs, state[:, own]
+        memory = None if self.memory is None else self.memory[..., own]
+        return self._replace(memory=memory, state=self.state[:, own])
 
 
 class Outputs(NamedTuple):
@@ -76,6 +78,9 @@ class Features(NamedTuple):
     """The encoders' output."""
     hidden: tf.Tensor
     """The input of the policy head."""
+
+
+ModelOutputs = tuple[Outputs, Features]
 
 
 class IntrinsicReward(Protocol):
@@ -127,15 +132,8 @@ class PolicyModel(abc.ABC):
     """Each variable of its target networks, with the online variable that it follows."""
 
     @abc.abstractmethod
-    def __call__(
-        self,
-        prepared: NetworkInputs,
-        state: tf.Tensor,
-        mask: tf.Tensor | None,
-        actor: bool,
-        critic: bool,
-    ) -> tuple[Outputs, Features]:
-        """Runs it from state [B, S], under mask [T, B, logits]. Unwanted outputs may be empty."""
+    def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
+        """Runs it. The output of a side that is not asked for may be empty."""
 
     @abc.abstractmethod
     def blocks(self) -> dict[str, Layers]:

@@ -92,7 +92,8 @@ class Network:
         """
         own = self.return_moments
         scales = [own.scale(first) if own else tf.ones((), tf.float64)]
-        scales += [self.intrinsic.return_moments.scale()] if self.intrinsic else []
+        if self.intrinsic:
+            scales.append(self.intrinsic.return_moments.scale())
         return tf.cast(tf.stack(scales), self.dtype)
 
     def intrinsic_reward(self, before: Observation, after: Observation) -> tf.Tensor:
@@ -106,10 +107,8 @@ class Network:
             return None
         return Visits(self.intrinsic.visit_keys, environment_count)
 
-    def prepare(
-        self, observation: Observation, training: bool = False, restarts: tf.Tensor | None = None
-    ) -> NetworkInputs:
-        """Preprocesses observation [T, B, ...] for the model. restarts: bool [T, B]."""
+    def prepare(self, observation: Observation, training: bool = False) -> NetworkInputs:
+        """Preprocesses observation [T, B, ...] for the model."""
         shape, context = leading_sizes(next(iter(observation.values())), 2), self.spec.context
         heads = {name: each(observation[name]) for name, each in self.inputs.items()}
         history = training_state = None
@@ -122,7 +121,6 @@ class Network:
             heads,
             observation.get(CONTEXT),
             history,
-            restarts,
             training and self.layers_may_differ,
             training_state,
             {},
@@ -163,6 +161,7 @@ class Network:
 
         observation [T, B, ...]; state [B, S]; mask [T, B, logits]; restarts [T, B].
         """
-        prepared = self.prepare(observation, training, restarts)
-        outputs, features = self.model(prepared, state, mask, actor, critic)
+        prepared = self.prepare(observation, training)
+        prepared = prepared._replace(state=state, mask=mask, restarts=restarts)
+        outputs, features = self.model(prepared, actor, critic)
         return outputs, ActorActivations(tree_map(prepared.unflattened, prepared.heads), *features)

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from tfrl.networks.estimator import NormalizedDense
-from tfrl.networks.layers.cells import sigmoid
 from tfrl.networks.layers.encoders import Layers
 from tfrl.networks.layers.inputs import HeadInput
-from tfrl.networks.layers.recurrent import RecurrentCore
+from tfrl.networks.layers.recurrent import RecurrentCore, sigmoid
 from tfrl.networks.variables import value_of
 
 ArrayFunction = Callable[[np.ndarray], np.ndarray]

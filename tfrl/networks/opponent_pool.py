@@ -5,6 +5,7 @@ They are variables of the network, so checkpoints, sync ops and Ray carry them a
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -25,13 +26,10 @@ class OpponentPool:
         self._names = [name for name in variables if not name.startswith("critic")]
         self._sources, self._dtype = [variables[name] for name in self._names], dtype
         self._sizes = [math.prod(each.shape) for each in self._sources]
-        self._snapshots, self._records = self.weights = [
-            keras.Variable("zeros", shape, kind, trainable=False, autocast=False)
-            for shape, kind in (
-                ((size, sum(self._sizes)), dtype),
-                ((size, len(_FIELDS)), "float64"),
-            )
-        ]
+        zeros = functools.partial(keras.Variable, "zeros", trainable=False, autocast=False)
+        self._snapshots = zeros((size, sum(self._sizes)), dtype)
+        self._records = zeros((size, len(_FIELDS)), "float64")
+        self.weights = [self._snapshots, self._records]
 
     @property
     def records(self) -> np.ndarray:

@@ -1,9 +1,8 @@
 """Gathers rollouts into the big batches that fresh updates learn from."""
 
 from tfrl.environment.manager import Collected
-from tfrl.experience.accumulator import BigBatchAccumulator
+from tfrl.experience.accumulator import BigBatchAccumulator, EpisodePacker
 from tfrl.experience.batch import ExperienceBatch
-from tfrl.experience.packer import EpisodePacker
 from tfrl.runs.loop_state import State
 from tfrl.training.workers import Worker
 

@@ -30,7 +30,8 @@ def computing_threads(config: LearningConfig) -> int:
         width = max(config.network.hidden_sizes or (0,))
         is_wide |= (batches.minibatch_size or whole) * width**2 >= _LARGE_PRODUCT
     is_divisible = is_wide or config.network.network_has_internal_state
-    return max(run.thread_count, min(core_count(), run.thread_count * (1 + is_divisible)))
+    wanted = 2 * run.thread_count if is_divisible else run.thread_count
+    return max(run.thread_count, min(core_count(), wanted))
 
 
 def make_compiler(config: LearningConfig, spec: EnvironmentSpec) -> Compiler:

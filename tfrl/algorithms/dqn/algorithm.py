@@ -69,12 +69,8 @@ class DQN(QLearner):
     config_type = DQNConfig
     discrete_policy = "Q-values"
     exploration_flag = "epsilon_decay_steps"
-
-    def build(self) -> None:
-        model = self._context.network.model
-        assert isinstance(model, QNetwork)
-        self._model = model
-        self._own: DQNConfig = self._context.config.own
+    _model: QNetwork
+    _own: DQNConfig
 
     def update(self, batch: Minibatch) -> dict[str, tf.Tensor]:
         """Steps the Q network, then the target network."""

@@ -7,35 +7,33 @@ from typing import Any
 import numpy as np
 
 from tfrl.networks.distribution import by_choice
-from tfrl.networks.estimator import Estimator, make_targets, named_blocks
-from tfrl.networks.layers.encoders import Layers
+from tfrl.networks.estimator import Estimator, QModel, make_targets
 from tfrl.networks.model import (
-    Features,
     NetworkInputs,
     NetworkParts,
     NumpyModel,
     Outputs,
-    PolicyModel,
 )
 from tfrl.networks.numpy_layers import joined_inputs, numpy_dense
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec
 from tfrl.system.lazy import tf
 
 
-class QNetwork(PolicyModel):
+class QNetwork(QModel):
     """Its policy's logits are the Q-values. Its value is the best legal one's, averaged over the
     choices.
     """
 
     def __init__(self, parts: NetworkParts, is_dueling: bool, is_normalized: bool) -> None:
-        actions, self._history_size = parts.spec.actions, parts.spec.context.history_size
+        actions = parts.spec.actions
+        self._history_size = parts.spec.context.history_size
         self._head = _Head(actions, is_dueling, parts.make.dtype)
+        size = actions.logit_count + int(is_dueling)
         normalization = "layer" if is_normalized else "none"
-        self.online, self.target = (
-            Estimator(parts, 0, actions.logit_count + is_dueling, 0.1, normalization=normalization)
-            for _ in range(2)
-        )
+        self.online = Estimator(parts, 0, size, 0.1, normalization=normalization)
+        self.target = Estimator(parts, 0, size, 0.1, normalization=normalization)
         self.target_pairs = make_targets([self.target], [self.online])
+        self.estimators = {"critic/q": self.online, "target/q": self.target}
 
     def q_values(
         self, estimator: Estimator, prepared: NetworkInputs, mask: tf.Tensor | None
@@ -48,29 +46,18 @@ class QNetwork(PolicyModel):
         legal = tf.cast(mask, output.dtype)
         return tf.where(mask, self._head(output, legal), tf.constant(MASKED_LOGIT, output.dtype))
 
-    def __call__(
-        self,
-        prepared: NetworkInputs,
-        state: tf.Tensor,
-        mask: tf.Tensor | None,
-        actor: bool,
-        critic: bool,
-    ) -> tuple[Outputs, Features]:
-        q_values = prepared.unflattened(self.q_values(self.online, prepared, mask))
+    def outputs(self, prepared: NetworkInputs, critic: bool) -> Outputs:
+        q_values = prepared.unflattened(self.q_values(self.online, prepared, prepared.mask))
         best = tf.reduce_max(by_choice(self._head.actions, q_values), -1)
-        value, nothing = tf.reduce_mean(best, -1, keepdims=True), q_values[..., :0]
-        return Outputs(q_values, value, nothing), Features(nothing, nothing)
-
-    def blocks(self) -> dict[str, Layers]:
-        return named_blocks({"critic/q": self.online, "target/q": self.target})
+        return Outputs(q_values, tf.reduce_mean(best, -1, keepdims=True), q_values[..., :0])
 
     def in_numpy(self, critic: bool) -> NumpyModel:
-        return _NumpyQNetwork(
-            numpy_dense(self.online.layers), self._head, self._history_size, critic
-        )
+        dense = numpy_dense(self.online.layers)
+        return _NumpyQNetwork(dense, self._head, self._history_size, critic)
 
     def describe(self) -> list[str]:
-        return [f"in a {'dueling ' * self._head.is_dueling}Q network and its target"]
+        kind = "dueling Q network" if self._head.is_dueling else "Q network"
+        return [f"in a {kind} and its target"]
 
 
 class _Head:
@@ -82,9 +69,8 @@ class _Head:
 
     def __init__(self, actions: ActionSpec, is_dueling: bool, dtype: str) -> None:
         self.actions, self.is_dueling = actions, is_dueling
-        self._members = np.repeat(
-            np.eye(actions.choice_count, dtype=dtype), actions.choice_sizes, 0
-        )
+        choices = np.eye(actions.choice_count, dtype=dtype)
+        self._members = np.repeat(choices, actions.choice_sizes, 0)
         """[logits, choices]: 1 where the option belongs to the choice."""
         self._sizes = np.array(actions.choice_sizes, dtype)
 
@@ -108,13 +94,10 @@ class _NumpyQNetwork:
     def __call__(
         self, inputs: list[np.ndarray], context: Any, state: np.ndarray, mask: np.ndarray
     ) -> list[np.ndarray]:
-        output, actions = (
-            self._dense(joined_inputs(inputs, context, self._history_size)),
-            self._head.actions,
-        )
+        output = self._dense(joined_inputs(inputs, context, self._history_size))
         q_values = self._head(output, mask.astype(output.dtype) if mask.size else None)
         if not self._critic:
             return [q_values, state, state]
         legal = ActionSpec.masked(q_values, mask) if mask.size else q_values
-        best = np.maximum.reduceat(legal, actions.choice_offsets, axis=1)
+        best = np.maximum.reduceat(legal, self._head.actions.choice_offsets, axis=1)
         return [q_values, best.mean(1, keepdims=True), state]

@@ -19,9 +19,8 @@ def learned_rewards(
     raw = episode.step_rewards, episode.step_components
     rewards, parts = manipulate(manipulator, *raw, episode.steps)
     gamma = np.array([config.returns.gamma])
-    return discount_repeats(rewards, gamma)[:, 0], discount_repeats(parts.swapaxes(1, 2), gamma)[
-        ..., 0
-    ]
+    parts = discount_repeats(parts.swapaxes(1, 2), gamma)
+    return discount_repeats(rewards, gamma)[:, 0], parts[..., 0]
 
 
 def running_returns(episodes: list[Demonstration], config: LearningConfig) -> np.ndarray:
@@ -31,9 +30,8 @@ def running_returns(episodes: list[Demonstration], config: LearningConfig) -> np
     ends = np.concatenate(
         [each.terminated | (np.arange(each.length) == each.length - 1) for each in episodes]
     )
-    return ReturnFilter(1, config.returns.gamma)(rewards[:, None], steps[:, None], ends[:, None])[
-        :, 0
-    ]
+    running = ReturnFilter(1, config.returns.gamma)
+    return running(rewards[:, None], steps[:, None], ends[:, None])[:, 0]
 
 
 def returns_to_go(episode: Demonstration, config: LearningConfig) -> np.ndarray:
@@ -80,9 +78,8 @@ class DemonstrationSamples:
         """Columns in a random order. None repeats until all have been drawn."""
         passes, rest = divmod(count, self.width)
         parts = [generator.permutation(self.width) for _ in range(passes)]
-        return self.take(
-            np.concatenate([*parts, generator.choice(self.width, rest, replace=False)])
-        )
+        parts.append(generator.choice(self.width, rest, replace=False))
+        return self.take(np.concatenate(parts))
 
     def take(self, columns: np.ndarray) -> Samples:
         """Columns past the last are padding."""

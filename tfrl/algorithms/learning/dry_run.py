@@ -25,7 +25,6 @@ from tfrl.algorithms.learning.minibatch import (
     Minibatch,
     TransitionMinibatch,
     UpdateInputs,
-    trains_critic_in_replay,
 )
 from tfrl.algorithms.learning.minimizer import SIDES
 from tfrl.algorithms.learning.optimizers import is_trained
@@ -95,7 +94,8 @@ class DryRun:
     ) -> None:
         """Runs the checks. update: the algorithm's. shared: the network's and frozen variables."""
         kinds = [] if self._config.is_off_policy else [FRESH]
-        kinds += [REPLAYED] if self._config.is_off_policy or self._config.replay.replay_mean else []
+        if self._config.is_off_policy or self._config.replay.replay_mean:
+            kinds.append(REPLAYED)
         for term in self._terms:
             _check_declaration(term, kinds)
 
@@ -109,9 +109,9 @@ class DryRun:
                         component.before_update()
                     self._try_term(component, batch)
 
-        users: list[Component] = [*self._terms]
-        for component in users if is_built_in(type(self._algorithm)) else [self._algorithm, *users]:
-            self._check_component(component, functools.partial(exercise, component), shared)
+        for component in (self._algorithm, *self._terms):
+            if not is_built_in(type(component)):
+                self._check_component(component, functools.partial(exercise, component), shared)
         self._check_trained_names()
         for term in self._terms:
             if term.weight and id(term) not in self._terms_with_gradients:
@@ -128,8 +128,7 @@ class DryRun:
         with tf.GradientTape() as tape:
             total, metrics = total_loss(self._algorithm, loss, [], batch.renewed())
         # A critic's own step has no gradient on replayed data, if the critic is fixed there.
-        may_lack = batch.is_replayed and not trains_critic_in_replay(self._config)
-        if not may_lack and not _has_gradient(tape, total):
+        if batch.trains_critic and not _has_gradient(tape, total):
             raise UserError(_NO_GRADIENT)
         return metrics | dict.fromkeys(("gradient_norm", "skipped_steps"), tf.zeros_like(total))
 
@@ -188,11 +187,8 @@ class DryRun:
 
     def _blank_batch(self, kind: str, scheduled: Mapping[str, float]) -> Minibatch:
         config, network = self._config, self._network
-        inputs = UpdateInputs(
-            config,
-            network,
-            Scheduled(list(scheduled), tf.constant([*scheduled.values()], tf.float64)),
-        )
+        values = tf.constant([*scheduled.values()], tf.float64)
+        inputs = UpdateInputs(config, network, Scheduled(list(scheduled), values))
         length = (config.returns.n_step or 1) if config.is_off_policy else _LENGTH
         storage = RingStorage(blank_step(config, network.spec), size=1, end_rows=1)
         blank = storage.read(np.zeros(_WIDTH, ENTRY), np.zeros(_WIDTH, np.int64), length)
@@ -232,12 +228,12 @@ def _check_declaration(term: LossTerm, kinds: list[str]) -> None:
 
 def _python_state(component: Component) -> dict[str, Any]:
     """A component's numbers, list lengths and tensor identities, to detect changes to them."""
-    return {
-        name: len(value)
-        if isinstance(value, list)
-        else id(value)
-        if tf.is_tensor(value)
-        else repr(value)
-        for name, value in vars(component).items()
-        if isinstance(value, numbers.Real | list) or tf.is_tensor(value)
-    }
+    state: dict[str, Any] = {}
+    for name, value in vars(component).items():
+        if isinstance(value, list):
+            state[name] = len(value)
+        elif tf.is_tensor(value):
+            state[name] = id(value)
+        elif isinstance(value, numbers.Real):
+            state[name] = repr(value)
+    return state

@@ -9,11 +9,14 @@ from typing import Any
 from optree import tree_map
 
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.algorithms.component import ComponentContext, explain_user_errors
-from tfrl.algorithms.learning.advantage_scale import RunningAdvantageScale
+from tfrl.algorithms.component import ComponentContext, FrozenPolicy, explain_user_errors
 from tfrl.algorithms.learning.dry_run import DryRun, own_variables
-from tfrl.algorithms.learning.frozen_policy import FrozenPolicy
-from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch, UpdateInputs
+from tfrl.algorithms.learning.minibatch import (
+    Minibatch,
+    RunningAdvantageScale,
+    TransitionMinibatch,
+    UpdateInputs,
+)
 from tfrl.algorithms.learning.minimizer import (
     Minimizer,
     algorithm_partition,
@@ -49,36 +52,33 @@ class Learner:
         self._frozen: dict[str, FrozenPolicy] = {}
         self._is_built = False
         # Seeded apart from the network, whose first weights a user's class must not change.
-        with keras_defaults(
-            LayerMaker(seeds.generator(config.run.seed, "components"), network.dtype)
-        ):
+        make = LayerMaker(seeds.generator(config.run.seed, "components"), network.dtype)
+        with keras_defaults(make):
             self.algorithm, self.terms = config.make_algorithm(), config.make_terms()
-            self._minimizer = Minimizer(config, network, self.algorithm, self.terms)
+            replays_critic = config.trains_critic_in_replay
+            self._minimizer = Minimizer(network, self.algorithm, self.terms, replays_critic)
             frozen = self._build_components()
             dry_run = DryRun(config, network, self.algorithm, self.terms)
             self._minimize: Callable[..., dict[str, tf.Tensor]] = dry_run.minimize
             dry_run.run(self._update, self.schedules(0), network.variables | frozen)
         warnings = [*dry_run.warnings, *_check_user_layer(config, network)]
-        for warning in warnings if warns else ():
-            log.warning(warning)
+        if warns:
+            for warning in warnings:
+                log.warning(warning)
         self._minimize = self._minimizer.minimize
         self.own_variables = self._component_variables()
         """The variables of the user's algorithm and loss terms."""
-        rates = {
-            k: v for t in self.terms if isinstance(t, BuiltInTerm) for k, v in t.partitions.items()
-        }
-        self.optimizers = self._minimizer.optimizers = Optimizers(
-            config.optimizer,
-            network.variables | self.own_variables,
-            rates,
-            len(network.model.owners) > 1,
-        )
+        built_in = [term for term in self.terms if isinstance(term, BuiltInTerm)]
+        rates = {name: rate for term in built_in for name, rate in term.partitions.items()}
+        variables = network.variables | self.own_variables
+        has_several_policies = len(network.model.owners) > 1
+        self.optimizers = Optimizers(config.optimizer, variables, rates, has_several_policies)
+        self._minimizer.optimizers = self.optimizers
         self.variables = self.own_variables | frozen
         """Every variable that it adds to the network's, except for the optimisers' state."""
         self._advantage_scale = None
-        is_running = (
-            config.returns.normalize_advantages and config.returns.advantage_scale == "running"
-        )
+        returns = config.returns
+        is_running = returns.normalize_advantages and returns.advantage_scale == "running"
         if is_running and not (config.is_off_policy or config.algorithm.only_clones):
             self._advantage_scale = RunningAdvantageScale(network)
             self.variables["advantage_scale"] = self._advantage_scale.sums
@@ -99,9 +99,7 @@ class Learner:
         self, samples: Samples, order: tf.Tensor, scheduled: Scheduled, extras: Any
     ) -> dict[str, tf.Tensor]:
         """An on-policy update, with a gradient step for each row of order [steps, minibatch]."""
-        batch = Minibatch(samples, self._inputs(scheduled, order), extras)
-        batch = self._advantage_scale.applied_to(batch) if self._advantage_scale else batch
-        self._before_update(batch.is_replayed)
+        batch = self._begin_update(Minibatch(samples, self._inputs(scheduled, order), extras))
         metrics = self._update(batch)
         self._after_update(batch)
         return metrics | _explained_variance(samples)
@@ -110,9 +108,8 @@ class Learner:
         self, samples: Samples, scheduled: Scheduled, extras: Any
     ) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
         """One gradient from all samples, for `apply_gradients`, and the metrics."""
-        batch, minimizer = Minibatch(samples, self._inputs(scheduled), extras), self._minimizer
-        batch = self._advantage_scale.applied_to(batch) if self._advantage_scale else batch
-        self._before_update(batch.is_replayed)
+        batch = self._begin_update(Minibatch(samples, self._inputs(scheduled), extras))
+        minimizer = self._minimizer
         terms, plan = minimizer.terms_for(batch.is_replayed), minimizer.plan(batch.is_replayed)
         gradients, metrics = minimizer.gradients(self.algorithm.loss, terms, batch, plan)
         self._after_update(batch)
@@ -173,6 +170,12 @@ class Learner:
     def _inputs(self, scheduled: Scheduled, order: tf.Tensor | None = None) -> UpdateInputs:
         return UpdateInputs(self._config, self._network, scheduled, order)
 
+    def _begin_update(self, batch: Minibatch) -> Minibatch:
+        if self._advantage_scale:
+            batch = self._advantage_scale.applied_to(batch)
+        self._before_update(batch.is_replayed)
+        return batch
+
     def _before_update(self, is_replayed: bool) -> None:
         for term in self._minimizer.terms_for(is_replayed):
             with explain_user_errors(type(term), "before_update"):
@@ -227,7 +230,8 @@ class Learner:
         blocks = {}
         for attribute, found in own_variables(self.algorithm).items():
             blocks[algorithm_partition(attribute)] = found
-            self._minimizer.own_partitions += [attribute] if any(map(is_trained, found)) else []
+            if any(map(is_trained, found)):
+                self._minimizer.own_partitions.append(attribute)
         for term in self.terms:
             blocks |= {f"{term_partition(term)}/{k}": v for k, v in own_variables(term).items()}
         return {
@@ -247,7 +251,7 @@ def _check_user_layer(config: AgentConfig, network: Network) -> list[str]:
             "or use the batch's statistics, only where its `training` argument is true."
         )
     unused = f"The dropout or noise in {flag} stays off, since it would distort {config.name}'s "
-    return [unused + "likelihood ratios."] * found[0][1].is_random_in_training
+    return [unused + "likelihood ratios."] if found[0][1].is_random_in_training else []
 
 
 def _explained_variance(samples: Samples) -> dict[str, tf.Tensor]:

@@ -13,7 +13,7 @@ from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.samples import Correction, Samples, take
-from tfrl.algorithms.ops.losses import standardized, weighted_mean
+from tfrl.algorithms.ops.losses import standardized, weighted_mean, weighted_variance
 from tfrl.algorithms.ops.q_losses import (
     NStepTransition,
     final_mask_of,
@@ -26,7 +26,7 @@ from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.model import Outputs
 from tfrl.networks.network import ActorActivations, Network
 from tfrl.spaces.actions import Action
-from tfrl.system.lazy import tf
+from tfrl.system.lazy import keras, tf
 
 
 class UpdateInputs(NamedTuple):
@@ -91,6 +91,10 @@ class Minibatch(NetworkView):
         return self.samples.importance is not None
 
     @property
+    def trains_critic(self) -> bool:
+        return not self.is_replayed or self.inputs.config.trains_critic_in_replay
+
+    @property
     def weights(self) -> tf.Tensor:
         """[T, B]: 0 for padding and for masked decisions."""
         return self.samples.weight
@@ -116,9 +120,7 @@ class Minibatch(NetworkView):
 
     @property
     def values(self) -> tf.Tensor:
-        config, values = self.inputs.config, super().values
-        is_fixed = self.is_replayed and not trains_critic_in_replay(config)
-        return tf.stop_gradient(values) if is_fixed else values
+        return super().values if self.trains_critic else tf.stop_gradient(super().values)
 
     @property
     def old_values(self) -> tf.Tensor:
@@ -234,10 +236,8 @@ class TransitionMinibatch(Minibatch):
     @cached_property
     def n_step(self) -> NStepTransition:
         """Each sequence as one transition, so that a target network runs once and not N times."""
-        reward, gamma = self.stored.reward, self.inputs.config.returns.gamma
-        return n_step_transition(
-            reward / self.network.reward_scale(), self.stored.trajectory, gamma
-        )
+        reward = self.stored.reward / self.network.reward_scale()
+        return n_step_transition(reward, self.stored.trajectory, self.inputs.config.returns.gamma)
 
     @cached_property
     def next(self) -> NetworkView:
@@ -272,5 +272,31 @@ class TransitionMinibatch(Minibatch):
         return TransitionMinibatch(self.stored, self.samples.importance, self.noise, self.inputs)
 
 
-def trains_critic_in_replay(config: LearningConfig) -> bool:
-    return config.is_off_policy or config.replay.train_critic_when_replaying
+class RunningAdvantageScale:
+    """Each policy's deviation of advantages over the recent updates: --advantage_scale=running.
+
+    Divided by its own deviation, a minibatch with a rare large reward would count no more than one
+    without it, and the policy would follow the usual outcome rather than the mean.
+    """
+
+    DECAY = 0.95
+    """For each update, so the deviation remembers about twenty."""
+
+    def __init__(self, network: Network) -> None:
+        shape = len(network.model.owners), 2
+        self.sums = keras.Variable("zeros", shape, network.dtype, trainable=False)
+        """For each policy: the decayed count of samples, and of their squared deviations."""
+
+    def applied_to(self, batch: Minibatch) -> Minibatch:
+        """Counts a big batch in, and returns it with the deviations that its parts divide by."""
+        advantage, rows = batch.advantages_over(batch.old_values), []
+        for weight in batch.advantage_weights:
+            count = tf.reduce_sum(weight)
+            rows.append(tf.stack([count, count * weighted_variance(advantage, weight)]))
+        new = tf.pad(tf.stack(rows), [[0, self.sums.shape[0] - len(rows)], [0, 0]])
+        # A batch that is not finite is skipped, and must not spoil the later ones.
+        is_finite = tf.reduce_all(tf.math.is_finite(new))
+        sums = tf.where(is_finite, self.DECAY * self.sums + new, self.sums)
+        self.sums.assign(sums)
+        stds = tf.unstack(tf.sqrt(tf.math.divide_no_nan(sums[:, 1], sums[:, 0])))[: len(rows)]
+        return Minibatch(batch.samples, batch.inputs._replace(advantage_stds=stds), batch.extras)

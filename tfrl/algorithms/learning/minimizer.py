@@ -8,8 +8,7 @@ from typing import Any
 
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.component import Losses
-from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.learning.minibatch import Minibatch, trains_critic_in_replay
+from tfrl.algorithms.learning.minibatch import Minibatch
 from tfrl.algorithms.learning.optimizers import Optimizers, StepPlan
 from tfrl.algorithms.learning.total_loss import term_name, total_loss
 from tfrl.algorithms.loss_term import FRESH, REPLAYED, BuiltInTerm, LossTerm
@@ -26,9 +25,10 @@ class Minimizer:
     """Takes the gradient steps of an algorithm's loss and its loss terms."""
 
     def __init__(
-        self, config: LearningConfig, network: Network, algorithm: Algorithm, terms: list[LossTerm]
+        self, network: Network, algorithm: Algorithm, terms: list[LossTerm], replays_critic: bool
     ) -> None:
-        self._config, self._network = config, network
+        """replays_critic: whether replayed minibatches train the critic too."""
+        self._network, self._replays_critic = network, replays_critic
         self._algorithm, self._terms = algorithm, terms
         self.own_partitions: list[str] = []
         """The algorithm's attributes that hold trained variables."""
@@ -72,11 +72,10 @@ class Minimizer:
 
         def otherwise() -> dict[str, tf.Tensor]:
             # A graph traces both branches. Eager code runs only one, and must look the names up.
-            known = names or [
-                *total_loss(self._algorithm, loss, terms, batch.renewed())[1],
-                "gradient_norm",
-            ]
-            nothing = dict.fromkeys(known, tf.constant(math.nan, self._network.dtype))
+            if not names:
+                names.extend(total_loss(self._algorithm, loss, terms, batch.renewed())[1])
+                names.append("gradient_norm")
+            nothing = dict.fromkeys(names, tf.constant(math.nan, self._network.dtype))
             return nothing | {"skipped_steps": tf.zeros((), self._network.dtype)}
 
         return tf.cond(only_if, when_due, otherwise)
@@ -96,21 +95,17 @@ class Minimizer:
         """The terms for this kind of minibatch. Empty if the step does not train the actor."""
         if train is not None and "actor" not in train:
             return []
-        return [
-            term for term in self._terms if (REPLAYED if is_replayed else FRESH) in term.applies_to
-        ]
+        kind = REPLAYED if is_replayed else FRESH
+        return [term for term in self._terms if kind in term.applies_to]
 
     def plan(self, is_replayed: bool, train: Sequence[str] | None = None) -> StepPlan:
         """The partitions that a step trains, grouped by gradient clip."""
-        side = [
-            [name]
-            for term in self.terms_for(is_replayed, train)
-            for name in (
-                term.partitions if isinstance(term, BuiltInTerm) else [term_partition(term)]
-            )
-        ]
+        side = []
+        for term in self.terms_for(is_replayed, train):
+            own = term.partitions if isinstance(term, BuiltInTerm) else [term_partition(term)]
+            side += [[name] for name in own]
         names = list(dict.fromkeys((*SIDES, *self.own_partitions) if train is None else train))
-        is_critic_fixed = is_replayed and not trains_critic_in_replay(self._config)
+        is_critic_fixed = is_replayed and not self._replays_critic
         sides = [k for k in names if k in SIDES and not (k == "critic" and is_critic_fixed)]
         # Each of an ensemble's policies has a clip of its own.
         main = [[k + owner for k in sides] for owner in self._network.model.owners]

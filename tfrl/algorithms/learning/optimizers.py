@@ -66,8 +66,10 @@ class Optimizers:
         by_partition = collections.defaultdict(list)
         for name, variable in variables.items():
             if is_trained(variable):
-                may_freeze = config.encoder_frozen_steps and _ENCODER_VARIABLE.search(name)
-                by_partition[name.partition("/")[0] + _ENCODER * bool(may_freeze)].append(variable)
+                partition = name.partition("/")[0]
+                if config.encoder_frozen_steps and _ENCODER_VARIABLE.search(name):
+                    partition += _ENCODER
+                by_partition[partition].append(variable)
         for name, weights in by_partition.items():
             optimizer, first = _make_optimizer(config), len(self.weights)
             optimizer.build(weights)
@@ -103,14 +105,12 @@ class Optimizers:
 
         unless: a bool. If it is true, only the metrics are computed.
         """
-        main, side = (
-            [
-                self._step(names, gradients, scheduled, unless)
-                for names in map(self._with_encoders, groups)
-                if names
-            ]
-            for groups in plan
-        )
+
+        def norms_after_stepping(groups: list[list[str]]) -> list[tf.Tensor]:
+            present = filter(None, map(self._with_encoders, groups))
+            return [self._step(names, gradients, scheduled, unless) for names in present]
+
+        main, side = norms_after_stepping(plan.main), norms_after_stepping(plan.side)
         main = main or [tf.zeros((), self.weights[0].dtype)]  # Only a fixed critic was named.
         norm = tf.norm(tf.stack(main)) if main[1:] else main[0]
         is_finite = tf.reduce_all([tf.math.is_finite(each) for each in (norm, *side)])

@@ -28,7 +28,8 @@ def estimate_values(
     scales = network.reward_scales(first=return_moments(batch))
     returns = returns_of(batch, network, config, scales=scales)
     samples = sequences_of(batch, returns, bool(network.inverse))
-    return estimates_of(samples, batch.reward[..., 0], network, config, scales[0])
+    source = config.replay.replay_priority
+    return estimates_of(samples, batch.reward[..., 0], network, source, scales[0])
 
 
 def stored_rewards(stored: Sequences, intrinsic: tf.Tensor) -> tf.Tensor:
@@ -63,18 +64,18 @@ def reanalyze(
         weight=stored.weight * tf.cast(~is_stale, network.dtype),
         correction=Correction(ratio, tf.broadcast_to(importance, ratio.shape)),
     )
-    estimates = estimates_of(samples, stored.reward, network, config, network.reward_scale())
-    reanalysis = Reanalysis(estimates, scores.state, is_stale)
-    return flattened(samples, network), reanalysis
+    source = config.replay.replay_priority
+    estimates = estimates_of(samples, stored.reward, network, source, network.reward_scale())
+    return flattened(samples, network), Reanalysis(estimates, scores.state, is_stale)
 
 
 def estimates_of(
-    samples: Samples, reward: tf.Tensor, network: Network, config: LearningConfig, scale: tf.Tensor
+    samples: Samples, reward: tf.Tensor, network: Network, source: str, scale: tf.Tensor
 ) -> ValueEstimates:
-    """The samples' estimates for the store. reward [L, N] is not yet divided by the scale."""
+    """The estimates for the store. reward [L, N] is not yet scaled. source: --replay_priority."""
     value, target = samples.value[..., 0], samples.target[..., 0]
     curiosity = inverse_model_outputs(samples, network)[1] if network.inverse else None
-    size = measured_size(config.replay.replay_priority, reward / scale, target - value, curiosity)
+    size = measured_size(source, reward / scale, target - value, curiosity)
     return ValueEstimates(value * scale, target * scale, size)
 
 

@@ -12,8 +12,9 @@ from tfrl.spaces.actions import Action
 
 
 def make_store(config: LearningConfig, spec: EnvironmentSpec) -> ReplayStore:
-    blank, end_rows = blank_step(config, spec), 1 + config.has_non_episodic_head
-    return ReplayStore(config.replay, blank, end_rows, stacked_heads(config, spec))
+    end_rows = 2 if config.has_non_episodic_head else 1
+    blank, stacked = blank_step(config, spec), stacked_heads(config, spec)
+    return ReplayStore(config.replay, blank, end_rows, stacked)
 
 
 def stacked_heads(config: LearningConfig, spec: EnvironmentSpec) -> list[str]:
@@ -50,19 +51,19 @@ def measures_new_steps(config: LearningConfig) -> bool:
 def blank_step(config: LearningConfig, spec: EnvironmentSpec) -> StoredSteps:
     """A stored decision of zeros, without a leading axis, which gives the shapes and types."""
     network, actions = config.network, spec.actions
-    towers = 1 + plan_network(network, spec.observations).is_separate
-    state_size = network.recurrent_size * (1 + (network.recurrent_cell == "lstm")) * towers
+    state_size = 0
+    if network.network_has_internal_state:
+        towers = 2 if plan_network(network, spec.observations).is_separate else 1
+        vectors = 2 if network.recurrent_cell == "lstm" else 1
+        state_size = towers * vectors * network.recurrent_size
     number, flag = np.zeros((), network.parameters_type), np.zeros((), bool)
-    count = spec.component_count * config.is_off_policy
+    choice_type = np.min_scalar_type(max(actions.choice_sizes, default=0))
+    choices = np.zeros(actions.choice_count, choice_type)
+    count = spec.component_count if config.is_off_policy else 0
     return StoredSteps(
         observation=spec.blank_observation(),
         mask=np.zeros(spec.mask_size, bool),
-        action=Action(
-            np.zeros(
-                actions.choice_count, np.min_scalar_type(max(actions.choice_sizes, default=0))
-            ),
-            np.zeros(actions.number_count, number.dtype),
-        ),
+        action=Action(choices, np.zeros(actions.number_count, number.dtype)),
         active=np.zeros(actions.component_count, bool),
         steps=np.zeros((), np.min_scalar_type(spec.config.repeats[-1])),
         terminated=flag,
@@ -71,7 +72,7 @@ def blank_step(config: LearningConfig, spec: EnvironmentSpec) -> StoredSteps:
         log_prob=number,
         value=number,
         target=number,
-        state=np.zeros(state_size * network.network_has_internal_state, number.dtype),
+        state=np.zeros(state_size, number.dtype),
         is_good=np.zeros(int(config.replay.replay_only_good_steps), bool),
         snapshot=np.zeros(spec.snapshot_size, np.uint8),
         components=np.zeros(count, number.dtype) if count else (),

@@ -46,8 +46,9 @@ class Samples(NamedTuple):
     @property
     def importance(self) -> tf.Tensor | None:
         """The importance weights, or None unless the samples are replayed."""
-        is_replayed = self.correction and not isinstance(self.correction.importance, tuple)
-        return self.correction.importance if self.correction and is_replayed else None
+        if not self.correction or isinstance(self.correction.importance, tuple):
+            return None
+        return self.correction.importance
 
     @property
     def target(self) -> tf.Tensor:
@@ -134,9 +135,8 @@ def lagging_samples(
     batch = batch._replace(
         log_prob=scores.log_prob, value=scores.value, final_value=scores.final_value
     )
-    samples = sequences_of(
-        batch, returns_of(batch, network, config, ratio), bool(network.intrinsic)
-    )
+    returns = returns_of(batch, network, config, ratio)
+    samples = sequences_of(batch, returns, bool(network.intrinsic))
     return flattened(samples._replace(correction=Correction(ratio, ())), network)
 
 

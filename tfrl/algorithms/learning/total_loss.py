@@ -44,9 +44,12 @@ def total_loss(
     for term in terms:
         own = _losses_of(term, term.loss, minibatch)
         value = own.pop("loss")
-        is_logged = not isinstance(term, BuiltInTerm) or term.is_in_logged_loss
-        (logged if is_logged else unlogged).append(term.weight * value)
-        own |= {f"{name}_loss": value} if (name := term_name(term)) else {}
+        if isinstance(term, BuiltInTerm) and not term.is_in_logged_loss:
+            unlogged.append(term.weight * value)
+        else:
+            logged.append(term.weight * value)
+        if name := term_name(term):
+            own[f"{name}_loss"] = value
         for taken in own.keys() & figures.keys():
             raise ComponentError(
                 f"{type(term).__name__} logs '{taken}', as the algorithm or another term does. "

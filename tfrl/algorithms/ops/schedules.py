@@ -39,7 +39,7 @@ class Schedule(NamedTuple):
 
     def step_size_left(self, global_step: int, budget: Budget) -> float:
         """`fraction_left` for a value at whose 0 learning stops. An extension keeps it above 0."""
-        most = 1 - _LEFT_WHEN_EXTENDED * self.falls_to_zero
+        most = 1 - _LEFT_WHEN_EXTENDED if self.falls_to_zero else 1
         return self._left(global_step, budget.progress(global_step, most))
 
     def _left(self, global_step: int, progress: float) -> float:
@@ -56,12 +56,9 @@ def optimizer_schedules(
     shape = config.learning_rate_shape
     schedule = Schedule(shape, config.learning_rate_decay_steps, config.learning_rate_decay_rate)
     budget, trainable = Budget(total_steps, config.earlier_budgets), config.encoder_trainable_steps
-    return {
-        "learning_rate": config.learning_rate * schedule.step_size_left(global_step, budget),
-        "encoders_train": float(
-            global_step % (trainable + config.encoder_frozen_steps) < trainable
-        ),
-    }
+    rate = config.learning_rate * schedule.step_size_left(global_step, budget)
+    encoders_train = global_step % (trainable + config.encoder_frozen_steps) < trainable
+    return {"learning_rate": rate, "encoders_train": float(encoders_train)}
 
 
 class Scheduled:

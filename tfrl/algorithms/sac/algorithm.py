@@ -12,29 +12,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
 from tfrl.algorithms.ops.losses import weighted_mean
 from tfrl.algorithms.ops.q_losses import projected
-from tfrl.algorithms.q_learner import (
-    CriticLosses,
-    QLearner,
-    check_bounded_numbers,
-    joined_metrics,
-    random_decisions,
-)
+from tfrl.algorithms.q_learner import CriticLosses, QActorCritic
 from tfrl.algorithms.sac.hyperspherical import LARGEST_Q
 from tfrl.algorithms.sac.model import SoftActorCritic
 from tfrl.config.fields import POSITIVE, Trait, setting
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.exploration import AdditiveNoise, NoiseSettings, PolicyNoise
 from tfrl.networks.distribution import squashed_sample
 from tfrl.networks.model import NetworkInputs, NetworkParts, PolicyModel
 from tfrl.networks.plan import plan_network
-from tfrl.spaces.actions import ActionSpec, PolicyForm
+from tfrl.spaces.actions import PolicyForm
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import keras, tf
 
@@ -68,11 +59,11 @@ class SACConfig:
     )
 
 
-class SAC(QLearner):
+class SAC(QActorCritic):
     """A stochastic actor that maximises Q plus its entropy, weighted by a learned temperature."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
-        **QLearner.defaults,
+        **QActorCritic.defaults,
         "hidden_sizes": (128, 128),
         "minibatch_size": 128,
         "learning_rate": 1e-3,
@@ -85,33 +76,27 @@ class SAC(QLearner):
     continuous_policy = "squashed Gaussian"
     exploration_flag = "target_entropy"
     not_inherited = ("log_temperature",)
+    _model: SoftActorCritic
+    _own: SACConfig
 
     def build(self) -> None:
-        network, own = self._context.network, self._context.config.own
-        assert isinstance(network.model, SoftActorCritic)
-        self._model, size = network.model, network.spec.actions.number_count
+        super().build()
+        network, own = self._context.network, self._own
+        size = network.spec.actions.number_count
         self._target_entropy = -size if own.target_entropy is None else own.target_entropy
         self._is_hyperspherical = own.critic_normalization == "hyperspherical"
-        self._is_unbounded = own.unbounded_q
-        self.log_temperature = keras.Variable(
-            math.log(own.initial_temperature), dtype=network.dtype
-        )
+        start = math.log(own.initial_temperature)
+        self.log_temperature = keras.Variable(start, dtype=network.dtype)
 
     def update(self, batch: Minibatch) -> dict[str, tf.Tensor]:
         """Steps the critics, then the actor with the temperature, then the target networks."""
         assert isinstance(batch, TransitionMinibatch)
-        critic_metrics = self._step_critics(batch, train=["critic"])
-        for critic in self._model.critics if self._is_hyperspherical else ():
-            critic.normalize_weights()
-        actor_metrics = self.minimize(
-            self._actor_loss,
-            batch,
-            train=["actor", "log_temperature"],
-            only_if=self._is_actor_due(),
-        )
-        self._update_targets(batch)
-        metrics = joined_metrics(actor_metrics, critic_metrics)
-        if self._is_hyperspherical and not self._is_unbounded and batch.estimates:
+        metrics = self._step_critics(batch, train=["critic"])
+        if self._is_hyperspherical:
+            for critic in self._model.critics:
+                critic.normalize_weights()
+        metrics = self._step_actor(batch, ["actor", "log_temperature"], metrics)
+        if self._is_hyperspherical and not self._own.unbounded_q and batch.estimates:
             edge = _EDGE_OF_SUPPORT * batch.network.reward_scale()
             metrics["clipped_target_share"] = tf.abs(batch.estimates.target) > edge
         return metrics
@@ -142,9 +127,8 @@ class SAC(QLearner):
         soft_value = tf.reduce_min(next_q, 1) + bonus
         target = tf.stop_gradient(transition.reward + transition.discount * soft_value)
         errors = q_values - target[:, None]
-        estimates = self._estimates(
-            minibatch, q_values[:, 0], target, tf.reduce_mean(tf.abs(errors), 1)
-        )
+        first, error = q_values[:, 0], tf.reduce_mean(tf.abs(errors), 1)
+        estimates = self._estimates(minibatch, first, target, error)
         return {"value_loss": tf.reduce_sum(tf.square(errors), 1)[None]}, estimates
 
     def _distributional_losses(
@@ -183,7 +167,7 @@ class SAC(QLearner):
         logits, excess, q_values = outputs(model.critics, now, minibatch.actions.numbers[0])
         loss = -tf.reduce_sum(distribution * tf.nn.log_softmax(logits), [0, 2])
         target = mean(distribution)
-        if self._is_unbounded:
+        if self._own.unbounded_q:
             soft_value = tf.reduce_min(next_q, 0) + bonus
             target = tf.stop_gradient(transition.reward + transition.discount * soft_value)
             loss += tf.reduce_sum(tf.square(excess - (target - mean(distribution))), 0)
@@ -225,7 +209,7 @@ class SAC(QLearner):
 
     @classmethod
     def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
-        check_bounded_numbers(config, spec)
+        super().check_environment(config, spec)
         largest = spec.actions.number_count * math.log(2)
         if (config.own.target_entropy or 0) >= largest:
             raise UserError(
@@ -259,15 +243,3 @@ class SAC(QLearner):
     @classmethod
     def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
         return SoftActorCritic(parts, config.own.critic_normalization, config.own.unbounded_q)
-
-    @classmethod
-    def make_noise(
-        cls,
-        config: LearningConfig,
-        actions: ActionSpec,
-        generator: np.random.Generator,
-        width: int,
-        global_step: int,
-    ) -> PolicyNoise:
-        warm_up = random_decisions(config, global_step)
-        return AdditiveNoise(actions, generator, NoiseSettings(), width, warm_up)

@@ -43,7 +43,8 @@ class HypersphericalCritic:
         ]
         scales = [variable(np.ones(size)) for size in sizes[1:]]
         self.weights = [*self._kernels, *scales, variable(np.zeros(_ATOM_COUNT))]
-        self.weights += [variable(np.zeros((width, 1))), variable(np.zeros(1))] * is_unbounded
+        if is_unbounded:
+            self.weights += [variable(np.zeros((width, 1))), variable(np.zeros(1))]
         self.layers: Layers = [self]
         self.blocks = {"hyperspherical": self.layers}
         self.support = np.linspace(-LARGEST_Q, LARGEST_Q, _ATOM_COUNT, dtype=make.dtype)

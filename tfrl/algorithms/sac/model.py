@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from tfrl.algorithms.sac.hyperspherical import HypersphericalCritic
-from tfrl.networks.estimator import Estimator, make_targets, named_blocks
-from tfrl.networks.layers.encoders import Layers
+from tfrl.networks.estimator import Estimator, QModel, make_targets
 from tfrl.networks.model import (
-    Features,
     NetworkInputs,
     NetworkParts,
     NumpyModel,
     Outputs,
-    PolicyModel,
 )
 from tfrl.networks.numpy_layers import ArrayFunction, joined_inputs, numpy_dense
 from tfrl.system.lazy import tf
@@ -23,7 +20,7 @@ from tfrl.system.lazy import tf
 _LOWEST_LOG_STD, _HIGHEST_LOG_STD = -10.0, 2.0
 
 
-class SoftActorCritic(PolicyModel):
+class SoftActorCritic(QModel):
     """Its policy is the Gaussian before the tanh. Its value is Q of the greedy action."""
 
     def __init__(self, parts: NetworkParts, normalization: str, is_unbounded: bool) -> None:
@@ -40,31 +37,21 @@ class SoftActorCritic(PolicyModel):
         if normalization != "batch":
             self.targets = twins()
             self.target_pairs = make_targets(self.targets, self.critics)
+        self.estimators = {"actor/policy": self.actor}
+        for side, critics in (("critic", self.critics), ("target", self.targets)):
+            self.estimators |= {f"{side}/q_{index}": each for index, each in enumerate(critics)}
 
     def gaussian(self, prepared: NetworkInputs) -> tuple[tf.Tensor, tf.Tensor]:
         """The means and the log standard deviations, [N, numbers]."""
         return _gaussian(self.actor(prepared), tf)
 
-    def __call__(
-        self,
-        prepared: NetworkInputs,
-        state: tf.Tensor,
-        mask: tf.Tensor | None,
-        actor: bool,
-        critic: bool,
-    ) -> tuple[Outputs, Features]:
+    def outputs(self, prepared: NetworkInputs, critic: bool) -> Outputs:
         means, log_stds = self.gaussian(prepared)
         policy = prepared.unflattened(tf.concat([means, log_stds], 1))
         value = nothing = policy[..., :0]
         if critic:
             value = prepared.unflattened(self.critics[0](prepared, tf.tanh(means)))
-        return Outputs(policy, value, nothing), Features(nothing, nothing)
-
-    def blocks(self) -> dict[str, Layers]:
-        named = {"actor/policy": self.actor}
-        for side, critics in (("critic", self.critics), ("target", self.targets)):
-            named |= {f"{side}/q_{index}": each for index, each in enumerate(critics)}
-        return named_blocks(named)
+        return Outputs(policy, value, nothing)
 
     def in_numpy(self, critic: bool) -> NumpyModel:
         return _NumpySoftActorCritic(self, self._history_size, critic)

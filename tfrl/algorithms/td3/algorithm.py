@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
 from optree import tree_map
 
 from tfrl.algorithms.component import Losses
@@ -21,22 +20,16 @@ from tfrl.algorithms.learning.reanalysis import inverse_model_outputs
 from tfrl.algorithms.loss_term import LossTerm
 from tfrl.algorithms.ops import q_losses
 from tfrl.algorithms.ops.losses import weighted_mean
-from tfrl.algorithms.q_learner import (
-    QLearner,
-    check_bounded_numbers,
-    joined_metrics,
-    random_decisions,
-)
-from tfrl.algorithms.td3.model import CriticOptions, DeterministicModel, GroupNetworks
+from tfrl.algorithms.q_learner import CriticLosses, QActorCritic
+from tfrl.algorithms.td3.model import DeterministicModel, GroupNetworks
 from tfrl.config.fields import FRACTION, NOT_NEGATIVE, Bounds, Trait, setting
 from tfrl.environment.groups import plan_groups
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.exploration import AdditiveNoise, NoiseSettings, PolicyNoise
+from tfrl.environment.stepping.exploration import NoiseSettings
 from tfrl.experience.batch import ValueEstimates
 from tfrl.experience.replay.priorities import measured_size
 from tfrl.networks.model import NetworkInputs, NetworkParts, PolicyModel
 from tfrl.networks.plan import plan_network
-from tfrl.spaces.actions import ActionSpec
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
 
@@ -92,37 +85,23 @@ class TD3Config:
     )
 
 
-class DDPG(QLearner):
+class DDPG(QActorCritic):
     """A deterministic actor that follows the gradient of a Q critic, with target networks."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {
-        **QLearner.defaults,
-        "learning_rate": 1e-3,
-    }
+    defaults: ClassVar[Mapping[str, Any]] = {**QActorCritic.defaults, "learning_rate": 1e-3}
     config_type = TD3Config
     continuous_policy = "deterministic"
     exploration_flag = "action_noise_scale"
-
-    def build(self) -> None:
-        model = self._context.network.model
-        assert isinstance(model, DeterministicModel)
-        self._groups = model.groups
-        self._own: TD3Config = self._context.config.own
+    _model: DeterministicModel
+    _own: TD3Config
 
     def update(self, batch: Minibatch) -> dict[str, tf.Tensor]:
         """Steps the critics, then the actors and the target networks if they are due."""
         assert isinstance(batch, TransitionMinibatch)
+        metrics = self._step_critics(batch, train=["critic", "inverse"])
+        return self._step_actor(batch, ["actor"], metrics)
 
-        critic_metrics = self._step_critics(batch, train=["critic", "inverse"])
-        actor_metrics = self.minimize(
-            self._actor_loss, batch, train=["actor"], only_if=self._is_actor_due()
-        )
-        self._update_targets(batch)
-        return joined_metrics(actor_metrics, critic_metrics)
-
-    def _critic_losses(
-        self, minibatch: TransitionMinibatch, training: bool
-    ) -> tuple[dict[str, tf.Tensor], ValueEstimates]:
+    def _critic_losses(self, minibatch: TransitionMinibatch, training: bool) -> CriticLosses:
         """The critics' losses, and estimates summed over groups and objectives. All are [1, B]."""
         network, samples, stored = minibatch.network, minibatch.samples, minibatch.stored
         now = network.prepare(samples.observation, training)
@@ -133,7 +112,7 @@ class DDPG(QLearner):
         scale, zeros = network.reward_scale(), tf.zeros_like(stored.reward[0])
         losses: dict[str, tf.Tensor] = collections.defaultdict(lambda: zeros)
         value = target = error = curiosity = zeros
-        for each in self._groups:
+        for each in self._model.groups:
             objectives = each.group.objectives.astype(network.dtype)
             reward = tf.reduce_sum(components[..., None] * objectives, -2)
             q_target = tf.stop_gradient(self._return_target(each, reward / scale, later, minibatch))
@@ -151,9 +130,8 @@ class DDPG(QLearner):
                 x[0] for x in inverse_model_outputs(samples, network)
             )
         source = self._context.config.replay.replay_priority
-        size = measured_size(
-            source, tf.reduce_sum(tf.abs(components[0]), 1) / scale, error, curiosity
-        )
+        reward_size = tf.reduce_sum(tf.abs(components[0]), 1) / scale
+        size = measured_size(source, reward_size, error, curiosity)
         return tree_map(lambda x: x[None], (dict(losses), ValueEstimates(value, target, size)))
 
     def _return_target(
@@ -166,24 +144,18 @@ class DDPG(QLearner):
         """The Q target [B, objectives], from reward [N, B, objectives] and what followed it."""
         own, returns, action = self._own, self._context.config.returns, group.target.act(later)
         if own.target_noise:
-            noise = tf.reshape(
-                tf.gather(minibatch.noise, group.group.numbers, axis=2), action.shape
-            )
+            noise = tf.gather(minibatch.noise, group.group.numbers, axis=2)
+            noise = tf.reshape(noise, action.shape)
             action = q_losses.smoothed(action, noise, own.target_noise, own.target_noise_clip)
         min_q = tf.reduce_min([critic(later, action) for critic in group.target.critics], 0)
         trace_decay = returns.gae_lambda if own.credit == "lambda" else 1.0
-        return q_losses.return_target(
-            reward,
-            later.unflattened(min_q),
-            minibatch.stored.trajectory,
-            returns.gamma,
-            trace_decay,
-        )
+        next_value, trajectory = later.unflattened(min_q), minibatch.stored.trajectory
+        return q_losses.return_target(reward, next_value, trajectory, returns.gamma, trace_decay)
 
     def _actor_loss(self, minibatch: Minibatch) -> Losses:
         """The actors' loss: minus the weighted sum of each group's first critic's Q values."""
         now, losses = minibatch.network.prepare(minibatch.samples.observation, training=True), []
-        for each in self._groups:
+        for each in self._model.groups:
             action, weights = each.online.act(now), each.weights
             if each.attention:
                 weights = weights * q_losses.attention_weights(each.attention(now, action))
@@ -201,7 +173,7 @@ class DDPG(QLearner):
     @classmethod
     def check_environment(cls, config: LearningConfig, spec: EnvironmentSpec) -> None:
         own = config.own
-        check_bounded_numbers(config, spec)
+        super().check_environment(config, spec)
         groups = plan_groups(own.agent_groups, spec)
         objectives = groups[0].objectives.shape[1]
         if own.objective_weights and len(own.objective_weights) != objectives:
@@ -221,27 +193,17 @@ class DDPG(QLearner):
     @classmethod
     def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
         own = config.own
-        critics = CriticOptions(
-            1 + own.twin_critics, own.objective_weights, own.objective_attention
-        )
-        groups = plan_groups(own.agent_groups, parts.spec)
-        return DeterministicModel(parts, groups, critics, own.action_noise_scale)
+        critic_count = 2 if own.twin_critics else 1
+        groups = [
+            GroupNetworks(parts, each, critic_count, own.objective_weights, own.objective_attention)
+            for each in plan_groups(own.agent_groups, parts.spec)
+        ]
+        return DeterministicModel(groups, parts.spec.context.history_size, own.action_noise_scale)
 
     @classmethod
-    def make_noise(
-        cls,
-        config: LearningConfig,
-        actions: ActionSpec,
-        generator: np.random.Generator,
-        width: int,
-        global_step: int,
-    ) -> PolicyNoise:
-        own = config.own
+    def noise_settings(cls, own: TD3Config) -> NoiseSettings:
         reversion = own.action_noise_reversion if own.action_noise == "ornstein_uhlenbeck" else None
-        shape = NoiseSettings(own.action_noise_decay, reversion)
-        return AdditiveNoise(
-            actions, generator, shape, width, random_decisions(config, global_step)
-        )
+        return NoiseSettings(own.action_noise_decay, reversion)
 
     @classmethod
     def built_in_terms(cls, config: LearningConfig) -> list[LossTerm]:

@@ -74,10 +74,10 @@ class Admission:
             is_better = priority.mean() > store.mean_priority
             if not is_better and self._generator.random() >= _LOW_PRIORITY_ADMISSION_RATE:
                 return
-        is_held_out = bool(config.replay_hold_out) and (
-            seeds.generator(self._seed, "hold-out", composite.episode).random()
-            < config.replay_hold_out
-        )
+        is_held_out = False
+        if share := config.replay_hold_out:
+            generator = seeds.generator(self._seed, "hold-out", composite.episode)
+            is_held_out = generator.random() < share
         is_measured = config.replay_new_priority == "measured"
         store.add(composite, priority if is_measured else None, is_held_out)
 

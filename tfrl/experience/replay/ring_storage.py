@@ -110,11 +110,8 @@ class RingStorage:
         index, offset = self.trajectories.locate(ids)
         is_held = index >= 0
         index = index[is_held]
-        return (
-            is_held,
-            index,
-            (self.trajectories.entries["start"][index] + offset[is_held]) % self.size,
-        )
+        places = self.trajectories.entries["start"][index] + offset[is_held]
+        return is_held, index, places % self.size
 
     def locate_rows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The entry of each row that holds a decision, and its offset there."""

@@ -147,9 +147,8 @@ class ReplayStore:
             self.draw_count += 1
             rows, allowed = self._tree.find(generator.random(count)), count
             if self.config.replay_draws_per_episode:
-                capped = self._cap_per_episode(
-                    rows, generator, collections.Counter() if taken is None else taken
-                )
+                taken = collections.Counter() if taken is None else taken
+                capped = self._cap_per_episode(rows, generator, taken)
                 allowed = len(capped)
                 rows[:allowed] = capped
             sequences = self._sequences_around(
@@ -292,14 +291,16 @@ class ReplayStore:
             episodes = entries["episode"][storage.locate_rows(rows)[0]]
             for row, episode in zip(rows.tolist(), episodes.tolist(), strict=True):
                 taken[episode] += 1
-                kept += [row] * (taken[episode] <= cap)
+                if taken[episode] <= cap:
+                    kept.append(row)
             if len(kept) == count:
                 break
             full = [episode for episode, times in taken.items() if times >= cap]
             their_rows = storage.rows_of(entries[np.isin(entries["episode"], full)])
             excluded.append((their_rows, self._tree[their_rows]))
             self._tree[their_rows] = 0
-            rows = self._tree.find(generator.random((count - len(kept)) * (self._tree.total > 0)))
+            missing = count - len(kept) if self._tree.total else 0
+            rows = self._tree.find(generator.random(missing))
         for their_rows, masses in reversed(excluded):
             self._tree[their_rows] = masses
         return kept

@@ -1,7 +1,12 @@
 """Adds auxiliary tasks (Jaderberg et al., 2016, arXiv:1611.05397) to an agent."""
 
+from __future__ import annotations
+
+import warnings
 from dataclasses import dataclass
 from typing import Any
+
+from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Feature, HookContext, Metrics, UpdateHook
@@ -10,7 +15,7 @@ from tfrl.config.fields import check_name
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.features.auxiliary.config import TASK_WEIGHTS, AuxiliaryConfig, task_name
-from tfrl.features.auxiliary.loss import AUXILIARY, AuxiliaryLoss, task_losses
+from tfrl.features.auxiliary.loss import AUXILIARY, AuxiliaryLoss, AuxiliarySteps, task_losses
 from tfrl.features.auxiliary.sampler import (
     SKEWED,
     SKEWED_LENGTH,
@@ -18,10 +23,12 @@ from tfrl.features.auxiliary.sampler import (
     draw_batches,
     kind_of,
 )
-from tfrl.features.auxiliary.tasks import example_steps, make_task
 from tfrl.networks.layers.encoders import LayerMaker
+from tfrl.networks.layers.user_layer import keras_defaults
 from tfrl.networks.network import Network
-from tfrl.system.errors import UserError
+from tfrl.system.errors import UserError, short_cause
+from tfrl.system.imports import load_object
+from tfrl.system.lazy import keras, tf
 
 _NAMES_OF_LOSSES = {"policy", "value", "predictor", "inverse", "replay"}
 
@@ -119,10 +126,8 @@ class AuxiliaryTasks(Feature):
         tasks = network.extensions[AUXILIARY] = {}
         for name in self.own.auxiliary_tasks:
             is_skewed = kind_of(name) == SKEWED
-            example = example_steps(
-                network, SKEWED_LENGTH if is_skewed else config.replay.replay_sequence_length
-            )
-            tasks[name] = make_task(name, network.spec, network.inputs, example, make, self.own)
+            length = SKEWED_LENGTH if is_skewed else config.replay.replay_sequence_length
+            tasks[name] = _make_task(name, network, length, make, self.own.value_replay_huber_delta)
             partition = f"actor{network.model.owners[-1]}"
             network.add_block(f"{partition}/task_{task_name(name)}/user", [tasks[name]])
         if "pixel_control" in tasks:
@@ -133,3 +138,55 @@ class AuxiliaryTasks(Feature):
 
     def update_hook(self, context: HookContext) -> UpdateHook:
         return AuxiliarySampler(self.own, context)
+
+
+def _make_task(
+    reference: str, network: Network, length: int, make: LayerMaker, huber_delta: float
+) -> keras.Layer:
+    """Makes a task's layer, builds it on sequences of this length, and checks its output."""
+    # Defining a Keras layer imports TensorFlow, which the flags must not wait for.
+    from tfrl.features.auxiliary.tasks import PixelControl, RewardPrediction, ValueReplay
+
+    example, spec = _example_steps(network, length), network.spec
+    with keras_defaults(make), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Keras warns at length of the error that follows.
+        try:
+            match reference, spec.observations.largest_image:
+                case "value_replay", _:
+                    task = ValueReplay(huber_delta)
+                case "reward_prediction", _:
+                    task = RewardPrediction(make)
+                case "pixel_control", image if image:
+                    task = PixelControl(network.inputs[image.name], spec.actions, make)
+                case _:
+                    task = load_object(reference, "auxiliary_tasks")()
+            loss = task(example) if isinstance(task, keras.Layer) else None
+        except UserError:
+            raise
+        except Exception as error:
+            cause = short_cause(error)
+            raise UserError(f"--auxiliary_tasks: {reference} failed. {cause}") from error
+    if not tf.is_tensor(loss) or loss.shape != example.reward.shape:  # type: ignore[union-attr]
+        raise UserError(
+            f"--auxiliary_tasks: {reference} must be a Keras layer that returns a loss for each "
+            "decision, shaped like steps.reward."
+        )
+    return task
+
+
+def _example_steps(network: Network, length: int) -> AuxiliarySteps:
+    """Two blank sequences of this length."""
+    actions, shape = network.spec.actions, (length, 2)
+    observation = tree_map(tf.constant, network.spec.blank_observation(length + 1, 2))
+    outputs, activations = network.unroll(
+        observation, tf.zeros((2, network.state_size), network.dtype)
+    )
+    return AuxiliarySteps(
+        *activations,
+        tf.ones((length + 1, 2, actions.logit_count), tf.bool),
+        tf.zeros((*shape, actions.choice_count), tf.int32),
+        tf.zeros((*shape, actions.number_count), network.dtype),
+        tf.zeros(shape, network.dtype),
+        *[tf.zeros(shape, tf.bool)] * 2,
+        *[outputs.value[:-1]] * 2,
+    )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.minibatch import Minibatch
@@ -12,13 +14,41 @@ from tfrl.algorithms.ops.losses import weighted_mean
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.features.auxiliary.config import AuxiliaryConfig, task_name
 from tfrl.features.auxiliary.sampler import AuxiliaryBatch, AuxiliaryBatches, kind_of
-from tfrl.features.auxiliary.steps import AuxiliarySteps
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.network import Network
 from tfrl.system.lazy import tf
 
 AUXILIARY = "auxiliary"
 """The key of the tasks among a network's extensions, and of their batches among the extras."""
+
+
+class AuxiliarySteps(NamedTuple):
+    """N replayed sequences of L decisions. Row L, where present, follows the last decision.
+
+    A task is a Keras layer that turns these into a loss for each decision, [L, N].
+    docs/features/auxiliary.md makes the fields public.
+    """
+
+    observation: dict[str, tf.Tensor]
+    """[L + 1, N, ...] by head, as the encoders see it."""
+    encoded: tf.Tensor
+    """[L + 1, N, E]: from the actor's encoders."""
+    features: tf.Tensor
+    """[L + 1, N, F]: the policy head's input, after any recurrent core and the dense layers."""
+    legal: tf.Tensor
+    """Bool [L + 1, N, logits]. True where it is not known."""
+    choices: tf.Tensor
+    """Int32 [L, N, choices], zero-based."""
+    numbers: tf.Tensor
+    """[L, N, numbers], with -1 to 1 for the space's range."""
+    reward: tf.Tensor
+    """[L, N]: the manipulated reward."""
+    terminated: tf.Tensor
+    truncated: tf.Tensor
+    """Bool [L, N]. After either comes the true last observation, and then padding."""
+    value: tf.Tensor
+    target: tf.Tensor
+    """[L, N, value heads]: the critic's estimate, and its bootstrapped return, detached."""
 
 
 class AuxiliaryLoss(BuiltInTerm):
@@ -43,14 +73,12 @@ def task_losses(
 ) -> tf.Tensor:
     """Each task's unweighted loss, [tasks]; 0 for a task that has no data."""
     steps = {kind: steps_of(batches[kind], network, config, training) for kind in sorted(batches)}
-    return tf.stack(
-        [
-            weighted_mean(
-                task(steps[kind_of(name)], training=training), batches[kind_of(name)].stored.weight
-            )
-            for name, task in network.extensions[AUXILIARY].items()
-        ]
-    )
+    losses = []
+    for name, task in network.extensions[AUXILIARY].items():
+        kind = kind_of(name)
+        loss = task(steps[kind], training=training)
+        losses.append(weighted_mean(loss, batches[kind].stored.weight))
+    return tf.stack(losses)
 
 
 def steps_of(
@@ -75,9 +103,8 @@ def steps_of(
         before = {name: each[:-1] for name, each in observation.items()}
         intrinsic = tf.reshape(network.intrinsic.reward(before, after), reward.shape)
         reward = stored_rewards(stored, intrinsic * tf.cast(is_live[..., None], reward.dtype))
-    log_prob = ActionDistribution(actions, policy[:-1], trajectory.active).log_prob(
-        trajectory.action
-    )
+    distribution = ActionDistribution(actions, policy[:-1], trajectory.active)
+    log_prob = distribution.log_prob(trajectory.action)
     ratio = tf.exp(tf.where(is_live, tf.minimum(log_prob - stored.log_prob, 0), 0))
     replayed = ExperienceBatch(trajectory, reward, (), log_prob, value[:-1], value[1:])
     returns = returns_of(replayed, network, config, ratio, stored.is_cut)

@@ -13,11 +13,10 @@ from tfrl.features.ensemble.config import EnsembleConfig
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.layers.encoders import Layers
 from tfrl.networks.model import (
-    Features,
+    ModelOutputs,
     NetworkInputs,
     NetworkParts,
     NumpyModel,
-    Outputs,
     PolicyModel,
 )
 from tfrl.spaces.context import CONTEXT
@@ -39,16 +38,9 @@ class EnsembleModel(PolicyModel):
         self.state_size = self.members[0].state_size
         self.owners = ["", *(f"_{index}" for index in range(1, len(self.members))), "_shared"]
 
-    def __call__(
-        self,
-        prepared: NetworkInputs,
-        state: tf.Tensor,
-        mask: tf.Tensor | None,
-        actor: bool,
-        critic: bool,
-    ) -> tuple[Outputs, Features]:
+    def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
         # Shapes are static, so every member sees every row. Only its own rows carry a gradient.
-        result, *others = (member(prepared, state, mask, actor, critic) for member in self.members)
+        result, *others = (member(prepared, actor, critic) for member in self.members)
         for owns, own in zip(self.ownership({CONTEXT: prepared.context})[1:], others, strict=True):
             result = tree_map(functools.partial(tf.where, owns[..., None]), own, result)
         return result

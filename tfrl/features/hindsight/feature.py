@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.feature import Feature
+from tfrl.algorithms.feature import Feature, Relabeler
 from tfrl.config.fields import FRACTION, setting
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.experience.replay.relabeler import Relabeler
 from tfrl.features.hindsight.goals import check_goals, has_goals
 from tfrl.features.hindsight.relabeling import GoalRelabeler
 from tfrl.networks.layers.encoders import LayerMaker

@@ -1,6 +1,6 @@
 """Recomputes rewards for other goals, through Gymnasium-Robotics' goal environment interface."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
 
@@ -9,12 +9,43 @@ import numpy as np
 from tfrl.environment.probe import play_randomly, probe_start
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner
-from tfrl.features.hindsight.info_probe import InfoProbe, reads_info
 from tfrl.spaces.masks import find_hook
 from tfrl.spaces.observations import ACHIEVED, DESIRED
 from tfrl.system.errors import UserError, one_line
 
 _PROBE_STEPS = 20
+
+
+class InfoProbe(dict[Any, Any]):
+    """An empty `info` that notes what is read from it, since replay does not keep the real one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.keys_read: set[Any] = set()
+
+    def __bool__(self) -> bool:
+        return True  # So that `info or {}` still reads from it.
+
+    def __missing__(self, key: Any) -> Any:
+        self.keys_read.add(key)
+        raise KeyError(key)
+
+    def __contains__(self, key: Any) -> bool:
+        self.keys_read.add(key)
+        return False
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        self.keys_read.add(key)
+        return default
+
+
+def reads_info(keys: Iterable[Any]) -> str:
+    names = ", ".join(sorted(f"info[{key!r}]" for key in keys))
+    return (
+        f"The environment's compute_reward() or compute_terminated() reads {names}, which replay "
+        "does not keep, so --hindsight would learn from wrong rewards. Put what it needs into "
+        "'achieved_goal', or drop --hindsight."
+    )
 
 
 class GoalRewards:
@@ -49,11 +80,9 @@ class GoalRewards:
 
     def terminations(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray | None:
         """The terminations, bool [N], or None if the environment has no compute_terminated()."""
-        return (
-            self._call_hook(self._terminated, achieved, desired, ()) != 0
-            if self._terminated
-            else None
-        )
+        if self._terminated is None:
+            return None
+        return self._call_hook(self._terminated, achieved, desired, ()) != 0
 
     def find_mismatch(self) -> str | None:
         """Plays a few steps, and describes the first mismatch between the hooks and step()."""
@@ -98,9 +127,8 @@ class GoalRewards:
         achieved, desired = achieved.astype(self._goal_type), desired.astype(self._goal_type)
         if hook not in self._one_by_one and len(achieved) > 1:
             try:
-                answers = np.asarray(
-                    hook(achieved, desired, np.full(len(achieved), self._info)), float
-                )
+                infos = np.full(len(achieved), self._info)
+                answers = np.asarray(hook(achieved, desired, infos), float)
                 if answers.shape == wanted:
                     return answers
             except Exception:

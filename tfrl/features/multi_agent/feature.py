@@ -56,11 +56,12 @@ class MultiAgent(Feature):
 
     def check_environment(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
         if (roster := spec.roster) is None:
-            for flag in (each for each in _SWITCHES if config.settings[each]):
-                raise UserError(
-                    f"--{flag} needs a PettingZoo environment, and {spec.config.env_type} is a "
-                    "Gymnasium one."
-                )
+            for flag in _SWITCHES:
+                if config.settings[flag]:
+                    raise UserError(
+                        f"--{flag} needs a PettingZoo environment, and {spec.config.env_type} is a "
+                        "Gymnasium one."
+                    )
             return
         _refuse_single_agent_features(config)
         for policy in roster.policies:
@@ -70,12 +71,12 @@ class MultiAgent(Feature):
                     f"--network_configuration={plan.user_layer} is built for one set of inputs, so "
                     "it works neither with several policies nor with --central_critic."
                 )
-        for flag in ("self_play", "validation_opponents") if len(roster.seats) < 2 else ():
-            if config.settings[flag]:
+        for flag in ("self_play", "validation_opponents"):
+            if config.settings[flag] and len(roster.seats) < 2:
                 raise UserError(f"--{flag} needs two sides, and there is only {roster.agents[0]}.")
 
     def weight_count(self, input_size: int, tower_count: int) -> int:
-        return self.own.self_play * self.own.self_play_pool_size * input_size
+        return self.own.self_play_pool_size * input_size if self.own.self_play else 0
 
     def make_model(self, parts: NetworkParts) -> PolicyModel | None:
         roster = parts.spec.roster

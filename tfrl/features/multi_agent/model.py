@@ -11,6 +11,7 @@ from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.layers.encoders import Layers
 from tfrl.networks.model import (
     Features,
+    ModelOutputs,
     NetworkInputs,
     NetworkParts,
     NumpyModel,
@@ -43,19 +44,9 @@ class SeveralPolicies(PolicyModel):
             for head in policy.observations.heads
         }
 
-    def __call__(
-        self,
-        prepared: NetworkInputs,
-        state: tf.Tensor,
-        mask: tf.Tensor | None,
-        actor: bool,
-        critic: bool,
-    ) -> tuple[Outputs, Features]:
+    def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
         # Shapes are static, so every policy sees every row. Only its own rows carry a gradient.
-        ran = [
-            self._run(index, prepared, state, mask, actor, critic)
-            for index in range(len(self.members))
-        ]
+        ran = [self._run(index, prepared, actor, critic) for index in range(len(self.members))]
         outputs, features = zip(*ran, strict=True)
         owned = [each[..., None] for each in self.ownership({TURN: prepared.context})]
 
@@ -90,14 +81,10 @@ class SeveralPolicies(PolicyModel):
         }
 
     def in_numpy(self, critic: bool) -> NumpyModel:
-        members = [
-            _NumpyMember(
-                member,
-                critic,
-                list(map(self._input_names.index, self._roster.head_names(index).values())),
-            )
-            for index, member in enumerate(self.members)
-        ]
+        members = []
+        for index, member in enumerate(self.members):
+            places = map(self._input_names.index, self._roster.head_names(index).values())
+            members.append(_NumpyMember(member, critic, list(places)))
         return functools.partial(_run_in_numpy, members)
 
     def describe(self) -> list[str]:
@@ -107,14 +94,12 @@ class SeveralPolicies(PolicyModel):
             lines += [f"{policy.name}: {summary}", *(f"  {each}" for each in details)]
         return lines
 
-    def _run(
-        self, index: int, prepared: NetworkInputs, state: tf.Tensor, mask: Any, *sides: bool
-    ) -> tuple[Outputs, Features]:
-        member, roster = self.members[index], self._roster
-        own = prepared._replace(heads=roster.own_heads(index, prepared.heads))
+    def _run(self, index: int, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
+        member, roster, mask = self.members[index], self._roster, prepared.mask
         if mask is not None:
             mask = mask[..., roster.columns[index].logits] if mask.shape[-1] else None
-        return member(*own.with_state(state, 0, member.state_size), mask, *sides)
+        own = prepared._replace(heads=roster.own_heads(index, prepared.heads), mask=mask)
+        return member(own.with_state(0, member.state_size), actor, critic)
 
 
 def _joined(splitters: list[Any], policies: list[Any], ops: Any) -> Any:
@@ -128,7 +113,7 @@ class _NumpyMember:
         """inputs: the places of its own heads among the joint ones."""
         self.model, self.inputs = member.in_numpy(critic), inputs
         self.actions, self.state_size = member.parts.spec.actions, member.state_size
-        self.value_size = member.parts.value_head_count * critic
+        self.value_size = member.parts.value_head_count if critic else 0
 
 
 def _run_in_numpy(
@@ -139,16 +124,12 @@ def _run_in_numpy(
     value = np.zeros((rows, members[0].value_size), state.dtype)
     for index, member in enumerate(members):
         actions, size = member.actions, member.state_size
-        policies.append(
-            np.zeros((rows, actions.logit_count + 2 * actions.number_count), value.dtype)
-        )
+        width = actions.logit_count + 2 * actions.number_count
+        policies.append(np.zeros((rows, width), value.dtype))
         if (owns := turn[:, Turn.POLICY, None] == index).any():
             own = member.model([inputs[i] for i in member.inputs], None, state[:, :size], mask)
             for joint, result in zip((policies[-1], value, following[:, :size]), own, strict=True):
                 if joint.size:
                     np.copyto(joint, result, where=owns)
-    return [
-        _joined([each.actions.split_policy for each in members], policies, np),
-        value,
-        following,
-    ]
+    splitters = [each.actions.split_policy for each in members]
+    return [_joined(splitters, policies, np), value, following]

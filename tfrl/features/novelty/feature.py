@@ -52,21 +52,17 @@ class Novelty(Feature):
         return self.own.novelty == "episodic"
 
     def configure(self, config: LearningConfig) -> dict[str, Any]:
-        own = self.own
-        heads = (
-            ValueHead(
-                config.returns.gamma, own.episodic_extrinsic_return, own.extrinsic_coefficient
-            ),
-            ValueHead(
-                own.intrinsic_gamma, own.episodic_intrinsic_return, own.intrinsic_coefficient
-            ),
+        own, gamma = self.own, config.returns.gamma
+        extrinsic = ValueHead(gamma, own.episodic_extrinsic_return, own.extrinsic_coefficient)
+        intrinsic = ValueHead(
+            own.intrinsic_gamma, own.episodic_intrinsic_return, own.intrinsic_coefficient
         )
         # The warm-up takes two rollouts, since only the second has standardised observations.
         rollout = config.batches.batch_size * config.run.environment_count
         needed = min(rollout * config.environment.repeats[-1] + 1, config.run.max_timestep)
         return {
-            "reward_heads": heads,
-            "value_heads": heads if own.split_values else heads[:1],
+            "reward_heads": (extrinsic, intrinsic),
+            "value_heads": (extrinsic, intrinsic) if own.split_values else (extrinsic,),
             "warmup_steps": max(config.warmup_steps, needed),
             "counts_visits": self._is_episodic,
         }

@@ -6,30 +6,19 @@ A predictor learns to copy a fixed random network. Where it still errs, the obse
 
 from __future__ import annotations
 
+import hashlib
 import math
 
 import numpy as np
 
 from tfrl.config.network import NormalizerConfig
 from tfrl.features.novelty.config import NoveltyConfig
-from tfrl.features.novelty.visit_keys import cell_widths, visit_keys
-from tfrl.networks.embedding import Embedding
-from tfrl.networks.layers.encoders import LayerMaker
+from tfrl.networks.layers.encoders import Embedding, LayerMaker
 from tfrl.networks.layers.inputs import HeadInput
 from tfrl.networks.moments import RunningMoments
-from tfrl.networks.plan import HeadPlan, NetworkPlan
+from tfrl.networks.plan import NetworkPlan
 from tfrl.spaces.observations import Observation
 from tfrl.system.lazy import tf
-
-
-class NoveltyInput(HeadInput):
-    """Standardises every entry on its own, even pixels and categories, so rare ones stand out."""
-
-    moments: RunningMoments
-
-    def __init__(self, plan: HeadPlan, config: NormalizerConfig, dtype: str) -> None:
-        super().__init__(plan, config, dtype)
-        self.moments = RunningMoments(math.prod(self.shape))
 
 
 class NoveltyModel:
@@ -42,8 +31,13 @@ class NoveltyModel:
     ) -> None:
         size = config.intrinsic_size
         own = NormalizerConfig(False, config.intrinsic_observation_clip, variance_floor)
-        inputs = {each.head.name: NoveltyInput(each, own, make.dtype) for each in plan.heads}
-        self.inputs: dict[str, HeadInput] = dict(inputs)
+        self._config = config
+        self.inputs = {each.head.name: HeadInput(each, own, make.dtype) for each in plan.heads}
+        self.normalizers = {}
+        for index, head in enumerate(self.inputs.values()):
+            # Each entry is standardised alone, even pixels and categories, so rare ones stand out.
+            head.moments = RunningMoments(math.prod(head.shape))
+            self.normalizers[f"novelty_{index}"] = head.moments
         self.target = Embedding(self.inputs, (size, size), make)
         for layer in self.target.layers:
             layer.trainable = False
@@ -54,7 +48,6 @@ class NoveltyModel:
             "intrinsic/predictor": self.predictor.layers,
             "intrinsic/target": self.target.layers,
         }
-        self.normalizers = {f"novelty_{i}": each.moments for i, each in enumerate(inputs.values())}
         self.normalizers["intrinsic_return"] = self.return_moments
 
     def __call__(self, observation: Observation) -> tf.Tensor:
@@ -83,24 +76,22 @@ class EpisodicNoveltyModel(NoveltyModel):
 
     is_episodic = True
 
-    def __init__(
-        self, config: NoveltyConfig, plan: NetworkPlan, make: LayerMaker, variance_floor: float
-    ) -> None:
-        super().__init__(config, plan, make, variance_floor)
-        self._config = config
-
     def reward(self, before: Observation, after: Observation) -> tf.Tensor:
         # NovelD's novelty is the error's norm, where RND's is its square.
         last, reached = (tf.sqrt(self(each)) for each in (before, after))
         return novelty_rise(last, reached, self._config.novelty_baseline)
 
     def visit_keys(self, observation: Observation) -> np.ndarray:
-        widths = {
-            name: cell_widths(_variances(each), self._config.novelty_resolution)
-            for name, each in self.inputs.items()
-            if each.plan.head.dtype.kind == "f"
-        }
-        return visit_keys({name: observation[name] for name in self.inputs}, widths)
+        """Hashes N observations [N, ...] to int64 [N]. Those of equal hash count as the same."""
+        parts = []
+        for name, head in sorted(self.inputs.items()):
+            values = observation[name]
+            if head.plan.head.dtype.kind == "f":  # Whole numbers repeat exactly.
+                widths = cell_widths(_variances(head), self._config.novelty_resolution)
+                values = np.rint(values / widths) * widths + 0.0  # Adding 0 turns -0 into 0.
+            parts.append(np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8))
+        digests = [hashlib.blake2b(row, digest_size=8).digest() for row in np.concatenate(parts, 1)]
+        return np.frombuffer(b"".join(digests), "<i8")
 
 
 def novelty_rise(before: tf.Tensor, after: tf.Tensor, baseline: float) -> tf.Tensor:
@@ -116,3 +107,11 @@ def _variances(each: HeadInput) -> np.ndarray:
         return variance.reshape(head.shape)
     order = head.channels_last_order
     return variance.reshape([head.shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def cell_widths(variance: np.ndarray, resolution: float) -> np.ndarray:
+    """About `resolution` standard deviations for each entry, as a power of two.
+
+    So the cells stay put while the running variance drifts, and round numbers are their centres.
+    """
+    return np.exp2(np.rint(np.log2(np.maximum(resolution * np.sqrt(variance), 1e-30))))

@@ -1,4 +1,4 @@
-"""Encoders: one observation head in, features [N, width] out."""
+"""Encoders: observation heads in, features [N, width] out."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.networks.layers.inputs import HeadInput
-from tfrl.networks.layers.layer_modes import LayerModes
+from tfrl.spaces.observations import Observation
 from tfrl.system.lazy import keras, tf
 
 Layers = list[Any]
@@ -23,8 +23,8 @@ class LayerMaker:
     def __init__(self, generator: np.random.Generator, dtype: str) -> None:
         self._generator = generator
         self.dtype = dtype
-        self.user_layers: list[tuple[keras.Layer, LayerModes]] = []
-        """The instances of the user's layer that were made with it."""
+        self.user_layers: list[tuple[keras.Layer, Any]] = []
+        """The instances of the user's layer that were made with it, and their `LayerModes`."""
 
     def seed(self) -> int:
         return int(self._generator.integers(2**31))
@@ -72,21 +72,30 @@ def _nature_cnn(make: LayerMaker, height: int, width: int) -> Layers:
 
 
 def _impala(make: LayerMaker, height: int, width: int) -> Layers:
-    from tfrl.networks.layers.residual import Residual  # Defining a Keras layer imports TensorFlow.
+    class Residual(keras.layers.Layer):  # Not at the top, where it would import TensorFlow.
+        def __init__(self, filters: int) -> None:
+            super().__init__(dtype=make.dtype)
+            self.inner = make.convolution(filters)
+            # A small last layer starts the block near the identity.
+            self.outer = make.convolution(filters, activation=None, gain=0.1)
 
-    def block(filters: int) -> keras.Layer:
-        # A small last layer starts each block near the identity.
-        return Residual(
-            make.convolution(filters), make.convolution(filters, activation=None, gain=0.1)
-        )
+        def build(self, input_shape: tuple[int, ...]) -> None:
+            self.inner.build(input_shape)
+            self.outer.build(input_shape)
+
+        def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+            return input_shape
+
+        def call(self, features: tf.Tensor) -> tf.Tensor:
+            return features + self.outer(self.inner(tf.nn.relu(features)))
 
     layers = []
     for filters in (16, 32, 32):
         layers += [
             make.convolution(filters, activation=None, gain=1.0),
             keras.layers.MaxPooling2D(3, 2, "same", "channels_last", dtype=make.dtype),
-            block(filters),
-            block(filters),
+            Residual(filters),
+            Residual(filters),
         ]
     return [*layers, keras.layers.Activation("relu", dtype=make.dtype)]
 
@@ -120,3 +129,30 @@ def apply(layers: Layers, features: tf.Tensor) -> tf.Tensor:
     for layer in layers:
         features = layer(features)
     return features
+
+
+class Embedding:
+    """A feed-forward network over whole observations, for the novelty and inverse models.
+
+    It has an encoder for each head, then dense layers, of which the last is linear.
+    """
+
+    def __init__(
+        self, inputs: dict[str, HeadInput], sizes: tuple[int, ...], make: LayerMaker, views: int = 1
+    ) -> None:
+        """sizes: the encoders' width, then each layer's. views: observations for each call."""
+        first, *hidden, last = sizes
+        self._inputs = inputs
+        self._encoders = {k: make_encoder(each, first, "relu", make) for k, each in inputs.items()}
+        dense = [*(make.dense(size, "relu") for size in hidden), make.dense(last, None)]
+        self._dense = built(dense, (first * len(inputs) * views,))
+        self.layers: Layers = [each for part in (*self._encoders.values(), dense) for each in part]
+
+    def __call__(self, *observations: Observation) -> tf.Tensor:
+        """Maps observations, each [..., *head.shape], to [N, sizes[-1]]."""
+        encoded = [
+            apply(layers, self._inputs[name](observation[name]))
+            for observation in observations
+            for name, layers in self._encoders.items()
+        ]
+        return apply(self._dense, tf.concat(encoded, axis=1))

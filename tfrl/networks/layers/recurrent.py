@@ -1,13 +1,41 @@
-"""The recurrent core: a Keras cell's weights, unrolled through time with resets."""
+"""The recurrent core: a Keras cell's weights, unrolled through time with resets.
+
+The cells' arithmetic serves NumPy and TensorFlow alike. Both matrix products are left to the
+caller, so that training can take them out of its loop. `input_part` is x W + b for the input, and
+`recurrent_part` h U + b for the last output: [B, gates].
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from tfrl.networks.layers.cells import gru_step, lstm_step
 from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.system.lazy import keras, tf
+
+
+def sigmoid(x: Any, ops: Any) -> Any:
+    return 0.5 * ops.tanh(0.5 * x) + 0.5  # Cannot overflow, unlike the exponential form.
+
+
+def lstm_step(input_part: Any, recurrent_part: Any, state: Any, ops: Any) -> list[Any]:
+    """One LSTM step. state [B, 2 * size] is the output, then the memory. Returns both, updated."""
+    size = state.shape[1] // 2
+    sums = input_part + recurrent_part
+    gates = sigmoid(sums, ops)
+    input_gate, forget = gates[:, :size], gates[:, size : 2 * size]
+    output_gate = gates[:, 3 * size :]
+    memory = forget * state[:, size:] + input_gate * ops.tanh(sums[:, 2 * size : 3 * size])
+    return [output_gate * ops.tanh(memory), memory]
+
+
+def gru_step(input_part: Any, recurrent_part: Any, state: Any, ops: Any) -> list[Any]:
+    """One GRU step. state [B, size] is the last output. Returns the new one, in a list."""
+    size = state.shape[1]
+    gates = sigmoid(input_part[:, : 2 * size] + recurrent_part[:, : 2 * size], ops)
+    update, reset = gates[:, :size], gates[:, size:]
+    candidate = ops.tanh(input_part[:, 2 * size :] + reset * recurrent_part[:, 2 * size :])
+    return [update * state + (1 - update) * candidate]
 
 
 class RecurrentCore:
@@ -89,9 +117,8 @@ class RecurrentCore:
         ) -> tuple[tf.Tensor, Any]:
             def forward(state: tf.Tensor, time: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
                 previous = restarted(state, time)
-                state = self._step(
-                    input_part[time], previous[:, :size] @ recurrent + bias, previous
-                )
+                own = input_part[time]
+                state = self._step(own, previous[:, :size] @ recurrent + bias, previous)
                 return state, state
 
             states = _loop(forward, first, input_part.shape[0])

@@ -30,9 +30,8 @@ class Tower:
         self.encoders: dict[str, Layers] = {}
         sizes = plan.hidden_sizes
         if plan.user_layer:
-            self.user_layer, width, modes = make_user_layer(plan.user_layer, inputs, make)
-            make.user_layers.append((self.user_layer, modes))
-            self._modes = modes
+            self.user_layer, width, self._modes = make_user_layer(plan.user_layer, inputs, make)
+            make.user_layers.append((self.user_layer, self._modes))
         else:
             for name, head in inputs.items():
                 self.encoders[name] = make_encoder(head, sizes[0], plan.activation, make)
@@ -65,13 +64,8 @@ class Tower:
         if "hidden" in blocks:
             self.hidden, self.summary = other.hidden, other.summary
 
-    def __call__(
-        self, prepared: NetworkInputs, state: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
-        """Returns the encoder output, the last features, and any core's states [T, B, state_size].
-
-        state [B, state_size] is the recurrent state before the first step.
-        """
+    def __call__(self, prepared: NetworkInputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
+        """Returns the encoder output, the last features, and any core's states [T, B, S]."""
         if id(self.encoders) not in prepared.encoded:
             prepared.encoded[id(self.encoders)] = self._encode(prepared)
         features = encoded = prepared.encoded[id(self.encoders)]
@@ -80,7 +74,7 @@ class Tower:
         states = None
         if self.core:
             outputs, states = self.core.unroll(
-                prepared.unflattened(features), state, prepared.restarts, prepared.memory
+                prepared.unflattened(features), prepared.state, prepared.restarts, prepared.memory
             )
             features = tf.reshape(outputs, (-1, self.core.size))
         if self.summary:
@@ -89,12 +83,9 @@ class Tower:
         return encoded, apply(self.hidden, features), states
 
     def _encode(self, prepared: NetworkInputs) -> tf.Tensor:
-        if self.user_layer is not None:
-            return self._call_user_layer(self.user_layer, prepared)
-        encoded = [apply(layers, prepared.heads[name]) for name, layers in self.encoders.items()]
-        return tf.concat(encoded, axis=1)
-
-    def _call_user_layer(self, layer: keras.Layer, prepared: NetworkInputs) -> tf.Tensor:
+        if (layer := self.user_layer) is None:
+            encoded = [apply(own, prepared.heads[name]) for name, own in self.encoders.items()]
+            return tf.concat(encoded, axis=1)
         inputs = user_input(prepared.heads)
         output = layer(inputs, training=prepared.training)
         if prepared.layer_losses is not None and layer.trainable:

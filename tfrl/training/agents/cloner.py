@@ -13,6 +13,7 @@ from optree import tree_map
 from tfrl.algorithms.acting.compiler import Packed, pack_scalars, unpack_scalars
 from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.algorithms.bc import BehaviorCloning
+from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples, running_returns
 from tfrl.algorithms.learning.learner import Learner
@@ -70,9 +71,8 @@ class Cloner:
         size = config.batches.minibatch_size or self._learned.decision_count
         self._width = min(self._learned.columns_for(size), self._learned.width)
         steps = min(max(self._learned.width // self._width, _FEWEST_STEPS), _MOST_STEPS)
-        step_bytes = (
-            self._width * len(self._learned.table.weight) * network.spec.observations.bytes_per_step
-        )
+        length = len(self._learned.table.weight)
+        step_bytes = self._width * length * network.spec.observations.bytes_per_step
         self.steps_per_epoch = max(1, min(steps, _MOST_BYTES // step_bytes))
         self.best = {}
 
@@ -91,9 +91,8 @@ class Cloner:
         metrics = {name: value for name, value in metrics.items() if not math.isnan(value)}
         if self._held_out:
             metrics |= {f"held_out_{k}": v for k, v in self._losses(self._held_out).items()}
-        self._note(
-            metrics.get("held_out_cloning_loss", metrics.get("cloning_loss", math.inf)), metrics
-        )
+        loss = metrics.get("held_out_cloning_loss", metrics.get("cloning_loss", math.inf))
+        self._note(loss, metrics)
         return metrics | logged_schedules(scheduled)
 
     def restore_best(self) -> None:
@@ -161,7 +160,7 @@ def _part(episode: Demonstration, start: int, stop: int) -> Demonstration:
 
 
 def fit_normalizers(
-    network: Network, episodes: list[Demonstration], config: AgentConfig, freezes: bool
+    network: Network, episodes: list[Demonstration], config: LearningConfig, freezes: bool
 ) -> None:
     """Gives the demonstrations' moments to the normalisers that have none yet.
 

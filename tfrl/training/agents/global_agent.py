@@ -18,8 +18,8 @@ from tfrl.algorithms.learning.normalization import batch_moments, merge_moments,
 from tfrl.algorithms.learning.samples import Samples, lagging_samples, samples_of
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.accumulator import minibatch_indices
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
-from tfrl.experience.minibatches import minibatch_indices
 from tfrl.networks.network import Network
 from tfrl.networks.opponent_pool import POOL
 from tfrl.networks.variables import Variables, Weights, assign, values_of
@@ -116,9 +116,8 @@ class GlobalAgent(Agent):
         batches, (length, width) = self.config.batches, shape
         sequence = length if self.network.state_size else 1
         max_size = max(1, (batches.minibatch_size or length * width) // sequence)
-        kinds = np.tile(
-            np.zeros(width, bool) if is_newest is None else is_newest, length // sequence
-        )
+        kinds = np.zeros(width, bool) if is_newest is None else is_newest
+        kinds = np.tile(kinds, length // sequence)
         generator = seeds.generator(self.config.run.seed, "minibatches", update_count, thread)
         return minibatch_indices(kinds, max_size, batches.epoch_count, generator)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,6 @@ from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learning.learner import Learner
 from tfrl.algorithms.learning.normalization import batch_moments, merge_moments, start_reward_scale
 from tfrl.algorithms.learning.samples import Samples, samples_of
-from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
 from tfrl.networks.moments import Moments
 from tfrl.networks.opponent_pool import POOL
@@ -50,10 +48,12 @@ class LocalAgent(Agent):
         return ()
 
 
-class AsynchronousAgent(LocalAgent, abc.ABC):
-    """Learns on its own variables, then applies the result globally and syncs, under one lock."""
+class AsynchronousAgent(LocalAgent):
+    """Learns on its own variables, then applies the result globally and syncs, under one lock.
 
-    shares_optimizer_state: bool
+    Under A3C that result is one gradient, which goes through the global optimisers. Under
+    --asynchronous a whole update runs locally, and its change is added to the global weights.
+    """
 
     def __init__(self, global_agent: GlobalAgent, thread: int) -> None:
         super().__init__(global_agent)
@@ -61,9 +61,8 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
         self.learner = learner = Learner(self.config, self.network, warns=False)
         self._weights = learner.optimizers.weights
         every = learner_variables(self.network, learner)
-        self.variables = (
-            every if self.shares_optimizer_state else self.variables | learner.variables
-        )
+        self._shares_gradients = self.config.algorithm.shares_gradients
+        self.variables = self.variables | learner.variables if self._shares_gradients else every
         self._counts_at_sync = {
             name: tf.Variable(tf.convert_to_tensor(variable), trainable=False)
             for name, variable in learner.own_variables.items()
@@ -131,15 +130,13 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
         moments = batch_moments(self.network, batch)
         start_reward_scale(self.network, moments)  # Only locally: the exchange merges them all.
         samples = samples_of(batch, self.network, self.config)
-        contribution, metrics = self._contribute(samples, order, in_graph(scheduled), extras)
-        return contribution, pack_scalars(metrics, tf.stack), moments
+        return *self._contribute(samples, order, scheduled, extras), moments
 
     def _recompute_graph(
         self, stored: Sequences, importance: tf.Tensor, order: tf.Tensor, scheduled: Packed
     ) -> tuple[tf.Tensor, Packed, Reanalysis]:
         samples, reanalysis = self.reanalyze(stored, importance)
-        contribution, metrics = self._contribute(samples, order, in_graph(scheduled), {})
-        return contribution, pack_scalars(metrics, tf.stack), reanalysis
+        return *self._contribute(samples, order, scheduled, {}), reanalysis
 
     def _exchange_graph(
         self,
@@ -149,7 +146,12 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
         scheduled: Packed,
     ) -> Packed:
         changes = _unflattened(contribution, self._weights)
-        metrics = self._apply(changes, in_graph(scheduled), is_replayed)
+        learner, metrics = self.global_agent.learner, {}
+        if self._shares_gradients:
+            metrics = learner.apply_gradients(changes, in_graph(scheduled), is_replayed)
+        else:
+            for weight, change in zip(learner.optimizers.weights, changes, strict=True):
+                weight.assign_add(change)
         merge_moments(self.global_agent.network, moments)
         for name in self._copied_names:
             self.global_agent.variables[name].assign(self.variables[name])
@@ -166,55 +168,16 @@ class AsynchronousAgent(LocalAgent, abc.ABC):
     def _held_out_graph(self, stored: Sequences) -> dict[str, tf.Tensor]:
         return self.learner.held_out_losses(self.unweighted_samples(stored))
 
-    @abc.abstractmethod
     def _contribute(
-        self, samples: Samples, order: tf.Tensor, scheduled: Scheduled, extras: Any
-    ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        self, samples: Samples, order: tf.Tensor, scheduled: Packed, extras: Any
+    ) -> tuple[tf.Tensor, Packed]:
         """Returns a gradient or a weight change as one flat vector, and the metrics."""
-
-    @abc.abstractmethod
-    def _apply(
-        self, contribution: list[tf.Tensor], scheduled: Scheduled, is_replayed: bool
-    ) -> dict[str, tf.Tensor]:
-        """Changes the global weights, and returns any further metrics."""
-
-
-class GradientAgent(AsynchronousAgent):
-    """A3C: one local gradient goes through the global optimisers."""
-
-    shares_optimizer_state = False
-
-    def _contribute(
-        self, samples: Samples, order: tf.Tensor, scheduled: Scheduled, extras: Any
-    ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        gradients, metrics = self.learner.gradients(samples, scheduled, extras)
-        return _flattened(gradients), metrics
-
-    def _apply(
-        self, contribution: list[tf.Tensor], scheduled: Scheduled, is_replayed: bool
-    ) -> dict[str, tf.Tensor]:
-        return self.global_agent.learner.apply_gradients(contribution, scheduled, is_replayed)
-
-
-class WeightChangeAgent(AsynchronousAgent):
-    """--asynchronous: a whole update runs locally, and its change is added to the global agent."""
-
-    shares_optimizer_state = True
-
-    def _contribute(
-        self, samples: Samples, order: tf.Tensor, scheduled: Scheduled, extras: Any
-    ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        if self._shares_gradients:
+            gradients, metrics = self.learner.gradients(samples, in_graph(scheduled), extras)
+            return _flattened(gradients), pack_scalars(metrics, tf.stack)
         before = _flattened(self._weights)
-        metrics = self.learner.update(samples, order, scheduled, extras)
-        return _flattened(self._weights) - before, metrics
-
-    def _apply(
-        self, contribution: list[tf.Tensor], scheduled: Scheduled, is_replayed: bool
-    ) -> dict[str, tf.Tensor]:
-        weights = self.global_agent.learner.optimizers.weights
-        for weight, change in zip(weights, contribution, strict=True):
-            weight.assign_add(change)
-        return {}
+        metrics = self.learner.update(samples, order, in_graph(scheduled), extras)
+        return _flattened(self._weights) - before, pack_scalars(metrics, tf.stack)
 
 
 def _flattened(tensors: Sequence[tf.Tensor]) -> tf.Tensor:

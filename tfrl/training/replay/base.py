@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -30,6 +30,11 @@ class ReplayLearner(Protocol):
 
 class Replay(abc.ABC):
     """Adds collected steps to the replay store, and runs the learner's updates from it."""
+
+    _length: int
+    """The decisions in a drawn sequence."""
+    _starts_at_step: bool
+    """Whether a sequence starts at its drawn step, rather than lying around it."""
 
     def __init__(
         self,
@@ -69,22 +74,22 @@ class Replay(abc.ABC):
 
     def _importance(self, stored: Sequences, global_step: int) -> np.ndarray:
         progress = self._config.budget.progress(global_step)
-        return importance_weights(stored.mass, self._config.replay, progress).astype(
-            stored.reward.dtype
-        )
+        weights = importance_weights(stored.mass, self._config.replay, progress)
+        return weights.astype(stored.reward.dtype)
 
-    def _draw_newest(self, count: int, length: int, starts_at_step: bool) -> Sequences | None:
+    def _draw_newest(self, count: int) -> Sequences | None:
         """Samples uniformly from the newest decisions, as many as a fresh big batch holds."""
         newest = self._big_batch_size * self._config.batches.batch_size
-        return self._store.draw_uniformly(
-            count, length, self._generator, newest, starts_at_step=starts_at_step
+        return self._draw_uniformly(self._store, count, newest=newest)
+
+    def _draw_uniformly(self, store: ReplayStore, count: int, **among: Any) -> Sequences | None:
+        return store.draw_uniformly(
+            count, self._length, self._generator, starts_at_step=self._starts_at_step, **among
         )
 
-    def _held_out_losses(self, count: int, length: int, starts_at_step: bool) -> Metrics:
+    def _held_out_losses(self, count: int) -> Metrics:
         if not self._config.replay.replay_hold_out:
             return {}
-        unseen = self._store.draw_uniformly(
-            count, length, self._generator, held_out=True, starts_at_step=starts_at_step
-        )
+        unseen = self._draw_uniformly(self._store, count, held_out=True)
         losses = self._learner.held_out_losses(unseen) if unseen else {}
         return {f"held_out_{name}": float(loss) for name, loss in losses.items()}

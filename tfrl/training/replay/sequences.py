@@ -21,6 +21,8 @@ class SequenceReplay(Replay):
     Pending work is counted in sequences. A replayed batch has enough to be as long as a fresh one.
     """
 
+    _starts_at_step = False
+
     def __init__(
         self,
         config: LearningConfig,
@@ -55,12 +57,9 @@ class SequenceReplay(Replay):
         if not drawn or not (big_batch := self._accumulator.add(drawn)):
             return None
         self._taken.clear()
-        if self._newest_count and (
-            newest := self._draw_newest(self._newest_count, self._length, starts_at_step=False)
-        ):
+        if self._newest_count and (newest := self._draw_newest(self._newest_count)):
             big_batch = concatenate([big_batch, newest], axis=1)
-        metrics = self._learn(big_batch, global_step)
-        return metrics | self._held_out_losses(self._width, self._length, starts_at_step=False)
+        return self._learn(big_batch, global_step) | self._held_out_losses(self._width)
 
     def state(self) -> State:
         taken = [list(each) for each in self._taken.items()]

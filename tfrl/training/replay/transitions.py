@@ -7,12 +7,11 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.feature import Metrics
+from tfrl.algorithms.feature import Metrics, Relabeler
 from tfrl.algorithms.learning.replay_layout import measures_new_steps
 from tfrl.experience.batch import Sequences, ValueEstimates, concatenate
 from tfrl.experience.composite import CompositeBatch
 from tfrl.experience.replay.priorities import priorities_of
-from tfrl.experience.replay.relabeler import Relabeler
 from tfrl.experience.replay.ring_storage import RingStorage
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.loop_state import State
@@ -25,6 +24,8 @@ _MEASURED_AT_ONCE = 64
 
 class TransitionReplay(Replay):
     """Samples n-step transitions, for updates of --minibatch_count minibatches each."""
+
+    _starts_at_step = True
 
     def __init__(
         self,
@@ -41,7 +42,7 @@ class TransitionReplay(Replay):
         self._relabelers, self._length = relabelers, config.returns.n_step or 1
         self._size = config.batches.minibatch_size or big_batch_size * config.batches.batch_size
         self._demonstrations = demonstrations
-        share = config.demonstrations.demonstration_share * (demonstrations is not None)
+        share = config.demonstrations.demonstration_share if demonstrations is not None else 0
         self._demonstrated_count = min(math.ceil(self._size * share), self._size - 1)
         self._own_count = own = self._size - self._demonstrated_count
         self._newest_count = min(round(own * config.replay.replay_fresh_fraction), own - 1)
@@ -72,17 +73,15 @@ class TransitionReplay(Replay):
         self._store.write_back(stored.ids[:1], reanalysis, priority)
         metrics["replay_skipped_steps"] = metrics.pop("skipped_steps")
         metrics |= {"replay_size": len(self._store), "replay_importance": float(importance.mean())}
-        return metrics | self._held_out_losses(self._size, self._length, starts_at_step=True)
+        return metrics | self._held_out_losses(self._size)
 
     def draw(self) -> Sequences | None:
         """Samples and relabels the sequences of one update. None if the store has none to give."""
-        generator, off_policy, length = self._generator, self._config.off_policy, self._length
+        off_policy = self._config.off_policy
         count = off_policy.minibatch_count * (self._own_count - self._newest_count)
-        drawn = self._store.draw(count, length, generator, starts_at_step=True)
+        drawn = self._store.draw(count, self._length, self._generator, starts_at_step=True)
         if drawn and self._newest_count:
-            newest = self._draw_newest(
-                off_policy.minibatch_count * self._newest_count, length, starts_at_step=True
-            )
+            newest = self._draw_newest(off_policy.minibatch_count * self._newest_count)
             drawn = concatenate([drawn, newest], axis=1) if newest else None
         if not drawn:
             return None
@@ -90,7 +89,7 @@ class TransitionReplay(Replay):
         if self._demonstrations is None or not self._demonstrated_count:
             return drawn
         count = off_policy.minibatch_count * self._demonstrated_count
-        shown = self._demonstrations.draw_uniformly(count, length, generator, starts_at_step=True)
+        shown = self._draw_uniformly(self._demonstrations, count)
         assert shown is not None
         self._relabel(shown, self._demonstrations)
         shown.ids[:] = -1  # So that nothing is written back under another store's ids.
