@@ -21,7 +21,7 @@ import numpy as np
 
 from benchmarks.harness import ROOT, lines_of, tested, tfrl
 from benchmarks.training.speed import peer_python
-from tfrl.report.aggregate import interquartile_mean
+from tfrl.report.comparison import interquartile_mean
 
 STEPS = 100_000
 SEEDS = (101, 102, 103, 104, 105)

@@ -21,12 +21,12 @@ from tfrl.environment.backends.batched import open_envpool, open_vector_form
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.opening.factory import make_environment
 from tfrl.exporting import opponent
-from tfrl.exporting.saved_model import can_restore_variables
+from tfrl.exporting.formats import can_restore_variables
 from tfrl.runs.config_file import read_stored, write_config
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.actions import Action
-from tfrl.stats.loggers.tensor_board import TensorBoardLogger
+from tfrl.stats.loggers.built_in import TensorBoardLogger
 from tfrl.system import compile_cache
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf

@@ -9,9 +9,9 @@ from tests.support import rules
 from tests.support.rig import QUICK, page_data, player_data, rows, spec_of
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.baselines import paired_difference
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
 from tfrl.evaluation.rules.rule import open_rule
-from tfrl.stats.paired import paired_difference
 from tfrl.system.errors import UserError
 
 RIGHT, STAY = "tests/support/rules.py:right", "tests.support.rules:stay"

@@ -10,7 +10,7 @@ import tfrl
 from tests.support.envs import exchange as exchange_envs
 from tests.support.rig import QUICK
 from tfrl.commands.export import FORMATS
-from tfrl.exporting.tensor_names import tensor_names
+from tfrl.exporting.greedy_policy import tensor_names
 
 ENVS = "tests.support.envs.exchange"
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.support.rig import QUICK, as_arguments, made_up_run, page_data, rows, write_rows
-from tfrl.report.aggregate import estimate, estimate_curve, interquartile_mean
+from tfrl.report.comparison import estimate, estimate_curve, interquartile_mean
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder

@@ -17,13 +17,12 @@ from tfrl.environment.screens.episode_replay import replay_and_capture
 from tfrl.environment.screens.frame_capture import LARGEST_SCREEN, Frame, FrameCapture
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
-from tfrl.report.renderer import make_renderer
+from tfrl.report.recording import _make_renderer
 from tfrl.runs.folder import RunFolder
 from tfrl.stats.explanation.episode import explain
 from tfrl.stats.input_ranges import Range
 from tfrl.stats.pictures import heatmaps
-from tfrl.stats.pictures.gif import delay_ms
-from tfrl.stats.pictures.gif_frames import GifFrames
+from tfrl.stats.pictures.gif import GifFrames, delay_ms
 from tfrl.stats.pictures.heatmaps import FrameInputs, Heatmap
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_plane import PlaneAxes, plane_heatmap
@@ -343,7 +342,12 @@ def test_renderers_take_turns_and_one_that_closes_early_spares_the_other():
 def test_the_queue_is_bounded(tmp_path):
     supervisor = Supervisor(EnvironmentConfig())
     recorder = EpisodeRecorder(
-        RunFolder(tmp_path), RecordingConfig(), False, supervisor, make_renderer, dict, None
+        RunFolder(tmp_path),
+        RecordingConfig(),
+        spec_of("tests.support.envs.basic:Corridor"),
+        supervisor,
+        _make_renderer,
+        dict,
     )
     release, waiting = threading.Event(), []
     recorder._record = lambda *_: (release.wait(), waiting.append(len(recorder._jobs)))

@@ -34,8 +34,7 @@ from tfrl.system.files import read_json_lines, user_path
 from tfrl.system.messages import log
 from tfrl.system.signals import deferred_signals
 from tfrl.system.working_folder import fixed_working_folder
-from tfrl.training.update import Update
-from tfrl.training.update_hook import Control
+from tfrl.training.update_hook import Control, Update
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]

@@ -32,8 +32,8 @@ from tfrl.system.errors import EnvironmentFailure, last_line
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.system.processes.parent import ChildProcess
-from tfrl.training.checkpoint_manager import TAKING_TURNS
 from tfrl.training.demonstrations.source import DemonstrationSource
+from tfrl.training.evaluations import TAKING_TURNS
 
 _EPISODES, _MAX_STEPS, _AGENTS_LISTED = 5, 1000, 12
 _LARGE, _TINY = 100.0, 1e-3

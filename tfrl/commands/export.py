@@ -22,11 +22,15 @@ from tfrl.environment.opening.extras import require_extra
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.exporting import check
-from tfrl.exporting.litert_model import LiteRtModel
-from tfrl.exporting.model_format import ModelFormat, Signature
-from tfrl.exporting.onnx_model import OnnxModel
+from tfrl.exporting.formats import (
+    LiteRtModel,
+    ModelFormat,
+    OnnxModel,
+    SavedModel,
+    Signature,
+    can_restore_variables,
+)
 from tfrl.exporting.policy import LoadedAgent, load_agent
-from tfrl.exporting.saved_model import SavedModel, can_restore_variables
 from tfrl.runs.checkpoints import describe_choice
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import SIGNATURE_FILE, RunFolder

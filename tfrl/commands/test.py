@@ -23,12 +23,13 @@ from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.baselines import Baselines, open_baselines
-from tfrl.evaluation.plan import EvalPlan, find_episode
+from tfrl.evaluation.plan import EvalPlan, find_episode, plan_of_test
 from tfrl.evaluation.rules.opponents import with_opponents
-from tfrl.evaluation.tester import Tester, plan_of_test
+from tfrl.evaluation.tester import Tester
 from tfrl.execution.processes.count import choose_process_count, evaluation_steps
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.networks.variables import Weights
+from tfrl.report.recording import open_recorder
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints, describe_choice
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
@@ -177,9 +178,7 @@ def _test(
     stored = jsonable(flatten_config(read_stored(folder).config, Trait.NOT_STORED))
     with (
         reopened_trackers(stored, folder) as track,
-        preflight.open_recorder(
-            folder, config.recording, config.agent, spec, supervisor
-        ) as recorder,
+        open_recorder(folder, config.recording, config.agent, spec, supervisor) as recorder,
         open_executor(config, spec, supervisor, process_count) as executor,
     ):
         recorder.on_file = track

@@ -24,6 +24,7 @@ from tfrl.execution.processes.count import (
     trains_in_processes,
 )
 from tfrl.exporting.opponent import pinned_opponents
+from tfrl.report.recording import open_recorder, write_report
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.config_file import write_config
 from tfrl.runs.folder import RunFolder
@@ -41,9 +42,9 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.system.tensorflow_setup import claim_device
-from tfrl.training.baselines import TrainingBaselines
-from tfrl.training.checkpoint_manager import TAKING_TURNS, CheckpointObservers
+from tfrl.training.checkpoint_manager import Outputs
 from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
+from tfrl.training.evaluations import TAKING_TURNS, Evaluations
 from tfrl.training.trainer import Trainer
 
 
@@ -107,38 +108,34 @@ def train(
             log.info(f"  Worker processes: {process_count}")
         if resumed:
             preflight.warn_of_edits(folder, config)
-        demonstrations = baselines = None
+        demonstrations = None
         if config.demonstrations.demonstrations or config.checkpoints.baselines:
             _load_tensorflow_for_stored_rules(config, spec)
         if config.demonstrations.demonstrations:
             demonstrations = RunDemonstrations(folder, config, spec, supervisor, bool(resumed))
+        evaluations = Evaluations(config.checkpoints, config.run.seed, validation_spec, test_spec)
         if config.checkpoints.baselines:
-            baselines = TrainingBaselines(folder, config, validation_spec, test_spec, supervisor)
+            evaluations.play_baselines(config.run.trust_code, supervisor)
         _prepare_folder(folder, config, spec, change)
         with contextlib.ExitStack() as cleanup:
             # Last to close, since the recorder and the report finish their files after training.
             cleanup.callback(loggers.close)
             cleanup.callback(loggers.log_file, folder.report)
             recorder = cleanup.enter_context(
-                preflight.open_recorder(folder, config.recording, config.agent, spec, supervisor)
+                open_recorder(folder, config.recording, config.agent, spec, supervisor)
             )
             recorder.on_file = loggers.log_file
             value_maps = _value_maps(folder, config, spec, supervisor)
-            observers = CheckpointObservers(
-                validation_spec, test_spec, value_maps, caller.listener, loggers, baselines
-            )
+            outputs = Outputs(folder, checkpoints, loggers, recorder, value_maps, caller.listener)
             executor = cleanup.enter_context(open_executor(config, spec, supervisor, process_count))
-            trainer = Trainer(
-                folder, config, spec, supervisor, initial, demonstrations, caller.hook
-            )
+            trainer = Trainer(config, spec, supervisor, initial, demonstrations, outputs)
             with folder.locked(), trainer:
-                trainer.open(checkpoints, backend, recorder, observers, executor)
+                trainer.open(executor, backend, evaluations, caller.hook)
                 loggers.start(
                     flatten_config(config, Trait.NOT_STORED), folder.path, trainer.global_step
                 )
                 trainer.run(watchdog)
-    if baselines:
-        baselines.conclude()
+    evaluations.conclude()
     _say_where_to_look(folder, config, recorder)
     return folder.path
 
@@ -160,7 +157,7 @@ def _prepare_folder(
 
 
 def _say_it_is_finished(folder: RunFolder, latest: Checkpoint) -> None:
-    preflight.write_report(folder)
+    write_report(folder)
     log.info(
         f"The run in {folder} is finished, at step {latest.global_step:,}. "
         + (

@@ -12,10 +12,15 @@ from tfrl.environment.rewards import Manipulator, discount_repeats, manipulate
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Decision
 from tfrl.environment.stepping.runner import step_components
+from tfrl.environment.stepping.visits import Visits
 from tfrl.environment.summaries import episode_summary, with_statistics
-from tfrl.evaluation.intrinsic_rewards import IntrinsicRewards
 from tfrl.spaces.actions import Action
-from tfrl.spaces.observations import Observation
+from tfrl.spaces.observations import Observation, stack_observations
+
+Measure = Callable[[Observation, Observation], np.ndarray]
+"""The rewards [N] for N decisions, from the observations before and after them."""
+
+_MAX_BATCH_STEPS, _MAX_BATCH_BYTES = 128, 1 << 19
 
 
 class StepLog:
@@ -47,6 +52,39 @@ class StepLog:
         del self._results[:unneeded], self._values[:unneeded]
 
 
+class IntrinsicRewards:
+    """Computes an episode's intrinsic rewards in batches of steps.
+
+    It pads every batch to one width, so it compiles once and results do not depend on threads.
+    """
+
+    def __init__(self, spec: EnvironmentSpec, measure: Measure, visits: Visits | None) -> None:
+        self._measure, self._visits = measure, visits
+        self._width = min(
+            _MAX_BATCH_STEPS, 1 + _MAX_BATCH_BYTES // spec.observations.bytes_per_step
+        )
+        self._waiting: list[tuple[Observation, Observation]] = []
+        self._rewards: list[float] = []
+
+    def add(self, seen: Observation, reached: Observation) -> None:
+        self._waiting.append((seen, reached))
+        if len(self._waiting) == self._width:
+            self.rewards()
+
+    def rewards(self) -> list[float]:
+        if count := len(self._waiting):
+            padded = self._waiting + self._waiting[:1] * (self._width - count)
+            sides = [stack_observations(each) for each in zip(*padded, strict=True)]
+            rewards = self._measure(*sides)[:count]
+            if self._visits:
+                before, after = ({k: v[:count, None] for k, v in each.items()} for each in sides)
+                is_live = np.ones((count, 1), bool)
+                rewards = rewards * self._visits.mark_first(before, after, is_live, ~is_live)[:, 0]
+            self._rewards += rewards.tolist()
+            self._waiting = []
+        return self._rewards
+
+
 class EvalEpisode:
     def __init__(
         self,
@@ -63,9 +101,7 @@ class EvalEpisode:
         self.name = f"The environment of episode {number}"
         self.start, self._log, self._column = log.length, log, column
         self._intrinsic, self._actions = intrinsic, spec.actions
-        self._trace_limit = (
-            evaluated_steps_limit(spec.observations.bytes_per_step) if is_traced else 0
-        )
+        self._trace_limit = evaluated_steps_limit(spec.observations.bytes_per_step)
         self._traced: list[tuple[Observation, Action, np.ndarray]] = []
 
     @property
@@ -79,7 +115,7 @@ class EvalEpisode:
 
         seen [B, ...]: all environments' observations before the decision.
         """
-        if len(self._traced) < self._trace_limit:
+        if self.is_traced and len(self._traced) < self._trace_limit:
             self._traced.append((seen, decision.action, decision.policy))
         if self._intrinsic:
             column = self._column
@@ -112,7 +148,7 @@ class EvalEpisode:
 
         row: dict[str, Any] = {"episode": self.number, "seed": ending.start.seed}
         sums = [float(each.sum()) for each in (raw, manipulated, value)]
-        row |= episode_summary(*sums, *(int(steps.sum()), len(raw)), *intrinsic.sum(0).tolist())
+        row |= episode_summary(*sums, int(steps.sum()), len(raw), *intrinsic.sum(0).tolist())
         row = with_statistics(row | {"capped": not results["is_over"][-1]}, ending.statistics)
         if ending.start.data_id is not None:
             row["data_id"] = ending.start.data_id

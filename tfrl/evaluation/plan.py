@@ -7,8 +7,10 @@ width is fixed. So its result depends neither on the threads nor on the open env
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from tfrl.config.outputs import CheckpointConfig
 from tfrl.environment.episodes import TRACE_BYTES, EpisodePlan, EpisodeSource, NextEpisode
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.runs.test_log import TestSettings
 from tfrl.system import seeds
 
 _MAX_HASHES_TRIED = 200_000
@@ -29,6 +31,26 @@ class EvalPlan:
         """What a replay of its episodes must be given, in the form of a test's settings."""
         own = {"greedy": self.greedy, "episode_step_cap": self.step_cap}
         return own | {"seed": self.episodes.run_seed} | self.environment
+
+    def seed_of(self, number: int) -> int:
+        return self.episodes.start(number).seed
+
+
+def plan_of_validation(
+    spec: EnvironmentSpec, config: CheckpointConfig, seed: int, global_step: int
+) -> EvalPlan:
+    count = config.validation_episode_count or CheckpointConfig.validation_episode_count
+    episodes = EpisodePlan(seed, seeds.Purpose.VALIDATION, spec.items)
+    return EvalPlan(episodes, count, config.greedy, config.episode_step_cap, global_step)
+
+
+def plan_of_test(spec: EnvironmentSpec, settings: TestSettings, global_step: int) -> EvalPlan:
+    episodes = EpisodePlan(settings.seed, seeds.Purpose.TEST, spec.items)
+    environment: dict[str, Any] = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
+    if spec.roster:
+        environment["opponent"] = settings.opponent
+    count, cap = settings.episode_count, settings.episode_step_cap
+    return EvalPlan(episodes, count, settings.greedy, cap, global_step, environment)
 
 
 def batch_width(spec: EnvironmentSpec) -> int:

@@ -10,12 +10,11 @@ import numpy as np
 
 from tfrl.algorithms.acting.agent import Agent
 from tfrl.environment.contract.generators import ALL_GENERATORS, with_private_generators
-from tfrl.environment.episodes import EpisodePlan, EpisodeTrace, numeric_fields
+from tfrl.environment.episodes import EpisodeTrace, numeric_fields
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import with_statistics
-from tfrl.evaluation.baselines import Baselines, Rows
-from tfrl.evaluation.plan import EvalPlan, batch_width
-from tfrl.evaluation.rule_trace import trace_rule
+from tfrl.evaluation.baselines import Baselines, Rows, trace_rule
+from tfrl.evaluation.plan import EvalPlan, batch_width, plan_of_test
 from tfrl.evaluation.rules.playing import RulePlayer
 from tfrl.evaluation.rules.rule import RuleFailure
 from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
@@ -135,7 +134,8 @@ class Tester:
             return line
         if self.spec.interference:
             self.close()
-        line = record.write(rows, statistics, (played := baselines()).compare(rows))
+        played = baselines()
+        line = record.write(rows, statistics, played.compare(rows))
         if is_last:
             self.show_largest_losses(weights, plan, rows, played)
         return line
@@ -174,8 +174,9 @@ class Tester:
         """Plays one episode, with its frames if they cannot be had later."""
         traces: list[EpisodeTrace] = []
         config = dataclasses.replace(self._recorder.config, show_episodes="all")
-        keep = self._recorder.captures_live, "", lambda trace, _: traces.append(trace)
-        self._workers[0].play([number], plan, EpisodeSelector(config, *keep), threading.Event())
+        is_live = self._recorder.captures_live
+        selector = EpisodeSelector(config, is_live, "", lambda trace, _: traces.append(trace))
+        self._workers[0].play([number], plan, selector, threading.Event())
         return traces[0]
 
     def _show(
@@ -225,7 +226,7 @@ class Tester:
         self._show(self.spec, weights, plan, self._trace(plan, number), about)
         if self.spec.interference:
             self.close()
-        max_frames = recorder.config.max_gif_frames * recorder.captures_live
+        max_frames = recorder.config.max_gif_frames if recorder.captures_live else 0
         with RulePlayer(baselines.spec, baselines.supervisor, render=max_frames > 0) as player:
             agent, rule = EvalPolicy.of(self._agent), baselines.rules[name]
             trace = trace_rule(player, rule, plan, number, agent, self.spec, max_frames)
@@ -258,12 +259,3 @@ class Tester:
 
         run_together([functools.partial(play_share, worker) for worker in shares], failed)
         return [rows[number] for number in range(plan.episode_count)], selector
-
-
-def plan_of_test(spec: EnvironmentSpec, settings: TestSettings, global_step: int) -> EvalPlan:
-    episodes = EpisodePlan(settings.seed, Purpose.TEST, spec.items)
-    environment: dict[str, Any] = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
-    if spec.roster:
-        environment["opponent"] = settings.opponent
-    count, cap = settings.episode_count, settings.episode_step_cap
-    return EvalPlan(episodes, count, settings.greedy, cap, global_step, environment)

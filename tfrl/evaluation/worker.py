@@ -18,14 +18,8 @@ from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor, FixedRows
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.episode import EvalEpisode, StepLog
-from tfrl.evaluation.intrinsic_rewards import IntrinsicRewards
-from tfrl.evaluation.plan import (
-    EvalEpisodes,
-    EvalPlan,
-    batch_width,
-    split_among_environments,
-)
+from tfrl.evaluation.episode import EvalEpisode, IntrinsicRewards, StepLog
+from tfrl.evaluation.plan import EvalEpisodes, EvalPlan, batch_width, split_among_environments
 from tfrl.stats.episode_selector import MAX_CAPTURED_LIVE, EpisodeSelector
 from tfrl.system import seeds
 
@@ -92,7 +86,8 @@ class EvalWorker:
     ) -> dict[int, dict[str, Any]]:
         """Plays the episodes, and returns their rows by number. It stops once `failed` is set."""
         policy, actions = self._policy(), self.spec.actions
-        traced = _traced_episodes(numbers, plan, selector)
+        # The episodes whose steps are kept, because they may be shown.
+        traced = {n for n in numbers if selector and selector.is_candidate(plan.seed_of(n))}
         source = self._source(numbers, plan, traced, selector)
         batch_rows = np.zeros(source.environment_count, int)
         actor = FixedRows(policy.actor, self.spec, self._width, batch_rows)
@@ -114,7 +109,11 @@ class EvalWorker:
             number = next(waiting[column], None)
             is_running[column] = number is not None
             if number is not None:
-                running[column] = self._episode(number, log, column, plan, policy, number in traced)
+                drawn = None if plan.greedy else seeds.generator(plan.seed_of(number), "actions")
+                novelty = policy.intrinsic_rewards(self.spec) if policy.intrinsic_rewards else None
+                running[column] = EvalEpisode(
+                    self.spec, number, log, column, drawn, number in traced, novelty
+                )
                 batch_rows[column] = number % self._width
 
         for column in range(len(waiting)):
@@ -122,13 +121,15 @@ class EvalWorker:
         while running and not failed.is_set():
             seen = loop.view.observation
             self.spec.value_check.enforce(seen, locate, is_running)
-            for column, episode in () if plan.greedy else running.items():
-                if episode.noise is not None:
+            if not plan.greedy:
+                for column, episode in running.items():
+                    assert episode.noise is not None
                     noise[column] = actions.draw_noise(episode.noise, (), noise.dtype)
             decision = loop.step(noise)
             log.add(decision)
-            for episode in running.values() if traced or policy.intrinsic_rewards else ():
-                episode.add(seen, decision)
+            if traced or policy.intrinsic_rewards:
+                for episode in running.values():
+                    episode.add(seen, decision)
             for column, (final, ending) in decision.step.finals.items():
                 episode = running.pop(column)
                 row, trace = episode.finish(
@@ -156,13 +157,16 @@ class EvalWorker:
         self, numbers: list[int], plan: EvalPlan, traced: set[int], selector: EpisodeSelector | None
     ) -> EvalEpisodes:
         shares = split_among_environments(numbers, self._width, self._max_environments)
+        captured = []
+        if selector and selector.captures_live:
+            captured = [n for n in traced if n < MAX_CAPTURED_LIVE or not selector.keeps_best]
         return EvalEpisodes(
             plan.episodes,
             len(shares),
             max_frames=selector.config.max_gif_frames if selector else 0,
             step_cap=plan.step_cap or (math.inf if self.spec.step_limit else DEFAULT_STEP_CAP),
             numbers=shares,
-            captured=_captured_episodes(traced, selector),
+            captured=frozenset(captured),
         )
 
     def _open(self, source: EpisodeSource) -> SeededBackend:
@@ -174,34 +178,3 @@ class EvalWorker:
             self._renders = renders
         self._backend.source = source
         return self._backend
-
-    def _episode(
-        self,
-        number: int,
-        log: StepLog,
-        column: int,
-        plan: EvalPlan,
-        policy: EvalPolicy,
-        is_traced: bool,
-    ) -> EvalEpisode:
-        noise = (
-            None if plan.greedy else seeds.generator(plan.episodes.start(number).seed, "actions")
-        )
-        intrinsic = policy.intrinsic_rewards(self.spec) if policy.intrinsic_rewards else None
-        return EvalEpisode(self.spec, number, log, column, noise, is_traced, intrinsic)
-
-
-def _traced_episodes(
-    numbers: list[int], plan: EvalPlan, selector: EpisodeSelector | None
-) -> set[int]:
-    """The numbers of the episodes whose steps are kept, because they may be shown."""
-    if selector is None:
-        return set()
-    return {each for each in numbers if selector.is_candidate(plan.episodes.start(each).seed)}
-
-
-def _captured_episodes(traced: set[int], selector: EpisodeSelector | None) -> frozenset[int]:
-    """The numbers of the episodes whose frames are captured as they run."""
-    if selector is None or not selector.captures_live:
-        return frozenset()
-    return frozenset(n for n in traced if n < MAX_CAPTURED_LIVE or not selector.keeps_best)

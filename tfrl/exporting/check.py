@@ -14,8 +14,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
+from tfrl.exporting.formats import Arrays, Signature
 from tfrl.exporting.greedy_policy import VALID
-from tfrl.exporting.model_format import Arrays, Signature
 from tfrl.exporting.policy import LoadedAgent, Policy
 from tfrl.runs.spaces_file import check_same_spaces
 from tfrl.spaces.actions import CategoricalHead
@@ -50,6 +50,8 @@ class Sample(NamedTuple):
 
 
 Episodes = list[list[Sample]]
+_Turn = tuple[Any, np.ndarray, float, bool]
+"""An observation, its mask, the reward before it, and whether the episode is over."""
 
 
 class _Reference:
@@ -75,62 +77,53 @@ class _Environment:
     """The run's environment, in a process whose crash the export survives."""
 
     def __init__(self, config: EnvironmentConfig, float_type: str) -> None:
-        self._runner = EnvRunner(describe(config, float_type), config.env_type)
+        self._runner: Any = EnvRunner(describe(config, float_type), config.env_type)
+        self._spec = self._runner.spec
 
     def difference(self, trained: EnvironmentSpec) -> str:
-        return _difference(trained, self._runner.spec)
+        """Returned rather than raised, which tells it from the environment's own errors."""
+        try:
+            check_same_spaces(trained, self._spec, "Nothing was written.")
+        except UserError as error:
+            return str(error)
+        return ""
 
-    def reset(self, number: int) -> tuple[Any, np.ndarray, float, bool]:
+    def reset(self, number: int) -> _Turn:
         self._runner.reset(probe_start(self._runner.spec, number))
-        return self._runner.raw_observation, self._runner.mask, 0.0, False
+        return self._next_turn(0.0, is_over=False)
 
-    def step(self, action: Any) -> tuple[Any, np.ndarray, float, bool]:
+    def step(self, action: Any) -> _Turn:
         result = self._runner.step(action)
-        return self._runner.raw_observation, self._runner.mask, result.raw_reward, result.is_over
+        return self._next_turn(result.raw_reward, result.is_over)
 
     def close(self) -> None:
         self._runner.close()
 
+    def _next_turn(self, reward: float, is_over: bool) -> _Turn:
+        return self._runner.raw_observation, self._runner.mask, reward, is_over
 
-class _OneAgentsTurns:
-    """As `_Environment`, for one agent of several. The others act at random."""
+
+class _OneAgentsTurns(_Environment):
+    """The environment for one agent of several. The others act at random."""
 
     def __init__(self, config: EnvironmentConfig, float_type: str, agent: str) -> None:
         self._runner = runner = GameRunner(describe(config, float_type), config.env_type)
-        self._agent, self._generator = runner.roster.find_agent(agent), seeds.generator(0, "export")
+        self._agent = runner.roster.find_agent(agent)
+        self._spec = runner.spec.of_policy(runner.roster.policy_of[self._agent])
+        self._generator = seeds.generator(0, "export")
 
-    def difference(self, trained: EnvironmentSpec) -> str:
-        own = self._runner.spec.of_policy(self._runner.roster.policy_of[self._agent])
-        return _difference(trained, own)
-
-    def reset(self, number: int) -> tuple[Any, np.ndarray, float, bool]:
-        self._runner.reset(probe_start(self._runner.spec, number))
-        return self._next_turn(is_over=False)
-
-    def step(self, action: Any) -> tuple[Any, np.ndarray, float, bool]:
+    def step(self, action: Any) -> _Turn:
         roster = self._runner.roster
         if roster.has_several_policies:
             action = {roster.policies[roster.policy_of[self._agent]].name: action}
-        return self._next_turn(self._runner.step(action).is_over)
+        return super().step(action)
 
-    def close(self) -> None:
-        self._runner.close()
-
-    def _next_turn(self, is_over: bool) -> tuple[Any, np.ndarray, float, bool]:
+    def _next_turn(self, reward: float, is_over: bool) -> _Turn:
         runner = self._runner
         while not is_over and runner.agent != self._agent:
             action = runner.spec.actions.random(runner.mask, self._generator)
             is_over = runner.step(action).is_over or runner.step_count >= DEFAULT_STEP_CAP
         return runner.raw_observation, runner.agent_turn().mask, 0.0, is_over
-
-
-def _difference(trained: EnvironmentSpec, spec: EnvironmentSpec) -> str:
-    """Returned rather than raised, which tells it from the environment's own errors."""
-    try:
-        check_same_spaces(trained, spec, "Nothing was written.")
-    except UserError as error:
-        return str(error)
-    return ""
 
 
 def play_episodes(

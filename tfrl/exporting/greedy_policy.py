@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import math
-from collections.abc import Callable
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from anyascii import anyascii
 
 from tfrl.algorithms.acting.agent import Agent
-from tfrl.exporting.tensor_names import tensor_names
 from tfrl.networks.distribution import by_choice
 from tfrl.spaces.actions import CategoricalHead, ContinuousHead
 from tfrl.spaces.nesting import LeafPath, leaves
@@ -47,7 +50,7 @@ class GreedyPolicy:
             for head in observations.heads
         }
         # The state vector: recurrent state, context, an "episode has begun" flag, frame stacks.
-        stacks = [head.size for head in observations.heads] * (observations.frame_stack > 1)
+        stacks = [head.size for head in observations.heads] if observations.frame_stack > 1 else []
         context_size = agent.spec.context.size
         has_past = int(bool(stacks or context_size))
         self._state_parts = [agent.network.state_size, context_size, has_past, *stacks]
@@ -113,10 +116,11 @@ class GreedyPolicy:
         """For formats that cannot raise an error: `decide`, with whether each row is valid."""
         outputs = self.decide(inputs)
         held = [each.holds for each in self.guards(inputs)]
-        held = held or [
-            _is_finite(tf.cast(outputs.get("value", next(iter(outputs.values()))), self._dtype))
-        ]
-        held += [each.holds for each in self.shape_guards(inputs)] if checks_shapes else []
+        if not held:
+            some_output = outputs.get("value", next(iter(outputs.values())))
+            held = [_is_finite(tf.cast(some_output, self._dtype))]
+        if checks_shapes:
+            held += [each.holds for each in self.shape_guards(inputs)]
         return outputs | {VALID: functools.reduce(tf.logical_and, held)}
 
     def decide(self, inputs: Tensors) -> Tensors:
@@ -195,10 +199,9 @@ class GreedyPolicy:
                 values = _columns(choices, head.columns)
                 values = values + head.start if head.start.any() else values
             else:
-                start, stop = (
-                    actions.logit_count + i for i in (head.columns.start, head.columns.stop)
-                )
-                values = self._numbers(head, _columns(policy, slice(start, stop)))
+                offset = actions.logit_count
+                means = slice(offset + head.columns.start, offset + head.columns.stop)
+                values = self._numbers(head, _columns(policy, means))
             typed = tf.cast(values, self._dtype_of(head.space.dtype))
             decoded[self.output_names[head.path]] = tf.reshape(typed, (-1, *head.space.shape))
         return decoded
@@ -211,6 +214,30 @@ class GreedyPolicy:
         scaled = scaled if head.space.dtype.kind == "f" else tf.round(scaled)
         low, high = _inwards(head.low, dtype, np.inf), _inwards(head.high, dtype, -np.inf)
         return tf.minimum(tf.maximum(scaled, low), high)
+
+
+def tensor_names(root: str, paths: Iterable[LeafPath]) -> dict[LeafPath, str]:
+    """A name of its own for each path, valid as a keyword and in a graph, so in plain ASCII."""
+    texts = {path: "_".join([root, *map(str, path)]) for path in paths}
+    counts = collections.Counter(map(_plain, texts.values()))
+    names: dict[LeafPath, str] = {}
+    # A transliterated key never takes the name of one that is written so.
+    for path, text in sorted(texts.items(), key=lambda each: not each[1].isascii()):
+        name = _plain(text)
+        if counts[name] > 1 or not name.removeprefix(root).strip("_"):
+            name = _plain(re.sub(r"\W", _spelled_out, text)).rstrip("_")
+        while name in (*names.values(), MASK_KEY):
+            name += "_"
+        names[path] = name
+    return {path: names[path] for path in texts}
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^a-z0-9]", "_", anyascii(text).lower())
+
+
+def _spelled_out(sign: re.Match[str]) -> str:
+    return f"_{unicodedata.name(sign[0], '')}_"
 
 
 def _inwards(bound: np.ndarray, dtype: np.dtype, towards: float) -> np.ndarray:

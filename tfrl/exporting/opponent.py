@@ -1,4 +1,4 @@
-"""A stored policy that plays one move at a time, as an opponent."""
+"""A stored policy as another's opponent or baseline: loading it once, and whether it fits."""
 
 import contextlib
 import functools
@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
-from tfrl.exporting.trained_spaces import Spaces, space_difference
 from tfrl.runs.checkpoints import Checkpoints, weights_digest
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.spaces_file import describe_space
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.processes.child import is_child
@@ -69,10 +69,20 @@ class StoredOpponent:
             )
         if spec.context.size:
             raise UserError(f"The run in {folder} observes rewards, which opponents never get.")
-        here = Spaces(game.observation_space, game.action_space)
-        if difference := space_difference(Spaces.of(spec), here):
+        trained = spec.observations.space, spec.actions.space
+        if difference := space_difference(trained, (game.observation_space, game.action_space)):
             raise UserError(f"The run in {folder} was trained on other spaces. It {difference}")
 
     def new_game(self) -> Callable[[Any, np.ndarray, np.random.Generator], Any]:
         policy = functools.cache(lambda generator: Policy(self._loaded, generator))
         return lambda seen, mask, generator: policy(generator).act(seen, mask, greedy=False)
+
+
+def space_difference(
+    trained: tuple[gym.Space, gym.Space], here: tuple[gym.Space, gym.Space]
+) -> str:
+    """Completes "The run ..." with the observation or action space that differs, if one does."""
+    for side, old, new in zip(("observation", "action"), trained, here, strict=True):
+        if describe_space(old) != describe_space(new):
+            return f"has the {side} space {old!s:.120}, and this environment has {new!s:.120}."
+    return ""

@@ -30,8 +30,8 @@ def advise(
     metrics: Digest,
     returns: Digest,
     continuous_actions: int,
-    has_novelty: bool = False,
-    algorithm: type[Algorithm] = Algorithm,
+    has_novelty: bool,
+    algorithm: type[Algorithm],
 ) -> list[Advice]:
     """Looks for known signs of failing training in a run's logs.
 
@@ -39,9 +39,8 @@ def advise(
     risen, since an agent that has mastered its task may show them all.
     """
     episodes, rates = returns.series("extrinsic_reward"), metrics.series("rollout_reward_per_step")
-    no_reward = _no_reward(episodes, rates, has_novelty, algorithm)
-    ratings = metrics.series("validation_rating")
-    no_reward = None if len(ratings.step) else no_reward  # A game's returns may cancel out.
+    ratings = metrics.series("validation_rating")  # A game's returns may cancel out.
+    no_reward = None if len(ratings.step) else _no_reward(episodes, rates, has_novelty, algorithm)
     found = [no_reward, _exploding_kl(metrics)]
     curves = (episodes, metrics.series("extrinsic_reward"), rates)
     is_stuck = not _has_risen(next((each for each in curves if len(each.step) > 1), rates))
@@ -72,7 +71,7 @@ def advise_on_inputs(stored: StoredRanges) -> list[Advice]:
             constant.append(f"the image {head} never changed")
     if not constant or stored.decision_count < _MIN_DECISIONS:
         return []
-    more = f", and {len(constant) - 4} more were constant" * (len(constant) > 4)
+    more = f", and {len(constant) - 4} more were constant" if len(constant) > 4 else ""
     kept = [head for head, each in is_useful.items() if each]
     flag = f"--observation_keys={','.join(kept)}" if 0 < len(kept) < len(is_useful) else ""
     return [
@@ -127,10 +126,8 @@ def _no_reward(
 
 
 def _exploding_kl(metrics: Digest) -> Advice | None:
-    kl, peaks = (
-        metrics.series("kl"),
-        metrics.series("kl_max" if "kl_max" in metrics.fields else "kl"),
-    )
+    kl = metrics.series("kl")
+    peaks = metrics.series("kl_max") if "kl_max" in metrics.fields else kl
     if not len(kl.step):
         return None
     recent, worst = float(kl.mean[_recent(kl)].mean()), int(peaks.high.argmax())

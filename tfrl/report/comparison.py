@@ -1,4 +1,7 @@
-"""Groups runs that differ only in their seed, and sets the groups side by side."""
+"""Groups runs that differ only in their seed, and sets the groups side by side.
+
+Scores over seeds are as Agarwal et al. (2021) advise: the interquartile mean, bootstrapped.
+"""
 
 import collections
 import json
@@ -9,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.config.fields import Trait, flatten_config, format_value
-from tfrl.report.aggregate import Estimate, estimate, estimate_curve
 from tfrl.report.run_page import final_test, is_on_own_environment, tests_of
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
@@ -20,6 +22,42 @@ _FINISHED_FRACTION = 0.999
 _PLAIN_WORDS = ("algorithm", "env_type")
 _VERSION = "environment_version"
 Curve = tuple[np.ndarray, np.ndarray]
+_RESAMPLES = 2000
+_POINTS = 120
+
+
+class Estimate(NamedTuple):
+    """Interquartile means [N] and the ends [N] of their intervals, which are NaN for one seed."""
+
+    centre: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """The mean along the last axis, without the lowest and highest quarters (rounded down)."""
+    count = values.shape[-1]
+    return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def estimate(scores: np.ndarray) -> Estimate:
+    """The interquartile mean of scores [N, seeds], with a deterministic 95% bootstrap interval."""
+    centre, seeds = interquartile_mean(scores), scores.shape[1]
+    if seeds < 2:
+        return Estimate(centre, centre * np.nan, centre * np.nan)
+    drawn = np.random.default_rng(0).integers(seeds, size=(_RESAMPLES, seeds))
+    ends = [np.quantile(interquartile_mean(row[drawn]), [0.025, 0.975]) for row in scores]
+    return Estimate(centre, *np.reshape(ends, (-1, 2)).T)
+
+
+def estimate_curve(curves: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, Estimate]:
+    """Aggregates the seeds' (x, y) curves on a common grid of x.
+
+    It spans only what all seeds cover, so that a seed's start or end never looks like a change.
+    """
+    start, end = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+    points = np.linspace(start, end, _POINTS if start < end else int(start == end))
+    return points, estimate(np.stack([np.interp(points, x, y) for x, y in curves], axis=1))
 
 
 class Run:
@@ -32,7 +70,7 @@ class Run:
         self.config = config
         self.seed = config.run.seed
         self.settings = flatten_config(config, without=Trait.NOT_COMPARED)
-        self.settings["ray_address"] = "auto" * bool(config.cluster.ray_address)  # Only on or off.
+        self.settings["ray_address"] = "auto" if config.cluster.ray_address else ""  # On or off.
         own = config.checkpoints  # These two say what a score is of.
         self.settings["validation_env_kwargs"] = own.validation_env_kwargs
         self.settings["test_env_kwargs"] = (
@@ -57,18 +95,13 @@ class Run:
             self.curves = {"steps": (rewards.step, rewards.mean), "time": (seconds, rewards.mean)}
 
 
-class Band(NamedTuple):
-    x: np.ndarray
-    estimate: Estimate
-
-
 @dataclass
 class Group:
     """Runs that differ only in their seed, with their aggregated curves and score."""
 
     label: str
     runs: list[Run]
-    bands: dict[str, Band]
+    bands: dict[str, tuple[np.ndarray, Estimate]]
     """The learning curve with its interval, against 'steps' and against 'time'."""
     score: Estimate | None
     """The aggregate of the final tests' returns."""
@@ -143,15 +176,15 @@ class Comparison:
                     found.append(f"{run.folder} was tested at step {step:,}, before its end.")
         if len({tuple(run.opponents) for run in self.runs if run.test}) > 1:
             found.append("The tests were played against different opponents.")
-        return found + ["The tests were played with different settings."] * (len(kinds) > 1)
+        if len(kinds) > 1:
+            found.append("The tests were played with different settings.")
+        return found
 
     def _group(self, runs: list[Run]) -> Group:
         runs = sorted(runs, key=lambda run: run.seed)
         with_curves = [run for run in runs if run.curves]
-        bands = {
-            axis: Band(*estimate_curve([run.curves[axis] for run in with_curves]))
-            for axis in ("steps", "time") * bool(with_curves)
-        }
+        axes = with_curves[0].curves if with_curves else ()
+        bands = {axis: estimate_curve([run.curves[axis] for run in with_curves]) for axis in axes}
         scores = [run.test["extrinsic_reward"] for run in runs if run.test]
         score = estimate(np.array([scores], float)) if scores else None
         return Group(self._label(runs[0]), runs, bands, score)
@@ -160,8 +193,8 @@ class Comparison:
         """Names a group by as few settings as tell it from the others."""
         name, environment = run.config.choice.name, run.config.environment.env_type
         flags = [each for each in self._naming if each not in _PLAIN_WORDS]
-        words = [name] * ("algorithm" in self._naming or not self._naming)
-        words += [environment] * ("env_type" in self._naming or not self._naming)
+        plain = {"algorithm": name, "env_type": environment}
+        words = [word for each, word in plain.items() if each in self._naming or not self._naming]
         settings = [f"{each}={format_value(run.settings[each])}" for each in flags]
         return ", ".join(filter(None, [" on ".join(words), *settings]))
 

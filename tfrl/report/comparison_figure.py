@@ -1,7 +1,6 @@
 """A comparison as a figure for papers and slides."""
 
 import textwrap
-import warnings
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -11,7 +10,7 @@ from matplotlib.ticker import EngFormatter
 from tfrl.report.comparison import Comparison
 from tfrl.report.pages import printable
 from tfrl.stats.pictures import style
-from tfrl.system.files import atomic_file
+from tfrl.stats.pictures.figures import save_figure
 
 _AXES = {"steps": "environment steps", "time": "seconds of training"}
 
@@ -46,6 +45,4 @@ def draw_comparison(comparison: Comparison, path: Path) -> None:
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
-    with atomic_file(path) as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Users' names may hold letters that the font lacks.
-        figure.savefig(file, format=path.suffix[1:])
+    save_figure(figure, path)

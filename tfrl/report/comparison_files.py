@@ -11,7 +11,7 @@ from tfrl.config.fields import format_value
 from tfrl.report.comparison import Comparison, Group
 from tfrl.report.pages import compact, printable, render
 from tfrl.runs.folder import INDEX
-from tfrl.system.files import atomic_file
+from tfrl.system.files import write_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _TEST_FIELDS = ("global_step", "episode_count", "extrinsic_reward", "extrinsic_reward_std")
@@ -90,12 +90,12 @@ def describe_group(group: Group) -> list[str]:
         for run in group.runs
     )
     lines = [group.label, f"  Final tests  {scores}"]
-    if games := [run for run in group.runs if run.test and run.opponents]:
-        won = (
-            f"{run.test['win_rate']:.1%} against {', '.join(run.opponents)}"
-            for run in games
-            if run.test
-        )
+    won = [
+        f"{run.test['win_rate']:.1%} against {', '.join(run.opponents)}"
+        for run in group.runs
+        if run.test and run.opponents
+    ]
+    if won:
         lines.append(f"  Won  {'; '.join(won)}")
     if group.score:
         centre, low, high = (each[0] for each in group.score)
@@ -107,8 +107,7 @@ def describe_group(group: Group) -> list[str]:
 def _write_csv(path: Path, rows: list[list[Any]]) -> None:
     text = io.StringIO()
     csv.writer(text).writerows([_escape_formula(cell) for cell in row] for row in rows)
-    with atomic_file(path) as file:
-        file.write(printable(text.getvalue()).encode())
+    write_text(path, printable(text.getvalue()))
 
 
 def _escape_formula(cell: Any) -> Any:

@@ -120,7 +120,7 @@ def _caption(actions: ActionSpec, rows: list[dict[str, Any]], step: int, so_far:
     if step < len(rows):
         row = rows[step]
         if "agent" in row:
-            caption += f" {row['agent']}{' (opponent)' * ('is_opponent' in row)}:"
+            caption += f" {row['agent']}{' (opponent)' if 'is_opponent' in row else ''}:"
         caption += f" value {row['value']:<8.4g}"
         if "intrinsic_reward" in row:
             caption += f" novelty {row['intrinsic_reward']:<8.3g}"

@@ -56,7 +56,7 @@ def replay_flags(settings: dict[str, Any], config: TrainConfig) -> str:
         if (name, value) not in own_arguments.items() or (has_others and is_masked(value))
     }
     settings = settings | {"env_kwargs": overrides}
-    flags = ["--nogreedy"] * (settings.get("greedy") is False)
+    flags = ["--nogreedy"] if settings.get("greedy") is False else []
     for name, value in usual.items():
         if (given := settings.get(name)) not in (None, value):
             text = given if isinstance(given, str) else json.dumps(given)

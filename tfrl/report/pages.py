@@ -72,15 +72,15 @@ def write_page(path: Path, page: str) -> None:
     write_text(path, page)
 
 
-def rendered_again(path: Path, kind: str, title: str) -> str | None:
-    """A page of ours, made anew from its data so that nothing else in the file can run.
+def comparison_rendered_again(path: Path) -> str | None:
+    """A comparison of ours, made anew from its data so that nothing else in the file can run.
 
     The data are masked, since an older page may hold secrets.
     """
     text = path.read_text(encoding="utf-8", errors="replace")
     if text.startswith(_HEAD) and (found := re.search(r'id="data">(.*?)</script>', text)):
         with contextlib.suppress(ValueError):
-            return render(kind, title, masked(json.loads(found[1])))
+            return render("comparison", "Comparison", masked(json.loads(found[1])))
     return None
 
 

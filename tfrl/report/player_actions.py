@@ -30,11 +30,11 @@ def action_data(
     actions: ActionSpec, steps: Steps, rules: list[RuleMap], inputs: list[Input]
 ) -> dict[str, Any]:
     """inputs: those that the player shows, to which a rule's axes refer."""
-    parts = [
-        _Part(head, entry, column + actions.choice_count * isinstance(head, ContinuousHead))
-        for head in actions.heads
-        for entry, column in enumerate(range(head.columns.start, head.columns.stop))
-    ]
+    parts = []
+    for head in actions.heads:
+        offset = actions.choice_count if isinstance(head, ContinuousHead) else 0
+        components = range(offset + head.columns.start, offset + head.columns.stop)
+        parts += [_Part(head, entry, component) for entry, component in enumerate(components)]
     by_component = {each.component: each for each in rules}
     plots: list[dict[str, Any]] = []
     for part in parts[:MAX_ACTION_PLOTS]:
@@ -74,9 +74,8 @@ def _rule(actions: ActionSpec, part: _Part, rule: RuleMap, inputs: list[Input]) 
         "points": [compact(each) for each in rule.points],
     }
     if isinstance(head, ContinuousHead):
-        return axes | {
-            "mean": compact(head.centre[entry] + head.radius[entry] * decided[..., 0], 4)
-        }
+        means = head.centre[entry] + head.radius[entry] * decided[..., 0]
+        return axes | {"mean": compact(means, 4)}
     labels = _labels(actions, head, entry)
     shown = _highest(decided.max((0, 1)))
     shares = as_json(decided[..., shown].transpose(2, 0, 1).round(3))
@@ -88,10 +87,8 @@ def _probability_plot(
 ) -> dict[str, Any]:
     """The likeliest options' probabilities, None if illegal. probs, legal [L, options]."""
     likeliest = _highest(probs.max(0))
-    named, shown = (
-        [labels[option] for option in likeliest],
-        np.where(legal, probs, np.nan).T[likeliest],
-    )
+    named = [labels[option] for option in likeliest]
+    shown = np.where(legal, probs, np.nan).T[likeliest]
     if len(labels) > MAX_OPTIONS:
         named, shown = [*named, "others"], np.vstack([shown, 1 - np.nansum(shown, 0)])
     return {

@@ -21,8 +21,8 @@ from tfrl.report.player_inputs import input_data, shown_inputs
 from tfrl.stats.episode_log import members_of
 from tfrl.stats.explanation.episode import Explanation
 from tfrl.stats.pictures import style
-from tfrl.stats.pictures.colouring import Colouring
 from tfrl.stats.pictures.heatmaps import Heatmap
+from tfrl.stats.pictures.style import Colouring
 from tfrl.system.files import jsonable
 
 _MAX_READABLE_CELLS = 2500

@@ -105,14 +105,13 @@ def _image(
         images = (255 * np.clip(scaled, 0, 1)).astype(np.uint8)
     tiles = np.split(images, images.shape[3] // (3 if is_colour else 1), axis=3)
     per_frame = 1 if is_colour else channels
-    labels = [
-        ", ".join(
-            [f"frame {tile // per_frame + 1}"] * (len(tiles) > per_frame)
-            + [(names.channels or [f"channel {i}" for i in range(channels)])[tile % per_frame]]
-            * (per_frame > 1)
-        )
-        for tile in range(len(tiles))
-    ]
+    labels = []
+    for tile in range(len(tiles)):
+        frame, channel = divmod(tile, per_frame)
+        words = [f"frame {frame + 1}"] if len(tiles) > per_frame else []
+        if per_frame > 1:
+            words.append(names.channels[channel] if names.channels else f"channel {channel}")
+        labels.append(", ".join(words))
     gap = np.full_like(tiles[0][:, :, :1], 255)
     strips = np.concatenate(
         [each for tile in tiles[-_MAX_TILES:] for each in (gap, tile)][1:], axis=2

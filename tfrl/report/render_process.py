@@ -21,9 +21,8 @@ from tfrl.runs.shown_settings import shown_settings
 from tfrl.stats.episode_log import OBSERVATIONS_FILE
 from tfrl.stats.explanation.agents import AgentEpisode
 from tfrl.stats.explanation.episode import Explanation
-from tfrl.stats.pictures.curve import draw_learning_curve
-from tfrl.stats.pictures.gif import write_gif, write_screens
-from tfrl.stats.pictures.gif_frames import GifFrames
+from tfrl.stats.pictures.figures import draw_learning_curve
+from tfrl.stats.pictures.gif import GifFrames, write_gif, write_screens
 from tfrl.system.errors import UserError, one_line
 from tfrl.system.files import json_line, jsonable, last_json_line
 

@@ -16,7 +16,7 @@ from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page
 from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
-from tfrl.report.pages import COMPARISON_PAGE, printable, render, rendered_again
+from tfrl.report.pages import COMPARISON_PAGE, comparison_rendered_again, printable, render
 from tfrl.report.run_page import Report, final_test, tests_of
 from tfrl.report.search_page import search_page
 from tfrl.runs.config_file import read_stored
@@ -201,11 +201,7 @@ class _Handler(BaseHTTPRequestHandler):
         if path and path.is_dir():
             moved = {"Location": f"./{quote(os.fsencode(path.name))}/"}
             return self._start(HTTPStatus.FOUND, "text/plain", 0, moved)
-        if (
-            path
-            and path.name == COMPARISON_PAGE
-            and (page := rendered_again(path, "comparison", "Comparison"))
-        ):
+        if path and path.name == COMPARISON_PAGE and (page := comparison_rendered_again(path)):
             return self._send_page(page)
         if path and (kind := _linked_type(Path(os.path.realpath(path)))):
             return self._send_file(path, kind)

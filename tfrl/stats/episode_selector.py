@@ -14,6 +14,7 @@ _MAX_CANDIDATES = 128
 _OVERHEAD_BYTES = 200
 """For each step. Episodes that run side by side share their batches' arrays."""
 
+Build = Callable[[], EpisodeTrace]
 Show = Callable[[EpisodeTrace, str | None], None]
 """Records an episode. The second argument names the source whose queued episode it may replace."""
 
@@ -28,15 +29,13 @@ class EpisodeSelector:
         self.keeps_best = config.show_episodes == "best"
         self._source, self._show_trace = source, show
         self._lock = threading.Lock()
-        self._best: tuple[tuple[float, int], dict[str, Any], Callable[[], EpisodeTrace]] | None = (
-            None
-        )
+        self._best: tuple[tuple[float, int], dict[str, Any], Build] | None = None
 
     def is_candidate(self, key: int) -> bool:
         """Whether an episode may be shown, known before it starts. `key` is its seed, if any."""
         return self.keeps_best or is_sampled(key, self.config.show_probability)
 
-    def offer(self, summary: dict[str, Any], order: int, build: Callable[[], EpisodeTrace]) -> None:
+    def offer(self, summary: dict[str, Any], order: int, build: Build) -> None:
         """Shows a candidate, or keeps it if it is the best. The highest `order` breaks ties."""
         if not self.keeps_best:
             self._show(summary, build, None)
@@ -59,9 +58,7 @@ class EpisodeSelector:
         with self._lock:
             self._best = None
 
-    def _show(
-        self, summary: dict[str, Any], build: Callable[[], EpisodeTrace], replaces: str | None
-    ) -> None:
+    def _show(self, summary: dict[str, Any], build: Build, replaces: str | None) -> None:
         trace = build()
         trace.summary = {"source": self._source, **summary}
         self._show_trace(trace, replaces)
@@ -76,9 +73,9 @@ class EpisodeCandidates(EpisodeSelector):
     def __init__(self, config: RecordingConfig, captures_live: bool, step_bytes: int) -> None:
         super().__init__(config, captures_live, "", lambda *_: None)
         self._step_bytes, self._count, self._bytes = step_bytes, 0, 0
-        self._kept: dict[int, tuple[dict[str, Any], Callable[[], EpisodeTrace]]] = {}
+        self._kept: dict[int, tuple[dict[str, Any], Build]] = {}
 
-    def offer(self, summary: dict[str, Any], order: int, build: Callable[[], EpisodeTrace]) -> None:
+    def offer(self, summary: dict[str, Any], order: int, build: Build) -> None:
         with self._lock:
             self._kept[summary["episode"]] = summary, build
             self._count += 1

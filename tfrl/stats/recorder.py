@@ -61,21 +61,22 @@ class EpisodeRecorder:
         self,
         folder: RunFolder,
         config: RecordingConfig,
-        captures_live: bool,
+        spec: EnvironmentSpec,
         supervisor: Supervisor,
         make_renderer: RendererFactory,
-        make_network: Callable[[], Network],
-        input_ranges: InputRanges,
+        make_network: Callable[[EnvironmentSpec], Network],
     ) -> None:
-        self.input_ranges = input_ranges
+        self.input_ranges = InputRanges(folder.input_ranges, spec.observations)
         self.on_file: Callable[[Path], None] = lambda _: None
         """Called with each finished picture, on the recorder's thread."""
         self._make_renderer = make_renderer
-        self._inspector = functools.cache(lambda: Inspector(make_network()))
+        self._inspector = functools.cache(lambda: Inspector(make_network(spec)))
         self.config = config
         self._supervisor = supervisor
-        self.captures_live = captures_live
+        self.captures_live = config.episode_capture == "live"
         """Whether frames are captured during play. It turns true if a replay fails."""
+        if config.episode_capture == "auto" and config.show_episodes != "none":
+            self.captures_live = not spec.replays_exactly
         self.latest: Path | None = None
         """The newest GIF, or its folder if it has none."""
         self._folder = folder
@@ -111,9 +112,8 @@ class EpisodeRecorder:
         self, spec: EnvironmentSpec, trace: EpisodeTrace, weights: Weights, pictures: Pictures
     ) -> None:
         """Queues one of the few episodes that an evaluation has picked."""
-        size = len(trace) * spec.observations.bytes_per_step + sum(
-            w.nbytes for w in weights.values()
-        )
+        size = len(trace) * spec.observations.bytes_per_step
+        size += sum(each.nbytes for each in weights.values())
         limit = max(MAX_QUEUED, min(_MAX_PICKED, TRACE_BYTES // size))
         self._submit(None, lambda: self._record(spec, trace, weights, pictures), limit)
 
@@ -181,21 +181,15 @@ class EpisodeRecorder:
         if not captured.frames:
             stride = frame_stride(len(trace), self.config.max_gif_frames)
             captured.frames = [Frame(step) for step in (*range(0, len(trace), stride), len(trace))]
-        has_maps = bool(pictures and self._draws)
-        explanation: Explanation | list[AgentEpisode]
-        if spec.roster:
-            explanation = self._explain_agents(spec, trace, weights, captured, has_maps)
-        else:
-            explanation = self._explain(spec, trace, weights, captured.frames * has_maps)
+        explanation = self._explain(spec, trace, weights, captured, bool(pictures and self._draws))
         captured.frames = [frame._replace(cells=None) for frame in captured.frames]
         written = dataclasses.replace(trace, captured=None), captured, explanation
         name, problem, removed = self._call("write", spec, *written, pictures is Pictures.GIF)
         folder = self._folder.episodes / name
+        gif = folder / "episode.gif"
         if pictures is Pictures.GIF and trace.summary["source"] != "baseline":
-            self.latest = next(
-                (each for each in (folder / "episode.gif", folder) if each.exists()), self.latest
-            )
-        self.on_file(folder / "episode.gif")
+            self.latest = next(filter(Path.exists, (gif, folder)), self.latest)
+        self.on_file(gif)
         if problem:
             self._warn("drawing", f"A picture could not be made: {problem}")
         if removed:
@@ -222,28 +216,22 @@ class EpisodeRecorder:
         return captured or CapturedFrames()
 
     def _explain(
-        self, spec: EnvironmentSpec, trace: EpisodeTrace, weights: Weights, frames: list[Frame]
-    ) -> Explanation:
-        axes = PlaneAxes.of_run(self._folder, self.config.heatmap_dimensions)
-        critic = self._inspector().load(weights)
-        return explain(spec, trace, critic, self.input_ranges.ranges, frames, axes)
-
-    def _explain_agents(
         self,
         spec: EnvironmentSpec,
         trace: EpisodeTrace,
         weights: Weights,
         captured: CapturedFrames,
         has_maps: bool,
-    ) -> list[AgentEpisode]:
-        assert spec.roster is not None
-        agents = split_by_agent(spec, trace, captured)
-        critic = functools.cache(self._inspector().load(weights).of_policy)
-        first = PlaneAxes.of_run(self._folder, self.config.heatmap_dimensions)
+    ) -> Explanation | list[AgentEpisode]:
+        axes = PlaneAxes.of_run(self._folder, self.config.heatmap_dimensions)
+        critic, ranges = self._inspector().load(weights), self.input_ranges.ranges
+        if not spec.roster:
+            return explain(spec, trace, critic, ranges, captured.frames if has_maps else [], axes)
+        agents, of_policy = split_by_agent(spec, trace, captured), functools.cache(critic.of_policy)
         for index, each in enumerate(agents[:MAX_EXPLAINED]):
-            ranges = spec.roster.own_heads(each.policy, self.input_ranges.ranges)
-            shown = each.captured.frames * has_maps, PlaneAxes() if each.policy else first
-            explanation = explain(each.spec, each.trace, critic(each.policy), ranges, *shown)
+            own_ranges = spec.roster.own_heads(each.policy, ranges)
+            shown = each.captured.frames if has_maps else [], PlaneAxes() if each.policy else axes
+            explanation = explain(each.spec, each.trace, of_policy(each.policy), own_ranges, *shown)
             agents[index] = each._replace(explanation=explanation)
         return agents
 

@@ -62,12 +62,15 @@ class TrainingStatistics:
     def __init__(self, window: int, episode_count: int, latest: list[dict[str, Any]]) -> None:
         self.episode_count = episode_count
         self.latest_episodes = collections.deque(latest, maxlen=window)
+        self.has_replayed = False
+        self._last_update: dict[str, float] = {}
+        self._no_success: dict[str, float] = {}
+        self._begin_report()
+
+    def _begin_report(self) -> None:
         self._updates: list[dict[str, float]] = []
         self._replays: list[dict[str, float]] = []
-        self._last_update: dict[str, float] = {}
         self._own: dict[str, float] = {}
-        self.has_replayed = False
-        self._no_success: dict[str, float] = {}
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._unreported_episodes = 0
         self._steps = 0
@@ -119,8 +122,6 @@ class TrainingStatistics:
         if self._unreported_episodes > len(self.latest_episodes):
             # The window would miss a rare event in the episodes that have already left it.
             report |= {k: total / self._unreported_episodes for k, total in self._sums.items()}
-        self._sums.clear()
-        self._unreported_episodes = 0
         report = self._no_success | report
         self._no_success = without_success(report)
         if self._steps:
@@ -128,7 +129,6 @@ class TrainingStatistics:
         if self._decisions.any():
             shares = self._at_bounds / np.maximum(self._decisions, 1)
             report["action_saturation"] = float(shares.max())
-            self._at_bounds = self._decisions = np.zeros(1)
         if self._updates:
             report |= means_of(self._updates)
             if "kl" in report:
@@ -138,9 +138,8 @@ class TrainingStatistics:
             report |= means_of(self._replays) | {"replay_update_count": len(self._replays)}
             skipped = report.pop("replay_skipped_steps") * len(self._replays)
             report["skipped_steps"] = report.get("skipped_steps", 0) + round(skipped)
-            report["replay_size"], self._replays = self._replays[-1]["replay_size"], []
+            report["replay_size"] = self._replays[-1]["replay_size"]
         report |= {f"time_{activity}": spent for activity, spent in self._seconds.items()}
-        self._seconds = dict.fromkeys(ACTIVITIES, 0.0)
-        self._updates, self._steps, self._reward = [], 0, 0.0
-        report, self._own = self._own | report, {}
+        report = self._own | report
+        self._begin_report()
         return report

@@ -5,27 +5,23 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tfrl.algorithms.acting.agent import Agent
-from tfrl.config.outputs import CheckpointConfig
-from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.evaluation.tester import Showing, Tester
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.loop_state import State
-from tfrl.runs.test_log import TestSettings, describe_test
+from tfrl.runs.test_log import describe_test
 from tfrl.runs.training_logs import log_validation
 from tfrl.stats.input_ranges import Ranges
 from tfrl.stats.loggers.base import Logger
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_maps import ValueMaps
-from tfrl.system.errors import CannotOpen, one_line, suggestion
+from tfrl.stats.recorder import EpisodeRecorder
+from tfrl.system.errors import one_line, suggestion
 from tfrl.system.messages import WarnOnce, log
 from tfrl.training.agents.global_agent import GlobalAgent
-from tfrl.training.baselines import TrainingBaselines, plan_of_validation
-
-TAKING_TURNS = "Training closes its environments for each validation, and then starts new episodes."
+from tfrl.training.evaluations import Evaluations, Testers
 
 Listener = Callable[[int, float, dict[str, float]], None]
 """A callback that takes a checkpoint's step, validation score and validation statistics."""
@@ -37,15 +33,15 @@ def score_of(metric: str, statistics: Mapping[str, float]) -> float:
     return statistics.get(name, math.nan) * (1 if name == metric else -1)
 
 
-class CheckpointObservers(NamedTuple):
-    """The optional consumers of each checkpoint, and the loggers that are told of its files."""
+class Outputs(NamedTuple):
+    """Everything that a run's weights, statistics and pictures go to."""
 
-    validation_spec: EnvironmentSpec
-    test_spec: EnvironmentSpec | None
+    folder: RunFolder
+    checkpoints: Checkpoints
+    loggers: Logger
+    recorder: EpisodeRecorder
     value_maps: ValueMaps | None
     listener: Listener | None
-    loggers: Logger
-    baselines: TrainingBaselines | None
 
 
 class CheckpointManager:
@@ -53,34 +49,26 @@ class CheckpointManager:
 
     def __init__(
         self,
-        folder: RunFolder,
-        config: CheckpointConfig,
-        interval: int,
         global_agent: GlobalAgent,
         store: ReplayStore | None,
-        observers: CheckpointObservers,
-        make_tester: Callable[[Agent, EnvironmentSpec], Tester],
-        release_environments: Callable[[], None] | None,
+        interval: int,
+        outputs: Outputs,
+        evaluations: Evaluations,
+        testers: Testers,
         supervisor: Supervisor,
     ) -> None:
-        """interval: the steps between checkpoints. release_environments: closes those of training
-        until its next rollout, if training pauses for checkpoints.
-        """
-        validation_spec, test_spec, self._value_maps, self._listener = observers[:4]
-        self._loggers, self._baselines = observers.loggers, observers.baselines
+        """interval: the steps between checkpoints."""
+        self._global_agent, self._store, self._interval = global_agent, store, interval
+        self._folder, self._checkpoints, self._loggers, _, self._value_maps, self._listener = (
+            outputs
+        )
+        self._evaluations, self._testers, self._supervisor = evaluations, testers, supervisor
+        self._config = config = evaluations.config
         agent_config, spec = global_agent.config, global_agent.spec
         self._inspector = functools.cache(lambda: Inspector(agent_config.make_network(spec)))
-        self._folder, self._config, self._interval = folder, config, interval
-        self._global_agent, self._store, self._seed = global_agent, store, agent_config.run.seed
-        self._checkpoints = Checkpoints(folder)
-        self._supervisor, self._release_environments = supervisor, release_environments
-        self._takes_turns = bool(spec.interference)
         self._saved: tuple[int, int] | None = None
         self._replay_file: str | None = None
         self.saved_step = self.validated_step = global_agent.global_step
-        evaluated = Agent(agent_config, spec, global_agent.compiler)
-        self._validator = make_tester(evaluated, validation_spec)
-        self._tester = make_tester(evaluated, test_spec) if test_spec else None
         self._warnings = WarnOnce()
         self._best_score = -math.inf
         best = self._checkpoints.best_if_intact()
@@ -97,7 +85,7 @@ class CheckpointManager:
         step, updates, weights = self._global_agent.snapshot()
         if (store := self._store) is not None and (step, updates) != self._saved:
             self._replay_file = self._folder.with_disk_space(
-                lambda: self._checkpoints.save_replay(store, step, updates * is_interim)
+                lambda: self._checkpoints.save_replay(store, step, updates if is_interim else 0)
             )
         progress = progress | {"judged_step": self.validated_step}
         checkpoint = Checkpoint(step, updates, weights, progress, state, self._replay_file)
@@ -113,15 +101,17 @@ class CheckpointManager:
         statistics: dict[str, float] = {}
         try:
             if self._config.validation_episode_count:
-                statistics = self._in_turn(self._play_validation, checkpoint, showing, is_last)
-            if self._tester:
-                self._in_turn(self._test, checkpoint, self._tester)
+                statistics = self._testers.in_turn(
+                    self._play_validation, checkpoint, showing, is_last
+                )
+            if self._testers.test:
+                self._testers.in_turn(self._test, checkpoint, self._testers.test)
         except FAULTS as fault:
             # No retry: its seeds are fixed, so it would likely fail again.
             self._supervisor.count_restart(
                 "An evaluated environment", fault, "Its episodes are skipped"
             )
-            self.close()
+            self._testers.close()
         self.validated_step = checkpoint.global_step
         return {f"validation_{name}": value for name, value in statistics.items()}
 
@@ -139,55 +129,22 @@ class CheckpointManager:
             statistics = {k.removeprefix("validation_"): v for k, v in validation.items()}
             self._listener(global_step, self._score(statistics), statistics)
 
-    def close(self) -> None:
-        self._validator.close()
-        if self._tester:
-            self._tester.close()
-
-    def _in_turn(self, evaluate: Callable[..., Any], *arguments: Any) -> Any:
-        """Evaluates beside training's environments or, if that is impossible, in their place."""
-        if not self._takes_turns or not self._release_environments:
-            try:
-                return evaluate(*arguments)
-            except CannotOpen as error:
-                if not self._release_environments:
-                    raise CannotOpen(
-                        f"{error} Validation opens its environments beside training's. They cannot "
-                        "take turns under --overlap, on Ray, or on several asynchronous threads."
-                    ) from error.__cause__
-        self.close()
-        self._release_environments()
-        try:
-            result = evaluate(*arguments)
-        finally:
-            self.close()
-        if not self._takes_turns:
-            log.info(f"No more environments could be opened. {TAKING_TURNS}")
-        self._takes_turns = True
-        return result
-
     def _play_validation(
         self, checkpoint: Checkpoint, showing: Showing, is_last: bool
     ) -> dict[str, float]:
-        validator, step = self._validator, checkpoint.global_step
-        plan = plan_of_validation(validator.spec, self._config, self._seed, step)
+        validator, step = self._testers.validation, checkpoint.global_step
+        plan = self._evaluations.validation_plan(step)
         rows, statistics = validator.evaluate(checkpoint.weights, plan, showing)
         log_validation(self._folder, step, plan.settings, rows)
         self._keep_if_best(checkpoint, statistics, [row["extrinsic_reward"] for row in rows])
-        if self._baselines:
-            self._baselines.note_validation(step, rows)
-        if self._baselines and is_last:
-            validator.show_largest_losses(
-                checkpoint.weights, plan, rows, self._baselines.validation
-            )
+        self._evaluations.write_baselines(self._folder, step, rows)
+        if is_last and (baselines := self._evaluations.validation_baselines):
+            validator.show_largest_losses(checkpoint.weights, plan, rows, baselines)
         return statistics
 
     def _test(self, checkpoint: Checkpoint, tester: Tester) -> None:
-        config, step, seed = self._config, checkpoint.global_step, self._seed
-        settings = TestSettings.of(
-            tester.spec, config.episode_count, config.greedy, seed, config.episode_step_cap
-        )
-        played = self._baselines.test if self._baselines else None
+        step, played = checkpoint.global_step, self._evaluations.test_baselines
+        settings = self._evaluations.test_settings(tester.spec)
         is_last = step >= self._global_agent.config.run.max_timestep
         baselines = (lambda: played) if played else None
         line = tester.test(self._folder, checkpoint.weights, step, settings, baselines, is_last)
@@ -212,6 +169,5 @@ class CheckpointManager:
         if score >= self._best_score:
             self._best_score = score
             best = checkpoint.as_best(metric, score, returns)
-            self._loggers.log_file(
-                self._folder.with_disk_space(lambda: self._checkpoints.save_best(best))
-            )
+            path = self._folder.with_disk_space(lambda: self._checkpoints.save_best(best))
+            self._loggers.log_file(path)

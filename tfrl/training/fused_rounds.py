@@ -126,9 +126,8 @@ class FusedRounds:
         agent = self._agent
         copies = [tf.Variable(tf_variable(each), trainable=False) for each in self._variables]
         self._run = agent.compiler.compile("round", self._rounds_graph, self._variables, copies)
-        self._noise = PolicyNoise(
-            agent.spec.actions, copy.deepcopy(self._collector.noise.generator)
-        )
+        generator = copy.deepcopy(self._collector.noise.generator)
+        self._noise = PolicyNoise(agent.spec.actions, generator)
         self._state = self._collector.carry, self._manager.running_returns
         self._global_step, self._update_count = agent.global_step, agent.update_count
         self._has_started = True
@@ -168,7 +167,8 @@ class FusedRounds:
             self._update_count += 1
 
     def _call(self, plans: list[_Plan]) -> list[tuple[_Plan, Any]]:
-        start, padded = time.perf_counter(), plans + plans[-1:] * (self._most - len(plans))
+        start = time.perf_counter()
+        padded = plans + plans[-1:] * (self._most - len(plans))
         inputs = optree.tree_map(lambda *parts: np.array(parts), *(each.inputs for each in padded))
         stacked = self._run(self._state, inputs, np.array(len(plans), np.int32))
         leaves, structure = optree.tree_flatten(stacked)
@@ -181,9 +181,8 @@ class FusedRounds:
 
     def _rounds_graph(self, state: Any, inputs: Any, count: tf.Tensor) -> Any:
         first = tf.nest.map_structure(lambda each: each[0], inputs)
-        one_round = tf.function(self._round_graph, autograph=False).get_concrete_function(
-            state, first
-        )
+        function = tf.function(self._round_graph, autograph=False)
+        one_round = function.get_concrete_function(state, first)
         own = {id(tf_variable(each)) for each in self._variables}
         if not own.issuperset(map(id, one_round.variables)):
             raise _ForeignVariables

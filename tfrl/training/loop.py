@@ -16,69 +16,51 @@ from tfrl.training.monitor import Monitor
 from tfrl.training.worker_group import WorkerGroup
 
 
-class TrainingLoop:
+def train_groups(
+    agent: GlobalAgent, groups: list[WorkerGroup], monitor: Monitor, supervisor: Supervisor
+) -> None:
     """Warms up the normalisers, then trains all worker groups in parallel to --max_timestep."""
+    while agent.global_step < agent.config.warmup_steps and not supervisor.is_stopping:
+        for group in groups:
+            for collected in _collect(agent, group, monitor, is_warm_up=True):
+                agent.observe(collected.batch)
+        for group in groups:
+            group.sync()
+    jobs = [functools.partial(_train, agent, group, monitor, supervisor) for group in groups]
+    run_together(jobs, supervisor.failed)
 
-    def __init__(
-        self,
-        global_agent: GlobalAgent,
-        groups: list[WorkerGroup],
-        monitor: Monitor,
-        supervisor: Supervisor,
-    ) -> None:
-        self._global_agent, self._groups = global_agent, groups
-        self._monitor, self._supervisor = monitor, supervisor
 
-    def run(self) -> None:
-        self._warm_up()
-        jobs = [functools.partial(self._train, group) for group in self._groups]
-        run_together(jobs, self._supervisor.failed)
-
-    def _warm_up(self) -> None:
-        global_agent = self._global_agent
-        while (
-            global_agent.global_step < global_agent.config.warmup_steps
-            and not self._supervisor.is_stopping
-        ):
-            for group in self._groups:
-                for collected in self._collect(group, waiting_steps=0, is_warm_up=True):
-                    global_agent.observe(collected.batch)
-            for group in self._groups:
-                group.sync()
-
-    def _train(self, group: WorkerGroup) -> None:
-        """Runs one group. A run saved between any two iterations of this loop resumes exactly."""
-        global_agent, monitor, replay = self._global_agent, self._monitor, group.replay
-        while not self._supervisor.is_stopping or group.is_mid_round:
+def _train(
+    agent: GlobalAgent, group: WorkerGroup, monitor: Monitor, supervisor: Supervisor
+) -> None:
+    """Runs one group. A run saved between any two iterations of this loop resumes exactly."""
+    while not supervisor.is_stopping or group.is_mid_round:
+        start = time.perf_counter()
+        if group.replay and group.replay.has_updates_due:
+            metrics = group.replay.update(agent.global_step)
+            monitor.on_replay(metrics, time.perf_counter() - start)
+        elif group.awaits_report:
+            monitor.on_round()
+            group.awaits_report = False
+        elif agent.global_step >= agent.config.run.max_timestep:
+            return
+        elif big_batch := group.assembler.take():
+            metrics = group.update(big_batch)
+            monitor.on_update(metrics, time.perf_counter() - start)
+        else:
+            rollouts = _collect(agent, group, monitor, is_warm_up=False)
             start = time.perf_counter()
-            if replay and replay.has_updates_due:
-                monitor.on_replay(
-                    replay.update(global_agent.global_step), time.perf_counter() - start
-                )
-            elif group.awaits_report:
-                monitor.on_round()
-                group.awaits_report = False
-            elif global_agent.global_step >= global_agent.config.run.max_timestep:
-                return
-            elif big_batch := group.assembler.take():
-                metrics = group.update(big_batch)
-                monitor.on_update(metrics, time.perf_counter() - start)
-            else:
-                rollouts = self._collect(group, group.assembler.waiting_steps)
-                start = time.perf_counter()
-                group.receive(rollouts)
-                monitor.on_replay(None, time.perf_counter() - start)
+            group.receive(rollouts)
+            monitor.on_replay(None, time.perf_counter() - start)
 
-    def _collect(
-        self, group: WorkerGroup, waiting_steps: int, is_warm_up: bool = False
-    ) -> list[Collected]:
-        arrivals = group.collect(is_warm_up)
-        rollouts = [collected for _, collected in arrivals]
-        global_step = (
-            self._global_agent.global_step
-            + waiting_steps
-            + sum(each.step_count for each in rollouts)
-        )
-        for worker, collected in arrivals:
-            self._monitor.on_rollout(worker.thread, collected, global_step)
-        return rollouts
+
+def _collect(
+    agent: GlobalAgent, group: WorkerGroup, monitor: Monitor, is_warm_up: bool
+) -> list[Collected]:
+    waiting_steps = 0 if is_warm_up else group.assembler.waiting_steps
+    arrivals = group.collect(is_warm_up)
+    rollouts = [collected for _, collected in arrivals]
+    global_step = agent.global_step + waiting_steps + sum(each.step_count for each in rollouts)
+    for worker, collected in arrivals:
+        monitor.on_rollout(worker.thread, collected, global_step)
+    return rollouts

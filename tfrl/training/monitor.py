@@ -18,14 +18,13 @@ from tfrl.runs.checkpoints import Checkpoint
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.loop_state import State
 from tfrl.runs.training_logs import EpisodeRows, drop_lost_rows
-from tfrl.stats.loggers.base import Logger
-from tfrl.stats.recorder import EpisodeRecorder, Pictures
+from tfrl.stats.recorder import Pictures
 from tfrl.stats.statistics import TrainingStatistics
 from tfrl.system.errors import UserError
 from tfrl.system.files import drop_last_rows, last_json_line
 from tfrl.system.messages import WarnOnce, log
 from tfrl.training.agents.global_agent import GlobalAgent
-from tfrl.training.checkpoint_manager import CheckpointManager
+from tfrl.training.checkpoint_manager import CheckpointManager, Outputs
 from tfrl.training.update_hook import HookRunner
 
 SECONDS_BETWEEN_REPORTS = 1.0
@@ -47,20 +46,19 @@ class Monitor:
 
     def __init__(
         self,
-        folder: RunFolder,
         config: StatisticsConfig,
         global_agent: GlobalAgent,
-        recorder: EpisodeRecorder,
+        outputs: Outputs,
         checkpoints: CheckpointManager,
-        loggers: Logger,
+        hook: HookRunner,
         loop_state: Callable[[], tuple[State, bool]],
         resumed: Checkpoint | None,
-        hook: HookRunner,
     ) -> None:
         """loop_state: returns the loop's state, and whether replay updates are pending."""
         progress, state = (resumed.progress, resumed.state) if resumed else ({}, {})
+        folder, recorder = outputs.folder, outputs.recorder
         self._global_agent, self._recorder, self._checkpoints = global_agent, recorder, checkpoints
-        self._loggers, self._loop_state, self._hook = loggers, loop_state, hook
+        self._loggers, self._loop_state, self._hook = outputs.loggers, loop_state, hook
         self._title = f"{global_agent.spec.title} · {global_agent.config.name}"
         self._statistics = TrainingStatistics(
             config.episode_count_for_evaluation,
@@ -147,17 +145,16 @@ class Monitor:
         has_converged: it has stopped early, so a larger --max_timestep would change nothing.
         """
         config = self._global_agent.config
-        if (
-            config.replay.replay_mean or config.is_off_policy
-        ) and not self._statistics.has_replayed:
+        should_replay = config.replay.replay_mean or config.is_off_policy
+        if should_replay and not self._statistics.has_replayed:
             log.warning(
                 "Nothing was replayed. The store had less than --replay_start, or no step that "
                 "the --replay_only_* flags allow. It takes steps only as whole composite batches."
             )
         self._checkpoint(is_last=True)
-        rule = config.demonstrations.stopping_rule
+        marks = {"converged_under": config.demonstrations.stopping_rule} if has_converged else {}
         # Marked only now, so that a run stopped during its last validation is resumed for it.
-        self._save(is_finished=True, **{"converged_under": rule} if has_converged else {})
+        self._save(is_finished=True, **marks)
 
     def save_now(self) -> None:
         """Saves and reports the latest steps of an interrupted run, without validating."""
@@ -210,7 +207,7 @@ class Monitor:
             self._had_showable |= captured is not None
             return captured is not None
         # A fresh environment would not repeat an episode of one that a hook has changed.
-        if not episode.trace.can_be_shown or self._hook.has_changed_environments:
+        if not episode.trace.can_be_shown or self._hook.calls:
             return False
         self._had_showable = True
         return self._selector.is_candidate(episode.key)

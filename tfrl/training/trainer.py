@@ -10,9 +10,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor, report_hang
 from tfrl.evaluation.tester import Tester
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.runs.checkpoints import Checkpoint, Checkpoints
+from tfrl.runs.checkpoints import Checkpoint
 from tfrl.runs.config_file import write_config
-from tfrl.runs.folder import RunFolder
 from tfrl.runs.initialization import check_weights_fit
 from tfrl.runs.loop_state import State, state_settings
 from tfrl.runs.settings.named_code import flags_to_reopen
@@ -20,7 +19,6 @@ from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.spaces_file import write_spaces
 from tfrl.runs.test_log import set_aside_tests_after
 from tfrl.runs.training_logs import mark_undone
-from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.system.errors import EnvironmentHung, Interrupted, UserError
 from tfrl.system.global_generators import seeded_globals
 from tfrl.system.messages import log
@@ -29,13 +27,14 @@ from tfrl.system.seeds import Purpose
 from tfrl.system.watchdog import Watchdog
 from tfrl.training.agents.global_agent import Snapshot
 from tfrl.training.agents.off_policy_agent import make_global_agent
-from tfrl.training.checkpoint_manager import CheckpointManager, CheckpointObservers
+from tfrl.training.checkpoint_manager import CheckpointManager, Outputs
 from tfrl.training.demonstrations.cloning import Cloning
 from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
+from tfrl.training.evaluations import Evaluations, Testers
 from tfrl.training.executor import Executor
-from tfrl.training.loop import TrainingLoop
+from tfrl.training.loop import train_groups
 from tfrl.training.monitor import Diverged, Monitor
-from tfrl.training.update_hook import Hook, HookRunner, HookState
+from tfrl.training.update_hook import Hook, HookRunner
 from tfrl.training.worker_group import WorkerGroup
 from tfrl.training.workers import Worker, WorkerAssignment
 
@@ -45,20 +44,20 @@ class Trainer(contextlib.ExitStack):
 
     def __init__(
         self,
-        folder: RunFolder,
         config: TrainConfig,
         spec: EnvironmentSpec,
         supervisor: Supervisor,
         initial: Checkpoint | None,
         demonstrations: RunDemonstrations | None,
-        hook: Hook | None,
+        outputs: Outputs,
     ) -> None:
         """Builds the networks, and writes nothing."""
         super().__init__()
-        self._demonstrations, self._hook = demonstrations, hook
+        self._config, self._supervisor, self._outputs = config, supervisor, outputs
+        self._demonstrations = demonstrations
         self._cloning: Cloning | None = None
+        self._groups: list[WorkerGroup] = []
         self._is_initialized = initial is not None
-        self._folder, self._config, self._supervisor = folder, config, supervisor
         self._global_agent = agent = make_global_agent(config.agent, spec)
         if initial:
             source = config.run.initialize_from
@@ -68,84 +67,32 @@ class Trainer(contextlib.ExitStack):
             log.info(f"  Weights from step {initial.global_step:,} of {source}.{note}")
 
     def open(
-        self,
-        checkpoints: Checkpoints,
-        backend: str,
-        recorder: EpisodeRecorder,
-        observers: CheckpointObservers,
-        executor: Executor,
+        self, executor: Executor, backend: str, evaluations: Evaluations, hook: Hook | None
     ) -> None:
         """Restores the latest checkpoint, starts the workers and writes the run's config.
 
         Call it with the folder locked: another trainer may have saved since the run was planned.
         """
-        folder, config, agent = self._folder, self._config, self._global_agent
+        config, agent, outputs = self._config, self._global_agent, self._outputs
         store = executor.make_store(agent.config, agent.spec) if agent.config.has_store else None
-        if resumed := checkpoints.latest(with_replay=store is not None):
-            agent.restore(Snapshot(resumed.global_step, resumed.update_count, resumed.weights))
-            if store is not None:
-                checkpoints.load_replay(resumed, store)
+        resumed = self._restore_agent(store)
         collected_step, state = (resumed.collected_step, resumed.state) if resumed else (0, {})
-        if not resumed:
-            recorder.input_ranges.clear()
         if self._demonstrations:
             self._cloning = self._demonstrations.prepare(agent, resumed, self._is_initialized)
-            self._demonstrations.add_to(recorder.input_ranges)
-        hook_state = HookState.of(state)
-        workers, self._groups = [], []
+            self._demonstrations.add_to(outputs.recorder.input_ranges)
+        runner = HookRunner(hook, self._control, state)
         if not self._cloning:
-            assignments = self._assignments(backend, recorder, collected_step, hook_state.calls)
-            workers = executor.make_workers(agent, assignments)
-            self._groups = self._group(workers, store)
+            assignments = self._assignments(backend, collected_step, runner.calls)
+            self._groups = self._group(executor.make_workers(agent, assignments), store)
             self._restore_loop(state)
-
-        folder.with_disk_space(lambda: write_config(folder, config, agent.global_step))
-        folder.with_disk_space(lambda: write_spaces(folder, agent.spec))
-        if self._demonstrations:
-            self._demonstrations.save()
-        if observers.baselines:
-            observers.baselines.start(agent.global_step)
-        checkpoints.set_aside_after(agent.global_step)
-        mark_undone(folder, agent.global_step, collected_step)
-        set_aside_tests_after(folder, agent.global_step)
-
-        def make_tester(evaluated: Agent, spec: EnvironmentSpec) -> Tester:
-            counts = config.worker_count, config.run.environment_count
-            return Tester(evaluated, spec, *counts, executor.make_eval_workers, recorder)
-
-        def release_environments() -> None:
-            for worker in workers:
-                worker.manager.release_environments()
-
-        can_pause = len(self._groups) <= 1 and not (
-            config.cluster.ray_address or config.run.overlap
-        )
+        self._write_start(evaluations, collected_step)
+        testers = self._open_testers(executor, evaluations)
         self._checkpoints = CheckpointManager(
-            folder,
-            config.checkpoints,
-            config.save_interval,
-            agent,
-            store,
-            observers,
-            make_tester,
-            release_environments if can_pause else None,
-            self._supervisor,
+            agent, store, config.save_interval, outputs, evaluations, testers, self._supervisor
         )
-        self.callback(self._checkpoints.close)
-        if self._cloning:
-            self._cloning.before_playing = self._checkpoints.close
         self._monitor = Monitor(
-            folder,
-            config.statistics,
-            agent,
-            recorder,
-            self._checkpoints,
-            observers.loggers,
-            self._loop_state,
-            resumed,
-            HookRunner(self._hook, self._control, hook_state),
+            config.statistics, agent, outputs, self._checkpoints, runner, self._loop_state, resumed
         )
-        self._loop = TrainingLoop(agent, self._groups, self._monitor, self._supervisor)
 
     @property
     def global_step(self) -> int:
@@ -171,11 +118,61 @@ class Trainer(contextlib.ExitStack):
                 raise Interrupted from None
             raise
 
+    def _restore_agent(self, store: ReplayStore | None) -> Checkpoint | None:
+        checkpoints = self._outputs.checkpoints
+        if not (resumed := checkpoints.latest(with_replay=store is not None)):
+            self._outputs.recorder.input_ranges.clear()
+            return None
+        snapshot = Snapshot(resumed.global_step, resumed.update_count, resumed.weights)
+        self._global_agent.restore(snapshot)
+        if store is not None:
+            checkpoints.load_replay(resumed, store)
+        return resumed
+
+    def _write_start(self, evaluations: Evaluations, collected_step: int) -> None:
+        """Writes what the run starts from, and sets aside whatever came after that."""
+        folder, step = self._outputs.folder, self.global_step
+        folder.with_disk_space(lambda: write_config(folder, self._config, step))
+        folder.with_disk_space(lambda: write_spaces(folder, self._global_agent.spec))
+        if self._demonstrations:
+            self._demonstrations.save()
+        evaluations.write_baselines(folder, step)
+        self._outputs.checkpoints.set_aside_after(step)
+        mark_undone(folder, step, collected_step)
+        set_aside_tests_after(folder, step)
+
+    def _open_testers(self, executor: Executor, evaluations: Evaluations) -> Testers:
+        config, agent = self._config, self._global_agent
+        evaluated = Agent(agent.config, agent.spec, agent.compiler)
+
+        def tester(spec: EnvironmentSpec) -> Tester:
+            counts = config.worker_count, config.run.environment_count
+            return Tester(
+                evaluated, spec, *counts, executor.make_eval_workers, self._outputs.recorder
+            )
+
+        def release_environments() -> None:
+            for group in self._groups:
+                for worker in group.workers:
+                    worker.manager.release_environments()
+
+        never_pauses = len(self._groups) > 1 or config.cluster.ray_address or config.run.overlap
+        testers = Testers(
+            tester(evaluations.validation_spec),
+            tester(evaluations.test_spec) if evaluations.test_spec else None,
+            None if never_pauses else release_environments,
+            takes_turns=bool(agent.spec.interference),
+        )
+        self.callback(testers.close)
+        if self._cloning:
+            self._cloning.before_playing = testers.close
+        return testers
+
     def _train(self) -> bool:
         """Returns whether it stopped early, for lack of progress."""
         if self._cloning:
             return self._cloning.run(self._monitor)
-        self._loop.run()
+        train_groups(self._global_agent, self._groups, self._monitor, self._supervisor)
         return False
 
     def _control(self, call: EnvironmentCall) -> list[Any]:
@@ -184,11 +181,11 @@ class Trainer(contextlib.ExitStack):
         return [answer for group in self._groups for answer in group.control(call)]
 
     def _assignments(
-        self, backend: str, recorder: EpisodeRecorder, collected_step: int, calls: Calls
+        self, backend: str, collected_step: int, calls: Calls
     ) -> list[WorkerAssignment]:
-        config, recording = self._config, self._config.recording
+        config, recording, recorder = self._config, self._config.recording, self._outputs.recorder
         # Each episode takes at least one step, so no earlier episode has this index or a higher.
-        first = collected_step and collected_step + config.run.environment_count
+        first = collected_step + config.run.environment_count if collected_step else 0
         source = EpisodeSource(
             EpisodePlan(config.run.seed, Purpose.TRAINING, self._global_agent.spec.items, first),
             config.run.environment_count,
@@ -244,11 +241,10 @@ class Trainer(contextlib.ExitStack):
             log.warning(f"The latest steps could not be written: {error.strerror}.")
         if step := self._checkpoints.saved_step:
             cluster = self._config.cluster
-            hint = f" Resume with {flags_to_reopen(self._folder, self._config)}"
+            hint = f" Resume with {flags_to_reopen(self._outputs.folder, self._config)}"
             hint += f" --ray_address={cluster.ray_address}" if cluster.names_a_host else ""
-            log.info(
-                f"Saved at step {step:,}.{'' if is_child() else hint}"
-            )  # A child process leaves the hint to its parent.
+            # A child process leaves the hint to its parent.
+            log.info(f"Saved at step {step:,}.{'' if is_child() else hint}")
 
     def _save_after_hang(self, error: EnvironmentHung) -> None:
         """Saves and gives up, from the watchdog, when a hung environment blocks the loop."""

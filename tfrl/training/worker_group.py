@@ -19,11 +19,9 @@ from tfrl.system.threads import run_together
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.agents.local_agent import AsynchronousAgent
 from tfrl.training.agents.off_policy_agent import OffPolicyAgent
-from tfrl.training.async_collector import AsyncCollector
-from tfrl.training.batch_assembler import BatchAssembler
+from tfrl.training.collecting import Arrivals, AsyncCollector, BatchAssembler, OverlappedCollector
 from tfrl.training.demonstrations.store import make_demonstration_store
 from tfrl.training.fused_rounds import FusedRounds, can_fuse
-from tfrl.training.overlap import Arrivals, OverlappedCollector
 from tfrl.training.replay.sequences import SequenceReplay
 from tfrl.training.replay.transitions import TransitionReplay
 from tfrl.training.workers import Worker
@@ -54,9 +52,9 @@ class WorkerGroup:
         self._learner = (
             agent if isinstance(agent, AsynchronousAgent) else SyncLearner(global_agent, self.sync)
         )
-        self._async_collector = (
-            None if max_policy_lag is None else AsyncCollector(workers, max_policy_lag)
-        )
+        self._async_collector = None
+        if max_policy_lag is not None:
+            self._async_collector = AsyncCollector(workers, max_policy_lag)
         size = config.batches.big_batch_size or sum(each.environment_count for each in workers)
         self.assembler = BatchAssembler(workers, size)
         self.awaits_report = self._lags = False
@@ -170,13 +168,10 @@ class WorkerGroup:
 
     def state(self) -> State:
         """The state for a checkpoint. Its keys are part of the checkpoint format."""
-        overlap = self._overlap
-        is_ahead = overlap is not None and overlap.is_ahead
-        own = (
-            overlap.state()
-            if overlap and is_ahead
-            else {"workers": [each.state() for each in self.workers]}
-        )
+        if self._overlap and self._overlap.is_ahead:
+            own = self._overlap.state()
+        else:
+            own = {"workers": [each.state() for each in self.workers]}
         return own | {
             "intake": self.assembler.state(),
             "rehearsal": self.replay.state() if self.replay else None,

@@ -1,22 +1,14 @@
 """Checks and describes a run before TensorFlow loads, so that mistakes are reported quickly."""
 
-import contextlib
-from collections.abc import Iterator
-
 from gymnasium.spaces import MultiBinary
 
-from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.commands.startup import games
 from tfrl.config.fields import Trait
-from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.groups import describe_agents
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import repeat_filler
-from tfrl.environment.supervisor import Supervisor
 from tfrl.networks.plan import plan_network
-from tfrl.report.renderer import make_renderer
-from tfrl.report.run_page import Report
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.memory import check_before_probing, check_fits_memory
@@ -24,10 +16,8 @@ from tfrl.runs.settings.named_code import edited_code
 from tfrl.runs.settings.resolve import Resolved, with_general_preset
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.spaces.actions import CategoricalHead
-from tfrl.stats.input_ranges import InputRanges
 from tfrl.stats.pictures.value_plane import check_dimensions
-from tfrl.stats.recorder import EpisodeRecorder
-from tfrl.system.errors import UserError, one_line
+from tfrl.system.errors import UserError
 from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose
 
@@ -150,37 +140,3 @@ def warn_of_edits(
     for reference in edited:
         log.warning(f"{reference} has been edited since this run trained on it.")
     return edited
-
-
-@contextlib.contextmanager
-def open_recorder(
-    folder: RunFolder,
-    config: RecordingConfig,
-    agent: AgentConfig,
-    spec: EnvironmentSpec,
-    supervisor: Supervisor,
-) -> Iterator[EpisodeRecorder]:
-    """Yields an episode recorder. A clean exit waits for pictures; any exit updates the report."""
-    captures_live = config.episode_capture == "live"
-    if config.episode_capture == "auto" and config.show_episodes != "none":
-        captures_live = not spec.replays_exactly
-    makers = make_renderer, lambda: agent.make_network(spec)
-    ranges = InputRanges(folder.input_ranges, spec.observations)
-    recorder = EpisodeRecorder(folder, config, captures_live, supervisor, *makers, ranges)
-    try:
-        yield recorder
-    except BaseException:
-        recorder.close(finish=False)
-        raise
-    else:
-        recorder.close()
-    finally:
-        write_report(folder)
-
-
-def write_report(folder: RunFolder) -> None:
-    try:
-        if folder.is_run():
-            Report(folder).write()
-    except Exception as error:  # It must not hide the result, or the error, that led here.
-        log.warning(f"The report could not be written. {one_line(error)}")

@@ -16,6 +16,7 @@ from tfrl.algorithms.acting.setup import load_tensorflow, make_compiler
 from tfrl.config.fields import Trait, flatten_config
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
+from tfrl.evaluation.plan import plan_of_validation
 from tfrl.evaluation.tester import Showing, Tester
 from tfrl.execution.threads import ThreadExecutor
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
@@ -28,7 +29,6 @@ from tfrl.runs.test_log import set_aside_tests_after
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
-from tfrl.training.baselines import plan_of_validation
 from tfrl.training.checkpoint_manager import score_of
 
 _PLAY = (

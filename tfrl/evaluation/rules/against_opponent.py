@@ -67,12 +67,9 @@ class AgainstOpponent(gym.Wrapper):
             self._generator = np.random.default_rng([seed, 1])
         self._opponent = self._new_opponent()
         self._score = self._opening_reward = 0.0
-        if self._first == "opponent" or (
-            self._first == "random" and self._generator.random() < 0.5
-        ):
-            observation, reward, terminated, truncated, info = self._opponent_move(
-                observation, info
-            )
+        wins_toss = self._first == "random" and self._generator.random() < 0.5
+        if self._first == "opponent" or wins_toss:
+            observation, reward, terminated, truncated, info = self._answer(observation, info)
             if terminated or truncated:
                 raise UserError('The game ended before the agent could move. Use first="agent".')
             self._opening_reward = float(reward)
@@ -85,9 +82,7 @@ class AgainstOpponent(gym.Wrapper):
             # This observation is the opponent's view, so no value may be bootstrapped from it.
             terminated, truncated = True, False
         else:
-            observation, theirs, terminated, truncated, info = self._opponent_move(
-                observation, info
-            )
+            observation, theirs, terminated, truncated, info = self._answer(observation, info)
             reward -= float(theirs)
         self._score += reward
         return observation, reward, terminated, truncated, info
@@ -98,7 +93,7 @@ class AgainstOpponent(gym.Wrapper):
         rates = {"win_rate": score > 0, "draw_rate": score == 0, "loss_rate": score < 0}
         return {**(inner() if inner else {}), **rates}
 
-    def _opponent_move(self, observation: Any, info: dict[str, Any]) -> tuple[Any, ...]:
+    def _answer(self, observation: Any, info: dict[str, Any]) -> tuple[Any, ...]:
         mask = current_mask(self._actions, find_hook(self.env, "action_masks"), observation, info)
         return self.env.step(self._opponent(observation, mask, self._generator))
 

@@ -33,8 +33,9 @@ def with_opponents(
         return spec
     if entries and len(roster.seats) < 2:
         raise UserError(f"--{flag} needs two sides, and there is only {roster.agents[0]}.")
-    for entry in (each for each in entries if entries.count(each) > 1):
-        raise UserError(f"--{flag} names {entry} twice.")
+    for entry in entries:
+        if entries.count(entry) > 1:
+            raise UserError(f"--{flag} names {entry} twice.")
     opponents = tuple(FixedOpponent(each, flag, trusted) for each in entries)
     for opponent in opponents:
         for agent, policy in zip(roster.agents, roster.policy_of, strict=True):

@@ -13,8 +13,8 @@ import numpy as np
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner, repeat_filler
 from tfrl.environment.table_layout import check_same_layout, read_layout
+from tfrl.exporting.opponent import space_difference
 from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
-from tfrl.exporting.trained_spaces import Spaces, space_difference
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.opening import find_run
@@ -185,8 +185,9 @@ def check_fits(
             named = "a single agent" if agent is None else agent
             raise UserError(f"--{flag}: the run in {folder} has no policy for {named}.")
         theirs = stored.game.policies[stored.game.agents[agent]]
-    if difference := space_difference(Spaces(theirs.observation, theirs.action), Spaces.of(spec)):
-        hint = " It had --env_wrappers." * bool(wrappers)
+    here = spec.observations.space, spec.actions.space
+    if difference := space_difference((theirs.observation, theirs.action), here):
+        hint = " It had --env_wrappers." if wrappers else ""
         raise UserError(f"--{flag}: the run in {folder} {difference}{hint}")
 
 

@@ -56,10 +56,8 @@ def _part(
     assert spec.roster is not None
     policy = spec.roster.policy_of[agent]
     steps = _own_steps(spec, trace, policy, moves)
-    last = tree_map(lambda values: values[-1], steps.observation)
-    own = dataclasses.replace(
-        trace, steps=steps, final_observation=trace.final_observation and last, captured=None
-    )
+    last = tree_map(lambda x: x[-1], steps.observation) if trace.final_observation else None
+    own = dataclasses.replace(trace, steps=steps, final_observation=last, captured=None)
     is_opponent = bool(trace.steps.observation[TURN][moves[0], Turn.IS_OPPONENT])
     about = spec.roster.agents[agent], policy, is_opponent, moves, spec.of_policy(policy), own
     part = AgentEpisode(*about, CapturedFrames(is_past_live_capture=captured.is_past_live_capture))

@@ -10,13 +10,19 @@ from tfrl.environment.screens.frame_capture import Frame
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import concatenate
 from tfrl.spaces.actions import MASKED_LOGIT
-from tfrl.stats.explanation.decisions import Decisions
-from tfrl.stats.explanation.effects import Effects, Questioner, inputs_of, measure_effects
+from tfrl.stats.explanation.effects import (
+    Decisions,
+    Effects,
+    Questioner,
+    inputs_of,
+    measure_effects,
+)
 from tfrl.stats.explanation.rule_maps import RuleMap, rule_maps
 from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
-from tfrl.stats.pictures.episode_maps import episode_heatmaps
-from tfrl.stats.pictures.heatmaps import Critic, FrameInputs, Heatmap
-from tfrl.stats.pictures.value_plane import PlaneAxes
+from tfrl.stats.pictures import heatmaps
+from tfrl.stats.pictures.heatmaps import FrameInputs, Heatmap, ScalarField
+from tfrl.stats.pictures.inspector import Inspector
+from tfrl.stats.pictures.value_plane import PlaneAxes, plane_heatmap
 
 
 class Explanation(NamedTuple):
@@ -33,7 +39,7 @@ class Explanation(NamedTuple):
 def explain(
     spec: EnvironmentSpec,
     trace: EpisodeTrace,
-    critic: Critic,
+    critic: Inspector,
     training_ranges: Ranges,
     frames: list[Frame],
     axes: PlaneAxes,
@@ -45,7 +51,7 @@ def explain(
     observations = concatenate([steps.observation, tree_map(lambda x: x[None], last)], axis=0)
     masks = steps.policy[:, : spec.mask_size] != MASKED_LOGIT
     value_masks = np.concatenate([masks, masks[-1:]])[:, : spec.value_mask_size]
-    whole = FrameInputs.of(critic, observations, value_masks)
+    whole = critic.inputs_along(observations, value_masks)
     decided = tree_map(lambda values: values[:-1], whole)
 
     decisions = Decisions(spec.actions, steps.policy)
@@ -57,5 +63,35 @@ def explain(
         critic.values(*decided) if trace.summary.get("source") == "train" else steps.value,
         effects,
         rule_maps(questioner, effects, ranges),
-        episode_heatmaps(spec, whole, frames, critic, ranges, axes) if frames else [],
+        _heatmaps(spec, whole, frames, critic, ranges, axes) if frames else [],
     )
+
+
+def _heatmaps(
+    spec: EnvironmentSpec,
+    episode: FrameInputs,
+    frames: list[Frame],
+    critic: Inspector,
+    ranges: Ranges,
+    axes: PlaneAxes,
+) -> list[Heatmap]:
+    """episode: the inputs of its L decisions, and then its last observation."""
+    supplied = None if axes.are_chosen else heatmaps.environment_heatmap(frames)
+    steps, seen = [frame.step for frame in frames], episode.observation
+    views = tree_map(lambda values: values[steps], episode)
+
+    def heatmap_of(field: ScalarField, views: FrameInputs, dimensions: tuple[int, ...]) -> Heatmap:
+        if not axes.are_chosen and (cell_heatmap := heatmaps.map_heatmap(frames, views, field)):
+            return cell_heatmap
+        if not axes.are_chosen and (image := spec.observations.largest_image):
+            return heatmaps.saliency_heatmap(image, views, field, ranges[image.name])
+        return plane_heatmap(spec.observations, seen, steps, views, field, dimensions)
+
+    maps = [supplied or heatmap_of(critic, views, axes.dimensions)]
+    if critic.has_intrinsic_reward:
+        by_step = views._replace(state=np.array(steps)[:, None])
+        bonus = heatmap_of(critic.intrinsic_reward(seen), by_step, maps[0].dimensions)
+        maps.append(heatmaps.as_novelty(bonus, spec.maps_visits))
+    for title in critic.feature_map_titles:
+        maps.append(Heatmap(title, critic.feature_maps(title, *views), colours="magma"))
+    return maps

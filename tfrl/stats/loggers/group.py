@@ -1,16 +1,13 @@
 """A run's loggers, called as one: the built-in ones, and those of `--loggers`."""
 
 import inspect
-import re
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfrl.stats.loggers.base import Logger
-from tfrl.stats.loggers.console import ConsoleLogger
-from tfrl.stats.loggers.json_lines import JsonLinesLogger
-from tfrl.stats.loggers.tensor_board import TensorBoardLogger
+from tfrl.stats.loggers.built_in import ConsoleLogger, JsonLinesLogger, TensorBoardLogger
 from tfrl.stats.loggers.tracker import TRACKERS
 from tfrl.system.errors import UserError, describe_user_error
 from tfrl.system.files import jsonable
@@ -23,7 +20,6 @@ LOGGERS: dict[str, type[Logger]] = {
     "tensorboard": TensorBoardLogger,
     "console": ConsoleLogger,
 }
-_HOOKS = {"log": "global_step, metrics", "start": "config, folder", "log_file": "path", "close": ""}
 
 
 class LoggerGroup(Logger):
@@ -89,14 +85,13 @@ def _make(kind: type) -> Any:
         logger = kind()
     except Exception as error:
         raise UserError(describe_user_error(kind, "__init__", error)) from error
-    for hook, parameters in _HOOKS.items():
-        names = re.findall(r"\w+", parameters)
+    for hook in ("log", "start", "log_file", "close"):
+        names = list(inspect.signature(getattr(Logger, hook)).parameters)
         try:
             if hasattr(logger, hook):
-                inspect.signature(getattr(logger, hook)).bind(*names)
+                inspect.signature(getattr(logger, hook)).bind(*names[1:])
         except TypeError:
-            wanted = ", ".join(["self", *names])
             raise UserError(
-                f"--loggers: {kind.__name__}.{hook} must be a method {hook}({wanted})."
+                f"--loggers: {kind.__name__}.{hook} must be a method {hook}({', '.join(names)})."
             ) from None
     return logger

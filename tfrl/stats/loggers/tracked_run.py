@@ -45,12 +45,9 @@ class TrackedRun(abc.ABC):
         self.config, self.folder = config, folder
         self.title = folder.title
         self._ids_file, self.is_training = folder.tracker_ids(self.name), is_training
-        self._is_connected, self._mapped_step, self._maps_size, self._step = (
-            False,
-            mapped_step,
-            0,
-            0,
-        )
+        self._is_connected = False
+        self._mapped_step = mapped_step
+        self._maps_size = self._step = 0
         self.notes: dict[str, Any] = {}
         """What the file of ids holds."""
         self._scratch = tempfile.TemporaryDirectory()
@@ -94,7 +91,7 @@ class TrackedRun(abc.ABC):
 
     def add_value_maps(self) -> None:
         """Draws and sends the checkpoints' heatmaps that are new."""
-        from tfrl.stats.pictures.value_map_figure import draw_value_map
+        from tfrl.stats.pictures.figures import draw_value_map
 
         path = self.folder.value_maps
         if not path.exists() or (size := path.stat().st_size) == self._maps_size:

@@ -25,41 +25,12 @@ class ScalarField(Protocol):
         """How much each input of the named head affects the function: [N, ...] like that head."""
 
 
-class Critic(ScalarField, Protocol):
-    """The queries that pictures make of a network.
-
-    Values are in the units of the manipulated reward, and saliency covers the policy too.
-    """
-
-    has_intrinsic_reward: bool
-    feature_map_titles: list[str]
-    state_size: int
-
-    def policies(self, observation: Observation, state: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """[N, P], with Q-values in the reward's units. state [N, S]; mask [N, logits or 0]."""
-
-    def intrinsic_reward(self, episode: Observation) -> ScalarField:
-        """The reward for reaching an observation next. Its state [N, 1] is a step of `episode`."""
-
-    def feature_maps(self, title: str, observation: Observation, state: np.ndarray) -> np.ndarray:
-        """The heatmap [N, rows, columns] that an optional feature has added under `title`."""
-
-    def states(self, observation: Observation) -> np.ndarray:
-        """The recurrent state before each of an episode's N observations."""
-
-
 class FrameInputs(NamedTuple):
     """The agent's observation [F, ...] and recurrent state [F, S] at each of F frames."""
 
     observation: Observation
     state: np.ndarray
     """[N, ...]: what a sweep holds fixed. The recurrent state, then any mask that Q-values need."""
-
-    @classmethod
-    def of(cls, critic: Critic, observation: Observation, masks: np.ndarray) -> "FrameInputs":
-        """The inputs along an episode. masks [L, logits] may be zero-width."""
-        states = critic.states(observation)
-        return cls(observation, np.concatenate([states, masks], axis=1, dtype=states.dtype))
 
     def repeated(self, frame: int, count: int) -> "FrameInputs":
         return tree_map(lambda values: values[frame : frame + 1].repeat(count, 0), self)

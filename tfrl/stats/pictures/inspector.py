@@ -13,14 +13,18 @@ from tfrl.networks.variables import Weights, assign
 from tfrl.spaces.actions import MASKED_LOGIT
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation
-from tfrl.stats.pictures.heatmaps import ScalarField
+from tfrl.stats.pictures.heatmaps import FrameInputs, ScalarField
 from tfrl.system.lazy import tf
 
 _CHUNK_ELEMENTS = 1 << 21
 
 
 class Inspector:
-    """The `Critic` of a real network. It is not thread-safe."""
+    """The queries that pictures make of a network. It is not thread-safe.
+
+    As a `ScalarField` it gives the value, in the units of the manipulated reward, and a saliency
+    that covers the policy too.
+    """
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -52,19 +56,25 @@ class Inspector:
         }
 
     def policies(self, observation: Observation, state: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """[N, P], with Q-values in the reward's units. state [N, S]; mask [N, logits or 0]."""
         policy = self._outputs(observation, state, mask, critic=False)
         actions = self._network.spec.actions
         return actions.in_reward_units(policy, self._scale) if actions.has_q_values else policy
 
+    def inputs_along(self, episode: Observation, masks: np.ndarray) -> FrameInputs:
+        """masks [L, logits] may be zero-width."""
+        states = self.states(episode)
+        return FrameInputs(episode, np.concatenate([states, masks], axis=1, dtype=states.dtype))
+
     def states(self, observation: Observation) -> np.ndarray:
+        """The recurrent state before each of an episode's N observations."""
         network = self._network
         length = len(next(iter(observation.values())))
         states = np.zeros((length + 1, network.state_size), network.dtype)
         restarts = np.zeros(length + 1, bool)
-        if (context := network.spec.context).has_members:
-            restarts[1:-1] = context.has_switched(
-                observation[CONTEXT][:-1], observation[CONTEXT][1:]
-            )
+        if network.spec.context.has_members:
+            contexts = observation[CONTEXT]
+            restarts[1:-1] = network.spec.context.has_switched(contexts[:-1], contexts[1:])
         if network.state_size:
             unroll = self._unroll_in_numpy if runs_in_numpy(network) else self._unroll
             unroll(observation, restarts[:-1], states)
@@ -127,9 +137,11 @@ class Inspector:
         return np.concatenate(parts)
 
     def intrinsic_reward(self, episode: Observation) -> ScalarField:
+        """The reward for reaching an observation next. Its state [N, 1] is a step of `episode`."""
         return _IntrinsicField(self._network, self._chunks, episode)
 
     def feature_maps(self, title: str, observation: Observation, state: np.ndarray) -> np.ndarray:
+        """The heatmap [N, rows, columns] that an optional feature has added under `title`."""
         maps = []
         for rows in self._chunks(len(state)):
             _, trunk = self._network.unroll(_one_step(observation, rows), tf.constant(state[rows]))

@@ -16,7 +16,7 @@ from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.spaces.observations import Observation, stack_observations
 from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
 from tfrl.stats.pictures import heatmaps
-from tfrl.stats.pictures.heatmaps import Critic, FrameInputs, Heatmap
+from tfrl.stats.pictures.heatmaps import Heatmap
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_plane import plane_heatmap
 from tfrl.system.errors import UserError
@@ -97,10 +97,10 @@ class ValueMaps:
         drop_last_rows(self._path, lambda each: each.get("global_step") != global_step)
         append_text(self._path, json_line(row))
 
-    def _heatmap(self, critic: Critic, ranges: Ranges, dimensions: tuple[int, ...]) -> Heatmap:
+    def _heatmap(self, critic: Inspector, ranges: Ranges, dimensions: tuple[int, ...]) -> Heatmap:
         episode, masks, frame = self._probe_episode
         ranges = with_episode_for_unknown(ranges, self._spec.observations, episode)
-        views = FrameInputs.of(critic, episode, masks)
+        views = critic.inputs_along(episode, masks)
         start = views.repeated(0, 1)
         if not dimensions and (cell_heatmap := heatmaps.map_heatmap([frame], start, critic)):
             return cell_heatmap

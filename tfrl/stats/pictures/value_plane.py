@@ -53,9 +53,8 @@ class _Dimension(NamedTuple):
         half = (self.points[1] - self.points[0]) / 2 if len(self.points) > 1 else 0.5
         options = self.names.options[self.entry] if self.names.options else ()
         ends = self.points[0] - half, self.points[-1] + half
-        return Axis(
-            self.names.entry(self.entry), *ends, options * (len(options) == len(self.points))
-        )
+        categories = options if len(options) == len(self.points) else ()
+        return Axis(self.names.entry(self.entry), *ends, categories)
 
     @property
     def positions(self) -> np.ndarray:
@@ -110,16 +109,13 @@ def plane_heatmap(
     heights = 1 - up.positions if up else np.full_like(across.positions, 0.5)
     visits = np.stack([across.positions, heights], axis=1)
     grids = values.reshape(-1, *mesh[0].shape)
-    axes = across.axis, up and up.axis
+    axes = across.axis, up.axis if up else None
     numbers = tuple(entries.index((each.head, each.entry)) for each in dimensions)
     return Heatmap("Value and visits", grids, visits[frame_steps], visits, axes, dimensions=numbers)
 
 
 def _category_heatmap(
-    states: _Dimension,
-    frame_steps: list[int],
-    views: FrameInputs,
-    critic: ScalarField,
+    states: _Dimension, frame_steps: list[int], views: FrameInputs, critic: ScalarField
 ) -> Heatmap:
     """The value of each state of a Discrete observation, laid out in rows like a grid world."""
     count = len(states.points)

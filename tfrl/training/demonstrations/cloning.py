@@ -1,5 +1,6 @@
 """Cloning as a whole run, and as the warm start of an on-policy one."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -102,10 +103,9 @@ class Cloning:
 
 
 def _describe(metrics: Metrics) -> str:
-    prefix = "held_out_" * ("held_out_cloning_loss" in metrics)
-    text = (
-        f"{'held-out ' * bool(prefix)}loss {metrics.get(f'{prefix}cloning_loss', float('nan')):.4g}"
-    )
+    is_held_out = "held_out_cloning_loss" in metrics
+    prefix, name = ("held_out_", "held-out loss") if is_held_out else ("", "loss")
+    text = f"{name} {metrics.get(f'{prefix}cloning_loss', math.nan):.4g}"
     if (share := metrics.get(f"{prefix}cloning_accuracy")) is not None:
         text += f", the same choices in {percent(share, 1)} of those decisions"
     return text

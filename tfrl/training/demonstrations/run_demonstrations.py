@@ -63,7 +63,9 @@ class RunDemonstrations:
 
     def add_to(self, ranges: InputRanges) -> None:
         """Counts their observations among those that training has seen, unless it has some."""
-        for episode in () if ranges.ranges else self.episodes:
+        if ranges.ranges:
+            return
+        for episode in self.episodes:
             seen = {name: each[:-1, None] for name, each in episode.observation.items()}
             ranges.add(seen, np.ones((episode.length, 1), bool))
 

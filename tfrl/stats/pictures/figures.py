@@ -1,6 +1,8 @@
-"""The learning curve."""
+"""The pictures that are files of their own: the learning curve, and a checkpoint's heatmap."""
 
+import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,8 +28,29 @@ def draw_learning_curve(
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(color=style.FAINT, linewidth=0.6)
     style.tidy(axes, 9)
-    with atomic_file(path) as file:
-        figure.savefig(file, format="png")
+    save_figure(figure, path)
+
+
+def draw_value_map(path: Path, row: dict[str, Any]) -> None:
+    """For experiment trackers. row: a line of value_maps.jsonl."""
+    figure = Figure(figsize=(4.8, 3.8), dpi=100, layout="constrained")
+    axes, (across, up) = figure.subplots(), row.get("axes") or (None, None)
+    placed: dict[str, Any] = {}
+    if across:
+        placed = {"extent": (*across[1:3], *(up[1:3] if up else (0, 1))), "aspect": "auto"}
+    figure.colorbar(axes.imshow(np.array(row["grid"], float), **placed))
+    axes.set_title(f"{row['title']} at step {row['global_step']:,}", size=10, parse_math=False)
+    for axis, named in ((axes.xaxis, across), (axes.yaxis, up)):
+        axis.set_label_text(named[0] if named else "", parse_math=False)
+        axis.set_visible(bool(named))
+    style.tidy(axes, 8)
+    save_figure(figure, path)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """In the format of the path's suffix. Users' names may hold letters that the font lacks."""
+    with atomic_file(path) as file, warnings.catch_warnings(action="ignore"):
+        figure.savefig(file, format=path.suffix[1:])
 
 
 def _plot_rating(axes: Axes, metrics: Digest) -> None:
@@ -55,10 +78,10 @@ def _plot_returns(
     if len(steps):
         axes.fill_between(steps, low, high, color=style.ACCENT, alpha=0.15, linewidth=0)
         label = "training episodes: mean and standard deviation"
-        axes.plot(
-            steps, mean, color=style.ACCENT, marker="." if len(steps) < 20 else "", label=label
-        )
-    if has_returns := len(steps) or (len(validations.step) and not len(rates.step)):
+        marker = "." if len(steps) < 20 else ""
+        axes.plot(steps, mean, color=style.ACCENT, marker=marker, label=label)
+    has_returns = len(steps) > 0 or (len(validations.step) > 0 and not len(rates.step))
+    if has_returns:
         if len(validations.step):
             points = validations.step, validations.mean
             axes.plot(*points, "o", color=style.HIGHLIGHT, markersize=5, label="validation")
