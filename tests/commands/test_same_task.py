@@ -90,7 +90,7 @@ def test_a_longer_test_of_a_former_task_is_not_the_headline(train, rates):
     for edit, score in ("1 5", 65), ("2 0", 120):
         rates.write_text(edit)
         tfrl.test(folder, TEST | {"episode_count": 1 + (score == 65)})
-        assert Run(folder).test["extrinsic_reward"] == score
+        assert Run(RunFolder(folder)).test["extrinsic_reward"] == score
 
 
 def test_runs_on_other_tasks_are_no_seeds_of_each_other(train, rates):

@@ -219,7 +219,7 @@ def test_a_test_leaves_a_tracked_run_in_the_state_that_training_gave_it(tmp_path
     monkeypatch.setattr(os, "environ", dict(os.environ))
 
     def connected(is_training):
-        run = wandb_run.WandbRun({"max_timestep": 32}, tmp_path, 0, is_training)
+        run = wandb_run.WandbRun({"max_timestep": 32}, RunFolder(tmp_path), 0, is_training)
         run.connect()
         run.close()
         return run

@@ -21,6 +21,7 @@ from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.shown_settings import OTHER_SECRETS, shown_settings
 from tfrl.runs.spaces_file import read_spaces
+from tfrl.runs.test_log import read_tests
 from tfrl.spaces.actions import ActionSpec
 from tfrl.stats.digest import Series, metrics_digest, returns_digest
 from tfrl.stats.input_ranges import read_ranges
@@ -99,7 +100,7 @@ class Report:
 
 def tests_of(folder: RunFolder) -> list[dict[str, Any]]:
     """The statistics of a run's tests, ordered by step and then by when they were played."""
-    rows = read_json_lines(folder.test_statistics)
+    rows = read_tests(folder)
     needed = ("global_step", "extrinsic_reward")
     whole = (row for row in rows if all(isinstance(row.get(k), int | float) for k in needed))
     shown = (row | {"settings": shown_settings(folder, row.get("settings", {}))} for row in whole)

@@ -13,9 +13,9 @@ import numpy as np
 
 from tfrl.config.fields import whole_number
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.runs.config_file import FORMAT_VERSION, check_format
 from tfrl.runs.folder import RunFolder, undone_path
 from tfrl.runs.loop_state import State, pack, unpack
+from tfrl.runs.migrations import FORMAT_VERSION, check_format, migrate_checkpoint
 from tfrl.runs.replay_file import read_store, write_store
 from tfrl.system.errors import UserError
 from tfrl.system.files import atomic_file
@@ -44,7 +44,7 @@ class Checkpoint:
     @property
     def collected_step(self) -> int:
         """The global step, plus the steps that were collected but not yet learned from."""
-        return self.progress.get("collected_step", self.global_step)
+        return self.progress["collected_step"]
 
     def as_best(self, metric: str, score: float, returns: list[float]) -> "Checkpoint":
         progress = self.progress | {
@@ -107,7 +107,8 @@ class Checkpoints:
         A step saved between its replay updates is saved again after them. Each save has its own
         file, so a kill in between cannot pair one's weights with the other's store.
         """
-        name = _replay_name(global_step, f"_{interim_update}" * bool(interim_update))
+        suffix = f"_{interim_update}" if interim_update else ""
+        name = f"replay_{global_step:09d}{suffix}.npz"
         self._folder.mkdir(exist_ok=True)
         with atomic_file(self._folder / name) as file:
             write_store(store, file)
@@ -224,8 +225,9 @@ class Checkpoints:
         return self._folder / f"former_best_{step:09d}.npz"
 
     def _replay_path(self, checkpoint: Checkpoint) -> Path | None:
-        name = checkpoint.replay_file or _replay_name(checkpoint.global_step)  # As in format 1.
-        path = self._folder / Path(name).name
+        if not checkpoint.replay_file:
+            return None
+        path = self._folder / Path(checkpoint.replay_file).name
         return path if path.exists() else None
 
     def _write(self, path: Path, checkpoint: Checkpoint) -> None:
@@ -252,15 +254,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
             header = json.loads(str(stored[_HEADER]))
             check_format(header["format_version"], path)
             arrays = {name: stored[name] for name in stored.files if name != _HEADER}
-        if len(arrays) != header.get("array_count", len(arrays)):
+        migrate_checkpoint(header, arrays, path)
+        if len(arrays) != header["array_count"]:
             raise ValueError("An array is missing.")
         return Checkpoint(
             header["global_step"],
             header["update_count"],
             {name: each for name, each in arrays.items() if not name.startswith("state/")},
             header["progress"],
-            unpack(header.get("state", {}), arrays),
-            header.get("replay_file"),
+            unpack(header["state"], arrays),
+            header["replay_file"],
         )
     except (UserError, PermissionError, MemoryError):
         raise
@@ -288,7 +291,3 @@ def _open_verified(file: IO[bytes]) -> Any:
     if stored.zip.testzip():
         raise zipfile.BadZipFile
     return stored
-
-
-def _replay_name(global_step: int, suffix: str = "") -> str:
-    return f"replay_{global_step:09d}{suffix}.npz"

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
 from tfrl.environment.table_layout import read_layout
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.migrations import migrated
+from tfrl.runs.migrations import FORMAT_VERSION, check_format, migrated_config
 from tfrl.runs.settings.named_code import code_digests, edited_code, is_same_code, stored_spelling
 from tfrl.runs.settings.named_paths import anchored, relocated
 from tfrl.runs.settings.schema import TrainConfig
@@ -22,9 +22,6 @@ from tfrl.system.files import write_text
 from tfrl.system.masking import masked, secrets_in
 from tfrl.system.version import __version__
 from tfrl.system.working_folder import start_folder
-
-FORMAT_VERSION = 2
-"""The version of the format of the whole run folder."""
 
 NOT_STORED = flags_with(TrainConfig, Trait.NOT_STORED)
 _PACKAGES = ("tensorflow", "tensorflow-probability", "keras", "gymnasium", "numpy")
@@ -39,12 +36,12 @@ class StoredConfig(NamedTuple):
     code: dict[str, str]
     """A hash for each piece of code that the settings name."""
     working_folder: str
-    """Where its relative paths start; empty if that was not recorded."""
+    """Where its relative paths start."""
     folder: RunFolder
 
     @property
     def starts(self) -> list[Path]:
-        """The working folder. Without it, those above the run, as logs/ tends to be in one."""
+        """The working folder or, if it is gone, those above the run: logs/ tends to be in one."""
         is_known = os.path.isdir(self.working_folder)
         return [Path(self.working_folder)] if is_known else list(self.folder.path.resolve().parents)
 
@@ -82,24 +79,18 @@ class StoredConfig(NamedTuple):
         ]
 
 
-def check_format(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format {version}, but this tfrl reads up to {FORMAT_VERSION}. Upgrade it."
-        )
-
-
 def read_stored(folder: RunFolder) -> StoredConfig:
     path = folder.config
     try:
         stored = json.loads(path.read_bytes())
         check_format(stored["format_version"], path)
+        stored = migrated_config(stored)
         return StoredConfig(
             _config_of(stored["config"], path),
-            masked(list(stored.get("changes", []))),
-            dict(stored.get("versions", {})),
-            dict(stored.get("code", {})),
-            str(stored.get("working_folder", "")),
+            masked(list(stored["changes"])),
+            dict(stored["versions"]),
+            stored["code"],
+            str(stored["working_folder"]),
             folder,
         )
     except PermissionError:
@@ -112,9 +103,9 @@ def read_stored(folder: RunFolder) -> StoredConfig:
         ) from None
 
 
-def _config_of(values: Any, path: Path) -> TrainConfig:
+def _config_of(values: dict[str, Any], path: Path) -> TrainConfig:
     try:
-        return build_config(TrainConfig, migrated(dict(values)))
+        return build_config(TrainConfig, values)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 

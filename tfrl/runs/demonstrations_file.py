@@ -8,9 +8,9 @@ from optree import tree_map
 
 from tfrl.experience.batch import concatenate
 from tfrl.experience.demonstration import Demonstration
-from tfrl.runs.config_file import FORMAT_VERSION, check_format
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.loop_state import pack, unpack
+from tfrl.runs.migrations import FORMAT_VERSION, check_format
 from tfrl.system.errors import UserError
 from tfrl.system.files import atomic_file
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfrl.runs.migrations import migrated_results
+
 _OPENING = '{"summary": '
 
 
@@ -17,8 +19,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
         start = file.read(8192)
         if start.startswith(_OPENING):
             with contextlib.suppress(ValueError):
-                return json.JSONDecoder().raw_decode(start, len(_OPENING))[0]
-        return json.loads(start + file.read())["summary"]
+                return migrated_results(json.JSONDecoder().raw_decode(start, len(_OPENING))[0])
+        return migrated_results(json.loads(start + file.read())["summary"])
 
 
 class _Known(NamedTuple):

@@ -1,7 +1,7 @@
 """Serialises the training loop's state for a checkpoint, as JSON and named arrays.
 
 A state is made of dicts, lists, tuples, plain values, arrays and the records below. The
-records' names and fields are part of the checkpoint format, so a new field needs a default.
+records' names and fields are part of the checkpoint format, so a change needs a migration.
 """
 
 import enum
@@ -65,7 +65,7 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"record": name, "fields": fields}:
-            return _record(name, {key: unpack(each, arrays) for key, each in fields.items()})
+            return _RECORDS[name](**{key: unpack(each, arrays) for key, each in fields.items()})
         case {"dict": items}:
             return {key: unpack(each, arrays) for key, each in items.items()}
         case {"tuple": items}:
@@ -77,10 +77,3 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
         case list():
             return [unpack(each, arrays) for each in packed]
     return packed
-
-
-def _record(name: str, fields: dict[str, Any]) -> Any:
-    if "curiosity" in fields:  # Format 2 has zeros there, unless priorities follow curiosity.
-        curiosity, steps = fields.pop("curiosity"), fields["steps"]
-        fields["priority"] = curiosity if curiosity.any() else abs(steps.target - steps.value)
-    return _RECORDS[name](**fields)

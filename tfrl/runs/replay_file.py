@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.experience.replay.ring_storage import RingStorage
 from tfrl.experience.replay.trajectory_index import ENTRY, TrajectoryIndex, spans
-from tfrl.runs.config_file import FORMAT_VERSION, check_format
+from tfrl.runs.migrations import FORMAT_VERSION, check_format
 
 
 @functools.singledispatch

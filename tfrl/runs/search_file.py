@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tfrl.runs.config_file import FORMAT_VERSION, check_format
+from tfrl.runs.migrations import FORMAT_VERSION, check_format, migrated_search
 from tfrl.system.errors import UserError
 from tfrl.system.files import write_text
 from tfrl.system.masking import masked, secrets_in
@@ -112,8 +112,8 @@ class Search:
     importances: dict[str, float] = field(default_factory=dict)
     fingerprint: str = ""
     """Of the environment that its scores belong to. Empty if that is not known."""
-    chose_by_tests: bool = True
-    """True in a search from before validations chose the winner, until it is taken further."""
+    chose_by_tests: bool = False
+    """Whether the tests chose its winner, which holds until the search is taken further."""
 
     @property
     def metric(self) -> str:
@@ -217,8 +217,9 @@ def read_search(folder: Path) -> Search:
     try:
         stored = json.loads(path.read_bytes())
         check_format(stored.pop("tfrl_search"), path)
-        runs = {kind: [Run(**each) for each in stored[kind]] for kind in ("trials", "reruns")}
-        return Search(**stored | runs)
+        for kind in ("trials", "reruns"):
+            stored[kind] = [Run(**each) for each in stored[kind]]
+        return Search(**migrated_search(stored))
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise UserError(f"{path} is damaged. Restore it, or choose another --log_dir.") from None
 

@@ -12,6 +12,7 @@ from tfrl.environment.multi_agent.roster import Roster
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.table_layout import write_layout
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.migrations import migrated_spaces
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import ObservationSpec
@@ -52,7 +53,7 @@ class StoredSpaces(NamedTuple):
     reward_shape: tuple[int, ...]
     agent_count: int
     masks_force_bits: bool
-    game: "StoredGame | None" = None
+    game: StoredGame | None
 
     def spec(self, config: TrainConfig) -> EnvironmentSpec:
         environment = config.environment
@@ -105,16 +106,15 @@ def write_spaces(folder: RunFolder, spec: EnvironmentSpec) -> None:
 def read_spaces(folder: RunFolder) -> StoredSpaces:
     path = folder.spaces
     try:
-        stored = json.loads(path.read_bytes())
-        observation, action = build_space(stored["observation"]), build_space(stored["action"])
-        reward_shape, agent_count = (
-            tuple(stored.get("reward_shape", ())),
-            stored.get("agent_count", 1),
-        )
-        mask_source, forces = stored["mask_source"], stored.get("masks_force_bits", True)
-        game = _read_game(stored) if "agents" in stored else None
+        stored = migrated_spaces(json.loads(path.read_bytes()))
         return StoredSpaces(
-            observation, action, mask_source, reward_shape, agent_count, forces, game
+            build_space(stored["observation"]),
+            build_space(stored["action"]),
+            stored["mask_source"],
+            tuple(stored["reward_shape"]),
+            stored["agent_count"],
+            stored["masks_force_bits"],
+            _read_game(stored) if "agents" in stored else None,
         )
     except (OSError, ValueError, LookupError, TypeError, AssertionError):
         raise UserError(
@@ -125,7 +125,7 @@ def read_spaces(folder: RunFolder) -> StoredSpaces:
 def stored_fingerprint(folder: RunFolder) -> str:
     """The `EnvironmentSpec.fingerprint` of the run's environment. Empty if it is not known."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        return json.loads(folder.spaces.read_bytes())["fingerprint"]
+        return migrated_spaces(json.loads(folder.spaces.read_bytes()))["fingerprint"]
     return ""
 
 

@@ -14,6 +14,7 @@ from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.runs.figures import describe_figures
 from tfrl.runs.folder import TEST_RESULTS, RunFolder, undone_path
 from tfrl.runs.game_results import describe_games
+from tfrl.runs.migrations import migrated_results
 from tfrl.runs.shown_settings import identifying_settings
 from tfrl.system.errors import UserError
 from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
@@ -77,7 +78,7 @@ class TestLog:
 
         def is_outdated(row: dict[str, Any]) -> bool:
             count = {"episode_count": self._settings["episode_count"]} if is_repeatable else {}
-            if not self._is_same(row | {"settings": row.get("settings", {}) | count}):
+            if not self._is_same(row | {"settings": row["settings"] | count}):
                 return False
             earlier = read_json_lines(self._folder.results_of(row))
             pairs = zip(earlier, jsonable(episodes), strict=False)
@@ -108,7 +109,7 @@ class TestLog:
         return line
 
     def _is_same(self, row: dict[str, Any]) -> bool:
-        return (row.get("global_step"), row.get("settings")) == (self._global_step, self._settings)
+        return (row.get("global_step"), row["settings"]) == (self._global_step, self._settings)
 
     def _new_name(self, rows: list[dict[str, Any]]) -> str:
         """A name for the results file. Only a checkpoint's first test has no settings in it."""
@@ -147,12 +148,15 @@ def _set_aside(folder: RunFolder, is_undone: Callable[[dict[str, Any]], bool]) -
         _write_rows(folder, path, kept)
 
 
+def read_tests(folder: RunFolder) -> list[dict[str, Any]]:
+    """The lines of statistics, in the order in which the tests were played."""
+    return [migrated_results(row) for row in read_json_lines(folder.test_statistics)]
+
+
 def _masked_rows(folder: RunFolder) -> list[dict[str, Any]]:
-    """The lines of statistics, of which older ones may hold secrets."""
-    return [
-        row | {"settings": identifying_settings(folder, row.get("settings", {}))}
-        for row in read_json_lines(folder.test_statistics)
-    ]
+    """`read_tests`, for writing the lines back. Whatever the file held, they hold no secret."""
+    rows = read_tests(folder)
+    return [row | {"settings": identifying_settings(folder, row["settings"])} for row in rows]
 
 
 def _write_rows(folder: RunFolder, path: Path, rows: list[dict[str, Any]]) -> None:

@@ -189,7 +189,7 @@ def _is_beyond_chance(
         return False  # That score came from instances that had played earlier validations.
     if (spec.is_repeatable or spec.depends_on_history) and validate(best) == now:
         return True
-    before = best.progress.get("best_returns", [])
+    before = best.progress["best_returns"]
     if min(len(before), len(now.returns)) < 4:
         return False
     error = math.sqrt(sum(statistics.variance(x) / len(x) for x in (before, now.returns)))

@@ -22,6 +22,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder, check_writable
 from tfrl.runs.initialization import inherited_settings
+from tfrl.runs.migrations import former_defaults
 from tfrl.runs.opening import new_folder, plan_run
 from tfrl.runs.search_file import (
     BEST_FILE,
@@ -127,14 +128,14 @@ def _trusted_flags(
 
 
 def _former_defaults(folder: Path, search: Search, located: dict[str, Any]) -> dict[str, Any]:
-    """The settings that the trials of an earlier release had, and that a new one would not get."""
+    """What `former_defaults` finds in the first trial that has left a folder."""
     trial = next((each for each in search.trials if RunFolder(folder / each.folder).is_run()), None)
     if not trial:
         return {}
     then = flatten_config(read_stored(RunFolder(folder / trial.folder)).config, Trait.NOT_STORED)
     now = flatten_config(resolve(located | trial.settings | {"preset": "none"}).config)
     set_apart = {*located, *search.space, *_LEAN_RUNS, *_FOR_THIS_COMMAND}
-    return jsonable({k: v for k, v in then.items() if k not in set_apart and v != now[k]})
+    return former_defaults(then, now, set_apart)
 
 
 def _new_search(flags: dict[str, Any], space_file: str) -> Search:
@@ -170,9 +171,7 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
         # The usual choices are those for a single agent.
         if isinstance(entry, list) and start[name] not in entry:
             space[name] = [*entry, start[name]]
-    return Search(
-        jsonable(untuned), space, jsonable(start), {}, str(start_folder()), chose_by_tests=False
-    )
+    return Search(jsonable(untuned), space, jsonable(start), {}, str(start_folder()))
 
 
 def _space(
