@@ -19,8 +19,8 @@ import mpe2  # noqa: F401 - registers its environments
 import pettingzoo
 
 from tfrl.commands.startup import contract, preflight
+from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import describe, play_randomly
-from tfrl.environment.stepping.runners import open_runner
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.turns import TURN

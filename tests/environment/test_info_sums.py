@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.envs.values import Bumps
 from tests.support.rig import rows, spec_of, training_episodes
-from tfrl.environment.backends.next_step import NextStepBackend
+from tfrl.environment.backends.batched import NextStepBackend
 from tfrl.environment.info_sums import InfoSums
 from tfrl.runs.figures import describe_figures, percent
 from tfrl.spaces.actions import Action

@@ -8,7 +8,7 @@ import pytest
 import tfrl
 from tests.support.rig import QUICK, Rig, player_data, rows, spec_of, training_episodes
 from tfrl.algorithms.learning.samples import returns_of
-from tfrl.environment.multi_agent.assignment import assign_policies
+from tfrl.environment.multi_agent.roster import assign_policies
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
 from tfrl.spaces.turns import MEMORY, STATE, TURN, Turn

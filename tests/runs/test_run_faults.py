@@ -15,6 +15,7 @@ from tests.support.rig import QUICK, TINY, rows, spec_of
 from tfrl.algorithms.ops.schedules import optimizer_schedules
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import settings_of
+from tfrl.environment.spec import observed
 from tfrl.exporting import opponent
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.config_file import read_stored, write_config
@@ -23,7 +24,6 @@ from tfrl.runs.opening import plan_run
 from tfrl.runs.settings import memory
 from tfrl.runs.settings.resolve import resolve, unused_flags
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.spaces.observations import ObservationSpec
 from tfrl.stats.pictures.heatmaps import FrameInputs
 from tfrl.stats.pictures.value_maps import ValueMaps, play_probe_episode
 from tfrl.stats.pictures.value_plane import plane_heatmap
@@ -248,7 +248,7 @@ def test_the_memory_check_counts_a_tests_subprocesses(monkeypatch):
 def test_the_heatmap_of_a_wide_observation_needs_little_memory():
     width, weights = 10_000, np.zeros(10_000)
     weights[[3, 400]] = 1
-    spec = ObservationSpec(spaces.Box(0, 1, (width,)), EnvironmentConfig(), "float32")
+    spec = observed(spaces.Box(0, 1, (width,)), EnvironmentConfig(), "float32")
     episode = {"observation": np.random.default_rng(0).random((6, width), np.float32)}
     critic = LinearCritic(weights)
     views = FrameInputs(episode, critic.states(episode))

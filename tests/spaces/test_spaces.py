@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.support.envs import basic as envs
 from tests.support.rig import Rig, spec_of
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.spec import observed
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.spaces import masks
 from tfrl.spaces.actions import Action, ActionSpec
 from tfrl.spaces.nesting import leaves, pick
-from tfrl.spaces.observations import ObservationSpec
 from tfrl.system.errors import UserError
 
 
@@ -132,7 +132,7 @@ def test_an_unsupported_leaf_is_named_by_its_path(side):
 
 def test_stacked_pictures_become_channels():
     config = dataclasses.replace(EnvironmentConfig(), frame_stack=4)
-    (head,) = ObservationSpec(spaces.Box(0, 255, (30, 40, 3), np.uint8), config, "float32").heads
+    (head,) = observed(spaces.Box(0, 255, (30, 40, 3), np.uint8), config, "float32").heads
     assert (head.shape, head.image_shape) == ((4, 30, 40, 3), (30, 40, 12))
 
 

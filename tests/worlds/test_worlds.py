@@ -8,8 +8,8 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 from optree import tree_map
 
-from tfrl.environment.backends.twins import TWINS, make_twin
-from tfrl.worlds import foraging_rules, maze_rules, rooms
+from tfrl.environment.graph_world import TWINS, make_twin
+from tfrl.worlds import foraging_rules, maze, rooms
 
 
 def pumping(env_id, observation):
@@ -65,7 +65,7 @@ def test_twin_starts_where_gymnasium_does(env_id):
 
 def walk(start, key, moves):
     env, twin = gym.make("KeyDoorMaze-v0").unwrapped, make_twin("KeyDoorMaze-v0")
-    env.state = np.array([maze_rules.INDEX[start, key, maze_rules.Stage.SEEKING_KEY]])
+    env.state = np.array([maze.INDEX[start, key, maze.Stage.SEEKING_KEY]])
     state, rewards = tf.constant(env.state[None], tf.float32), []
     for action in map("URDL".index, moves):
         _, reward, terminated, _, info = env.step(action)

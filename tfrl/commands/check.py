@@ -16,11 +16,11 @@ from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.values import ValueCheck
 from tfrl.environment.multi_agent.results import return_name
+from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import describe, play_randomly, probe_start
 from tfrl.environment.screens.frame_capture import FrameCapture, rendering_failed
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner
-from tfrl.environment.stepping.runners import open_runner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.networks.plan import plan_network

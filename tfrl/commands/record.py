@@ -38,7 +38,7 @@ from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.training.demonstrations.minari_dataset import folder_of_id
 from tfrl.training.demonstrations.minari_writer import DatasetWriter
-from tfrl.training.demonstrations.played import demonstration_plan
+from tfrl.training.demonstrations.source import demonstration_plan
 
 
 def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:

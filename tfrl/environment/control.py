@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import gymnasium as gym
 
 from tfrl.environment.multi_agent.adapters import TurnTaking
+from tfrl.environment.opening.raw_reward import layers_of
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError, one_line, suggestion
 from tfrl.system.watchdog import watched
 
@@ -47,7 +48,10 @@ def apply_call(target: Any, call: EnvironmentCall) -> Any:
         is_variable = hasattr(found, "assign") and hasattr(found, "numpy")  # TensorFlow's.
         if call.kind == "get":
             return found.numpy() if is_variable else copy.deepcopy(found)
-        found.assign(*arguments) if is_variable else setattr(owner, call.name, *arguments)
+        if is_variable:
+            found.assign(*arguments)
+        else:
+            setattr(owner, call.name, *arguments)
     except (UserError, EnvironmentHung):
         raise
     except (Exception, SystemExit) as error:
@@ -58,14 +62,13 @@ def apply_call(target: Any, call: EnvironmentCall) -> Any:
 
 def _owner(target: Any, name: str) -> Any:
     """The outermost layer with this attribute. A new one would do nothing, so it is refused."""
-    layers = [target]
-    while isinstance(layers[-1], gym.Wrapper):
-        layers.append(layers[-1].env)
+    layers: list[Any] = layers_of(target) if isinstance(target, gym.Wrapper) else [target]
     if isinstance(target, TurnTaking):  # Its wrappers pass reads on, but not writes.
         layers = [target.game.unwrapped, target.game]
     elif hasattr(layers[-1], "graph_step_limit"):
         layers.append(layers[-1].world)
-    if owner := [each for each in layers if hasattr(each, name)][:1]:
-        return owner[0]
+    for layer in layers:
+        if hasattr(layer, name):
+            return layer
     names = [each for layer in layers for each in dir(layer) if not each.startswith("__")]
     raise UserError(f"The environment has no '{name}'.{suggestion(name, names)}")

@@ -134,11 +134,9 @@ def numeric_fields(fields: Mapping[Any, Any]) -> dict[str, float]:
 
 def with_success(statistics: dict[str, float]) -> dict[str, float]:
     """Copies `is_success`, as goal environments call it, to `success`."""
-    return (
-        {"success": statistics["is_success"]} | statistics
-        if "is_success" in statistics
-        else statistics
-    )
+    if "is_success" in statistics:
+        return {"success": statistics["is_success"]} | statistics
+    return statistics
 
 
 class Steps(NamedTuple):

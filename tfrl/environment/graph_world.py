@@ -4,6 +4,11 @@ import abc
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+TWINS: dict[str, str] = {}
+"""For a Gymnasium id, its graph twin as `module:Class`. A twin's state equals the Gymnasium
+environment's `state`, so Gymnasium can draw its episodes."""
 
 
 class GraphWorld(abc.ABC):
@@ -38,3 +43,8 @@ class GraphWorld(abc.ABC):
     @abc.abstractmethod
     def observe(self, state: Any) -> Any:
         """The observation, nested like the observation space, with a leading B."""
+
+
+def make_twin(env_id: str) -> GraphWorld:
+    twin: Any = load_env_creator(TWINS[env_id])
+    return twin()

@@ -9,12 +9,12 @@ import numpy as np
 
 from tfrl.config.learning import ValueHead
 from tfrl.environment import rewards
+from tfrl.environment.backends.base import step_components
 from tfrl.environment.contract.values import Row, non_finite_error
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Steps
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.rollout import Collector, Rollout
-from tfrl.environment.stepping.runner import step_components
 from tfrl.environment.stepping.visits import Visits
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.tracer import PendingTrace, Tracer
@@ -126,14 +126,7 @@ class EnvironmentManager:
     def process(self, rollout: Rollout, start: float) -> Collected:
         """Checks, scores and records the collector's next rollout. start: when it was begun."""
         result = rollout.result
-        steps = np.ascontiguousarray(result["steps"])
-        step_rewards, components = rewards.manipulate(
-            self._manipulator, result["step_rewards"], step_components(result), steps
-        )
-        manipulated = step_rewards.sum(-1)
-        self._check_values(rollout, manipulated)
-        self._steps_taken += steps.sum(0)
-
+        steps, step_rewards, components = self._accept(rollout)
         trajectory = Trajectory(
             observation=rollout.observation,
             final_observation=rollout.final_observation,
@@ -180,7 +173,7 @@ class EnvironmentManager:
             policy=self._actions.in_reward_units(scores.policy, scores.reward_scale[0]),
             value=scores.value[..., 0] * scores.reward_scale[0],
             raw_reward=result["raw_reward"],
-            manipulated_reward=manipulated,
+            manipulated_reward=step_rewards.sum(-1),
             discounted_reward=reward[..., 0],
             discount=gamma**steps * ~trajectory.terminated,
             world_state=rollout.world_state,
@@ -243,6 +236,17 @@ class EnvironmentManager:
             self._visits.forget()
         self.running_returns = np.zeros_like(self.running_returns)
         self._totals = np.zeros_like(self._totals)
+
+    def _accept(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Checks and counts a rollout. Returns its steps, manipulated rewards and components."""
+        result = rollout.result
+        steps = np.ascontiguousarray(result["steps"])
+        step_rewards, components = rewards.manipulate(
+            self._manipulator, result["step_rewards"], step_components(result), steps
+        )
+        self._check_values(rollout, step_rewards.sum(-1))
+        self._steps_taken += steps.sum(0)
+        return steps, step_rewards, components
 
     def _final_mask(self, rollout: Rollout) -> Any:
         """The masks after the decisions. One that leaves no action yields to the one before it."""

@@ -7,19 +7,56 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfrl.environment.known_names import known_names
-from tfrl.environment.opening.raw_reward import wrappers_of
+from tfrl.environment.opening.raw_reward import layers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.names import HeadNames, has_same_entries, read_names
 from tfrl.spaces.nesting import leaves, pick
 from tfrl.system.errors import one_line
 from tfrl.system.messages import log
 
+_CAR = ["position", "velocity"]
+_JOINTS = ["cos", "sin"]
+_LANDER = ["x", "y", "x velocity", "y velocity", "angle", "angular velocity"]
+_MINIGRID = {
+    "image": ["object", "colour", "state"],
+    "direction": ["right", "down", "left", "up"],
+}
+_NAMES: dict[tuple[str, str], tuple[Any, Any]] = {
+    ("gymnasium", "CartPoleEnv"): (
+        ["cart position", "cart velocity", "pole angle", "pole angular velocity"],
+        ["push left", "push right"],
+    ),
+    ("gymnasium", "MountainCarEnv"): (_CAR, ["accelerate left", "coast", "accelerate right"]),
+    ("gymnasium", "Continuous_MountainCarEnv"): (_CAR, "force"),
+    ("gymnasium", "PendulumEnv"): (["cos angle", "sin angle", "angular velocity"], "torque"),
+    ("gymnasium", "AcrobotEnv"): (
+        [f"{part} joint {joint}" for joint in (1, 2) for part in _JOINTS]
+        + ["joint 1 velocity", "joint 2 velocity"],
+        ["torque -1", "no torque", "torque +1"],
+    ),
+    ("gymnasium", "LunarLander"): (
+        [*_LANDER, "left leg down", "right leg down"],
+        ["nothing", "left engine", "main engine", "right engine"],
+    ),
+    ("gymnasium", "FrozenLakeEnv"): ("cell", ["left", "down", "right", "up"]),
+    ("gymnasium", "CliffWalkingEnv"): ("cell", ["up", "right", "down", "left"]),
+    ("gymnasium", "TaxiEnv"): ("state", ["south", "north", "east", "west", "pick up", "drop off"]),
+    ("gymnasium", "BlackjackEnv"): (
+        ("player's sum", "dealer's card", {"usable ace": ["no", "yes"]}),
+        ["stick", "hit"],
+    ),
+    ("minigrid", "MiniGridEnv"): (
+        _MINIGRID,
+        ["turn left", "turn right", "forward", "pick up", "drop", "toggle", "done"],
+    ),
+}
+"""By library and class, as `get_observation_names()` and `get_action_names()` would give them."""
+
 
 def with_names(spec: EnvironmentSpec, env: gym.Env) -> EnvironmentSpec:
     """The spec with the environment's names. Names that do not fit only warn."""
     observations, actions = copy.copy(spec.observations), copy.copy(spec.actions)
-    seen, done = known_names(env.unwrapped)
+    seen, done = _known_names(env.unwrapped)
     if hasattr(env.unwrapped, "ale") and spec.observations.largest_image:
         observations.names = observations.names | _screen(spec)
     observations.names = observations.names | _names(env, "observation", observations.heads, seen)
@@ -34,6 +71,16 @@ def _screen(spec: EnvironmentSpec) -> dict[str, HeadNames]:
     return {"observation": plain._replace(title="screen")} if plain else {}
 
 
+def _known_names(env: gym.Env) -> tuple[Any, Any]:
+    """An unwrapped environment's names of observations and of actions. None where unknown."""
+    for kind in type(env).__mro__:
+        if names := _NAMES.get((kind.__module__.partition(".")[0], kind.__name__)):
+            if kind.__name__ == "LunarLander" and isinstance(env.action_space, gym.spaces.Box):
+                return names[0], ["main engine", "side engines"]
+            return names
+    return None, None
+
+
 def _title(env_type: str, env: gym.Env) -> str:
     """The id or the class. A function's name, such as `make`, says nothing."""
     name, inner = env_type.rpartition(":")[2], env.unwrapped
@@ -44,7 +91,7 @@ def _title(env_type: str, env: gym.Env) -> str:
 
 def _names(env: gym.Env, side: str, heads: Sequence[Any], known: Any) -> dict[str, HeadNames]:
     hook = f"get_{side}_names"
-    owner = next((each for each in (*wrappers_of(env), env.unwrapped) if hasattr(each, hook)), None)
+    owner = next((each for each in layers_of(env) if hasattr(each, hook)), None)
     space = f"{side}_space"
     own, outer = (dict(leaves(getattr(each, space))) for each in (owner or env.unwrapped, env))
     found = {}

@@ -19,12 +19,11 @@ from tfrl.environment.multi_agent.adapters import TurnTaking
 from tfrl.environment.multi_agent.probe import describe_game
 from tfrl.environment.names import with_names
 from tfrl.environment.opening.factory import has_splits
-from tfrl.environment.opening.raw_reward import wrappers_of
-from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.opening.raw_reward import layers_of, wrappers_of
+from tfrl.environment.spec import EnvironmentSpec, observed
 from tfrl.environment.stepping.runner import EnvRunner, StepResult, reset_with
 from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
-from tfrl.spaces.observations import ObservationSpec
 from tfrl.system import seeds
 from tfrl.system.errors import EnvironmentHung, UserError
 from tfrl.system.global_generators import GlobalGenerators
@@ -54,7 +53,7 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
         start = probe_start(spec, 0)
         if needs_short_seeds := not _can_reset(env, start):  # Any other cause recurs below.
             _can_reset(env, start := start._replace(seed=seeds.short_seed(start.seed)))
-        # Some change their spaces in reset(). Runs from before --strict_contract did not follow.
+        # Some change their spaces in reset(). --nostrict_contract keeps the first ones.
         spec = dataclasses.replace(
             _declared(env, config, float_type, training) if config.strict_contract else spec,
             items=spec.items,
@@ -98,7 +97,7 @@ def _declared(
     return EnvironmentSpec(
         config,
         training,
-        ObservationSpec(env.observation_space, config, float_type),
+        observed(env.observation_space, config, float_type),
         ActionSpec(copy.deepcopy(env.action_space)),  # Its own may change in place.
         step_limit=min(limits, default=None),
         frames_per_second=env.metadata.get("render_fps"),
@@ -124,7 +123,8 @@ def _with_first_step(spec: EnvironmentSpec, env: gym.Env) -> EnvironmentSpec:
     """The spec with what a step shows: the mask's source and form, and the reward's shape."""
     probed = with_private_generators(spec)
     runner = EnvRunner(probed, spec.config.env_type, env=env)
-    runner.expects_no_mask, runner.reward_shape, source = False, None, None
+    runner.expects_no_mask, runner.reward_shape = False, None
+    source = None
     for _ in play_randomly(runner, 0, max_steps=1):  # Some leave the mask out of reset()'s info.
         if spec.actions.choice_count and not source:
             source = masks.find_mask_source(env, runner.raw_observation, runner.info)
@@ -160,7 +160,7 @@ def _masks_force_bits(runner: EnvRunner) -> bool:
 
 def _names_tensorflow(env: gym.Env) -> bool:
     """Whether a module that defines the environment or a wrapper has imported TensorFlow."""
-    modules = [inspect.getmodule(type(each)) for each in (*wrappers_of(env), env.unwrapped)]
+    modules = [inspect.getmodule(type(each)) for each in layers_of(env)]
     held = (each for module in modules if module for each in vars(module).values())
     return any(inspect.ismodule(each) and each.__name__ in ("tensorflow", "keras") for each in held)
 

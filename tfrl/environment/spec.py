@@ -4,6 +4,7 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
+import gymnasium as gym
 import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
@@ -78,7 +79,10 @@ class EnvironmentSpec:
 
     @functools.cached_property
     def context(self) -> Context:
-        return Context(self.config, self.actions, self.observations.float_type)
+        config, float_type = self.config, self.observations.float_type
+        return Context(
+            self.actions, float_type, config.history_input, config.repeats, config.switching
+        )
 
     def blank_observation(self, *leading: int) -> Observation:
         if self.roster:
@@ -128,4 +132,10 @@ class EnvironmentSpec:
     @property
     def value_mask_size(self) -> int:
         """The mask's size if a state's value depends on it, as the best Q-value does; else 0."""
-        return self.mask_size * self.actions.has_q_values
+        return self.mask_size if self.actions.has_q_values else 0
+
+
+def observed(space: gym.Space, config: EnvironmentConfig, float_type: str) -> ObservationSpec:
+    """The observation space as the agent sees it under these settings."""
+    shaping = config.observation_keys, config.frame_stack, config.image_layout
+    return ObservationSpec(space, float_type, config.refuse, *shaping)

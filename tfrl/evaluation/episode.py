@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from optree import tree_map
 
+from tfrl.environment.backends.base import step_components
 from tfrl.environment.contract.values import non_finite_error
 from tfrl.environment.episodes import Ending, EpisodeTrace, Steps, evaluated_steps_limit
 from tfrl.environment.rewards import Manipulator, discount_repeats, manipulate
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Decision
-from tfrl.environment.stepping.runner import step_components
 from tfrl.environment.stepping.visits import Visits
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.spaces.actions import Action

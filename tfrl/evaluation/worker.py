@@ -13,10 +13,9 @@ from tfrl.environment.backends.base import SeededBackend
 from tfrl.environment.backends.choice import open_seeded_backend
 from tfrl.environment.contract.values import Row
 from tfrl.environment.episodes import DEFAULT_STEP_CAP, EpisodeSource
-from tfrl.environment.multi_agent.acting import open_acting_loop
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.acting import Actor, FixedRows
+from tfrl.environment.stepping.acting import Actor, FixedRows, open_acting_loop
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.episode import EvalEpisode, IntrinsicRewards, StepLog
 from tfrl.evaluation.plan import EvalEpisodes, EvalPlan, batch_width, split_among_environments

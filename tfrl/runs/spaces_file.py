@@ -9,13 +9,12 @@ from gymnasium import spaces
 
 from tfrl.environment.multi_agent.probe import game_spec, policy_spaces
 from tfrl.environment.multi_agent.roster import Roster
-from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.spec import EnvironmentSpec, observed
 from tfrl.environment.table_layout import write_layout
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.migrations import migrated_spaces
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.spaces.actions import ActionSpec
-from tfrl.spaces.observations import ObservationSpec
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable, write_text
 
@@ -59,9 +58,7 @@ class StoredSpaces(NamedTuple):
         environment = config.environment
         if self.game:
             return config.agent.acting_in(game_spec(environment, False, self.game.roster(config)))
-        observations = ObservationSpec(
-            self.observation, environment, config.network.parameters_type
-        )
+        observations = observed(self.observation, environment, config.network.parameters_type)
         actions = ActionSpec(self.action, self.masks_force_bits)
         spec = EnvironmentSpec(
             environment,

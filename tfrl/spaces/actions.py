@@ -13,7 +13,15 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.spaces.names import HeadNames
-from tfrl.spaces.nesting import LeafPath, assemble, leaves, path_name
+from tfrl.spaces.nesting import (
+    CHOICES,
+    LeafPath,
+    assemble,
+    bounds,
+    leaves,
+    option_counts,
+    path_name,
+)
 from tfrl.system.errors import UserError
 
 MASKED_LOGIT = -1e8
@@ -134,23 +142,15 @@ class ActionSpec:
             self.heads.append(ContinuousHead(name, path, space, columns, *_scaling(space)))
             self.number_count += size
             return
-        counts: Any
-        if isinstance(space, spaces.MultiBinary):
-            counts, start = np.full(size, 2), np.zeros(size)
-        elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-            start = np.ravel(space.start)
-        else:
+        if not isinstance(space, CHOICES):
             raise UserError(
                 f"The action '{name}' is a {type(space).__name__} space, which tfrl cannot sample. "
                 "Use Discrete, MultiDiscrete, MultiBinary or Box."
             )
-        sizes = tuple(np.ravel(counts).tolist())
+        sizes, start = tuple(option_counts(space)), bounds(space)[0].ravel()
         column, logit = len(self.choice_sizes), sum(self.choice_sizes)
         columns, logits = slice(column, column + size), slice(logit, logit + sum(sizes))
-        self.heads.append(
-            CategoricalHead(name, path, space, columns, logits, sizes, start.astype(np.int64))
-        )
+        self.heads.append(CategoricalHead(name, path, space, columns, logits, sizes, start))
         self.choice_sizes += sizes
 
     def split_policy(self, policy: Any) -> tuple[Any, Any, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.environment import RepeatSwitching
 from tfrl.spaces.actions import ActionSpec, CategoricalHead
 from tfrl.spaces.nesting import pick
 from tfrl.spaces.observations import Observation
@@ -20,15 +20,23 @@ CONTEXT = "#context"
 class Context:
     """Reads and updates context arrays [B, size]. The size is 0 without history or an ensemble."""
 
-    def __init__(self, config: EnvironmentConfig, actions: ActionSpec, dtype: str) -> None:
-        self._config, self._actions = config, actions
-        self._action_size = (actions.logit_count + actions.number_count) * config.history_input
-        self.history_size = self._action_size + config.history_input
-        self.has_members = config.switching is not None
-        self.size = self.history_size + (1 + config.switching.state_size if config.switching else 0)
+    def __init__(
+        self,
+        actions: ActionSpec,
+        dtype: str,
+        has_history: bool,
+        repeats: tuple[int, ...],
+        switching: RepeatSwitching | None,
+    ) -> None:
+        self._actions, self._repeats, self._switching = actions, repeats, switching
+        self._action_size = actions.logit_count + actions.number_count if has_history else 0
+        self.history_size = self._action_size + 1 if has_history else 0
+        self.has_members = switching is not None
+        self.size = self.history_size + (1 + switching.state_size if switching else 0)
         self.first = np.zeros(self.size, dtype)
         """The context at an episode's start."""
-        self.first[self.history_size :][:1] = len(config.repeats) - 1
+        if switching:  # The member with the longest repeat begins.
+            self.first[self.history_size] = len(repeats) - 1
 
     def add_to(self, observation: Observation, context: Any) -> Observation:
         """The observation with the context as an extra head, if there is any context."""
@@ -44,7 +52,7 @@ class Context:
     def repeat(self, observation: Observation) -> int:
         """The acting member's action repeat, for one unbatched NumPy observation."""
         member = int(observation[CONTEXT][self.history_size]) if self.has_members else 0
-        return self._config.repeats[member]
+        return self._repeats[member]
 
     def has_switched(self, before: Any, after: Any) -> Any:
         """Whether the acting member differs between two contexts: bool [B]."""
@@ -74,9 +82,10 @@ class Context:
 
     def with_reward(self, context: Any, reward: Any, ops: Any) -> Any:
         """Records a decision's raw reward [B, 1], squashed to -1..1, and steps the switching."""
-        parts = [context[:, : self._action_size]] if self._action_size else []
-        parts += [reward / (1 + ops.abs(reward))] * self._config.history_input
-        if switching := self._config.switching:
+        parts = []
+        if self.history_size:
+            parts += [context[:, : self._action_size], reward / (1 + ops.abs(reward))]
+        if switching := self._switching:
             member, *state = (context[:, i : i + 1] for i in range(self.history_size, self.size))
             parts += switching.step(member, state, reward, ops)
         return ops.concat(parts, axis=1)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.spaces.nesting import option_counts
+
 
 class HeadNames(NamedTuple):
     """The names of one head. Whatever has none is numbered."""
@@ -39,7 +41,7 @@ def read_names(given: Any, title: str, space: Any, channel_count: int = 0) -> He
         given = {title: given}
     if isinstance(given, Mapping):
         options = tuple(map(_texts, given.values()))
-        if (counts := _option_counts(space)) != [len(each) for each in options]:
+        if (counts := option_counts(space)) != [len(each) for each in options]:
             raise ValueError(f"'{title}' has {counts or 'no'} options")
         return plain._replace(entries=_texts(list(given)), options=options)
     if len(names := _texts(given)) == plain.size:
@@ -50,16 +52,8 @@ def read_names(given: Any, title: str, space: Any, channel_count: int = 0) -> He
 
 
 def has_same_entries(first: spaces.Space, second: spaces.Space) -> bool:
-    return (first.shape, _option_counts(first)) == (second.shape, _option_counts(second))
+    return (first.shape, option_counts(first)) == (second.shape, option_counts(second))
 
 
 def _texts(given: Any) -> tuple[str, ...]:
     return tuple(map(str, np.ravel(np.array(given, object))))
-
-
-def _option_counts(space: Any) -> list[int]:
-    if isinstance(space, spaces.MultiBinary):
-        return [2] * math.prod(space.shape)
-    if isinstance(space, spaces.Discrete):
-        return [int(space.n)]
-    return space.nvec.ravel().tolist() if isinstance(space, spaces.MultiDiscrete) else []

@@ -1,11 +1,14 @@
-"""Flattens and rebuilds nested Dict and Tuple spaces."""
+"""Flattens and rebuilds nested Dict and Tuple spaces, and measures their leaves."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 LeafPath = tuple[str | int, ...]
+CHOICES = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 def leaves(space: spaces.Space, path: LeafPath = ()) -> Iterator[tuple[LeafPath, spaces.Space]]:
@@ -37,3 +40,20 @@ def pick(nested: Any, path: LeafPath) -> Any:
 
 def path_name(path: LeafPath, root: str) -> str:
     return "/".join(map(str, path)) or root
+
+
+def option_counts(space: Any) -> list[int]:
+    """For each entry of one of `CHOICES`. Empty for any other space."""
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * math.prod(space.shape)
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    return space.nvec.ravel().tolist() if isinstance(space, spaces.MultiDiscrete) else []
+
+
+def bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's least and greatest value, for a Box or one of `CHOICES`."""
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    low = np.full(space.shape, getattr(space, "start", 0), np.int64)
+    return low, low + np.reshape(option_counts(space), space.shape) - 1

@@ -8,9 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.config.environment import EnvironmentConfig
 from tfrl.spaces.names import HeadNames
-from tfrl.spaces.nesting import LeafPath, leaves, path_name, pick
+from tfrl.spaces.nesting import CHOICES, LeafPath, bounds, leaves, path_name, pick
 from tfrl.system.errors import UserError, suggestion
 
 Observation = dict[str, Any]
@@ -88,7 +87,8 @@ class ObservationHead:
         is_lost = converted != values if target.kind != "f" else values.imag != 0
         if is_lost.any() and (is_lost := (is_lost.T & np.transpose(is_used)).T).any():
             holds = "real numbers" if target.kind == "f" else "whole numbers"
-            holds += " from 0 to 255" * (self.kind == "number" and target == np.uint8)
+            if self.kind == "number" and target == np.uint8:
+                holds += " from 0 to 255"
             self.refuse(
                 f"The space of '{self.name}' holds only {holds}, and the environment gives other "
                 "values. Declare a Box of float32, or return values that fit the space.",
@@ -100,19 +100,27 @@ class ObservationHead:
 class ObservationSpec:
     """Describes an observation space as heads, and converts the environment's observations."""
 
-    def __init__(self, space: spaces.Space, config: EnvironmentConfig, float_type: str) -> None:
-        self.space, self.float_type = space, float_type
-        self.frame_stack = config.frame_stack
+    def __init__(
+        self,
+        space: spaces.Space,
+        float_type: str,
+        refuse: Callable[[str, str], None],
+        keys: tuple[str, ...] = (),
+        frame_stack: int = 1,
+        image_layout: str = "auto",
+    ) -> None:
+        """refuse: raises or warns, given a broken contract and its details."""
+        self.space, self.float_type, self.frame_stack = space, float_type, frame_stack
         self.heads: list[ObservationHead] = []
         self.state_heads: list[ObservationHead] = []
         """Further heads, which only a central critic sees."""
         self.state_space: spaces.Space | None = None
         self.text_leaves: list[str] = []
-        for path, leaf in _chosen_leaves(space, config.observation_keys):
+        for path, leaf in _chosen_leaves(space, keys):
             if is_text(leaf):
                 self.text_leaves.append(path_name(path, "observation"))
             else:
-                self.heads.append(_head(path, leaf, config, float_type))
+                self.heads.append(_head(path, leaf, float_type, frame_stack, image_layout, refuse))
         if not self.heads:
             raise UserError(
                 "The observation holds no numbers to learn from. Add a Box or a Discrete."
@@ -193,34 +201,32 @@ def _chosen_leaves(space: spaces.Space, keys: tuple[str, ...]) -> list[tuple[Lea
 
 
 def _head(
-    path: LeafPath, space: Any, config: EnvironmentConfig, float_type: str
+    path: LeafPath, space: Any, float_type: str, frame_stack: int, image_layout: str, refuse: Any
 ) -> ObservationHead:
     name = path_name(path, "observation")
     kind: Literal["number", "bit", "category"]
     if isinstance(space, spaces.Box):
-        kind, low, high = "number", space.low, space.high
-        dtype = "uint8" if space.dtype == np.uint8 else float_type
+        kind, dtype = "number", "uint8" if space.dtype == np.uint8 else float_type
     elif isinstance(space, spaces.MultiBinary):
-        kind, low, high, dtype = "bit", np.array(0), np.array(1), "uint8"
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        low = np.asarray(space.start, np.int64)
-        kind, high, dtype = "category", low + counts - 1, "int32"
+        kind, dtype = "bit", "uint8"
+    elif isinstance(space, CHOICES):
+        kind, dtype = "category", "int32"
     else:
         raise UserError(
             f"The observation '{name}' is a {type(space).__name__} space, which is unsupported. "
             "Leave it out with --observation_keys, or convert it to a Box in a wrapper."
         )
     frame_shape = tuple(int(size) for size in space.shape or ())
-    layout = "" if kind == "category" else _layout(name, frame_shape, config.image_layout)
+    layout = "" if kind == "category" else _layout(name, frame_shape, image_layout)
     shape = frame_shape
-    if config.frame_stack > 1:
+    if frame_stack > 1:
         if "s" in layout:
             raise UserError(f"The observation '{name}' is stacked already. Drop --frame_stack.")
-        shape, layout = (config.frame_stack, *frame_shape), layout and "s" + layout
-    low, high = (np.broadcast_to(bound, shape) for bound in (low, high))
+        shape = (frame_stack, *frame_shape)
+        layout = f"s{layout}" if layout else ""
+    low, high = (np.broadcast_to(bound, shape) for bound in bounds(space))
     return ObservationHead(
-        name, path, kind, frame_shape, shape, np.dtype(dtype), low, high, layout, config.refuse
+        name, path, kind, frame_shape, shape, np.dtype(dtype), low, high, layout, refuse
     )
 
 

@@ -101,13 +101,8 @@ class CsvClassification(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if action < len(self._features):
             self._revealed.append(int(action))
-            return (
-                self._observe(),
-                -self._cost,
-                False,
-                False,
-                {"revealed": self._features[action].name},
-            )
+            info: dict[str, Any] = {"revealed": self._features[action].name}
+            return self._observe(), -self._cost, False, False, info
         self._prediction = self._label.categories[action - len(self._features)]
         is_right = self._prediction == self._truth
         info = {

@@ -12,7 +12,6 @@ import numpy as np
 SIDE, SIGHT = 96, 5
 MEMORY = 64
 """More than a cluster holds, so that staying in one cluster never pays."""
-STEP_LIMIT = 1000
 SAND, ROCK, FOOD, TOOL, PRIZE = range(5)
 FORWARD, LEFT, RIGHT = range(3)
 REWARDS = np.array([0, 0, 1, 0, 10], np.float32)

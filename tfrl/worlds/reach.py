@@ -29,7 +29,7 @@ class PointReach(gym.Env):
             raise UserError("PointReach-v0 takes an agent_count of 1 or 2.")
         self.render_mode, self.agent_count = render_mode, agent_count
         self._is_per_axis = reward_per_axis
-        self.action_space = place = gym.spaces.Box(-1, 1, (agent_count, 2)[agent_count == 1 :])
+        self.action_space = place = gym.spaces.Box(-1, 1, (2,) if agent_count == 1 else (2, 2))
         self.observation_space = gym.spaces.Dict(
             observation=place, achieved_goal=place, desired_goal=place
         )

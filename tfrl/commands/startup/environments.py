@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.environment.opening.factory import find_source
+from tfrl.environment.opening.sources import find_source
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor

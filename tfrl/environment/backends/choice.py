@@ -10,8 +10,8 @@ from tfrl.environment.backends.batched import (
 )
 from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.backends.subprocesses import SubprocessBackend
-from tfrl.environment.backends.twins import TWINS
 from tfrl.environment.episodes import EpisodeSource
+from tfrl.environment.graph_world import TWINS
 from tfrl.environment.opening import extras
 from tfrl.environment.opening.factory import has_splits
 from tfrl.environment.spec import EnvironmentSpec

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Protocol
 import cloudpickle
 import numpy as np
 
-from tfrl.environment.backends.twins import make_twin
+from tfrl.environment.backends.base import step_result_dtype
 from tfrl.environment.control import Calls, EnvironmentCall, apply_call
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
-from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.graph_world import GraphWorld, make_twin
 from tfrl.environment.opening.factory import make_environment
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.exploration import PolicyNoise
 from tfrl.environment.stepping.rollout import Rollout
-from tfrl.environment.stepping.runner import GOOD_STEP, repeat_filler, step_result_dtype
+from tfrl.environment.stepping.runner import GOOD_STEP, repeat_filler
 from tfrl.experience.batch import Scores, Trajectory
 from tfrl.spaces.actions import Action
 from tfrl.spaces.masks import check_some_action_is_legal
@@ -128,7 +128,8 @@ class GraphCollector:
     def advance(self, carry: _Carry, unrolled: Unrolled) -> Rollout:
         """Moves on by the results of `unroll_graph`, and checks and returns them as a rollout."""
         spec, shape, memory = self._spec, self._shape, self.carry.memory
-        self.carry, (rows, seen, masks, statistics, scores, uncast) = carry, unrolled
+        self.carry = carry
+        rows, seen, masks, statistics, scores, uncast = unrolled
         for head in spec.observations.heads:
             if head.name in uncast:
                 head.convert(uncast[head.name])

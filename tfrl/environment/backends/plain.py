@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.environment.backends.base import Finals, VectorStep, View
-from tfrl.environment.backends.in_process import InProcessBackend
+from tfrl.environment.backends.base import Finals, OrdinaryResults, VectorStep, View
+from tfrl.environment.backends.in_process import GameBackend, InProcessBackend
 from tfrl.environment.episodes import EpisodeSource
-from tfrl.environment.multi_agent.backend import GameBackend
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.runner import KEYS_OF_NOTE, EnvRunner, OrdinaryResults, StepResult
+from tfrl.environment.stepping.runner import KEYS_OF_NOTE, EnvRunner, StepResult
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import MASK_KEY, Observation
 from tfrl.system.watchdog import watched

@@ -6,13 +6,12 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.config.run import split_evenly
-from tfrl.environment.backends.base import VectorStep, View
+from tfrl.environment.backends.base import VectorStep, View, step_result_dtype
 from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.runner import step_result_dtype
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.experience.batch import concatenate
 from tfrl.spaces.actions import Action
@@ -77,7 +76,8 @@ class _EnvironmentProcess:
         self._open()
 
     def begin_reset(self, source: EpisodeSource) -> None:
-        self._source, self._episode_counts[:] = source, 0
+        self._source = source
+        self._episode_counts[:] = 0
         self.child.send("reset", None, source)
 
     def call(self, method: str, *arguments: Any) -> Any:
@@ -112,9 +112,7 @@ class _EnvironmentProcess:
         self.child = ChildProcess(open_in_process, self._spec, self._indices, self._source)
 
     def _restart(self, fault: Exception) -> None:
-        if (
-            self._source.is_evaluation
-        ):  # An evaluation's episodes are fixed, so none can be skipped.
+        if self._source.is_evaluation:  # Its episodes are fixed, so none can be skipped.
             raise fault
         self._supervisor.count_restart(self._name, fault)
         self.child.close()

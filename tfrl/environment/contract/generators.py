@@ -14,7 +14,7 @@ import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.opening.factory import make_environment
-from tfrl.environment.opening.raw_reward import wrappers_of
+from tfrl.environment.opening.raw_reward import layers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.nesting import leaves
 from tfrl.system import seeds
@@ -56,7 +56,7 @@ class PrivateGenerators:
         with self._globals:
             now = global_states() | {SPACES: self._for_spaces.bit_generator.state}
         with GlobalGenerators(self._seed):
-            unused = seeds.generator(self._seed * bool(self._spaces), "spaces")
+            unused = seeds.generator(self._seed if self._spaces else 0, "spaces")
             before = global_states() | {SPACES: unused.bit_generator.state}
         return frozenset(kind for kind in now if now[kind] != before[kind])
 
@@ -93,7 +93,6 @@ def with_private_generators(spec: EnvironmentSpec) -> EnvironmentSpec:
 
 def _spaces_of(env: gym.Env) -> list[gym.Space]:
     """The leaves of every space that the environment, its wrappers or their classes hold."""
-    layers = [*wrappers_of(env), env.unwrapped]
-    holders = [each for layer in layers for each in (layer, *type(layer).__mro__)]
+    holders = [each for layer in layers_of(env) for each in (layer, *type(layer).__mro__)]
     held = [value for each in holders for value in getattr(each, "__dict__", {}).values()]
     return [leaf for each in held if isinstance(each, gym.Space) for _, leaf in leaves(each)]

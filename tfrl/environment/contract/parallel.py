@@ -17,8 +17,8 @@ from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
 from tfrl.system.threads import run_together
 from tfrl.system.watchdog import TICK
 
-_ROUNDS = range(12)
-_LEAST_ROUNDS, _SECONDS = 2, 0.5
+_LEAST_ROUNDS, _MOST_ROUNDS = 2, 12
+_SECONDS = 0.5
 
 
 class Parallel(enum.Enum):
@@ -47,7 +47,7 @@ def compare_in_parallel(spec: EnvironmentSpec, neighbours: Neighbours) -> Parall
             for _ in range(2):  # One difference may be rare noise.
                 if _agrees_beside(player, alone, lambda: kind(spec, SURVEY_STEPS, seed=2)):
                     return Parallel.EQUAL
-                if not all(same_columns(alone, player.record()).all() for _ in _ROUNDS[:4]):
+                if not all(same_columns(alone, player.record()).all() for _ in range(4)):
                     return Parallel.UNKNOWN
     except EnvironmentHung:
         raise
@@ -78,7 +78,7 @@ def _agrees_beside(
             if is_done.is_set():  # The other instance has hung.
                 return
         deadline = time.monotonic() + _SECONDS
-        for count in _ROUNDS:
+        for count in range(_MOST_ROUNDS):
             agreements.append(same_columns(alone, player.record()).all())
             if not agreements[-1] or (count + 1 >= _LEAST_ROUNDS and time.monotonic() > deadline):
                 break

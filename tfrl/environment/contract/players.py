@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
+from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import StepResult
-from tfrl.environment.stepping.runners import open_runner
 from tfrl.system.processes.parent import ChildProcess
 from tfrl.system.watchdog import SECONDS_TO_START, watched
 
@@ -131,7 +131,7 @@ class RemotePlayer:
 
 
 def _writes_and_waits() -> np.ndarray | None:
-    """How often this process has written, and this thread has waited. None outside Linux."""
+    """How often this process has written, and this thread has waited. None without /proc's io."""
     if not hasattr(process := psutil.Process(), "io_counters"):
         return None
     waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw

@@ -39,17 +39,14 @@ def interference_fault(spec: EnvironmentSpec, neighbours: Neighbours) -> str:
 def normalization_fault(findings: Findings) -> str:
     """Why tests could not match training; empty if they can."""
     name = findings.running_statistics
-    return name and _hidden_normalization(f"The wrapper {name}")
+    return _hidden_normalization(f"The wrapper {name}") if name else ""
 
 
 def input_faults(spec: EnvironmentSpec, findings: Findings) -> list[str]:
     """Why the network would not get the observations that are meant. They stop a new run."""
-    own = ", ".join(findings.own_statistics)
-    faults = (
-        rounded_away(spec, findings.recording),
-        divided_twice(spec, findings.recording),
-        own and _hidden_normalization(f"{spec.config.env_type}, in its {own},"),
-    )
+    faults = [rounded_away(spec, findings.recording), divided_twice(spec, findings.recording)]
+    if own := ", ".join(findings.own_statistics):
+        faults.append(_hidden_normalization(f"{spec.config.env_type}, in its {own},"))
     return [each for each in faults if each]
 
 

@@ -251,7 +251,8 @@ class _ParallelTurns(TurnTaking):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Progress:  # type: ignore[override]
         result = self.game.reset(seed=seed)
-        if not (isinstance(result, tuple) and [isinstance(x, dict) for x in result] == [True] * 2):
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        if not (is_pair and all(isinstance(each, dict) for each in result)):
             raise UserError("reset() must return (observations, infos), as dicts by agent.")
         self._playing: set[Any] = set()
         """The agents that have had a turn, and no flag since."""
@@ -309,7 +310,8 @@ class _ParallelTurns(TurnTaking):
                 "observation, and no other agent did. Give one to each agent that is to act. Flag "
                 "one that is done in terminations or truncations, and take it off `agents`."
             )
-        self._waiting, self._actions = collections.deque(waiting), dict[Any, Any]()
+        self._waiting = collections.deque(waiting)
+        self._actions: dict[Any, Any] = {}
         return waiting[0] if waiting else None, left
 
 

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.environment import rewards
 from tfrl.environment.episodes import Steps
 from tfrl.environment.manager import Collected, EnvironmentManager, Episode
 from tfrl.environment.multi_agent.regrouper import Regrouped, Regrouper
 from tfrl.environment.multi_agent.results import OPPONENT
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.rollout import Rollout
-from tfrl.environment.stepping.runner import step_components
 from tfrl.experience.batch import ExperienceBatch, Scores
 from tfrl.spaces.turns import TURN, Turn
 
@@ -27,12 +25,8 @@ class GameManager(EnvironmentManager):
 
     def process(self, rollout: Rollout, start: float) -> Collected:
         result = rollout.result
-        steps, gamma = np.ascontiguousarray(result["steps"]), self._heads[0].gamma
-        manipulated = rewards.manipulate(
-            self._manipulator, result["step_rewards"], step_components(result), steps
-        )[0].sum(-1)
-        self._check_values(rollout, manipulated)
-        self._steps_taken += steps.sum(0)
+        steps, step_rewards, _ = self._accept(rollout)
+        manipulated = step_rewards.sum(-1)
         regrouped = self._regrouper.regroup(rollout)
         trajectory = regrouped.trajectory
         self._value_check.enforce(
@@ -54,7 +48,7 @@ class GameManager(EnvironmentManager):
             raw_reward=result["raw_reward"],
             manipulated_reward=manipulated,
             discounted_reward=manipulated,
-            discount=gamma * ~result["terminated"],
+            discount=self._heads[0].gamma * ~result["terminated"],
             world_state=rollout.world_state,
             intrinsic=np.empty((*steps.shape, 0)),
         )

@@ -11,14 +11,13 @@ import numpy as np
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.generators import ALL_GENERATORS, PrivateGenerators
 from tfrl.environment.multi_agent.adapters import TurnTaking
-from tfrl.environment.multi_agent.assignment import assign_policies
 from tfrl.environment.multi_agent.random_play import RandomPlay
-from tfrl.environment.multi_agent.roster import PolicySpaces, Roster
+from tfrl.environment.multi_agent.roster import PolicySpaces, Roster, assign_policies
 from tfrl.environment.names import with_names
-from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.spec import EnvironmentSpec, observed
 from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
-from tfrl.spaces.observations import ObservationHead, ObservationSpec
+from tfrl.spaces.observations import ObservationSpec
 from tfrl.spaces.turns import STATE
 from tfrl.system import seeds
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
@@ -51,7 +50,7 @@ def game_spec(
         roster.joint_observations(),
         roster.joint_actions(),
         " and ".join(sources) or None,
-        reward_shape=(len(roster.agents),) * by_agent,
+        reward_shape=(len(roster.agents),) if by_agent else (),
         roster=roster,
         **abilities,
     )
@@ -66,13 +65,16 @@ def policy_spaces(
     float_type: str,
 ) -> PolicySpaces:
     try:
-        observations = ObservationSpec(observation, config, float_type)
+        observations = observed(observation, config, float_type)
         actions = ActionSpec(copy.deepcopy(action))
     except UserError as error:
         raise UserError(f"For the policy {name}: {error}") from None
     if state is not None:
         observations.state_space = state
-        observations.state_heads = _state_heads(state, config, float_type)
+        observations.state_heads = [
+            dataclasses.replace(head, name="/".join([STATE, *map(str, head.path)]))
+            for head in ObservationSpec(state, float_type, config.refuse).heads
+        ]
     return PolicySpaces(name, observations, actions)
 
 
@@ -104,13 +106,13 @@ def _describe(
         is_zero_sum=play.is_zero_sum,
         shares_rewards=play.shares_rewards,
         pays_late=play.pays_late,
-        pool_share=own.self_play_pool_share * (own.self_play and len(roster.seats) > 1),
+        pool_share=own.self_play_pool_share if own.self_play and len(roster.seats) > 1 else 0.0,
     )
     return game_spec(
         config,
         training,
         roster,
-        step_limit=env.step_limit and env.step_limit * len(env.agents),
+        step_limit=env.step_limit * len(env.agents) if env.step_limit else None,
         frames_per_second=_turns_per_second(env),
         has_statistics=env.has_wrapper_attr("get_statistics"),
         needs_short_seeds=needs_short_seeds,
@@ -145,16 +147,6 @@ def _state_space(game: Any) -> gym.Space:
     if np.asarray(state).dtype.kind not in "biuf":
         raise UserError("--central_critic: declare a state_space, or return an array from state().")
     return gym.spaces.Box(-np.inf, np.inf, np.shape(state))
-
-
-def _state_heads(
-    space: gym.Space, config: EnvironmentConfig, float_type: str
-) -> list[ObservationHead]:
-    whole = dataclasses.replace(config, observation_keys=(), frame_stack=1, image_layout="auto")
-    return [
-        dataclasses.replace(head, name="/".join([STATE, *map(str, head.path)]))
-        for head in ObservationSpec(space, whole, float_type).heads
-    ]
 
 
 def _turns_per_second(env: TurnTaking) -> float | None:

@@ -6,7 +6,9 @@ fills only those of the policy whose turn it is.
 
 import copy
 import dataclasses
+import fnmatch
 import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +18,8 @@ from gymnasium import spaces
 from tfrl.spaces.actions import Action, ActionSpec
 from tfrl.spaces.observations import Observation, ObservationSpec
 from tfrl.system.errors import UserError, suggestion
+
+_OWN_POLICY = "*"
 
 
 class PolicySpaces(NamedTuple):
@@ -91,7 +95,7 @@ class Roster:
             return self.agents
         teams = [self.agents_of(index) for index in range(len(self.policies))]
         named = zip(teams, self.policies, strict=True)
-        return tuple(policy.name if team[1:] else team[0] for team, policy in named)
+        return tuple(policy.name if len(team) > 1 else team[0] for team, policy in named)
 
     def agents_of(self, policy: int) -> list[str]:
         return [a for a, own in zip(self.agents, self.policy_of, strict=True) if own == policy]
@@ -163,6 +167,57 @@ class Roster:
         return active
 
 
+def assign_policies(
+    agents: Sequence[str], spaces: Sequence[Any], given: Mapping[str, Any]
+) -> list[str]:
+    """Each agent's policy under --agent_policies. spaces: each agent's, in a comparable form."""
+    for pattern, policy in given.items():
+        if not isinstance(policy, str | int) or isinstance(policy, bool) or policy == "":
+            raise UserError(
+                f"--agent_policies maps each agent to a policy's name, and gives '{pattern}' "
+                f'{policy!r:.60}. Write it as {{"{agents[0]}": "first"}}.'
+            )
+        if not any(_matches(agent, pattern) for agent in agents):
+            raise UserError(
+                f"--agent_policies: '{pattern}' matches none of {listing(agents)}."
+                + suggestion(pattern, agents)
+            )
+    names = [_named_policy(agent, given) for agent in agents]
+    for index in range(len(agents)):
+        if not names[index]:
+            group = [i for i, each in enumerate(names) if not each and spaces[i] == spaces[index]]
+            name = _free_name([agents[i] for i in group], agents, names)
+            names = [name if i in group else each for i, each in enumerate(names)]
+        if spaces[first := names.index(names[index])] != spaces[index]:
+            raise UserError(
+                f"--agent_policies: {agents[first]} and {agents[index]} have different spaces, so "
+                f"they cannot share the policy '{names[index]}'."
+            )
+    return names
+
+
+def _matches(agent: str, pattern: str) -> bool:
+    return agent == pattern or fnmatch.fnmatchcase(agent, pattern)
+
+
+def _named_policy(agent: str, given: Mapping[str, Any]) -> str:
+    """An agent's own entry counts before the patterns, and of those the first. Empty for none."""
+    matching = (policy for pattern, policy in given.items() if _matches(agent, pattern))
+    policy = str(given.get(agent, next(matching, "")))
+    return agent if policy == _OWN_POLICY else policy
+
+
+def _free_name(group: list[str], agents: Sequence[str], taken: list[str]) -> str:
+    """What the agents' names have in common, as `player` of player_0 and player_1."""
+    stems = {each.rstrip("_- 0123456789") for each in group}
+    name = stems.pop() if len(stems) == 1 else "shared"
+    if len(group) == 1 or not name or name in taken or (name in agents and name not in group):
+        name = group[0]
+    while name in taken:
+        name += "_"
+    return name
+
+
 def blank_heads(observations: ObservationSpec) -> Observation:
     """Values for the heads of a policy whose turn it is not. They pass the checks of the space."""
     return {
@@ -172,4 +227,5 @@ def blank_heads(observations: ObservationSpec) -> Observation:
 
 def listing(names: Any, most: int = 12) -> str:
     """Names for a message, without filling the screen."""
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tfrl.environment.backends.base import Departure, TurnEvents
 from tfrl.environment.contract.action_space import CHANGED_SPACE, outline
 from tfrl.environment.episodes import (
     MAX_EVALUATED_STEPS,
@@ -15,14 +16,10 @@ from tfrl.environment.episodes import (
     EpisodeStart,
     MoveResults,
     numeric_fields,
-    with_success,
 )
-from tfrl.environment.info_sums import InfoSums
 from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTaking
-from tfrl.environment.multi_agent.events import Departure, TurnEvents
 from tfrl.environment.multi_agent.results import is_reserved, result_statistics, seating_of
 from tfrl.environment.multi_agent.roster import Player, blank_heads
-from tfrl.environment.screens.frame_capture import FrameCapture
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner, StepResult
 from tfrl.spaces import masks
@@ -30,7 +27,7 @@ from tfrl.spaces.nesting import pick
 from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
 from tfrl.spaces.turns import TURN
 from tfrl.system import seeds
-from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
+from tfrl.system.errors import UserError
 from tfrl.system.watchdog import watched
 
 
@@ -75,9 +72,8 @@ class GameRunner(EnvRunner):
         super().__init__(spec, *arguments, **options)
         assert spec.roster is not None
         self.roster = roster = spec.roster
-        if not isinstance(self.env, TurnTaking) or list(map(str, self.env.agents)) != [
-            *roster.agents
-        ]:
+        agents = tuple(map(str, self.env.agents)) if isinstance(self.env, TurnTaking) else ()
+        if agents != roster.agents:
             raise UserError(f"Not every instance of {spec.config.env_type} has the same agents.")
         self.env.reads_state = bool(spec.observations.state_heads)
         self.env.refuse = spec.config.refuse
@@ -98,37 +94,23 @@ class GameRunner(EnvRunner):
         if self.generators:  # For a rule that ignores its generator.
             self._ask = self.generators.around(self._ask)
 
-    @watched()
-    def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
-        roster, count = self.roster, len(self.roster.agents)
-        self.step_count = 0
-        self.start = start._replace(seed=self.spec.usable_seed(start.seed))
+    def _begin_episode(self, start: EpisodeStart) -> None:
+        roster = self.roster
         self._seating = seating = seating_of(roster, start)
         self._is_opponent = [seating.seat not in (None, each) for each in roster.seat_of]
-        self._returns = [0.0] * count
+        self._returns = [0.0] * len(roster.agents)
         self._shown = self._no_components.copy()
         self._reward = 0.0
         self._open: dict[int, _OpenDecision] = {}
         self._move_rewards: list[float] = []
         self._terminated_moves: list[int] = []
         self._last_infos: list[dict[str, Any]] = []
-        self._info_sums = InfoSums()
         self._rule_generator: np.random.Generator | None = None
-        try:
-            if self.generators:
-                self.generators.seed(self.start.seed)
-            progress = self._reset(seed=self.start.seed)
-            if progress[0] is None:
-                raise UserError("After reset(), the environment has no agent that is to act.")
-            self._check_action_space(progress[0].agent)
-            self._advance(progress)
-        except (UserError, EnvironmentHung):
-            raise
-        except (Exception, SystemExit) as error:
-            raise EnvironmentFailure(f"{self.name} failed in reset().") from error
-        self.capture = FrameCapture(self.env, self.spec, max_frames) if max_frames else None
-        if self.capture:
-            self.capture.add_frame(0)
+        progress = self._reset(seed=self.start.seed)
+        if progress[0] is None:
+            raise UserError("After reset(), the environment has no agent that is to act.")
+        self._check_action_space(progress[0].agent)
+        self._advance(progress)
 
     @watched()
     def step(self, action: Any, given: Any = None) -> StepResult:
@@ -161,21 +143,13 @@ class GameRunner(EnvRunner):
         return StepResult(reward, [reward], 1, terminated, truncated, is_over, False, shown)
 
     def ending(self) -> Ending:
-        infos = [numeric_fields(each) for each in self._last_infos]
-        statistics: dict[str, Any] = {
-            name: float(np.mean([each[name] for each in infos if name in each]))
-            for name in dict.fromkeys(name for each in infos for name in each)
-        }
-        live_count = self._is_opponent.count(False)
-        statistics |= {k: v / live_count for k, v in self._info_sums.statistics().items()}
-        if self._get_statistics:
-            statistics |= numeric_fields(self.call_for_dict("get_statistics"))
+        ending = super().ending()
+        statistics = ending.statistics
         taken = [name for name in statistics if is_reserved(name, self.roster)]
         statistics |= {f"info_{name}": statistics.pop(name) for name in taken}
         statistics |= result_statistics(self.roster, self._seating, self._returns)
         moves = MoveResults(np.array(self._move_rewards), self._terminated_moves)
-        captured = self.capture.captured if self.capture else None
-        return Ending(self.start, with_success(statistics), captured, moves=moves)
+        return ending._replace(statistics=statistics, moves=moves)
 
     def raw_head(self, head: ObservationHead) -> Any:
         if not self.roster.has_several_policies:
@@ -188,6 +162,16 @@ class GameRunner(EnvRunner):
         spec = self._specs[policy]
         mask = self.mask[self.roster.columns[policy].logits][: spec.mask_size]
         return AgentTurn(spec, self.env, self.raw_observation, self.info, mask, self.step_count)
+
+    def _info_statistics(self) -> dict[str, Any]:
+        """Means over the live policy's agents."""
+        infos = [numeric_fields(each) for each in self._last_infos]
+        last = {
+            name: float(np.mean([each[name] for each in infos if name in each]))
+            for name in dict.fromkeys(name for each in infos for name in each)
+        }
+        live_count = self._is_opponent.count(False)
+        return last | {k: v / live_count for k, v in self._info_sums.statistics().items()}
 
     def _advance(self, progress: Progress) -> list[Departure]:
         turn, left = progress
@@ -261,7 +245,8 @@ class GameRunner(EnvRunner):
         if not self._is_opponent[view.agent]:
             self._last_infos.append(copy.copy(view.info))
         if not view.is_truncated:
-            self._terminated_moves += [decision.move] * (decision.move < MAX_EVALUATED_STEPS)
+            if decision.move < MAX_EVALUATED_STEPS:
+                self._terminated_moves.append(decision.move)
         elif view.observation is None:
             decision.last_observation = self._joint(view.agent, decision.observation)
         else:
@@ -334,3 +319,10 @@ class GameRunner(EnvRunner):
         action = self._players[key].decide(turn, self._turn_reward)
         # Rounded as the trace will hold it, so that a replay repeats the episode.
         return action._replace(numbers=action.numbers.astype(self.spec.observations.float_type))
+
+
+def open_runner(
+    spec: EnvironmentSpec, name: str, render: bool = False, **options: Any
+) -> EnvRunner:
+    """The runner that suits the environment. The arguments are those of `EnvRunner`."""
+    return (GameRunner if spec.roster else EnvRunner)(spec, name, render, **options)

@@ -50,7 +50,7 @@ def make_preprocessed(
     # The wrapper waits with action 0, which in Backgammon, for one, is a move.
     can_wait = isinstance(env.action_space, gym.spaces.Discrete)
     can_wait = can_wait and env.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
-    return gym.wrappers.AtariPreprocessing(env, _MAX_NO_OPS * can_wait, _frame_skip(config))
+    return gym.wrappers.AtariPreprocessing(env, _MAX_NO_OPS if can_wait else 0, _frame_skip(config))
 
 
 def describe_preprocessing(config: EnvironmentConfig) -> dict[str, Any] | None:

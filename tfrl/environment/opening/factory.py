@@ -12,17 +12,14 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.environment.contract.interface import check_is_environment
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.multi_agent.adapters import adapt, is_pettingzoo, lengthen_episodes
-from tfrl.environment.multi_agent.registry import find_game, game_ids
-from tfrl.environment.opening import atari, extras
-from tfrl.environment.opening.plugins import register_from_plugins
+from tfrl.environment.opening import atari
 from tfrl.environment.opening.raw_reward import add_raw_reward_meter, wrappers_of
+from tfrl.environment.opening.sources import find_source
 from tfrl.environment.table_layout import OPENING
-from tfrl.system.errors import CannotOpen, UserError, one_line, suggestion
-from tfrl.system.imports import load_module, load_object
-from tfrl.system.processes.portable import UNNAMED
+from tfrl.system.errors import CannotOpen, UserError, one_line
+from tfrl.system.imports import load_object
 from tfrl.system.watchdog import SECONDS_TO_START, watched
 from tfrl.system.working_folder import start_folder
 
@@ -38,7 +35,7 @@ def make_environment(config: EnvironmentConfig, training: bool, render: bool = F
         env = add_raw_reward_meter(env, bool(config.env_wrappers))
         for reference in config.env_wrappers:
             env = load_object(reference, "env_wrappers")(env)
-            check_is_environment(env, f"--env_wrappers: {reference}")
+            _check_is_environment(env, f"--env_wrappers: {reference}")
     except UserError:
         raise
     except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -48,49 +45,6 @@ def make_environment(config: EnvironmentConfig, training: bool, render: bool = F
     finally:
         OPENING.reset(opening)
     return env
-
-
-def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
-    """Resolves --env_type to a registry entry, or to the user's class or factory."""
-    env_type = config.env_type
-    if config.factory:
-        extras.import_family(env_type)
-        return config.factory.open()
-    if env_type.startswith(UNNAMED):
-        raise UserError(
-            "This run's environment came from a Python function that cannot be imported. "
-            "In Python, pass it again as `env`. To test, export or record the run, you can also "
-            "name it with --env_type."
-        )
-    location, _, name = env_type.rpartition(":")
-    if not location and name.endswith(".py"):
-        raise UserError(f"--env_type={env_type}: name the class too, as in {env_type}:MyEnv.")
-    if (package := location.partition(".")[0]) in ("pettingzoo", "mpe2") and ".py" not in location:
-        extras.require_extra(package, "pettingzoo", env_type)
-    if not location and name.partition(".")[0] in ("pettingzoo", "mpe2"):
-        raise UserError(f"--env_type={env_type}: name the function too, as in {env_type}:env.")
-    module = load_module(location, "env_type") if location else None
-    if module is not None and callable(getattr(module, name, None)):
-        return getattr(module, name)
-    if name not in gym.registry and (game := find_game(name)):
-        return game
-    extras.import_family(name)
-    if name not in gym.registry and atari.names_a_game(env_type):
-        extras.import_modules_of(extras.ATARI, name)
-    if name not in gym.registry:
-        register_from_plugins(name, location)
-    if name in gym.registry:
-        return gym.registry[name]
-    if module is not None:
-        raise UserError(
-            f"--env_type: {location} neither defines nor registers '{name}'."
-            + suggestion(name, [*dir(module), *gym.registry, *game_ids()])
-        )
-    similar = suggestion(name, [*gym.registry, *game_ids()])
-    raise UserError(
-        f"--env_type={env_type} is not a registered environment.{similar} "
-        "For your own, use path/to/file.py:Class or module:Id."
-    )
 
 
 def _from_either_folder(make: Callable[[], gym.Env]) -> gym.Env:
@@ -112,7 +66,7 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
             from tfrl.environment.opening.graph_adapter import GraphWorldEnv
 
             env = GraphWorldEnv(env)
-        check_is_environment(env, f"--env_type: {config.env_type}")
+        _check_is_environment(env, f"--env_type: {config.env_type}")
         if config.max_episode_steps and config.lift_step_limits:
             _lift_limits(env, config.max_episode_steps)
         limit = config.max_episode_steps or getattr(env.unwrapped, "graph_step_limit", None)
@@ -129,6 +83,25 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
             return gym.make(source, limit, disable_env_checker=True, **arguments)
         env = atari.make_preprocessed(source, config, arguments)
     return gym.wrappers.TimeLimit(env, limit) if limit and limit > 0 else env
+
+
+def _check_is_environment(env: Any, origin: str) -> None:
+    if not isinstance(env, gym.Env):
+        raise UserError(f"{origin} gave a {type(env).__name__}. {_remedy(env)}")
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), gym.Space):
+            raise UserError(f"{origin} has no {name}. Set it to a Gymnasium space in __init__.")
+
+
+def _remedy(given: Any) -> str:
+    if hasattr(given, "num_envs") or isinstance(given, list | tuple):
+        return (
+            "tfrl makes the copies itself: return one gymnasium.Env, and give their number as "
+            "--environment_count."
+        )
+    if callable(given):
+        return "Call it, and return the environment that it makes."
+    return "Derive it from gymnasium.Env, or from PettingZoo's AECEnv or ParallelEnv."
 
 
 def _lift_limits(env: gym.Env, limit: int) -> None:

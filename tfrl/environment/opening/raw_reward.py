@@ -42,6 +42,11 @@ def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
         env = env.env
 
 
+def layers_of(env: gym.Env) -> list[gym.Env]:
+    """The environment's wrappers, outermost first, and then the environment itself."""
+    return [*wrappers_of(env), env.unwrapped]
+
+
 def add_raw_reward_meter(env: gym.Env, more_wrappers_follow: bool) -> gym.Env:
     """Puts a `RawRewardMeter` inside any wrappers that scale rewards, or that are yet to come."""
     scaling = [each for each in wrappers_of(env) if isinstance(each, _SCALING)]

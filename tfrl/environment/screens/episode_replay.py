@@ -7,11 +7,11 @@ import numpy as np
 
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import probe_start
 from tfrl.environment.screens.frame_capture import CapturedFrames, FrameCapture
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner
-from tfrl.environment.stepping.runners import open_runner
 
 
 def replay_and_capture(

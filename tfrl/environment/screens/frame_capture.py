@@ -148,10 +148,12 @@ class FrameCapture:
         else:
             by_position = {(r, c): cell for r, row in enumerate(grid) for c, cell in enumerate(row)}
         height, width = np.max(list(by_position), axis=0) + 1
-        above_hook = []
-        for wrapper in wrappers_of(self._env):
-            if wrapper.env.has_wrapper_attr("get_heatmap_observations"):
-                above_hook += [wrapper] if isinstance(wrapper, gym.ObservationWrapper) else []
+        above_hook = [
+            wrapper
+            for wrapper in wrappers_of(self._env)
+            if isinstance(wrapper, gym.ObservationWrapper)
+            and wrapper.env.has_wrapper_attr("get_heatmap_observations")
+        ]
         seen = {}
         for position, cell in by_position.items():
             if cell is not None:
@@ -187,13 +189,12 @@ def close_environment(env: gym.Env) -> None:
     """Closes it now or, if it was rendered, once all other rendered environments are done too."""
     with _render_lock:
         if env not in _rendered:
-            closing = [env]
-        else:
-            _rendered.remove(env)
-            _waiting_to_close.append(env)
-            closing = [] if _rendered else [_waiting_to_close.pop() for _ in _waiting_to_close[:]]
-        for each in closing:
-            _close(each)
+            _close(env)
+            return
+        _rendered.remove(env)
+        _waiting_to_close.append(env)
+        while _waiting_to_close and not _rendered:
+            _close(_waiting_to_close.pop())
 
 
 @watched()

@@ -70,4 +70,5 @@ class MiniGridViews:
                 if near not in known and 0 <= row < height and 0 <= column < width:
                     known.add(near)
                     thing = self._world.grid.get(column, row)
-                    waiting += [near] * (thing is None or thing.type != "wall")
+                    if thing is None or thing.type != "wall":
+                        waiting.append(near)

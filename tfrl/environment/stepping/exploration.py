@@ -61,7 +61,8 @@ class AdditiveNoise(PolicyNoise):
         noise *= own.decay ** self._episodes[:, None]
         is_random = np.zeros((*shape, 1))
         warm_up = slice(max(0, self._random_decisions))
-        noise[warm_up], is_random[warm_up] = self.generator.uniform(-1, 1, noise[warm_up].shape), 1
+        noise[warm_up] = self.generator.uniform(-1, 1, noise[warm_up].shape)
+        is_random[warm_up] = 1
         self._random_decisions -= len(noise)
         return np.concatenate([noise, is_random], axis=-1, dtype=dtype)
 

@@ -5,13 +5,11 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from tfrl.environment.backends.base import Backend, SeededBackend
+from tfrl.environment.backends.base import Backend, SeededBackend, TurnEvents
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeSource
-from tfrl.environment.multi_agent.acting import open_acting_loop
-from tfrl.environment.multi_agent.events import TurnEvents
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.acting import Actor
+from tfrl.environment.stepping.acting import Actor, open_acting_loop
 from tfrl.environment.stepping.exploration import PolicyNoise
 from tfrl.environment.supervisor import Supervisor
 from tfrl.experience.batch import Scores, concatenate
@@ -127,7 +125,8 @@ class LocalRollouts:
         self._decisions += len(noise)
         self._actor.refresh()
         spec, loop, shape = self._spec, self._loop, noise.shape[:2]
-        first, initial_state, loop.acting_seconds = loop.view, loop.state, 0.0
+        first, initial_state = loop.view, loop.state
+        loop.acting_seconds = 0.0
         # A step only keeps what it made. Everything is put in place afterwards, for all at once.
         _, _, actions, steps = zip(*[loop.step(row) for row in noise], strict=True)
         views, results, active_flags, finals, events = zip(*steps, strict=True)
@@ -144,7 +143,7 @@ class LocalRollouts:
                 for name, value in last.items():
                     final[name][time, column] = value
         all_masks = np.array(masks)
-        final_mask = all_masks[1:, :, : spec.mask_size * spec.keeps_final_mask].copy()
+        final_mask = all_masks[1:, :, : spec.mask_size if spec.keeps_final_mask else 0].copy()
         for place, ending in endings.items():
             if ending.mask is not None:
                 final_mask[place] = ending.mask

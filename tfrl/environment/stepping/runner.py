@@ -53,39 +53,6 @@ class StepResult(NamedTuple):
     """[repeats, components]: a reward vector's components, whose sum is the reward."""
 
 
-def step_result_dtype(spec: EnvironmentSpec) -> np.dtype:
-    """`StepResult` as a NumPy record. Empty components are left out: NumPy copies them slowly."""
-    repeats, flags = spec.config.repeats[-1], [bool] * 4
-    kinds = [np.float64, (np.float64, (repeats,)), np.int32, *flags]
-    kinds.append((np.float64, (repeats, spec.component_count)))
-    fields = list(zip(StepResult._fields, kinds, strict=True))
-    return np.dtype(fields if spec.component_count else fields[:-1])
-
-
-def step_components(result: np.ndarray) -> np.ndarray:
-    """The components [..., repeats, C] of results [...]. C is 0 for a scalar reward."""
-    if "step_components" in (result.dtype.names or ()):
-        return result["step_components"]
-    return np.empty((*result["step_rewards"].shape, 0))
-
-
-class OrdinaryResults:
-    """Makes the results [B] of single steps in which nothing but a reward happened."""
-
-    def __init__(self, spec: EnvironmentSpec, count: int) -> None:
-        blank = np.zeros(count, step_result_dtype(spec))
-        blank["steps"] = 1
-        self._blank, self._dtype = blank.tobytes(), blank.dtype
-        self._layout = (2, count), np.float64
-        self._strides = blank.dtype["raw_reward"].itemsize, blank.itemsize
-
-    def __call__(self, rewards: Any) -> np.ndarray:
-        # Through the bytes, since NumPy copies records field by field.
-        memory = bytearray(self._blank)
-        np.ndarray(*self._layout, memory, 0, self._strides)[...] = rewards  # Both reward fields.
-        return np.frombuffer(memory, self._dtype)
-
-
 class EnvRunner:
     """Steps one environment with action repeat, frame stacking, masks and checks.
 
@@ -114,8 +81,6 @@ class EnvRunner:
             self.generators = generators = PrivateGenerators(self.env, spec.shared_generators)
             self._reset, self._step = generators.around(self._reset), generators.around(self._step)
         self._space = ActionSpaceWatch(self.env, spec)
-        self._success: dict[str, Any] = {}
-        self._info_sums = InfoSums()
         self.spec = spec
         self.name = name
         self.mask = np.ones(spec.mask_size, bool)
@@ -124,7 +89,6 @@ class EnvRunner:
         self.step_count = 0
         self.capture: FrameCapture | None = None
         self.expects_no_mask = not spec.mask_source and spec.actions.choice_count > 0
-        self._decisions = 0
         self._meter = find_meter(self.env)
         self._action_masks = masks.find_hook(self.env, "action_masks")
         self._get_statistics = masks.find_hook(self.env, "get_statistics")
@@ -137,26 +101,22 @@ class EnvRunner:
         self._reuses_action = self._has_context or self._longest_repeat > 1
         self.reward_shape: tuple[int, ...] | None = spec.reward_shape
         """The shape that rewards must have. None accepts the next reward's shape."""
-        self._lives = 0
         self._counts_lives = spec.config.terminal_on_life_loss or self._meter is not None
 
     @watched()
     def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
         """Starts an episode. With `max_frames`, its frames are captured as it runs."""
-        self.step_count = self._decisions = 0
-        self._success, self._info_sums = {}, InfoSums()
+        self.step_count = 0
+        self.start = start._replace(seed=self.spec.usable_seed(start.seed))
+        self._info_sums = InfoSums()
         try:
-            self.raw_observation, self.info = self._seeded_reset(start)
-            self._space.check()
-            self._receive(None, is_over=False, is_terminal=False)
-            self.observation = self.spec.context.add_to(self.observation, self.spec.context.first)
+            if self.generators:
+                self.generators.seed(self.start.seed)
+            self._begin_episode(start)
         except (UserError, EnvironmentHung):
             raise
         except (Exception, SystemExit) as error:
             raise EnvironmentFailure(f"{self.name} failed in reset().") from error
-        self._lives = self.info.get("lives", 0)
-        if self._meter:
-            self._meter.take()
         self.capture = FrameCapture(self.env, self.spec, max_frames) if max_frames else None
         if self.capture:
             self.capture.add_frame(0)
@@ -185,13 +145,11 @@ class EnvRunner:
         return result
 
     def ending(self) -> Ending:
-        statistics = numeric_fields(self._success | self.info)
-        statistics |= self._info_sums.statistics()
+        statistics = self._info_statistics()
         if self._get_statistics:
             statistics |= numeric_fields(self.call_for_dict("get_statistics"))
-        return Ending(
-            self.start, with_success(statistics), self.capture.captured if self.capture else None
-        )
+        captured = self.capture.captured if self.capture else None
+        return Ending(self.start, with_success(statistics), captured)
 
     def raw_head(self, head: ObservationHead) -> Any:
         """The head's latest values as the environment gave them."""
@@ -255,13 +213,22 @@ class EnvRunner:
             f"{self.name} failed at step {self.step_count} of an episode."
         ) from error
 
-    def _seeded_reset(self, start: EpisodeStart) -> Any:
-        self.start = start._replace(seed=self.spec.usable_seed(start.seed))
-        if self.generators:
-            self.generators.seed(self.start.seed)
+    def _begin_episode(self, start: EpisodeStart) -> None:
+        """start: as planned. `self.start` holds the seed that the environment takes."""
+        self._decisions = 0
+        self._success: dict[str, Any] = {}
         if self.spec.drops_seed:
             seed_own_generator(self.env, self.start.seed)
-        return reset_with(self._reset, self.start)
+        self.raw_observation, self.info = reset_with(self._reset, self.start)
+        self._space.check()
+        self._receive(None, is_over=False, is_terminal=False)
+        self.observation = self.spec.context.add_to(self.observation, self.spec.context.first)
+        self._lives = self.info.get("lives", 0)
+        if self._meter:
+            self._meter.take()
+
+    def _info_statistics(self) -> dict[str, Any]:
+        return numeric_fields(self._success | self.info) | self._info_sums.statistics()
 
     def _repeat(self, action: Any, given: Any) -> StepResult:
         repeat, is_flagged = self._longest_repeat, False

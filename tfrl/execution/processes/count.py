@@ -7,7 +7,7 @@ from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.run import RunConfig
 from tfrl.environment import rewards
 from tfrl.environment.backends.choice import evaluates_in_subprocesses, may_use_vector_form
-from tfrl.environment.opening.factory import find_source
+from tfrl.environment.opening.sources import find_source
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.plan import plan_network
 from tfrl.system.cores import core_count

@@ -1,12 +1,15 @@
 """Finds which rows of a log form each episode, and refuses a log that leaves this in doubt."""
 
+import re
+
 import numpy as np
 
 from tfrl.system.errors import UserError
-from tfrl.training.demonstrations.csv_columns import BITS, Columns, as_flags
-from tfrl.training.demonstrations.csv_doubts import Doubts
+from tfrl.training.demonstrations.csv_columns import BITS, Columns, as_flags, plain_name
 from tfrl.worlds.tables.table import Column, Table
 
+FORMAT_FLAG = "--demonstration_format"
+_IGNORE = f'list the column under "ignore" in {FORMAT_FLAG}'
 _ID = "(id|ids|number|num|no|nr|index|idx)"
 _EPISODE = f"(episodes?|ep|trajectory|trajectories|traj|rollout){_ID}?|eps{_ID}"
 _STREAM = f"(env|environment|worker){_ID}|env"
@@ -19,6 +22,12 @@ _ENDINGS = {
     "first": "isfirst|episodestarts?",
 }
 _GOES_ON = "(is)?(notdone|nonterminal|notterminal|notterminated)s?"
+_END_WORDS = ("done", "last", "end", "ended", "terminal", "terminated", "finished", "over")
+_CLOCK = r"t|ts|(date)?time|timestamp\w*|date|(created|logged)at|index|unnamed0|column1"
+_MAYBE_A_CLOCK = r".*(time|date|stamp|clock|tick|turn|frame).*"
+_SECOND, _SUCCESSOR = "(s|state|obs|observation)2", "(next|successor).*"
+_SERIES = "(game|run|trial|session|match|patient|seed)s?(number|no|name)?"
+_DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})(.*)")
 
 
 class Episodes:
@@ -32,12 +41,11 @@ class Episodes:
             if (found := columns.unread(pattern))
         }
         """Bool [rows], for each of `_ENDINGS` that the file has."""
-        for column in (
-            () if self.flags.keys() & {"terminated", "done"} else columns.unread(_GOES_ON)
-        ):
-            if (goes_on := as_flags(column)) is not None:
-                table.note(column, "done where it is false")
-                self.flags["done"] = ~goes_on & ~column.is_in([""])
+        if not self.flags.keys() & {"terminated", "done"}:
+            for column in columns.unread(_GOES_ON):
+                if (goes_on := as_flags(column)) is not None:
+                    table.note(column, "done where it is false")
+                    self.flags["done"] = ~goes_on & ~column.is_in([""])
         self._never = np.zeros(len(table.lines), bool)
         self.ends = np.any([self._never, *(v for k, v in self.flags.items() if k != "first")], 0)
         self._label, self._step = self._take(_EPISODE, "episode"), self._take(_STEP, "step")
@@ -81,7 +89,7 @@ class Episodes:
         )
         if not has_successors:
             self._check_order(before, after, has_action)
-        doubts = Doubts(self._table, self._columns, before, after)
+        doubts = _Doubts(self._table, self._columns, before, after)
         if not self.flags.keys() - {"first"}:
             doubts.check_endings(before[has_action[after]], self.is_marked)
         if not (self._step or has_successors):
@@ -93,22 +101,18 @@ class Episodes:
 
     def _flags(self, column: Column, name: str) -> np.ndarray:
         self._table.note(column, name)
-        complaint = f"is neither true nor false. Write 1 and 0, or {self._ignore}."
+        complaint = f"is neither true nor false. Write 1 and 0, or {_IGNORE}."
         self._table.refuse_any(column, column.is_word & ~column.is_in([*BITS]), complaint)
         values = np.nan_to_num(self._columns.numbers(column))
-        complaint = f'is neither true nor false. If it does not say "{name}", {self._ignore}.'
+        complaint = f'is neither true nor false. If it does not say "{name}", {_IGNORE}.'
         self._table.refuse_any(column, ~np.isin(values, (0, 1)), complaint)
         return values > 0
 
     def _take(self, pattern: str, reading: str) -> Column | None:
         found = sorted(self._columns.unread(pattern), key=lambda x: x.name.lower() != reading)
-        for column in found[:1]:
-            self._table.note(column, reading)
+        if found:
+            self._table.note(found[0], reading)
         return found[0] if found else None
-
-    @property
-    def _ignore(self) -> str:
-        return f'list the column under "ignore" in {self._table.format.flag}'
 
     def _split(
         self, rows: np.ndarray, has_action: np.ndarray, has_successors: bool
@@ -125,7 +129,8 @@ class Episodes:
             is_later = self.steps[rows[1:]] > self.steps.min()
             starts |= (rises <= 0) & ~(is_later & has_successors)
             is_repeat = (rises == 0) & is_later
-            for row in () if has_successors else rows[1:][is_repeat][:1]:
+            if is_repeat.any() and not has_successors:
+                row = rows[1:][is_repeat][0]
                 complaint = "repeats the step above it, so episodes seem to be interleaved. "
                 complaint += "Name the column that tells them apart 'episode' or 'env_id'."
                 raise UserError(self._table.fault(self._step, row, complaint))
@@ -137,13 +142,100 @@ class Episodes:
             raise UserError(
                 f"{self._table.place(after[index], title)} does not follow step "
                 f"{self.steps[before[index]]:g}. Each episode needs every step, once. If it counts "
-                f"something else, {self._ignore}."
+                f"something else, {_IGNORE}."
             )
         for row in before[self.ends[before] & has_action[after]][:1]:
             raise UserError(
                 f"{self._table.place(row, 'episode')} goes on after this row has ended it. Give "
                 "each episode a name of its own, and put its rows in order or give them a 'step'."
             )
+
+
+class _Doubts:
+    """Refuses to ignore a column that seems to say something else about the episodes."""
+
+    def __init__(
+        self, table: Table, columns: Columns, before: np.ndarray, after: np.ndarray
+    ) -> None:
+        """before, after: [pairs], the rows that were found to follow each other in an episode."""
+        self._table, self._columns, self._before, self._after = table, columns, before, after
+
+    def check_endings(self, goes_on: np.ndarray, is_marked: bool) -> None:
+        """For a log without a known ending. goes_on: the rows that another decision follows."""
+        for column in self._columns.unread():
+            flags = as_flags(column)
+            if flags is None:
+                is_ticked = column.is_in(["x", ""]).all()
+                flags = column.is_in(["x"] if is_ticked else _END_WORDS)
+            elif is_marked and flags[goes_on].all():  # As a discount is: 0 only at an end.
+                flags = ~flags
+            if not (flags.all() or (is_marked and flags[goes_on].any())):
+                complaint = "may mark an episode's end. Give a column 'terminated' or 'truncated' "
+                complaint += "that is true on each episode's last row"
+                self._refuse(column, np.flatnonzero(flags), complaint)
+
+    def check_order(self, has_labels: bool) -> None:
+        """For a log that only the order of its rows puts in order."""
+        for column in self._columns.unread(f"{_CLOCK}|{_MAYBE_A_CLOCK}"):
+            times = self._times(column)
+            falls = (each[self._after] < each[self._before] for each in times)
+            fewest = min(falls, key=np.sum, default=np.zeros(0, bool))
+            # Another kind of time, such as the time left, may fall too, but not all the way down.
+            is_reversed = any(len(each) > 4 and (each[1:] < each[:-1]).all() for each in times)
+            if re.fullmatch(_CLOCK, plain_name(column.name)) or is_reversed:
+                complaint = (
+                    "is earlier than the row above. If it counts each episode's steps, name "
+                )
+                complaint += "the column 'step'. Otherwise sort the rows"
+                self._refuse(column, self._after[np.flatnonzero(fewest)], complaint)
+        for column in self._columns.unread(_SECOND if has_labels else f"{_SECOND}|{_SUCCESSOR}"):
+            complaint = (
+                "may be the next observation. Name the column next_ and the observation's name"
+            )
+            self._refuse(column, self._before, complaint)
+
+    def check_streams(self, has_labels: bool, has_bounds: bool) -> None:
+        """has_bounds: whether any column shows where episodes start or end."""
+        id_names = _SERIES if has_labels else f"{_SERIES}|.+id"
+        for column in self._columns.unread():
+            texts, codes = column.distinct
+            changes = codes[self._after] != codes[self._before]
+            has_id_name = re.fullmatch(id_names, plain_name(column.name))
+            # Whatever its name: each value fills one block of rows.
+            is_in_blocks = not has_bounds and changes.sum() == len(texts) - 1
+            if (has_id_name or is_in_blocks) and 2 * len(texts) <= len(codes):
+                complaint = "differs from the row above, within an episode. If it tells episodes "
+                complaint += "or environments apart, name the column 'episode' or 'env_id'"
+                self._refuse(column, self._after[changes], complaint)
+            if not has_bounds and all(text.isdecimal() for text in texts) and len(texts) > 2:
+                counts = np.array(texts, float)[codes]
+                restarts = counts[self._after] == counts.min()
+                if (restarts | (counts[self._after] == counts[self._before] + 1)).all():
+                    complaint = "starts again, as a count of steps would. Name the column 'step'"
+                    self._refuse(column, self._after[restarts], complaint)
+
+    def _times(self, column: Column) -> list[np.ndarray]:
+        """The readings [rows] of a column of times, in a form that sorts. A date has two."""
+        texts, codes = column.distinct
+        if all(dates := [_DATE.fullmatch(text) for text in texts]):
+            parts = [
+                [
+                    *(x.zfill(4) for x in each.groups()[:3]),
+                    *(x.zfill(2) for x in re.findall(r"\d+", each[4])),
+                ]
+                for each in dates
+                if each
+            ]
+            orders = [(0, 1, 2)] if texts[0][:4].isdecimal() else [(2, 1, 0), (2, 0, 1)]
+            return [
+                np.array([" ".join([*(x[i] for i in order), *x[3:]]) for x in parts])[codes]
+                for order in orders
+            ]
+        return [self._table.numbers(column)] if column.is_number.all() else []
+
+    def _refuse(self, column: Column, rows: np.ndarray, complaint: str) -> None:
+        if len(rows):
+            raise UserError(self._table.fault(column, rows[0], f"{complaint}, or {_IGNORE}."))
 
 
 def _codes(column: Column | None, default: np.ndarray) -> np.ndarray:

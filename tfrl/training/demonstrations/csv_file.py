@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.runners import open_runner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError
 from tfrl.training.demonstrations.csv_columns import Columns
-from tfrl.training.demonstrations.csv_episodes import Episodes
+from tfrl.training.demonstrations.csv_episodes import FORMAT_FLAG, Episodes
 from tfrl.training.demonstrations.logged import LoggedEpisode
 from tfrl.worlds.tables.csv_reader import read_table
 from tfrl.worlds.tables.table import Column, TableFormat
 
 MOST_BYTES = 256 << 20
-_FLAG = "--demonstration_format"
 _FORMAT_KEYS = ("encoding", "separator", "decimal", "header_line")
 _NEXT = ("next_{}", "{}_next", "{}_prime", "{}_tp1", "{}_after")
 
@@ -36,13 +35,14 @@ class CsvLog:
         supervisor: Supervisor,
     ) -> None:
         """given: --demonstration_format. has_memory: whether the network is recurrent."""
-        for key in given.keys() - {*_FORMAT_KEYS, "ignore", "actions"}:
-            raise UserError(
-                f'{_FLAG} has no "{key}". It takes {", ".join(_FORMAT_KEYS)}, ignore and actions.'
-            )
+        if unknown := given.keys() - {*_FORMAT_KEYS, "ignore", "actions"}:
+            keys = f"{', '.join(_FORMAT_KEYS)}, ignore and actions"
+            raise UserError(f'{FORMAT_FLAG} has no "{min(unknown)}". It takes {keys}.')
         if (form := given.get("actions")) not in (None, "names", "indices"):
             raise UserError(f'"actions" must be "names" or "indices", not {form!r}.')
-        stated = TableFormat(_FLAG, **{key: given[key] for key in _FORMAT_KEYS if key in given})
+        stated = TableFormat(
+            FORMAT_FLAG, **{key: given[key] for key in _FORMAT_KEYS if key in given}
+        )
         self._spec, self._table = spec, read_table(path, stated, MOST_BYTES)
         if not len(self._table.lines):
             raise UserError(f"{path} holds no decisions.")
@@ -157,12 +157,12 @@ class CsvLog:
         if lacking := self._seen.keys() - self._next.keys():
             remedy = (
                 f"Add the columns of next_{min(lacking)}, put the rows in order, or list the other "
-                f'next_ columns under "ignore" in {_FLAG}.'
+                f'next_ columns under "ignore" in {FORMAT_FLAG}.'
             )
         elif has_memory or spec.observations.frame_stack > 1 or spec.context.size:
             remedy = "An agent that sees earlier steps needs whole episodes. Put the rows in order."
-        for row in after[is_break] if remedy else ():
-            place = f"{self._table.path}, line {self._table.lines[row]}"
+        if remedy and is_break.any():
+            place = f"{self._table.path}, line {self._table.lines[after[is_break][0]]}"
             raise UserError(f"{place} does not hold the observation that comes next. {remedy}")
         self._episodes = np.split(order, 1 + np.flatnonzero(is_end | is_break))
         return bool(is_break.any())

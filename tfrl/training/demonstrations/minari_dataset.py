@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.environment.opening.extras import import_extra
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.masks import OBSERVATION, read_mask
-from tfrl.spaces.nesting import LeafPath, leaves, path_name
+from tfrl.spaces.nesting import LeafPath, bounds, leaves, path_name
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError, one_line
 from tfrl.system.files import user_path
@@ -114,14 +114,7 @@ def _long_axes(shape: tuple[int, ...]) -> list[int]:
 
 def _bounds(space: Any) -> np.ndarray:
     """[2, entries]: the least and the greatest value of each."""
-    if isinstance(space, gym.spaces.Box):
-        low, high = space.low, space.high
-    elif isinstance(space, gym.spaces.MultiBinary):
-        low, high = np.zeros(space.shape), np.ones(space.shape)
-    else:
-        count = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
-        low, high = space.start, space.start + count - 1
-    return np.clip(np.array([low, high], np.float64).reshape(2, -1), -_UNBOUNDED, _UNBOUNDED)
+    return np.clip(np.array(bounds(space), np.float64).reshape(2, -1), -_UNBOUNDED, _UNBOUNDED)
 
 
 def _logged(place: str, episode: Any, spec: EnvironmentSpec) -> LoggedEpisode:

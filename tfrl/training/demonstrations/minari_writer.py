@@ -14,14 +14,13 @@ import numpy as np
 
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.opening.extras import require_extra
-from tfrl.spaces.nesting import assemble, leaves, pick
+from tfrl.spaces.nesting import CHOICES, assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, is_text
 from tfrl.system.errors import UserError
 from tfrl.system.masking import masked, secrets_in
 from tfrl.training.demonstrations.minari_dataset import import_minari
 
 _LONGEST_TEXT = 4096
-_ARRAYS = gym.spaces.Box | gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary
 
 
 class DatasetWriter(contextlib.AbstractContextManager["DatasetWriter"]):
@@ -107,7 +106,7 @@ def _storable(space: gym.Space) -> gym.Space:
         return gym.spaces.Tuple(map(_storable, space))
     if is_text(space) and not isinstance(space, gym.spaces.Text):
         return gym.spaces.Text(_LONGEST_TEXT, min_length=0, charset=string.printable)
-    if not isinstance(space, _ARRAYS | gym.spaces.Text):
+    if not isinstance(space, CHOICES | gym.spaces.Box | gym.spaces.Text):
         raise UserError(
             f"Minari cannot store a {type(space).__name__} space. "
             "Convert it to a Box, or leave it out, in the environment or in a wrapper."

@@ -1,27 +1,33 @@
 """Turns --demonstrations into episodes."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+from optree import tree_map
 
 from tfrl.config.demonstrations import DemonstrationConfig
+from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.rules.playing import RulePlayer, RuleStep
 from tfrl.evaluation.rules.rule import Rule, names_a_rule, open_rule
 from tfrl.experience.demonstration import Demonstration
+from tfrl.spaces.observations import stack_observations
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.memory import machine_memory
 from tfrl.system.messages import log
+from tfrl.system.seeds import Purpose
 from tfrl.training.demonstrations.logged import LoggedEpisode, to_demonstration
 from tfrl.training.demonstrations.minari_dataset import names_a_dataset, read_dataset
-from tfrl.training.demonstrations.played import play_demonstrations
 
 _FLAG = "demonstrations"
 _USUAL_EPISODES, _USUAL_DECISIONS, _FEWEST_EPISODES = 200, 50_000, 10
 _COPIES = 6
 """Learning holds the observations several times over."""
+_EPISODES_PER_ROUND = 1 << 20
 
 
 class DemonstrationSource:
@@ -86,11 +92,11 @@ class DemonstrationSource:
         rule = open_rule(config.demonstrations, _FLAG, self._spec, trusted=self._trusted)
         count = config.demonstration_count or _USUAL_EPISODES
         enough = np.inf if config.demonstration_count else _USUAL_DECISIONS
-        played = play_demonstrations(
-            rule, driver, self._spec, self._seed, dagger_round, self._supervisor
-        )
-        with played as episodes:
-            return self._within_memory(itertools.islice(episodes, count), enough)
+        plan = demonstration_plan(self._spec, self._seed, dagger_round)
+        with RulePlayer(self._spec, self._supervisor) as player:
+            plays = (player.play(rule, plan.start(i), i, driver=driver) for i in range(count))
+            episodes = (_record(player.runner, steps, dagger_round) for steps in plays)
+            return self._within_memory(episodes, enough)
 
     def _within_memory(
         self, episodes: Iterable[Demonstration], enough: float = np.inf
@@ -108,6 +114,43 @@ class DemonstrationSource:
             if decisions >= enough and len(kept) >= _FEWEST_EPISODES:
                 break
         return kept
+
+
+def demonstration_plan(spec: EnvironmentSpec, seed: int, dagger_round: int = 0) -> EpisodePlan:
+    """Seeds that no training, validation or test episode has."""
+    first = (1 + dagger_round) * _EPISODES_PER_ROUND
+    return EpisodePlan(seed, Purpose.PROBE, spec.items, first)
+
+
+def _record(
+    runner: EnvRunner, steps: Iterator[RuleStep | None], dagger_round: int
+) -> Demonstration:
+    spec, all_active = runner.spec, np.ones(runner.spec.actions.component_count, bool)
+    observations, masks, actions, active, results = [], [], [], [], []
+    for step in steps:
+        observations.append(runner.observation)
+        masks.append(runner.mask)
+        if step:
+            actions.append(step.action)
+            active.append(all_active if runner.active is None or dagger_round else runner.active)
+            results.append(step.result)
+    if spec.keeps_final_mask and not results[-1].terminated:
+        masks[-1] = runner.final_mask()
+    observation = stack_observations(observations)
+    is_seen = np.arange(len(observations)) < len(results)
+    spec.value_check.enforce(observation, lambda row: (runner.name, f" at step {row[0]}"), is_seen)
+    return Demonstration(
+        observation,
+        np.array(masks),
+        tree_map(lambda *parts: np.array(parts), *actions),
+        np.array(active),
+        np.array([each.step_rewards for each in results], np.float64),
+        np.array([each.step_components for each in results]),
+        np.array([each.steps for each in results], np.int32),
+        np.array([each.terminated for each in results]),
+        has_final_observation=True,
+        dagger_round=dagger_round,
+    )
 
 
 def describe_demonstrations(episodes: list[Demonstration]) -> str:

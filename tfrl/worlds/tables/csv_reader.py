@@ -64,7 +64,7 @@ def _text(path: Path, given: TableFormat, most_bytes: float) -> str:
     remedy = f'Save it as UTF-8 CSV, or give its "encoding" in {given.flag}, such as "cp1252".'
     try:
         if path.stat().st_size > most:
-            more = ", or allow more memory (see `ulimit -v`)" * (most < most_bytes)
+            more = ", or allow more memory (see `ulimit -v`)" if most < most_bytes else ""
             raise UserError(
                 f"{path} is over the limit of {most / 2**20:,.0f} MB. Use fewer rows{more}."
             )
@@ -163,7 +163,7 @@ def _is_data(path: Path, row: Row, header: Row, width: int, given: TableFormat) 
             return False
     if len(cells) < (named := _named_count(header)) or any(cells[width:]):
         usual = f"the header on line {header.line} has" if header.line else "most rows have"
-        other = f', or give "header_line" in {given.flag}' * bool(header.line)
+        other = f', or give "header_line" in {given.flag}' if header.line else ""
         raise UserError(
             f"{path}, line {line}: {len(cells)} cells, but {usual} {named}. "
             f"Fix or remove the line{other}."
@@ -187,7 +187,7 @@ def _named(
                 f"{path}, line {header.line}: {len(names)} names for {len(cells)} columns. "
                 "Name every column."
             )
-        cells = cells[has_row_names:]
+        cells = cells[1:] if has_row_names else cells
     columns = [
         Column(name or f"column {index + 1}", each, bool(name))
         for index, (name, each) in enumerate(zip(names + [""] * len(cells), cells, strict=False))

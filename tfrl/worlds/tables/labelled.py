@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from tfrl.environment.table_layout import Layout
 from tfrl.system.errors import UserError
-from tfrl.worlds.tables import numbers
 from tfrl.worlds.tables.csv_header import tidy_text
-from tfrl.worlds.tables.table import Column, Table, listed
+from tfrl.worlds.tables.table import Column, Table, listed, parse_numbers
 
 _MOST_CATEGORIES = 100
 _NO_CLASS = ("", "?", "#n/a", "#na", "<na>", "#null!", "\\n")
@@ -87,7 +86,8 @@ def read_labelled(table: Table, roles: Roles, layout: Layout | None = None) -> L
         features = [x._replace(name=y.name) for x, y in zip(features, layout.features, strict=True)]
     classes = _classes(table, label, layout.classes if layout else None)
     lines = [*table.describe(), f"  Classes: {listed(classes.categories)}"]
-    lines += [f"  Left out: {unlabelled:,} rows without a class"] * bool(unlabelled)
+    if unlabelled:
+        lines.append(f"  Left out: {unlabelled:,} rows without a class")
     return Labelled(features, classes, lines)
 
 
@@ -252,7 +252,7 @@ def _classes(table: Table, column: Column, known: tuple[str, ...] | None) -> Val
 def _class_names(texts: list[str]) -> list[str]:
     """Spells 1.0 as 1, so that both are one class. A code such as 038 stays as it is."""
     column = Column("", pa.array(texts))
-    point, comma = (numbers.parse(column.cells, column.fits[mark], mark) for mark in ".,")
+    point, comma = (parse_numbers(column.cells, column.fits[mark], mark) for mark in ".,")
     return [
         str(int(low)) if low == high and low.is_integer() and not text.isdecimal() else text
         for text, low, high in zip(texts, np.fmin(point, comma), np.fmax(point, comma), strict=True)

@@ -75,7 +75,7 @@ def _contents(features: list[Values], rows: slice, seed: int) -> list[bytes]:
             names = np.array([*map(repr, column.categories), "'missing'"], object)
             cells[:, index] = names[np.nan_to_num(column.values[rows], nan=-1).astype(int)]
     row = ", ".join("%s" if column.categories else "'\t%.6g'" for column in features)
-    line = f"({seed}, ({row}{',' * (len(features) == 1)}))\n"
+    line = f"({seed}, ({row}))\n" if len(features) > 1 else f"({seed}, ({row},))\n"
     text = line * len(cells) % tuple(cells.ravel().tolist())
     return text.encode().replace(b"\tnan", b"missing").translate(None, b"\t").splitlines()
 

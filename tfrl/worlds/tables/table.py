@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,6 @@ import pyarrow.compute as pc
 
 from tfrl.system.errors import UserError, suggestion
 from tfrl.system.messages import warn_once
-from tfrl.worlds.tables import numbers
 
 NO_VALUE = (
     *("", "?", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "#null!", "\\n"),
@@ -20,6 +20,7 @@ NO_VALUE = (
 )
 """What stands for a missing value among numbers, in lower case."""
 _MOST_NAMES_SHOWN = 40
+_CURRENCY, _SIGN = "[$€£¥]", "[-+\u2212]"
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Column:
     @functools.cached_property
     def fits(self) -> dict[str, np.ndarray]:
         """For each decimal mark, bool [rows]: whether the cell is a number with it."""
-        return {mark: numbers.fit(self.cells, mark) for mark in ".,"}
+        return {mark: _fit_numbers(self.cells, mark) for mark in ".,"}
 
     @property
     def is_number(self) -> np.ndarray:
@@ -104,7 +105,9 @@ class Column:
     def needed_mark(self) -> str | None:
         """The decimal mark of the first number that allows only one."""
         rows = np.flatnonzero(self.fits["."] != self.fits[","])
-        return ".,"[int(self.fits[","][rows[0]])] if rows.size else None
+        if not rows.size:
+            return None
+        return "," if self.fits[","][rows[0]] else "."
 
 
 @dataclass
@@ -146,7 +149,7 @@ class Table:
         The decimal mark is the stated one, or the column's own, or that of the numeric `peers`.
         """
         mark = self.format.decimal or column.needed_mark
-        is_open = not mark and numbers.has_mark(column.cells) & column.is_number
+        is_open: Any = False if mark else _matches(column.cells, "[.,]") & column.is_number
         if np.any(is_open):
             marks = {each.needed_mark for each in peers or self.columns if each.is_numeric}
             if len(marks := marks - {None}) == 1:
@@ -159,7 +162,7 @@ class Table:
         is_known = column.fits[mark := mark or "."]
         complaint = f"does not use the decimal mark '{mark}'. Use one mark."
         self.refuse_any(column, column.is_number & ~is_known, complaint)
-        values = numbers.parse(column.cells, is_known, mark)
+        values = parse_numbers(column.cells, is_known, mark)
         self.refuse_any(column, np.isinf(values), "is too large.")
         self._marks[column] = mark
         return values
@@ -190,7 +193,7 @@ class Table:
         """Lines for the console: how each column was read, and which were ignored."""
         groups: dict[str, list[str]] = {}
         for column in filter(self._readings.__contains__, self.columns):
-            comma = ", with a decimal comma" * (self._marks.get(column) == ",")
+            comma = ", with a decimal comma" if self._marks.get(column) == "," else ""
             groups.setdefault(self._readings[column] + comma, []).append(column.name)
         return [
             f"Table: {len(self.lines):,} rows of {self.path.name}, split at {self.separator!r}",
@@ -201,4 +204,32 @@ class Table:
 
 def listed(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMES_SHOWN
-    return (", ".join(names[:_MOST_NAMES_SHOWN]) or "none") + f" and {more:,} more" * (more > 0)
+    shown = ", ".join(names[:_MOST_NAMES_SHOWN]) or "none"
+    return f"{shown} and {more:,} more" if more > 0 else shown
+
+
+def _fit_numbers(cells: pa.Array, mark: str) -> np.ndarray:
+    """Bool [rows]: whether the cell is a number, if `mark` is the decimal mark.
+
+    It may have digit groups, a currency sign or a percent sign.
+    """
+    gap = f"[{'.,'.replace(mark, '')} '\u2019]"
+    whole = rf"\d+|[1-9]\d{{0,2}}({gap}\d{{2,3}})*{gap}\d{{3}}"
+    digits = rf"(({whole})([{mark}]\d*)?|[{mark}]\d+)([eE]{_SIGN}?\d+)?"
+    amount = f"({_SIGN}?( ?{_CURRENCY} ?)?|{_CURRENCY} ?{_SIGN}){digits}( ?%)?( ?{_CURRENCY})?"
+    return _matches(cells, rf"^'*({amount}|({_CURRENCY} ?)?\({amount}\)( ?{_CURRENCY})?)$")
+
+
+def parse_numbers(cells: pa.Array, fits: np.ndarray, mark: str) -> np.ndarray:
+    """[rows]: the values of the cells that fit, and NaN for the others."""
+    values, scales = np.full(len(cells), np.nan), np.ones(fits.sum())
+    cells = cells.filter(fits)
+    if _matches(cells, noise := f"[^-+0-9eE{mark}]").any():
+        scales = np.where(_matches(cells, r"\("), -1, 1) / np.where(_matches(cells, "%"), 100, 1)
+        cells = pc.replace_substring_regex(pc.replace_substring(cells, "\u2212", "-"), noise, "")
+    values[fits] = scales * np.asarray(pc.replace_substring(cells, mark, ".").cast(pa.float64()))
+    return values
+
+
+def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern))

@@ -1,11 +1,14 @@
-"""Graph twins (TensorFlow versions) of Gymnasium's classic control tasks."""
+"""Graph twins: TensorFlow versions of Gymnasium's classic control tasks and the built-in worlds."""
 
 import math
 
 import gymnasium as gym
+import keras
 import tensorflow as tf
 
+from tfrl.config.environment import FORAGING, MAZE, ROOMS
 from tfrl.environment.graph_world import GraphWorld
+from tfrl.worlds import foraging_rules
 
 Transition = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
@@ -147,3 +150,60 @@ class MountainCarContinuous(MountainCar):
         force = action[:, 0]
         state, has_arrived = self._drive(state, 0.0015 * force)
         return state, 100 * tf.cast(has_arrived, tf.float32) - 0.1 * force * force, has_arrived
+
+
+class TabularTwin(Twin):
+    """The twin of a `TabularEnv`. Its state is an index into the tables."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tables = gym.make(self.env_id).get_wrapper_attr("tables")
+
+    def reset(self, noise: tf.Tensor) -> tf.Tensor:
+        count = len(self._tables.starts)
+        drawn = tf.minimum(tf.cast(noise * count, tf.int32), count - 1)
+        return tf.cast(tf.gather(self._tables.starts, drawn), tf.float32)
+
+    def step(self, state: tf.Tensor, action: tf.Tensor, noise: tf.Tensor) -> Transition:
+        move = tf.stack([_index(state), tf.cast(action, tf.int32)], axis=1)
+        after = tf.gather_nd(self._tables.following, move)
+        reward = tf.gather_nd(self._tables.reward, move)
+        return tf.cast(after, tf.float32)[:, None], reward, tf.gather(self._tables.is_goal, after)
+
+    def observe(self, state: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._tables.observation, _index(state))
+
+    def get_statistics(self, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"success": tf.gather(self._tables.is_goal, _index(state))}
+
+
+class MazeWorld(TabularTwin):
+    env_id = MAZE
+
+
+class RoomsWorld(TabularTwin):
+    env_id = ROOMS
+
+
+def _index(state: tf.Tensor) -> tf.Tensor:
+    return tf.cast(state[:, 0], tf.int32)
+
+
+class ForagingWorld(Twin):
+    env_id = FORAGING
+    noise_size = 2
+
+    def reset(self, noise: tf.Tensor) -> tf.Tensor:
+        counts = [len(foraging_rules.starts()), 4]
+        drawn = tf.minimum(tf.cast(noise * counts, tf.int32), [each - 1 for each in counts])
+        return tf.cast(
+            foraging_rules.first_state(drawn[:, :1], drawn[:, 1:], keras.ops), tf.float32
+        )
+
+    def step(self, state: tf.Tensor, action: tf.Tensor, noise: tf.Tensor) -> Transition:
+        choice = tf.cast(action, tf.int32)[:, None]
+        after, reward = foraging_rules.step(tf.cast(state, tf.int32), choice, keras.ops)
+        return tf.cast(after, tf.float32), reward, tf.zeros_like(reward, tf.bool)
+
+    def observe(self, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        return foraging_rules.observe(tf.cast(state, tf.int32), keras.ops)
