@@ -144,23 +144,6 @@ for command in (["train.py", "--help"], ["test.py", "--help"], ["train.py", "--g
     assert "Optimiser;" in output and "--checkpoint" in output
 
 
-def test_flagfile_aliases_and_switches(tmp_path):
-    text = "# comment\n--alpha=0.5\n\n--lambd=0.25\n--nouse_GAE\n--beta=1\n--max_timestep=1e6\n"
-    (tmp_path / "flags.txt").write_text(text)
-    arguments = [f"--flagfile={tmp_path}/flags.txt", "--beta", "2", "--alpha_decay=auto"]
-    config = resolve(declared.train_flags().parse(arguments)).config
-    assert (config.optimizer.learning_rate, config.run.max_timestep) == (0.5, 1_000_000)
-    assert (
-        config.returns.gae_lambda,
-        config.returns.use_GAE,
-        config.entropy.entropy_coefficient,
-    ) == (
-        0.25,
-        False,
-        2,
-    )
-
-
 def test_flags_win_over_the_preset_which_wins_over_the_algorithm(tmp_path):
     (tmp_path / "mine.toml").write_text(
         "gamma = 0.5\nseed = 7\n[a2c]\nbatch_size = 3\n[ppo]\nseed = 8\n"

@@ -50,7 +50,7 @@ class CommandFlags:
         self.settings = settings
         self.names = {name: each for each in settings for name in (each.name, each.alias) if name}
 
-    def define(self) -> flags.FlagValues:
+    def _define(self) -> flags.FlagValues:
         """Defines the absl flags. Their values stay text until `Setting.parse` converts them."""
         values = flags.FlagValues()
         for setting in self.settings:
@@ -69,7 +69,7 @@ class CommandFlags:
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
         """The flags that were given, by name, and any other arguments as `OPERANDS`."""
-        values = self.define()
+        values = self._define()
         try:
             _, *stray = values([self.command, *expand_flag_files(arguments, self.names)])
         except flags.UnrecognizedFlagError as error:
@@ -86,7 +86,9 @@ class CommandFlags:
             for each in self.settings
             if (text := values[each.name].value) is not None
         }
-        return given | ({OPERANDS: stray} if self.operands else {})
+        if self.operands:
+            given[OPERANDS] = stray
+        return given
 
     def _advice(self, name: str) -> str:
         """What to say about a flag that this command lacks."""
@@ -103,6 +105,8 @@ def _plain(setting: Setting, text: str) -> Any:
     """Parses only switches and 'auto', which commands read before they build a config."""
     if setting.kind is bool:
         return setting.parse(text)
+    if text.startswith("--"):  # absl has taken the next flag for the value.
+        raise UserError(f"--{setting.name} has no value. Write --{setting.name}=VALUE.")
     return "auto" if setting.is_auto(text) else text
 
 
