@@ -68,7 +68,8 @@ def search(commands: Sequence[CommandFlags], word: str) -> str:
 def _matches(flags: CommandFlags, word: str) -> list[Setting]:
     if word == EVERYTHING:
         return list(flags.settings)
-    called, wanted = flags_called(word, flags.names), _words(re.sub(r"(?<=\w{4})s$", "", word))
+    called = flags_called(word, flags.names)
+    wanted = _words(re.sub(r"(?<=\w{4})s$", "", word))  # In the singular.
     return [
         each
         for each in flags.settings

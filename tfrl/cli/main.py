@@ -91,7 +91,7 @@ def _help_word(arguments: Sequence[str]) -> str | None:
     for argument, following in itertools.zip_longest(arguments, arguments[1:], fillvalue=""):
         name, _, word = argument.partition("=")
         if name in _HELP:
-            return word or _HELP[name] or following * (not following.startswith("-"))
+            return word or _HELP[name] or ("" if following.startswith("-") else following)
     return None
 
 
@@ -110,10 +110,14 @@ def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -
     """Runs a command. Imports are local, so that no command pays for another's."""
     take_over_process()
     operands = given.pop(OPERANDS, [])
-    if command in ("train", "test"):
-        from tfrl.commands.several_seeds import test_all, train_all
+    if command == "train":
+        from tfrl.commands.several_seeds import train_all
 
-        (train_all if command == "train" else test_all)(given, interrupt)
+        train_all(given, interrupt)
+    elif command == "test":
+        from tfrl.commands.several_seeds import test_all
+
+        test_all(given, interrupt)
     elif command == "tune":
         from tfrl.commands.tuning.command import tune
 

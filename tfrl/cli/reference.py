@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
 
 from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.cli.flags import CommandFlags, all_commands
@@ -28,8 +27,9 @@ def markdown() -> str:
     ]
     for flags in (each for each in all_commands() if each.command != "check"):
         lines += ["", f"## {usage(flags)}", "", flags.summary]
-        lines += ["It also takes the flags of `tfrl train`."] * (flags.command == "tune")
-        for topic, settings in _by_topic(flags):
+        if flags.command == "tune":
+            lines.append("It also takes the flags of `tfrl train`.")
+        for topic, settings in itertools.groupby(flags.settings, lambda each: each.topic):
             if flags.command == "tune" and topic != "Search":
                 continue
             lines += ["", f"### {topic}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
@@ -45,13 +45,11 @@ def usage(flags: CommandFlags) -> str:
     return f"tfrl {flags.command} {flags.operands}".strip()
 
 
-def _by_topic(flags: CommandFlags) -> Iterator[tuple[str, Iterator[Setting]]]:
-    return itertools.groupby(flags.settings, lambda each: each.topic)
-
-
 def default_text(flags: CommandFlags, setting: Setting) -> str:
+    if flags.command not in ("train", "tune"):
+        return format_value(setting.default)
     by_value = collections.defaultdict(list)
-    for name, algorithm in ALGORITHMS.items() if flags.command in ("train", "tune") else ():
+    for name, algorithm in ALGORITHMS.items():
         if (value := algorithm.defaults.get(setting.name, setting.default)) != setting.default:
             by_value[format_value(value)].append(name)
     others = (f"; {', '.join(names)}: {value}" for value, names in by_value.items())
@@ -59,9 +57,8 @@ def default_text(flags: CommandFlags, setting: Setting) -> str:
 
 
 def meaning(setting: Setting) -> str:
-    return setting.description + (
-        f" One of {', '.join(setting.choices)}." if setting.choices else ""
-    )
+    choices = f" One of {', '.join(setting.choices)}." if setting.choices else ""
+    return setting.description + choices
 
 
 if __name__ == "__main__":

@@ -48,7 +48,8 @@ class HostedRun:
         has_listener: bool,
         has_hook: bool = False,
     ) -> None:
-        listener, hook = self._report if has_listener else None, self._hook if has_hook else None
+        listener = self._report if has_listener else None
+        hook = self._hook if has_hook else None
         train(flags, self.interrupt, Caller(factory, listener, hook))
 
     def stop(self) -> None:

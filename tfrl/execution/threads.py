@@ -50,7 +50,9 @@ class ThreadExecutor(contextlib.ExitStack):
             agent = _agent_for(global_agent, each.thread, len(assignments))
             processes = self._processes[share.start : share.stop][: len(each.environments)]
             if processes and may_use_vector_form(agent.spec):
-                processes = processes[: int(trains_in_processes(agent.spec, agent.config.run))]
+                processes = (
+                    processes[:1] if trains_in_processes(agent.spec, agent.config.run) else []
+                )
             elsewhere = functools.partial(ProcessRollouts, processes) if processes else None
             workers.append(make_worker(agent, each, self._supervisor, self, elsewhere))
             workers[-1].sync()
@@ -80,6 +82,6 @@ def _agent_for(global_agent: GlobalAgent, thread: int, thread_count: int) -> Age
     config = global_agent.config
     if config.is_asynchronous:
         return AsynchronousAgent(global_agent, thread)
-    return (
-        global_agent if thread_count == 1 and not config.run.overlap else LocalAgent(global_agent)
-    )
+    if thread_count == 1 and not config.run.overlap:
+        return global_agent
+    return LocalAgent(global_agent)

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import importlib.metadata
 import os
-import platform
 import re
 from pathlib import Path
 
@@ -42,8 +41,7 @@ def clear() -> bool:
 
 def _machine_key() -> str:
     """A hash of TensorFlow's version and the processor type, since machines may share a home."""
-    cpu = Path("/proc/cpuinfo")
-    features = re.search(r"^(flags|Features).*", cpu.read_text(), re.M) if cpu.exists() else None
-    parts = [importlib.metadata.version("tensorflow"), os.environ.get("XLA_FLAGS", "")]
-    parts.append(features[0] if features else platform.node())
+    features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
+    version = importlib.metadata.version("tensorflow")
+    parts = [version, os.environ.get("XLA_FLAGS", ""), *features[:1]]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]

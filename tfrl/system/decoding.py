@@ -1,17 +1,12 @@
 """Reads the text files that users write: tables, flag files and presets."""
 
-import codecs
+import json
 from pathlib import Path
 
 from tfrl.system.errors import UserError
 
-_MARKS = {
-    codecs.BOM_UTF8: "UTF-8",
-    codecs.BOM_UTF32_LE: "UTF-32",  # It starts with UTF-16's mark.
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-}
+_MARKED = {"utf-8-sig": "UTF-8", "utf-16": "UTF-16", "utf-32": "UTF-32"}
+"""What `json.detect_encoding` calls a text that starts with a byte-order mark."""
 
 
 class WrongEncoding(UserError):
@@ -21,7 +16,7 @@ class WrongEncoding(UserError):
 def read_text(path: Path, encoding: str | None = None, remedy: str = "Save it as UTF-8.") -> str:
     """A file's text, in its byte-order mark's encoding, or else the given one, or else UTF-8."""
     data = path.read_bytes()
-    encoding = next((_MARKS[mark] for mark in _MARKS if data.startswith(mark)), encoding or "UTF-8")
+    encoding = _MARKED.get(json.detect_encoding(data), encoding or "UTF-8")
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:

@@ -106,7 +106,7 @@ def _replaced(value: Any, hide: Callable[[str], str], name: str = "") -> Any:
     if isinstance(value, Mapping):
         if value.keys() == {"name", "value"}:  # As lists of variables and of headers are written.
             inner = _inner_name(name, str(value["name"]))
-            return {k: _replaced(v, hide, inner * (k == "value")) for k, v in value.items()}
+            return {k: _replaced(v, hide, inner if k == "value" else "") for k, v in value.items()}
         return {
             _replaced(key, hide): _replaced(item, hide, _inner_name(name, str(key)))
             for key, item in value.items()

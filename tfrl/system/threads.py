@@ -42,7 +42,8 @@ def run_together(jobs: Sequence[Job], stop: threading.Event) -> None:
 
 def start_job(job: Job, fail: Callable[[BaseException], None]) -> threading.Event:
     """Runs a job on a pooled thread, and returns an event that is set when it ends or hangs."""
-    is_over, watchdog = threading.Event(), current_watchdog()
+    is_over = threading.Event()
+    watchdog = current_watchdog()
     try:
         inbox = _idle.pop()
     except IndexError:

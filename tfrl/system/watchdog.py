@@ -28,7 +28,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _extra_seconds: dict[CodeType, float] = {}
 _thread_local = threading.local()
-_WAKE_SIGNAL = getattr(signal, "SIGURG", None)
+_WAKE_SIGNAL = signal.SIGURG
 """Interrupts a stuck main thread. It is ignored by default, so a late one does no harm."""
 
 
@@ -85,17 +85,16 @@ class Watchdog(contextlib.ExitStack):
         self._timeout, self._interrupt, self._failed = timeout, interrupt, failed
         self._threads: dict[int, HangHandler] = {}
         self._stuck: tuple[FrameType, EnvironmentHung] | None = None
-        self._can_signal = False
+        self._signalled_thread: int | None = None
         self._closed = threading.Event()
 
     def __enter__(self) -> "Watchdog":
-        if _WAKE_SIGNAL and threading.current_thread() is threading.main_thread():
-            self._can_signal = signal.getsignal(_WAKE_SIGNAL) is not None
-        if _WAKE_SIGNAL and self._can_signal:
-            self.callback(
-                signal.signal, _WAKE_SIGNAL, signal.signal(_WAKE_SIGNAL, self._raise_if_stuck)
-            )
-        self._owner = threading.get_ident()
+        is_main = threading.current_thread() is threading.main_thread()
+        # A handler that native code has set reads as None, and could not be put back.
+        if is_main and signal.getsignal(_WAKE_SIGNAL) is not None:
+            before = signal.signal(_WAKE_SIGNAL, self._raise_if_stuck)
+            self.callback(signal.signal, _WAKE_SIGNAL, before)
+            self._signalled_thread = threading.get_ident()
         self.enter_context(self.watching_thread(lambda error: self.on_unrecoverable_hang(error)))
         thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         thread.start()
@@ -106,7 +105,8 @@ class Watchdog(contextlib.ExitStack):
     @contextlib.contextmanager
     def watching_thread(self, on_hang: HangHandler) -> Iterator[None]:
         """Watches the calling thread, and calls `on_hang` if it has to be abandoned."""
-        before, _thread_local.watchdog = current_watchdog(), self
+        before = current_watchdog()
+        _thread_local.watchdog = self
         self._threads[threading.get_ident()] = on_hang
         try:
             yield
@@ -118,7 +118,8 @@ class Watchdog(contextlib.ExitStack):
         waits: dict[FrameType, float] = {}
         signalled: dict[FrameType, tuple[float, EnvironmentHung]] = {}
         while not self._closed.wait(TICK):
-            tops, before, waits = sys._current_frames(), waits, {}
+            tops = sys._current_frames()
+            before, waits = waits, {}
             for thread, on_hang in list(self._threads.items()):
                 if not (call := _watched_call(tops.get(thread))):
                     continue
@@ -130,8 +131,9 @@ class Watchdog(contextlib.ExitStack):
                         on_hang(error)
                 elif waited > self._limit(call):
                     error = self._hung_error(tops[thread], call, waited - TICK)
-                    if _WAKE_SIGNAL and thread == self._owner and self._can_signal:
-                        self._stuck, signalled = (call, error), {call: (waited, error)}
+                    if thread == self._signalled_thread:
+                        self._stuck = call, error
+                        signalled = {call: (waited, error)}
                         signal.pthread_kill(thread, _WAKE_SIGNAL)
                     else:
                         waits[call] = -float("inf")

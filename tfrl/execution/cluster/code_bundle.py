@@ -43,22 +43,21 @@ class CodeBundle(NamedTuple):
         """On a worker: writes the files under `root`, and recreates the driver's imports."""
         if self.version != __version__:
             raise UserError(f"A node has tfrl {__version__}. Install {self.version} there too.")
-        if has_all_files := os.path.isdir(self.folder) and all(
-            map(self._has_same_file, self.files)
-        ):
-            root = Path(root.anchor)
+        if os.path.isdir(self.folder) and all(map(self._has_same_file, self.files)):
+            root = Path("/")
+        else:
+            for name, content in self.files.items():
+                path = imports.path_under(root, Path(name))
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
         os.environ[imports.ROOT_VARIABLE] = str(root)
-        for name, content in () if has_all_files else self.files.items():
-            path = imports.path_under(root, Path(name))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        imports.path_under(root, Path(self.folder)).mkdir(parents=True, exist_ok=True)
-        start_in(imports.path_under(root, Path(self.folder)))
+        folder = imports.path_under(root, Path(self.folder))
+        folder.mkdir(parents=True, exist_ok=True)
+        start_in(folder)
         for entry in self.import_path:
             if (copy := imports.path_under(root, Path(entry))).is_dir():
-                sys.path.insert(
-                    sys.path.index(entry) if entry in sys.path else len(sys.path), str(copy)
-                )
+                place = sys.path.index(entry) if entry in sys.path else len(sys.path)
+                sys.path.insert(place, str(copy))
         for name in self.loaded_files:
             imports.load_module(name, "env_type")
 
@@ -83,15 +82,15 @@ class CodeBundle(NamedTuple):
 def pack(config: TrainConfig, extra: tuple[str, ...]) -> CodeBundle:
     """Bundles the user's code, the files that --env_kwargs names, and `extra` (--ray_files)."""
     wanted = [Path(os.path.normpath(start_folder() / user_path(each))) for each in extra]
-    for path in (each for each in wanted if not each.exists()):
-        raise UserError(f"--ray_files: there is no {path}.")
+    if missing := [each for each in wanted if not each.exists()]:
+        raise UserError(f"--ray_files: there is no {missing[0]}.")
     settings = flatten_config(config)
     for flag in (each for each in settings if each.endswith("env_kwargs")):
         wanted += named_paths(settings[flag])
     paths = {
         each for path in wanted for each in ([path] if path.is_file() else visible_files(path))
     }
-    paths |= set(_code(config))
+    paths |= set(_code(settings))
     if sum(path.stat().st_size for path in paths) > MAX_BYTES:
         largest = max(paths, key=lambda path: path.stat().st_size)
         raise UserError(
@@ -108,9 +107,9 @@ def pack(config: TrainConfig, extra: tuple[str, ...]) -> CodeBundle:
     return CodeBundle(files, folders, str(start_folder()), entries, loaded, __version__)
 
 
-def _code(config: TrainConfig) -> Iterator[Path]:
+def _code(settings: dict[str, Any]) -> Iterator[Path]:
     """Yields the imported source files that are not installed, and neighbours they may import."""
-    for flag, location in named_locations(flatten_config(config)):
+    for flag, location in named_locations(settings):
         with contextlib.suppress(UserError):  # Such as scale:2, which names no code.
             imports.load_module(location, flag)
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)

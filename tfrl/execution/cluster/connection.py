@@ -87,9 +87,9 @@ def _options_to_join(address: str) -> dict[str, Any]:
         raise UserError(
             f"--ray_address={address}: no Ray cluster answers. {cause}. {advice}"
         ) from None
-    return {"address": found} | (
-        {"_node_ip_address": own_address} if own_address == LOOPBACK else {}
-    )
+    if own_address == LOOPBACK:
+        return {"address": found, "_node_ip_address": LOOPBACK}
+    return {"address": found}
 
 
 @contextlib.contextmanager
@@ -102,7 +102,8 @@ def _ray_session(
     """
     import ray
 
-    init_returned, is_done, errors = threading.Event(), threading.Event(), []
+    init_returned, is_done = threading.Event(), threading.Event()
+    errors: list[str] = []
 
     def hold() -> None:
         is_local = options.get("_node_ip_address") == LOOPBACK
@@ -134,7 +135,8 @@ def _ray_session(
         yield
     finally:
         is_done.set()
-        thread.join(30 * init_returned.is_set())
+        if init_returned.is_set():
+            thread.join(30)
 
 
 @contextlib.contextmanager

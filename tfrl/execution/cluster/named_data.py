@@ -48,7 +48,7 @@ def _is_to_send(name: str, text: str) -> bool:
                 "Name what the workers need in --ray_files."
             )
         return False
-    if "/" in text or os.sep in text or is_place or text == name.rpartition(".")[2]:
+    if "/" in text or is_place or text == name.rpartition(".")[2]:
         return True
     if (is_folder and not RunFolder(path).is_run()) or text.startswith("."):
         log.info(

@@ -37,7 +37,8 @@ class _RayHost:
 
     def call(self, method: str, *arguments: Any) -> tuple[Answer, list[LogMessage]]:
         answer = self._host.call(method, *arguments)
-        messages, self._messages[:] = self._messages[:], []
+        messages = self._messages.copy()
+        del self._messages[: len(messages)]
         return answer, messages
 
     def close(self) -> None:
@@ -118,7 +119,8 @@ class RestartingActor:
 
     def _wait(self, answer: ray.ObjectRef, stop_timeout: float) -> Any:
         while not ray.wait([answer], timeout=TICK)[0]:
-            stop_timeout -= TICK * self._supervisor.is_stopping
+            if self._supervisor.is_stopping:
+                stop_timeout -= TICK
             if stop_timeout <= 0 or self._is_released:
                 raise Interrupted
         return ray.get(answer)

@@ -176,13 +176,10 @@ class RemoteEvalWorker:
         selector: EpisodeSelector | None,
         failed: threading.Event,
     ) -> dict[int, dict[str, Any]]:
-        weights, request = (
-            self._pool.publish(self._agent, plan),
-            EvalRequest.of(numbers, plan, selector),
-        )
-        return offer_traces(
-            self._actor.call("play", weights, *self._environments, request), selector
-        )
+        weights = self._pool.publish(self._agent, plan)
+        request = EvalRequest.of(numbers, plan, selector)
+        results = self._actor.call("play", weights, *self._environments, request)
+        return offer_traces(results, selector)
 
     def score_dataset(self, results: list[Any]) -> dict[str, Any]:
         return self._actor.call("score_dataset", *self._environments, results)

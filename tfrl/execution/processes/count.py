@@ -4,6 +4,7 @@ import psutil
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.network import NetworkConfig
 from tfrl.config.run import RunConfig
 from tfrl.environment import rewards
 from tfrl.environment.backends.choice import evaluates_in_subprocesses, may_use_vector_form
@@ -29,7 +30,7 @@ def choose_process_count(
     """steps: about how many Python steps the command takes. most: its environments at a time."""
     if wanted == 0:
         return 0
-    obstacle = _obstacle(config, spec)
+    obstacle = _obstacle(config.network, spec)
     if wanted is not None:
         if obstacle:
             raise UserError(
@@ -58,9 +59,9 @@ def evaluation_steps(spec: EnvironmentSpec, episodes: int) -> int:
     return episodes * (1 if spec.items else spec.step_limit or _TYPICAL_EPISODE)
 
 
-def _obstacle(config: LearningConfig, spec: EnvironmentSpec) -> str | None:
+def _obstacle(network: NetworkConfig, spec: EnvironmentSpec) -> str | None:
     """What keeps the environments in the learner's process, for a message; None if nothing does."""
-    if not plan_network(config.network, spec.observations).is_dense:
+    if not plan_network(network, spec.observations).is_dense:
         return "convolutions or your own layer, which act through TensorFlow"
     if spec.is_graph_world:
         return "a graph world"

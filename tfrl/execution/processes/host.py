@@ -62,7 +62,8 @@ class WorkerHost(contextlib.ExitStack):
     def evaluate(
         self, policy: EvalPolicy, spec: EnvironmentSpec, max_environments: int, request: EvalRequest
     ) -> EvalResults:
-        self._policy, before = policy, global_states()
+        self._policy = policy
+        before = global_states()
         if spec.training not in self._evaluators:
             worker = EvalWorker(lambda: self._policy, spec, max_environments, self._supervisor)
             self._evaluators[spec.training] = worker

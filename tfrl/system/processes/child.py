@@ -90,7 +90,8 @@ def serve(descriptor: int) -> None:
     _parent[:] = [channel]
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     hosts: list[Host] = []
-    parent, request = os.getppid(), ()
+    parent = os.getppid()
+    request: Any = ()
     with contextlib.suppress(EOFError):
         loaded_files, folder = channel.recv()
         imports.loaded_files.update(loaded_files)

@@ -84,7 +84,8 @@ class ChildProcess:
         self.log_prefix = ""
         self.on_question: Callable[..., Any] = lambda *_: None
         """Replies to the child's `ask_parent`."""
-        self._silent, self._is_gone = silent, False
+        self._silent = silent
+        self._is_gone = False
         self._answer: Answer | None = None
         ours, theirs = socket.socketpair()
         ours.setblocking(True)  # The caller's program may have set a default timeout.
@@ -114,7 +115,8 @@ class ChildProcess:
         """Waits for the pending call, and returns its result or raises its error."""
         while self._answer is None:
             self._take_message()
-        (error, result), self._answer = self._answer, None
+        error, result = self._answer
+        self._answer = None
         if isinstance(error, EOFError):
             self._wait(math.inf)
             raise ChildDied(f"{name} ended with status {self._process.poll()}.")
