@@ -12,7 +12,7 @@ from tests.support.envs.basic import Bandit
 from tests.support.rig import QUICK
 from tfrl.commands import several_seeds
 from tfrl.commands.train import train
-from tfrl.commands.tuning.environment import fit_to_environment
+from tfrl.commands.tuning.command import fit_to_environment
 from tfrl.commands.tuning.plan import plan_search
 from tfrl.config.fields import parse_values
 from tfrl.runs.search_file import Run, read_search, write_search

@@ -13,9 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tfrl.config.fields import BYTE_ORDER_MARK, Setting
-from tfrl.system.decoding import read_text
 from tfrl.system.errors import UserError
-from tfrl.system.files import user_path
+from tfrl.system.files import read_text, user_path
 from tfrl.system.messages import log
 
 _FLAGFILE = "flagfile"

@@ -19,9 +19,9 @@ from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.opening import find_log_dir, move_aside, plan_run
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.system.cores import core_count
 from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError
 from tfrl.system.files import user_path
+from tfrl.system.machine import core_count
 from tfrl.system.messages import log
 from tfrl.system.processes.parent import ChildProcess
 from tfrl.system.watchdog import TICK
@@ -49,12 +49,10 @@ def train_all(given: Mapping[str, Any], interrupt: threading.Event) -> None:
         finally:
             _write_comparison(parent)
     if errors := {seed: e for seed, e in failures.items() if not isinstance(e, Interrupted)}:
-        kind = (
-            UserError
-            if all(isinstance(e, UserError) for e in errors.values())
-            else EnvironmentFailure
-        )
-        raise kind("\n".join(f"seed {seed}: {error}" for seed, error in sorted(errors.items())))
+        message = "\n".join(f"seed {seed}: {error}" for seed, error in sorted(errors.items()))
+        if all(isinstance(each, UserError) for each in errors.values()):
+            raise UserError(message)
+        raise EnvironmentFailure(message)
     if interrupt.is_set() or failures:
         log.info(f"The same command, with --log_dir={parent}, finishes the seeds.")
         raise Interrupted
@@ -113,10 +111,13 @@ def _plan(flags: dict[str, Any], interrupt: threading.Event) -> _Plan:
                 log.warning(f"{folder} is not among --seeds, and keeps its other settings.")
     waiting, stored, finished = [], [], []
     for seed in seeds:
-        seed_flags = flags | {"seed": seed, "log_dir": str(folder := parent.seed(seed))}
-        seed_flags = seed_flags if folder in begun else inherited | seed_flags
+        folder = parent.seed(seed)
+        seed_flags = flags | {"seed": seed, "log_dir": str(folder)}
+        if folder in begun:
+            stored.append(seed_flags)
+        else:
+            seed_flags = inherited | seed_flags
         config = plan_run(seed_flags)[1].config
-        stored += [seed_flags] * (folder in begun)
         # Under --resume a finished run may have to be scored again, which it finds out itself.
         is_checked_here = folder in begun and not config.run.resume
         if is_checked_here and is_finished(Checkpoints(folder).latest(), config):

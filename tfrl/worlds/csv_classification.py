@@ -19,9 +19,8 @@ from tfrl.environment.table_layout import (
     TableObservation,
     read_layout,
 )
-from tfrl.system.decoding import WrongEncoding
 from tfrl.system.errors import UserError
-from tfrl.system.files import user_path
+from tfrl.system.files import WrongEncoding, user_path
 from tfrl.worlds.tables.csv_reader import read_table
 from tfrl.worlds.tables.labelled import Roles, Values, read_labelled
 from tfrl.worlds.tables.split import DataSet, split

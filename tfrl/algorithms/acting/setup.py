@@ -6,8 +6,8 @@ from tfrl.algorithms.acting.compiler import Compiler
 from tfrl.algorithms.config import LearningConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.plan import plan_network
-from tfrl.system.cores import core_count
 from tfrl.system.lazy import tf
+from tfrl.system.machine import core_count
 from tfrl.system.tensorflow_setup import import_tensorflow
 
 _WIDE_MINIBATCH = 1024

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfrl.commands.tuning.environment import fit_to_environment
+from tfrl.commands.startup.same_task import TaskChanged
+from tfrl.commands.startup.several_runs import SharedEnvironment, shared_environment
 from tfrl.commands.tuning.plan import Plan, plan_search
 from tfrl.commands.tuning.progress import Progress
 from tfrl.commands.tuning.slot import Slot, SlotLike
@@ -53,6 +54,42 @@ def tune(given: Mapping[str, Any], interrupt: threading.Event) -> None:
             log.info(f"To go on: tfrl tune --log_dir={shlex.quote(str(plan.folder))}")
             raise
     _conclude(plan)
+
+
+def fit_to_environment(plan: Plan, interrupt: threading.Event) -> Plan:
+    """Checks that the search's scores still hold, and how many runs the environment allows."""
+    with shared_environment(plan.config, interrupt) as environment:
+        if evidence := _evidence_of_change(plan, environment):
+            raise UserError(
+                f"The environment has changed since the search in {plan.folder} scored its trials: "
+                f"{evidence}. Add --start_over to move that search aside and begin anew."
+            )
+        plan.search.fingerprint = environment.spec.fingerprint
+        is_parallel = plan.slot_count > 1 and not plan.search.is_finished
+        if is_parallel and not environment.allows_runs_at_once(plan.slots_flag):
+            return plan._replace(slot_count=1)
+    return plan
+
+
+def _evidence_of_change(plan: Plan, environment: SharedEnvironment) -> str:
+    search = plan.search
+    if not (scored := [each for each in search.trials if each.validations]):
+        return ""
+    before, now = search.fingerprint, environment.spec.fingerprint
+    if before and now and before != now:
+        return "the same seed and actions now give another episode"
+    # A trained policy gets to places that random play does not. Trials on Ray leave no folder.
+    stored = [
+        each
+        for each in (*search.ranked_trials(), *scored)
+        if RunFolder(plan.folder / each.folder).is_run()
+    ]
+    try:
+        for trial in stored[:1]:
+            environment.check_is_unchanged(plan.flags_of(trial))
+    except TaskChanged as change:
+        return f"for trial {stored[0].trial}, {change.evidence}"
+    return ""
 
 
 @contextlib.contextmanager
@@ -101,7 +138,7 @@ def _save(plan: Plan, has_news: bool) -> None:
     best = search.winner() or next(iter(search.ranked_trials()), None)
     if has_news and best:
         settings = {name: value for name, value in plan.flags.items() if name != "seed"}
-        note = "# The best trial so far, which no rerun has confirmed.\n" * (not search.winner())
+        note = "" if search.winner() else "# The best trial so far, which no rerun has confirmed.\n"
         write_preset(plan.folder / BEST_FILE, settings | best.settings, note, for_search=True)
 
 
@@ -109,7 +146,7 @@ def _announce(plan: Plan) -> None:
     search, config = plan.search, plan.config
     start = f"Resuming after {len(search.trials)} trials:" if search.trials else "Tuning"
     log.info(f"{start} {config.choice.name} on {config.environment.env_type}, in {plan.folder}")
-    place = f", on Ray at {config.cluster.ray_address}" * bool(config.cluster.ray_address)
+    place = f", on Ray at {config.cluster.ray_address}" if config.cluster.ray_address else ""
     log.info(
         f"  {search.options['trial_count']} trials of {config.run.max_timestep:,} steps, "
         f"{plan.slot_count} at a time{place}, scored by {search.metric}"
@@ -137,7 +174,8 @@ def _conclude(plan: Plan) -> None:
         raise UserError(f"{verdict(search)} {causes}")
     log.info(verdict(search))
     command = ["tfrl", "train", f"--preset={plan.folder / BEST_FILE}"]
-    command += [f"--initialize_from={each}" for each in [plan.config.run.initialize_from] if each]
+    if source := plan.config.run.initialize_from:
+        command.append(f"--initialize_from={source}")
     command += [f"--{k}={format_value(v)}" for k, v in plan.flags.items() if secrets_in({k: v})]
     log.info(
         f"Done. Where to look:\n  Report {plan.folder / INDEX}\n  Train  {shlex.join(command)}"

@@ -40,9 +40,9 @@ from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.named_paths import anchored, relocated
 from tfrl.runs.settings.resolve import resolve, unused_flags
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.system.cores import core_count
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable, user_path
+from tfrl.system.machine import core_count
 from tfrl.system.messages import log
 from tfrl.system.working_folder import start_folder
 
@@ -111,7 +111,8 @@ def plan_search(given: Mapping[str, Any]) -> Plan:
     flags |= {"preset": "none", "trust_code": trusted}
     config = dataclasses.replace(resolve(flags).config, cluster=cluster)
     count = cluster.worker_count if cluster.ray_address else own.parallel_trials
-    flag = f"--{'worker_count' if cluster.ray_address else 'parallel_trials'}={count}" * bool(count)
+    count_name = "worker_count" if cluster.ray_address else "parallel_trials"
+    flag = f"--{count_name}={count}" if count else ""
     count = count or max(1, core_count() // config.run.thread_count)
     folder = folder or new_folder(config, "search")
     return Plan(folder, search, flags, config, count, flag, starts_over)
@@ -167,10 +168,10 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     space = _space(untuned, flags, space_path, spec)
     untuned["preset"] = config.run.preset
     start = {name: values[name] for name in space}
-    for name, entry in space.items() if spec.roster and not space_file else ():
-        # The usual choices are those for a single agent.
-        if isinstance(entry, list) and start[name] not in entry:
-            space[name] = [*entry, start[name]]
+    if spec.roster and not space_file:  # The usual choices are those for a single agent.
+        for name, entry in space.items():
+            if isinstance(entry, list) and start[name] not in entry:
+                space[name] = [*entry, start[name]]
     return Search(jsonable(untuned), space, jsonable(start), {}, str(start_folder()))
 
 
@@ -227,5 +228,5 @@ def _check_is_unused(folder: Path) -> None:
     check_writable(folder)
     if _holds_runs(folder):
         raise UserError(f"{folder} holds a run. Add --start_over, or choose another --log_dir.")
-    for name in (each for each in _OWN_FILES if (folder / each).exists()):
-        raise UserError(f"The search would overwrite {folder / name}. Choose another --log_dir.")
+    if taken := [folder / each for each in _OWN_FILES if (folder / each).exists()]:
+        raise UserError(f"The search would overwrite {taken[0]}. Choose another --log_dir.")

@@ -87,6 +87,5 @@ def _describe(run: Run) -> str:
     if run.is_rerun:
         return f"Rerun of {name} on seed {run.seed}: {result}. {run.message}".rstrip(". ")
     settings = " ".join(f"--{k}={format_value(v)}" for k, v in run.settings.items())
-    return f"{name.capitalize()}: {result}, with {settings}" + f"\n  {run.message}" * bool(
-        run.message
-    )
+    line = f"{name.capitalize()}: {result}, with {settings}"
+    return f"{line}\n  {run.message}" if run.message else line

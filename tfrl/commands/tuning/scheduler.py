@@ -75,7 +75,8 @@ class Scheduler:
     def _take(self, slot: SlotLike, news: News) -> None:
         running, now = self._busy[slot], time.monotonic()
         run = running.run
-        run.seconds, running.since = run.seconds + now - running.since, now
+        run.seconds += now - running.since
+        running.since = now
         if news.outcome or news.is_lost:
             del self._busy[slot]
             self._idle.append(slot)
@@ -96,7 +97,8 @@ class Scheduler:
 
     def _gets_another_try(self, run: Run) -> bool:
         """Not if it has been killed before, and has got no further since."""
-        before, self._killed_at[run.folder] = self._killed_at.get(run.folder, -1), run.step
+        before = self._killed_at.get(run.folder, -1)
+        self._killed_at[run.folder] = run.step
         if has_advanced := run.step > before:
             log.info(f"The process of {run.folder} died. It goes on from its last checkpoint.")
         return has_advanced

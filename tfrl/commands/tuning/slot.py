@@ -128,5 +128,6 @@ class Slot:
             stop_run(self._child)
 
     def _note(self, step: int, score: float, statistics: dict[str, float]) -> bool:
-        self._validations += [(step, score)] * math.isfinite(score)
+        if math.isfinite(score):
+            self._validations.append((step, score))
         return False

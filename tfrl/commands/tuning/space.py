@@ -68,7 +68,8 @@ def objection(untuned: Mapping[str, Any], name: str, entry: Any) -> str:
 def describe_entry(entry: Any) -> str:
     if isinstance(entry, list):
         return " | ".join(map(format_value, entry))
-    return f"{entry['low']:g} to {entry['high']:g}" + ", on a log scale" * entry["log"]
+    scale = ", on a log scale" if entry["log"] else ""
+    return f"{entry['low']:g} to {entry['high']:g}{scale}"
 
 
 def _searchable(name: str) -> Setting:

@@ -106,8 +106,8 @@ class Study:
             value = settings[name]
             if isinstance(entry, list) and value in entry:
                 found[name] = entry.index(value)
-            elif isinstance(entry, dict) and value is not None:
-                found |= {name: value} if entry["low"] <= value <= entry["high"] else {}
+            elif isinstance(entry, dict) and _is_in_range(entry, value):
+                found[name] = value
         return found
 
 
@@ -115,6 +115,10 @@ def _distribution(entry: Any) -> BaseDistribution:
     if isinstance(entry, list):
         return CategoricalDistribution(range(len(entry)))
     return (IntDistribution if isinstance(entry["low"], int) else FloatDistribution)(**entry)
+
+
+def _is_in_range(entry: dict[str, Any], value: float | None) -> bool:
+    return value is not None and entry["low"] <= value <= entry["high"]
 
 
 def _value(entry: Any, drawn: Any) -> Any:
@@ -125,4 +129,4 @@ def _value(entry: Any, drawn: Any) -> Any:
     # Three digits are easier to read and to type, unless the range is too narrow for them.
     short = float(f"{drawn:.3g}")
     is_close = abs(short - drawn) < (entry["high"] - entry["low"]) / 100
-    return short if is_close and entry["low"] <= short <= entry["high"] else drawn
+    return short if is_close and _is_in_range(entry, short) else drawn

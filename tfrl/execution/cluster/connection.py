@@ -12,7 +12,7 @@ from unittest import mock
 
 from tfrl.environment.opening.extras import import_extra
 from tfrl.system.errors import Interrupted, UserError, last_line
-from tfrl.system.memory import machine_memory
+from tfrl.system.machine import machine_memory
 
 LOOPBACK = "127.0.0.1"
 SECONDS_TO_JOIN, SECONDS_TO_START, SECONDS_TO_RESERVE = 25.0, 120.0, 15.0

@@ -11,8 +11,8 @@ from tfrl.environment.backends.choice import evaluates_in_subprocesses, may_use_
 from tfrl.environment.opening.sources import find_source
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.plan import plan_network
-from tfrl.system.cores import core_count
 from tfrl.system.errors import UserError
+from tfrl.system.machine import core_count
 from tfrl.system.processes.child import is_child
 from tfrl.system.tensorflow_setup import owns_process
 

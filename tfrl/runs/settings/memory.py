@@ -32,7 +32,7 @@ from tfrl.experience.replay.store import row_count
 from tfrl.networks.plan import plan_network
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
-from tfrl.system.memory import machine_memory
+from tfrl.system.machine import machine_memory
 
 Estimate = Callable[[TrainConfig], int]
 """Returns a lower bound on the bytes that a run with these settings needs."""

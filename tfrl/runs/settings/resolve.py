@@ -34,9 +34,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.runs.settings.general_preset import general_settings
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.settings.validation import schedule_shapes, validate
-from tfrl.system.decoding import read_text
 from tfrl.system.errors import UserError, suggestion
-from tfrl.system.files import user_path, write_text
+from tfrl.system.files import read_text, user_path, write_text
 from tfrl.system.imports import class_name
 from tfrl.system.masking import MASK, is_masked, masked
 

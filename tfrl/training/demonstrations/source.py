@@ -17,7 +17,7 @@ from tfrl.experience.demonstration import Demonstration
 from tfrl.spaces.observations import stack_observations
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
-from tfrl.system.memory import machine_memory
+from tfrl.system.machine import machine_memory
 from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose
 from tfrl.training.demonstrations.logged import LoggedEpisode, to_demonstration

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tfrl.system.decoding import read_text
 from tfrl.system.errors import UserError
-from tfrl.system.memory import machine_memory
+from tfrl.system.files import read_text
+from tfrl.system.machine import machine_memory
 from tfrl.worlds.tables import csv_header
 from tfrl.worlds.tables.csv_header import Row, split_rows, tidy_text
 from tfrl.worlds.tables.table import Column, Table, TableFormat
