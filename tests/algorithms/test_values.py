@@ -12,7 +12,7 @@ from tests.support.q_values import QRig, make_constant
 from tests.support.rig import QUICK, Rig, rows, spec_of
 from tfrl.algorithms.learning.minibatch import RunningAdvantageScale
 from tfrl.algorithms.learning.samples import samples_of
-from tfrl.commands.startup import preflight
+from tfrl.commands.startup import fitting
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
@@ -44,7 +44,7 @@ def test_an_unknown_tasks_gradients_are_not_clipped(algorithm, preset):
     found = resolve(
         {"env_type": "tests.support.envs.basic:Corridor", "algorithm": algorithm, "preset": preset}
     )
-    config = preflight.fit_to_spaces(found, spec_of("tests.support.envs.basic:Corridor")).config
+    config = fitting.fit_to_spaces(found, spec_of("tests.support.envs.basic:Corridor")).config
     assert (config.optimizer.max_gradient_norm, config.returns.advantage_scale) == (0, "running")
 
 

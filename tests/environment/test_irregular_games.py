@@ -6,7 +6,7 @@ import pytest
 from tests.features.test_multi_agent import decisions
 from tests.support.envs.games import Nim
 from tests.support.rig import Rig, spec_of
-from tfrl.commands.startup.games import fit_validation
+from tfrl.commands.startup.fitting import fit_to_game
 from tfrl.environment.probe import describe
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.turns import TURN, Turn
@@ -132,7 +132,7 @@ def test_a_game_is_rated_where_its_return_says_nothing(rounds, outcomes, flags, 
     flags = flags | {"env_type": "tests.support.envs.irregular_games:Marathon"}
     resolved = resolve(flags | {"env_kwargs": {"rounds": rounds, "outcomes": outcomes}})
     spec = describe(resolved.config.agent.environment, "float32")
-    assert fit_validation(resolved, flags, spec).config.checkpoints.best_metric == metric
+    assert fit_to_game(resolved, flags, spec).config.checkpoints.best_metric == metric
 
 
 @pytest.mark.parametrize("env_type", ["mpe/simple-v3", "mpe2.simple_v3:parallel_env"])

@@ -10,7 +10,7 @@ import tfrl
 from tests.support.rig import QUICK, Rig, page_data, player_data, rows, spec_of, training_episodes
 from tfrl.algorithms.acting import agent
 from tfrl.algorithms.acting.pool_actor import PoolNoise
-from tfrl.commands.startup.preflight import fit_to_spaces
+from tfrl.commands.startup.fitting import fit_to_spaces
 from tfrl.commands.tuning.plan import plan_search
 from tfrl.config.fields import flatten_config
 from tfrl.environment.multi_agent.results import Seating, result_statistics

@@ -5,7 +5,7 @@ import pytest
 
 import tfrl
 from tests.support.rig import Rig
-from tfrl.commands.startup.preflight import fit_to_spaces
+from tfrl.commands.startup.fitting import fit_to_spaces
 from tfrl.config.fields import flatten_config
 from tfrl.environment.probe import describe
 from tfrl.runs.config_file import read_stored

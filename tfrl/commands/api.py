@@ -135,11 +135,9 @@ def train(
     if not isolate and next(_runs_in_this_process) == _MANY_RUNS:
         log.warning("Each run leaves its compiled programs in memory. isolate=True avoids that.")
     was_stopped = True
-    with (
-        deferred_signals(stop),
-        contextlib.suppress(Interrupted),
-    ):
-        (train_isolated if isolate else train_here)(flags, stop, caller)
+    run = train_isolated if isolate else train_here
+    with deferred_signals(stop), contextlib.suppress(Interrupted):
+        run(flags, stop, caller)
         was_stopped = False
     if failures:
         raise failures[0]

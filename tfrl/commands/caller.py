@@ -1,10 +1,8 @@
 """The Python objects that the API passes to a run, which flags cannot express."""
 
-import dataclasses
 from typing import NamedTuple
 
 from tfrl.environment.opening.python_factory import PythonFactory
-from tfrl.runs.settings.schema import TrainConfig
 from tfrl.training.checkpoint_manager import Listener
 from tfrl.training.update_hook import Hook
 
@@ -15,10 +13,6 @@ class Caller(NamedTuple):
     factory: PythonFactory | None = None
     listener: Listener | None = None
     hook: Hook | None = None
-
-    def with_factory(self, config: TrainConfig) -> TrainConfig:
-        environment = dataclasses.replace(config.environment, factory=self.factory)
-        return dataclasses.replace(config, environment=environment)
 
 
 COMMAND_LINE = Caller()

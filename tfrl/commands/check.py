@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.algorithms.acting.setup import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.commands.startup import contract, preflight
+from tfrl.commands.startup import contract, fitting, preflight
 from tfrl.config.fields import parse_values
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
@@ -48,7 +48,7 @@ def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch():
         spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
-        return _check(preflight.fit_to_spaces(resolved, spec).config, spec, supervisor)
+        return _check(fitting.fit_to_spaces(resolved, spec).config, spec, supervisor)
 
 
 def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -> bool:
@@ -70,14 +70,15 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
         log.info(f"    {agent}: {', '.join(f'{each:.4g}' for each in returns)}")
     log.info(f"  Lengths: {', '.join(map(str, play.lengths))}")
     log.info(f"Pictures\n  {_describe_screens(spec)}")
-    faults = [*play.faults.values(), contract.training_faults(config, spec)]
+    in_training = contract.training_faults(config, spec)
+    faults = [*play.faults.values(), in_training]
     remarks = play.remarks(config)
     if spec.roster and spec.roster.is_zero_sum and not config.multi_agent.self_play:
         remarks.append("The game is zero-sum. With --self_play it also meets its past selves.")
     if findings:
         faults += [verdict.normalization_fault(findings), *verdict.input_faults(spec, findings)]
         remarks += verdict.warnings_of(spec, findings)
-    if spec.interference and not contract.training_faults(config, spec):
+    if spec.interference and not in_training:
         remarks.append(f"The environment {spec.interference}. {TAKING_TURNS}")
     for feature in config.features:
         if feature.is_on:
@@ -86,7 +87,8 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
             remarks += feature.remarks(spec)
     for remark in remarks:
         log.info(f"Note: {remark}")
-    for fault in (faults := [each for each in faults if each]):
+    faults = [each for each in faults if each]
+    for fault in faults:
         log.info(f"FAULT: {fault}")
     log.info(f"Faults found: {len(faults)}." if faults else "No faults found.")
     return not faults

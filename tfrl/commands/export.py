@@ -59,6 +59,8 @@ _SETTINGS_CALLER_APPLIES = (
 )
 _SECONDS_FOR_A_STEP = 60.0
 _RANDOM = "random observations"
+_FOR_PRECISION = " If the run needs more than float32's precision, use --format=savedmodel."
+_FOR_LAYERS = " Your layer may use an operation that it lacks."
 
 
 def export_run(
@@ -81,7 +83,7 @@ def export_run(
     agent = loaded.agent
     if model.float_type not in (None, agent.network.dtype):
         agent = load_agent(*chosen, model.float_type, loaded.agent_name).agent
-    config = caller.with_factory(read_stored(folder).located().for_acting())
+    config = read_stored(folder).located().for_acting().with_environment(factory=caller.factory)
     named = settings_of(TestConfig)["env_type"].parse(flags.get("env_type"))
     episodes, source = _episodes(folder, config, named, loaded, options, interrupt)
 
@@ -134,8 +136,9 @@ def _about(loaded: LoadedAgent) -> dict[str, Any]:
         about["table"] = layout.describe()
     if loaded.agent_name is not None:
         about["agent"] = loaded.agent_name
-    steps = atari.describe_preprocessing(loaded.spec.config)
-    return about | ({"atari_preprocessing": steps} if steps else {})
+    if steps := atari.describe_preprocessing(loaded.spec.config):
+        about["atari_preprocessing"] = steps
+    return about
 
 
 def _episodes(
@@ -195,12 +198,11 @@ def _write_checked(
             log.warning("Your layer needs a batch of fixed size, so rows are computed one by one.")
             return written
         if isinstance(error, check.Mismatch):
-            hint = " If the run needs more than float32's precision, use --format=savedmodel."
-            raise UserError(
-                f"The export failed its check, so nothing was written. {error}"
-                + hint * bool(model.float_type)
-            ) from None
-        hint = " Your layer may use an operation that it lacks." * bool(agent.network.user_layers)
+            message = f"The export failed its check, so nothing was written. {error}"
+            if model.float_type:
+                message += _FOR_PRECISION
+            raise UserError(message) from None
+        hint = _FOR_LAYERS if agent.network.user_layers else ""
         raise UserError(
             f"The policy does not convert for {model.title}, so nothing was written.{hint} "
             + one_line(error)[:500]

@@ -105,7 +105,9 @@ def _destination(options: RecordSourceConfig) -> tuple[Path, str]:
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UserError(f"{folder} exists, and is left as it is. Choose another name.")
     name = re.sub(r"[^-\w]+", "_", folder.resolve().name)
-    return folder.resolve(), options.dataset_id or name + "-v0" * (not re.search(r".-v\d+$", name))
+    if not re.search(r".-v\d+$", name):
+        name += "-v0"
+    return folder.resolve(), options.dataset_id or name
 
 
 def _record_episode(
@@ -121,7 +123,8 @@ def _record_episode(
     for step in player.play(rule, start, number, step_cap):
         observations.append(copy.deepcopy(runner.raw_observation))
         masks.append(runner.mask)
-        steps += [step] if step else []
+        if step:
+            steps.append(step)
     results = [each.result for each in steps]
     if runner.spec.mask_size and not results[-1].terminated:
         masks[-1] = runner.final_mask()

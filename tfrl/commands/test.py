@@ -12,6 +12,7 @@ from tfrl.algorithms.acting.setup import make_compiler
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
 from tfrl.commands.startup import contract, preflight
+from tfrl.commands.startup.parallel import ParallelCheck
 from tfrl.commands.startup.same_task import plays_differently
 from tfrl.config.commands import TestConfig, TesterConfig
 from tfrl.config.environment import EnvironmentConfig
@@ -31,7 +32,7 @@ from tfrl.exporting.opponent import pinned_opponents
 from tfrl.networks.variables import Weights
 from tfrl.report.recording import open_recorder
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints, describe_choice
-from tfrl.runs.config_file import read_stored
+from tfrl.runs.config_file import StoredConfig, read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.opening import find_run
 from tfrl.runs.settings.memory import check_test_fits
@@ -66,12 +67,36 @@ def test_run(
     if "worker_count" in flags and not test_config.cluster.ray_address:
         log.warning("--worker_count does nothing without --ray_address. Give --thread_count.")
     folder = find_run(options.log_dir)
-    config = read_stored(folder).located().for_acting()
+    stored = read_stored(folder)
+    config = stored.located().for_acting()
     is_named = options.env_type or caller.factory
-    stored = flatten_config(config) | ({"env_type": ""} if is_named else {})
-    check_code_is_trusted(folder, stored, options.trust_code, _CODE_OF_TESTS)
+    unnamed = flatten_config(config) | ({"env_type": ""} if is_named else {})
+    check_code_is_trusted(folder, unnamed, options.trust_code, _CODE_OF_TESTS)
     if options.episode_seed is not None and (options.baselines or options.episode_count):
         raise UserError("--episode_seed plays one episode. Drop --baselines and --episode_count.")
+    options = _with_rules_of_run(options, folder, config)
+    checkpoint = Checkpoints(folder).choose(options.checkpoint)
+    _check_data_is_unseen(config, options)
+
+    given = {name: getattr(options, name) for name in ("env_timeout", "strict_contract")}
+    config = config.with_flags(device=options.device).with_environment(
+        env_type=options.env_type or config.environment.env_type,
+        factory=caller.factory,
+        env_restarts=0,  # A test that lost episodes would be another test.
+        **{name: value for name, value in given.items() if value is not None},
+    )
+    cluster = ClusterConfig(**vars(test_config.cluster))
+    config = dataclasses.replace(config, cluster=cluster, recording=test_config.recording)
+    supervisor = Supervisor(config.environment, interrupt)
+    claim_device(options.device)
+    with supervisor.watch(), pinned_opponents():
+        return _test(stored, config, options, checkpoint, supervisor)
+
+
+def _with_rules_of_run(
+    options: TesterConfig, folder: RunFolder, config: TrainConfig
+) -> TesterConfig:
+    """Takes the baselines and opponents of training, where the test has none of its own."""
     if options.baselines is None and options.episode_seed is None:
         entries = tuple(filter(is_available, config.checkpoints.baselines))
         check_code_is_trusted(folder, {"baselines": entries}, options.trust_code)
@@ -87,28 +112,7 @@ def test_run(
             log.warning("An opponent from a Python program is left out. Pass it as 'opponent'.")
         check_code_is_trusted(folder, {"validation_opponents": entries}, options.trust_code)
         options = dataclasses.replace(options, opponent=entries)
-    checkpoint = Checkpoints(folder).choose(options.checkpoint)
-    _check_data_is_unseen(config, options)
-    given = {name: getattr(options, name) for name in ("env_timeout", "strict_contract")}
-    environment = dataclasses.replace(
-        config.environment,
-        env_type=options.env_type or config.environment.env_type,
-        factory=caller.factory,
-        env_restarts=0,  # A test that lost episodes would be another test.
-        **{name: value for name, value in given.items() if value is not None},
-    )
-    run = dataclasses.replace(config.run, device=options.device)
-    config = dataclasses.replace(
-        config,
-        run=run,
-        cluster=ClusterConfig(**vars(test_config.cluster)),
-        environment=environment,
-        recording=test_config.recording,
-    )
-    supervisor = Supervisor(environment, interrupt)
-    claim_device(options.device)
-    with supervisor.watch(), pinned_opponents():
-        return _test(folder, config, options, checkpoint, supervisor)
+    return options
 
 
 def _check_data_is_unseen(config: TrainConfig, options: TesterConfig) -> None:
@@ -123,31 +127,34 @@ def _check_data_is_unseen(config: TrainConfig, options: TesterConfig) -> None:
 
 
 def _test(
-    folder: RunFolder,
+    stored: StoredConfig,
     config: TrainConfig,
     options: TesterConfig,
     checkpoint: Checkpoint,
     supervisor: Supervisor,
 ) -> dict[str, Any]:
-    step, is_replay = checkpoint.global_step, options.episode_seed is not None
+    folder, step = stored.folder, checkpoint.global_step
     seed = config.run.seed if options.seed is None else options.seed
     spec = _spec_to_play(config, options, seed)
     environment = spec.config
-    check_spaces_of_run(
-        folder, config, spec, "Test it in the spaces that it trained in, or train a new run."
-    )
+    remedy = "Test it in the spaces that it trained in, or train a new run."
+    check_spaces_of_run(folder, config, spec, remedy)
     preflight.check_compatible(config, spec)
     neighbours = contract.neighbours_of(config, options.environment_count or 2)
     spec, findings = contract.examine(spec, neighbours, supervisor)
     contract.report(spec, findings)
-    spec = contract.with_safe_pictures(config, spec, supervisor)
+    parallel = ParallelCheck(spec, supervisor)
+    spec = parallel.with_safe_pictures(config.recording)
     if spec.roster and options.baselines:
         raise UserError(
             "--baselines does not work with several agents. For a game, give --opponent."
         )
     spec = with_opponents(spec, options.opponent or (), "opponent", options.trust_code)
+    if spec.opponent_names:  # They may share something too.
+        parallel = ParallelCheck(spec, supervisor)
+
     step_cap = options.episode_step_cap or config.checkpoints.episode_step_cap
-    count = 1 if is_replay else options.episode_count
+    count = options.episode_count if options.episode_seed is None else 1
     settings = TestSettings.of(spec, count, options.greedy, seed, step_cap)
     max_environments = options.environment_count
     is_isolated = evaluates_in_subprocesses(environment)
@@ -168,16 +175,17 @@ def _test(
         log.warning("The environment has changed since this run trained on it.")
         edited["environment"] = spec.fingerprint
     named = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
-    as_stored = read_stored(folder).same_paths(named)  # The same test, from any working folder.
+    as_stored = stored.same_paths(named)  # The same test, from any working folder.
     settings = dataclasses.replace(settings, edited_code=edited, **as_stored)
     threads, process_count = _threads_and_processes(
-        config, options, spec, settings.episode_count, max_environments, supervisor
+        config, options, spec, settings.episode_count, max_environments, parallel
     )
     if process_count:
         log.info(f"  Worker processes: {process_count}")
-    stored = jsonable(flatten_config(read_stored(folder).config, Trait.NOT_STORED))
+
+    tracked = jsonable(flatten_config(stored.config, Trait.NOT_STORED))
     with (
-        reopened_trackers(stored, folder) as track,
+        reopened_trackers(tracked, folder) as track,
         open_recorder(folder, config.recording, config.agent, spec, supervisor) as recorder,
         open_executor(config, spec, supervisor, process_count) as executor,
     ):
@@ -214,7 +222,7 @@ def _threads_and_processes(
     spec: EnvironmentSpec,
     episode_count: int,
     max_environments: int | None,
-    supervisor: Supervisor,
+    parallel: ParallelCheck,
 ) -> tuple[int, int]:
     """Those that the flags ask for, or else as many as pay and change no episode."""
     threads, most = options.thread_count, min(max_environments or episode_count, episode_count)
@@ -222,14 +230,13 @@ def _threads_and_processes(
     steps = evaluation_steps(spec, episode_count)
     processes = choose_process_count(wanted, config.agent, spec, steps, most)
     if most > 1 and not (spec.interference or spec.depends_on_history):
-        contract.check_parallel_flags(config, spec, supervisor, threads or 1, wanted or 0)
+        parallel.check_flags(config.cluster, threads or 1, wanted or 0)
         if wanted is None and processes > 1:
-            processes *= contract.steps_in_parallel(spec, Neighbours.OTHER_PROCESSES, supervisor)
+            processes = processes if parallel.allows(Neighbours.OTHER_PROCESSES) else 0
             threads = threads or 1
         is_local = not (processes or config.cluster.ray_address)
         if threads is None and is_local and not evaluates_in_subprocesses(spec.config):
-            is_safe = contract.steps_in_parallel(spec, Neighbours.SAME_PROCESS, supervisor)
-            threads = _THREADS if is_safe else 1
+            threads = _THREADS if parallel.allows(Neighbours.SAME_PROCESS) else 1
     if config.cluster.ray_address:
         return config.cluster.worker_count, 0
     return max(threads or _THREADS, processes), processes
@@ -246,9 +253,8 @@ def _spec_to_play(config: TrainConfig, options: TesterConfig, seed: int) -> Envi
     spec = described(config.evaluated_environment, training=False)
     if options.episode_seed is not None:
         purpose = find_episode(spec, options.episode_seed, seed)[0].purpose
-        if purpose is not Purpose.TEST and (
-            spec.items or config.checkpoints.test_env_kwargs is not None
-        ):
+        has_own_data = spec.items or config.checkpoints.test_env_kwargs is not None
+        if purpose is not Purpose.TEST and has_own_data:
             spec = described(config.validation_environment, training=True)
     return config.agent.acting_in(spec)
 

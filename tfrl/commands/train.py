@@ -1,6 +1,7 @@
 """`tfrl train`: checks the settings and the environment, then trains or resumes a run."""
 
 import contextlib
+import dataclasses
 import shlex
 import threading
 from collections.abc import Mapping
@@ -10,10 +11,13 @@ from typing import Any
 from tfrl.algorithms.acting.setup import load_tensorflow
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
-from tfrl.commands.startup import contract, environments, games, preflight
+from tfrl.commands.startup import contract, environments, fitting, preflight
+from tfrl.commands.startup.parallel import ParallelCheck
 from tfrl.commands.startup.same_task import TaskChange, check_same_demonstrations, find_change
 from tfrl.config.fields import Trait, flatten_config, format_value
+from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.backends.choice import choose_backend
+from tfrl.environment.contract import verdict
 from tfrl.environment.contract.survey import Findings, Neighbours
 from tfrl.environment.probe import with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
@@ -55,86 +59,79 @@ def train(
 ) -> Path:
     """Trains a run and returns its folder. Setting `interrupt` saves and raises `Interrupted`."""
     folder, resolved = plan_run(flags)
-    config = caller.with_factory(resolved.config)
+    config = resolved.config.with_environment(factory=caller.factory)
+    resolved = dataclasses.replace(resolved, config=config)
     if caller.listener and not config.checkpoints.validation_episode_count:
         raise UserError("The callback sees validation scores. Raise validation_episode_count.")
     folder.check_is_free()
     checkpoints = Checkpoints(folder)
-    resumed = None if config.run.start_over else checkpoints.latest()
-    is_done = is_finished(resumed, config)
-    if resumed and config.agent.has_store and not is_done:
-        resumed = checkpoints.latest(with_replay=True)
+    resumed, is_done = _resumed_checkpoint(checkpoints, config)
     source = config.run.initialize_from
     initial = source_checkpoint(source) if source and not resumed else None
     loggers = LoggerGroup(config.statistics.loggers)
     supervisor = Supervisor(config.environment, interrupt)
     claim_device(config.run.device)
-    with supervisor.watch() as watchdog, pinned_opponents():
+
+    with supervisor.watch() as watchdog, pinned_opponents(), contextlib.ExitStack() as cleanup:
+        # Get to know the environment. A new run adapts to it, and a stored one is held to its task.
         check_before_probing(config)
-        spec = environments.training_spec(config, supervisor, folder if resumed else None)
         if resumed:
-            check_spaces_of_run(folder, config, spec, "For a new run, add --start_over.")
-        resolved = preflight.fit_to_spaces(resolved, spec)
-        resolved = resolved if resumed else games.fit_validation(resolved, flags, spec)
-        config = caller.with_factory(resolved.config)
-        spec, findings = _checked_spec(config, spec, supervisor)
-        if findings and not resumed and not initial:
-            resolved = contract.fit_to_scales(resolved, flags, spec, findings)
-            config = caller.with_factory(resolved.config)
-            if config.network.parameters_type != spec.observations.float_type:
-                spec = environments.training_spec(config, supervisor)
-                spec, findings = _checked_spec(config, spec, supervisor)
-        if findings and not resumed:
-            contract.check_inputs(spec, findings)
-        spec = contract.with_safe_pictures(config, spec, supervisor)
+            spec = _spec_of_resumed_run(folder, config, supervisor)
+        else:
+            resolved, spec = _fit_new_run(resolved, flags, supervisor)
+            config = resolved.config
+        parallel = ParallelCheck(spec, supervisor)
+        spec = parallel.with_safe_pictures(config.recording)
         backend = choose_backend(spec)
         validation_spec = environments.validation_spec(config, spec, supervisor)
         change = None
         if resumed:
             check_same_demonstrations(folder, config, is_done)
             change = find_change(folder, config, spec, validation_spec, resumed, supervisor)
-        if resumed and is_done:
-            preflight.warn_of_edits(folder, config)
-            _prepare_folder(folder, config, spec, change)
-            if config.run.resume:  # Its tests and exports go by the new settings.
-                with folder.locked():
-                    write_config(folder, config, resumed.global_step)
-            _say_it_is_finished(folder, resumed)
-            return folder.path
+            if is_done:
+                _confirm_finished(folder, config, spec, resumed, change)
+                return folder.path
+
+        # Prepare all else that may refuse the run. Nothing is written yet.
         test_spec = environments.test_spec(config, spec, supervisor)
         _announce(folder, resolved, spec, backend, resumed)
-        process_count = _process_count(config, spec, backend, resumed, supervisor)
-        if process_count:
+        if process_count := _process_count(config, spec, backend, resumed, parallel):
             log.info(f"  Worker processes: {process_count}")
         if resumed:
             preflight.warn_of_edits(folder, config)
+        _load_tensorflow_for_stored_rules(config, spec)
         demonstrations = None
-        if config.demonstrations.demonstrations or config.checkpoints.baselines:
-            _load_tensorflow_for_stored_rules(config, spec)
         if config.demonstrations.demonstrations:
             demonstrations = RunDemonstrations(folder, config, spec, supervisor, bool(resumed))
         evaluations = Evaluations(config.checkpoints, config.run.seed, validation_spec, test_spec)
         if config.checkpoints.baselines:
             evaluations.play_baselines(config.run.trust_code, supervisor)
-        _prepare_folder(folder, config, spec, change)
-        with contextlib.ExitStack() as cleanup:
-            # Last to close, since the recorder and the report finish their files after training.
-            cleanup.callback(loggers.close)
-            cleanup.callback(loggers.log_file, folder.report)
-            recorder = cleanup.enter_context(
-                open_recorder(folder, config.recording, config.agent, spec, supervisor)
-            )
-            recorder.on_file = loggers.log_file
-            value_maps = _value_maps(folder, config, spec, supervisor)
-            outputs = Outputs(folder, checkpoints, loggers, recorder, value_maps, caller.listener)
-            executor = cleanup.enter_context(open_executor(config, spec, supervisor, process_count))
-            trainer = Trainer(config, spec, supervisor, initial, demonstrations, outputs)
-            with folder.locked(), trainer:
-                trainer.open(executor, backend, evaluations, caller.hook)
-                loggers.start(
-                    flatten_config(config, Trait.NOT_STORED), folder.path, trainer.global_step
-                )
-                trainer.run(watchdog)
+
+        # Open the outputs. The loggers close last, since pictures and the report follow training.
+        if change:
+            with folder.locked():
+                change.apply(folder, config, spec)
+        elif config.run.start_over and folder.path.exists():
+            with folder.locked():
+                move_aside(folder)
+        cleanup.callback(loggers.close)
+        cleanup.callback(loggers.log_file, folder.report)
+        recorder = cleanup.enter_context(
+            open_recorder(folder, config.recording, config.agent, spec, supervisor)
+        )
+        recorder.on_file = loggers.log_file
+        value_maps = _value_maps(folder, config.recording, spec, supervisor)
+        outputs = Outputs(folder, checkpoints, loggers, recorder, value_maps, caller.listener)
+
+        # Train.
+        executor = cleanup.enter_context(open_executor(config, spec, supervisor, process_count))
+        trainer = Trainer(config, spec, supervisor, initial, demonstrations, outputs)
+        with folder.locked(), trainer:
+            trainer.open(executor, backend, evaluations, caller.hook)
+            settings = flatten_config(config, Trait.NOT_STORED)
+            loggers.start(settings, folder.path, trainer.global_step)
+            trainer.run(watchdog)
+
     evaluations.conclude()
     _say_where_to_look(folder, config, recorder)
     return folder.path
@@ -147,34 +144,68 @@ def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
     return has_converged or latest.global_step >= config.run.max_timestep
 
 
-def _prepare_folder(
-    folder: RunFolder, config: TrainConfig, spec: EnvironmentSpec, change: TaskChange | None
+def _resumed_checkpoint(
+    checkpoints: Checkpoints, config: TrainConfig
+) -> tuple[Checkpoint | None, bool]:
+    """The checkpoint to go on from, if any, and whether the run is finished there."""
+    latest = None if config.run.start_over else checkpoints.latest()
+    is_done = is_finished(latest, config)
+    if latest and config.agent.has_store and not is_done:
+        latest = checkpoints.latest(with_replay=True)
+    return latest, is_done
+
+
+def _spec_of_resumed_run(
+    folder: RunFolder, config: TrainConfig, supervisor: Supervisor
+) -> EnvironmentSpec:
+    spec = environments.training_spec(config, supervisor, folder)
+    check_spaces_of_run(folder, config, spec, "For a new run, add --start_over.")
+    return _checked_spec(config, spec, supervisor)[0]
+
+
+def _fit_new_run(
+    resolved: Resolved, flags: Mapping[str, Any], supervisor: Supervisor
+) -> tuple[Resolved, EnvironmentSpec]:
+    spec = environments.training_spec(resolved.config, supervisor)
+    resolved = fitting.fit_to_game(fitting.fit_to_spaces(resolved, spec), flags, spec)
+    spec, findings = _checked_spec(resolved.config, spec, supervisor)
+    if findings and not resolved.config.run.initialize_from:
+        resolved = fitting.fit_to_survey(resolved, flags, spec, findings)
+        if resolved.config.network.parameters_type != spec.observations.float_type:
+            spec = environments.training_spec(resolved.config, supervisor)
+            spec, findings = _checked_spec(resolved.config, spec, supervisor)
+    if findings:
+        for fault in verdict.input_faults(spec, findings):
+            spec.config.refuse(fault)
+    return resolved, spec
+
+
+def _confirm_finished(
+    folder: RunFolder,
+    config: TrainConfig,
+    spec: EnvironmentSpec,
+    latest: Checkpoint,
+    change: TaskChange | None,
 ) -> None:
-    """The first change to a stored run, so it comes after the checks."""
-    if change or (config.run.start_over and folder.path.exists()):
+    """Trains nothing. Under --resume, the run's tests and exports go by the new settings."""
+    preflight.warn_of_edits(folder, config)
+    if config.run.resume:
         with folder.locked():
-            change.apply(folder, config, spec) if change else move_aside(folder)
-
-
-def _say_it_is_finished(folder: RunFolder, latest: Checkpoint) -> None:
+            if change:
+                change.apply(folder, config, spec)
+            else:
+                write_config(folder, config, latest.global_step)
     write_report(folder)
-    log.info(
-        f"The run in {folder} is finished, at step {latest.global_step:,}. "
-        + (
-            "Its held-out loss had stopped falling."
-            if "converged_under" in latest.progress
-            else "To train on, give a larger --max_timestep and --resume."
-        )
-    )
+    advice = "To train on, give a larger --max_timestep and --resume."
+    if "converged_under" in latest.progress:
+        advice = "Its held-out loss had stopped falling."
+    log.info(f"The run in {folder} is finished, at step {latest.global_step:,}. {advice}")
 
 
 def _checked_spec(
     config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
 ) -> tuple[EnvironmentSpec, Findings | None]:
-    preflight.check_compatible(config, spec)
-    spec, findings = contract.examine(spec, contract.training_neighbours(config), supervisor)
-    if fault := contract.training_faults(config, spec):
-        config.environment.refuse(fault)
+    spec, findings = contract.examine_for_training(config, spec, supervisor)
     contract.report(spec, findings)
     if config.agent.has_store and config.replay.replay_snapshots:
         spec = supervisor.run(with_snapshots, spec)
@@ -194,37 +225,34 @@ def _process_count(
     spec: EnvironmentSpec,
     backend: str,
     resumed: Checkpoint | None,
-    supervisor: Supervisor,
+    parallel: ParallelCheck,
 ) -> int:
     run = config.run
     if run.environment_count > 1:
-        contract.check_parallel_flags(
-            config, spec, supervisor, run.thread_count, run.process_count or 0
-        )
+        parallel.check_flags(config.cluster, run.thread_count, run.process_count or 0)
     if config.cluster.ray_address:
         return 0
     left = run.max_timestep - (resumed.global_step if resumed else 0)
     episodes = config.checkpoints.validation_episode_count * -(-left // config.save_interval)
-    trains_there = backend == "gymnasium" and trains_in_processes(spec, run)
-    trains_there &= not config.agent.algorithm.only_clones
-    steps = evaluation_steps(spec, episodes) + left * trains_there
-    count = choose_process_count(
-        run.process_count, config.agent, spec, steps, run.environment_count
-    )
-    if run.process_count is None and count > 1:
-        count *= contract.steps_in_parallel(spec, Neighbours.OTHER_PROCESSES, supervisor)
-    return count and max(count, run.thread_count)
+    steps = evaluation_steps(spec, episodes)
+    collects = not config.agent.algorithm.only_clones
+    if collects and backend == "gymnasium" and trains_in_processes(spec, run):
+        steps += left
+    wanted = run.process_count
+    count = choose_process_count(wanted, config.agent, spec, steps, run.environment_count)
+    if wanted is None and count > 1 and not parallel.allows(Neighbours.OTHER_PROCESSES):
+        return 0
+    return max(count, run.thread_count) if count else 0
 
 
 def _value_maps(
-    folder: RunFolder, config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor
+    folder: RunFolder, recording: RecordingConfig, spec: EnvironmentSpec, supervisor: Supervisor
 ) -> ValueMaps | None:
-    if config.recording.show_episodes == "none":
+    if recording.show_episodes == "none":
         return None
-    episode = supervisor.attempt(play_probe_episode, spec)
-    return episode and ValueMaps(
-        folder.value_maps, spec, episode, config.recording.heatmap_dimensions
-    )
+    if not (episode := supervisor.attempt(play_probe_episode, spec)):
+        return None
+    return ValueMaps(folder.value_maps, spec, episode, recording.heatmap_dimensions)
 
 
 def _announce(

@@ -36,5 +36,6 @@ class Budget(NamedTuple):
         """The budget after a resume from this step. A rollback has undone any later changes."""
         budget = next((old for step, old in self.changes if step >= global_step), self.total_steps)
         kept = [each for each in self.changes if each[0] < global_step]
-        kept += [(global_step, budget)] * (global_step > 0 and budget != total_steps)
+        if global_step > 0 and budget != total_steps:
+            kept.append((global_step, budget))
         return Budget(total_steps, tuple(number for pair in kept for number in pair))

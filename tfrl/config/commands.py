@@ -21,6 +21,10 @@ from tfrl.config.run import (
 )
 
 
+def _checkpoint_setting() -> Any:
+    return setting("latest", "latest, best or a step.", normalize=lower_case)
+
+
 @dataclass(frozen=True)
 class ServerConfig:
     """Server."""
@@ -53,7 +57,7 @@ class ModelConfig:
     """Export."""
 
     log_dir: str | None = setting(None, "The run to export; auto is the newest under logs/.")
-    checkpoint: str = setting("latest", "latest, best or a step.", normalize=lower_case)
+    checkpoint: str = _checkpoint_setting()
     output: str | None = setting(
         None,
         "The model's folder, where it replaces an older export; auto is export/, export_onnx/ or "
@@ -83,7 +87,7 @@ class TesterConfig:
     log_dir: str | None = setting(
         None, "The run to test, or the folder of several seeds; auto is the newest under logs/."
     )
-    checkpoint: str = setting("latest", "latest, best or a step.", normalize=lower_case)
+    checkpoint: str = _checkpoint_setting()
     episode_count: int | None = episode_count_setting()
     greedy: bool = greedy_setting()
     episode_step_cap: int | None = step_cap_setting()
@@ -137,7 +141,7 @@ class RecordSourceConfig:
     log_dir: str | None = setting(
         None, "The run whose policy plays, in its environment; auto is the newest under logs/."
     )
-    checkpoint: str = setting("latest", "latest, best or a step.", normalize=lower_case)
+    checkpoint: str = _checkpoint_setting()
     greedy: bool = greedy_setting()
     rule: str = setting("", "random or file.py:function, which plays in place of a run's policy.")
     output: str = setting("", "A new folder for the dataset.")

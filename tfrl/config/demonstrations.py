@@ -85,14 +85,11 @@ class DemonstrationConfig:
 
     def for_budget(self, max_timestep: int) -> "DemonstrationConfig":
         """With numbers for `auto`. A run stores them, so extending it repeats neither phase."""
-        warmup = min(max_timestep // 10, _LONGEST_WARMUP)
-        return replace(
-            self,
-            critic_warmup_steps=warmup
-            if self.critic_warmup_steps is None
-            else self.critic_warmup_steps,
-            cloning_decay_steps=self.cloning_decay_steps or max(max_timestep // 4, 1),
-        )
+        warmup = self.critic_warmup_steps
+        if warmup is None:
+            warmup = min(max_timestep // 10, _LONGEST_WARMUP)
+        decay = self.cloning_decay_steps or max(max_timestep // 4, 1)
+        return replace(self, critic_warmup_steps=warmup, cloning_decay_steps=decay)
 
     @property
     def stopping_rule(self) -> list[int]:

@@ -23,6 +23,8 @@ FORAGING = "Foraging-v0"
 REACH = "PointReach-v0"
 TABLE = "CsvClassification-v0"
 
+_SHAPES_STEPS = Trait.FIXED_BY_REPLAY | Trait.SHAPES_EPISODES
+
 
 class RepeatSwitching(Protocol):
     """A rule that changes the action repeat within an episode. Each repeat has its own policy, a
@@ -141,35 +143,41 @@ class EnvironmentConfig:
         1,
         "Environment steps for each decision.",
         POSITIVE,
-        traits=Trait.FIXED_BY_REPLAY | Trait.SHAPES_LOOP_STATE | Trait.SIZE,
+        traits=_SHAPES_STEPS | Trait.SHAPES_LOOP_STATE | Trait.SIZE,
     )
     repeat_filler: str | None = setting(
         None,
         "The action for the repeated steps, as JSON; auto repeats the chosen one.",
-        traits=Trait.FIXED_BY_REPLAY,
+        traits=_SHAPES_STEPS,
         normalize=_json_text,
     )
     history_input: bool = setting(
         False, "The agent also sees its last action and raw reward.", traits=Trait.SHAPES_NETWORK
     )
     max_episode_steps: int | None = setting(
-        None, "Truncates episodes at this length; auto keeps the environment's limit.", POSITIVE
+        None,
+        "Truncates episodes at this length; auto keeps the environment's limit.",
+        POSITIVE,
+        traits=Trait.SHAPES_EPISODES,
     )
     lift_step_limits: bool = setting(
         True,
         "--max_episode_steps also raises a lower limit that a factory or a game has set itself.",
-        traits=Trait.NOT_COMPARED,
+        traits=Trait.NOT_COMPARED | Trait.SHAPES_EPISODES,
         needs="max_episode_steps",
     )
     terminal_on_life_loss: bool = setting(
         False,
         "A drop in info['lives'] ends the return for learning. The game goes on.",
-        traits=Trait.FIXED_BY_REPLAY,
+        traits=_SHAPES_STEPS,
     )
     extrinsic_reward_manipulator: str = setting(
         "identity",
         "Rewards to learn from: identity, clip, sign, scale:K or module:function.",
-        traits=Trait.FIXED_BY_REPLAY | Trait.SHAPES_LOOP_STATE | Trait.ENVIRONMENT_CODE,
+        traits=Trait.FIXED_BY_REPLAY
+        | Trait.SHAPES_LOOP_STATE
+        | Trait.SHAPES_SCORE
+        | Trait.ENVIRONMENT_CODE,
         normalize=_manipulator_name,
     )
     factory: Any = field(default=None, compare=False, repr=False)

@@ -56,6 +56,9 @@ class Trait(enum.Flag):
     """It describes the machine, so it may change without --resume and is never inherited."""
     SHAPES_LOOP_STATE = enum.auto()
     """If it changes on resuming, running episodes and buffered steps are discarded."""
+    SHAPES_EPISODES = enum.auto()
+    SHAPES_SCORE = enum.auto()
+    """These two: a resume may change it, and then gets other episodes, or other validations."""
     INHERITED = enum.auto()
     """The weights depend on it, so --initialize_from copies it."""
     TASK_SPECIFIC = enum.auto()
@@ -111,16 +114,11 @@ def setting(
     implies: a boolean flag that giving this one turns on, unless that is given beside it.
     normalize: gives text one spelling, so that configs compare equal.
     """
-    metadata: dict[str, Any] = {
-        "description": description,
-        "bounds": bounds,
-        "choices": choices,
-        "alias": alias,
-    }
-    metadata |= {"traits": traits, "needs": needs, "implies": implies, "normalize": normalize}
+    values = {"description": description, "bounds": bounds, "choices": choices, "alias": alias}
+    rules = {"traits": traits, "needs": needs, "implies": implies, "normalize": normalize}
     if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, metadata=metadata)
-    return dataclasses.field(default=default, metadata=metadata)
+        return dataclasses.field(default_factory=default.copy, metadata=values | rules)
+    return dataclasses.field(default=default, metadata=values | rules)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,21 +149,21 @@ class Setting:
             return None
         try:
             if typing.get_origin(self.kind) is tuple:
-                items = (
-                    [value]
-                    if isinstance(value, ClassReference) or self._is_object(value)
-                    else value
-                )
-                items = items if isinstance(items, list | tuple) else str(items).split(",")
                 item_kind = typing.get_args(self.kind)[0]
-                items = [item.strip() if type(item) is str else item for item in items]
-                return tuple(self._scalar(item_kind, item) for item in items if item != "")
+                return tuple(self._scalar(item_kind, item) for item in self._items(value))
             if typing.get_origin(self.kind) is dict:
                 return _json_object(value)
             return self._scalar(self.kind, value)
         except ValueError as error:
             shown = " ".join(format_value(value).splitlines())
             raise UserError(f"--{self.name}={shown}: {error}") from None
+
+    def _items(self, value: Any) -> list[Any]:
+        if isinstance(value, ClassReference) or self._is_object(value):
+            return [value]
+        items = value if isinstance(value, list | tuple) else str(value).split(",")
+        stripped = (item.strip() if type(item) is str else item for item in items)
+        return [item for item in stripped if item != ""]
 
     def _is_object(self, value: Any) -> bool:
         if Trait.TAKES_RULES in self.traits:

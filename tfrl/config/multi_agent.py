@@ -53,5 +53,5 @@ class MultiAgentConfig:
         (),
         "Fixed opponents that rate each checkpoint: random, a rule as file.py:function, or a "
         "run's folder. Unless given, it is random under --self_play and in zero-sum games.",
-        traits=Trait.FIXED | Trait.TRAINING_CODE | Trait.TAKES_RULES,
+        traits=Trait.FIXED | Trait.TRAINING_CODE | Trait.TAKES_RULES | Trait.SHAPES_SCORE,
     )

@@ -24,7 +24,11 @@ def episode_count_setting() -> Any:
 
 
 def greedy_setting() -> Any:
-    return setting(True, "Take the likeliest action when evaluating; otherwise sample one.")
+    return setting(
+        True,
+        "Take the likeliest action when evaluating; otherwise sample one.",
+        traits=Trait.SHAPES_SCORE,
+    )
 
 
 def step_cap_setting() -> Any:
@@ -33,6 +37,7 @@ def step_cap_setting() -> Any:
         "Stops an evaluated episode and marks it as capped; auto is 30,000 steps where the "
         "environment has no limit.",
         POSITIVE,
+        traits=Trait.SHAPES_SCORE,
     )
 
 
@@ -60,7 +65,7 @@ class CheckpointConfig:
         8,
         "Episodes that validate each checkpoint; 0 keeps no best one.",
         NOT_NEGATIVE,
-        traits=Trait.SIZE,
+        traits=Trait.SIZE | Trait.SHAPES_SCORE,
     )
     validation_env_kwargs: dict[str, Any] = setting(
         {},
@@ -75,7 +80,9 @@ class CheckpointConfig:
     )
     baselines: tuple[str, ...] = baselines_setting(())
     best_metric: str = setting(
-        "extrinsic_reward", "The validation statistic to maximise; a leading - minimises it."
+        "extrinsic_reward",
+        "The validation statistic to maximise; a leading - minimises it.",
+        traits=Trait.SHAPES_SCORE,
     )
     test_after_saving: bool = setting(False, "Test every checkpoint during training.")
     episode_count: int | None = episode_count_setting()

@@ -96,7 +96,7 @@ class RunConfig:
         1,
         "Seeds networks, actions and environments.",
         SEEDS,
-        traits=Trait.SHAPES_LOOP_STATE | Trait.NOT_COMPARED,
+        traits=Trait.SHAPES_LOOP_STATE | Trait.SHAPES_SCORE | Trait.NOT_COMPARED,
     )
     seeds: tuple[int, ...] = setting(
         (),

@@ -190,13 +190,14 @@ class Checkpoints:
         for path in list(self._folder.glob("former_best_*.npz")):
             if (whole_number(path.stem.rpartition("_")[2]) or 0) > global_step:
                 path.replace(undone_path(path))
-        for step in self.steps():
-            for path in self._folder.glob(f"[rs]*_{step:09d}*.npz") if step > global_step else ():
+        for step in (each for each in self.steps() if each > global_step):
+            for path in self._folder.glob(f"[rs]*_{step:09d}*.npz"):  # Its replay files too.
                 path.replace(path.with_suffix(".damaged"))
 
     def choose(self, choice: str) -> Checkpoint:
         """Loads the checkpoint that `choice` names: latest, best or a step."""
-        choice, steps, step = choice.lower(), self.steps(), whole_number(choice)
+        choice = choice.lower()
+        steps, step = self.steps(), whole_number(choice)
         if choice not in ("latest", "best") and step is None:
             raise UserError(f"--checkpoint={choice}: give latest, best or a step.")
         if choice == "latest":

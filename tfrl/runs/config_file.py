@@ -1,7 +1,6 @@
 """A run's config.json: its settings, and their history."""
 
 import contextlib
-import dataclasses
 import importlib.metadata
 import json
 import os
@@ -52,10 +51,8 @@ class StoredConfig(NamedTuple):
         values = flatten_config(self.config)
         for start in self.starts:
             values = relocated(values, start)
-        config = build_config(TrainConfig, values)
         layout = read_layout(self.folder.path)
-        environment = dataclasses.replace(config.environment, table_layout=layout)
-        return dataclasses.replace(config, environment=environment)
+        return build_config(TrainConfig, values).with_environment(table_layout=layout)
 
     def same_paths(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The stored spelling of those values that name the same files by other paths."""
@@ -112,7 +109,7 @@ def _config_of(values: dict[str, Any], path: Path) -> TrainConfig:
 
 def write_config(folder: RunFolder, config: TrainConfig, global_step: int) -> None:
     """Writes config.json. On resuming, it also adds the changed settings to the stored history."""
-    values = {k: v for k, v in flatten_config(config).items() if k not in NOT_STORED}
+    values = flatten_config(config, without=Trait.NOT_STORED)
     changes: list[dict[str, Any]] = []
     code, working_folder = code_digests(config), str(start_folder())
     if global_step:
@@ -126,7 +123,8 @@ def write_config(folder: RunFolder, config: TrainConfig, global_step: int) -> No
         changed = {k: {"from": old[k], "to": v} for k, v in values.items() if old[k] != v}
         for name, digest in edited_code(before.code, config).items():
             changed[f"code of {name}"] = {"from": before.code[name][:8], "to": digest[:8]}
-        changes += [{"global_step": global_step, "settings": changed}] if changed else []
+        if changed:
+            changes.append({"global_step": global_step, "settings": changed})
     versions = {"tfrl": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

@@ -88,12 +88,9 @@ class EpisodeFolders:
     def _in_order_of_deletion(self) -> list[Path]:
         """Low returns first. But the latest evaluation's ranked ones go just before the best."""
         known = self._known
-        last = max(known.values(), key=lambda each: each.picked_at, default=None)
-        newest = {
-            k
-            for k, v in known.items()
-            if last and v.picked_at and v.global_step == last.global_step
-        }
+        picked = [each for each in known.values() if each.picked_at]
+        last_step = max(picked, key=lambda each: each.picked_at).global_step if picked else None
+        newest = {k for k, v in known.items() if v.picked_at and v.global_step == last_step}
         by_return = sorted(known, key=known.__getitem__)
         return sorted(by_return[:-1], key=newest.__contains__) + by_return[-1:]
 
@@ -107,4 +104,5 @@ class EpisodeFolders:
                 size = sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
                 reward, step = summary["extrinsic_reward"], summary["global_step"]
                 is_picked = bool(summary.get("kept_as")) or summary.get("source") == "replay"
-                self._known[path] = _Known(reward, step, size, path.stat().st_mtime * is_picked)
+                picked_at = path.stat().st_mtime if is_picked else 0
+                self._known[path] = _Known(reward, step, size, picked_at)

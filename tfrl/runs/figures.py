@@ -14,7 +14,8 @@ def describe_figures(figures: Mapping[str, float]) -> list[str]:
         if name.endswith(SUM_SUFFIX) and figures.get(name.removesuffix(SUM_SUFFIX)) == value:
             continue
         is_partial = figures.get(name + SUM_SUFFIX, value) != value
-        described.append(f"{name}{' at the last step' * is_partial} {value:.4g}")
+        label = f"{name} at the last step" if is_partial else name
+        described.append(f"{label} {value:.4g}")
     return described
 
 

@@ -22,10 +22,8 @@ def game_statistics(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     points = sum(map(points_of, rows))
     # With one drawn game more, so that it is finite.
     share, count = (points + 0.5) / (len(rows) + 1), len(rows) + 1
-    ends = map(_elo, _wilson(share, count))
-    found |= {RATING: _elo(share)} | dict(
-        zip((f"{RATING}_low", f"{RATING}_high"), ends, strict=True)
-    )
+    low, high = _wilson(share, count)
+    found |= {RATING: _elo(share), f"{RATING}_low": _elo(low), f"{RATING}_high": _elo(high)}
     pairings = {(row[SEAT], row[OPPONENT]) for row in rows}
     games = {tuple(row[k] for k in (SEAT, OPPONENT, "step", "value", *RATES)) for row in rows}
     return found | {"repeats_one_game": float(len(games) == len(pairings) < len(rows) / 4)}

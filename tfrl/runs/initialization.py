@@ -24,9 +24,9 @@ def inherited_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     source = read_stored(folder)
     stored = flatten_config(source.located(), Trait.MACHINE_SPECIFIC | Trait.NOT_INHERITED)
     is_same_task = "env_type" not in flags or not source.differing({"env_type": flags["env_type"]})
-    names = flags_with(
-        TrainConfig, (Trait.INHERITED | Trait.TASK_SPECIFIC) if is_same_task else Trait.INHERITED
-    )
+    names = flags_with(TrainConfig, Trait.INHERITED)
+    if is_same_task:
+        names += flags_with(TrainConfig, Trait.TASK_SPECIFIC)
     if stored["algorithm"] in ALGORITHMS and ALGORITHMS[stored["algorithm"]].off_policy:
         names.append("algorithm")  # It has networks of its own.
     inherited = {k: v for k, v in stored.items() if k in names and k not in flags}
@@ -46,17 +46,15 @@ def check_weights_fit(
     """Raises if shapes differ. Returns the blocks that the source lacks, which stay untrained."""
     ours = {name: tuple(each.shape) for name, each in variables.items()}
     theirs = {name: each.shape for name, each in weights.items()}
+    shared = ours.keys() & theirs.keys()
+    needed = {k for k in ours | theirs if k.startswith(("actor", "critic")) and "/task_" not in k}
     mismatches = [
         f"{name} is {theirs.get(name, 'missing')} there and {ours.get(name, 'missing')} here"
         for name in ours | theirs
-        if ours.get(name) != theirs.get(name)
-        and (
-            (name.startswith(("actor", "critic")) and "/task_" not in name)
-            or (name in ours and name in theirs)
-        )
+        if (name in shared or name in needed) and ours.get(name) != theirs.get(name)
     ]
     if mismatches:
-        more = f"; and {len(mismatches) - 3} more" * (len(mismatches) > 3)
+        more = f"; and {len(mismatches) - 3} more" if len(mismatches) > 3 else ""
         raise UserError(
             f"--initialize_from={source} does not fit this network: "
             f"{'; '.join(mismatches[:3])}{more}. Use the same spaces and network flags."

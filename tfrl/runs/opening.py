@@ -77,23 +77,27 @@ def plan_run(given: Mapping[str, Any]) -> tuple[RunFolder, Resolved]:
         if flags.get("resume"):
             raise UserError("--resume needs the run's folder. Add --log_dir.")
         resolved = _new_run(flags)
-        folder = RunFolder(new_folder(resolved.config))
-    elif flags.get("start_over") and _holds_results(
-        folder := RunFolder(user_path(flags["log_dir"]))
-    ):
+        path = new_folder(resolved.config)
+    else:
+        path = user_path(flags["log_dir"])
+        resolved = _run_in(RunFolder(path), flags)
+    check_writable(path)
+    return RunFolder(path.absolute()), resolved
+
+
+def _run_in(folder: RunFolder, flags: dict[str, Any]) -> Resolved:
+    if flags.get("start_over") and (folder.is_run() or is_search(folder.path) or folder.seeds()):
         resolved = _new_run(flags)
         if "env_type" not in {*flags, *resolved.origins}:
             _check_is_complete(folder, resolved)
         _check_needs_nothing_in(folder, resolved.config)
         check_writable(folder.path.resolve().parent)
-    else:
-        folder = RunFolder(user_path(flags["log_dir"]))
-        check_writable(folder.path)
-        _check_safe_to_train(folder)
-        has_begun = bool(Checkpoints(folder).steps()) or _relies_on_stored(folder, flags)
-        resolved = _resumed(folder, flags) if has_begun else _new_run(flags)
+        return resolved
     check_writable(folder.path)
-    return RunFolder(folder.path.absolute()), resolved
+    _check_safe_to_train(folder)
+    if Checkpoints(folder).steps() or _relies_on_stored(folder, flags):
+        return _resumed(folder, flags)
+    return _new_run(flags)
 
 
 def _new_run(flags: dict[str, Any]) -> Resolved:
@@ -102,19 +106,14 @@ def _new_run(flags: dict[str, Any]) -> Resolved:
     return resolved
 
 
-def _holds_results(folder: RunFolder) -> bool:
-    return folder.is_run() or is_search(folder.path) or bool(folder.seeds())
-
-
 def _check_needs_nothing_in(folder: RunFolder, config: TrainConfig) -> None:
     """Once the old run has moved, a flag that names it would name the new one."""
     values = flatten_config(config)
     for flag in ("initialize_from", *flags_with(TrainConfig, Trait.TAKES_RULES)):
         for entry in [values[flag]] if isinstance(values[flag], str) else values[flag]:
             path = user_path(entry).resolve()
-            if entry and folder.path.resolve() == (
-                path.parent.parent if path.suffix == ".npz" else path
-            ):
+            run = path.parent.parent if path.suffix == ".npz" else path
+            if entry and run == folder.path.resolve():
                 raise UserError(
                     f"--{flag}={entry} names the run that --start_over would move. Choose another "
                     "--log_dir for the new run."
@@ -161,9 +160,8 @@ def _resumed(folder: RunFolder, flags: dict[str, Any]) -> Resolved:
 
     unchangeable = flags_with(TrainConfig, Trait.FIXED)
     # A class from Python equals its stored name, and only the flags hold the class itself.
-    before = build_config(
-        TrainConfig, stored | {k: v for k, v in flags.items() if k not in changed}
-    )
+    unchanged = {name: value for name, value in flags.items() if name not in changed}
+    before = build_config(TrainConfig, stored | unchanged)
     config = build_config(TrainConfig, stored | flags)
     if "algorithm" not in changed and before.agent.has_store and config.agent.has_store:
         unchangeable += flags_with(TrainConfig, Trait.FIXED_BY_REPLAY)
@@ -176,9 +174,8 @@ def _resumed(folder: RunFolder, flags: dict[str, Any]) -> Resolved:
             f"The run in {folder} cannot go on with {differences(fixed)}. "
             "For a new run, add --start_over or choose another --log_dir."
         )
-    if set(changed) - set(flags_with(TrainConfig, Trait.MACHINE_SPECIFIC)) and not flags.get(
-        "resume"
-    ):
+    of_machine = flags_with(TrainConfig, Trait.MACHINE_SPECIFIC)
+    if set(changed) - set(of_machine) and not flags.get("resume"):
         raise UserError(
             f"The run in {folder} has other settings: {differences(changed)}. "
             "Add --resume to go on with the new ones. For a new run, add --start_over or choose "
@@ -195,9 +192,9 @@ def _resumed(folder: RunFolder, flags: dict[str, Any]) -> Resolved:
 def new_folder(config: TrainConfig, kind: str = "") -> Path:
     name = re.sub(r"[^\w.-]+", "_", config.environment.env_type.rpartition(":")[2])
     algorithm = re.sub(r"\W+", "_", class_name(config.choice.algorithm))
-    stem = f"{name}_{algorithm}{kind and '_' + kind}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
-    name = f"{stem}_{secrets.token_hex(3)}"  # Runs may start in the same second.
-    return start_folder() / LOGS / name
+    time = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    token = secrets.token_hex(3)  # Runs may start in the same second.
+    return start_folder() / LOGS / "_".join(filter(None, [name, algorithm, kind, time, token]))
 
 
 def _check_safe_to_train(folder: RunFolder) -> None:

@@ -26,12 +26,10 @@ def write_store(store: Any, file: IO[bytes]) -> None:
             "draw_count": store.draw_count,
             "largest_priority": store.largest_priority,
         }
-        arrays: dict[str, Any] = {
-            k: v[: storage.next_place] for k, v in _named_arrays(storage).items()
-        }
-        arrays |= {
-            f"trajectory/{name}": storage.trajectories.entries[name] for name in ENTRY.names or ()
-        }
+        used = storage.next_place
+        arrays: dict[str, Any] = {k: v[:used] for k, v in _named_arrays(storage).items()}
+        for name in ENTRY.names or ():
+            arrays[f"trajectory/{name}"] = storage.trajectories.entries[name]
         for index, earlier in _earlier_frames(storage).items():
             arrays[f"earlier_frames/{index}"] = np.array(list(earlier.values()))
         np.savez(file, header=json.dumps(header), **arrays)
@@ -69,10 +67,8 @@ def read_store(store: Any, path: Path) -> None:
         for name, values in _named_arrays(storage).items():
             member = stored.zip.open(f"{name}.npy")
             _read_rows(member, values, source, is_same_size, name in whole_stacks)
-        storage.trajectories, storage.step_count = (
-            TrajectoryIndex(entries),
-            int(entries["length"].sum()),
-        )
+        storage.trajectories = TrajectoryIndex(entries)
+        storage.step_count = int(entries["length"].sum())
         storage.next_id = header["next_id"]
         storage.next_place = header["next_place"] if is_same_size else len(source)
         store.draw_count, store.largest_priority = header["draw_count"], header["largest_priority"]

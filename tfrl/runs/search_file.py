@@ -128,9 +128,8 @@ class Search:
 
     @property
     def has_all_trials(self) -> bool:
-        return sum(each.state != "running" for each in self.trials) >= max(
-            self.options["trial_count"], len(self.trials)
-        )
+        have_ended = all(each.state != "running" for each in self.trials)
+        return have_ended and len(self.trials) >= self.options["trial_count"]
 
     @property
     def is_finished(self) -> bool:
@@ -151,8 +150,9 @@ class Search:
             return []
         finalists: list[Run] = []
         for trial in self.ranked_trials():
-            is_new = trial.settings not in (self.start, *(each.settings for each in finalists))
-            finalists += [trial] * (is_new and len(finalists) < self.options["finalist_count"])
+            if trial.settings not in (self.start, *(each.settings for each in finalists)):
+                finalists.append(trial)
+        del finalists[self.options["finalist_count"] :]
         complete = {
             (each.trial, each.seed): each for each in self.reruns if each.state == "complete"
         }

@@ -169,14 +169,12 @@ def _meaning(spec: EnvironmentSpec, same_agents: bool) -> dict[str, tuple[Any, .
     for head in heads:
         is_pixels = bool(head.layout) and bool(np.all(head.high == 255))
         has_range = head.kind != "number" or is_pixels
-        span = f" from {head.low.min():g} to {head.high.max():g}" * has_range
+        span = f" from {head.low.min():g} to {head.high.max():g}" if has_range else ""
         bounds = (_pack(head.low), _pack(head.high)) if has_range else ()
         parts[f"'{head.name}'"] = f"{head.kind} {head.shape}{span}", *bounds
     parts["the order of the observation's parts"] = (", ".join(head.name for head in heads),)
-    parts["the action space"] = (
-        " ".join(str(build_space(described := describe_space(spec.actions.space))).split()),
-        described,
-    )
+    actions = describe_space(spec.actions.space)
+    parts["the action space"] = " ".join(str(build_space(actions)).split()), actions
     parts["the action mask"] = ("given" if spec.mask_size else "missing",)
     if spec.mask_size and not spec.actions.masks_force_bits:
         parts["the action mask"] = ("one entry for each bit that may be set",)
@@ -195,9 +193,8 @@ def _read_game(stored: dict[str, Any]) -> StoredGame:
     ]
     if set(dict(stored["agents"]).values()) != set(range(len(policies))):
         raise ValueError("The agents do not match the policies.")
-    return StoredGame(
-        dict(stored["agents"]), policies, stored["state"] and build_space(stored["state"])
-    )
+    state = build_space(stored["state"]) if stored["state"] else None
+    return StoredGame(dict(stored["agents"]), policies, state)
 
 
 def describe_space(space: spaces.Space) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class TestSettings:
         seed: int,
         step_cap: int | None,
     ) -> "TestSettings":
-        size = spec.items and spec.items.count(Purpose.TEST)
+        size = spec.items.count(Purpose.TEST) if spec.items else None
         if size and episode_count and episode_count > size:
             raise UserError(
                 f"--episode_count={episode_count}: the test split has only {size} items."
@@ -95,9 +95,8 @@ class TestLog:
         """Writes the results over any of this step and settings. Returns the statistics' line."""
         with self._folder.tests_lock():
             rows = _masked_rows(self._folder)
-            name = next(
-                (row["file"] for row in rows if self._is_same(row)), None
-            ) or self._new_name(rows)
+            earlier = next((row["file"] for row in rows if self._is_same(row)), None)
+            name = earlier or self._new_name(rows)
             line = {"global_step": self._global_step, "episode_count": len(episodes)}
             about = {"settings": self._settings, "file": name}
             if baselines:
@@ -183,7 +182,8 @@ def describe_comparisons(baselines: Mapping[str, Mapping[str, Any]]) -> list[str
     lines = []
     for name, each in baselines.items():
         figures = _own_figures({k: v for k, v in each.items() if k not in _COMPARISON_FIELDS})
-        lines.append(_comparison(name, each) + f" It has {', '.join(figures)}." * bool(figures))
+        own = f" It has {', '.join(figures)}." if figures else ""
+        lines.append(_comparison(name, each) + own)
     return lines
 
 

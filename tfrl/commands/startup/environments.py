@@ -8,7 +8,7 @@ from tfrl.environment.opening.sources import find_source
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.environment.table_layout import read_layout
+from tfrl.environment.table_layout import Layout, read_layout
 from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.initialization import source_folder
@@ -24,10 +24,8 @@ def training_spec(
     """resumed: the run's folder, if it goes on. A table is read as its weights expect."""
     source = config.run.initialize_from
     origin = resumed or (source_folder(source) if source else None)
-    environment = dataclasses.replace(
-        config.environment, table_layout=read_layout(origin.path) if origin else None
-    )
-    return _describe(config, environment, supervisor, training=True)
+    layout = read_layout(origin.path) if origin else None
+    return _describe(config, config.environment, layout, supervisor, training=True)
 
 
 def validation_spec(
@@ -35,9 +33,8 @@ def validation_spec(
 ) -> EnvironmentSpec:
     spec = trained
     if config.checkpoints.validation_env_kwargs:
-        spec = _describe(
-            config, _on_table_of(trained, config.validation_environment), supervisor, training=True
-        )
+        layout = trained.config.table_layout
+        spec = _describe(config, config.validation_environment, layout, supervisor, training=True)
         spec = _like(trained, spec, "--validation_env_kwargs")
     return _with_opponents(config, spec)
 
@@ -49,21 +46,21 @@ def test_spec(
     own = config.checkpoints
     if not own.test_after_saving and not own.test_env_kwargs:
         return None
-    spec = _describe(
-        config, _on_table_of(trained, config.evaluated_environment), supervisor, training=False
-    )
+    layout = trained.config.table_layout
+    spec = _describe(config, config.evaluated_environment, layout, supervisor, training=False)
     spec = _with_opponents(config, _like(trained, spec, "--test_env_kwargs"))
     TestSettings.of(spec, own.episode_count, own.greedy, config.run.seed, own.episode_step_cap)
     return spec if own.test_after_saving else None
 
 
-def _on_table_of(trained: EnvironmentSpec, environment: EnvironmentConfig) -> EnvironmentConfig:
-    return dataclasses.replace(environment, table_layout=trained.config.table_layout)
-
-
 def _describe(
-    config: TrainConfig, environment: EnvironmentConfig, supervisor: Supervisor, training: bool
+    config: TrainConfig,
+    environment: EnvironmentConfig,
+    layout: Layout | None,
+    supervisor: Supervisor,
+    training: bool,
 ) -> EnvironmentSpec:
+    environment = dataclasses.replace(environment, table_layout=layout)
     find_source(environment)  # A restart cannot fix a wrong name, so it fails here.
     while True:
         try:

@@ -2,18 +2,17 @@
 
 from gymnasium.spaces import MultiBinary
 
-from tfrl.commands.startup import games
 from tfrl.config.fields import Trait
 from tfrl.environment.groups import describe_agents
+from tfrl.environment.multi_agent.roster import Roster, listing
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import repeat_filler
 from tfrl.networks.plan import plan_network
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.settings.memory import check_before_probing, check_fits_memory
+from tfrl.runs.settings.memory import check_fits_memory
 from tfrl.runs.settings.named_code import edited_code
-from tfrl.runs.settings.resolve import Resolved, with_general_preset
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.spaces.actions import CategoricalHead
 from tfrl.stats.pictures.value_plane import check_dimensions
@@ -39,17 +38,6 @@ def check_compatible(config: TrainConfig, spec: EnvironmentSpec) -> None:
     check_dimensions(spec.observations, config.recording.heatmap_dimensions)
 
 
-def fit_to_spaces(resolved: Resolved, spec: EnvironmentSpec) -> Resolved:
-    """Applies the general preset, if the run takes it."""
-
-    def check(config: TrainConfig) -> None:
-        check_compatible(config, spec)
-        check_before_probing(config)
-        check_fits_memory(config, spec)
-
-    return with_general_preset(resolved, spec, check)
-
-
 def check_trainable(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """The checks that only training needs: memory, timing, features and --episode_return."""
     check_fits_memory(config, spec)
@@ -72,9 +60,8 @@ def _warn_of_timing(config: TrainConfig) -> None:
     if config.agent.is_off_policy and config.replay.replay_start >= run.max_timestep:
         log.warning("The run ends before it learns. Raise --max_timestep above --replay_start.")
     group_size = run.environment_count // (config.worker_count if config.threads_learn else 1)
-    steps = (
-        batches.batch_size * (batches.big_batch_size or group_size) * config.environment.repeats[0]
-    )
+    decisions = batches.batch_size * (batches.big_batch_size or group_size)
+    steps = decisions * config.environment.repeats[0]
     if 0 < min(optimizer.encoder_frozen_steps, optimizer.encoder_trainable_steps) < steps:
         log.warning(
             f"An update comes every {steps:,} steps, and may miss the encoders' shorter periods. "
@@ -85,11 +72,7 @@ def _warn_of_timing(config: TrainConfig) -> None:
 def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     """Lines for the console on how observations, actions, masks and rewards are handled."""
     if roster := spec.roster:
-        lines = [games.describe_roster(roster)]
-        for index in range(len(roster.policies)):
-            own = describe_heads(config, spec.of_policy(index))
-            lines += [games.describe_policy(roster, index), *(f"  {each}" for each in own)]
-        return lines
+        return _describe_game(config, spec, roster)
     plan = plan_network(config.network, spec.observations)
     lines = []
     for each in plan.heads + plan.state_heads:
@@ -97,8 +80,9 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         layout = f" as {head.layout}" if each.keeps_grid else ""
         scaling = ", divided by 255" if each.is_pixels else ""
         encoder = plan.user_layer or each.encoder
-        subject = "Observes " if each in plan.heads else "Its critic also reads "
-        subject += head.name if each in plan.heads else head.name.removeprefix("#")
+        subject = f"Observes {head.name}"
+        if each not in plan.heads:
+            subject = f"Its critic also reads {head.name.removeprefix('#')}"
         lines.append(f"{subject}: {head.kind} {head.shape}{layout}{scaling}, into {encoder}")
     lines += [f"Leaves out {name}, which is text" for name in spec.observations.text_leaves]
     for action in spec.actions.heads:
@@ -130,6 +114,19 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         )
         lines.append(f"Data set: {listed}")
     return [*lines, *spec.description]
+
+
+def _describe_game(config: TrainConfig, spec: EnvironmentSpec, roster: Roster) -> list[str]:
+    kind = "who act at once" if roster.act_at_once else "who take turns"
+    lines = [f"Agents: {len(roster.agents)}, {kind}"]
+    if roster.is_zero_sum:
+        lines[0] += ". In random play, one's gain is the others' loss"
+    if roster.shares_rewards:
+        lines[0] += ". In random play, all get the same return"
+    for index, policy in enumerate(roster.policies):
+        lines.append(f"Policy {policy.name}, for {listing(roster.agents_of(index))}")
+        lines += [f"  {each}" for each in describe_heads(config, spec.of_policy(index))]
+    return lines
 
 
 def warn_of_edits(

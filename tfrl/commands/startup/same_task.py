@@ -9,18 +9,18 @@ import math
 import os
 import statistics
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfrl.algorithms.acting.agent import Agent
 from tfrl.algorithms.acting.setup import load_tensorflow, make_compiler
-from tfrl.config.fields import Trait, flatten_config
+from tfrl.config.fields import Trait, flags_with, flatten_config
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.evaluation.plan import plan_of_validation
 from tfrl.evaluation.tester import Showing, Tester
 from tfrl.execution.threads import ThreadExecutor
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
-from tfrl.runs.config_file import read_stored, write_config
+from tfrl.runs.config_file import StoredConfig, read_stored, write_config
 from tfrl.runs.folder import RunFolder, undone_path
 from tfrl.runs.settings.named_code import edited_code, stored_spelling
 from tfrl.runs.settings.schema import TrainConfig
@@ -31,23 +31,6 @@ from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.training.checkpoint_manager import score_of
 
-_PLAY = (
-    "action_repeat",
-    "repeat_filler",
-    "max_episode_steps",
-    "lift_step_limits",
-    "terminal_on_life_loss",
-)
-_VALIDATION = (
-    "seed",
-    "best_metric",
-    "validation_episode_count",
-    "validation_opponents",
-    "greedy",
-    "episode_step_cap",
-    "extrinsic_reward_manipulator",
-)
-"""These two: the flags that a resume may change, and that change episodes or their score."""
 _STANDARD_ERRORS = 6
 """By which a validation that never repeats exactly must move. The best one was also a lucky one."""
 
@@ -111,40 +94,30 @@ def find_change(
     supervisor: Supervisor,
 ) -> TaskChange | None:
     """None if the run may go on as it is. Refuses a changed task, unless --resume accepts it."""
-    stored, evidence = read_stored(folder), ""
-    has_same_flags = not stored.differing(_flags(config, *_PLAY))
-    if has_same_flags and plays_differently(folder, spec):
-        evidence = "the same seed and actions now give another episode"
-    elif not spec.fingerprint and not spec.is_repeatable:
-        for reference in edited_code(stored.code, config, Trait.ENVIRONMENT_CODE):
-            evidence = f"{reference} has been edited"
+    stored, resumes = read_stored(folder), config.run.resume
+    changes_play = _has_other_flags(stored, config, Trait.SHAPES_EPISODES)
+    evidence = _evidence_without_weights(stored, config, spec, changes_play)
+    if evidence and not resumes:
+        raise _refusal(folder, evidence)
     best, new_best = Checkpoints(folder).best_if_intact(), None
     is_validated = config.checkpoints.validation_episode_count > 0
-    is_refused = bool(evidence) and not config.run.resume
-    if best and best.global_step <= latest.global_step and is_validated and not is_refused:
+    if best and best.global_step <= latest.global_step and is_validated:
         with _validating(config, validation_spec, supervisor) as validate:
             now, before = validate(best), best.progress["best_score"]
-            is_close = math.isclose(now.score, before, rel_tol=1e-4, abs_tol=1e-12)
-            is_comparable = not stored.differing(_flags(config, *_PLAY, *_VALIDATION))
-            if is_comparable and not (is_close or evidence):
-                is_close = not _is_beyond_chance(folder, spec, best, now, validate)
-                moved = f"its best checkpoint scored {before:.5g}, and now {now.score:.5g}"
-                evidence = "" if is_close else moved
+            has_moved = not math.isclose(now.score, before, rel_tol=1e-4, abs_tol=1e-12)
+            changes_score = changes_play or _has_other_flags(stored, config, Trait.SHAPES_SCORE)
+            if has_moved and not (evidence or changes_score):
+                has_moved = _is_beyond_chance(folder, spec, best, now, validate)
+                if has_moved:
+                    evidence = f"its best checkpoint scored {before:.5g}, and now {now.score:.5g}"
             metric = config.checkpoints.best_metric
-            if config.run.resume and not (is_close and best.progress["best_metric"] == metric):
+            if resumes and (has_moved or best.progress["best_metric"] != metric):
                 new_best = _best_of([(validate(latest), latest), (now, best)], metric)
-    if evidence and not config.run.resume:
-        refusal = TaskChanged(
-            f"The environment has changed since the run in {folder} trained on it: {evidence}. "
-            "Add --start_over to move that run aside and begin anew, or --resume to keep its "
-            "weights and score them again. If nothing was edited, it plays differently in each "
-            "process, as it would by going through a set of strings: sort that."
-        )
-        refusal.evidence = evidence
-        raise refusal
-    if not (evidence or new_best):
-        return None
-    return TaskChange(latest.global_step, evidence, new_best, not has_same_flags)
+    if evidence and not resumes:
+        raise _refusal(folder, evidence)
+    if evidence or new_best:
+        return TaskChange(latest.global_step, evidence, new_best, changes_play)
+    return None
 
 
 def check_same_demonstrations(folder: RunFolder, config: TrainConfig, is_finished: bool) -> None:
@@ -161,8 +134,32 @@ def check_same_demonstrations(folder: RunFolder, config: TrainConfig, is_finishe
         )
 
 
-def _flags(config: TrainConfig, *names: str) -> dict[str, Any]:
-    return {name: value for name, value in flatten_config(config).items() if name in names}
+def _has_other_flags(stored: StoredConfig, config: TrainConfig, trait: Trait) -> bool:
+    values = flatten_config(config)
+    return bool(stored.differing({name: values[name] for name in flags_with(TrainConfig, trait)}))
+
+
+def _evidence_without_weights(
+    stored: StoredConfig, config: TrainConfig, spec: EnvironmentSpec, changes_play: bool
+) -> str:
+    """The survey's episode or, for an environment that never repeats one, an edit of its code."""
+    if not changes_play and plays_differently(stored.folder, spec):
+        return "the same seed and actions now give another episode"
+    if spec.fingerprint or spec.is_repeatable:
+        return ""
+    edited = list(edited_code(stored.code, config, Trait.ENVIRONMENT_CODE))
+    return f"{edited[-1]} has been edited" if edited else ""
+
+
+def _refusal(folder: RunFolder, evidence: str) -> TaskChanged:
+    refusal = TaskChanged(
+        f"The environment has changed since the run in {folder} trained on it: {evidence}. "
+        "Add --start_over to move that run aside and begin anew, or --resume to keep its "
+        "weights and score them again. If nothing was edited, it plays differently in each "
+        "process, as it would by going through a set of strings: sort that."
+    )
+    refusal.evidence = evidence
+    return refusal
 
 
 def _best_of(candidates: list[tuple[Played, Checkpoint]], metric: str) -> Checkpoint:

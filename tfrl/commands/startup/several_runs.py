@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfrl.commands.startup import contract, environments, preflight
+from tfrl.commands.startup import contract, environments
+from tfrl.commands.startup.parallel import ParallelCheck
 from tfrl.commands.startup.same_task import find_change
 from tfrl.environment.contract.survey import Neighbours
 from tfrl.environment.supervisor import Supervisor
@@ -23,17 +24,14 @@ class SharedEnvironment:
     def __init__(self, config: TrainConfig, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         spec = environments.training_spec(config, supervisor)
-        preflight.check_compatible(config, spec)
-        self.spec, _ = contract.examine(spec, contract.training_neighbours(config), supervisor)
-        if fault := contract.training_faults(config, self.spec):
-            config.environment.refuse(fault)
+        self.spec, _ = contract.examine_for_training(config, spec, supervisor)
 
     def allows_runs_at_once(self, asked_by: str = "") -> bool:
-        """asked_by: the flag that demands it, as for `contract.steps_in_parallel`."""
+        """asked_by: the flag that demands it, as for `ParallelCheck.allows`."""
         spec, apart = self.spec, Neighbours.OTHER_PROCESSES
         if spec.interference:  # What instances share in one process, they may not share in two.
             spec, _ = contract.examine(spec, apart, self._supervisor)
-        return contract.steps_in_parallel(spec, apart, self._supervisor, asked_by)
+        return ParallelCheck(spec, self._supervisor).allows(apart, asked_by)
 
     def check_is_unchanged(self, flags: Mapping[str, Any]) -> None:
         """Refuses if it has changed since the stored run that these flags resume trained on it."""

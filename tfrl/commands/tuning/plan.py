@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.commands.startup import games, preflight
+from tfrl.commands.startup import fitting, preflight
 from tfrl.commands.tuning.space import default_space, objection, read_space
 from tfrl.config.commands import TuneConfig
 from tfrl.config.fields import (
@@ -155,7 +155,7 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
         )
     check_before_probing(config)
     spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
-    resolved = games.fit_validation(preflight.fit_to_spaces(resolved, spec), flags, spec)
+    resolved = fitting.fit_to_game(fitting.fit_to_spaces(resolved, spec), flags, spec)
     preflight.check_compatible(resolved.config, spec)
     for name, switch in unused_flags(resolved).items():
         log.warning(f"--{name} does nothing without --{switch}.")

@@ -23,10 +23,10 @@ def check_environment_is_named(flags: Mapping[str, Any], config: TrainConfig) ->
         return
     meant = [each for each in preset.get("environments", ()) if each != MAZE]
     for name, value in _signs_of_another(flags, meant):
+        example = f", such as {meant[0]}" if meant else ""
         raise UserError(
             f"--{name}={format_value(value)} needs its environment, and none is named. "
-            f"Add --env_type{f', such as {meant[0]}' if meant else ''}. "
-            f"For the built-in maze, add --env_type={MAZE}."
+            f"Add --env_type{example}. For the built-in maze, add --env_type={MAZE}."
         )
 
 

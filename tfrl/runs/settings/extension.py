@@ -1,7 +1,5 @@
 """Lets a resumed run's schedules go on from where they are when its --max_timestep changes."""
 
-import dataclasses
-
 from tfrl.algorithms.ops.schedules import Schedule
 from tfrl.config.budget import Budget
 from tfrl.config.fields import flatten_config
@@ -22,8 +20,7 @@ def with_continued_schedules(
     if new > old:
         _check_learning_goes_on(config)
     budget = Budget(old, config.optimizer.earlier_budgets).changed(global_step, new)
-    optimizer = dataclasses.replace(config.optimizer, earlier_budgets=budget.earlier)
-    return dataclasses.replace(config, optimizer=optimizer)
+    return config.with_flags(earlier_budgets=budget.earlier)
 
 
 def _check_learning_goes_on(config: TrainConfig) -> None:

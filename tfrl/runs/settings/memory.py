@@ -88,12 +88,10 @@ def check_test_fits(
     """Raises if `tfrl test` cannot fit in memory. The network fitted in training, so is skipped."""
     if (needed := episode_count * _EPISODE) > machine_memory():
         raise _memory_error({"episode_count": episode_count}, needed)
-    if (
-        needed := min(thread_count, environment_count or thread_count) * _TEST_THREAD
-    ) > machine_memory():
-        raise _memory_error({"thread_count": thread_count}, needed)
+    needs = [min(thread_count, environment_count or thread_count) * _TEST_THREAD]
     if in_subprocesses:
-        needed = _evaluation_process_bytes(episode_count, thread_count, environment_count)
+        needs.append(_evaluation_process_bytes(episode_count, thread_count, environment_count))
+    for needed in needs:
         if needed > machine_memory():
             raise _memory_error({"thread_count": thread_count}, needed)
 
@@ -140,9 +138,8 @@ def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     if config.cluster.ray_address:  # Its workers may be on other machines.
         return _weight_bytes(config, spec)
     # The global agent, a checkpoint's copy and the one that validates it, then each thread's own.
-    persistent = _weight_bytes(config, spec) * (
-        3 + (run.thread_count if run.thread_count > 1 else 0)
-    )
+    copies = 3 + (run.thread_count if run.thread_count > 1 else 0)
+    persistent = copies * _weight_bytes(config, spec)
     if choose_backend(dataclasses.replace(spec, config=config.environment)) == "subprocess":
         persistent += min(run.environment_count, run.thread_count * MAX_PROCESSES) * _PROCESS
     persistent += min(run.process_count or 0, run.environment_count) * _PROCESS
@@ -156,14 +153,13 @@ def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     minibatch = batches.minibatch_size or rows
     if agent.is_off_policy:
         sampled = config.off_policy.minibatch_count * minibatch * (config.returns.n_step or 1)
+        order = 0
     else:
         extra = sum(each.decisions_per_step() for each in agent.features)
         sampled = extra * batches.epoch_count * max(1, rows // minibatch)
-    is_recurrent = config.network.network_has_internal_state
-    order = 4 * batches.epoch_count * (rows // batches.batch_size if is_recurrent else rows)
-    update = (rows + sampled) * _decision_bytes(config, spec) + (
-        0 if agent.is_off_policy else order
-    )
+        is_recurrent = config.network.network_has_internal_state
+        order = 4 * batches.epoch_count * (rows // batches.batch_size if is_recurrent else rows)
+    update = (rows + sampled) * _decision_bytes(config, spec) + order
     tested = (tests.episode_count or 0) if tests.test_after_saving else 0
     return persistent + max(update, max(tests.validation_episode_count, tested) * _EPISODE)
 
@@ -197,7 +193,7 @@ def _check(config: TrainConfig, estimate: Estimate) -> None:
 def _memory_error(flags: dict[str, Any], needed: int) -> UserError:
     *others, last = [f"--{k}={format_value(v)}" for k, v in flags.items()] or ["This environment"]
     subject = f"{', '.join(others)} and {last}" if others else last
-    advice = "Lower them." if others else "Lower it." if flags else "Shrink its observations."
+    advice = {0: "Shrink its observations.", 1: "Lower it."}.get(len(flags), "Lower them.")
     return UserError(
         f"{subject} would need at least {_gigabytes(needed)}, and this machine has "
         f"{_gigabytes(machine_memory())}. {advice}"

@@ -54,6 +54,10 @@ class Resolved:
     explicit: frozenset[str] | None = None
     """The flags that the general preset must leave alone. None unless it is still to be applied."""
 
+    def with_flags(self, origin: str, values: Mapping[str, Any]) -> "Resolved":
+        origins = self.origins | dict.fromkeys(values, origin)
+        return Resolved(self.config.with_flags(**values), origins)
+
 
 def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -> Resolved:
     """Builds and validates a config. `inherited`, from --initialize_from, yields only to flags.
@@ -103,20 +107,15 @@ def with_general_preset(
     if resolved.explicit is None:
         return resolved
     values = flatten_config(resolved.config)
-
-    def config_with(settings: Mapping[str, Any]) -> TrainConfig:
-        config = build_config(TrainConfig, values | dict(settings))
-        return dataclasses.replace(config, environment=resolved.config.environment)
-
     accepted: dict[str, Any] = {}
     for name, value in general_settings(resolved.config, spec).items():
         if name not in resolved.explicit and value != values[name]:
             with contextlib.suppress(UserError):
-                validate(tried := config_with(accepted | {name: value}))
+                tried = resolved.config.with_flags(**accepted, **{name: value})
+                validate(tried)
                 check(tried)
                 accepted[name] = value
-    origins = resolved.origins | dict.fromkeys(accepted, f"preset {GENERAL_PRESET}")
-    return Resolved(config_with(accepted), origins)
+    return resolved.with_flags(f"preset {GENERAL_PRESET}", accepted)
 
 
 def algorithm_defaults(reference: str) -> dict[str, Any]:
@@ -206,11 +205,10 @@ def write_preset(
 
 
 def _for_toml(settings: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: "auto" if value is None else json.dumps(value) if isinstance(value, dict) else value
-        for name, value in masked(settings).items()
-        if name not in _NOT_FOR_PRESETS
-    }
+    """TOML has no null, so auto is spelled out, and JSON goes in as text."""
+    kept = {k: v for k, v in masked(settings).items() if k not in _NOT_FOR_PRESETS}
+    as_text = {k: json.dumps(v) for k, v in kept.items() if isinstance(v, dict)}
+    return kept | as_text | {k: "auto" for k, v in kept.items() if v is None}
 
 
 def _is_of_learning(name: str) -> bool:
@@ -285,8 +283,10 @@ def _id_for_presets(settings: Mapping[str, Any]) -> str:
     """The environment's id, with ALE/ before one like Pong-v4 if that game is preprocessed."""
     env_type = settings.get("env_type", EnvironmentConfig.env_type)
     is_wanted = settings.get("atari_preprocessing")
-    is_wanted = not settings.get("env_wrappers") if is_wanted is None else is_wanted
-    return "ALE/" * (is_wanted and atari.names_a_game(env_type)) + env_type.rpartition(":")[2]
+    if is_wanted is None:
+        is_wanted = not settings.get("env_wrappers")
+    env_id = env_type.rpartition(":")[2]
+    return f"ALE/{env_id}" if is_wanted and atari.names_a_game(env_type) else env_id
 
 
 def _preset_values(path: Path | None, algorithm: str | None) -> dict[str, Any]:

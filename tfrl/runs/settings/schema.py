@@ -1,5 +1,6 @@
 """`TrainConfig`: every setting of a training run, gathered from the parts that declare them."""
 
+import collections
 import dataclasses
 import functools
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from tfrl.algorithms.sac.algorithm import SACConfig
 from tfrl.algorithms.td3.algorithm import TD3Config
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.config.fields import flatten_config
+from tfrl.config.fields import flatten_config, settings_of
 from tfrl.config.learning import BatchConfig, EntropyConfig, OptimizerConfig, ReturnConfig
 from tfrl.config.multi_agent import MultiAgentConfig
 from tfrl.config.network import NetworkConfig, NormalizerConfig
@@ -87,6 +88,19 @@ class TrainConfig:
         """The config that agents are built from. It imports user code, so check trust first."""
         sections = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
         return assemble_agent_config(sections, flatten_config(self), self.features)
+
+    def with_flags(self, **values: Any) -> "TrainConfig":
+        """A copy with other values for these flags. They are neither parsed nor checked."""
+        by_section: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+        for name, value in values.items():
+            by_section[settings_of(TrainConfig)[name].section][name] = value
+        sections = {k: dataclasses.replace(getattr(self, k), **v) for k, v in by_section.items()}
+        return dataclasses.replace(self, **sections)
+
+    def with_environment(self, **fields: Any) -> "TrainConfig":
+        """As `with_flags`, for the environment's fields, some of which are no flags."""
+        environment = dataclasses.replace(self.environment, **fields)
+        return dataclasses.replace(self, environment=environment)
 
     def for_acting(self) -> "TrainConfig":
         """A copy without the user's classes that only learning needs, for tests and export."""

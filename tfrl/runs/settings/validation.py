@@ -67,16 +67,13 @@ def _check_threads(config: TrainConfig) -> None:
             f"--{kind}_count={workers} leaves {kind}s without an environment. "
             f"Raise --environment_count from {run.environment_count}."
         )
-    if (
-        config.agent.is_asynchronous
-        and not config.threads_learn
-        and run.environment_count % workers
-    ):
+    is_lagging = config.agent.is_asynchronous and not config.threads_learn
+    if is_lagging and run.environment_count % workers:
         raise UserError(
             "In asynchronous training on Ray, "
             f"--environment_count must be a multiple of the {workers} workers."
         )
-    if config.agent.is_asynchronous and not config.threads_learn and config.returns.episode_return:
+    if is_lagging and config.returns.episode_return:
         raise UserError("V-trace cannot correct --episode_return for lag. Train synchronously.")
     if run.overlap and (config.agent.is_asynchronous or config.cluster.ray_address):
         raise UserError(
@@ -94,10 +91,7 @@ def _check_threads(config: TrainConfig) -> None:
             f"Each thread needs a process. Raise --process_count to {run.thread_count}."
         )
     validate_address(config.cluster.ray_address)
-    group_sizes = [
-        run.environment_count // workers,
-        -(-run.environment_count // workers),
-    ]
+    group_sizes = [run.environment_count // workers, -(-run.environment_count // workers)]
     big_batch_size = config.batches.big_batch_size
     for count in group_sizes if config.agent.is_asynchronous else [run.environment_count]:
         if big_batch_size is not None and big_batch_size % count:
@@ -120,9 +114,8 @@ def _check_choice(config: TrainConfig) -> None:
         raise UserError(f"--loss_terms: two terms are called {name}. Each needs a name of its own.")
     if choice.loss_weights and len(choice.loss_weights) != len(kinds):
         raise UserError(f"--loss_weights needs {len(kinds)}, one for each of --loss_terms.")
-    if "replay_constraint" in choice.loss_terms and not (
-        config.replay.replay_mean or algorithm.off_policy
-    ):
+    has_replay = config.replay.replay_mean or algorithm.off_policy
+    if "replay_constraint" in choice.loss_terms and not has_replay:
         raise UserError("--loss_terms=replay_constraint needs replay. Add --replay_mean=1.")
 
 
