@@ -38,7 +38,7 @@ from tfrl.runs.opening import find_run
 from tfrl.runs.settings.memory import check_test_fits
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.runs.settings.validation import validate_address, validate_device, validate_recording
+from tfrl.runs.settings.validation import validate_recording
 from tfrl.runs.spaces_file import check_spaces_of_run
 from tfrl.runs.test_log import TestSettings, describe_test
 from tfrl.stats.loggers.tracker import reopened_trackers
@@ -62,8 +62,6 @@ def test_run(
     test_config = build_config(TestConfig, flags)
     validate_recording(test_config.recording)
     options = test_config.tester
-    validate_device(options.device)
-    validate_address(test_config.cluster.ray_address)
     if "worker_count" in flags and not test_config.cluster.ray_address:
         log.warning("--worker_count does nothing without --ray_address. Give --thread_count.")
     folder = find_run(options.log_dir)

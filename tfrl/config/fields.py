@@ -112,7 +112,7 @@ def setting(
     needs: the flag, or `flag=value`, without which this one does nothing. A section's `needs`
     holds for all of its flags.
     implies: a boolean flag that giving this one turns on, unless that is given beside it.
-    normalize: gives text one spelling, so that configs compare equal.
+    normalize: gives text one spelling, so that configs compare equal. It may raise ValueError.
     """
     values = {"description": description, "bounds": bounds, "choices": choices, "alias": alias}
     rules = {"traits": traits, "needs": needs, "implies": implies, "normalize": normalize}

@@ -1,5 +1,6 @@
 """The settings of a run as a whole, and of the machines that it runs on."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +18,23 @@ SEEDS = Bounds(0, 2**31 - 1)
 GENERAL_PRESET = "general"
 
 
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", lower_case(text)):
+        raise ValueError("give auto, cpu, gpu or gpu:N.")
+    return lower_case(text)
+
+
+def _ray_address(text: str) -> str:
+    if not re.fullmatch(r"|local|auto|[^/\s]+:\d{1,5}", lower_case(text)):
+        raise ValueError("give local, auto, or a head node's host:port.")
+    return lower_case(text)
+
+
 def device_setting() -> Any:
     return setting(
         "auto",
         "cpu, gpu or gpu:N; auto takes a GPU, if any, for large networks.",
-        normalize=lower_case,
+        normalize=_device,
     )
 
 
@@ -135,7 +148,7 @@ class TestClusterConfig:
         "",
         "Runs workers on Ray in place of threads: local, auto, or a head node's host:port.",
         traits=Trait.MACHINE_SPECIFIC | Trait.NOT_IN_PRESETS,
-        normalize=lower_case,
+        normalize=_ray_address,
     )
     worker_count: int = setting(2, "Ray actors that share the environments.", POSITIVE)
     ray_files: tuple[str, ...] = setting(

@@ -5,9 +5,10 @@ import hashlib
 import json
 import shutil
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +23,11 @@ from tfrl.system.files import atomic_file
 from tfrl.system.messages import log
 
 _HEADER = "header"
+_REMEDY_FOR_REPLAY = "Restore it, or delete it to go on with an empty store."
 
 
 class DamagedCheckpoint(UserError):
-    """A checkpoint or its replay file is corrupt, or does not fit the run."""
+    """One of a run's archives is corrupt, or does not fit the run."""
 
 
 @dataclass(frozen=True)
@@ -161,22 +163,23 @@ class Checkpoints:
         """The newest intact checkpoint. With `with_replay`, its replay file must be intact too."""
         steps = self.steps()
         for step in reversed(steps):
+            path = self._path(step)
             try:
-                checkpoint = read_checkpoint(self._path(step))
-                path = self._replay_path(checkpoint) if with_replay else None
-                if path and path not in self._intact_replays:
-                    _check_replay(path)
-                    self._intact_replays.add(path)
+                checkpoint = read_checkpoint(path)
+                replay = self._replay_path(checkpoint) if with_replay else None
+                if replay and replay not in self._intact_replays:
+                    path = replay
+                    with opened_archive(path, _REMEDY_FOR_REPLAY):
+                        self._intact_replays.add(path)
                 return checkpoint
-            except DamagedCheckpoint as error:
+            except DamagedCheckpoint:
                 if self.steps() != steps:  # A running trainer has replaced it.
                     return self.latest(with_replay)
                 if step == steps[0]:
                     raise
                 if step not in self._warned:
                     self._warned.add(step)
-                    damage = str(error).rpartition(" is damaged.")[0]
-                    log.warning(f"{damage} is damaged. Using the checkpoint before it.")
+                    log.warning(f"{path} is damaged. Using the checkpoint before it.")
         return None
 
     def set_aside_after(self, global_step: int) -> None:
@@ -250,11 +253,10 @@ class Checkpoints:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    try:
-        with path.open("rb") as file, _open_verified(file) as stored:
-            header = json.loads(str(stored[_HEADER]))
-            check_format(header["format_version"], path)
-            arrays = {name: stored[name] for name in stored.files if name != _HEADER}
+    with opened_archive(path, "Restore it, or use another checkpoint.") as stored:
+        header = json.loads(str(stored[_HEADER]))
+        check_format(header["format_version"], path)
+        arrays = {name: stored[name] for name in stored.files if name != _HEADER}
         migrate_checkpoint(header, arrays, path)
         if len(arrays) != header["array_count"]:
             raise ValueError("An array is missing.")
@@ -266,29 +268,17 @@ def read_checkpoint(path: Path) -> Checkpoint:
             unpack(header["state"], arrays),
             header["replay_file"],
         )
+
+
+@contextlib.contextmanager
+def opened_archive(path: Path, remedy: str) -> Iterator[Any]:
+    """Opens an .npz. If it, or what is read from it, is unsound, it raises `DamagedCheckpoint`."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            if stored.zip.testzip():  # NumPy would miss damage that shrinks a shape.
+                raise zipfile.BadZipFile
+            yield stored
     except (UserError, PermissionError, MemoryError):
         raise
     except Exception:  # Damage can make the zip reader raise nearly anything.
-        raise DamagedCheckpoint(
-            f"{path} is damaged. Restore it, or use another checkpoint."
-        ) from None
-
-
-def _check_replay(path: Path) -> None:
-    try:
-        with path.open("rb") as file, _open_verified(file):
-            pass
-    except (PermissionError, MemoryError):
-        raise
-    except Exception:
-        raise DamagedCheckpoint(
-            f"{path} is damaged. Restore it, or delete it to go on with an empty store."
-        ) from None
-
-
-def _open_verified(file: IO[bytes]) -> Any:
-    """Opens an .npz after checking every CRC. NumPy would miss damage that shrinks a shape."""
-    stored = np.load(file, allow_pickle=False)
-    if stored.zip.testzip():
-        raise zipfile.BadZipFile
-    return stored
+        raise DamagedCheckpoint(f"{path} is damaged. {remedy}") from None

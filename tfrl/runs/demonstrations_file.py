@@ -8,10 +8,10 @@ from optree import tree_map
 
 from tfrl.experience.batch import concatenate
 from tfrl.experience.demonstration import Demonstration
+from tfrl.runs.checkpoints import opened_archive
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.loop_state import pack, unpack
 from tfrl.runs.migrations import FORMAT_VERSION, check_format
-from tfrl.system.errors import UserError
 from tfrl.system.files import atomic_file
 
 _WITH_LAST_ROW = ("observation", "mask")
@@ -34,20 +34,15 @@ def read_demonstrations(folder: RunFolder) -> list[Demonstration] | None:
     """None if the run has no copy."""
     if not (path := folder.demonstrations).exists():
         return None
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            header = json.loads(str(stored["header"]))
-            check_format(header["format_version"], path)
-            fields = unpack(header["fields"], dict(stored))
+    with opened_archive(path, "Delete it to read --demonstrations anew.") as stored:
+        header = json.loads(str(stored["header"]))
+        check_format(header["format_version"], path)
+        fields = unpack(header["fields"], dict(stored))
         lengths = fields.pop("length")
         return [
             Demonstration(**{k: _part(k, v, i, end - length, end) for k, v in fields.items()})
             for i, (length, end) in enumerate(zip(lengths, lengths.cumsum(), strict=True))
         ]
-    except (UserError, PermissionError, MemoryError):
-        raise
-    except Exception:  # Damage can make the zip reader raise nearly anything.
-        raise UserError(f"{path} is damaged. Delete it to read --demonstrations anew.") from None
 
 
 def _part(name: str, joined: Any, episode: int, start: int, stop: int) -> Any:

@@ -1,7 +1,6 @@
 """Refuses combinations of settings that make no sense, before any work starts."""
 
 import inspect
-import re
 
 from tfrl.algorithms.registry import load_loss_term
 from tfrl.config.fields import check_name, flatten_config
@@ -17,7 +16,6 @@ _IN_PROCESS = ("gymnasium", "envpool")
 def validate(config: TrainConfig) -> None:
     check_name("optimizer", config.optimizer.optimizer, OPTIMIZERS)
     check_name("network_configuration", config.network.network_configuration, NETWORKS)
-    validate_device(config.run.device)
     _check_threads(config)
     _check_choice(config)
     config.agent.algorithm.check_flags(config.agent)
@@ -34,16 +32,6 @@ def validate(config: TrainConfig) -> None:
         )
     if config.network.hidden_sizes == () and ":" not in config.network.network_configuration:
         raise UserError("--hidden_sizes needs at least one width, such as --hidden_sizes=64,64.")
-
-
-def validate_device(device: str) -> None:
-    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", device.lower()):
-        raise UserError(f"--device={device}: give auto, cpu, gpu or gpu:N.")
-
-
-def validate_address(address: str) -> None:
-    if not re.fullmatch(r"|local|auto|[^/\s]+:\d{1,5}", address):
-        raise UserError(f"--ray_address={address}: give local, auto, or a head node's host:port.")
 
 
 def validate_recording(recording: RecordingConfig) -> None:
@@ -90,7 +78,6 @@ def _check_threads(config: TrainConfig) -> None:
         raise UserError(
             f"Each thread needs a process. Raise --process_count to {run.thread_count}."
         )
-    validate_address(config.cluster.ray_address)
     group_sizes = [run.environment_count // workers, -(-run.environment_count // workers)]
     big_batch_size = config.batches.big_batch_size
     for count in group_sizes if config.agent.is_asynchronous else [run.environment_count]:
