@@ -1,46 +1,32 @@
-import math
-import os
+import contextlib
+import hashlib
 import shutil
 
+import filelock
 import pytest
 
-from tfrl.system import telemetry
-from tfrl.system.tensorflow_setup import import_tensorflow, take_over_process
+from tests.support import shortcuts, warm_processes
+from tests.support.rig import QUICK, ROOT, as_arguments
+from tfrl.cli.main import main
+from tfrl.system.processes import fork_server, parent
 
-os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-os.environ.update(telemetry.SWITCHES)  # Even for a developer who has switched some on.
-os.environ["TFRL_CACHE_DIR"] = "off"
-# Tiny networks take far longer to optimise than to run.
-os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
-os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_parallel_codegen_split_count=1"
-)
-take_over_process()
-import_tensorflow(is_small=True)
 
-from tests.support import warm_processes  # noqa: E402
-from tests.support.rig import QUICK, ROOT, as_arguments  # noqa: E402
-from tfrl.algorithms.acting import agent  # noqa: E402
-from tfrl.cli.main import main  # noqa: E402
-from tfrl.system.processes import fork_server, parent  # noqa: E402
-from tfrl.training import monitor  # noqa: E402
-
-# Otherwise the machine's speed decides which updates a report averages, and which checkpoints
-# draw. So reports come at checkpoints alone, and pictures at the first and the last.
-monitor.SECONDS_BETWEEN_REPORTS = monitor.SECONDS_BETWEEN_PICTURES = math.inf
-
-# Most tests skip tracing with --compilation=eager. They still act in NumPy, as users' runs do.
-agent.NUMPY_ACTING_MODES += ("eager",)
-
-warm_processes.start_server()
-parent.spawn = warm_processes.WarmProcess
+def pytest_collection(session):
+    if not session.config.pluginmanager.has_plugin("dsession"):  # xdist's controller runs no test.
+        shortcuts.take_shortcuts()
 
 
 @pytest.fixture
 def fresh_processes(monkeypatch):
     """Helper processes start as they do for users, in a new interpreter."""
-    monkeypatch.setattr(parent, "spawn", fork_server.spawn)
+    monkeypatch.setattr(parent, "spawn", shortcuts.FRESH_SPAWN)
+    monkeypatch.setattr(fork_server, "spawn", shortcuts.FRESH_SPAWN)
+
+
+@pytest.fixture
+def helpers_with_tensorflow(monkeypatch):
+    """For an environment whose module imports TensorFlow, which each helper would do again."""
+    monkeypatch.setattr(parent, "spawn", warm_processes.WITH_TENSORFLOW.spawn)
 
 
 @pytest.fixture(autouse=True)
@@ -74,11 +60,30 @@ def train(command, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def maze_run(tmp_path_factory):
+def shared_run(tmp_path_factory, worker_id):
+    """Trains once for all tests and workers that give the same flags. Copy the folder to change it.
+
+    The flags add to `base`.
+    """
+    own = tmp_path_factory.getbasetemp()
+    root = own if worker_id == "master" else own.parent
+
+    def run(base=QUICK, **flags):
+        arguments = sorted(as_arguments(base | flags))
+        home = root / f"shared_{hashlib.sha256(str(arguments).encode()).hexdigest()[:12]}"
+        with filelock.FileLock(home / "lock"), contextlib.chdir(ROOT):
+            if not (home / "done").exists():
+                assert main(["train", f"--log_dir={home / 'run'}", *arguments]) == 0
+                (home / "done").touch()
+        return home / "run"
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def maze_run(shared_run):
     """The default command on a small budget. Read only: `maze_copy` may be changed."""
-    folder = tmp_path_factory.mktemp("maze") / "run"
-    assert main(["train", f"--log_dir={folder}", "--max_timestep=120000"]) == 0
-    return folder
+    return shared_run({"max_timestep": 120_000})
 
 
 @pytest.fixture
