@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 """The version of the format of the whole run folder."""
 
 _FORMER_WORLDS, _WORLDS = "tfrl.environment.worlds.", "tfrl.worlds."
+_FORMER_TWINS = ("classic_control", "tabular_graph", "foraging_graph")
 
 Stored = dict[str, Any]
 
@@ -122,7 +123,9 @@ def migrated_wandb_notes(notes: Stored, metrics: Path, max_timestep: int) -> Sto
 def _with_moved_world(settings: Stored) -> Stored:
     env_type = settings.get("env_type")
     if isinstance(env_type, str) and env_type.startswith(_FORMER_WORLDS):
-        return settings | {"env_type": _WORLDS + env_type.removeprefix(_FORMER_WORLDS)}
+        module, colon, name = env_type.removeprefix(_FORMER_WORLDS).partition(":")
+        module = "twins" if module in _FORMER_TWINS else module
+        return settings | {"env_type": f"{_WORLDS}{module}{colon}{name}"}
     return settings
 
 

@@ -71,7 +71,7 @@ def read_labelled(table: Table, roles: Roles, layout: Layout | None = None) -> L
         columns = [
             each for each in compress(table.columns, is_used) if each not in (*ignored, label)
         ]
-        numeric = [x for x in columns if x not in categorical and _is_numeric(table, x, roles)]
+        numeric = [x for x in columns if x not in categorical and _is_numeric(x, roles)]
         known = {}
     if not columns:
         raise UserError(f'{table.path} needs a label and a feature that is not in "ignore".')
@@ -175,7 +175,7 @@ _NO_NUMBER = (
 )
 
 
-def _is_numeric(table: Table, column: Column, roles: Roles) -> bool:
+def _is_numeric(column: Column, roles: Roles) -> bool:
     """Whether it holds measurements. A few codes among words, as in 1, 2, many, are categories."""
     if not column.is_word.any() or not column.is_number.any():
         return bool(column.is_number.any())
