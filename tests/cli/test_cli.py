@@ -1,3 +1,5 @@
+"""The command line: bad input, help and the reference of flags."""
+
 import re
 import subprocess
 import sys
@@ -5,11 +7,8 @@ import sys
 import pytest
 
 from tests.support.rig import QUICK, ROOT
-from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.cli import flags as declared
 from tfrl.cli.reference import markdown
-from tfrl.config.fields import PRESET_FOLDER
-from tfrl.runs.settings.resolve import resolve
 
 pytestmark = pytest.mark.quick
 
@@ -144,35 +143,6 @@ for command in (["train.py", "--help"], ["test.py", "--help"], ["train.py", "--g
     assert "Optimiser;" in output and "--checkpoint" in output
 
 
-def test_flags_win_over_the_preset_which_wins_over_the_algorithm(tmp_path):
-    (tmp_path / "mine.toml").write_text(
-        "gamma = 0.5\nseed = 7\n[a2c]\nbatch_size = 3\n[ppo]\nseed = 8\n"
-    )
-    resolved = resolve({"preset": str(tmp_path / "mine.toml"), "algorithm": "a2c", "gamma": 0.25})
-    config = resolved.config
-    assert (config.returns.gamma, config.run.seed, config.batches.batch_size) == (0.25, 7, 3)
-    assert [resolved.origins[name] for name in ("gamma", "seed", "optimizer")] == [
-        "flags",
-        "preset mine",
-        "a2c's defaults",
-    ]
-
-
-def test_auto_picks_the_preset_by_environment():
-    assert resolve({"env_type": "ALE/Pong-v5"}).origins["frame_stack"] == "preset atari"
-    assert "frame_stack" not in resolve({"env_type": "ALE/Pong-v5", "preset": "none"}).origins
-
-
-@pytest.mark.parametrize("preset", sorted(path.stem for path in PRESET_FOLDER.iterdir()))
-def test_every_preset_resolves(preset):
-    text = (PRESET_FOLDER / f"{preset}.toml").read_text()
-    for algorithm, kind in ALGORITHMS.items():
-        if not kind.off_policy or f"[{algorithm}]" in text:
-            teacher = {"demonstrations": "random"} if kind.only_clones else {}
-            config = resolve({"preset": preset, "algorithm": algorithm} | teacher).config
-            assert config.choice.algorithm == algorithm
-
-
 def test_the_flag_reference_is_current():
     assert (ROOT / "docs/flags.md").read_text() == markdown() + "\n", "run `make docs`"
 
@@ -180,61 +150,4 @@ def test_the_flag_reference_is_current():
 def test_some_test_names_every_flag():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
     settings = [each for command in declared.all_commands() for each in command.settings]
-    assert [each.name for each in settings if not re.search(rf"\b{each.name}\b", tests)] == []
-
-
-def test_check_describes_a_sound_environment(command):
-    status, output, _ = command(
-        "check", env_type="tests.support.envs.basic:Recall", network_has_internal_state=True
-    )
-    assert status == 0
-    for part in (
-        "seen/0: category",
-        "Leaves out story",
-        "force: Gaussian",
-        'observation["action_mask"]',
-        "LSTMCell 64",
-        "no renderer",
-    ):
-        assert part in output
-    assert "Rendering works: RGB, ASCII, a map" in command("check")[1]
-
-
-@pytest.mark.parametrize(
-    ("fault", "findings"),
-    [
-        ("observation", ["NaN or infinite observation at step 3"]),
-        ("reward", ["reward is inf"]),
-        ("outside", ["outside its space", "odd scale"]),
-    ],
-)
-def test_check_finds_faults(command, fault, findings):
-    status, output, _ = command(
-        "check", env_type="tests.support.envs.basic:Faulty", env_kwargs={"fault": fault}
-    )
-    assert status == 1 and all(finding in output for finding in findings)
-
-
-def test_check_survives_a_renderer_that_crashes(command):
-    assert (
-        "Rendering failed"
-        in command("check", env_type="tests.support.envs.basic:CrashingRenderer")[1]
-    )
-
-
-@pytest.mark.parametrize(
-    ("slip", "advice"),
-    [
-        ("no info", "info is a dict"),
-        ("late mask", "reset() too"),
-        ("no statistics", "must return a dict"),
-        ("sys.exit", "SystemExit"),
-    ],
-)
-def test_an_environments_slips_fail_with_their_cause(command, tmp_path, slip, advice):
-    flags = {"env_type": "tests.support.envs.basic:Sloppy", "env_kwargs": {"slip": slip}}
-    for status, _, error in (
-        command("train", log_dir=tmp_path, **QUICK | flags),
-        command("check", **flags),
-    ):
-        assert status and advice in error
+    assert {each.name for each in settings} - set(re.findall(r"\w+", tests)) == set()

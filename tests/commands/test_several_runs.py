@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands.tuning.test_search_results import ScriptedSlot
-from tests.commands.tuning.test_tune import SMALL_SEARCH, space_file
 from tests.support.envs.basic import Bandit
 from tests.support.rig import QUICK
+from tests.support.searches import (
+    SMALL_SEARCH,
+    ScriptedSlot,
+    space_file,
+)
 from tfrl.commands import several_seeds
 from tfrl.commands.train import train
 from tfrl.commands.tuning.command import fit_to_environment

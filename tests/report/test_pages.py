@@ -7,9 +7,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.commands.tuning.test_tune import made_up_search
 from tests.support.envs.basic import MARKUP
 from tests.support.rig import made_up_run, player_data, rows, serving, write_rows
+from tests.support.searches import made_up_search
 from tfrl.cli.main import main
 from tfrl.report.run_page import Report
 from tfrl.runs.checkpoints import Checkpoints

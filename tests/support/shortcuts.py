@@ -24,7 +24,7 @@ def take_shortcuts():
     )
     take_over_process()
     import_tensorflow(is_small=True)
-    _hurry_tensorflow()
+    hurry_tensorflow()
     _stop_the_clock()
 
     warm_processes.remember_variables()
@@ -34,7 +34,7 @@ def take_shortcuts():
     gc.set_threshold(50_000, 20, 20)
 
 
-def _hurry_tensorflow():
+def hurry_tensorflow():
     import keras
     import tensorflow as tf
 

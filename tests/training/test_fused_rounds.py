@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.execution.test_workers import assert_same_weights
 from tests.support import layers
 from tests.support.rig import Rig, training_episodes
+from tests.support.weights import assert_same_weights
 from tfrl.system.lazy import tf
 from tfrl.training import worker_group
 

@@ -1,55 +1,23 @@
 """What a search's result may rest on, and what the preset that it writes gives other algorithms."""
 
 import json
-import os
-import signal
 import tomllib
-from pathlib import Path
 
 import pytest
 
 import tfrl
-from tests.commands.tuning.test_tune import SMALL_SEARCH, MadeUpSlot, NoWaiting, space_file
-from tests.support.envs.basic import Bandit
-from tfrl.commands.tuning.plan import plan_search
-from tfrl.commands.tuning.scheduler import Scheduler
-from tfrl.commands.tuning.slot import News, Outcome
+from tests.support.searches import (
+    SMALL_SEARCH,
+    ScriptedSlot,
+    scripted_search,
+)
+from tfrl.commands.tuning.slot import Outcome
 from tfrl.config.fields import flatten_config
 from tfrl.runs.search_file import SEARCH_FILE, read_search, write_search
 from tfrl.runs.settings.resolve import resolve, write_preset
 from tfrl.system.errors import UserError
 
 quick = pytest.mark.quick
-USUAL_RATE = 3e-4
-
-
-class ScriptedSlot(MadeUpSlot):
-    """Runs validate by their learning rate. outcome(job, step): how one ends there, if it does."""
-
-    def __init__(self, outcome):
-        super().__init__(lambda flags, is_rerun: flags.get("learning_rate", USUAL_RATE))
-        self.outcome = outcome
-
-    def poll(self):
-        outcome = self.outcome(self.job, self.step)
-        return News([], outcome) if outcome else super().poll()
-
-    def close(self):
-        pass
-
-
-def scripted_search(folder, outcome=lambda job, step: None, **flags):
-    given = {
-        "env_type": "tests.support.envs.basic:Bandit",
-        "max_timestep": 1000,
-        "save_interval_step": 100,
-    }
-    given |= {"log_dir": folder / "search", "search_space": space_file(folder), "trial_count": 4}
-    plan = plan_search(given | {"parallel_trials": 1, "pruning": False} | flags)
-    Scheduler(plan, [ScriptedSlot(outcome)], lambda run: None).run(NoWaiting())
-    plan.folder.mkdir(exist_ok=True)
-    write_search(plan.folder, plan.search)
-    return plan.search
 
 
 def contrary_test(job, step):
@@ -124,33 +92,6 @@ def test_a_trial_that_is_killed_again_without_progress_has_failed(tmp_path):
 
     assert scripted_search(tmp_path, outcome).trials[1].state == "failed"
     assert starts == [False, True]
-
-
-class KilledOnce(Bandit):
-    """Kills its process once a search has recorded a checkpoint of its first trial."""
-
-    def __init__(self, folder):
-        super().__init__()
-        self.folder = Path(folder)
-
-    def step(self, action):
-        is_due = (self.folder / "search" / SEARCH_FILE).exists() and not (
-            self.folder / "killed"
-        ).exists()
-        if is_due and any(each.step for each in read_search(self.folder / "search").trials):
-            (self.folder / "killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().step(action)
-
-
-def test_a_killed_trial_goes_on_from_its_checkpoint(command, tmp_path):
-    flags = {"env_type": f"{__name__}:KilledOnce", "env_kwargs": {"folder": str(tmp_path)}}
-    flags |= {"log_dir": tmp_path / "search", "trial_count": 1, "parallel_trials": 1}
-    flags |= {"search_space": space_file(tmp_path), "max_timestep": 256}
-    status, out, _ = command("tune", **SMALL_SEARCH | flags)
-    (trial,) = read_search(tmp_path / "search").trials
-    assert status == 0 and "trials/trial_0 died" in out
-    assert (trial.state, trial.step) == ("complete", 256)
 
 
 @quick
