@@ -3,9 +3,9 @@
 import pettingzoo
 import pytest
 
-from tests.features.test_multi_agent import decisions
 from tests.support.envs.games import Nim
 from tests.support.rig import Rig, spec_of
+from tests.support.turns import decisions
 from tfrl.commands.startup.fitting import fit_to_game
 from tfrl.environment.probe import describe
 from tfrl.runs.settings.resolve import resolve

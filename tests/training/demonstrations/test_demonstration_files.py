@@ -1,41 +1,18 @@
 """Demonstrations from CSV files and Minari datasets, and `tfrl record`."""
 
 import minari
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from optree import tree_map
 
-from tests.support.rig import spec_of
-from tfrl.config.demonstrations import DemonstrationConfig
-from tfrl.environment.supervisor import Supervisor
+from tests.support.demonstrations import CLEAN, HEADER, assert_same, from_text, load
 from tfrl.runs.demonstrations_file import read_demonstrations, write_demonstrations
 from tfrl.runs.folder import RunFolder
 from tfrl.system.errors import UserError
 from tfrl.training.demonstrations import csv_file
-from tfrl.training.demonstrations.source import DemonstrationSource
 
 pytestmark = pytest.mark.quick
 
 INVENTORY, RULE = "examples/inventory.py:Inventory", "examples/rules.py:order_up_to"
-HEADER = "episode,step,observation[0],observation[1],action,reward,terminated\n"
-CLEAN = HEADER + "a,0,1,0,1,0.5,0\na,1,2,1,0,1.25,1\nb,0,3,0,1,0,0\nb,1,4,1,,,\n"
-
-
-def load(entry, env_type="tests.support.envs.basic:Corridor", count=None, **flags):
-    spec, config = spec_of(env_type, **flags), DemonstrationConfig(str(entry), count)
-    return DemonstrationSource(config, spec, 1, (), Supervisor(spec.config)).load()
-
-
-def from_text(folder, text, *arguments, encoding="utf-8", **flags):
-    (folder / "log.csv").write_bytes(text.encode(encoding))
-    return load(folder / "log.csv", *arguments, **flags)
-
-
-def assert_same(ours, theirs):
-    assert len(ours) == len(theirs)
-    for one, other in zip(ours, theirs, strict=True):
-        tree_map(lambda a, b: assert_allclose(np.float64(a), np.float64(b), atol=1e-6), one, other)
 
 
 def test_a_final_observation_stays_with_the_episode_that_it_ends(tmp_path):
