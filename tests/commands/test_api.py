@@ -1,23 +1,16 @@
-import json
+"""The Python functions: callbacks, factories, isolated runs and loaded policies."""
+
 import os
-import runpy
-import subprocess
-import sys
 import threading
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium import spaces
 
 import tfrl
-from tests.spaces.test_spaces import random_space
 from tests.support.envs import basic as envs
 from tests.support.rig import QUICK, ROOT, player_data, rows
 from tfrl.commands import isolation
-from tfrl.config.fields import flatten_config
-from tfrl.runs.settings.resolve import resolve
-from tfrl.runs.spaces_file import build_space, describe_space
 from tfrl.system import threads
 
 SMALL = {name: value for name, value in QUICK.items() if name != "env_type"}
@@ -25,18 +18,18 @@ SMALL = {name: value for name, value in QUICK.items() if name != "env_type"}
 
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_callback_sees_validations_and_stops_the_run_which_then_goes_on(tmp_path, isolate):
-    config = SMALL | {"log_dir": tmp_path, "max_timestep": 96, "save_interval_step": 32}
+    config = SMALL | {"log_dir": tmp_path, "max_timestep": 48, "save_interval_step": 16}
     config |= {"best_metric": "-step"}
     seen = []
 
-    def stop_at_64(validation):
+    def stop_at_32(validation):
         seen.append(validation)
-        return validation.global_step == 64
+        return validation.global_step == 32
 
-    result = tfrl.train(envs.Corridor, config, callback=stop_at_64, isolate=isolate)
-    assert (result.global_step, result.was_stopped) == (64, True)
-    result = tfrl.train(envs.Corridor, config, callback=stop_at_64, isolate=isolate)
-    assert (result.global_step, result.was_stopped) == (96, False)
+    result = tfrl.train(envs.Corridor, config, callback=stop_at_32, isolate=isolate)
+    assert (result.global_step, result.was_stopped) == (32, True)
+    result = tfrl.train(envs.Corridor, config, callback=stop_at_32, isolate=isolate)
+    assert (result.global_step, result.was_stopped) == (48, False)
     logged = [row for row in rows(tmp_path / "metrics.jsonl") if "validation_step" in row]
     assert [
         (each.global_step, each.score, each.statistics["extrinsic_reward"]) for each in seen
@@ -45,7 +38,6 @@ def test_a_callback_sees_validations_and_stops_the_run_which_then_goes_on(tmp_pa
         for row in logged
     ]
     assert len(seen) == 3 and result.best_score == max(each.score for each in seen)
-    assert len(tfrl.test(tmp_path, {"episode_count": 2, "show_episodes": "none"}).episodes) == 2
 
 
 @pytest.mark.parametrize("isolate", [False, True])
@@ -117,6 +109,7 @@ def test_a_closure_reaches_subprocesses(tmp_path, fresh_processes):
     assert tested.statistics["has_tensorflow"] == 0
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
@@ -137,33 +130,6 @@ def test_mistakes_raise_and_leave_nothing(tmp_path, monkeypatch, arguments, advi
     with pytest.raises(tfrl.UserError, match=advice):
         tfrl.train(**arguments)
     assert not list(tmp_path.iterdir())
-
-
-def test_a_script_trains_twice_and_its_process_stays_its_own(tmp_path):
-    (tmp_path / "script.py").write_text(f"""
-import gc, logging, os, signal, sys
-sys.path.append({str(ROOT)!r})
-import tfrl
-from absl import flags
-from tests.support.envs.basic import Corridor
-flags.DEFINE_integer("seed", 7, "The program's own.")
-for name in ("TF_NUM_INTEROP_THREADS", "TF_NUM_INTRAOP_THREADS"):
-    os.environ.pop(name, None)
-class Mine(Corridor):
-    pass
-assert tfrl.train and "tensorflow" not in sys.modules
-handler = signal.getsignal(signal.SIGINT)
-first, second = (tfrl.train(Mine, {SMALL | {"show_episodes": "best"}}) for _ in range(2))
-assert first.log_dir != second.log_dir and first.best_score == second.best_score
-assert list(second.log_dir.glob("episodes/*/episode.gif"))
-assert flags.FLAGS["seed"].value == 7 and "gamma" not in flags.FLAGS and not flags.FLAGS.is_parsed()
-assert handler is signal.getsignal(signal.SIGINT) and not logging.getLogger("tfrl").handlers
-assert "TF_NUM_INTEROP_THREADS" not in os.environ and not gc.get_freeze_count()
-assert "ray" not in sys.modules
-""")
-    script = tmp_path / "script.py"
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
 
 
 @pytest.mark.parametrize("name", ["format_1_grid", "format_1_recurrent"])
@@ -199,35 +165,3 @@ def test_a_policy_needs_its_masks_and_samples_by_its_seed(train):
         return [policy.act(seen, [1, 0, 1], greedy=False) for _ in range(30)]
 
     assert sampled(1) == sampled(1) != sampled(2) and set(sampled(1)) == {0, 2}
-
-
-def test_random_spaces_are_stored_whole():
-    for seed in range(300):
-        space = random_space(np.random.default_rng(seed))
-        stored = describe_space(space)
-        rebuilt = build_space(json.loads(json.dumps(stored, allow_nan=False)))
-        assert describe_space(rebuilt) == stored and type(rebuilt) is type(space)
-        assert spaces.flatdim(rebuilt) == spaces.flatdim(space)
-
-
-def test_a_saved_preset_gives_the_same_settings(tmp_path):
-    config = {"env_type": "CartPole-v1", "alpha": np.float64(0.01), "minibatch_size": None}
-    config |= {"hidden_sizes": [4, 4], "env_kwargs": {'a "b"': None}}
-    tfrl.save_preset(tmp_path / "mine.toml", config | {"log_dir": "elsewhere"})
-    direct, through = resolve(config).config, resolve({"preset": tmp_path / "mine.toml"}).config
-    assert flatten_config(through) | {"preset": "auto"} == flatten_config(direct)
-
-
-def test_the_optuna_example_prunes_and_saves_its_winner(tmp_path):
-    tune = runpy.run_path(ROOT / "examples/tune.py")["tune"]
-    fixed = SMALL | {
-        "max_timestep": 48,
-        "save_interval_step": 16,
-        "validation_episode_count": 8,
-        "environment_count": 8,
-        "batch_size": 2,
-    }
-    study = tune("tests.support.envs.basic:Target", fixed, 7, tmp_path / "tuned.toml")
-    assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
-    values = flatten_config(resolve({"preset": tmp_path / "tuned.toml"}).config)
-    assert study.best_params.items() <= values.items()

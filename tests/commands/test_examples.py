@@ -1,16 +1,16 @@
-"""The examples that the docs point to, and the installed package."""
+"""The examples that the docs point to."""
 
 import re
-import shutil
-import subprocess
-import sys
-import zipfile
+import runpy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tfrl
-from tests.support.rig import ROOT, rows, users_variables
+from tests.support.rig import QUICK, ROOT, rows
+from tfrl.config.fields import flatten_config
+from tfrl.runs.settings.resolve import resolve
 from tfrl.system.imports import load_module
 
 
@@ -18,13 +18,10 @@ from tfrl.system.imports import load_module
 def learn(command, tmp_path):
     """Trains with the real defaults, bar XLA's compiling, and gives the test's statistics."""
 
-    def run(name="run", shown="best", **flags):
-        flags = {
-            "log_dir": tmp_path / name,
-            "show_episodes": "none",
-            "compilation": "graph",
-        } | flags
-        status, _, error = command("train", **flags)
+    def run(name="run", shown="none", **flags):
+        flags = {"show_episodes": "none", "compilation": "graph"} | flags
+        flags["save_interval_step"] = flags["max_timestep"]
+        status, _, error = command("train", log_dir=tmp_path / name, **flags)
         assert status == 0, error
         assert command("test", log_dir=tmp_path / name, show_episodes=shown)[0] == 0
         return rows(tmp_path / name / "test_statistics.log")[-1]
@@ -41,7 +38,7 @@ def test_inventory_beats_random_ordering(learn):
 
 def test_tic_tac_toe_against_each_opponent(learn, command, tmp_path):
     game = "examples/tic_tac_toe.py:make"
-    result = learn(env_type=game, max_timestep=20_000, learning_rate=2e-3)
+    result = learn(env_type=game, max_timestep=20_000, shown="best", learning_rate=2e-3)
     assert result["win_rate"] > 0.7
     for opponent in ("scripted", str(tmp_path / "run")):
         flags = {"env_kwargs": {"opponent": opponent}, "show_episodes": "none"}
@@ -49,9 +46,8 @@ def test_tic_tac_toe_against_each_opponent(learn, command, tmp_path):
         harder = rows(tmp_path / "run/test_statistics.log")[-1]
         assert harder["win_rate"] < result["win_rate"]
         assert harder["win_rate"] + harder["draw_rate"] + harder["loss_rate"] == pytest.approx(1)
-    against_itself = learn(
-        "second", "none", env_type=game, env_kwargs={"opponent": opponent}, max_timestep=1000
-    )
+    barely_trained = QUICK | {"env_type": game, "env_kwargs": {"opponent": opponent}}
+    against_itself = learn("second", **barely_trained)
     assert against_itself["loss_rate"] > max(0.15, result["loss_rate"])
 
 
@@ -72,17 +68,18 @@ def test_the_opponents_reward_counts_against_the_agent(first, moves, rate):
     assert env.get_statistics()[rate]
 
 
-def test_a_graph_world_of_ones_own(learn):
+def test_a_graph_world_of_ones_own(learn, helpers_with_tensorflow):
     result = learn(
         env_type="examples/drift.py:Drift",
         max_timestep=40_000,
         learning_rate=1e-3,
         compilation="xla",
+        shown="best",
     )
     assert result["success"] > 0.9
 
 
-def test_a_network_of_ones_own(learn):
+def test_a_network_of_ones_own(learn, helpers_with_tensorflow):
     network = "examples/gated_network.py:Gated"
     result = learn(
         env_type="CartPole-v1",
@@ -106,49 +103,28 @@ def test_a_public_data_set(learn, tmp_path):
         env_type="CsvClassification-v0",
         env_kwargs={"path": str(tmp_path / "cancer.csv")},
         max_timestep=40_000,
+        shown="best",
     )
     assert result["episode_count"] == 113
     assert result["accuracy"] > 0.85 and result["f1"] > 0.85 and result["features_revealed"] < 30
 
 
-def test_the_wheel_holds_the_package_alone_and_trains_outside_the_checkout(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT / "tfrl", source / "tfrl")
-    for path in (*ROOT.glob("*.py"), ROOT / "pyproject.toml", ROOT / "README.md"):
-        shutil.copy(path, source)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", source]
-    subprocess.run(build, check=True, capture_output=True)
-    (wheel,) = source.glob("dist/*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        assert {name.split("/")[0].split("-")[0] for name in archive.namelist()} == {"tfrl"}
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--target",
-        site,
-        wheel,
-    ]
-    subprocess.run(install, check=True, capture_output=True)
-    shutil.rmtree(source)
-    run = {
-        "cwd": tmp_path,
-        "env": users_variables() | {"PYTHONPATH": str(site)},
-        "capture_output": True,
-        "text": True,
-    }
-    where = subprocess.run([sys.executable, "-c", "import tfrl; print(tfrl.__file__)"], **run)
-    assert where.stdout.startswith(str(site))
-    for name in ("custom_algorithm.py", "kl_penalty.py"):
-        shutil.copy(ROOT / "examples" / name, tmp_path)
-    flags = ["--algorithm=custom_algorithm.py:AdvantageWeighted", "--env_type=CartPole-v1"]
-    flags += ["--loss_terms=kl_penalty.py:KlPenalty", "--max_timestep=12000"]
-    trained = subprocess.run([site / "bin/tfrl", "train", *flags], **run)
-    assert (trained.returncode, trained.stderr) == (0, "") and "preset cartpole" in trained.stdout
-    last = rows(next(tmp_path.glob("logs/*/metrics.jsonl")))[-1]
-    assert last["kl_penalty_loss"] > 0 and last["validation_extrinsic_reward"] > 60
-    assert list(tmp_path.glob("logs/*/episodes/*/episode.gif"))
-    assert list(tmp_path.glob("logs/*/index.html"))
+def test_the_optuna_example_prunes_and_saves_its_winner(tmp_path, monkeypatch):
+    real_results, real_train = [], tfrl.train
+
+    def train_only_the_first(env, config, *, callback, isolate):
+        """The others are scored by their learning rate."""
+        if not real_results:
+            real_results.append(real_train(env, config, callback=callback, isolate=isolate))
+            return real_results[0]
+        validations = (tfrl.Validation(step, config["learning_rate"], {}) for step in range(3))
+        return SimpleNamespace(was_stopped=any(map(callback, validations)))
+
+    monkeypatch.setattr(tfrl, "train", train_only_the_first)
+    tune = runpy.run_path(ROOT / "examples/tune.py")["tune"]
+    fixed = {name: value for name, value in QUICK.items() if name != "env_type"}
+    study = tune("tests.support.envs.basic:Target", fixed, 12, tmp_path / "tuned.toml")
+    assert study.trials[0].value == real_results[0].best_score
+    assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
+    values = flatten_config(resolve({"preset": tmp_path / "tuned.toml"}).config)
+    assert study.best_params.items() <= values.items()

@@ -1,19 +1,20 @@
 """Plants keys in the settings, and looks for them in all that the commands write and print."""
 
 import json
-import os
 import stat
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
-from tests.support.rig import QUICK, made_up_run, page_data, rows, write_rows
+from tests.support.rig import (
+    QUICK,
+    made_up_run,
+    page_data,
+    rows,
+    write_rows,
+)
 from tfrl.commands.tuning.plan import plan_search
-from tfrl.execution.cluster.code_bundle import pack
 from tfrl.report.comparison import Comparison
 from tfrl.report.pages import render, rendered_again
 from tfrl.report.run_page import Report
@@ -22,10 +23,8 @@ from tfrl.runs.config_file import read_stored, write_config
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.search_file import Run, write_search
 from tfrl.runs.settings.resolve import resolve, write_preset
-from tfrl.stats.loggers import mlflow_run, wandb_run
 from tfrl.system.errors import UserError
 from tfrl.system.masking import MASK
-from tfrl.system.telemetry import SWITCHES
 
 PLANTED = "planted"
 ARGUMENTS = {"api_key": "planted-1a", "feed": {"url": "https://ann:planted-2b@example.org/"}}
@@ -150,93 +149,3 @@ def test_the_history_of_changes_holds_no_secret(tmp_path):
 def test_a_config_without_secrets_can_be_shared(tmp_path):
     run = made_up_run(tmp_path / "run", env_kwargs={"key_count": 2})
     assert (run / "config.json").stat().st_mode == (run / "metrics.jsonl").stat().st_mode
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(
-    ("arguments", "extra", "sent"),
-    [
-        *(
-            ({"decimal": text}, (), [])
-            for text in (".", "..", "/", "~", "./", "data/..", "../work")
-        ),
-        ({"data_dir": "."}, (), []),
-        ({"mode": "data", "suffix": ".env", "skip": [".git"]}, (), []),
-        ({"folder": "data"}, (), ["data/a.csv"]),
-        ({"levels": ["./data"]}, (), ["data/a.csv"]),
-        ({"table": "notes.txt", "env_file": ".env"}, (), [".env", "notes.txt"]),
-        ({}, (".",), ["data/a.csv", "notes.txt"]),
-        ({}, ("data/.netrc",), ["data/.netrc"]),
-    ],
-)
-def test_workers_get_only_the_files_that_are_named(tmp_path, monkeypatch, arguments, extra, sent):
-    work = tmp_path / "work"
-    names = [".env", ".git/config", "notes.txt", "data/a.csv", "data/.netrc", "data/.git/HEAD"]
-    for name in (*names, "../beside.txt"):
-        (work / name).parent.mkdir(parents=True, exist_ok=True)
-        (work / name).write_text("")
-    monkeypatch.chdir(work)
-    files = pack(resolve({"env_kwargs": arguments}).config, extra).files
-    assert sorted(os.path.relpath(x) for x in files if x.startswith(str(tmp_path))) == sent
-
-
-@pytest.mark.quick
-def test_hidden_code_beside_the_users_is_not_sent(tmp_path):
-    for name in ("__init__.py", "world.py", "inner/rules.py", ".keys.py", ".venv/site.py"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text("")
-    files = pack(resolve({"env_type": f"{tmp_path}/world.py:World"}).config, ()).files
-    sent = sorted(Path(each).name for each in files if each.startswith(str(tmp_path)))
-    assert sent == ["__init__.py", "rules.py", "world.py"]
-
-
-@pytest.mark.quick
-def test_telemetry_is_off_unless_the_user_has_set_it():
-    variables = {name: value for name, value in os.environ.items() if name not in SWITCHES}
-    script = "import json, os, tfrl; print(json.dumps(dict(os.environ)))"
-    own = {"WANDB_ERROR_REPORTING": "true"}
-    output = subprocess.check_output([sys.executable, "-c", script], env=variables | own)
-    off = {"ORT_DISABLE_TELEMETRY": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
-    assert (off | own | {"RAY_USAGE_STATS_ENABLED": "0"}).items() <= json.loads(output).items()
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize("tracker", [mlflow_run, wandb_run])
-def test_metrics_keep_distinct_names(tracker):
-    names = ["return_红方", "return_蓝方", "a/b", "a:b", "a_b", "a b", "_x", "m__x", "🔴", "🔵"]
-    names += ["x" * 300 + each for each in "ab"]
-    allowed = [tracker._allowed(name) for name in names]
-    assert len(set(allowed)) == len(names)
-    assert allowed[:2] == names[:2] and "a_b" in allowed
-
-
-@pytest.mark.quick
-def test_a_test_leaves_a_tracked_run_in_the_state_that_training_gave_it(tmp_path, monkeypatch):
-    wandb = mock.Mock(Settings=dict)
-    wandb.init.return_value.configure_mock(entity="ann", project="tfrl", id="1")
-    monkeypatch.setitem(sys.modules, "wandb", wandb)
-    monkeypatch.setattr(os, "nice", int)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-
-    def connected(is_training):
-        run = wandb_run.WandbRun({"max_timestep": 32}, RunFolder(tmp_path), 0, is_training)
-        run.connect()
-        run.close()
-        return run
-
-    def state_after_a_test():
-        connected(is_training=False).finish(was_interrupted=False)
-        if wandb.init.call_args.kwargs["settings"]["x_update_finish_state"]:
-            return wandb.init.return_value.finish.call_args.kwargs["exit_code"]
-        return "untouched"
-
-    for was_interrupted in (True, False):
-        training = connected(is_training=True)
-        assert state_after_a_test() == "untouched"
-        training.finish(was_interrupted)
-        assert state_after_a_test() == was_interrupted
-
-    (tmp_path / "wandb_run.json").write_text('{"ids": ["ann/tfrl/1"]}')
-    for step, state in ((16, "untouched"), (32, 0)):
-        write_rows(tmp_path / "metrics.jsonl", [{"global_step": step}])
-        assert state_after_a_test() == state

@@ -39,6 +39,8 @@ def test_the_tutorial_ends_with_an_exported_policy_that_holds_the_temperature(
                 sys.modules.pop("thermostat", None)
             printed[name] = capsys.readouterr().out
         else:
+            if name in printed and name in ("train", "test"):  # The first ones show that it draws.
+                arguments.append("--show_episodes=none")
             status, out, errors = command(name, *arguments)
             printed.setdefault(name, out)
             assert (program, status, errors) == ("tfrl", 0, "")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.rig import TINY
+from tests.support.rig import QUICK, TINY, spec_of
 from tfrl.environment.probe import describe
 from tfrl.runs.settings import memory
 from tfrl.runs.settings.resolve import resolve
@@ -95,3 +95,19 @@ def test_the_count_of_weights_is_a_close_lower_bound(flags):
     real = sum(np.prod(each.shape) for each in config.agent.make_network(spec).variables.values())
     counted = memory.weight_count(config, spec)
     assert 0.6 * real < counted <= real  # Kernels of convolutions are left out.
+
+
+@pytest.mark.parametrize("flags", [{"env_restarts": 1}, {"env_backend": "subprocess"}])
+def test_the_memory_check_counts_subprocesses_whoever_chose_them(flags, monkeypatch):
+    monkeypatch.setattr(memory, "machine_memory", lambda: 1e8)
+    spec, sizes = spec_of("tests.support.envs.basic:Corridor"), QUICK | {"environment_count": 16}
+    memory.check_fits_memory(resolve(sizes).config, spec)
+    with pytest.raises(UserError, match="--environment_count=16 would need"):
+        memory.check_fits_memory(resolve(sizes | flags).config, spec)
+
+
+def test_the_memory_check_counts_a_tests_subprocesses(monkeypatch):
+    monkeypatch.setattr(memory, "machine_memory", lambda: 1e8)
+    memory.check_test_fits(100, 8, 32)
+    with pytest.raises(UserError, match="--thread_count=8 would need"):
+        memory.check_test_fits(100, 8, 32, in_subprocesses=True)

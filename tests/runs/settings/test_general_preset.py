@@ -10,6 +10,7 @@ from tfrl.config.fields import flatten_config
 from tfrl.environment.probe import describe
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.opening import plan_run
 from tfrl.runs.settings.resolve import resolve
 from tfrl.system.errors import UserError
 
@@ -80,9 +81,12 @@ def test_the_summary_names_its_choices_and_a_stored_run_keeps_them(command, tmp_
     assert status == 0 and "learning_rate=0.001" in out and "epoch_count" not in line
     before = flatten_config(read_stored(RunFolder(tmp_path)).config)
     longer = flags | {"max_timestep": 10**6, "resume": True, "save_interval_step": 256}
-    tfrl.train(None, longer, callback=lambda validation: True)
-    after = flatten_config(read_stored(RunFolder(tmp_path)).config)
-    changed = {k for k in before if before[k] != after[k]} - {"earlier_budgets"}
+    after = flatten_config(plan_run(longer)[1].config)
+    changed = {k for k in before if before[k] != after[k]} - {
+        "earlier_budgets",
+        "log_dir",
+        "resume",
+    }
     assert changed == {"max_timestep", "save_interval_step"}
 
 

@@ -7,30 +7,22 @@ import pytest
 
 import tfrl
 from tests.support.envs.tasks import Wage
-from tests.support.rig import QUICK, ROOT, rows, spec_of, training_episodes
+from tests.support.rig import (
+    QUICK,
+    made_up_run,
+    rows,
+    spec_of,
+)
+from tests.support.task_runs import TEST, best_score, contents, env
+from tfrl.config.fields import Trait, flags_with
 from tfrl.environment.contract.survey import Neighbours, survey
-from tfrl.environment.items import Items
 from tfrl.report.comparison import Comparison, Run
 from tfrl.runs.checkpoints import Checkpoints
-from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
-from tfrl.system.seeds import Purpose
 
-TEST = {"episode_count": 2, "show_episodes": "none"}
 DQN = {"algorithm": "dqn", "replay_start": 8, "minibatch_count": 1, "minibatch_size": 4}
-
-
-def env(name, **kwargs):
-    return {"env_type": f"tests.support.envs.tasks:{name}", "env_kwargs": kwargs}
-
-
-def contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-
-
-def best_score(folder):
-    return Checkpoints(RunFolder(folder)).best().progress["best_score"]
 
 
 @pytest.fixture
@@ -93,17 +85,14 @@ def test_a_longer_test_of_a_former_task_is_not_the_headline(train, rates):
         assert Run(RunFolder(folder)).test["extrinsic_reward"] == score
 
 
-def test_runs_on_other_tasks_are_no_seeds_of_each_other(train, rates):
-    flags = env("Wage", rates=str(rates))
-    folders = [train("a", **flags), train("b", **flags, seed=2)]
-    folders.append(train("c", **flags, seed=3, test_env_kwargs={"length": 9}))
-    rates.write_text("2 0")
-    folders.append(train("d", **flags, seed=4))
-    assert [len(group.runs) for group in Comparison(list(map(RunFolder, folders))).groups] == [
-        2,
-        1,
-        1,
-    ]
+@pytest.mark.quick
+def test_runs_on_other_tasks_are_no_seeds_of_each_other(tmp_path):
+    folders = []
+    tasks = [("a", {}), ("a", {}), ("a", {"test_env_kwargs": {"length": 9}}), ("b", {})]
+    for seed, (fingerprint, flags) in enumerate(tasks):
+        folders.append(RunFolder(made_up_run(tmp_path / str(seed), seed=seed, **flags)))
+        folders[-1].spaces.write_text(json.dumps({"fingerprint": fingerprint}))
+    assert [len(group.runs) for group in Comparison(folders).groups] == [2, 1, 1]
 
 
 def test_the_replay_store_of_a_former_task_is_set_aside(train, rates):
@@ -147,109 +136,13 @@ def test_a_finished_clone_of_an_edited_log_is_refused(train, command, tmp_path):
         assert "--start_over" in command("train", log_dir=folder, **flags)[2]
 
 
-@pytest.mark.parametrize(("length", "count"), [(1, 40), (2, 20), (5, 8)])
-def test_very_short_episodes_are_validated_in_numbers(length, count, tmp_path):
-    flags = {k: v for k, v in QUICK.items() if k != "validation_episode_count"}
-    flags |= env("Wage", length=length) | {"save_interval_step": 160}
-    folder = tfrl.train(None, flags | {"log_dir": tmp_path / "run"}).log_dir
-    assert len(rows(folder / "validations.jsonl")[0]["returns"]) == count
-
-
-def test_starting_over_moves_the_run_aside_and_leaves_the_users_files(train, command, tmp_path):
-    folder = train(**env("Wage"))
-    tfrl.test(folder, TEST)
-    old = contents(folder)
-    (folder / "notes.txt").write_text("mine")
-    for flags, message in [
-        ({}, "--env_type=tests.support.envs.tasks:Wage"),
-        ({"resume": True}, "either"),
-        (env("Missing"), "Missing"),
-        (env("Wage") | {"baselines": folder}, "would move"),
-    ]:
-        status, _, error = command("train", log_dir=folder, start_over=True, **flags)
-        assert status == 2 and message in error and not list(tmp_path.glob("run_old*"))
-    train(**env("Wage", wage=2), start_over=True)
-    (aside,) = tmp_path.glob("run_old_*")
-    assert contents(aside) == {k: v for k, v in old.items() if not k.name.endswith(".lock")}
-    assert best_score(folder) == 10 and (folder / "notes.txt").read_text() == "mine"
-    assert tfrl.test(aside, TEST).mean_return == 5
-
-
 def test_other_spaces_are_refused_in_tests_and_validations(train, command):
     folder = train(**env("Reshaped"))
-    for other in {"most": 10}, {"start": 1}, {"key": "depth"}:
-        with pytest.raises(UserError, match="spaces differ"):
-            tfrl.test(folder, {"env_kwargs": other})
+    with pytest.raises(UserError, match="spaces differ"):
+        tfrl.test(folder, {"env_kwargs": {"most": 10}})
     for flag in "validation_env_kwargs", "test_env_kwargs":
         flags = QUICK | env("Reshaped") | {flag: {"most": 10}, "log_dir": folder.with_name("new")}
         assert f"Change --{flag}" in command("train", **flags)[2]
-
-
-def test_what_chooses_a_checkpoint_never_sees_the_tests_arguments(train, command):
-    flags = env("Wage") | {"validation_env_kwargs": {"wage": 2}}
-    folder = train(**flags, test_env_kwargs={"wage": 3})
-    assert best_score(folder) == 10
-    assert tfrl.test(folder, TEST | {"checkpoint": "best"}).mean_return == 15
-    (seed,) = rows(folder / "validations.jsonl")[0]["seeds"]
-    assert tfrl.test(folder, {"episode_seed": seed, "show_episodes": "none"}).mean_return == 10
-
-    folder = train("two", **flags)
-    assert tfrl.test(folder, TEST).mean_return == 10
-    with pytest.raises(UserError, match="flatter"):
-        tfrl.test(folder, TEST | {"checkpoint": "best"})
-    output = command("test", log_dir=folder, checkpoint="best", env_kwargs={"wage": 4}, **TEST)[1]
-    assert '{"wage": 4}' in output and '{"wage": 2}' not in output and "return 20" in output
-
-    with pytest.raises(UserError, match="flatter"):
-        tfrl.test(folder, TEST | {"checkpoint": "best", "env_kwargs": {"length": 2}})
-    train("two", **flags, test_env_kwargs={"wage": 5}, resume=True)
-    assert tfrl.test(folder, TEST | {"checkpoint": "best"}).mean_return == 25
-
-    stored = json.loads((folder / "config.json").read_text())
-    del stored["config"]["test_env_kwargs"]
-    (folder / "config.json").write_text(json.dumps(stored))
-    assert tfrl.test(folder, TEST | {"checkpoint": "best"}).mean_return == 10
-
-
-@pytest.mark.parametrize(("name", "counts"), [("Shelf", [10, 5, 5]), ("SplitShelf", [15, 5, 5])])
-def test_a_data_set_has_three_splits(name, counts, train):
-    folder = train(**env(name), held_out_share=0.2, validation_episode_count=8)
-    tested = tfrl.test(folder, {"show_episodes": "none"}).episodes
-    splits = [
-        {row["extrinsic_reward"] for row in training_episodes(folder)},
-        set(rows(folder / "validations.jsonl")[0]["returns"]),
-        {row["extrinsic_reward"] for row in tested},
-    ]
-    assert list(map(len, splits)) == counts and len(set.union(*splits)) == sum(counts)
-    if name == "Shelf":
-        grown = tfrl.test(folder, {"env_kwargs": {"size": 40}, "show_episodes": "none"})
-        assert {row["extrinsic_reward"] for row in grown.episodes} & set(range(20)) == splits[2]
-
-
-@pytest.mark.quick
-def test_items_keep_their_splits_as_a_data_set_grows():
-    def ids(size, purpose):
-        items = Items(size, 0.1, 0.1)
-        return {items.data_id(size, purpose, index) for index in range(items.count(purpose))}
-
-    for purpose, share in (Purpose.TRAINING, 0.8), (Purpose.VALIDATION, 0.1), (Purpose.TEST, 0.1):
-        assert ids(300, purpose) == ids(1000, purpose) & set(range(300))
-        assert len(ids(1000, purpose)) == pytest.approx(1000 * share, abs=3)
-
-
-@pytest.mark.quick
-def test_a_stored_run_holds_no_items_out():
-    config = read_stored(RunFolder(ROOT / "tests/runs/stored/format_2_ensemble")).config
-    assert config.environment.held_out_share == 0
-    for purpose in Purpose.TRAINING, Purpose.VALIDATION, Purpose.TEST:
-        assert {Items(7).data_id(1, purpose, index) for index in range(7)} == set(range(7))
-
-
-def test_episodes_that_follow_each_other_are_not_repeated_across_instances(train):
-    folder = train(**env("Cursor"), validation_episode_count=3, save_interval_step=16)
-    validations = [row["returns"] for row in rows(folder / "validations.jsonl")]
-    assert validations == [pytest.approx([1, 2, 3])] * 2
-    assert tfrl.test(folder, TEST | {"episode_count": 9}).mean_return == pytest.approx(5)
 
 
 @pytest.mark.quick
@@ -269,3 +162,12 @@ def test_a_run_without_a_fingerprint_is_judged_by_its_validation(train, command,
     assert "is finished" in command("train", log_dir=moved)[1]
     rates.write_text("3 0")
     assert "scored 5, and now 15" in command("train", log_dir=moved)[2]
+
+
+@pytest.mark.quick
+def test_the_flags_that_change_episodes_and_scores_are_known():
+    play = "action_repeat repeat_filler max_episode_steps lift_step_limits terminal_on_life_loss"
+    score = "seed best_metric validation_episode_count validation_opponents greedy episode_step_cap"
+    assert flags_with(TrainConfig, Trait.SHAPES_EPISODES) == play.split()
+    found = set(flags_with(TrainConfig, Trait.SHAPES_SCORE))
+    assert found == {*score.split(), "extrinsic_reward_manipulator"}

@@ -1,0 +1,47 @@
+"""Ray's workers get the files that a run names, and none that may hold a secret."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tfrl.execution.cluster.code_bundle import pack
+from tfrl.runs.settings.resolve import resolve
+
+pytestmark = pytest.mark.quick
+
+
+@pytest.mark.parametrize(
+    ("arguments", "extra", "sent"),
+    [
+        *(
+            ({"decimal": text}, (), [])
+            for text in (".", "..", "/", "~", "./", "data/..", "../work")
+        ),
+        ({"data_dir": "."}, (), []),
+        ({"mode": "data", "suffix": ".env", "skip": [".git"]}, (), []),
+        ({"folder": "data"}, (), ["data/a.csv"]),
+        ({"levels": ["./data"]}, (), ["data/a.csv"]),
+        ({"table": "notes.txt", "env_file": ".env"}, (), [".env", "notes.txt"]),
+        ({}, (".",), ["data/a.csv", "notes.txt"]),
+        ({}, ("data/.netrc",), ["data/.netrc"]),
+    ],
+)
+def test_workers_get_only_the_files_that_are_named(tmp_path, monkeypatch, arguments, extra, sent):
+    work = tmp_path / "work"
+    names = [".env", ".git/config", "notes.txt", "data/a.csv", "data/.netrc", "data/.git/HEAD"]
+    for name in (*names, "../beside.txt"):
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).write_text("")
+    monkeypatch.chdir(work)
+    files = pack(resolve({"env_kwargs": arguments}).config, extra).files
+    assert sorted(os.path.relpath(x) for x in files if x.startswith(str(tmp_path))) == sent
+
+
+def test_hidden_code_beside_the_users_is_not_sent(tmp_path):
+    for name in ("__init__.py", "world.py", "inner/rules.py", ".keys.py", ".venv/site.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("")
+    files = pack(resolve({"env_type": f"{tmp_path}/world.py:World"}).config, ()).files
+    sent = sorted(Path(each).name for each in files if each.startswith(str(tmp_path)))
+    assert sent == ["__init__.py", "rules.py", "world.py"]
