@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from tests.support.rig import ROOT, made_up_run, write_rows
 from tfrl.config.fields import flatten_config
-from tfrl.report.run_page import is_on_own_environment
+from tfrl.report.run_page import is_on_environment
 from tfrl.report.run_page import tests_of as lines_of_tests
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from tfrl.runs.config_file import read_stored
@@ -102,7 +102,7 @@ def test_the_move_of_its_world_neither_edits_a_run_nor_estranges_its_tests(tmp_p
     write_rows(tmp_path / "episode.json", [{"summary": line}])
     run = read_stored(folder)
     assert (run.config.environment.env_type, run.code) == (MAZE, {"mine.py:f": "2b"})
-    assert is_on_own_environment(*lines_of_tests(folder), run.config)
+    assert is_on_environment(*lines_of_tests(folder), run.config.evaluated_environment)
     assert read_summary(tmp_path)["settings"] == {"env_type": MAZE}
 
 

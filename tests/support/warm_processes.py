@@ -69,7 +69,8 @@ class Server:
     def _start(self):
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._socket.setblocking(True)
-        script = f"import {__name__} as warm; warm._fork_on_request(warm.{self._prepare.__name__})"
+        module, name = self._prepare.__module__, self._prepare.__name__
+        script = f"import {__name__} as warm, {module} as own; warm._fork_on_request(own.{name})"
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", script],

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.config.fields import Trait, flatten_config, format_value
-from tfrl.report.run_page import final_test, is_on_own_environment, tests_of
+from tfrl.report.run_page import final_test, is_on_environment, tests_of
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.spaces_file import stored_fingerprint
@@ -88,7 +88,7 @@ class Run:
         ratings = metrics.series("validation_rating")
         self.is_rated = len(ratings.step) > 0
         rewards = ratings if self.is_rated else rewards  # A game's returns cancel out.
-        self.opponents = self.test.get("settings", {}).get("opponent", []) if self.test else []
+        self.opponents = self.test["settings"].get("opponent", []) if self.test else []
         self.curves: dict[str, Curve] = {}
         if len(rewards.step) and len(clock.step):
             seconds = np.interp(rewards.step, [0, *clock.step], [0, *clock.mean])
@@ -168,9 +168,9 @@ class Comparison:
             found.append(f"No test score for {', '.join(untested)}. Run tfrl test there.")
         for run in self.runs:
             if run.test:
-                settings = run.test.get("settings", {})
+                settings = run.test["settings"]
                 kinds.add(tuple(map(settings.get, ("episode_count", "greedy", "episode_step_cap"))))
-                if not is_on_own_environment(run.test, run.config):
+                if not is_on_environment(run.test, run.config.evaluated_environment):
                     found.append(f"{run.folder} was tested only with another environment.")
                 if (step := run.test["global_step"]) < run.steps:
                     found.append(f"{run.folder} was tested at step {step:,}, before its end.")

@@ -42,7 +42,7 @@ def _card(folder: Path) -> dict[str, Any]:
         "comparedWith": summary.get("compared_with"),
         "keptAs": list(summary.get("kept_as", ())),
         "weightsStep": summary.get("weights_step"),
-        "settings": dict(summary.get("settings", {})),
+        "settings": summary["settings"],
         "written": (folder / "episode.json").stat().st_mtime,
         "hasPlayer": PLAYER_FILE in files,
         "hasValuePlot": VALUE_PLOT_FILE in files,

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.registry import ALGORITHMS
+from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import flatten_config, format_value, settings_of
 from tfrl.config.multi_agent import real_opponents
 from tfrl.report.advice import advise, advise_on_inputs
@@ -78,7 +79,7 @@ class Report:
             "tests": [row | {"url": quote(str(row.get("file")))} for row in tests],
             "outcomes": self._outcomes.read(tests, config),
             "finalTest": final_test(tests, config),
-            "baselines": _baselines(self._folder, config, tests),
+            "baselines": _baselines(self._folder, config.evaluated_environment, tests),
             "episodes": [self._with_flags(card, config) for card in self._gallery.cards()],
             "checkpoints": Checkpoints(self._folder).kept_steps(),
             "valueMaps": _value_maps(self._folder.value_maps),
@@ -103,19 +104,14 @@ def tests_of(folder: RunFolder) -> list[dict[str, Any]]:
     rows = read_tests(folder)
     needed = ("global_step", "extrinsic_reward")
     whole = (row for row in rows if all(isinstance(row.get(k), int | float) for k in needed))
-    shown = (row | {"settings": shown_settings(folder, row.get("settings", {}))} for row in whole)
+    shown = (row | {"settings": shown_settings(folder, row["settings"])} for row in whole)
     return sorted(shown, key=lambda row: row["global_step"])
 
 
-def is_on_own_environment(test: dict[str, Any], config: TrainConfig) -> bool:
-    settings, own = test.get("settings", {}), config.evaluated_environment
+def is_on_environment(test: dict[str, Any], own: EnvironmentConfig) -> bool:
+    settings = test["settings"]
     usual = masked({"env_type": own.env_type, "env_kwargs": own.env_kwargs})
     return OTHER_SECRETS not in settings and all(settings.get(k, v) == v for k, v in usual.items())
-
-
-def has_own_opponents(test: dict[str, Any], config: TrainConfig) -> bool:
-    own = real_opponents(config.multi_agent.validation_opponents)
-    return test.get("settings", {}).get("opponent", []) == own
 
 
 def final_test(tests: list[dict[str, Any]], config: TrainConfig) -> dict[str, Any] | None:
@@ -123,27 +119,26 @@ def final_test(tests: list[dict[str, Any]], config: TrainConfig) -> dict[str, An
 
     If the environment has been edited, only tests of the version that was tested last count.
     """
-    own = [each for each in tests if is_on_own_environment(each, config)]
-
-    def edits(test: dict[str, Any]) -> Any:
-        return test.get("settings", {}).get("edited_code")
+    own = [each for each in tests if is_on_environment(each, config.evaluated_environment)]
+    last_edits = own[-1]["settings"].get("edited_code") if own else None
+    opponents = real_opponents(config.multi_agent.validation_opponents)
 
     def rank(test: dict[str, Any]) -> tuple[Any, ...]:
-        is_greedy = test.get("settings", {}).get("greedy", True)
-        size = test.get("episode_count", 0)
-        is_own = is_on_own_environment(test, config), has_own_opponents(test, config)
-        is_current = not own or edits(test) == edits(own[-1])
-        return *is_own, is_current, test["global_step"], is_greedy, size
+        settings = test["settings"]
+        has_own_opponents = settings.get("opponent", []) == opponents
+        is_current = not own or settings.get("edited_code") == last_edits
+        is_greedy, size = settings.get("greedy", True), test.get("episode_count", 0)
+        return has_own_opponents, is_current, test["global_step"], is_greedy, size
 
-    return max(tests, key=rank, default=None)
+    return max(own or tests, key=rank, default=None)
 
 
 def _baselines(
-    folder: RunFolder, config: TrainConfig, tests: list[dict[str, Any]]
+    folder: RunFolder, own: EnvironmentConfig, tests: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """Each baseline's latest figures: those of a test if it was in one, or else validation's."""
     found: dict[str, dict[str, Any]] = {}
-    own_tests = (each for each in tests if is_on_own_environment(each, config))
+    own_tests = (each for each in tests if is_on_environment(each, own))
     for source, lines in (
         ("validation", read_json_lines(folder.baselines)),
         ("test", own_tests),
@@ -167,7 +162,8 @@ def _value_maps(path: Path) -> list[Any]:
     maps = []
     for row in spaced_json_lines(path, MAX_VALUE_MAPS):
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            maps += [row] if np.array(row["grid"], float).ndim == 2 else []
+            if np.array(row["grid"], float).ndim == 2:
+                maps.append(row)
     return maps
 
 

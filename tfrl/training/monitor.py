@@ -67,7 +67,7 @@ class Monitor:
         )
         self._collected_step = resumed.collected_step if resumed else 0
         self._watches_rewards = not global_agent.config.normalizers.normalize_rewards
-        self._largest_reward = progress.get("largest_reward", _TINY_REWARD if resumed else 0.0)
+        self._largest_reward = progress.get("largest_reward", 0.0)
         """The size of the largest reward or return, until one is known not to be tiny."""
         self._episode_rows = EpisodeRows(folder)
         drop_lost_rows(folder, global_agent.global_step, self._collected_step)

@@ -228,8 +228,7 @@ class Trainer(contextlib.ExitStack):
         if "team" not in state:
             return
         now = state_settings(self._config)
-        before = {"overlap": False} | state["shape"]
-        if changed := [name for name, value in before.items() if now[name] != value]:
+        if changed := [name for name, value in state["shape"].items() if now[name] != value]:
             log.info(f"  Episodes and waiting steps start afresh, since {changed[0]} has changed.")
         else:
             self._groups[0].restore(state["team"])

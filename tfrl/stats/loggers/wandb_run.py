@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tfrl.runs.migrations import migrated_wandb_notes
 from tfrl.stats.loggers.tracked_run import Row, TrackedRun, distinct_name
-from tfrl.system.files import last_json_line
 
 _STEP = "global_step"
 
@@ -70,10 +70,8 @@ class WandbRun(TrackedRun):
 
     def _exit_code(self) -> int | None:
         """How training ended. None while it goes on, or if it was killed."""
-        if "exit_code" in self.notes:
-            return self.notes["exit_code"]
-        step = last_json_line(self.folder.metrics).get(_STEP, 0)
-        return 0 if step and step >= self.config["max_timestep"] else None
+        budget = self.config["max_timestep"]
+        return migrated_wandb_notes(self.notes, self.folder.metrics, budget)["exit_code"]
 
 
 def _allowed(name: str) -> str:
