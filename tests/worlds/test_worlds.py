@@ -50,8 +50,9 @@ def test_twin_matches_gymnasium_step_for_step(env_id):
 def test_twin_starts_where_gymnasium_does(env_id):
     env, twin = gym.make(env_id), make_twin(env_id)
     real = []
-    for seed in range(2000):
-        env.reset(seed=seed)
+    env.reset(seed=0)
+    for _ in range(2000):
+        env.reset()
         real.append(np.array(env.unwrapped.state, float))
     ours = twin.reset(
         tf.constant(np.random.default_rng(0).random((2000, twin.noise_size), np.float32))
