@@ -42,8 +42,14 @@ hurry_tensorflow()
 runpy.run_module("ray._private.workers.default_worker", run_name="__main__")
 """
 
-# By default, Ray counts a node that refuses its connections as alive for up to a minute.
-HEALTH_CHECKS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
+SETTINGS = {
+    # By default, Ray counts a node that refuses its connections as alive for up to a minute.
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 300,
+    # `ray.init` would wait for those workers with the GIL held, which the relays' threads need.
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+}
 
 
 def free_port():
@@ -68,7 +74,7 @@ class Nodes(contextlib.ExitStack):
         self.callback(self._relays.shutdown, socket.SHUT_RDWR)
         threading.Thread(target=self._accept_relays, daemon=True).start()
         head = {"gcs_server_port": port, "temp_dir": str(self.folder), "no_monitor": True}
-        self._start(**head, include_log_monitor=False, _system_config=HEALTH_CHECKS)
+        self._start(**head, include_log_monitor=False, _system_config=SETTINGS)
 
     def add(self):
         self._start(gcs_address=self.address, include_log_monitor=False)
