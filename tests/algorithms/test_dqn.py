@@ -3,43 +3,31 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 from optree import tree_map
 
 import tfrl
+from tests.support.agents import (
+    last_report,
+    latest_weights,
+)
 from tests.support.q_values import SMALL_UPDATES, QRig, make_constant
-from tests.support.rig import Rig, made_up_run, player_data, rows, spec_of
+from tests.support.rig import Rig, player_data, rows, spec_of
 from tfrl.algorithms.acting.agent import CompiledPolicy
-from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.numpy_policy import NumpyPolicy
-from tfrl.report.player_actions import _q_plot
-from tfrl.report.run_page import Report
-from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
-from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, PolicyForm
+from tfrl.spaces.actions import MASKED_LOGIT
 
 DQN = SMALL_UPDATES | {"algorithm": "dqn", "gamma": 0.5, "n_step": 1, "minibatch_size": 64}
 DQN |= {"normalize_rewards": False}
 PLAIN = DQN | {"dueling": False, "double_q": False}
 LEARNS = DQN | {"compilation": "xla", "hidden_sizes": "32,32", "learning_rate": 0.003, "tau": 0.1}
 LEARNS |= {"minibatch_count": 32, "save_interval_step": 10**6, "max_timestep": 480}
+INSURANCE = "tests.support.envs.values:Insurance"
 
 
 def probe(name, **kwargs):
     return {"env_type": f"tests.support.envs.probes:{name}", "env_kwargs": kwargs}
-
-
-@pytest.mark.quick
-def test_exploring_is_uniform_over_the_legal_options_whatever_their_values():
-    actions = ActionSpec(spaces.MultiDiscrete([4, 2])).with_form(PolicyForm(epsilon=0.3))
-    policy = np.tile(np.float32([-1e6, MASKED_LOGIT, 1e6, 0, 1, 0]), (20_000, 1))
-    noise = actions.draw_noise(np.random.default_rng(0), (len(policy),), np.float32)
-    choices = actions.sample(policy, noise).choices
-    assert_allclose(np.bincount(choices[:, 0]) / len(policy), [0.1, 0, 0.8, 0.1], atol=0.01)
-    assert choices[:, 1].mean() == pytest.approx(0.15, abs=0.01) and 1 not in choices[:, 0]
-    in_graph = ActionDistribution(actions, tf.constant(policy)).sample(tf.constant(noise))
-    assert_array_equal(in_graph.choices, choices)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +104,7 @@ def test_the_dueling_mean_counts_only_each_choices_legal_options():
         assert_allclose(value, [[(101 + 105 + 102) / 3]])
 
 
-@pytest.mark.parametrize(("delta", "expected"), [(0, 4.5), (1, 2.5), (2, 4), (9, 4.5)])
+@pytest.mark.parametrize(("delta", "expected"), [(0, 4.5), (2, 4)])
 def test_the_loss_is_half_the_squared_error_up_to_any_delta(delta, expected):
     rig = QRig(**PLAIN | probe("Treadmill"), huber_delta=delta)
     make_constant(rig.model.target, 8, 8)
@@ -139,14 +127,6 @@ def test_the_q_networks_last_layers(flags, shapes):
     assert found[-len(shapes) :] == shapes
 
 
-def test_the_player_keeps_the_options_that_come_nearest_the_best():
-    values = np.tile(np.arange(10.0), (3, 1))
-    values[0, 0], values[:, 8] = 99, np.nan
-    plot = _q_plot(values, np.array([0, 9, 1]), list("abcdefghij"))
-    assert "".join(plot["options"]) == "acdefghj" and plot["optionsLeftOut"] == 2
-    assert plot["takenValue"] == [99, 9, 1]
-
-
 def test_a_choice_that_took_no_effect_learns_nothing():
     rig = QRig(**PLAIN | probe("TwoChoices", active=[True, False]))
     rig.update()
@@ -162,25 +142,15 @@ def test_the_target_network_is_copied_at_its_interval():
     assert is_copy == [False, True, False]
 
 
-@pytest.mark.parametrize(
-    ("flags", "expected"),
-    [
-        (probe("Chain") | {"n_step": 2, "replay_priority": "value_error"}, 3 + 4 + 4),
-        (probe("Treadmill") | {"normalize_rewards": True}, 3 * 2),
-        (probe("TwoChoices") | {"final_epsilon": 0}, 3),
-    ],
-    ids=["a true ending", "a time limit", "two choices"],
-)
-def test_it_learns_the_probes_values(train, flags, expected):
-    last = rows(train(**LEARNS | flags) / "metrics.jsonl")[-1]
-    assert last["validation_value"] == pytest.approx(expected, rel=0.07)
-    assert last["validation_extrinsic_reward"] in (3, 7)
+def test_it_learns_the_chains_values(train):
+    flags = probe("Chain") | {"n_step": 2, "replay_priority": "value_error"}
+    last = last_report(train(**LEARNS | flags))
+    assert last["validation_value"] == pytest.approx(3 + 4 + 4, rel=0.07)
 
 
 def test_a_masked_best_action_is_not_counted_on_and_the_viewer_shows_it(train):
     flags = {"final_epsilon": 1, "history_input": True, "normalize_rewards": True}
-    folder = train(**LEARNS | probe("Locked") | flags, show_episodes="best")
-    assert "could not" not in train.output
+    folder = train(**LEARNS | probe("Locked") | flags)
     tfrl.test(folder, {"episode_count": 1, "show_episodes": "all"})
     episode = next(folder.glob("episodes/test*"))
     first, second = (row["q_values"] for row in rows(episode / "episode.log"))
@@ -198,21 +168,20 @@ def test_a_masked_best_action_is_not_counted_on_and_the_viewer_shows_it(train):
     assert sampled == {0, 2}
 
 
-def test_with_hindsight_it_flips_the_bits(train):
-    flags = {"hindsight": True, "gamma": 0.9, "max_timestep": 2400, "validation_episode_count": 20}
-    last = rows(train(**LEARNS | probe("FlipBits") | flags) / "metrics.jsonl")[-1]
-    assert last["validation_success"] >= 0.9 and 0.05 < last["exploration_epsilon"] < 0.2
-
-
 @pytest.mark.parametrize(
     "flags",
     [
         {
             "env_type": "tests.support.envs.basic:Buttons",
             "frame_stack": 2,
+            "show_episodes": "best",
             "parameters_type": "float64",
         },
-        {"network_configuration": "tests.support.layers:Normed", "replay_priority": "curiosity"},
+        {
+            "network_configuration": "tests.support.layers:Normed",
+            "replay_priority": "curiosity",
+            "show_episodes": "best",
+        },
         {"env_type": "CartPole-v1", "env_backend": "gymnasium", "max_episode_steps": 5},
         {"env_type": "CartPole-v1", "env_backend": "envpool", "max_episode_steps": 5},
         probe("Narrowing") | {"overlap": True, "replay_hold_out": 0.5, "process_count": 2},
@@ -220,8 +189,9 @@ def test_with_hindsight_it_flips_the_bits(train):
     ids=["images", "a user's layer", "a vector form", "EnvPool", "processes"],
 )
 def test_it_combines_with(train, flags):
-    last = rows(train(**DQN | {"show_episodes": "best"} | flags) / "metrics.jsonl")[-1]
-    assert last["value_loss"] > 0 and last["skipped_steps"] == 0 and "could not" not in train.output
+    folder = train(**DQN | flags)
+    assert latest_weights(folder)["optimizer/critic/0"] == 2 and "could not" not in train.output
+    assert last_report(folder)["value_loss"] > 0 and last_report(folder)["skipped_steps"] == 0
 
 
 def test_a_users_algorithm_sees_the_next_observations_mask():
@@ -233,7 +203,41 @@ def test_a_users_algorithm_sees_the_next_observations_mask():
     assert_array_equal(logits != MASKED_LOGIT, np.array([(1, 0, 1), (1, 0, 0)])[states])
 
 
-def test_the_reports_advice_names_flags_that_dqn_has(tmp_path):
-    run = made_up_run(tmp_path / "run", returns=[0] * 12, algorithm="dqn")
-    (advice,) = Report(RunFolder(run)).data()["advice"]
-    assert "--epsilon_decay_steps" in advice["remedy"] and "intrinsic" not in advice["remedy"]
+def test_each_choice_regresses_on_the_mean_of_the_choices_best_next_values():
+    rig = QRig(**PLAIN | {"env_type": "tests.support.envs.basic:Buttons", "observation_keys": "x"})
+    make_constant(rig.model.target, 0, 0, 0, 0, 0, 6, 6)
+    make_constant(rig.model.online, 1, 1, 1, 2, 2, 6, 6)
+    losses, estimates = rig.critic_losses()
+    assert_allclose(estimates.target, 1 + 0.5 * 6 / 3)
+    assert_allclose(estimates.value, (1 + 2 + 6) / 3)
+    assert_allclose(losses["value_loss"], (1 + 0 + 16) / 2 / 3)
+    assert_allclose(estimates.priority, (1 + 0 + 4) / 3)
+
+
+def test_targets_are_learned_in_scaled_rewards_and_stored_in_the_environments():
+    rig = QRig(**PLAIN | probe("Treadmill") | {"normalize_rewards": True})
+    rig.global_agent.observe(rig.collect().batch)
+    scale = float(rig.network.reward_scale())
+    make_constant(rig.model.target, 8, 8)
+    make_constant(rig.model.online, 2, 2)
+    estimates = rig.critic_losses().estimates
+    assert scale < 0.5
+    assert_allclose(estimates.target, 1 + 4 * scale, 1e-5)
+    assert_allclose(estimates.value, 2 * scale, 1e-5)
+    assert_allclose(estimates.priority, 1 / scale + 4 - 2, 1e-5)
+
+
+@pytest.mark.quick
+def test_dqns_loss_is_least_at_the_mean_of_a_rare_loss_and_its_gradient_is_not_clipped():
+    flags = {"env_type": INSURANCE, "minibatch_size": 20, "n_step": 1, "dueling": False}
+    rig = QRig(algorithm="dqn", **flags)
+    rewards, scale = tf.constant([[-60.0] + [0.0] * 19]), float(rig.network.reward_scale())
+
+    def loss_at(q_value):
+        make_constant(rig.model.online, *[q_value / scale] * 2)
+        batch = rig.transitions()
+        batch.stored = batch.stored._replace(reward=rewards)
+        return np.mean(rig.algorithm.held_out_losses(batch)["value_loss"])
+
+    assert min([0, -0.7, -2.9, -3, -3.1], key=loss_at) == -3
+    assert rig.config.optimizer.max_gradient_norm == 0

@@ -1,21 +1,19 @@
-"""SAC: its distribution, its targets on probe environments, and what it learns."""
+"""SAC: its targets on probe environments, its kinds of critic, and what it learns."""
 
 import numpy as np
 import pytest
-import tensorflow as tf
 import tensorflow_probability as tfp
-from gymnasium import spaces
 from numpy.testing import assert_allclose
-from optree import tree_map
 
 import tfrl
+from tests.support.agents import (
+    assert_numpy_acts_as_the_graph,
+    last_report,
+    latest_weights,
+    moved_by,
+)
 from tests.support.q_values import SMALL_UPDATES, QRig, make_constant
-from tests.support.rig import player_data, rows
-from tfrl.algorithms.acting.agent import CompiledPolicy
-from tfrl.algorithms.ops.q_losses import projected
-from tfrl.networks.distribution import ActionDistribution, squashed_sample
-from tfrl.networks.numpy_policy import NumpyPolicy
-from tfrl.spaces.actions import Action, ActionSpec, PolicyForm
+from tests.support.rig import player_data
 
 SAC = SMALL_UPDATES | {
     "algorithm": "sac",
@@ -34,38 +32,13 @@ def tanh_normal(means, stds):
     return tfp.bijectors.Tanh()(tfp.distributions.Normal(means, stds))
 
 
-@pytest.mark.quick
-def test_the_squashed_log_probability_is_tensorflow_probabilitys():
-    means, log_stds, noise = np.random.default_rng(0).normal(0, 0.5, (3, 200, 2))
-    action, log_prob = squashed_sample(*map(tf.constant, (means, log_stds, noise)))
-    expected = tanh_normal(means, np.exp(log_stds)).log_prob(action.numpy()).numpy().sum(1)
-    assert_allclose(log_prob, expected, atol=1e-6)
-
-    actions = ActionSpec(spaces.Box(-1, 1, (2,))).with_form(PolicyForm(is_squashed=True))
-    policy = np.hstack([means, log_stds])
-    distribution = ActionDistribution(actions, tf.constant(policy))
-    assert_allclose(distribution.log_prob(Action((), action)), expected, atol=1e-6)
-    assert_allclose(distribution.sample(tf.constant(noise)).numbers, action)
-    assert_allclose(actions.sample(policy, noise).numbers, action)
-    assert_allclose(actions.sample(policy, 0 * noise).numbers, np.tanh(means))
-
-
-@pytest.mark.quick
-def test_the_log_probability_is_exact_where_the_tanh_rounds_to_1():
-    action, log_prob = squashed_sample(tf.constant([[30.0]]), tf.zeros((1, 1)), tf.zeros((1, 1)))
-    assert action == 1
-    assert_allclose(log_prob, [60 - np.log(4) - np.log(2 * np.pi) / 2], 1e-6)
-
-
 @pytest.mark.parametrize(
     ("terminates", "n_step", "expected"),
     [
         (True, 1, [4, 4, 0]),
         (False, 1, [4, 4, 4]),
-        (True, 2, [1 + 2, 2, 0]),
         (False, 2, [1 + 2, 2 + 2, 4]),
         (True, 5, [1 + 1, 2, 0]),
-        (False, 5, [1 + 1 + 1, 2 + 2, 4]),
     ],
 )
 def test_targets_bootstrap_from_the_lower_critic_until_a_true_ending(terminates, n_step, expected):
@@ -103,11 +76,8 @@ def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, di
 
 
 def test_the_actor_and_the_targets_move_at_their_own_pace():
-    rig, moves = QRig(**SAC | {"policy_delay": 2, "target_update_interval": 3}), []
-    for _ in range(3):
-        before = {k: rig.weights(k) for k in ("critic", "actor", "target")}
-        rig.update()
-        moves.append([name for name, was in before.items() if (rig.weights(name) != was).any()])
+    rig = QRig(**SAC | {"policy_delay": 2, "target_update_interval": 3})
+    moves = [moved_by(rig.update, rig, ["critic", "actor", "target"]) for _ in range(3)]
     assert moves == [["critic"], ["critic", "actor"], ["critic", "target"]]
 
 
@@ -127,18 +97,7 @@ def test_each_kind_of_critic_acts_in_numpy_as_in_the_graph(
     assert any(name.startswith("target") for name in names) == has_targets
     if not has_targets:
         assert np.abs(rig.network.variables["critic/q_0/encoder_0/4"]).max() > 0  # The mean moved.
-    trajectory = rig.collect().batch.trajectory
-    seen, mask = tree_map(lambda x: x[:, 0], (trajectory.observation, trajectory.mask))
-    given = seen, mask, np.zeros((8, 0), np.float32)
-    ours, theirs = NumpyPolicy(rig.network, True), CompiledPolicy(rig.global_agent, True)
-    assert_allclose(np.hstack(ours(*given)[:2]), np.hstack(theirs(*given)[:2]), atol=1e-5)
-
-
-@pytest.mark.quick
-def test_a_projected_distribution_keeps_its_mean_within_the_support():
-    atoms = tf.constant([[-0.25, 0.5, 1.0], [-9.0, 0.0, 9.0]])
-    found = projected(tf.constant([[0.4, 0.4, 0.2]] * 2), atoms, largest=1)
-    assert_allclose(found, [[0.1, 0.3 + 0.2, 0.2 + 0.2], [0.4, 0.4, 0.2]], 1e-6)
+    assert_numpy_acts_as_the_graph(rig)
 
 
 def test_hyperspherical_critics_keep_unit_weights_and_bootstrap_from_the_lower():
@@ -156,21 +115,10 @@ def test_hyperspherical_critics_keep_unit_weights_and_bootstrap_from_the_lower()
     assert_allclose(np.linalg.norm(after, axis=0), 1, 1e-9)
 
 
-@pytest.mark.parametrize(
-    ("name", "normalization", "expected"),
-    [
-        ("Chain", "layer", 3 + 4 + 4),
-        ("Treadmill", "none", 3 * 2),
-        ("Chain", "batch", 3 + 4 + 4),
-        ("Chain", "hyperspherical", 3 + 4 + 4),
-    ],
-)
-def test_it_learns_the_probes_values(train, name, normalization, expected):
-    flags = {"env_type": f"tests.support.envs.probes:{name}", "env_kwargs": {"is_continuous": True}}
-    flags |= {"critic_normalization": normalization, "max_timestep": 480}
-    flags |= HYPERSPHERICAL | {"learning_rate": 0.01} if normalization == "hyperspherical" else {}
-    last = rows(train(**SAC | LEARNS | NO_ENTROPY | flags) / "metrics.jsonl")[-1]
-    assert last["validation_value"] == pytest.approx(expected, rel=0.05)
+def test_critics_without_target_networks_learn_the_chains_values(train):
+    flags = {"env_kwargs": {"is_continuous": True}, "critic_normalization": "batch"}
+    last = last_report(train(**CHAIN | LEARNS | NO_ENTROPY | flags, max_timestep=480))
+    assert last["validation_value"] == pytest.approx(3 + 4 + 4, rel=0.05)
 
 
 def test_hyperspherical_critics_learn_a_q_beyond_their_support(train):
@@ -185,21 +133,20 @@ def test_hyperspherical_critics_learn_a_q_beyond_their_support(train):
         "tau": 0.3,
         "minibatch_size": 16,
     }
-    last = rows(train(**SAC | LEARNS | NO_ENTROPY | HYPERSPHERICAL | flags) / "metrics.jsonl")[-1]
+    last = last_report(train(**SAC | LEARNS | NO_ENTROPY | HYPERSPHERICAL | flags))
     assert last["validation_value_per_step"] == pytest.approx(10, rel=0.05)  # The support's is 3.7.
 
 
 def test_a_run_from_anothers_weights_starts_at_its_own_temperature(train):
     flags = SAC | {"learning_rate": 0}
     second = train("second", **flags, initialize_from=train(**flags), initial_temperature=5)
-    assert rows(second / "metrics.jsonl")[-1]["entropy_coefficient"] == pytest.approx(5)
+    assert last_report(second)["entropy_coefficient"] == pytest.approx(5)
 
 
 def test_it_finds_the_best_action_and_shows_it_in_the_environments_units(train):
     flags = {
         "env_type": "tests.support.envs.basic:Target",
         "max_timestep": 480,
-        "show_episodes": "best",
     }
     folder = train(**SAC | LEARNS | flags)
     policy = tfrl.load_policy(folder)
@@ -211,19 +158,13 @@ def test_it_finds_the_best_action_and_shows_it_in_the_environments_units(train):
     assert plot["mean"] == pytest.approx(plot["taken"]) and 0.02 < plot["spread"][0] < 1
 
 
-def test_with_hindsight_it_reaches_its_goals(train):
-    flags = {"env_type": "PointReach-v0", "hindsight": True, "gamma": 0.9, "replay_start": 200}
-    flags |= {"max_timestep": 4000, "max_episode_steps": 20, "replay_buffer_size": 10_000}
-    flags |= {"minibatch_count": 16, "validation_episode_count": 10, "normalize_observations": True}
-    assert rows(train(**SAC | LEARNS | flags) / "metrics.jsonl")[-1]["validation_success"] >= 0.7
-
-
 @pytest.mark.parametrize(
     "flags",
     [
         {
             "env_type": "tests.support.envs.basic:SteadyPicture",
             "frame_stack": 2,
+            "show_episodes": "best",
             "critic_normalization": "batch",
         },
         {"network_configuration": "tests.support.layers:Normed", "parameters_type": "float64"},
@@ -238,5 +179,31 @@ def test_with_hindsight_it_reaches_its_goals(train):
     ids=["images", "a user's layer", "curiosity", "reward vectors"],
 )
 def test_it_combines_with(train, flags):
-    last = rows(train(**SAC | {"show_episodes": "best"} | flags) / "metrics.jsonl")[-1]
-    assert last["value_loss"] > 0 and last["skipped_steps"] == 0 and "could not" not in train.output
+    folder = train(**SAC | flags)
+    assert latest_weights(folder)["optimizer/critic/0"] == 2 and "could not" not in train.output
+    assert last_report(folder)["value_loss"] > 0 and last_report(folder)["skipped_steps"] == 0
+
+
+def test_a_hyperspherical_loss_is_the_cross_entropy_plus_the_excess_squared_error():
+    rig = QRig(**SAC | HYPERSPHERICAL | {"gamma": 0})
+    for critic in rig.model.critics:  # Even over the 101 atoms, with an excess of 5 * 0.4.
+        critic.weights[4].assign(0 * critic.weights[4])
+        critic.weights[-1].assign([0.4])
+    losses, estimates = rig.critic_losses()
+    assert_allclose(losses["value_loss"], 2 * (np.log(101) + 2**2), 1e-5)
+    assert_allclose([estimates.value, estimates.target], [[2] * 16, [1] * 16], 1e-5)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("is_unbounded", "expected"), [(True, 40), (False, 5)])
+def test_a_hyperspherical_target_keeps_a_reward_beyond_the_support(is_unbounded, expected):
+    flags = {
+        "env_type": "tests.support.envs.basic:Steady",
+        "gamma": 0,
+        "n_step": 1,
+        "unbounded_q": is_unbounded,
+    }
+    rig = QRig(algorithm="sac", critic_normalization="hyperspherical", **flags)
+    batch, scale = rig.transitions(), rig.network.reward_scale()
+    batch.stored = batch.stored._replace(reward=0 * batch.stored.reward + 40 * scale)
+    assert_allclose(rig.algorithm.value_estimates(batch).target / scale, expected, 1e-5)

@@ -9,120 +9,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from optree import tree_leaves, tree_map
 
-from tfrl.algorithms.learning.replay_layout import admission_rules
-from tfrl.config.replay import ReplayConfig
+from tests.experience.stores import (
+    add,
+    check_sequences,
+    composite,
+    drawn_ids,
+    held_ids,
+    rng,
+    store_of,
+)
 from tfrl.experience.batch import Reanalysis, ValueEstimates
-from tfrl.experience.composite import CompositeBatch, StoredSteps
-from tfrl.experience.replay.admission import Admission
-from tfrl.experience.replay.priorities import (
-    MIN_PRIORITY,
-    importance_weights,
-    measured_size,
-    priorities_of,
-)
-from tfrl.experience.replay.store import ReplayStore
-from tfrl.experience.replay.sum_tree import SumTree
-from tfrl.experience.replay.trajectory_index import spans
 from tfrl.runs.replay_file import read_store, write_store
-from tfrl.runs.settings.resolve import resolve
-from tfrl.spaces.actions import Action
-
-
-def composite(first, length, episode=0, ends=True, reward=0.0, is_good=None):
-    """Its observations count from `first`, so that a step which has that id can be recognised."""
-    numbers, zeros = np.arange(first, first + length + 1.0), np.zeros(length, np.float32)
-    steps = StoredSteps(
-        observation={"number": numbers[:-1]},
-        mask=np.zeros((length, 0), bool),
-        action=Action(np.zeros((length, 1), np.uint8), np.zeros((length, 0), np.float32)),
-        active=np.ones((length, 1), bool),
-        steps=np.ones(length, np.uint8),
-        terminated=(np.arange(length) == length - 1) & ends,
-        truncated=np.zeros(length, bool),
-        reward=zeros + reward,
-        log_prob=zeros - 1,
-        value=zeros,
-        target=zeros,
-        state=np.zeros((length, 2), np.float32),
-        is_good=np.ones((length, 1), bool) if is_good is None else np.array(is_good, bool)[:, None],
-        snapshot=numbers[:-1, None].copy().view(np.uint8),
-    )
-    return CompositeBatch(steps, {"number": numbers[-1:]}, abs(steps.reward), episode)
-
-
-def store_of(**flags):
-    blank = tree_map(lambda values: np.array(values[0]), composite(0, 1).steps)
-    return ReplayStore(ReplayConfig(**flags), blank, end_rows=1)
-
-
-def add(store, priority, is_held_out=False, **details):
-    new = composite(store.storage.next_id, len(priority), **details)
-    return store.add(new, np.array(priority, float), is_held_out)
-
-
-def held_ids(store):
-    entries = store.storage.trajectories.entries
-    return spans(entries["first_id"], entries["length"]).tolist()
-
-
-def rng(seed=0):
-    return np.random.default_rng(seed)
-
-
-def drawn_ids(store, count=2000):
-    return set(store.draw(count, 1, rng()).ids.ravel().tolist())
-
-
-def test_the_worked_priorities():
-    store = store_of(replay_priority_exponent=0.5, replay_importance_exponent=1)
-    add(store, [1, 4, 16])
-    drawn = store.draw(20_000, 1, rng())
-    ids = drawn.ids[0]
-    assert_allclose(np.bincount(ids) / len(ids), np.array([1, 2, 4]) / 7, atol=0.01)
-    weights = importance_weights(drawn.mass, store.config, progress=0)
-    assert_allclose(weights[0], np.array([1, 0.5, 0.25])[ids])
-
-
-def test_beta_rises_to_one_above_a_floor_and_even_draws_weigh_one():
-    probability, config = np.array([0.01, 0.16, 0]), ReplayConfig(replay_importance_exponent=0.5)
-    assert_allclose(importance_weights(probability, config, 0), [1, 1 / 4, 1])
-    assert_allclose(importance_weights(probability, config, 0.5), [1, 1 / 8, 1])
-    assert_allclose(importance_weights(probability, config, 1.2), [1, 1 / 16, 1])
-    floored = dataclasses.replace(config, replay_importance_floor=0.1)
-    assert_allclose(importance_weights(probability, floored, 1), [1, 0.1, 1])
-
-
-@pytest.mark.parametrize(
-    ("source", "size"), [("value_error", 3), ("reward", 2), ("curiosity", 0.5)]
-)
-def test_priority_sources(source, size):
-    measured = measured_size(source, *np.array([[-2.0], [-3], [0.5]]))
-    assert priorities_of(source, measured) == size + MIN_PRIORITY
-
-
-def test_frequencies_follow_the_probabilities():
-    store, priorities = store_of(replay_buffer_size=3000), rng(1).exponential(size=(200, 10)) ** 2
-    priorities[::7] = 0
-    for each in priorities:
-        add(store, each)
-    expected = priorities.ravel() ** 0.6
-    expected *= 400_000 / expected.sum()
-    counts = np.bincount(store.draw(400_000, 1, rng()).ids[0], minlength=2000)
-    assert not counts[expected == 0].any()
-    often = expected > 5
-    chi_square = ((counts - expected)[often] ** 2 / expected[often]).sum()
-    assert abs(chi_square - often.sum()) < 4 * np.sqrt(2 * often.sum())
-
-
-@pytest.mark.parametrize("size", [1, 32, 33, 1025, 40_000])
-def test_the_tree_never_lands_on_an_empty_leaf(size):
-    tree, places = SumTree(size), np.unique(rng().integers(size, size=5))
-    tree[np.arange(size)] = 1e9
-    assert tree.total
-    tree[np.arange(size)] = 0
-    tree[places] = 10.0 ** rng().integers(-20, 3, len(places))
-    assert set(tree.find(np.linspace(0, 1, 101))) <= set(places)
-    assert_allclose(tree.total, tree[places].sum(), 1e-6)
 
 
 class NaiveStore:
@@ -156,18 +53,12 @@ class NaiveStore:
         return masses
 
 
-def check_sequences(drawn, trajectories=None):
-    ids, trajectory = drawn.ids, drawn.trajectory
-    is_live = ids >= 0
-    assert is_live[0].all() and (np.diff(ids, axis=0)[is_live[1:]] == 1).all()
-    assert_array_equal(trajectory.observation["number"][is_live], ids[is_live])
-    assert_array_equal(trajectory.final_observation["number"][is_live], ids[is_live] + 1)
-    assert_array_equal(trajectory.steps, is_live)
-    assert not ((drawn.weight > 0) | trajectory.terminated | trajectory.truncated)[~is_live].any()
-    for column in ids.T if trajectories else ():
-        (own,) = [each for each in trajectories if column[0] in each]
-        assert set(column[column >= 0]) <= set(own)
-        assert (column >= 0).sum() == min(len(own), len(column))
+def saved_and_loaded(store, folder, **changes):
+    with (folder / "store.npz").open("wb") as file:
+        write_store(store, file)
+    loaded = store_of(**dataclasses.asdict(store.config) | changes)
+    read_store(loaded, folder / "store.npz")
+    return loaded
 
 
 @pytest.mark.parametrize("window", [0, 25])
@@ -230,17 +121,6 @@ def test_threads_share_a_store(eviction):
     assert_array_equal(seen - ids, [owners[each] for each in ids])
     assert set(ids) == set(held_ids(store))
     assert_allclose(drawn.mass[0], store.storage.priority[store.storage.find(ids)[2]] ** 0.6, 1e-6)
-
-
-@pytest.mark.parametrize("bad", [np.nan, -1, np.inf])
-def test_a_bad_priority_is_refused_and_changes_nothing(bad):
-    store = store_of(replay_buffer_size=3)
-    add(store, [1, 3])
-    with pytest.raises(ValueError, match="Priorities"):
-        store.set_priorities(np.array([0, 1]), np.array([5, bad]))
-    with pytest.raises(ValueError, match="Priorities"):
-        add(store, [bad])
-    assert (held_ids(store), store.mean_priority) == ([0, 1], 2)
 
 
 def test_a_store_with_nothing_to_draw_says_so():
@@ -339,14 +219,6 @@ def test_snapshots_are_fetched_by_id():
             store.snapshot(absent)
 
 
-def saved_and_loaded(store, folder, **changes):
-    with (folder / "store.npz").open("wb") as file:
-        write_store(store, file)
-    loaded = store_of(**dataclasses.asdict(store.config) | changes)
-    read_store(loaded, folder / "store.npz")
-    return loaded
-
-
 @pytest.mark.parametrize("count", [0, 3, 60])
 @pytest.mark.parametrize("eviction", ["oldest", "lowest"])
 def test_draws_after_loading_equal_draws_without_the_stop(tmp_path, eviction, count):
@@ -375,48 +247,3 @@ def test_a_store_loads_into_another_size(tmp_path, size, first):
     assert drawn_ids(loaded) == set(range(first, 100))
     add(loaded, [1] * 5)
     check_sequences(loaded.draw(50, 4, rng()))
-
-
-def admission_to(**flags):
-    flags = {"preset": "none", "replay_mean": 1, "composite_batch_size": 4} | flags
-    config = resolve(flags | {"environment_count": 2}).config
-    store = store_of(**dataclasses.asdict(config.replay))
-    return Admission(admission_rules(config.agent), store), store
-
-
-@pytest.mark.quick
-def test_only_episodes_with_a_reward_are_admitted_and_those_whole():
-    admission, store = admission_to(replay_only_best_batches=True)
-    parts = [(1, 0, False), (2, 0, False), (1, 1, False), (2, 0, True), (1, 0, True), (3, 0, True)]
-    for number, (episode, reward, ends) in enumerate(parts):
-        admission.offer(composite(10 * number, 1, episode, ends, reward))
-    assert set(store.draw(99, 1, rng()).trajectory.observation["number"][0]) == {0, 20, 40}
-
-
-def test_a_full_store_admits_what_beats_it_and_a_fifth_of_the_rest():
-    flags = {"replay_priority": "reward", "replay_admits_by_priority": True}
-    admission, store = admission_to(**flags, replay_buffer_size=2000)
-    for reward, count, admitted in ((5, 1000, 1000), (0, 1000, 200), (9, 100, 100)):
-        before = store.storage.next_id
-        for _ in range(count):
-            admission.offer(composite(0, 1, reward=reward))
-        assert store.storage.next_id - before == pytest.approx(admitted, 0.2 * (reward == 0))
-
-
-@pytest.mark.parametrize(("rule", "second"), [("measured", 1), ("largest", 7)])
-def test_the_priority_of_new_steps(rule, second):
-    admission, store = admission_to(replay_priority="reward", replay_new_priority=rule)
-    add(store, [7])
-    store.set_priorities(np.array([0]), np.array([0.0]))
-    admission.offer(composite(1, 1, reward=1))
-    assert store.mean_priority == pytest.approx(second, abs=0.01)
-
-
-@pytest.mark.quick
-def test_whole_episodes_are_held_out():
-    admission, store = admission_to(replay_hold_out=0.05)
-    for episode in (*range(1000), *range(1000)):
-        admission.offer(composite(0, 1, episode))
-    first, second = store.storage.trajectories.entries["is_held_out"].reshape(2, -1)
-    assert_array_equal(first, second)
-    assert 30 < first.sum() < 70

@@ -1,4 +1,4 @@
-"""Auxiliary tasks, and the history input."""
+"""Auxiliary tasks."""
 
 from types import SimpleNamespace
 
@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
-from optree import tree_map
-from tfrl.features.auxiliary.pixel_control import cell_changes, control_targets
 
+from tests.support.agents import (
+    RAW,
+    last_report,
+    latest_weights,
+    tensors,
+)
 from tests.support.rig import QUICK, ReplayRig, Rig, page_data, player_data, rows
 from tfrl.algorithms.learning.samples import samples_of
 from tfrl.features.auxiliary.loss import AUXILIARY, steps_of, task_losses
 from tfrl.features.auxiliary.sampler import EVEN, SKEWED
-from tfrl.runs.checkpoints import Checkpoints
-from tfrl.runs.folder import RunFolder
-from tfrl.spaces.context import CONTEXT
+from tfrl.features.auxiliary.tasks import cell_changes, control_targets
 
 TASKS = ("value_replay", "reward_prediction", "pixel_control")
 BLINKING = {
@@ -25,11 +27,6 @@ BLINKING = {
     "auxiliary_batch_size": 12,
     "replay_mean": 0,
 }
-RAW = {"normalize_observations": False, "normalize_rewards": False}
-
-
-def tensors(nested):
-    return tree_map(tf.constant, nested)
 
 
 @pytest.mark.quick
@@ -101,7 +98,7 @@ def test_half_of_every_gradient_steps_skewed_sequences_end_in_a_reward():
 
 
 def test_reward_prediction_waits_for_both_kinds(train):
-    last = rows(
+    last = last_report(
         train(
             **BLINKING
             | {
@@ -110,8 +107,7 @@ def test_reward_prediction_waits_for_both_kinds(train):
                 "auxiliary_tasks": "value_replay,reward_prediction",
             }
         )
-        / "metrics.jsonl"
-    )[-1]
+    )
     assert "value_replay_loss" in last and "reward_prediction_loss" not in last
 
 
@@ -186,7 +182,6 @@ def test_the_tasks_learn_and_reach_the_report_and_the_gif(train):
     [
         {"algorithm": "a2c", "thread_count": 2, "parameters_type": "float64"},
         {"algorithm": "a3c", "compilation": "graph"},
-        {"asynchronous": True, "thread_count": 2},
     ],
     ids=str,
 )
@@ -194,7 +189,12 @@ def test_they_combine_with_memory_masks_novelty_and_replay(train, mode):
     flags = {"network_has_internal_state": True, "intrinsic_reward": True, "replay_mean": 1}
     flags |= {"auxiliary_tasks": "value_replay,reward_prediction,pixel_control"}
     flags |= {"history_input": True, "replay_sequence_length": 4, "max_timestep": 48}
-    flags |= {"recurrent_size": 4, "intrinsic_size": 8, "auxiliary_batch_size": 12}
+    flags |= {
+        "optimizer": "sgd",
+        "recurrent_size": 4,
+        "intrinsic_size": 8,
+        "auxiliary_batch_size": 12,
+    }
     reports = rows(
         train(env_type="tests.support.envs.basic:Mixed", **flags | mode) / "metrics.jsonl"
     )
@@ -205,8 +205,8 @@ def test_they_combine_with_memory_masks_novelty_and_replay(train, mode):
 def test_a_task_of_ones_own(train):
     flags = {"auxiliary_tasks": "examples/next_scent.py:NextScent", "max_episode_steps": 8}
     folder = train(env_type="Foraging-v0", network_configuration="mlp", **flags)
-    assert rows(folder / "metrics.jsonl")[-1]["next_scent_loss"] > 0
-    bias = Checkpoints(RunFolder(folder)).latest().weights["actor/task_next_scent/user/3"]
+    assert last_report(folder)["next_scent_loss"] > 0
+    bias = latest_weights(folder)["actor/task_next_scent/user/3"]
     assert bias.shape == (3,) and bias.all()
 
 
@@ -225,33 +225,3 @@ def test_a_task_of_ones_own(train):
 def test_what_cannot_work_is_refused(command, tmp_path, flags, advice):
     status, _, error = command("train", log_dir=tmp_path, **QUICK | flags)
     assert status == 2 and advice in error
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        {"env_backend": "graph"},
-        {"env_backend": "gymnasium"},
-        {"use_vector_form": False, "env_backend": "gymnasium"},
-    ],
-    ids=str,
-)
-def test_the_history_is_the_last_action_and_reward_of_the_same_episode(flags):
-    with Rig(env_type="CartPole-v1", history_input=True, max_episode_steps=3, **flags) as rig:
-        trajectory = rig.collect().batch.trajectory
-    is_live = trajectory.steps[:, 0] > 0
-    seen, action = (
-        trajectory.observation[CONTEXT][is_live, 0],
-        trajectory.action.choices[is_live, 0, 0],
-    )
-    expected = [[1 - each, each, 0.5] for each in action]
-    assert seen[:5].tolist() == [[0, 0, 0], *expected[:2], [0, 0, 0], expected[3]]
-    assert trajectory.final_observation[CONTEXT][2, 0].tolist() == expected[2]
-
-
-def test_the_history_lets_an_agent_alternate(train):
-    flags = {"compilation": "graph", "max_timestep": 1500, "learning_rate": 0.01, "gamma": 0.5}
-    folder = train(
-        env_type="tests.support.envs.basic:Alternate", history_input=True, epoch_count=4, **flags
-    )
-    assert rows(folder / "metrics.jsonl")[-1]["validation_extrinsic_reward"] == 10

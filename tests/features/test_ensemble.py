@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
-from optree import tree_map
 
 import tfrl
+from tests.support.agents import (
+    RAW,
+    assert_numpy_acts_as_the_graph,
+    latest_weights,
+)
 from tests.support.envs import basic as envs
 from tests.support.rig import QUICK, ReplayRig, Rig, player_data, rows, spec_of
-from tfrl.algorithms.acting.agent import CompiledPolicy
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.screens.episode_replay import replay_and_capture
 from tfrl.environment.stepping.runner import EnvRunner
-from tfrl.networks.numpy_policy import NumpyPolicy
-from tfrl.runs.checkpoints import Checkpoints
-from tfrl.runs.folder import RunFolder
 from tfrl.spaces.context import CONTEXT
 
 PATCHES = {
@@ -150,7 +150,7 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
         assert parent.core is not first.core and first.core is second.core
         for variables in (rig.global_agent.variables, rig.workers[0].agent.variables):
             assert len(set(map(id, variables.values()))) == len(variables)
-    saved = Checkpoints(RunFolder(train(**flags))).latest().weights
+    saved = latest_weights(train(**flags))
     assert {k.rpartition("/")[0] for k in saved if k.startswith(("actor", "critic"))} == {
         "actor_shared/parent/encoder_0",
         *(f"actor_shared/siblings/{name}" for name in ("core", "hidden")),
@@ -159,7 +159,9 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
     }
 
 
-@pytest.mark.parametrize("mode", [{}, {"algorithm": "a3c", "environment_count": 2}], ids=str)
+@pytest.mark.parametrize(
+    "mode", [{"asynchronous": True}, {"algorithm": "a3c", "environment_count": 2}], ids=str
+)
 def test_it_combines_with_novelty_and_auxiliary_tasks(train, mode):
     flags = {"intrinsic_reward": True, "auxiliary_tasks": "value_replay", "max_timestep": 144}
     flags |= {"intrinsic_size": 8, "auxiliary_batch_size": 12}
@@ -169,14 +171,7 @@ def test_it_combines_with_novelty_and_auxiliary_tasks(train, mode):
 
 def test_the_numpy_policy_picks_each_rows_member():
     rig = Rig(**PATCHES | MEMORY | {"history_input": True, "batch_size": 24})
-    trajectory = rig.collect().batch.trajectory
-    seen, mask = tree_map(lambda x: x[:, 0], (trajectory.observation, trajectory.mask))
-    state = np.random.default_rng(0).random((24, rig.network.state_size), np.float32)
-    results = NumpyPolicy(rig.network, True)(seen, mask, state)
-    for ours, theirs in zip(
-        results, CompiledPolicy(rig.global_agent, True)(seen, mask, state), strict=True
-    ):
-        assert_allclose(ours, theirs, atol=1e-5)
+    assert_numpy_acts_as_the_graph(rig)
 
 
 def test_tests_logs_policies_and_exports_cover_the_whole_ensemble(train, command):
@@ -226,3 +221,13 @@ def test_tests_logs_policies_and_exports_cover_the_whole_ensemble(train, command
 def test_what_cannot_work_is_refused(command, tmp_path, flags, advice):
     status, _, error = command("train", log_dir=tmp_path, **QUICK | flags)
     assert status == 2 and advice in error
+
+
+def test_each_member_learns_the_value_of_a_steady_reward_whatever_its_repeat():
+    flags = {"env_type": "tests.support.envs.basic:Base", "gamma": 0.5, "compilation": "graph"}
+    flags |= {"ensemble_repeats": "1,2", "ensemble_review_interval": 2}
+    rig = Rig(**flags | RAW, optimizer="sgd", learning_rate=0.3)
+    rig.learn(100)
+    batch = rig.collect().batch
+    assert set(batch.trajectory.steps.flat) == {1, 2}
+    assert_allclose(batch.value, 2, atol=0.02)

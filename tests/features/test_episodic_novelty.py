@@ -5,14 +5,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
+from tests.support.agents import (
+    latest_weights,
+    tensors,
+)
 from tests.support.envs.basic import Base, spaces
 from tests.support.rig import ReplayRig, Rig, player_data, rows
 from tfrl.algorithms.learning.reanalysis import stored_rewards
 from tfrl.environment.stepping import visits
 from tfrl.features.novelty.networks import novelty_rise
-from tfrl.runs.checkpoints import Checkpoints
-from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve, unused_flags
+
+ON = {"novelty": "episodic", "intrinsic_size": 8}
+ROUTE = ON | {"env_type": f"{__name__}:Route", "environment_count": 1}
+PAID = np.array([1, 0, 0, 1, 0], bool)
 
 
 class Route(Base):
@@ -25,11 +31,6 @@ class Route(Base):
 
     def observe(self):
         return np.float32([self.route[self.t]])
-
-
-ON = {"novelty": "episodic", "intrinsic_size": 8}
-ROUTE = ON | {"env_type": "tests.features.test_episodic_novelty:Route", "environment_count": 1}
-PAID = np.array([1, 0, 0, 1, 0], bool)
 
 
 def rise_along(rig, route, baseline=0.5):
@@ -72,13 +73,16 @@ def test_an_endless_episode_forgets_its_oldest_observations(monkeypatch):
 
 
 def test_replay_pays_only_the_visits_that_were_first_ones():
-    rig = ReplayRig(**ROUTE, batch_size=5, auxiliary_tasks="value_replay").fill()
+    rig = ReplayRig(**ROUTE, batch_size=5, auxiliary_tasks="value_replay", intrinsic_gamma=0).fill()
     (drawn,) = rig.batches().values()
     stored, seen = drawn.stored, drawn.observation["observation"][:-1, :, 0]
     is_live = stored.trajectory.steps > 0
     paid = stored_rewards(stored, np.ones((*is_live.shape, 1), np.float32))[..., 1].numpy()
     assert paid[is_live].any() and not paid[is_live & (seen == 2)].any()
-    assert all(np.isfinite(each["replay_loss"]) for each in rig.replay_due())
+
+    stored = rig.store.draw(20, 1, np.random.default_rng(0))
+    returns = rig.global_agent.unweighted_samples(tensors(stored)).returns[0, :, 1]
+    assert_allclose(returns, (rise_along(rig, Route().route) * PAID)[stored.ids[0] % 5], 1e-4)
 
 
 def test_a_stopped_run_remembers_its_episodes_visits(train):
@@ -86,15 +90,15 @@ def test_a_stopped_run_remembers_its_episodes_visits(train):
     whole = train("whole", max_timestep=64, **flags)
     train("parts", max_timestep=40, **flags)
     parts = train("parts", max_timestep=64, resume=True, **flags)
-    for name, values in Checkpoints(RunFolder(whole)).latest().weights.items():
-        assert_array_equal(Checkpoints(RunFolder(parts)).latest().weights[name], values, name)
+    for name, values in latest_weights(whole).items():
+        assert_array_equal(latest_weights(parts)[name], values, name)
 
 
 def test_tests_report_the_bonus_that_training_would_pay(train):
     folder = train(**ROUTE, novelty_baseline=0.1)
     (row,) = tfrl.test(folder, {"episode_count": 1, "show_episodes": "best"}).episodes
     rig = Rig(**ROUTE)
-    rig.global_agent.load(Checkpoints(RunFolder(folder)).latest().weights)
+    rig.global_agent.load(latest_weights(folder))
     expected = rise_along(rig, Route().route, 0.1) * PAID / rig.network.reward_scales()[1].numpy()
     assert_allclose(row["intrinsic_reward"], expected.sum(), 1e-4)
     (episode,) = folder.glob("episodes/test*")

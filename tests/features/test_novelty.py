@@ -1,6 +1,5 @@
 """The intrinsic reward: its network, its returns, and where it shows."""
 
-import functools
 import json
 
 import numpy as np
@@ -11,24 +10,18 @@ from optree import tree_map
 from PIL import Image
 
 import tfrl
-from tests.support.rig import Rig, made_up_run, page_data, player_data, rows, training_episodes
+from tests.support.agents import RAW, last_report, tensors
+from tests.support.rig import Rig, page_data, player_data, rows, training_episodes
 from tfrl.algorithms.acting.agent import CompiledPolicy
 from tfrl.algorithms.learning.samples import returns_of, samples_of
 from tfrl.networks.numpy_policy import NumpyPolicy
-from tfrl.report.run_page import Report
-from tfrl.runs.folder import RunFolder
 
 ON = {"intrinsic_reward": True, "intrinsic_size": 8}
-RAW = {"normalize_rewards": False, "normalize_observations": False}
 COUNTER = (
     ON
     | RAW
     | {"env_type": "tests.support.envs.basic:Counter", "environment_count": 1, "batch_size": 6}
 )
-
-
-def tensors(batch):
-    return tree_map(tf.constant, batch)
 
 
 def error_at(rig, *numbers):
@@ -142,18 +135,11 @@ def test_the_predictor_is_clipped_alone():
         assert_allclose(np.linalg.norm(rig.weights(part) - old), 1e-3, 1e-4)
 
 
-@functools.cache
-def learned(**flags):
-    rig = Rig(**ON | {"learning_rate": 0.05, "epoch_count": 2} | flags)
-    rig.learn(2)
-    return rig.weights()
-
-
-@pytest.mark.parametrize(
-    "change", [{"intrinsic_size": 4}, {"intrinsic_observation_clip": 0.5}], ids=str
-)
-def test_flag_changes_what_is_learned(change):
-    assert np.abs(learned(**change) - learned()).max() > 1e-4
+def test_the_predictors_size_and_the_clip_on_what_it_sees():
+    rig = Rig(**COUNTER | {"intrinsic_size": 4, "intrinsic_observation_clip": 0.5})
+    assert rig.network.intrinsic.predictor.layers[-1].kernel.shape == (4, 4)
+    inside, at_the_clip, beyond = error_at(rig, 0.25, 0.5, 9)
+    assert beyond == pytest.approx(at_the_clip) and inside < at_the_clip
 
 
 @pytest.mark.parametrize("size", [0, 3])
@@ -179,7 +165,9 @@ def test_the_training_state_reaches_both_towers_detached(size):
 
 
 def test_switched_off_they_leave_no_trace():
-    rig = Rig(compilation="graph", network_has_internal_state=True)
+    rig = Rig(
+        compilation="graph", network_has_internal_state=True, recurrent_size=4, optimizer="sgd"
+    )
     collected = rig.collect()
     rig.global_agent.update(collected.batch)
     assert (
@@ -227,8 +215,8 @@ def test_logs_reports_and_pictures_show_novelty(train, flags, titles):
 
 
 def test_a_run_with_novelty_resumes_tests_and_exports(train, tmp_path):
-    folder = train(**COUNTER, env_kwargs={"limit": 200}, training_state_size=2, max_timestep=18)
-    assert rows(folder / "metrics.jsonl")[-1]["update_count"] == 1  # Two rollouts warm up.
+    folder = train(**COUNTER, env_kwargs={"limit": 30}, training_state_size=2, max_timestep=18)
+    assert last_report(folder)["update_count"] == 1  # Two rollouts warm up.
     with pytest.raises(tfrl.UserError, match="cannot go on"):
         tfrl.train(None, {"log_dir": folder, "resume": True, "intrinsic_reward": False})
     assert (
@@ -238,7 +226,7 @@ def test_a_run_with_novelty_resumes_tests_and_exports(train, tmp_path):
     (row,) = tfrl.test(folder, {"episode_count": 1, "show_episodes": "none"}).episodes
     rig = Rig(**COUNTER, training_state_size=2)
     rig.global_agent.load(dict(np.load(max(folder.glob("checkpoints/step_*")))))
-    expected = error_at(rig, *range(1, 201)).sum() / rig.network.reward_scales()[1]
+    expected = error_at(rig, *range(1, 31)).sum() / rig.network.reward_scales()[1]
     assert_allclose(row["intrinsic_reward"], expected, 1e-4)
     assert row["intrinsic_value_per_step"] != row["value_per_step"]
 
@@ -247,11 +235,3 @@ def test_a_run_with_novelty_resumes_tests_and_exports(train, tmp_path):
         observation=tf.ones((1, 1))
     )
     assert outputs["action"][0] == tfrl.load_policy(folder).act(np.ones(1, np.float32))
-
-
-@pytest.mark.parametrize("is_on", [False, True])
-def test_advice_on_a_missing_reward_knows_whether_novelty_is_on(tmp_path, is_on):
-    metrics = {"explained_variance": [-1] * 30}
-    folder = made_up_run(tmp_path / "run", [0] * 30, metrics=metrics, intrinsic_reward=is_on)
-    no_reward, *others = Report(RunFolder(folder)).data()["advice"]
-    assert ("--novelty=episodic" in no_reward["remedy"], len(others)) == (not is_on, not is_on)

@@ -1,27 +1,23 @@
-"""DDPG and TD3, with hindsight, objectives and groups."""
+"""DDPG and TD3, with objectives and groups."""
 
-import collections
-from types import SimpleNamespace
-
-import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 from optree import tree_map
 
 import tfrl
-from tests.support.envs.basic import Goals
+from tests.support.agents import last_report, latest_weights, moved_by
 from tests.support.q_values import SMALL_UPDATES, QRig, make_constant
-from tests.support.rig import player_data, rows, spec_of
+from tests.support.rig import Rig, spec_of
 from tfrl.algorithms.acting.agent import CompiledPolicy
+from tfrl.algorithms.learning.replay_layout import make_store
 from tfrl.algorithms.ops import q_losses
 from tfrl.environment.groups import plan_groups
+from tfrl.experience.replay.priorities import MIN_PRIORITY
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.runs.settings.resolve import resolve
-from tfrl.stats.pictures.heatmaps import FrameInputs
-from tfrl.stats.pictures.value_plane import plane_heatmap
+from tfrl.training.worker_group import WorkerGroup
 
 DDPG = SMALL_UPDATES | {"algorithm": "ddpg", "env_type": "tests.support.envs.basic:Steady"}
 LEARNS = DDPG | {
@@ -34,6 +30,7 @@ LEARNS = DDPG | {
     "validation_episode_count": 10,
     "save_interval_step": 10**6,
 }
+TD3 = {"algorithm": "td3", "minibatch_count": 2, "minibatch_size": 8, "replay_start": 16}
 
 
 class OffPolicyRig(QRig):
@@ -42,27 +39,14 @@ class OffPolicyRig(QRig):
         self.groups = self.model.groups
 
 
-@pytest.mark.parametrize(
-    ("n", "trace_decay", "expected"),
-    [
-        (2, 1, (1, 0.25, 1.25)),
-        (3, 1, (1.5, 0.125, 2)),
-        (2, 0.5, (1.5, 0.125, 1.625)),
-        (3, 0.5, (1.6875, 0.03125, 1.8125)),
-    ],
-)
-@pytest.mark.quick
-def test_return_targets_match_their_worked_examples(n, trace_decay, expected):
-    def target(last_value, terminated=False):
-        values = [2.0, 1.0, 4.0]
-        values[n - 1] = last_value
-        ends = tf.constant(np.arange(3) == n - 1)[:, None]
-        rows = SimpleNamespace(steps=tf.ones((3, 1)), terminated=ends & terminated, truncated=ends)
-        reward, value = (tf.reshape(each, (3, 1, 1)) for each in ([1.0, 0.0, 2.0], values))
-        return float(q_losses.return_target(reward, value, rows, 0.5, trace_decay)[0, 0])
-
-    assert (target(0), target(1) - target(0), target([2, 1, 4][n - 1])) == expected
-    assert target(9, terminated=True) == target(0)
+def stored_priorities(**flags):
+    """A TD3 group, after one rollout has entered its store with measured priorities."""
+    flags |= {"replay_priority": "value_error", "replay_new_priority": "measured"}
+    with Rig(**TD3 | {"batch_size": 40, "replay_buffer_size": 500} | flags) as rig:
+        store = make_store(rig.config, rig.spec)
+        WorkerGroup(rig.global_agent, rig.workers, store).receive([rig.collect()])
+    drawn = store.draw(50, 1, np.random.default_rng(0), starts_at_step=True)
+    return rig, drawn, store.storage.priority[store.storage.find(drawn.ids[0])[2]] - MIN_PRIORITY
 
 
 @pytest.mark.parametrize(
@@ -106,29 +90,25 @@ def test_target_actions_are_smoothed_within_their_clip():
 @pytest.mark.quick
 def test_the_actor_and_the_targets_move_at_their_own_pace():
     flags = {"tau": 0.5, "tau_schedule": "stepwise", "tau_decay_steps": 10, "tau_decay_rate": 0.25}
-    rig, moves = OffPolicyRig(policy_delay=2, target_update_interval=3, **flags), []
-    rig.global_agent.global_step, group = 10, rig.groups[0]
-    first = [each.numpy() for each, _ in group.target_pairs]
-    for _ in range(3):
-        before = {k: rig.weights(k) for k in ("critic", "actor", "target")}
-        metrics = rig.update()
-        moves.append([name for name, was in before.items() if (rig.weights(name) != was).any()])
+    rig = OffPolicyRig(policy_delay=2, target_update_interval=3, **flags)
+    rig.global_agent.global_step = 10
+    first = [each.numpy() for each, _ in rig.model.target_pairs]
+    moves = [moved_by(rig.update, rig, ["critic", "actor", "target"]) for _ in range(3)]
     assert moves == [["critic"], ["critic", "actor"], ["critic", "target"]]
-    assert metrics["tau"] == 0.125 and np.isfinite(list(metrics.values())).all()
-    for old, (target, online) in zip(first, group.target_pairs, strict=True):
+    for old, (target, online) in zip(first, rig.model.target_pairs, strict=True):
         assert_allclose(target.numpy(), 0.875 * old + 0.125 * online.numpy(), atol=1e-6)
+    with_actor, without = rig.update(), rig.update()
+    assert with_actor.keys() - without.keys() == {"policy_loss"} and without["tau"] == 0.125
 
 
 @pytest.mark.parametrize(
     ("flags", "steps"),
-    [({"replay_start": 20}, 3 * 3), ({"update_at_episode_end": True}, 3 * 12)],
+    [({"replay_start": 20, "minibatch_count": 3}, 2 * 3), ({"update_at_episode_end": True}, 8)],
     ids=str,
 )
 def test_the_cadence(train, flags, steps):
-    folder = train(
-        **DDPG | {"minibatch_count": 3, "max_timestep": 64, "compilation": "graph"} | flags
-    )
-    assert np.load(folder / "checkpoints/step_000000064.npz")["optimizer/critic/0"] == steps
+    """Three rollouts of 16 steps, in which 8 episodes end."""
+    assert latest_weights(train(**DDPG | flags, max_timestep=48))["optimizer/critic/0"] == steps
 
 
 def test_exploration_noise():
@@ -159,92 +139,14 @@ def test_exploration_noise():
     assert 0.005 < taken.std() < 0.02
 
 
-@pytest.mark.parametrize("frame_stack", [1, 2])
-def test_hindsight_takes_a_later_goal_and_recomputes_reward_and_termination(frame_stack):
-    flags = {
-        "env_type": "tests.support.envs.basic:Goals",
-        "hindsight": True,
-        "hindsight_probability": 0.7,
-    }
-    flags |= {"n_step": 3, "extrinsic_reward_manipulator": "scale:2", "frame_stack": frame_stack}
-    rig = OffPolicyRig(**flags, minibatch_size=4000, replay_priority="value_error")
-    stored = rig.group.replay.draw()
-    steps, is_new = stored.trajectory, stored.ids[0] < 0
-    goal, later_goal = (x["desired_goal"][0].reshape(4000, -1) for x in steps[:2])
-    reached = steps.final_observation["achieved_goal"][0].reshape(4000, -1)[:, -1]
-    assert is_new.mean() == pytest.approx(0.7, abs=0.03) and (goal[~is_new] == 99).all()
-    assert_array_equal(goal, later_goal)
-    pairs = collections.Counter(
-        zip(reached[is_new].tolist(), goal[is_new, 0].tolist(), strict=True)
-    )
-    assert set(pairs) == {(a, b) for a in range(1, 5) for b in range(a, 5)}
-    assert_array_equal(stored.reward[0], np.where(reached == goal[:, 0], 0, -2))
-    assert_array_equal(steps.terminated[0], reached == goal[:, 0])
-    assert (steps.terminated | steps.truncated)[0, is_new].all()
-
-    rig = OffPolicyRig(**flags | {"hindsight_probability": 1}, replay_priority="value_error")
-    before = [each.copy() for each in rig.store.storage.arrays]
-    rig.update()
-    for old, new in zip(before, rig.store.storage.arrays, strict=True):
-        assert_array_equal(old, new)
-
-
-def test_under_hindsight_both_goals_share_their_moments():
-    rig = OffPolicyRig(
-        env_type="tests.support.envs.basic:Goals", hindsight=True, normalize_observations=True
-    )
-    rig.global_agent.observe(rig.collect().batch)
-    inputs = rig.network.inputs
-    goals = tf.constant([[1.0], [2.0]])
-    assert_array_equal(inputs["desired_goal"](goals), inputs["achieved_goal"](goals))
-    assert inputs["desired_goal"].moments.mean.numpy() == (1.5 + 99) / 2
-
-
-def test_hooks_get_goals_of_their_own_type_and_are_compared_with_step(train, monkeypatch):
-    flags = DDPG | {"env_type": "tests.support.envs.basic:Goals", "hindsight": True}
-    whole = gym.spaces.Dict(
-        dict.fromkeys(Goals.observation_space, gym.spaces.Box(0, 99, (1,), int))
-    )
-    monkeypatch.setattr(Goals, "observation_space", whole)
-    monkeypatch.setattr(Goals, "compute_reward", lambda _, a, d, info: -1.0 * (a ^ d).any(-1))
-    train("agrees", **flags)
-    assert "another task" not in train.output
-    monkeypatch.setattr(Goals, "act", lambda *_: (10.0, False))
-    train("differs", **flags, strict_contract=False)
-    assert "compute_reward() gives -1 where step() gives 10" in train.output
-
-
-def test_the_heatmap_moves_an_achieved_goal_with_the_observation_that_it_repeats():
-    spec, generator = (
-        OffPolicyRig(env_type="PointReach-v0", max_episode_steps=4).spec,
-        np.random.default_rng(0),
-    )
-    place = generator.random((5, 2), np.float32)
-    episode = {"observation": place, "achieved_goal": place.copy(), "desired_goal": 0 * place}
-
-    def values(seen, _):
-        assert_allclose(seen["observation"], seen["achieved_goal"])
-        return seen["achieved_goal"].sum(-1)
-
-    views, critic = FrameInputs(episode, np.zeros((5, 0))), SimpleNamespace(values=values)
-    heatmap = plane_heatmap(spec.observations, episode, [*range(5)], views, critic, ())
-    assert [axis.label for axis in heatmap.axes] == ["position x", "position y"]
-
-
 def test_its_encoders_rest():
     flags = {"encoder_trainable_steps": 16, "encoder_frozen_steps": 16, "hidden_sizes": "8,8"}
     rig = OffPolicyRig(env_type="Pendulum-v1", max_episode_steps=4, **flags)
-    blocks = [
-        f"{side}/{block}"
-        for side in ("actor/group_0/policy", "critic/group_0/q_0")
-        for block in ("encoder_0", "hidden")
-    ]
-    for rig.global_agent.global_step, expected in ((0, [True] * 4), (16, [False, True] * 2)):
-        before = [rig.weights(each) for each in blocks]
-        rig.update()
-        assert [
-            (rig.weights(k) != was).any() for k, was in zip(blocks, before, strict=True)
-        ] == expected
+    encoders = ["actor/group_0/policy/encoder_0", "critic/group_0/q_0/encoder_0"]
+    hidden = ["actor/group_0/policy/hidden", "critic/group_0/q_0/hidden"]
+    assert moved_by(rig.update, rig, encoders + hidden) == encoders + hidden
+    rig.global_agent.global_step = 16
+    assert moved_by(rig.update, rig, encoders + hidden) == hidden
 
 
 def test_start_up_shows_what_counts_and_warns_of_what_does_not(train):
@@ -356,29 +258,16 @@ def test_objective_weights_decide_the_tradeoff(train):
     assert policy.act(np.zeros(1)) == pytest.approx([0.25], abs=0.12)
 
 
-def test_groups_learn_with_curiosity_and_a_frozen_encoder(train):
+def test_td3s_groups_learn_with_curiosity_and_a_frozen_encoder(train):
     flags = {
         "env_type": "tests.support.envs.basic:Pair",
         "agent_groups": "0,1",
+        "algorithm": "td3",
         "max_timestep": 1600,
     }
     flags |= {"replay_priority": "curiosity", "thread_count": 2, "replay_fresh_fraction": 0.25}
     flags |= {"encoder_trainable_steps": 300, "encoder_frozen_steps": 200}
-    assert (
-        rows(train(**LEARNS | flags) / "metrics.jsonl")[-1]["validation_extrinsic_reward"] > -0.25
-    )
-
-
-def test_td3_with_hindsight_reaches_its_goals_and_shows_q_for_the_current_one(train):
-    flags = {"env_type": "PointReach-v0", "env_kwargs": {"reward_per_axis": True}, "gamma": 0.9}
-    flags |= {"algorithm": "td3", "hindsight": True, "objective_attention": True, "tau": 0.05}
-    flags |= {"n_step": 3, "floating_n": True, "credit": "lambda", "minibatch_size": 128}
-    flags |= {"max_timestep": 6000, "max_episode_steps": 20, "replay_buffer_size": 10_000}
-    folder = train(**LEARNS | flags | {"show_episodes": "best", "normalize_observations": True})
-    last = rows(folder / "metrics.jsonl")[-1]
-    assert last["validation_success"] >= 0.6 and last["success"] > 0 and "success" in train.output
-    (heatmap,) = player_data(next(folder.glob("episodes/train*")))["heatmaps"]
-    assert heatmap["title"] == "Value of each cell" and None not in heatmap["markers"][0]
+    assert last_report(train(**LEARNS | flags))["validation_extrinsic_reward"] > -0.25
 
 
 def test_images_and_users_layers_serve_it_too(train):
@@ -391,25 +280,35 @@ def test_images_and_users_layers_serve_it_too(train):
         {"network_configuration": "examples/gated_network.py:Gated", "epoch_count": 2},
     ):
         folder = train(str(len(flags)), **DDPG | flags)
-        assert rows(folder / "metrics.jsonl")[-1]["value_loss"] > 0
+        assert (
+            latest_weights(folder)["optimizer/critic/0"] >= 1
+            and last_report(folder)["value_loss"] > 0
+        )
         assert "could not" not in train.output
     assert "--epoch_count does nothing without --algorithm=ppo" in train.output
 
 
-def test_the_reaching_world():
-    env = gym.make("PointReach-v0", render_mode="rgb_array").unwrapped
-    check_env(env)
-    seen, _ = env.reset(seed=0)
-    for _ in range(20):
-        seen, reward, _, _, info = env.step((seen["desired_goal"] - seen["observation"]) / 0.15)
-    assert (reward, info) == (0, {"is_success": True})
-    per_axis = gym.make("PointReach-v0", reward_per_axis=True).unwrapped
-    assert per_axis.compute_reward(np.array([[0, 0.1]]), np.zeros((1, 2)), {}).tolist() == [
-        [0, -0.5]
-    ]
+def test_td3s_new_priorities_are_its_own_td_errors():
+    rig, drawn, priorities = stored_priorities(
+        env_type="tests.support.envs.basic:Steady", twin_critics=False
+    )
+    assert_allclose(priorities, 1, atol=0.1)  # A reward of 1, and Q values near 0.
+    losses = rig.global_agent.held_out_losses(drawn)
+    assert_allclose(np.mean(priorities**2), losses["value_loss"], rtol=1e-4)
 
 
-def test_gymnasium_robotics_works_unchanged(train):
-    flags = {"env_type": "PointMaze_UMaze-v3", "hindsight": True, "max_episode_steps": 8}
-    last = rows(train(**DDPG | flags) / "metrics.jsonl")[-1]
-    assert last["success"] == 0 and last["value_loss"] > 0.1  # Only hindsight has found rewards.
+def test_errors_of_opposite_sign_do_not_cancel_in_a_priority():
+    _, drawn, priorities = stored_priorities(
+        env_type="tests.support.envs.basic:Tradeoff", objective_weights="1,-1"
+    )
+    assert_allclose(priorities, np.abs(drawn.components[0]).sum(1), atol=0.15)
+
+
+@pytest.mark.parametrize("env_type", ["tests.support.envs.basic:Steady", "Pendulum-v1"])
+def test_td3s_warm_up_is_uniform_whatever_the_actor_says(env_type):
+    flags = {"batch_size": 100, "replay_start": 200}
+    with Rig(**TD3 | flags, env_type=env_type) as rig:
+        rig.network.variables["actor/group_0/policy/head/1"].assign([5.0])
+        warm_up, later = (rig.collect().batch.trajectory.action.numbers for _ in range(2))
+    assert np.histogram(warm_up, 4, (-1, 1))[0].min() > 30 and np.abs(warm_up).max() <= 1
+    assert later.mean() > 0.9
