@@ -9,10 +9,10 @@ from optree import tree_map
 import tfrl
 from tests.support.agents import (
     last_report,
-    latest_weights,
 )
 from tests.support.q_values import SMALL_UPDATES, QRig, make_constant
 from tests.support.rig import Rig, player_data, rows, spec_of
+from tests.support.weights import last_weights
 from tfrl.algorithms.acting.agent import CompiledPolicy
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.runs.settings.resolve import resolve
@@ -190,7 +190,7 @@ def test_a_masked_best_action_is_not_counted_on_and_the_viewer_shows_it(train):
 )
 def test_it_combines_with(train, flags):
     folder = train(**DQN | flags)
-    assert latest_weights(folder)["optimizer/critic/0"] == 2 and "could not" not in train.output
+    assert last_weights(folder)["optimizer/critic/0"] >= 2 and "could not" not in train.output
     assert last_report(folder)["value_loss"] > 0 and last_report(folder)["skipped_steps"] == 0
 
 

@@ -6,8 +6,9 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
-from tests.support.agents import last_report, latest_weights, moved_by
+from tests.support.agents import last_report, moved_by
 from tests.support.rig import ReplayRig, Rig
+from tests.support.weights import last_weights
 from tfrl.runs.settings.resolve import resolve
 
 SGD = {"optimizer": "sgd", "learning_rate": 0.1, "max_gradient_norm": 0}
@@ -87,7 +88,7 @@ def test_an_off_policy_algorithm_learns_the_true_action_values(train):
     }
     flags |= {"replay_start": 32, "minibatch_size": 32, "minibatch_count": 8, "max_timestep": 600}
     folder = train(algorithm=own("SoftQ"), normalize_rewards=False, max_gradient_norm=0.5, **flags)
-    weights = latest_weights(folder)
+    weights = last_weights(folder)
     assert_allclose(weights["algorithm_q/1"], [0.5, 0.5], atol=0.15)
     assert tfrl.test(folder, {"episode_count": 20, "show_episodes": "none"}).mean_return == 1
 
@@ -95,9 +96,9 @@ def test_an_off_policy_algorithm_learns_the_true_action_values(train):
 def test_own_variables_and_frozen_policies_resume_bit_for_bit(train):
     flags = {"algorithm": own("Stateful"), "loss_terms": own("Tracker"), "env_type": "CartPole-v1"}
     flags |= {"batch_size": 4, "learning_rate": 0.05}
-    unbroken = latest_weights(train("unbroken", **flags))
+    unbroken = last_weights(train("unbroken", **flags))
     train(**flags, max_timestep=16)
-    resumed = latest_weights(train(**flags, resume=True))
+    resumed = last_weights(train(**flags, resume=True))
     assert unbroken["algorithm_updates/0"] == 4 and resumed.keys() == unbroken.keys()
     for name, values in unbroken.items():
         assert_array_equal(resumed[name], values, name)

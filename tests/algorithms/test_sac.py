@@ -9,11 +9,11 @@ import tfrl
 from tests.support.agents import (
     assert_numpy_acts_as_the_graph,
     last_report,
-    latest_weights,
     moved_by,
 )
 from tests.support.q_values import SMALL_UPDATES, QRig, make_constant
 from tests.support.rig import player_data
+from tests.support.weights import last_weights
 
 SAC = SMALL_UPDATES | {
     "algorithm": "sac",
@@ -180,7 +180,7 @@ def test_it_finds_the_best_action_and_shows_it_in_the_environments_units(train):
 )
 def test_it_combines_with(train, flags):
     folder = train(**SAC | flags)
-    assert latest_weights(folder)["optimizer/critic/0"] == 2 and "could not" not in train.output
+    assert last_weights(folder)["optimizer/critic/0"] == 2 and "could not" not in train.output
     assert last_report(folder)["value_loss"] > 0 and last_report(folder)["skipped_steps"] == 0
 
 

@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from optree import tree_map
 
 import tfrl
-from tests.support.agents import last_report, latest_weights, moved_by
+from tests.support.agents import last_report, moved_by
 from tests.support.q_values import SMALL_UPDATES, QRig, make_constant
 from tests.support.rig import Rig, spec_of
+from tests.support.weights import last_weights
 from tfrl.algorithms.acting.agent import CompiledPolicy
 from tfrl.algorithms.learning.replay_layout import make_store
 from tfrl.algorithms.ops import q_losses
@@ -108,7 +109,7 @@ def test_the_actor_and_the_targets_move_at_their_own_pace():
 )
 def test_the_cadence(train, flags, steps):
     """Three rollouts of 16 steps, in which 8 episodes end."""
-    assert latest_weights(train(**DDPG | flags, max_timestep=48))["optimizer/critic/0"] == steps
+    assert last_weights(train(**DDPG | flags, max_timestep=48))["optimizer/critic/0"] == steps
 
 
 def test_exploration_noise():
@@ -281,7 +282,7 @@ def test_images_and_users_layers_serve_it_too(train):
     ):
         folder = train(str(len(flags)), **DDPG | flags)
         assert (
-            latest_weights(folder)["optimizer/critic/0"] >= 1
+            last_weights(folder)["optimizer/critic/0"] >= 1
             and last_report(folder)["value_loss"] > 0
         )
         assert "could not" not in train.output

@@ -209,16 +209,6 @@ def test_writing_back_renews_values_and_old_states_but_never_mu():
         assert (steps.log_prob == -1).all()
 
 
-def test_snapshots_are_fetched_by_id():
-    store = store_of(replay_buffer_size=8)
-    for _ in range(5):
-        add(store, [1] * 3)
-    assert store.snapshot(13) == np.float64(13).tobytes()
-    for absent in (8, 15):
-        with pytest.raises(KeyError):
-            store.snapshot(absent)
-
-
 @pytest.mark.parametrize("count", [0, 3, 60])
 @pytest.mark.parametrize("eviction", ["oldest", "lowest"])
 def test_draws_after_loading_equal_draws_without_the_stop(tmp_path, eviction, count):

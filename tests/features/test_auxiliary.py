@@ -10,13 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.support.agents import (
     RAW,
     last_report,
-    latest_weights,
     tensors,
 )
 from tests.support.rig import QUICK, ReplayRig, Rig, page_data, player_data, rows
+from tests.support.weights import last_weights
 from tfrl.algorithms.learning.samples import samples_of
-from tfrl.features.auxiliary.loss import AUXILIARY, steps_of, task_losses
-from tfrl.features.auxiliary.sampler import EVEN, SKEWED
+from tfrl.features.auxiliary.loss import AUXILIARY, EVEN, SKEWED, steps_of, task_losses
 from tfrl.features.auxiliary.tasks import cell_changes, control_targets
 
 TASKS = ("value_replay", "reward_prediction", "pixel_control")
@@ -206,7 +205,7 @@ def test_a_task_of_ones_own(train):
     flags = {"auxiliary_tasks": "examples/next_scent.py:NextScent", "max_episode_steps": 8}
     folder = train(env_type="Foraging-v0", network_configuration="mlp", **flags)
     assert last_report(folder)["next_scent_loss"] > 0
-    bias = latest_weights(folder)["actor/task_next_scent/user/3"]
+    bias = last_weights(folder)["actor/task_next_scent/user/3"]
     assert bias.shape == (3,) and bias.all()
 
 

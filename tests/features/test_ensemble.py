@@ -9,10 +9,10 @@ import tfrl
 from tests.support.agents import (
     RAW,
     assert_numpy_acts_as_the_graph,
-    latest_weights,
 )
 from tests.support.envs import basic as envs
 from tests.support.rig import QUICK, ReplayRig, Rig, player_data, rows, spec_of
+from tests.support.weights import last_weights
 from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.screens.episode_replay import replay_and_capture
 from tfrl.environment.stepping.runner import EnvRunner
@@ -150,7 +150,7 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
         assert parent.core is not first.core and first.core is second.core
         for variables in (rig.global_agent.variables, rig.workers[0].agent.variables):
             assert len(set(map(id, variables.values()))) == len(variables)
-    saved = latest_weights(train(**flags))
+    saved = last_weights(train(**flags))
     assert {k.rpartition("/")[0] for k in saved if k.startswith(("actor", "critic"))} == {
         "actor_shared/parent/encoder_0",
         *(f"actor_shared/siblings/{name}" for name in ("core", "hidden")),

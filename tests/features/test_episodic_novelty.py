@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
 from tests.support.agents import (
-    latest_weights,
     tensors,
 )
 from tests.support.envs.basic import Base, spaces
 from tests.support.rig import ReplayRig, Rig, player_data, rows
+from tests.support.weights import last_weights
 from tfrl.algorithms.learning.reanalysis import stored_rewards
 from tfrl.environment.stepping import visits
 from tfrl.features.novelty.networks import novelty_rise
@@ -90,15 +90,15 @@ def test_a_stopped_run_remembers_its_episodes_visits(train):
     whole = train("whole", max_timestep=64, **flags)
     train("parts", max_timestep=40, **flags)
     parts = train("parts", max_timestep=64, resume=True, **flags)
-    for name, values in latest_weights(whole).items():
-        assert_array_equal(latest_weights(parts)[name], values, name)
+    for name, values in last_weights(whole).items():
+        assert_array_equal(last_weights(parts)[name], values, name)
 
 
 def test_tests_report_the_bonus_that_training_would_pay(train):
     folder = train(**ROUTE, novelty_baseline=0.1)
     (row,) = tfrl.test(folder, {"episode_count": 1, "show_episodes": "best"}).episodes
     rig = Rig(**ROUTE)
-    rig.global_agent.load(latest_weights(folder))
+    rig.global_agent.load(last_weights(folder))
     expected = rise_along(rig, Route().route, 0.1) * PAID / rig.network.reward_scales()[1].numpy()
     assert_allclose(row["intrinsic_reward"], expected.sum(), 1e-4)
     (episode,) = folder.glob("episodes/test*")

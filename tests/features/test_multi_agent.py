@@ -9,10 +9,10 @@ import pytest
 import tfrl
 from tests.support.agents import (
     last_report,
-    latest_weights,
 )
 from tests.support.game_runs import game
 from tests.support.rig import QUICK, Rig, player_data, rows, spec_of
+from tests.support.weights import last_weights
 from tfrl.spaces.turns import MEMORY, STATE, TURN, Turn
 from tfrl.system.errors import UserError
 
@@ -42,7 +42,7 @@ def test_learning_sees_the_recurrent_states_that_each_agent_acted_with(policies)
 
 def test_a_policy_is_loaded_by_its_name_or_its_agents(train):
     run = train(env_type=game("Twins"), agent_policies={"1": "odd"})
-    stored = latest_weights(run)
+    stored = last_weights(run)
     for agent, partition in [(0, "actor"), ("1", "actor_1"), ("odd", "actor_1")]:
         loaded = tfrl.load_policy(run, agent=agent).get_weights()
         np.testing.assert_array_equal(loaded["actor/head/0"], stored[f"{partition}/head/0"])
@@ -123,7 +123,7 @@ def test_results_do_not_depend_on_where_the_environments_step(train):
             "apart": {"env_backend": "subprocess"},
         }.items()
     ]
-    first, *others = (latest_weights(each) for each in runs)
+    first, *others = (last_weights(each) for each in runs)
     for weights in others:
         assert all(np.array_equal(weights[name], first[name]) for name in first)
 
@@ -139,7 +139,7 @@ def test_results_do_not_depend_on_where_the_environments_step(train):
 def test_self_play_combines_with_the_loops_other_modes(train, flags):
     run = train(env_type=game("Nim"), self_play=True, **{"max_timestep": 128} | flags)
     assert last_report(run)["self_play_pool_size"] > 1
-    records = latest_weights(run)["opponent_pool/1"]
+    records = last_weights(run)["opponent_pool/1"]
     assert records[:, 3].sum() > 0
 
 

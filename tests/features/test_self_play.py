@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.support.agents import latest_weights
 from tests.support.game_runs import NIM, solved_nim
 from tests.support.rig import Rig, page_data, rows, spec_of, training_episodes
+from tests.support.weights import last_weights
 from tfrl.algorithms.acting import agent
 from tfrl.algorithms.acting.pool_actor import PoolNoise
 from tfrl.commands.startup.fitting import fit_to_spaces
@@ -25,7 +25,7 @@ from tfrl.training.worker_group import WorkerGroup
 
 
 def pool_of(run):
-    return latest_weights(run)["opponent_pool/1"].copy().view(RECORD)[:, 0]
+    return last_weights(run)["opponent_pool/1"].copy().view(RECORD)[:, 0]
 
 
 def add_snapshot(rig, slot, bias, games=0, points=0):
@@ -97,7 +97,7 @@ def test_the_rating_is_the_lead_at_which_the_points_are_expected():
 def test_the_pool_is_bounded_and_resumes_exactly(train):
     flags = NIM | {"self_play_pool_size": 3, "self_play_interval": 64}
     run = train(**flags, max_timestep=320)
-    before, weights = pool_of(run), latest_weights(run)["opponent_pool/0"]
+    before, weights = pool_of(run), last_weights(run)["opponent_pool/0"]
     assert len(before) == 3 and before["number"].max() == 5
     assert (before["step"] == 64 * (before["number"] - 1)).all() and before["games"].any()
     train(
@@ -107,7 +107,7 @@ def test_the_pool_is_bounded_and_resumes_exactly(train):
     )
     assert Checkpoints(RunFolder(run)).latest().global_step == 352
     assert np.array_equal(pool_of(run), before)
-    assert np.array_equal(latest_weights(run)["opponent_pool/0"], weights)
+    assert np.array_equal(last_weights(run)["opponent_pool/0"], weights)
     fresh = train("fresh", **NIM, initialize_from=run, self_play_pool_size=2)
     assert pool_of(fresh)["number"].tolist() == [1, 0]
 

@@ -8,18 +8,12 @@ from optree import tree_map
 from tests.support.rig import rows
 from tfrl.algorithms.acting.agent import CompiledPolicy
 from tfrl.networks.numpy_policy import NumpyPolicy
-from tfrl.runs.checkpoints import Checkpoints
-from tfrl.runs.folder import RunFolder
 
 RAW = {"normalize_rewards": False, "normalize_observations": False}
 
 
 def tensors(nested):
     return tree_map(tf.constant, nested)
-
-
-def latest_weights(folder):
-    return Checkpoints(RunFolder(folder)).latest().weights
 
 
 def last_report(folder):

@@ -35,11 +35,10 @@ class QRig(Rig):
 
     def transitions(self, noise=0):
         stored = tree_map(tf.constant, self.group.replay.draw())
-        shape = self.algorithm.noise_rows(self.config), *stored.trajectory.action.numbers.shape[1:]
-        inputs, ones = (
-            UpdateInputs(self.config, self.network, None),
-            tf.ones_like(stored.reward[:1]),
-        )
+        rows = self.algorithm.noise_rows(self.config.returns)
+        shape = rows, *stored.trajectory.action.numbers.shape[1:]
+        inputs = UpdateInputs(self.config, self.network, None)
+        ones = tf.ones_like(stored.reward[:1])
         return TransitionMinibatch(stored, ones, tf.zeros(shape, ones.dtype) + noise, inputs)
 
     def critic_losses(self, noise=0):

@@ -11,14 +11,14 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.algorithms.learning.minibatch import Minibatch, UpdateInputs
+from tfrl.algorithms.learning.minimizer import total_loss
 from tfrl.algorithms.learning.replay_layout import make_store
-from tfrl.algorithms.learning.total_loss import total_loss
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import Supervisor
 from tfrl.execution.threads import ThreadExecutor
-from tfrl.features.auxiliary.sampler import draw_batches
+from tfrl.features.auxiliary.loss import draw_batches
 from tfrl.report.server import Server
 from tfrl.runs.config_file import write_config
 from tfrl.runs.folder import RunFolder

@@ -35,14 +35,14 @@ class AgentConfig(LearningConfig):
         """The spec, with how this agent samples its actions and what it needs of a rollout."""
         return dataclasses.replace(
             spec,
-            actions=spec.actions.with_form(self.algorithm.policy_form(self)),
+            actions=spec.actions.with_form(self.algorithm.policy_form(self.own)),
             keeps_final_mask=self.is_off_policy and spec.mask_size > 0,
             maps_visits=self.counts_visits,
         )
 
     def make_network(self, spec: EnvironmentSpec) -> Network:
         """Builds the network. The order in which layers are made decides their seeds."""
-        assert spec.actions.form == self.algorithm.policy_form(self), "It needs acting_in(spec)."
+        assert spec.actions.form == self.algorithm.policy_form(self.own), "Use acting_in(spec)."
         dtype = self.network.parameters_type
         plan = plan_network(self.network, spec.observations)
         make = LayerMaker(seeds.generator(self.run.seed, "weights"), dtype)
@@ -52,7 +52,7 @@ class AgentConfig(LearningConfig):
         value_count = len(self.value_heads)
         parts = NetworkParts(self.network, spec, plan, inputs, make, value_count, intrinsic)
         model = _first(each.make_model(parts) for each in self.features)
-        model = model or self.algorithm.make_model(self, parts)
+        model = model or self.algorithm.make_model(self.own, parts)
 
         network = Network(parts, model, self.normalizers.normalize_rewards)
         network.layers_may_differ = self.is_off_policy

@@ -13,6 +13,7 @@ from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
 from tfrl.algorithms.learning.reanalysis import estimates_of, inverse_model_outputs
 from tfrl.algorithms.learning.terms import EntropyBonus, InverseLoss, ReplayConstraint
 from tfrl.algorithms.loss_term import LossTerm
+from tfrl.config.learning import ReturnConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.exploration import PolicyNoise
 from tfrl.experience.batch import ValueEstimates
@@ -65,7 +66,7 @@ class Algorithm(Component):
     # The rest is not public, and may change between releases.
 
     config_type: ClassVar[type | None] = None
-    """The dataclass of its own flags, whose values it finds in `config.own`."""
+    """The dataclass of its own flags, whose values are `config.own`, and the `own` of its hooks."""
     has_target_networks: ClassVar[bool] = False
     """If true, it reads the flags of `config.targets`."""
     only_clones: ClassVar[bool] = False
@@ -96,16 +97,16 @@ class Algorithm(Component):
         """Refuses spaces that it cannot work with."""
 
     @classmethod
-    def policy_form(cls, config: LearningConfig) -> PolicyForm:
+    def policy_form(cls, own: Any) -> PolicyForm:
         return PolicyForm()
 
     @classmethod
-    def noise_rows(cls, config: LearningConfig) -> int:
+    def noise_rows(cls, returns: ReturnConfig) -> int:
         """Off-policy: the length of `TransitionMinibatch.noise`."""
-        return config.returns.n_step or 1
+        return returns.n_step or 1
 
     @classmethod
-    def has_importance_ratio(cls, config: LearningConfig) -> bool:
+    def has_importance_ratio(cls, own: Any) -> bool:
         """Whether `loss` itself corrects for the policy that acted, as PPO's ratio does."""
         return False
 
@@ -115,7 +116,7 @@ class Algorithm(Component):
         return {}
 
     @classmethod
-    def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
+    def make_model(cls, own: Any, parts: NetworkParts) -> PolicyModel:
         return ActorCritic(parts)
 
     @classmethod

@@ -10,7 +10,8 @@ from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.minibatch import Minibatch
 from tfrl.algorithms.loss_term import LossTerm
-from tfrl.algorithms.ops.cloning import agreement, cloning_loss
+from tfrl.networks.distribution import ActionDistribution, by_choice
+from tfrl.spaces.actions import MASKED_LOGIT, Action, ActionSpec
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
 
@@ -24,6 +25,31 @@ _UNUSED = (
     *("batch_size", "big_batch_size", "epoch_count", "gae_lambda", "entropy_coefficient"),
     *("critic_warmup_steps", "cloning_coefficient", "cloning_decay_steps"),
 )
+
+
+def cloning_loss(
+    actions: ActionSpec,
+    policy: ActionDistribution,
+    shown: Action,
+    active: tf.Tensor,
+    smoothing: float,
+) -> tf.Tensor:
+    """-log pi(a) [...] of the demonstrated actions, up to a constant. active [..., components].
+
+    A Gaussian's deviation gets no gradient, since a deterministic teacher would drive it to 0.
+    smoothing: the share of each choice's target that is spread over its legal options.
+    """
+    error = (policy.means - shown.numbers) * tf.exp(-tf.stop_gradient(policy.log_stds))
+    parts = [tf.square(error) / 2]
+    if actions.choice_count:
+        logits = by_choice(actions, policy.logits)
+        is_legal = tf.cast(logits > MASKED_LOGIT / 2, logits.dtype)
+        evenly = is_legal / tf.maximum(tf.reduce_sum(is_legal, -1, keepdims=True), 1)
+        taken = tf.one_hot(shown.choices, logits.shape[-1], dtype=logits.dtype) * is_legal
+        target = (1 - smoothing) * taken + smoothing * evenly
+        parts.insert(0, -tf.reduce_sum(target * tf.nn.log_softmax(logits), -1))
+    losses = tf.concat(parts, -1)
+    return tf.reduce_sum(losses * tf.cast(active, losses.dtype), -1)
 
 
 class BehaviorCloning(Algorithm):
@@ -58,8 +84,9 @@ class BehaviorCloning(Algorithm):
         loss = cloning_loss(actions, policy, samples.action, samples.active, smoothing)
         if not actions.choice_count:
             return {"cloning_loss": loss}
-        agrees = tf.cast(agreement(actions, policy, samples.action), loss.dtype)
-        return {"cloning_loss": loss, "cloning_accuracy": agrees}
+        likeliest = tf.argmax(by_choice(actions, policy.logits), -1, tf.int32)
+        agrees = tf.reduce_all(tf.equal(likeliest, samples.action.choices), -1)
+        return {"cloning_loss": loss, "cloning_accuracy": tf.cast(agrees, loss.dtype)}
 
     @classmethod
     def built_in_terms(cls, config: LearningConfig) -> list[LossTerm]:

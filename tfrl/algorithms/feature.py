@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -68,15 +69,21 @@ class Relabeler(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
 class Feature:
     """An optional part of the agent, such as novelty, as hooks listed in the order of a run.
 
     Only `check_flags` and `remarks` are called while it is off.
     """
 
+    own: Any
+    """Its section of the flags."""
+    switch: ClassVar[str | None] = None
+    """The flag in that section which switches it on. None if it is always on."""
+
     @property
     def is_on(self) -> bool:
-        raise NotImplementedError
+        return self.switch is None or bool(getattr(self.own, self.switch))
 
     def environment(self, config: EnvironmentConfig) -> EnvironmentConfig:
         return config
@@ -91,7 +98,7 @@ class Feature:
     def check_environment(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
         """Refuses spaces that it cannot work with."""
 
-    def check_training(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
+    def check_training(self, spec: EnvironmentSpec) -> None:
         """Makes the checks that only a training run needs. They may open an environment."""
 
     def remarks(self, spec: EnvironmentSpec) -> list[str]:

@@ -95,8 +95,8 @@ class PPO(Algorithm):
             )
 
     @classmethod
-    def has_importance_ratio(cls, config: LearningConfig) -> bool:
-        return config.own.policy_loss == "ppo"
+    def has_importance_ratio(cls, own: PPOConfig) -> bool:
+        return own.policy_loss == "ppo"
 
     def _value_loss(self, minibatch: Minibatch) -> tf.Tensor:
         """The critic's loss [T, B], summed over the value heads."""

@@ -60,9 +60,9 @@ class AlgorithmChoice:
     @property
     def name(self) -> str:
         """For messages and pages: PPO, or the name of the user's class."""
-        return (
-            self.algorithm.upper() if self.algorithm in ALGORITHMS else class_name(self.algorithm)
-        )
+        if self.algorithm in ALGORITHMS:
+            return self.algorithm.upper()
+        return class_name(self.algorithm)
 
     def for_acting(self) -> "AlgorithmChoice":
         """The choice for acting only. The default replaces a user's class that cannot be loaded,

@@ -82,7 +82,7 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
         remarks.append(f"The environment {spec.interference}. {TAKING_TURNS}")
     for feature in config.features:
         if feature.is_on:
-            feature.check_training(config.agent, spec)
+            feature.check_training(spec)
         else:
             remarks += feature.remarks(spec)
     for remark in remarks:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.networks.layers.encoders import Layers, built
-from tfrl.networks.layers.tower import Tower, make_tower
+from tfrl.networks.layers.tower import Tower
 from tfrl.networks.model import (
     Features,
     IntrinsicReward,
@@ -38,9 +38,9 @@ class ActorCritic(PolicyModel):
     def __init__(self, parts: NetworkParts) -> None:
         self.parts = parts
         actions, make = parts.spec.actions, parts.make
-        self.towers = [make_tower(parts)]
+        self.towers = [_make_tower(parts)]
         if parts.plan.is_separate:
-            self.towers.append(make_tower(parts, is_critic=True))
+            self.towers.append(_make_tower(parts, is_critic=True))
         self.state_size = sum(tower.state_size for tower in self.towers)
         # A small gain starts the policy near uniform.
         self.policy_head = make.dense(actions.logit_count + actions.number_count, None, gain=0.01)
@@ -105,6 +105,15 @@ class ActorCritic(PolicyModel):
             return logits
         log_stds = [] if is_export else [tf.broadcast_to(self.log_std.weights[0], means.shape)]
         return tf.concat([logits, means, *log_stds], -1)
+
+
+def _make_tower(parts: NetworkParts, is_critic: bool = False) -> Tower:
+    summary = None
+    if parts.intrinsic and (size := parts.intrinsic.summary_size):
+        (summary,) = built([parts.make.dense(size, "tanh")], (parts.intrinsic.state_size,))
+    hidden = () if is_critic else [each.head.name for each in parts.plan.state_heads]
+    inputs = {name: each for name, each in parts.inputs.items() if name not in hidden}
+    return Tower(parts._replace(inputs=inputs), summary, parts.spec.context.history_size)
 
 
 def _describe_layer(layer: Any) -> str:

@@ -80,7 +80,7 @@ class Estimator:
         else:
             encoded = 0 if plan.user_layer else 1
             plan = dataclasses.replace(plan, hidden_sizes=sizes[:encoded])
-            self._tower = Tower(plan, parts.config, parts.inputs, make, None, extra)
+            self._tower = Tower(parts._replace(plan=plan), None, extra)
             least = (_JOINT_LAYER_WIDTH,) if action_size or has_joint_layer else ()
             width, sizes = self._tower.width, sizes[encoded:] or least
         self._hidden: Layers = [

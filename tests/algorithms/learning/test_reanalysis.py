@@ -113,7 +113,7 @@ def test_cleaning_masks_steps_that_became_unlikely_and_takes_their_priority():
 
 def test_value_errors_become_priorities_and_weights():
     flags = {"replay_priority": "value_error", "learning_rate": 0, "minibatch_size": None}
-    rig = ReplayRig(**flags, normalize_rewards=False).fill()
+    rig = ReplayRig(**flags, normalize_rewards=False, replay_sequence_length=8).fill()
     rig.network.model.value_head.bias.assign([50.0])
     metrics, storage = replay_every_step(rig), rig.store.storage
     stored = storage.rows_of(storage.trajectories.entries)

@@ -5,10 +5,8 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from tests.support.agents import (
-    latest_weights,
-)
 from tests.support.rig import QUICK, Rig, rows, spec_of
+from tests.support.weights import last_weights
 from tfrl.algorithms.learning.minibatch import RunningAdvantageScale
 from tfrl.algorithms.learning.samples import samples_of
 from tfrl.commands.startup import fitting
@@ -40,7 +38,7 @@ def test_scaling_the_rewards_changes_no_learning(seed, flags, train):
     def weights(prize):
         kwargs = {"prize": prize, "from_step": from_step}
         folder = train(str(prize), **flags, env_kwargs=kwargs, validation_episode_count=0)
-        found = latest_weights(folder)
+        found = last_weights(folder)
         return np.concatenate([v.ravel() for k, v in found.items() if k[:5] in ("actor", "criti")])
 
     exponent = np.random.default_rng(seed).uniform(4, 9) * (-1) ** (seed + 1)

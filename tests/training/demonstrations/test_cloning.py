@@ -10,9 +10,9 @@ from tests.runs.test_resuming import after, interrupt
 from tests.support.q_values import SMALL_UPDATES
 from tests.support.rig import QUICK, Rig, rows, spec_of
 from tests.training.demonstrations.test_demonstration_files import CLEAN, from_text, load
+from tfrl.algorithms.bc import cloning_loss
 from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples, returns_to_go
 from tfrl.algorithms.learning.replay_layout import make_store
-from tfrl.algorithms.ops.cloning import cloning_loss
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.rule import open_rule

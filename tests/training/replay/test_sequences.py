@@ -8,11 +8,11 @@ from tests.support.agents import (
     RAW,
     assert_knows_the_bandit,
     last_report,
-    latest_weights,
     moved_by,
     replayed_update,
 )
 from tests.support.rig import QUICK, ReplayRig, rows
+from tests.support.weights import last_weights
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
 
@@ -152,7 +152,7 @@ def test_novelty_and_replay_learn_with_memory_masks_and_mixed_heads(train):
 def test_novelty_and_replay_run_in_the_loops_other_modes(train, mode):
     flags = {"replay_mean": 2, "replay_sequence_length": 3, "optimizer": "sgd"}
     folder = train(**RECALL | flags | mode, max_timestep=72, validation_episode_count=0)
-    last, weights = last_report(folder), latest_weights(folder)
+    last, weights = last_report(folder), last_weights(folder)
     # The predictor steps on fresh batches alone, and the actor on replayed ones too.
     assert weights["optimizer/intrinsic/0"] == last["update_count"] > 0
     assert weights["optimizer/actor/0"] == last["update_count"] + last["replay_update_count"]

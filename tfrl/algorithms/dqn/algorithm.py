@@ -140,12 +140,12 @@ class DQN(QLearner):
         return {"gae_lambda": "algorithm=ppo", "policy_delay": "algorithm=td3"}
 
     @classmethod
-    def policy_form(cls, config: LearningConfig) -> PolicyForm:
-        return PolicyForm(epsilon=config.own.final_epsilon)
+    def policy_form(cls, own: DQNConfig) -> PolicyForm:
+        return PolicyForm(epsilon=own.final_epsilon)
 
     @classmethod
-    def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
-        return QNetwork(parts, config.own.dueling, config.own.layer_normalization)
+    def make_model(cls, own: DQNConfig, parts: NetworkParts) -> PolicyModel:
+        return QNetwork(parts, own.dueling, own.layer_normalization)
 
     @classmethod
     def make_noise(

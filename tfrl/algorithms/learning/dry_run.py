@@ -26,11 +26,10 @@ from tfrl.algorithms.learning.minibatch import (
     TransitionMinibatch,
     UpdateInputs,
 )
-from tfrl.algorithms.learning.minimizer import SIDES
+from tfrl.algorithms.learning.minimizer import SIDES, total_loss
 from tfrl.algorithms.learning.optimizers import is_trained
 from tfrl.algorithms.learning.replay_layout import blank_step
 from tfrl.algorithms.learning.samples import Correction, sequences_of
-from tfrl.algorithms.learning.total_loss import total_loss
 from tfrl.algorithms.loss_term import FRESH, REPLAYED, LossTerm
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.experience.batch import ExperienceBatch
@@ -195,7 +194,8 @@ class DryRun:
         stored = tree_map(tf.constant, blank)
         ones = tf.ones_like(stored.reward)
         if config.is_off_policy:
-            return TransitionMinibatch.noiseless(stored, self._algorithm.noise_rows(config), inputs)
+            rows = self._algorithm.noise_rows(config.returns)
+            return TransitionMinibatch.noiseless(stored, rows, inputs)
         value = tf.zeros((length, _WIDTH, len(config.value_heads)), network.dtype)
         batch = ExperienceBatch(stored.trajectory, (), (), stored.log_prob, value, value)
         correction = Correction(ones, ones) if kind == REPLAYED else ()

@@ -20,12 +20,13 @@ from tfrl.algorithms.learning.minibatch import (
 from tfrl.algorithms.learning.minimizer import (
     Minimizer,
     algorithm_partition,
+    checked_metrics,
+    mean_metrics,
     summarize_steps,
     term_partition,
 )
 from tfrl.algorithms.learning.optimizers import ACTOR_TRAINS, Optimizers, is_trained
 from tfrl.algorithms.learning.samples import Samples
-from tfrl.algorithms.learning.total_loss import checked_metrics, mean_metrics
 from tfrl.algorithms.loss_term import BuiltInTerm, LossTerm
 from tfrl.algorithms.ops.loops import repeat
 from tfrl.algorithms.ops.losses import explained_variance
@@ -164,7 +165,7 @@ class Learner:
         return self.algorithm.value_estimates(self._noiseless(stored))
 
     def _noiseless(self, stored: Sequences) -> TransitionMinibatch:
-        rows = self.algorithm.noise_rows(self._config)
+        rows = self.algorithm.noise_rows(self._config.returns)
         return TransitionMinibatch.noiseless(stored, rows, self._inputs(Scheduled((), None)))
 
     def _inputs(self, scheduled: Scheduled, order: tf.Tensor | None = None) -> UpdateInputs:

@@ -21,6 +21,7 @@ from tfrl.algorithms.q_learner import CriticLosses, QActorCritic
 from tfrl.algorithms.sac.hyperspherical import LARGEST_Q
 from tfrl.algorithms.sac.model import SoftActorCritic
 from tfrl.config.fields import POSITIVE, Trait, setting
+from tfrl.config.learning import ReturnConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.distribution import squashed_sample
 from tfrl.networks.model import NetworkInputs, NetworkParts, PolicyModel
@@ -232,14 +233,14 @@ class SAC(QActorCritic):
         return unused
 
     @classmethod
-    def policy_form(cls, config: LearningConfig) -> PolicyForm:
+    def policy_form(cls, own: SACConfig) -> PolicyForm:
         return PolicyForm(is_squashed=True)
 
     @classmethod
-    def noise_rows(cls, config: LearningConfig) -> int:
+    def noise_rows(cls, returns: ReturnConfig) -> int:
         """One for the next action in the target, and one for the actor's own."""
         return 2
 
     @classmethod
-    def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
-        return SoftActorCritic(parts, config.own.critic_normalization, config.own.unbounded_q)
+    def make_model(cls, own: SACConfig, parts: NetworkParts) -> PolicyModel:
+        return SoftActorCritic(parts, own.critic_normalization, own.unbounded_q)

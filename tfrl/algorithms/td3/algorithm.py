@@ -191,8 +191,7 @@ class DDPG(QActorCritic):
         return {} if config.own.credit == "lambda" else {"gae_lambda": "credit=lambda"}
 
     @classmethod
-    def make_model(cls, config: LearningConfig, parts: NetworkParts) -> PolicyModel:
-        own = config.own
+    def make_model(cls, own: TD3Config, parts: NetworkParts) -> PolicyModel:
         critic_count = 2 if own.twin_critics else 1
         groups = [
             GroupNetworks(parts, each, critic_count, own.objective_weights, own.objective_attention)

@@ -43,7 +43,7 @@ def check_trainable(config: TrainConfig, spec: EnvironmentSpec) -> None:
     check_fits_memory(config, spec)
     _warn_of_timing(config)
     for feature in config.agent.features:
-        feature.check_training(config.agent, spec)
+        feature.check_training(spec)
     if not config.returns.episode_return:
         return
     if not spec.step_limit:

@@ -232,13 +232,6 @@ class ReplayStore:
         with self.lock:
             return self.storage.read(np.zeros(count, ENTRY), np.zeros(count, np.int64), length)
 
-    def snapshot(self, step_id: int) -> bytes:
-        with self.lock:
-            is_held, _, rows = self.storage.find(np.array([step_id]))
-            if not is_held[0]:
-                raise KeyError(f"The store does not hold step {step_id}.")
-            return self.storage.steps.snapshot[rows[0]].tobytes()
-
     def rebuild_tree(self) -> None:
         """Recomputes the sum tree, after the storage's rows have been moved or loaded."""
         entries = self.storage.trajectories.entries

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 from optree import tree_map
@@ -15,13 +14,16 @@ from tfrl.config.fields import check_name
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.features.auxiliary.config import TASK_WEIGHTS, AuxiliaryConfig, task_name
-from tfrl.features.auxiliary.loss import AUXILIARY, AuxiliaryLoss, AuxiliarySteps, task_losses
-from tfrl.features.auxiliary.sampler import (
+from tfrl.features.auxiliary.loss import (
+    AUXILIARY,
     SKEWED,
     SKEWED_LENGTH,
     AuxiliaryBatches,
+    AuxiliaryLoss,
+    AuxiliarySteps,
     draw_batches,
     kind_of,
+    task_losses,
 )
 from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.networks.layers.user_layer import keras_defaults
@@ -74,15 +76,9 @@ def _has_data(batches: AuxiliaryBatches, task: str) -> bool:
     return bool(batches[kind_of(task)].stored.weight.any())
 
 
-@dataclass(frozen=True)
 class AuxiliaryTasks(Feature):
-    """The feature behind --auxiliary_tasks."""
-
     own: AuxiliaryConfig
-
-    @property
-    def is_on(self) -> bool:
-        return bool(self.own.auxiliary_tasks)
+    switch = "auxiliary_tasks"
 
     def configure(self, config: LearningConfig) -> dict[str, Any]:
         return {"has_store": True}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
+from tfrl.algorithms.bc import cloning_loss
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Feature, HookContext, UpdateHook
@@ -12,7 +12,6 @@ from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples
 from tfrl.algorithms.learning.minibatch import Minibatch, NetworkView
 from tfrl.algorithms.learning.optimizers import ACTOR_TRAINS
 from tfrl.algorithms.loss_term import FRESH, BuiltInTerm, LossTerm
-from tfrl.algorithms.ops.cloning import cloning_loss
 from tfrl.algorithms.ops.losses import weighted_mean
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.experience.batch import ExperienceBatch
@@ -61,15 +60,11 @@ class DemonstrationSampler(UpdateHook):
         return {_EXTRA: drawn}
 
 
-@dataclass(frozen=True)
 class FineTuning(Feature):
     """The feature behind --demonstrations, for an on-policy algorithm other than cloning."""
 
     own: DemonstrationConfig
-
-    @property
-    def is_on(self) -> bool:
-        return bool(self.own.demonstrations)
+    switch = "demonstrations"
 
     def check_flags(self, config: LearningConfig) -> None:
         if self.is_on and config.environment.switching:

@@ -113,15 +113,9 @@ class MemberShares(UpdateHook):
         }
 
 
-@dataclass(frozen=True)
 class Ensemble(Feature):
-    """The feature behind --ensemble_repeats."""
-
     own: EnsembleConfig
-
-    @property
-    def is_on(self) -> bool:
-        return bool(self.own.ensemble_repeats)
+    switch = "ensemble_repeats"
 
     def environment(self, config: EnvironmentConfig) -> EnvironmentConfig:
         return dataclasses.replace(config, switching=Switching(self.own))

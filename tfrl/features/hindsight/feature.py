@@ -31,15 +31,9 @@ class HindsightConfig:
     )
 
 
-@dataclass(frozen=True)
 class Hindsight(Feature):
-    """The feature behind --hindsight."""
-
     own: HindsightConfig
-
-    @property
-    def is_on(self) -> bool:
-        return self.own.hindsight
+    switch = "hindsight"
 
     def configure(self, config: LearningConfig) -> dict[str, Any]:
         """Stores whole episodes if it can, since new goals come from the same trajectory."""
@@ -60,7 +54,7 @@ class Hindsight(Feature):
                 "--action_repeat sums or --history_input shows."
             )
 
-    def check_training(self, config: LearningConfig, spec: EnvironmentSpec) -> None:
+    def check_training(self, spec: EnvironmentSpec) -> None:
         check_goals(spec)
 
     def remarks(self, spec: EnvironmentSpec) -> list[str]:

@@ -1,7 +1,6 @@
 """Adds several agents to a run: their policies, the central critic and self-play."""
 
 import dataclasses
-from dataclasses import dataclass
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Feature, HookContext, UpdateHook
@@ -34,15 +33,10 @@ _REFUSED = {
 }
 
 
-@dataclass(frozen=True)
 class MultiAgent(Feature):
     """Always on, since it is the environment that has agents. With one, it adds nothing."""
 
     own: MultiAgentConfig
-
-    @property
-    def is_on(self) -> bool:
-        return True
 
     def environment(self, config: EnvironmentConfig) -> EnvironmentConfig:
         return dataclasses.replace(config, multi_agent=self.own)

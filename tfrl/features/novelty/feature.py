@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from tfrl.algorithms.component import Losses
@@ -37,15 +36,9 @@ class PredictorLoss(BuiltInTerm):
         return tf.reshape(errors, minibatch.weights.shape)
 
 
-@dataclass(frozen=True)
 class Novelty(Feature):
-    """The feature behind --intrinsic_reward."""
-
     own: NoveltyConfig
-
-    @property
-    def is_on(self) -> bool:
-        return self.own.intrinsic_reward
+    switch = "intrinsic_reward"
 
     @property
     def _is_episodic(self) -> bool:

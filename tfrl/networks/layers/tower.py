@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-from tfrl.config.network import NetworkConfig
-from tfrl.networks.layers.encoders import LayerMaker, Layers, apply, built, make_encoder
-from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.encoders import Layers, apply, built, make_encoder
 from tfrl.networks.layers.recurrent import RecurrentCore
 from tfrl.networks.layers.user_layer import make_user_layer, user_input
 from tfrl.networks.model import NetworkInputs, NetworkParts
-from tfrl.networks.plan import NetworkPlan
 from tfrl.system.lazy import keras, tf
 
 
 class Tower:
     """The body of an actor or a critic: everything between the observation and the head."""
 
-    def __init__(
-        self,
-        plan: NetworkPlan,
-        config: NetworkConfig,
-        inputs: dict[str, HeadInput],
-        make: LayerMaker,
-        summary: keras.Layer | None,
-        history_size: int,
-    ) -> None:
+    def __init__(self, parts: NetworkParts, summary: keras.Layer | None, history_size: int) -> None:
         """summary: a built layer, whose output joins the features ahead of the dense layers."""
+        plan, config, inputs, make = parts.plan, parts.config, parts.inputs, parts.make
         self.summary = summary
         self.user_layer: keras.Layer | None = None
         self.encoders: dict[str, Layers] = {}
@@ -93,13 +83,3 @@ class Tower:
                 layer(inputs, training=True)
             prepared.layer_losses.setdefault(id(layer), layer.losses)
         return output
-
-
-def make_tower(parts: NetworkParts, is_critic: bool = False) -> Tower:
-    summary = None
-    if parts.intrinsic and (size := parts.intrinsic.summary_size):
-        (summary,) = built([parts.make.dense(size, "tanh")], (parts.intrinsic.state_size,))
-    history_size = parts.spec.context.history_size
-    hidden = () if is_critic else [each.head.name for each in parts.plan.state_heads]
-    inputs = {name: each for name, each in parts.inputs.items() if name not in hidden}
-    return Tower(parts.plan, parts.config, inputs, parts.make, summary, history_size)

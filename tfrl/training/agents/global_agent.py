@@ -147,7 +147,7 @@ class GlobalAgent(Agent):
         if not (config.is_asynchronous or config.run.overlap):
             return samples_of(batch, network, config)
         scores = self.score_graph(batch.trajectory)
-        if config.run.overlap and self.learner.algorithm.has_importance_ratio(config):
+        if config.run.overlap and self.learner.algorithm.has_importance_ratio(config.own):
             # One update behind, clipping around the policy that acted learns better than V-trace.
             revalued = batch._replace(value=scores.value, final_value=scores.final_value)
             return samples_of(revalued, network, config)

@@ -41,7 +41,7 @@ class OffPolicyAgent(GlobalAgent):
         with self.lock:
             scheduled, numbers = self.scheduled(), stored.trajectory.action.numbers
             generator = seeds.generator(self.config.run.seed, "smoothing", self.update_count)
-            rows = self.config.algorithm.noise_rows(self.config)
+            rows = self.config.algorithm.noise_rows(self.config.returns)
             noise = generator.standard_normal((rows, *numbers.shape[1:]), numbers.dtype)
             packed, estimates = self._replay(stored, importance, noise, scheduled)
             self.count_update(stored)
