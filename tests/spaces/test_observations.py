@@ -70,3 +70,16 @@ def test_the_context_holds_the_last_action_and_the_squashed_reward():
     context = Context(actions, "float32", has_history=True, repeats=(1,), switching=None)
     assert context.first.tolist() == [0] * 5
     assert_allclose(context.after(context.first[None], (1, [12.5]), -3), [[0, 0, 1, -0.5, -0.75]])
+
+
+@pytest.mark.parametrize(
+    ("space", "settings", "complaint"),
+    [
+        (spaces.Text(3), {}, "no numbers to learn from"),
+        (spaces.Box(0, 1, (4, 8, 8, 3)), {"frame_stack": 2}, "stacked already"),
+        (spaces.Box(0, 1, (8, 8, 3)), {"image_layout": "shwc"}, "shwc does not fit"),
+    ],
+)
+def test_a_space_that_does_not_suit_the_settings_is_refused(space, settings, complaint):
+    with pytest.raises(UserError, match=complaint):
+        observed(space, EnvironmentConfig(**settings), "float32")

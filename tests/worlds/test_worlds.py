@@ -85,6 +85,7 @@ def test_the_door_needs_the_key():
     assert rewards == [] and "@D" in env.get_screen()["ASCII"]
 
 
+@pytest.mark.quick
 def test_key_door_and_goal_pay_once_each():
     _, rewards, info = walk((5, 7), (7, 7), "DDUDUURLRRRRUULLUURR")
     assert rewards == [0.25, 0.25, 0.5] and info["success"]

@@ -57,18 +57,14 @@ def with_names(spec: EnvironmentSpec, env: gym.Env) -> EnvironmentSpec:
     """The spec with the environment's names. Names that do not fit only warn."""
     observations, actions = copy.copy(spec.observations), copy.copy(spec.actions)
     seen, done = _known_names(env.unwrapped)
-    if hasattr(env.unwrapped, "ale") and spec.observations.largest_image:
-        observations.names = observations.names | _screen(spec)
+    screen = observations.names.get("observation")
+    if screen and hasattr(env.unwrapped, "ale") and observations.largest_image:
+        observations.names = observations.names | {"observation": screen._replace(title="screen")}
     observations.names = observations.names | _names(env, "observation", observations.heads, seen)
     actions.names = actions.names | _names(env, "action", actions.heads, spec.action_names or done)
     return dataclasses.replace(
         spec, observations=observations, actions=actions, title=_title(spec.config.env_type, env)
     )
-
-
-def _screen(spec: EnvironmentSpec) -> dict[str, HeadNames]:
-    plain = spec.observations.names.get("observation")
-    return {"observation": plain._replace(title="screen")} if plain else {}
 
 
 def _known_names(env: gym.Env) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """Supervises a run's environments: stop requests, timeouts and the budget of restarts."""
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -77,8 +78,8 @@ class Supervisor:
         """Calls a function that opens its own environment: in a child process if `isolates`."""
         if not self.isolates:
             return function(*arguments)
-        with closing(ChildProcess(_FunctionHost)) as child:
-            child.send("run", function, *arguments)
+        with closing(ChildProcess(functools.partial, function, *arguments)) as child:
+            child.send("__call__")
             return self.wait_for_result(child, "The environment", is_starting=True)
 
     def attempt(self, function: Callable[..., Result], *arguments: Any) -> Result | None:
@@ -89,11 +90,6 @@ class Supervisor:
             if isinstance(fault, EnvironmentHung) and not self.isolates:
                 raise
             return None
-
-
-class _FunctionHost:
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
 
 
 def report_hang(error: EnvironmentHung) -> None:

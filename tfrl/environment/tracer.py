@@ -1,5 +1,7 @@
 """Records the steps of running episodes, since the best one is known only at its end."""
 
+from operator import itemgetter
+
 import numpy as np
 from optree import tree_map
 
@@ -8,38 +10,33 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.rollout import Rollout
 from tfrl.experience.batch import concatenate
 
-_Piece = tuple[Steps, int, slice]
-
 
 class PendingTrace:
     """An episode's trace as slices of rollouts. Few are shown, so they are joined on demand."""
 
+    ending: Ending
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._pieces: list[_Piece] = []
+        self._pieces: list[tuple[Steps, tuple[slice, int]]] = []
         self._length = 0
         self._is_cut = False
-        self._end: tuple[Rollout, int, int] | None = None
 
     def extend(self, steps: Steps, column: int, start: int, stop: int) -> None:
         if self._is_cut or start == stop:
             return
         room = self._limit - self._length
-        self._pieces.append((steps, column, slice(start, min(stop, start + room))))
+        self._pieces.append((steps, (slice(start, min(stop, start + room)), column)))
         self._length += stop - start
         if self._length > self._limit:
             # Copying releases the rollouts, which an endless episode would hold for ever.
             self._is_cut = True
-            self._pieces = [(tree_map(lambda x: x[:, None], self._joined()), 0, slice(None))]
+            self._pieces = [(tree_map(lambda x: x[:, None], self._joined()), (slice(None), 0))]
 
     def end_at(self, rollout: Rollout, time: int, column: int) -> None:
-        self._end = rollout, time, column
-
-    @property
-    def ending(self) -> Ending:
-        assert self._end is not None
-        rollout, time, column = self._end
-        return rollout.endings[time, column]
+        self.ending = rollout.endings[time, column]
+        self._final = rollout.final_observation, rollout.final_world_state
+        self._last_row = time, column
 
     @property
     def can_be_shown(self) -> bool:
@@ -47,23 +44,17 @@ class PendingTrace:
         return self.ending.start is not None or self._pieces[0][0].world_state.shape[-1] > 0
 
     def build(self) -> EpisodeTrace:
-        assert self._end is not None
-        rollout, time, column = self._end
-        final = rollout.final_observation, rollout.final_world_state
-        observation, state = (
-            (None, None) if self._is_cut else tree_map(lambda x: np.array(x[time, column]), final)
-        )
+        observation = state = None
+        if not self._is_cut:
+            observation, state = tree_map(lambda x: np.array(x[self._last_row]), self._final)
         ending = self.ending
         return EpisodeTrace(
             self._joined(), observation, state, ending.start, ending.captured, moves=ending.moves
         )
 
     def _joined(self) -> Steps:
-        return concatenate([_take(*piece) for piece in self._pieces], axis=0)
-
-
-def _take(steps: Steps, column: int, times: slice) -> Steps:
-    return tree_map(lambda values: values[times, column], steps)
+        parts = [tree_map(itemgetter(rows), steps) for steps, rows in self._pieces]
+        return concatenate(parts, axis=0)
 
 
 class Tracer:

@@ -97,10 +97,45 @@ class KeyDoorMaze(TabularEnv):
         super().__init__(tables(), render_mode)
 
     def picture(self) -> np.ndarray:
-        return _picture(self._situation)
+        situation = self._situation
+        scale = 2  # Drawn larger, then reduced, for smooth edges.
+        tile = _TILE * scale
+        image = Image.new("RGB", (len(LAYOUT[0]) * tile, len(LAYOUT) * tile), tabular.WALL)
+        draw = ImageDraw.Draw(image)
+
+        def box(cell: Cell, left: float, top: float, right: float, bottom: float) -> list[float]:
+            row, column = cell
+            return [x * tile for x in (column + left, row + top, column + right, row + bottom)]
+
+        def key(cell: Cell) -> None:
+            draw.ellipse(box(cell, 0.12, 0.32, 0.48, 0.68), outline=_KEY_COLOUR, width=tile // 10)
+            draw.rectangle(box(cell, 0.45, 0.45, 0.88, 0.55), _KEY_COLOUR)
+            draw.rectangle(box(cell, 0.64, 0.5, 0.71, 0.68), _KEY_COLOUR)
+            draw.rectangle(box(cell, 0.81, 0.5, 0.88, 0.72), _KEY_COLOUR)
+
+        for cell in OPEN_CELLS:
+            draw.rectangle(box(cell, 0, 0, 1, 1), tabular.FLOOR, "#e2ded3", scale)
+        draw.rounded_rectangle(box(GOAL, 0.12, 0.12, 0.88, 0.88), tile // 6, tabular.GOAL)
+        if situation.stage is Stage.DOOR_OPEN:
+            draw.rectangle(box(DOOR, 0.1, 0, 0.9, 0.14), _DOOR_COLOUR)
+        else:
+            draw.rectangle(box(DOOR, 0.1, 0, 0.9, 1), _DOOR_COLOUR)
+            draw.ellipse(box(DOOR, 0.4, 0.4, 0.6, 0.6), _KEY_COLOUR)
+        draw.ellipse(box(situation.agent, 0.08, 0.08, 0.92, 0.92), tabular.AGENT)
+        if situation.stage is not Stage.DOOR_OPEN:
+            key(situation.key or situation.agent)
+        return np.asarray(image.reduce(scale))
 
     def text(self) -> str:
-        return _text(self._situation)
+        situation = self._situation
+        symbols = {DOOR: "/" if situation.stage is Stage.DOOR_OPEN else "D"}
+        if situation.key:
+            symbols[situation.key] = "K"
+        symbols[situation.agent] = "@"
+        return "\n".join(
+            "".join(symbols.get((r, c), symbol.replace("k", ".")) for c, symbol in enumerate(row))
+            for r, row in enumerate(LAYOUT)
+        )
 
     def get_screen(self) -> dict[str, Any]:
         return {"RGB": self.picture(), "ASCII": self.text()}
@@ -124,44 +159,3 @@ class KeyDoorMaze(TabularEnv):
     @property
     def _situation(self) -> Situation:
         return SITUATIONS[int(self.state[0])]
-
-
-def _text(situation: Situation) -> str:
-    symbols = {DOOR: "/" if situation.stage is Stage.DOOR_OPEN else "D"}
-    if situation.key:
-        symbols[situation.key] = "K"
-    symbols[situation.agent] = "@"
-    return "\n".join(
-        "".join(symbols.get((r, c), symbol.replace("k", ".")) for c, symbol in enumerate(row))
-        for r, row in enumerate(LAYOUT)
-    )
-
-
-def _picture(situation: Situation) -> np.ndarray:
-    scale = 2  # Drawn larger, then reduced, for smooth edges.
-    tile = _TILE * scale
-    image = Image.new("RGB", (len(LAYOUT[0]) * tile, len(LAYOUT) * tile), tabular.WALL)
-    draw = ImageDraw.Draw(image)
-
-    def box(cell: Cell, left: float, top: float, right: float, bottom: float) -> list[float]:
-        row, column = cell
-        return [x * tile for x in (column + left, row + top, column + right, row + bottom)]
-
-    def key(cell: Cell) -> None:
-        draw.ellipse(box(cell, 0.12, 0.32, 0.48, 0.68), outline=_KEY_COLOUR, width=tile // 10)
-        draw.rectangle(box(cell, 0.45, 0.45, 0.88, 0.55), _KEY_COLOUR)
-        draw.rectangle(box(cell, 0.64, 0.5, 0.71, 0.68), _KEY_COLOUR)
-        draw.rectangle(box(cell, 0.81, 0.5, 0.88, 0.72), _KEY_COLOUR)
-
-    for cell in OPEN_CELLS:
-        draw.rectangle(box(cell, 0, 0, 1, 1), tabular.FLOOR, "#e2ded3", scale)
-    draw.rounded_rectangle(box(GOAL, 0.12, 0.12, 0.88, 0.88), tile // 6, tabular.GOAL)
-    if situation.stage is Stage.DOOR_OPEN:
-        draw.rectangle(box(DOOR, 0.1, 0, 0.9, 0.14), _DOOR_COLOUR)
-    else:
-        draw.rectangle(box(DOOR, 0.1, 0, 0.9, 1), _DOOR_COLOUR)
-        draw.ellipse(box(DOOR, 0.4, 0.4, 0.6, 0.6), _KEY_COLOUR)
-    draw.ellipse(box(situation.agent, 0.08, 0.08, 0.92, 0.92), tabular.AGENT)
-    if situation.stage is not Stage.DOOR_OPEN:
-        key(situation.key or situation.agent)
-    return np.asarray(image.reduce(scale))

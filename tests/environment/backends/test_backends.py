@@ -37,6 +37,7 @@ def test_back_ends_give_the_same_transitions(flags, terminates):
     ] * 4
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("flags", [COUNTERS[0], COUNTERS[2]], ids=str)
 def test_action_repeat_stops_at_an_episodes_end(flags):
     collected = Rig(

@@ -1,6 +1,7 @@
 """Vector forms and EnvPool play by the rules of the single environments that tests use."""
 
 import contextlib
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +13,7 @@ from tests.support.rig import Rig, spec_of
 from tfrl.environment.backends.batched import NextStepBackend, open_envpool, open_vector_form
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.spaces.actions import Action
-from tfrl.system.errors import UserError
+from tfrl.system.errors import EnvironmentFailure, UserError
 
 CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPole"
 
@@ -35,6 +36,7 @@ def first_episode_length(backend, most):
 
 
 @pytest.mark.quick
+@pytest.mark.filterwarnings("error:.*precision lowered")
 @pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
 @pytest.mark.parametrize(("limit", "length"), [(-1, None), (None, 200), (7, 7)])
 def test_batched_back_ends_read_a_step_limit_as_gymnasium_does(backend, limit, length):
@@ -122,3 +124,31 @@ def test_envpools_blackjack_gives_gymnasiums_tuple():
 def test_envpool_refuses_a_limit_that_would_change_minigrids_rewards():
     with pytest.raises(UserError, match="changes MiniGrid's rewards"):
         open_envpool(spec_of("MiniGrid-Empty-5x5-v0", max_episode_steps=20), 1, 1)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("result", "kind", "complaint"),
+    [
+        ((np.zeros((1, 1)), 0, 0, 0, {"action_mask": 0}), UserError, "--nouse_vector_form"),
+        ((np.zeros((1, 2)), 0, 0, 0, {}), UserError, r"shapes 'observation' \(2,\)"),
+        (None, EnvironmentFailure, r"failed in step\(\)"),
+    ],
+)
+def test_a_vector_form_that_differs_from_its_environment_is_refused(result, kind, complaint):
+    vector = SimpleNamespace(step=lambda _: tuple(result))
+    with pytest.raises(kind, match=complaint):
+        choose(NextStepBackend(spec_of("tests.support.envs.basic:Base"), vector, 1, 0), 0)
+
+
+@pytest.mark.parametrize(
+    ("env_type", "arguments", "complaint"),
+    [
+        ("tests.support.envs.basic:Base", {}, "EnvPool has no"),
+        ("Pendulum-v1", {"g": 5}, "EnvPool refuses these --env_kwargs"),
+        ("MiniGrid-MultiRoom-N2-S4-v0", {}, "lays MultiRoom out differently"),
+    ],
+)
+def test_envpool_refuses_what_it_cannot_imitate(env_type, arguments, complaint):
+    with pytest.raises(UserError, match=complaint):
+        open_envpool(spec_of(env_type, env_kwargs=arguments), 1, 1)

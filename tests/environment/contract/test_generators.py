@@ -21,7 +21,6 @@ def numbers_drawn(flags, thread_count):
     }
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("source", ["numpy", "seeds numpy", "python", "space", "drops seed"])
 def test_shared_generators_give_the_same_episodes_on_any_threads(source):
     before = random.getstate(), np.random.get_state()[1].copy()

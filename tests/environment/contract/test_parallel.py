@@ -22,7 +22,9 @@ def test_a_shared_file_shows_only_in_parallel(neighbours, is_shared, result, tmp
 def test_instances_that_share_a_file_step_one_at_a_time(train, command, tmp_path, monkeypatch):
     monkeypatch.setattr(count, "_WORTHWHILE_SECONDS", 0)
     flags = task("JobFile", path=str(tmp_path / "job"))
-    folder = train(**flags, compilation="graph", show_episodes="all", save_episode_gif=False)
+    folder = train(
+        **flags, compilation="graph", show_episodes="all", save_episode_gif=False, max_timestep=16
+    )
     assert "Worker processes" not in train.output
     assert {row["extrinsic_reward"] for row in training_episodes(folder)} == {5}
     assert tfrl.test(folder, TEST).mean_return == 5

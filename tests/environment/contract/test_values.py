@@ -18,7 +18,6 @@ CAUSE = "holds only|unknown category"
 
 @pytest.mark.parametrize("kind", FATAL)
 @pytest.mark.parametrize("env_type", ["tests.support.envs.contract:WrongValue", "WrongValue-v0"])
-@pytest.mark.quick
 def test_a_value_that_its_space_cannot_hold_is_refused_whenever_it_comes(kind, env_type):
     with Rig(env_type=env_type, env_kwargs={"kind": kind, "at": 20}) as rig:
         rig.collect(), rig.collect()

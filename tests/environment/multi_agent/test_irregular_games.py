@@ -3,7 +3,7 @@
 import pettingzoo
 import pytest
 
-from tests.support.envs.games import Nim
+from tests.support.envs.games import Nim, Twins
 from tests.support.rig import Rig, spec_of
 from tests.support.turns import decisions
 from tfrl.commands.startup.fitting import fit_to_game
@@ -151,3 +151,20 @@ def test_games_are_found_by_their_registered_ids(monkeypatch):
     assert spec_of("tests.support.envs.games:Nim-v0").roster.agents == Nim.possible_agents
     with pytest.raises(UserError, match="Did you mean classic/connect_four-v3"):
         spec_of("classic/connect_four")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "complaint"),
+    [
+        ("reset", lambda *_, **__: {}, r"reset\(\) must return \(observations, infos\)"),
+        ("step", lambda *_: ({},) * 4, r"step\(\) must return \(observations, rewards"),
+        ("step", lambda *_: ({}, {"eve": 1}, {}, {}, {}), "'eve' is not among possible_agents"),
+        ("step", lambda *_: ({}, {0: [1, 2]}, {}, {}, {}), "reward must be one number"),
+        ("action_space", None, r"action_space\(agent\) must return a Gymnasium space"),
+        ("possible_agents", (0, 1, "1"), "have the same name"),
+    ],
+)
+def test_a_game_that_breaks_the_interface_is_told_how(name, value, complaint, monkeypatch):
+    monkeypatch.setattr(Twins, name, value)
+    with pytest.raises(UserError, match=complaint):
+        spec_of("tests.support.envs.games:Twins")

@@ -234,3 +234,12 @@ def test_a_column_puts_the_episodes_in_doubt_by_what_it_holds(name, cells, compl
         with pytest.raises(UserError, match=complaint):
             load(text)
     assert len(load(text, {"ignore": [name]} if complaint else None)) == 1
+
+
+def test_a_lone_done_among_shuffled_rows_needs_steps_to_tell_a_time_limit(load):
+    limited = {"env_kwargs": {"ending": "none"}, "max_episode_steps": 3}
+    rows = "obs,action,next_obs,done{} 5,0,6,0{} 3,0,4,1{} 7,0,8,1{}"
+    with pytest.raises(UserError, match="'done' may be the step limit"):
+        load(rows.format("", "", "", ""), **limited)
+    episodes = load(rows.format(",step", ",0", ",2", ",1"), **limited)
+    assert sorted(outline(episodes)) == [([3, 4], False), ([5, 6], False), ([7], True)]

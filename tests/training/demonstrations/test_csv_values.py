@@ -3,10 +3,14 @@
 import pytest
 
 from tests.support.demonstrations import CLEAN, HEADER, assert_same, from_text
+from tests.support.rig import spec_of
+from tfrl.config.demonstrations import DemonstrationConfig
+from tfrl.environment.supervisor import Supervisor
 from tfrl.runs.demonstrations_file import read_demonstrations, write_demonstrations
 from tfrl.runs.folder import RunFolder
 from tfrl.system.errors import UserError
 from tfrl.training.demonstrations import csv_file
+from tfrl.training.demonstrations.source import DemonstrationSource
 
 pytestmark = pytest.mark.quick
 
@@ -87,3 +91,19 @@ def test_masks_limits_and_repeats_are_checked(tmp_path, monkeypatch):
     monkeypatch.setattr(csv_file, "MOST_BYTES", 10)
     with pytest.raises(UserError, match="is over"):
         from_text(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("entry", "settings", "complaint"),
+    [
+        ("random", {"demonstration_format": {"decimal": ","}}, "is for a CSV file"),
+        ("log.csv", {"dagger_rounds": 1}, "needs a rule to ask"),
+        ("copy.npz", {}, "name its source again"),
+        ("absent.csv", {}, "there is no file or Minari dataset"),
+    ],
+)
+def test_a_source_that_cannot_serve_is_refused(entry, settings, complaint):
+    spec = spec_of("tests.support.envs.basic:Corridor")
+    config = DemonstrationConfig(entry, **settings)
+    with pytest.raises(UserError, match=complaint):
+        DemonstrationSource(config, spec, 1, (), Supervisor(spec.config)).load()

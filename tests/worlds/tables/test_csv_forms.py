@@ -203,3 +203,8 @@ def test_odd_rows_are_handled_far_into_a_file(read):
     assert summary(read(content)) == [(name, cells * 1001) for name, cells in summary(read(PLAIN))]
     with pytest.raises(UserError, match="line 4009, column 'size': '1e999' is too large"):
         read(content + "1e999,red,b\n")
+
+
+def test_a_number_that_reads_two_ways_follows_the_other_columns(read):
+    table = read("x;z;y\n" + "1,234;0,5;a\n2,500;1;b\n" * 2)
+    assert table.features[0].values[0] == 1.234

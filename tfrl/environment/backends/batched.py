@@ -12,13 +12,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
 from tfrl.environment.backends.base import OrdinaryResults, VectorStep, View, step_result_dtype
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
 from tfrl.environment.info_sums import VectorInfoSums
 from tfrl.environment.opening import atari, extras
-from tfrl.environment.opening.sources import find_source
+from tfrl.environment.opening.sources import find_source, load_entry
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import GOOD_STEP
 from tfrl.spaces.actions import Action
@@ -52,6 +52,7 @@ class NextStepBackend:
         self._context = np.tile(spec.context.first, (count, 1))
         self._has_states = self._any_resets = False
         self._ordinary = OrdinaryResults(spec, count)
+        self._is_tuple = isinstance(spec.observations.space, gym.spaces.Tuple)
         self._is_plain = not spec.context.size and not spec.config.terminal_on_life_loss
 
     def reset(self) -> View:
@@ -116,6 +117,8 @@ class NextStepBackend:
             raise EnvironmentFailure(f"The vector environment failed in {method}().") from error
 
     def _view(self, nested: Any, is_used: np.ndarray | bool = True) -> View:
+        if self._is_tuple and isinstance(nested, np.ndarray):
+            nested = nested.T  # EnvPool gives the N parts of a Tuple as one array [B, N].
         observation = {}
         for head in self._spec.observations.heads:
             values = head.convert(pick(nested, head.path), is_used)
@@ -188,33 +191,12 @@ def open_envpool(spec: EnvironmentSpec, count: int, seed: int) -> NextStepBacken
             vector = envpool.make_gymnasium(
                 task, num_envs=count, seed=short_seed(seed) >> 1, **arguments
             )
-            is_flat = isinstance(vector.single_observation_space, gym.spaces.Box)
+            _ = vector.single_observation_space  # It warns when this is first built.
     except (TypeError, ValueError) as error:
         raise UserError(
             f"EnvPool refuses these --env_kwargs. {one_line(error)} Use --env_backend=subprocess."
         ) from None
-    if is_flat and isinstance(spec.observations.space, gym.spaces.Tuple):
-        vector = _TupleObservations(vector)
     return NextStepBackend(spec, vector, count, seed=None)
-
-
-class _TupleObservations:
-    """Splits EnvPool's observations [B, N] into the N parts of Gymnasium's Tuple."""
-
-    def __init__(self, pool: Any) -> None:
-        self._pool = pool
-
-    def reset(self) -> tuple[Any, ...]:
-        return self._split(*self._pool.reset())
-
-    def step(self, action: Any) -> tuple[Any, ...]:
-        return self._split(*self._pool.step(action))
-
-    def close(self) -> None:
-        self._pool.close()
-
-    def _split(self, observation: Any, *rest: Any) -> tuple[Any, ...]:
-        return tuple(observation.T), *rest
 
 
 def _envpool_task(spec: EnvironmentSpec) -> tuple[str | None, dict[str, Any]]:
@@ -248,7 +230,6 @@ def _with_limit(spec: EnvironmentSpec, limit: int | None) -> dict[str, Any]:
 
 def _has_own_limit(source: EnvSpec) -> bool:
     """Whether the vector form would truncate episodes without being given a limit."""
-    entry: Any = source.vector_entry_point
-    creator = load_env_creator(entry) if isinstance(entry, str) else entry
+    creator = load_entry(source.vector_entry_point)
     parameter = inspect.signature(creator).parameters.get(_LIMIT)
     return bool(source.max_episode_steps or (parameter and parameter.default))

@@ -67,12 +67,6 @@ class Unrolled(NamedTuple):
     uncast: Observation
 
 
-def make_world(spec: EnvironmentSpec) -> GraphWorld:
-    if spec.is_graph_world:
-        return make_environment(spec.config, spec.training).unwrapped.world  # type: ignore[attr-defined]
-    return make_twin(spec.config.env_type)
-
-
 def _constants(world: GraphWorld) -> object:
     """A value that changes with any of the world's attributes, except inside a variable."""
     plain = {k: id(v) if hasattr(v, "assign") else v for k, v in vars(world).items()}
@@ -97,7 +91,11 @@ class GraphCollector:
         """shape: T and B. needs_reset_observation: some return is non-episodic."""
         self._needs_reset_observation = needs_reset_observation
         self._spec = spec
-        self._world = make_world(spec)
+        self._world: GraphWorld
+        if spec.is_graph_world:
+            self._world = make_environment(spec.config, spec.training).get_wrapper_attr("world")
+        else:
+            self._world = make_twin(spec.config.env_type)
         for call in calls:
             apply_call(self._world, call)
         self._policy = policy

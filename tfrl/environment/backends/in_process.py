@@ -6,7 +6,7 @@ import numpy as np
 
 from tfrl.environment.backends.base import Finals, VectorStep, View, step_result_dtype
 from tfrl.environment.control import EnvironmentCall, apply_call
-from tfrl.environment.episodes import Ending, EpisodeSource
+from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.multi_agent.runner import GameRunner
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner, StepResult
@@ -80,7 +80,9 @@ class InProcessBackend:
         if runner.active is not None:
             active[column] = runner.active
         if result.is_over or runner.step_count >= self.source.step_cap:
-            ending = self._ending(runner)
+            ending = runner.ending()
+            if self.source.is_evaluation:
+                ending = ending._replace(test_result=runner.call_hook("get_test_result"))
             if self._spec.keeps_final_mask and not result.terminated:
                 ending = ending._replace(mask=runner.final_mask())
             finals[column] = runner.observation, ending
@@ -106,12 +108,6 @@ class InProcessBackend:
             runner.reset(first.start)
             for call in self.source.calls:
                 apply_call(runner.env, call)
-
-    def _ending(self, runner: EnvRunner) -> Ending:
-        ending = runner.ending()
-        if self.source.is_evaluation:
-            return ending._replace(test_result=runner.call_hook("get_test_result"))
-        return ending
 
     def _start_episode(self, column: int) -> None:
         episode = self.source.episode(self._indices[column], self._episode_counts[column])

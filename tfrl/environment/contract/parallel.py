@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from tfrl.environment.contract.players import Player, Recording, RemotePlayer, same_columns
+from tfrl.environment.contract.players import Player, Recording, RemotePlayer, is_same
 from tfrl.environment.contract.survey import SURVEY_STEPS, Neighbours
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
@@ -47,7 +47,7 @@ def compare_in_parallel(spec: EnvironmentSpec, neighbours: Neighbours) -> Parall
             for _ in range(2):  # One difference may be rare noise.
                 if _agrees_beside(player, alone, lambda: kind(spec, SURVEY_STEPS, seed=2)):
                     return Parallel.EQUAL
-                if not all(same_columns(alone, player.record()).all() for _ in range(4)):
+                if not all(is_same(alone, player.record()) for _ in range(4)):
                     return Parallel.UNKNOWN
     except EnvironmentHung:
         raise
@@ -79,7 +79,7 @@ def _agrees_beside(
                 return
         deadline = time.monotonic() + _SECONDS
         for count in range(_MOST_ROUNDS):
-            agreements.append(same_columns(alone, player.record()).all())
+            agreements.append(is_same(alone, player.record()))
             if not agreements[-1] or (count + 1 >= _LEAST_ROUNDS and time.monotonic() > deadline):
                 break
         is_done.set()

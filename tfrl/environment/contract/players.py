@@ -144,3 +144,7 @@ def same_columns(first: Recording, second: Recording | None) -> np.ndarray:
     if second is None or len(second.outcome) != len(table):
         return np.zeros(table.shape[1], bool)
     return np.isclose(table, second.table, rtol=0, atol=0, equal_nan=True).all(0)
+
+
+def is_same(first: Recording, second: Recording | None) -> bool:
+    return bool(same_columns(first, second).all())

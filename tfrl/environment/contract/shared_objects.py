@@ -24,31 +24,22 @@ def _holders(env: Any) -> list[Any]:
     return [*filter(None, [inspect.getmodule(type(env))]), *reversed(type(env).__mro__)]
 
 
-class OwnGenerators:
-    """The random generators among the shared objects, which tfrl cannot make private."""
-
-    def __init__(self, env: Any, objects: dict[str, Any]) -> None:
-        self._generators = [each for each in objects.values() if _state_access(each)]
-        self._bindings = [
-            (holder, name)
-            for holder in _holders(env)
-            for name, each in vars(holder).items()
-            if _state_access(each)
-        ]
-
-    @contextlib.contextmanager
-    def rewound(self) -> Iterator[None]:
-        """Undoes what happens to them inside `with`: draws, seeding, and their replacement."""
-        bound = [(holder, name, getattr(holder, name)) for holder, name in self._bindings]
-        generators = [*self._generators, *(each for _, _, each in bound)]
-        states = [(write, read()) for read, write in filter(None, map(_state_access, generators))]
-        try:
-            yield
-        finally:
-            for write, state in states:
-                write(state)
-            for holder, name, each in bound:
-                setattr(holder, name, each)
+@contextlib.contextmanager
+def rewound_generators(env: Any, objects: dict[str, Any]) -> Iterator[None]:
+    """Undoes the draws, seeding and replacement of the random generators among the shared objects,
+    which tfrl cannot make private.
+    """
+    held = [(holder, name, each) for holder in _holders(env) for name, each in vars(holder).items()]
+    bound = [(holder, name, each) for holder, name, each in held if _state_access(each)]
+    generators = [*objects.values(), *(each for _, _, each in bound)]
+    states = [(write, read()) for read, write in filter(None, map(_state_access, generators))]
+    try:
+        yield
+    finally:
+        for write, state in states:
+            write(state)
+        for holder, name, each in bound:
+            setattr(holder, name, each)
 
 
 def _state_access(each: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:

@@ -5,6 +5,7 @@ A sound environment repeats the episode on any instance, whatever was played bef
 
 import contextlib
 import enum
+import functools
 import re
 import statistics
 from collections.abc import Callable
@@ -14,10 +15,10 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.contract.generators import with_private_generators
-from tfrl.environment.contract.players import Player, Recording, RemotePlayer, same_columns
+from tfrl.environment.contract.players import Player, Recording, RemotePlayer, is_same, same_columns
 from tfrl.environment.contract.shared_objects import (
-    OwnGenerators,
     changed_simulator,
+    rewound_generators,
     shared_objects,
 )
 from tfrl.environment.multi_agent.adapters import TurnTaking
@@ -72,28 +73,29 @@ def survey(spec: EnvironmentSpec, neighbours: Neighbours, steps: int = SURVEY_ST
         fresh, used, interference = None, None, ""
         if neighbours is not Neighbours.NONE:
             fresh, used, interference = _beside_another(player, first, neighbours)
-        is_disturbed = used is not None and not same_columns(first, used).all()
-        if used is None or not same_columns(first, used).all():
+        is_disturbed = used is not None and not is_same(first, used)
+        if used is None or is_disturbed:
             used = player.record() if not interference else first
         moved = [k for k, v in _moments(player.runner.env).items() if v != moments.get(k, v)]
     if fresh is None:  # It also shows that a second instance failed only because of the first.
         with contextlib.closing(Player(spec, steps, seed=2)) as other:
             fresh = other.record()
-    new_ones_agree, used_agrees = (same_columns(first, each).all() for each in (fresh, used))
-    depends_on_history = bool(new_ones_agree and not used_agrees)
+    new_ones_agree, used_agrees = (is_same(first, each) for each in (fresh, used))
+    is_repeatable = new_ones_agree and used_agrees
+    depends_on_history = new_ones_agree and not used_agrees
     # A wrapper that only normalises leaves the rewards and the endings as they were.
     only_observations = np.array_equal(first.outcome[:, ::2], used.outcome[:, ::2])
     return Findings(
         first,
         player.drawn_from,
         interference,
-        bool(new_ones_agree and used_agrees),
+        is_repeatable,
         depends_on_history,
         _running_statistics(player.runner.env, depends_on_history and only_observations),
         moved if depends_on_history and only_observations and _are_moments(moved) else [],
         statistics.median(player.seconds),
         player.reaches_out,
-        is_disturbed and bool(new_ones_agree and used_agrees) and not interference,
+        is_disturbed and is_repeatable and not interference,
     )
 
 
@@ -143,31 +145,31 @@ def _sharing(
     def last_observation() -> np.ndarray:
         return np.hstack([each[-1] for each in other.record().observation.values()])
 
-    is_same = same_columns(alone, beside).all()
-    if not is_same and (name := changed_simulator(objects, last_observation)):
-        return f"shares state between its instances: all of them change the object '{name}'"
-    if is_same or not _shares_state(
-        player, other, OwnGenerators(_innermost(player.runner.env), objects)
-    ):
+    if is_same(alone, beside):
         return ""
-    return "shares state between its instances: stepping one changes another's episode"
+    if name := changed_simulator(objects, last_observation):
+        return f"shares state between its instances: all of them change the object '{name}'"
+    if _shares_state(player, other, objects):
+        return "shares state between its instances: stepping one changes another's episode"
+    return ""
 
 
-def _shares_state(player: Player, other: Player | RemotePlayer, generators: OwnGenerators) -> bool:
+def _shares_state(player: Player, other: Player | RemotePlayer, objects: dict[str, Any]) -> bool:
     """Whether some column always repeats when played alone, and never beside the other instance.
 
     Shared generators are rewound, so that they neither look like shared state nor hide it.
     """
+    rewound = functools.partial(rewound_generators, _innermost(player.runner.env), objects)
 
     def move(starts_over: bool) -> None:
-        with generators.rewound():
+        with rewound():
             other.move(starts_over)
 
     def agreement(neighbour: Callable[[bool], None] | None) -> np.ndarray:
-        with generators.rewound():
+        with rewound():
             return same_columns(alone, _record_beside(player, neighbour))
 
-    with generators.rewound():
+    with rewound():
         alone = player.record()
     is_suspect = ~agreement(move)
     for _ in range(_ROUNDS):

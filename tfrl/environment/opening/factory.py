@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.multi_agent.adapters import adapt, is_pettingzoo, lengthen_episodes
 from tfrl.environment.opening import atari
 from tfrl.environment.opening.raw_reward import add_raw_reward_meter, wrappers_of
-from tfrl.environment.opening.sources import find_source
+from tfrl.environment.opening.sources import find_source, load_entry
 from tfrl.environment.table_layout import OPENING
 from tfrl.system.errors import CannotOpen, UserError, one_line
 from tfrl.system.imports import load_object
@@ -75,7 +74,8 @@ def _make_bare(config: EnvironmentConfig, training: bool, render: bool) -> gym.E
     given = dict(config.env_kwargs)
     limit = _checked_limit(given.pop("max_episode_steps", None))
     limit = config.max_episode_steps or limit
-    arguments = _arguments(_creator_of(source), config, source.kwargs | given, training, render)
+    creator = load_entry(source.entry_point)
+    arguments = _arguments(creator, config, source.kwargs | given, training, render)
     arguments.pop("max_episode_steps", None)  # The entry's own, which gym.make passes on itself.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*is out of date")
@@ -169,21 +169,15 @@ def _arguments(
     return arguments
 
 
-def import_environment(config: EnvironmentConfig) -> None:
-    """Imports the environment's code, without making one."""
-    if not callable(source := find_source(config)):
-        _creator_of(source)
+def import_environment(config: EnvironmentConfig) -> Any:
+    """Imports the class or function that makes the environment, without making one."""
+    source = find_source(config)
+    return source if callable(source) else load_entry(source.entry_point)
 
 
 def has_splits(config: EnvironmentConfig) -> bool:
     """Whether the environment takes a `training` argument that selects its split."""
-    source = find_source(config)
-    return _takes_training(source if callable(source) else _creator_of(source))
-
-
-def _creator_of(source: EnvSpec) -> Any:
-    entry = source.entry_point
-    return load_env_creator(entry) if isinstance(entry, str) else entry
+    return _takes_training(import_environment(config))
 
 
 def _takes_training(creator: Callable[..., Any]) -> bool:

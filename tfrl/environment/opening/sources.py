@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs import registration
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.opening import atari, extras
@@ -65,6 +65,11 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
         f"--env_type={env_type} is not a registered environment.{similar} "
         "For your own, use path/to/file.py:Class or module:Id."
     )
+
+
+def load_entry(entry: Any) -> Any:
+    """The class or function behind a registry's entry point."""
+    return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
 def _register_from_plugins(env_id: str, module: str) -> None:
