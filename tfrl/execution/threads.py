@@ -11,6 +11,7 @@ from tfrl.config.run import split_evenly
 from tfrl.environment.backends.choice import may_use_vector_form
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.plan import EvalPlan
 from tfrl.evaluation.worker import EvalPolicy, EvalWorker, EvalWorkerLike
 from tfrl.execution.processes.count import trains_in_processes
 from tfrl.execution.processes.pool import (
@@ -71,11 +72,11 @@ class ThreadExecutor(contextlib.ExitStack):
                 EvalWorker(policy, spec, max_environments, self._supervisor) for _ in range(count)
             ]
 
-        def in_numpy() -> EvalPolicy:
+        def in_numpy(_: EvalPlan) -> EvalPolicy:
             return EvalPolicy.of(agent)._replace(actor=NumpyPolicy(agent.network, critic=True))
 
         used = self._processes[:total]
-        return [ProcessEvalWorker(each, in_numpy, spec, total // len(used)) for each in used]
+        return [ProcessEvalWorker(each.call, in_numpy, spec, total // len(used)) for each in used]
 
 
 def _agent_for(global_agent: GlobalAgent, thread: int, thread_count: int) -> Agent:

@@ -21,6 +21,8 @@ from tfrl.system.processes.portable import UNNAMED, Portable, importable_name
 from tfrl.system.working_folder import start_folder
 
 ROOT_VARIABLE = "TFRL_SHIPPED_FILES"
+_IMPORT_SEED = 0
+"""What a module draws while it is imported must be the same in every process and run."""
 _lock = threading.RLock()
 _entered_folders: dict[tuple[Path, str], Path] = {}
 loaded_files: dict[str, str] = {}
@@ -102,7 +104,11 @@ def load_module(location: str, flag: str) -> ModuleType:
         try:
             if location.endswith(".py"):
                 return _load_file(worker_copy(user_path(location)).resolve(), flag)
-            with contextlib.nullcontext() if location in sys.modules else _seeded_import():
+            with (
+                contextlib.nullcontext()
+                if location in sys.modules
+                else GlobalGenerators(_IMPORT_SEED)
+            ):
                 return importlib.import_module(location)
         except UserError:
             raise
@@ -126,11 +132,6 @@ def _entering_again(location: str) -> Iterator[None]:
         _entered_folders[start_folder(), location] = Path.cwd()
     elif before == start_folder() and (folder := _entered_folders.get((before, location))):
         os.chdir(folder)
-
-
-def _seeded_import() -> GlobalGenerators:
-    """What a module draws while it is imported must be the same in every process and run."""
-    return GlobalGenerators(0)
 
 
 def loaded_module(location: str) -> ModuleType | None:
@@ -175,7 +176,7 @@ def _load_file(path: Path, flag: str) -> ModuleType:
     _add_to_import_path(path.parent)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        with _seeded_import():
+        with GlobalGenerators(_IMPORT_SEED):
             spec.loader.exec_module(module)
     except BaseException:
         del sys.modules[name]

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from tfrl.commands.tuning.plan import Plan
 from tfrl.commands.tuning.slot import Job, News, Outcome, SlotLike
@@ -18,13 +17,6 @@ _FAILURES_AT_THE_START = 5
 _TEST_FLAGS = ("episode_count", "greedy", "trust_code", "device")
 
 
-@dataclass
-class _Running:
-    run: Run
-    since: float
-    """When its seconds were last counted."""
-
-
 class Scheduler:
     """Runs a search to its end, or to an interrupt."""
 
@@ -35,7 +27,9 @@ class Scheduler:
         self._plan, self._search, self._on_change = plan, plan.search, on_change
         self._study = Study(plan.search, plan.config.save_interval)
         self._idle = list(slots)
-        self._busy: dict[SlotLike, _Running] = {}
+        self._busy: dict[SlotLike, Run] = {}
+        self._counted_until: dict[SlotLike, float] = {}
+        """When the seconds of a slot's run were last counted."""
         self._killed_at: dict[str, int] = {}
         """By a run's folder, the step of its last checkpoint when it was last killed."""
 
@@ -52,7 +46,7 @@ class Scheduler:
 
     def _next_run(self) -> Run | None:
         """One that an earlier command left unfinished, else a new trial, else a rerun."""
-        search, under_way = self._search, [each.run for each in self._busy.values()]
+        search, under_way = self._search, self._busy.values()
         unfinished = [each for each in search.trials if each.state == "running"]
         if waiting := [each for each in unfinished if each not in under_way]:
             return waiting[0]
@@ -68,15 +62,15 @@ class Scheduler:
         flags = self._plan.flags_of(run)
         test_flags = {name: flags[name] for name in _TEST_FLAGS if name in flags}
         test_flags |= {"show_episodes": flags["show_episodes"], "thread_count": 1}
-        self._busy[slot] = _Running(run, time.monotonic())
+        self._busy[slot] = run
+        self._counted_until[slot] = time.monotonic()
         self._on_change(None)
         slot.start(Job(flags, test_flags if run.is_rerun else None, bool(run.validations)))
 
     def _take(self, slot: SlotLike, news: News) -> None:
-        running, now = self._busy[slot], time.monotonic()
-        run = running.run
-        run.seconds += now - running.since
-        running.since = now
+        run, now = self._busy[slot], time.monotonic()
+        run.seconds += now - self._counted_until[slot]
+        self._counted_until[slot] = now
         if news.outcome or news.is_lost:
             del self._busy[slot]
             self._idle.append(slot)

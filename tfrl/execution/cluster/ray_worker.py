@@ -99,7 +99,7 @@ class RayWorker(contextlib.ExitStack):
         self._worker.restore(copy.deepcopy(state))  # Arrays from the object store are read-only.
         return self._worker.uncomposed_steps
 
-    def play(
+    def evaluate(
         self,
         weights: VersionedWeights,
         spec: EnvironmentSpec,

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -16,16 +17,14 @@ from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.manager import Collected
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
-from tfrl.evaluation.plan import EvalPlan
-from tfrl.evaluation.remote import EvalRequest, offer_traces
 from tfrl.execution.cluster.code_bundle import CodeBundle
 from tfrl.execution.cluster.ray_worker import RayWorker, VersionedWeights
 from tfrl.execution.cluster.remote_store import RemoteStore, StoreHost
 from tfrl.execution.cluster.restarting_actor import RestartingActor, close_actors
+from tfrl.execution.eval_proxy import EvalProxy
 from tfrl.networks.variables import values_of
 from tfrl.runs.loop_state import State
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.system.errors import Interrupted
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.workers import WorkerAssignment
@@ -70,13 +69,13 @@ class RayWorkerPool:
 
     def make_eval_workers(
         self, agent: Agent, spec: EnvironmentSpec, count: int, max_environments: int
-    ) -> list["RemoteEvalWorker"]:
+    ) -> list[EvalProxy]:
         """Evaluation workers on the training actors, or on new actors if there are none."""
         while len(self._workers) < count:
             self.start_worker(lambda: None)
+        weights = functools.partial(self.publish, agent)
         return [
-            RemoteEvalWorker(self, each, agent, spec, max_environments)
-            for each in self._workers[:count]
+            EvalProxy(each.call, weights, spec, max_environments) for each in self._workers[:count]
         ]
 
     def start_worker(self, assignment: Callable[[], WorkerAssignment | None]) -> RestartingActor:
@@ -153,36 +152,3 @@ class RemoteWorker:
             source, plan=dataclasses.replace(source.plan, first_index=first)
         )
         return self._first_assignment._replace(source=source, global_step=self.agent.global_step)
-
-
-class RemoteEvalWorker:
-    """The driver's proxy for an `EvalWorker` in an actor, which has its own copy of the agent."""
-
-    def __init__(
-        self,
-        pool: RayWorkerPool,
-        actor: RestartingActor,
-        agent: Agent,
-        spec: EnvironmentSpec,
-        max_environments: int,
-    ) -> None:
-        self._pool, self._actor, self._agent = pool, actor, agent
-        self._environments = spec, max_environments
-
-    def play(
-        self,
-        numbers: list[int],
-        plan: EvalPlan,
-        selector: EpisodeSelector | None,
-        failed: threading.Event,
-    ) -> dict[int, dict[str, Any]]:
-        weights = self._pool.publish(self._agent, plan)
-        request = EvalRequest.of(numbers, plan, selector)
-        results = self._actor.call("play", weights, *self._environments, request)
-        return offer_traces(results, selector)
-
-    def score_dataset(self, results: list[Any]) -> dict[str, Any]:
-        return self._actor.call("score_dataset", *self._environments, results)
-
-    def close(self) -> None:
-        """Does nothing, since the pool closes the actors."""

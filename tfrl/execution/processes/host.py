@@ -75,8 +75,8 @@ class WorkerHost(contextlib.ExitStack):
         self._evaluators.pop(spec.training).close()
         return self.evaluate(policy, private, max_environments, request)
 
-    def score_dataset(self, is_training: bool, results: list[Any]) -> dict[str, Any]:
-        return self._evaluators[is_training].score_dataset(results)
+    def score_dataset(self, spec: EnvironmentSpec, _: int, results: list[Any]) -> dict[str, Any]:
+        return self._evaluators[spec.training].score_dataset(results)
 
     def close_evaluation(self, is_training: bool) -> None:
         if is_training in self._evaluators:

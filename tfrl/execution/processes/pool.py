@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.stepping.rollout import Rollout, side_by_side
 from tfrl.environment.supervisor import FAULTS, Supervisor
-from tfrl.evaluation.plan import EvalPlan
-from tfrl.evaluation.remote import EvalRequest, offer_traces
-from tfrl.evaluation.worker import EvalPolicy
+from tfrl.execution.eval_proxy import EvalProxy
 from tfrl.execution.processes.host import WorkerHost
-from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.system import watchdog
 from tfrl.system.errors import Interrupted
 from tfrl.system.processes import parent as processes
@@ -108,33 +105,9 @@ class ProcessRollouts:
         return [answer for worker in self._workers for answer in worker.call("control", call)]
 
 
-class ProcessEvalWorker:
-    """The learner's proxy for an `EvalWorker` in a worker process."""
-
-    def __init__(
-        self,
-        worker: WorkerProcess,
-        policy: Callable[[], EvalPolicy],
-        spec: EnvironmentSpec,
-        max_environments: int,
-    ) -> None:
-        self._worker, self._policy = worker, policy
-        self._spec, self._max_environments = spec, max_environments
-
-    def play(
-        self,
-        numbers: list[int],
-        plan: EvalPlan,
-        selector: EpisodeSelector | None,
-        failed: threading.Event,
-    ) -> dict[int, dict[str, Any]]:
-        request = EvalRequest.of(numbers, plan, selector)
-        arguments = self._policy(), self._spec, self._max_environments, request
-        return offer_traces(self._worker.call("evaluate", *arguments), selector)
-
-    def score_dataset(self, results: list[Any]) -> dict[str, Any]:
-        return self._worker.call("score_dataset", self._spec.training, results)
+class ProcessEvalWorker(EvalProxy):
+    """Closes its environments, since its process goes on to train or to test."""
 
     def close(self) -> None:
         with contextlib.suppress(*FAULTS, Interrupted):  # It must not hide an earlier error.
-            self._worker.call("close_evaluation", self._spec.training)
+            self._call("close_evaluation", self._spec.training)

@@ -86,7 +86,3 @@ class _Forked:
                 except ChildDied:  # Its children end with it.
                     self._status = -1
             return self._status
-
-    def send_signal(self, number: int, /) -> None:
-        if self.poll() is None:
-            os.kill(self.pid, number)

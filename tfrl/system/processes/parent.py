@@ -35,8 +35,6 @@ class Process(Protocol):
 
     def poll(self) -> int | None: ...
 
-    def send_signal(self, number: int, /) -> None: ...
-
 
 Launcher = Callable[[int], Process]
 """Starts a child process that calls `serve` with this file descriptor."""
@@ -182,8 +180,9 @@ class ChildProcess:
             log.log(message.level, textwrap.indent(message.text, self.log_prefix))
 
     def _signal(self, number: int) -> None:
-        with contextlib.suppress(OSError):
-            self._process.send_signal(number)
+        if self.is_alive:
+            with contextlib.suppress(OSError):
+                os.kill(self._process.pid, number)
 
     def _wait(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
