@@ -9,6 +9,7 @@ import faulthandler
 import io
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -48,6 +49,15 @@ class Channel(Connection):
         with self._sending, contextlib.suppress(ConnectionError):
             if not self.closed:
                 self.send_bytes(data)
+
+    def has_message(self, seconds: float) -> bool:
+        """As `poll`, which sets up a selector each time and so adds a fifth to a short call.
+
+        `benchmarks/system/processes.py` times such calls.
+        """
+        poll = select.poll()
+        poll.register(self, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
 
     def recv(self) -> Any:
         """Raises `EOFError` if either side has disconnected, even in the middle of a message."""

@@ -102,7 +102,7 @@ class ChildProcess:
 
     def has_answered(self, seconds: float) -> bool:
         """Waits for a result or the child's death, handling its log messages and questions."""
-        while self._answer is None and self._channel.poll(seconds):
+        while self._answer is None and self._channel.has_message(seconds):
             self._take_message()
             seconds = 0
         if self._answer is None and seconds > 0 and not self.is_alive:
