@@ -13,7 +13,8 @@ import pytest
 import ray
 
 import tfrl
-from tests.support.ray_nodes import Nodes, free_port
+from tests.execution.warm_nodes import WarmNodes
+from tests.support.ray_nodes import free_port
 from tests.support.rig import QUICK, TINY, as_arguments, rows, training_episodes
 from tests.support.searches import RATES, SMALL_SEARCH, space_file
 from tests.support.warm_processes import run_python, start_python
@@ -70,7 +71,7 @@ main(sys.argv[2:])
 
 @pytest.fixture(scope="module")
 def nodes():
-    with Nodes() as started:
+    with WarmNodes() as started:
         started.add()
         yield started
 

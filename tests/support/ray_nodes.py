@@ -4,20 +4,15 @@ import contextlib
 import json
 import os
 import secrets
-import select
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 
 import psutil
-
-from tests.support import ray_relay
-from tests.support.warm_processes import start_python
 
 # Ray's processes need a common token, and each reads it once.
 os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
@@ -34,23 +29,6 @@ with loopback_only():
     signal.pause()
 """
 
-# With pytest's own shortcuts, an actor computes exactly what a thread there does.
-WORKER = """
-import runpy
-from tests.support.shortcuts import hurry_tensorflow
-hurry_tensorflow()
-runpy.run_module("ray._private.workers.default_worker", run_name="__main__")
-"""
-
-SETTINGS = {
-    # By default, Ray counts a node that refuses its connections as alive for up to a minute.
-    "health_check_initial_delay_ms": 0,
-    "health_check_period_ms": 300,
-    # `ray.init` would wait for those workers with the GIL held, which the relays' threads need.
-    "enable_worker_prestart": False,
-    "prestart_worker_first_driver": False,
-}
-
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -58,23 +36,14 @@ def free_port():
 
 
 class Nodes(contextlib.ExitStack):
-    """Each node has one CPU."""
-
-    def __init__(self):
+    def __init__(self, cpus=1):
         super().__init__()
-        port = free_port()
+        port, self.cpus, self.processes = free_port(), cpus, []
         self.address = f"127.0.0.1:{port}"
-        self.processes = []
         # Short, since Ray puts sockets in it.
         self.folder = Path(tempfile.mkdtemp(prefix="ray-"))
         self.callback(shutil.rmtree, self.folder, ignore_errors=True)
-        self._relays = self.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        self._relays.bind(str(self.folder / "relay"))
-        self._relays.listen()
-        self.callback(self._relays.shutdown, socket.SHUT_RDWR)
-        threading.Thread(target=self._accept_relays, daemon=True).start()
-        head = {"gcs_server_port": port, "temp_dir": str(self.folder), "no_monitor": True}
-        self._start(**head, include_log_monitor=False, _system_config=SETTINGS)
+        self._start(gcs_server_port=port, temp_dir=str(self.folder), no_monitor=True)
 
     def add(self):
         self._start(gcs_address=self.address, include_log_monitor=False)
@@ -85,11 +54,13 @@ class Nodes(contextlib.ExitStack):
             return [parent, *parent.children(recursive=True)]
         return []
 
-    def kill_workers(self, node):
+    def workers(self, node):
+        """The processes of tfrl's actors there."""
+        found = []
         for process in self.family(node):
             with contextlib.suppress(psutil.Error):
-                if ray_relay.__file__ in process.cmdline():
-                    process.kill()
+                found += [process] if "ray::_RayHost" in " ".join(process.cmdline()) else []
+        return found
 
     def kill(self, node):
         for process in self.family(node):
@@ -97,14 +68,13 @@ class Nodes(contextlib.ExitStack):
                 process.kill()
         self.processes[node].wait()
 
-    def _start(self, **options):
+    def _start(self, variables=None, **options):
         node = len(self.processes)
         output = self.folder / f"node_{node}.log"
         options |= {"node_ip_address": "127.0.0.1", "include_dashboard": False}
-        options |= {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 200 << 20}
+        options |= {"num_cpus": self.cpus, "num_gpus": 0, "object_store_memory": 200 << 20}
         options |= {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": None}
-        options |= {"worker_path": ray_relay.__file__}
-        variables = os.environ | {"TFRL_TEST_RELAY": self._relays.getsockname()}
+        variables = os.environ | (variables or {})
         command = [sys.executable, "-P", "-c", START, json.dumps(options)]
         with output.open("w") as file:
             self.processes.append(
@@ -114,22 +84,3 @@ class Nodes(contextlib.ExitStack):
         while "has started" not in output.read_text():
             assert self.processes[node].poll() is None, output.read_text()
             time.sleep(0.1)
-
-    def _accept_relays(self):
-        with contextlib.suppress(OSError):  # The socket has been shut down.
-            while True:
-                relay, _ = self._relays.accept()
-                threading.Thread(target=self._run_worker, args=(relay,), daemon=True).start()
-
-    def _run_worker(self, relay):
-        """Whichever of the two ends first, the relay or its worker, takes the other with it."""
-        with relay, contextlib.suppress(OSError, ValueError):  # Its node has been killed.
-            arguments, variables, folder = json.loads(relay.recv(1 << 17))
-            with (self.folder / "workers.log").open("a") as log:
-                worker = start_python(
-                    "-c", WORKER, *arguments, cwd=folder, env=variables, stdout=log, stderr=log
-                )
-            while worker.poll() is None and not select.select([relay], [], [], 0.2)[0]:
-                pass
-            worker.kill()
-            worker.wait()

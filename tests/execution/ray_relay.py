@@ -1,5 +1,5 @@
-"""What the tests' Ray nodes start in place of a worker. It has `Nodes` fork the real one from a
-process that has imported TensorFlow, and lives exactly as long as that does.
+"""What the tests' Ray nodes start in place of a worker. It has `WarmNodes` fork the real one from
+a process that has imported TensorFlow, and lives exactly as long as that does.
 """
 
 import json
