@@ -24,7 +24,7 @@ def test_info_is_read_before_the_reset_and_cannot_pose_as_our_fields():
         ("clip", [1, 1, 1]),
         ("sign", [1, 1, 1]),
         ("scale:-2", [-2, -4, -6]),
-        (f"{BASIC}:halve", [0.5, 1, 1.5]),
+        ("operator:neg", [-1, -2, -3]),
     ],
 )
 def test_rewards_are_manipulated_for_learning_and_reported_raw(name, expected):
@@ -43,11 +43,11 @@ def test_rewards_are_manipulated_for_learning_and_reported_raw(name, expected):
             5,
             [1, 3, 5, 7],
         ),
-        ({"env_type": f"{BASIC}:clipped_lives"}, 1, [5]),
+        ({"env_type": "tests.support.envs.wrapped:clipped_lives"}, 1, [5]),
         (
             {
                 "env_type": f"{BASIC}:Lives",
-                "env_wrappers": f"{BASIC}:EpisodicLife,{BASIC}:clipped",
+                "env_wrappers": f"tests.support.envs.wrapped:EpisodicLife,{BASIC}:clipped",
             },
             1,
             [1, 3, 5, 7],
@@ -68,7 +68,7 @@ def test_a_wrapper_that_restarts_at_a_lost_life_ends_the_episode():
     episodes = (
         Rig(
             env_type=f"{BASIC}:Lives",
-            env_wrappers=f"{BASIC}:StopsAtFirstLife",
+            env_wrappers="tests.support.envs.wrapped:StopsAtFirstLife",
         )
         .collect()
         .episodes
@@ -86,13 +86,16 @@ def test_runs_and_purposes_share_no_environment_seed():
 
 
 def test_an_environment_that_refuses_long_seeds_gets_short_ones():
-    used = [e.summary["seed"] for e in Rig(env_type=f"{BASIC}:LegacySeeding").collect().episodes]
+    used = [
+        e.summary["seed"]
+        for e in Rig(env_type="tests.support.envs.odd:LegacySeeding").collect().episodes
+    ]
     assert len(set(used)) == 2 and max(used) < 2**31
 
 
 def test_a_fault_of_one_seed_is_not_taken_for_a_seed_too_long():
     with pytest.raises(EnvironmentFailure, match="reset"):
-        Rig(env_type=f"{BASIC}:BadLevel").collect()
+        Rig(env_type="tests.support.envs.odd:BadLevel").collect()
 
 
 def test_training_visits_each_data_item_once_an_epoch():

@@ -37,8 +37,7 @@ def test_a_non_episodic_head_gets_the_observation_after_the_reset():
 
 def test_a_lost_life_keeps_its_true_next_observation():
     rig = Rig(
-        **COUNTER
-        | {"env_type": "tests.support.envs.basic:CountedLives", "terminal_on_life_loss": True}
+        **COUNTER | {"env_type": "tests.support.envs.basic:Lives", "terminal_on_life_loss": True}
     )
     assert [seen(each.beyond) for each in composites(rig, 1)] == [[2], [4], [6], [2]]
 

@@ -82,7 +82,7 @@ def test_a_subprocess_that_fails_gives_its_cause(fault, text):
 
 
 def test_subprocesses_find_a_space_class_from_the_users_file():
-    with Rig(env_type="tests/support/envs/basic.py:OwnSpace", env_backend="subprocess") as rig:
+    with Rig(env_type="tests/support/envs/odd.py:OwnSpace", env_backend="subprocess") as rig:
         assert rig.collect().step_count == 16
 
 

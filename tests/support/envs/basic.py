@@ -132,9 +132,13 @@ class Counter(Base):
 
 
 class Lives(Base):
-    """Six steps of reward 5, with a life lost at every second one."""
+    """Six steps of reward 5, with a life lost at every second one. It shows its time."""
 
+    observation_space = spaces.Box(0, 100, (1,))
     limit = 100
+
+    def observe(self):
+        return np.array([self.t], np.float32)
 
     def act(self, action):
         return 5.0, self.t == 6
@@ -143,32 +147,8 @@ class Lives(Base):
         return {"lives": 3 - self.t // 2}
 
 
-class EpisodicLife(gym.Wrapper):
-    is_over, lives = True, 0
-
-    def step(self, action):
-        observation, reward, self.is_over, truncated, info = self.env.step(action)
-        lost, self.lives = info["lives"] < self.lives, info["lives"]
-        self.last = observation, info
-        return observation, reward, self.is_over or lost, truncated, info
-
-    def reset(self, **arguments):
-        if self.is_over:
-            self.last = self.env.reset(**arguments)
-            self.lives = self.last[1]["lives"]
-        return self.last
-
-
 def clipped(env):
     return gym.wrappers.ClipReward(env, -1, 1)
-
-
-def clipped_lives():
-    return clipped(Lives())
-
-
-def halve(reward):
-    return reward / 2
 
 
 class Bandit(Base):
@@ -238,15 +218,6 @@ class Spaced(Base):
 
 def picture(shape, high=255):
     return Spaced(spaces.Box(0, high, tuple(shape), np.uint8), spaces.Discrete(2))
-
-
-def unsupported(side):
-    odd = spaces.Dict({"inner": spaces.Dict({"list": spaces.Sequence(spaces.Discrete(2))})})
-    return (
-        Spaced(odd, spaces.Discrete(2))
-        if side == "observation"
-        else Spaced(spaces.Discrete(2), odd)
-    )
 
 
 class Masked(Base):
@@ -320,12 +291,6 @@ class Faulty(Base):
 class OldStyle(Base):
     def step(self, action):
         return self.observe(), 0.0, False, {}
-
-
-class LegacySeeding(Base):
-    def reset(self, *, seed=None, options=None):
-        self.legacy = np.random.RandomState(seed)
-        return super().reset(seed=seed)
 
 
 class Endless(Base):
@@ -412,26 +377,6 @@ class Scarce(Base):
 
     def close(self):
         Scarce.open_now -= 1
-
-
-class StopsAtFirstLife(EpisodicLife):
-    def reset(self, **arguments):
-        self.is_over = True
-        return super().reset(**arguments)
-
-
-class Moves(spaces.Discrete):
-    pass
-
-
-class OwnSpace(Base):
-    action_space = Moves(2)
-
-
-class BadLevel(Base):
-    def begin(self, options):
-        if self.np_random_seed == (1 << 32) + 3:
-            raise ValueError("no such level")
 
 
 MARKUP = "</script><img src=x onerror=window.hacked=1>"
@@ -527,13 +472,6 @@ class Flagged(Counter):
     def get_snapshot(self):
         kinds = {"bytes": b"at %03d" % self.t, "growing": bytes(self.t + 1), "object": {"t": 1}}
         return kinds[self.kind]
-
-
-class CountedLives(Lives):
-    observation_space = spaces.Box(0, 100, (1,))
-
-    def observe(self):
-        return np.array([self.t], np.float32)
 
 
 class HangsOffMain(Base):
