@@ -5,24 +5,17 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tfrl
-from tests.support import rules
-from tests.support.rig import QUICK, page_data, player_data, rows, spec_of
-from tfrl.environment.episodes import EpisodeStart
-from tfrl.environment.supervisor import Supervisor
+from tests.evaluation.playing import play_rule
+from tests.support.recorded import RECORDED, RIGHT, WITH_BASELINE, copy_of, shown, summary
+from tests.support.rig import QUICK, page_data, player_data, rows
 from tfrl.evaluation.baselines import paired_difference
-from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
-from tfrl.evaluation.rules.rule import open_rule
-from tfrl.system.errors import UserError
 
-RIGHT, STAY = "tests/support/rules.py:right", "tests.support.rules:stay"
+STAY = "tests.support.rules:stay"
 FEW = {"episode_count": 6, "show_episodes": "none"}
 
 
-def play(entry, env_type="tests.support.envs.basic:Corridor", seed=0, **flags):
-    spec = step_by_step(spec_of(env_type, **flags))
-    with RulePlayer(spec, Supervisor(spec.config)) as player:
-        steps = player.play(open_rule(entry, "baselines", spec), EpisodeStart(seed), 4)
-        return [each for each in steps if each]
+def returns_of(rule, seeds):
+    return np.array([sum(s.result.raw_reward for s in play_rule(rule, seed=n)) for n in seeds])
 
 
 @pytest.mark.quick
@@ -38,80 +31,23 @@ def play(entry, env_type="tests.support.envs.basic:Corridor", seed=0, **flags):
 )
 def test_the_verdict_follows_students_interval(leads, verdict):
     assert paired_difference(np.array(leads))["verdict"] == verdict
+
+
+@pytest.mark.quick
+def test_the_interval_and_the_counts_of_a_worked_example():
     worked = paired_difference(np.array([1.0, 2, 3, 4]))
     assert_allclose([worked["difference_low"], worked["difference_high"]], [0.4457, 4.5543], 1e-3)
+    counted = paired_difference(np.array([1, 2, -3, 1e-12]))
+    assert (counted["episodes_won"], counted["episodes_lost"], counted["difference"]) == (2, 1, 0)
 
 
-@pytest.mark.quick
-def test_a_rule_gets_the_environments_own_observation_and_mask_at_every_step():
-    rules.seen.clear()
-    play(
-        "tests.support.rules:spy",
-        "tests.support.envs.basic:Counter",
-        frame_stack=2,
-        action_repeat=3,
-    )
-    assert [(each[0].tolist(), each[1]) for each in rules.seen] == [([t], None) for t in range(3)]
-    first = rules.seen[0][2]
-    rules.seen.clear()
-    play("tests.support.rules:spy", "tests.support.envs.basic:Masked")
-    assert rules.seen[0][1].tolist() == [True, False, True] and rules.seen[0][2] == first
-
-
-@pytest.mark.quick
-def test_random_keeps_to_the_mask_and_a_class_has_memory():
-    assert {
-        int(s.given) for i in range(4) for s in play("Random", "tests.support.envs.basic:Masked", i)
-    } == {
-        0,
-        2,
-    }
-    for seed in range(4):
-        assert (
-            play("tests.support.rules:Remember", "tests.support.envs.basic:Recall", seed)[
-                -1
-            ].result.raw_reward
-            == 1
-        )
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(
-    ("entry", "env_type", "message"),
-    [
-        (
-            "tests.support.rules:broken",
-            "Masked",
-            "tests.support.rules:broken raised IndexError.*rules.py, line",
-        ),
-        (
-            "tests.support.rules:too_far",
-            "Corridor",
-            "returned 7.*range of 0 to 1.*episode 4, at step 0",
-        ),
-        (RIGHT, "Masked", "is 1, which the action mask forbids"),
-        (RIGHT, "Recall", "'answer' does not fit"),
-        (
-            "tests.support.rules:no_arguments",
-            "Corridor",
-            r"must take \(observation, mask, generator\)",
-        ),
-        ("tests/support/rules.py", "Corridor", "name the function too"),
-        ("randon", "Corridor", "Did you mean random"),
-    ],
-)
-def test_a_rules_mistake_is_named(entry, env_type, message):
-    with pytest.raises(UserError, match=message):
-        play(entry, f"tests.support.envs.basic:{env_type}")
-
-
-def test_baselines_play_the_tests_own_seeds(train, command):
-    folder = train()
+def test_baselines_play_the_tests_own_seeds(shared_run, command, tmp_path):
+    folder = copy_of(shared_run(), tmp_path)
     status, out, _ = command("test", log_dir=folder, baselines=f"{RIGHT},{STAY},{folder}", **FEW)
     (line,) = rows(folder / "test_statistics.log")
     assert status == 0 and list(line["baselines"]) == [RIGHT, STAY, str(folder)]
     episodes, (_, stay, itself) = rows(folder / line["file"]), line["baselines"].values()
-    stayed = [sum(s.result.raw_reward for s in play(STAY, seed=row["seed"])) for row in episodes]
+    stayed = returns_of(STAY, [row["seed"] for row in episodes])
     assert_allclose(stay["extrinsic_reward"], np.mean(stayed))
     assert_allclose(stay["difference"], line["extrinsic_reward"] - np.mean(stayed), atol=1e-9)
     assert itself["difference_low"] == itself["difference_high"] == 0
@@ -128,27 +64,39 @@ def test_baselines_play_the_tests_own_seeds(train, command):
     assert from_python["<python>:<lambda>"] == stay
 
 
-def test_training_reports_them_and_keeps_the_largest_loss(train, command):
-    flags = {"baselines": f"random,{RIGHT}", "validation_episode_count": 5, "history_input": True}
-    folder = train(
-        **flags, learning_rate=0, show_episodes="best", test_after_saving=True, episode_count=3
-    )
+def test_training_reports_them_for_validations_and_tests(train, command):
+    flags = {"baselines": f"random,{RIGHT}", "validation_episode_count": 5}
+    folder = train(**flags, test_after_saving=True, episode_count=3)
     assert f"Baseline {RIGHT} returns" in train.output and "The agent is" in train.output
-    assert RIGHT in rows(folder / "test_statistics.log")[0]["baselines"]
-    data = page_data(folder / "index.html")
-    assert [each["name"] for each in data["baselines"]] == ["random", RIGHT]
-    cards = [each for each in data["episodes"] if each["comparedWith"] == RIGHT]
-    (ours,) = (each for each in cards if each["source"] == "test")
-    (theirs,) = (
-        each for each in cards if each["source"] == "baseline" and each["seed"] == ours["seed"]
-    )
-    results = rows(folder / "test_results_32.log")
-    returns = [sum(s.result.raw_reward for s in play(RIGHT, seed=row["seed"])) for row in results]
-    worst = min(row["extrinsic_reward"] - rule for row, rule in zip(results, returns, strict=True))
-    assert_allclose(ours["reward"] - theirs["reward"], worst, atol=1e-9)
-    shown = player_data(folder / "episodes" / theirs["name"])
-    assert set(shown["actions"][0]["taken"]) == {"1"} and all(shown["screens"])
-    assert RIGHT in command("test", log_dir=folder, **FEW)[1]
+    assert "In the last validation, of 5 episodes" in train.output
+    (line,) = rows(folder / "test_statistics.log")
+    tested = returns_of(RIGHT, [row["seed"] for row in rows(folder / line["file"])])
+    assert_allclose(line["baselines"][RIGHT]["extrinsic_reward"], tested.mean())
+    listed = page_data(folder / "index.html")["baselines"]
+    assert [(each["name"], each["source"]) for each in listed] == [
+        ("random", "test"),
+        (RIGHT, "test"),
+    ]
+
+    flags = RECORDED | {"episode_count": 1}
+    assert RIGHT in command("test", log_dir=folder, **flags)[1]
+    paired = [summary(each) for each in shown(folder, "")]
+    assert {s["source"] for s in paired if s.get("compared_with") == RIGHT} == {"test", "baseline"}
+
+
+def test_the_largest_loss_is_kept_beside_the_baselines_own_episode(shared_run):
+    folder = shared_run(**WITH_BASELINE)
+    cards = page_data(folder / "index.html")["episodes"]
+    (ours,) = (each for each in cards if each["comparedWith"] and each["source"] == "validation")
+    (theirs,) = (each for each in cards if each["source"] == "baseline")
+    (validation,) = rows(folder / "validations.jsonl")
+    leads = validation["returns"] - returns_of(RIGHT, validation["seeds"])
+    assert ours["seed"] == theirs["seed"] == str(validation["seeds"][leads.argmin()])
+    assert_allclose(ours["reward"] - theirs["reward"], leads.min(), atol=1e-9)
+    (written,) = rows(folder / "baselines.json")
+    assert_allclose(written["baselines"][RIGHT]["difference"], leads.mean())
+    played = player_data(folder / "episodes" / theirs["name"])
+    assert set(played["actions"][0]["taken"]) == {"1"} and all(played["screens"])
 
 
 def test_a_broken_rule_stops_training_before_anything_is_written(command, tmp_path):

@@ -4,92 +4,72 @@ import shutil
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from tests.support.envs import basic as envs
-from tests.support.rig import ROOT, rows, training_episodes
+from tests.support.recorded import copy_of
+from tests.support.rig import rows, training_episodes
+from tfrl.evaluation import tester
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
 
 
 @pytest.fixture
-def play(command):
-    """Gives the test's line of statistics and its episodes."""
-
-    def run(folder, **flags):
-        status, run.output, error = command(
-            "test", log_dir=folder, **{"show_episodes": "none"} | flags
-        )
-        assert status == 0, error
-        line = rows(folder / "test_statistics.log")[-1]
-        return line, rows(folder / line["file"])
-
-    return run
+def run(shared_run, tmp_path):
+    return copy_of(shared_run(), tmp_path)
 
 
-def test_the_two_files(play, maze_copy):
-    line, episodes = play(maze_copy)
-    step = Checkpoints(RunFolder(maze_copy)).steps()[-1]
-    assert (line["global_step"], line["episode_count"], line["file"]) == (
-        step,
-        100,
-        f"test_results_{step}.log",
-    )
+@pytest.mark.quick
+def test_the_two_files(play, run):
+    line, episodes = play(run)
+    assert (line["global_step"], line["episode_count"]) == (32, 100)
+    assert line["file"] == "test_results_32.log"
     assert [episode["episode"] for episode in episodes] == list(range(100))
-    assert {"seed", "extrinsic_reward", "step", "value_per_step", "success"} < episodes[0].keys()
+    assert {"seed", "extrinsic_reward", "step", "value_per_step", "position"} < episodes[0].keys()
     returns = [episode["extrinsic_reward"] for episode in episodes]
-    assert (line["extrinsic_reward"], line["extrinsic_reward_std"]) == pytest.approx(
-        (np.mean(returns), np.std(returns))
-    )
+    assert line["extrinsic_reward"] == pytest.approx(np.mean(returns))
+    assert line["extrinsic_reward_std"] == pytest.approx(np.std(returns))
 
 
 @pytest.mark.parametrize(
     "flags",
     [
         {"network_has_internal_state": True},
-        {"network_configuration": "tests.support.layers:Normed"},
+        {"network_configuration": "tests.support.layers:Normed", "compilation": "graph"},
     ],
-    ids=str,
+    ids=["memory", "a user's layer"],
 )
 def test_results_do_not_depend_on_the_thread_count(train, play, flags):
-    folder = train(env_type="tests.support.envs.basic:Uneven", compilation="graph", **flags)
-    results = [
-        play(folder, thread_count=n, greedy=False, episode_count=37, redo=True)[1]
-        for n in (1, 2, 5)
-    ]
-    assert results[0] == results[1] == results[2]
-    assert {episode["step"] for episode in results[0]} == {1, 100}
+    folder = train(env_type="tests.support.envs.basic:Uneven", max_timestep=16, **flags)
+    alone, shared = (
+        play(folder, thread_count=n, greedy=False, episode_count=21, redo=True)[1] for n in (1, 3)
+    )
+    assert alone == shared and {episode["step"] for episode in alone} == {1, 100}
 
 
-def test_thread_count_threads_play(maze_copy, play, monkeypatch):
-    from tfrl.evaluation import tester
-
+def test_thread_count_threads_play(run, play, monkeypatch):
     jobs, run_together = [], tester.run_together
     monkeypatch.setattr(
         tester, "run_together", lambda given, stop: (jobs.extend(given), run_together(given, stop))
     )
-    play(maze_copy, thread_count=3, episode_count=4)
+    play(run, thread_count=3, episode_count=4)
     assert len(jobs) == 3
 
 
-def test_memory_resets_between_test_episodes(train, play):
-    folder = train(
-        env_type="tests.support.envs.basic:Counter",
-        network_has_internal_state=True,
-        compilation="graph",
-    )
+def test_each_episode_starts_without_memory_and_with_the_stored_normalisers(train, play):
+    folder = train(env_type="tests.support.envs.basic:Counter", network_has_internal_state=True)
     values = [episode["value"] for episode in play(folder, episode_count=40, thread_count=1)[1]]
-    assert np.ptp(values) < 1e-5
+    assert_allclose(values, rows(folder / "metrics.jsonl")[-1]["validation_value"], 1e-4)
 
 
-def test_a_finished_test_is_played_anew_in_its_place(play, maze_copy):
-    line, episodes = play(maze_copy, episode_count=3)
-    (maze_copy / line["file"]).write_text('{"marked": 1}\n')
-    assert play(maze_copy, episode_count=3, thread_count=1)[1] == episodes
-    assert len(rows(maze_copy / "test_statistics.log")) == 1
+def test_a_finished_test_is_played_anew_in_its_place(play, run):
+    line, episodes = play(run, episode_count=3)
+    (run / line["file"]).write_text('{"marked": 1}\n')
+    assert play(run, episode_count=3, thread_count=1)[1] == episodes
+    assert len(rows(run / "test_statistics.log")) == 1
 
 
-def test_other_settings_get_files_of_their_own(train, play):
-    folder = train()
+def test_other_settings_get_files_of_their_own(run, play):
     changes = [
         {},
         {"greedy": False},
@@ -97,38 +77,36 @@ def test_other_settings_get_files_of_their_own(train, play):
         {"env_kwargs": {"limit": 2}},
         {"env_type": "tests.support.envs.basic:OwnHeatmap"},
     ]
-    results = [play(folder, episode_count=9, **change) for change in changes]
+    results = [play(run, episode_count=9, **change) for change in changes]
     assert len({line["file"] for line, _ in results}) == 5
     plain, sampled, reseeded, short, moved = (episodes for _, episodes in results)
     assert [e["position"] for e in plain] != [e["position"] for e in sampled]
-    assert not {e["seed"] for e in plain} & {
-        e["seed"] for e in reseeded + training_episodes(folder)
-    }
+    assert not {e["seed"] for e in plain} & {e["seed"] for e in reseeded + training_episodes(run)}
     assert {e["step"] for e in short} == {2}
-    assert (
-        moved == plain
-        and results[-1][0]["settings"]["env_type"] == "tests.support.envs.basic:OwnHeatmap"
-    )
+    assert moved == plain and results[-1][0]["settings"]["env_type"] == changes[-1]["env_type"]
 
 
-def test_checkpoint_choice(play, command, maze_copy):
-    checkpoints = Checkpoints(RunFolder(maze_copy))
+def test_checkpoint_choice(play, command, shared_run, tmp_path):
+    run = copy_of(shared_run(save_interval_step=16), tmp_path)
+    checkpoints = Checkpoints(RunFolder(run))
     first = checkpoints.steps()[0]
-    assert play(maze_copy, checkpoint=first, episode_count=1)[0]["global_step"] == first
+    assert play(run, checkpoint=first, episode_count=1)[0]["global_step"] == first
     checkpoints.save_best(checkpoints.choose(str(first)))
-    assert play(maze_copy, checkpoint="best", episode_count=2)[0]["global_step"] == first
-    assert f"best checkpoint of {maze_copy}, from step {first:,}" in play.output
-    status, _, error = command("test", log_dir=maze_copy, checkpoint=7)
+    assert play(run, checkpoint="best", episode_count=2)[0]["global_step"] == first
+    assert f"best checkpoint of {run}, from step {first:,}" in play.output
+    status, _, error = command("test", log_dir=run, checkpoint=7)
     assert status == 2 and f"latest, best, {first}" in error
-    shutil.rmtree(maze_copy / "checkpoints")
-    assert "no checkpoint yet" in command("test", log_dir=maze_copy)[2]
-    assert "lost its checkpoints" in command("train", log_dir=maze_copy)[2]
+    shutil.rmtree(run / "checkpoints")
+    assert "no checkpoint yet" in command("test", log_dir=run)[2]
+    assert "lost its checkpoints" in command("train", log_dir=run)[2]
 
 
-def test_without_a_folder_the_newest_run_is_tested(command, train, tmp_path, monkeypatch):
+def test_without_a_folder_the_newest_run_is_tested(
+    command, train, shared_run, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     assert "no run under logs" in command("test")[2]
-    train(log_dir="logs/z_older")
+    shutil.copytree(shared_run(), "logs/z_older")
     train(log_dir="auto")
     assert command("test", episode_count=1, show_episodes="none")[0] == 0
     (tested,) = tmp_path.glob("logs/*/test_statistics.log")
@@ -143,12 +121,6 @@ def test_an_endless_episode_is_capped_and_says_so(train, play):
     assert "1 stopped at --episode_step_cap" in play.output
 
 
-def test_normalisers_are_stored_and_frozen(train, play):
-    folder = train(env_type="tests.support.envs.basic:Counter", compilation="graph")
-    validated = rows(folder / "metrics.jsonl")[-1]["validation_value"]
-    assert play(folder, episode_count=20)[0]["value"] == pytest.approx(validated, 1e-5)
-
-
 @pytest.mark.quick
 def test_test_after_saving_tests_every_checkpoint(train):
     folder = train(test_after_saving=True, save_interval_step=16, episode_count=3, greedy=False)
@@ -159,39 +131,6 @@ def test_test_after_saving_tests_every_checkpoint(train):
     ]
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_data_sets_test_visits_each_item_once(train, play, command, threads):
-    folder = train(env_type="tests.support.envs.basic:Items")
-    line, episodes = play(folder, thread_count=threads)
-    assert [e["result"] for e in episodes] == [{"item": i, "training": False} for i in range(37)]
-    assert line["item_sum"] == sum(range(37))
-    assert "only 37 items" in command("test", log_dir=folder, episode_count=38)[2]
-
-
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests/runs/stored").iterdir()), ids=lambda path: path.name
-)
-def test_a_stored_run_of_each_format_tests_and_resumes(stored, play, command, tmp_path):
-    folder = shutil.copytree(stored, tmp_path / "run")
-    expected = rows(folder / "test_statistics.log")[0]
-    line, _ = play(folder, episode_count=expected["episode_count"], redo=True)
-    for name in ("extrinsic_reward", "value"):
-        assert line[name] == pytest.approx(expected[name], 1e-3)
-    further = {"max_timestep": line["global_step"] + 1}
-    assert command("train", log_dir=folder, resume=True, **further)[0] == 0
-    assert Checkpoints(RunFolder(folder)).latest().global_step > line["global_step"]
-
-
-def test_the_split_reaches_a_subclass_and_without_one_items_are_held_out(train, play):
-    assert play(train(env_type="tests.support.envs.basic:InheritedItems"))[0]["episode_count"] == 37
-    assert (
-        play(train("held", env_type="tests.support.envs.basic:unsplit_items"))[0]["episode_count"]
-        == 2
-    )
-    whole = train("whole", env_type="tests.support.envs.basic:unsplit_items", held_out_share=0)
-    assert play(whole)[0]["episode_count"] == 8
-
-
 def test_environment_count_limits_the_open_environments_and_changes_no_result(train, play):
     folder = train(env_type="tests.support.envs.basic:Scarce")
     envs.Scarce.most_open = 0
@@ -200,5 +139,5 @@ def test_environment_count_limits_the_open_environments_and_changes_no_result(tr
     assert play(folder, episode_count=20, redo=True)[1] == few
 
 
-def test_a_test_takes_its_own_device(command, maze_copy):
-    assert "GPUs" in command("test", log_dir=maze_copy, device="gpu:99")[2]
+def test_a_test_takes_its_own_device(command, run):
+    assert "GPUs" in command("test", log_dir=run, device="gpu:99")[2]

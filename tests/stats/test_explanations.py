@@ -7,15 +7,16 @@ import pytest
 from numpy.testing import assert_allclose
 from optree import tree_map
 
+from tests.support.recorded import MIXED, RECORDED
 from tests.support.rig import Rig, page_data, player_data, rows, spec_of
-from tfrl.stats.explanation.effects import _usual_values
+from tfrl.spaces.actions import MASKED_LOGIT
+from tfrl.stats.explanation.effects import Decisions, _usual_values
 from tfrl.stats.explanation.episode import explain
 from tfrl.stats.input_ranges import InputRanges, Range, read_ranges
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_plane import PlaneAxes
 
 DIALS = "tests.support.envs.report:Dials"
-RECORDED = {"show_episodes": "best", "save_episode_gif": False}
 
 
 def explained(weight_of_each_input, ranges=None, **flags):
@@ -48,6 +49,20 @@ def test_effects_follow_the_range_of_an_input_and_not_its_weight():
     assert [len(each.inputs) for each in explained([0.005, 50, 0]).rules] == [2]
 
 
+def test_an_input_that_has_left_its_constant_has_an_effect():
+    constant = Range.of(np.float32([[0, 0, 0]] * 2))
+    assert explained([0, 0, 0.1], {"observation": constant}).effects.values[:, 2].min() > 0.05
+
+
+@pytest.mark.quick
+def test_a_change_of_decision_is_a_share_of_the_probability_or_of_the_range():
+    policies = np.array([[np.log(3), MASKED_LOGIT, 0, 0.5, 0], [0, MASKED_LOGIT, 0, -7, 0]])
+    decisions = Decisions(spec_of("tests.support.envs.basic:Recall").actions, policies)
+    first, second = decisions.of(policies)
+    assert_allclose([first, second], [[0.75, 0, 0.25, 0.5], [0.5, 0, 0.5, -1]])
+    assert_allclose(decisions.distance(first, second), [0.25, 0.75])
+
+
 @pytest.mark.quick
 def test_ranges_equal_those_of_all_live_rows_and_survive_a_resume(tmp_path):
     spec, generator = spec_of(DIALS, frame_stack=2).observations, np.random.default_rng(0)
@@ -70,7 +85,7 @@ def test_ranges_equal_those_of_all_live_rows_and_survive_a_resume(tmp_path):
 
 
 def test_a_value_far_outside_training_is_marked(train, command):
-    run = train(env_type=DIALS, max_timestep=128, **RECORDED)
+    run = train(env_type=DIALS, batch_size=64)
     command("test", log_dir=run, episode_count=1, env_kwargs={"scale": 50}, **RECORDED)
     (episode,) = run.glob("episodes/test*")
     wide, narrow, stuck = player_data(episode)["inputs"]
@@ -79,8 +94,8 @@ def test_a_value_far_outside_training_is_marked(train, command):
     assert wide["farSteps"] == stuck["farSteps"] == [] and stuck["range"] == [7, 7]
 
 
-def test_steps_hold_observations_by_key_and_masks(train):
-    run = train(env_type="tests.support.envs.basic:Mixed", frame_stack=2, **RECORDED)
+def test_steps_hold_observations_by_key_and_masks(shared_run):
+    run = shared_run(**MIXED)
     (episode,) = run.glob("episodes/train*")
     steps = json.loads((episode / "episode.json").read_text())["steps"]
     assert steps == rows(episode / "episode.log")
@@ -93,7 +108,7 @@ def test_steps_hold_observations_by_key_and_masks(train):
 
 def test_an_image_is_stored_beside_the_log_and_shown_as_received(train):
     flags = {"env_type": "tests.support.envs.basic:picture", "env_kwargs": {"shape": [2, 12, 12]}}
-    run = train(**flags, frame_stack=2, network_configuration="mlp", **RECORDED)
+    run = train(**flags, frame_stack=2, network_configuration="mlp", max_timestep=16, **RECORDED)
     (episode,) = run.glob("episodes/validation*")
     log, (image,) = rows(episode / "episode.log"), player_data(episode)["images"]
     assert log[0]["observation"] == "observations.npz"
@@ -112,6 +127,15 @@ def test_errors_use_one_set_of_weights_though_training_changed_them(train):
     assert_allclose(trained["surprise"], validated["surprise"], rtol=1e-2, atol=1e-2)
     assert trained["valueWhenActing"] != trained["value"] and not validated["valueWhenActing"]
     assert [card["weightsStep"] for card in page_data(run / "index.html")["episodes"]] == [48, None]
+
+
+def test_every_category_and_the_past_are_tried(train):
+    flags = {"history_input": True, "network_has_internal_state": True, "max_episode_steps": 5}
+    run = train(env_type="FrozenLake-v1", max_timestep=16, **flags, **RECORDED)
+    inputs = player_data(next(run.glob("episodes/validation*")))["inputs"]
+    assert [each["name"] for each in inputs] == ["cell", "memory", "last action and reward"]
+    (head,) = spec_of("FrozenLake-v1").observations.heads
+    assert sorted(_usual_values(head, 0, Range.of(np.array([[0], [4]])))) == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.quick
@@ -153,42 +177,3 @@ def test_names_that_do_not_fit_only_warn(command, names):
 
 def test_an_environment_from_a_function_is_called_by_its_class():
     assert spec_of("tests.support.envs.report:make").title == "Dials"
-
-
-LONG = {"max_timestep": 1024, "batch_size": 16, "compilation": "graph", "save_interval_step": 256}
-LOTTERY = {"env_type": "tests.support.envs.report:Lottery", "env_kwargs": {"stuck": 0}}
-
-
-@pytest.mark.parametrize(
-    ("title", "flags"),
-    [
-        ("A constant input", {}),
-        ("No reward seen yet", {"env_kwargs": {"pays": 0, "stuck": 0}}),
-        ("The critic explains nothing", LOTTERY),
-        ("Entropy collapse", LOTTERY | {"algorithm": "a2c", "learning_rate": 3}),
-        (
-            "Saturated actions",
-            LOTTERY | {"env_kwargs": {"is_continuous": True}, "initial_log_std": 4},
-        ),
-        (None, {"env_kwargs": {"stuck": 0, "pays": 100}, "learning_rate": 0.02}),
-    ],
-)
-def test_each_finding_appears_on_a_run_with_that_trouble(train, title, flags):
-    advice = page_data(train(**LONG | {"env_type": DIALS} | flags) / "index.html")["advice"]
-    found = {each["title"]: each for each in advice}
-    assert "--" in found[title]["remedy"] if title else not found
-    assert title != "A constant input" or "stuck was always 7" in found[title]["finding"]
-
-
-def test_an_input_that_has_left_its_constant_has_an_effect():
-    constant = Range.of(np.float32([[0, 0, 0]] * 2))
-    assert explained([0, 0, 0.1], {"observation": constant}).effects.values[:, 2].min() > 0.05
-
-
-def test_every_category_and_the_past_are_tried(train):
-    flags = {"history_input": True, "network_has_internal_state": True, "max_episode_steps": 5}
-    run = train(env_type="FrozenLake-v1", max_timestep=64, **flags, **RECORDED)
-    inputs = player_data(next(run.glob("episodes/validation*")))["inputs"]
-    assert [each["name"] for each in inputs] == ["cell", "memory", "last action and reward"]
-    (head,) = spec_of("FrozenLake-v1").observations.heads
-    assert sorted(_usual_values(head, 0, Range.of(np.array([[0], [4]])))) == [0, 1, 2, 3, 4]

@@ -1,19 +1,16 @@
-"""--loggers=mlflow,wandb, with the real clients: a server on this machine, and W&B offline."""
+"""--loggers=mlflow,wandb, with the real clients: MLflow on a database here, and W&B offline."""
 
 import importlib.util
 import json
-import os
-import signal
 import socket
-import subprocess
-import sys
-import time
 
 import pytest
 
 from tests.support.envs.basic import MARKUP
 from tests.support.rig import QUICK, rows
+from tests.support.trackers import WITH_CLIENTS
 from tfrl.stats.loggers import mlflow_run, tracker, wandb_run
+from tfrl.system.processes import parent
 
 SECRET = "5ec2e7" * 6 + "0000"
 QUIET = {
@@ -25,14 +22,16 @@ FLAGS = {
     "env_type": "tests.support.envs.basic:Hostile",
     "show_episodes": "best",
     "save_interval_step": 16,
+    "validation_episode_count": 0,
 }
 
 
 @pytest.fixture(autouse=True)
-def without_telemetry(monkeypatch, fresh_processes):
+def without_telemetry(monkeypatch):
     for name, value in QUIET.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(tracker, "SECONDS_TO_FINISH", 300)
+    monkeypatch.setattr(parent, "spawn", WITH_CLIENTS.spawn)
 
 
 @pytest.fixture
@@ -43,35 +42,17 @@ def listener():
         yield own
 
 
-@pytest.fixture
-def mlflow_server(tmp_path, monkeypatch, listener):
-    port = listener.getsockname()[1]
-    listener.close()
-    command = [sys.executable, "-m", "mlflow", "server", f"--port={port}", "--workers=1"]
-    variables = os.environ | QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with subprocess.Popen(command, cwd=tmp_path, env=variables, start_new_session=True) as server:
-        try:
-            while server.poll() is None:
-                with socket.socket() as probe:
-                    if not probe.connect_ex(("127.0.0.1", port)):
-                        break
-                time.sleep(0.2)
-            monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
-            yield
-        finally:
-            os.killpg(server.pid, signal.SIGKILL)
-
-
-def test_trackers_get_one_run_across_a_resume_and_a_test(
-    train, command, mlflow_server, monkeypatch, tmp_path
-):
+def test_trackers_get_one_run_across_a_resume_and_a_test(train, command, monkeypatch, tmp_path):
     import mlflow
 
     variables = {"MLFLOW_EXPERIMENT_NAME": "mine", "MLFLOW_TRACKING_TOKEN": SECRET}
+    variables |= {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db"}
     variables |= {"WANDB_MODE": "offline", "WANDB_API_KEY": SECRET}
     variables |= {f"WANDB_{each}DIR": str(tmp_path) for each in ("", "CACHE_", "CONFIG_", "DATA_")}
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
+    client = mlflow.MlflowClient()
+    experiment = client.create_experiment("mine", (tmp_path / "artifacts").as_uri())
     run = train(**FLAGS, loggers="mlflow,wandb")
     assert "--loggers=mlflow is" not in train.output and "--loggers=wandb is" not in train.output
     (run / "checkpoints/step_000000032.npz").unlink()  # So the steps go back.
@@ -79,8 +60,7 @@ def test_trackers_get_one_run_across_a_resume_and_a_test(
     assert command("test", log_dir=run, episode_count=1)[::2] == (0, "")
     (test,) = rows(run / "test_statistics.log")
 
-    client = mlflow.MlflowClient()
-    (tracked,) = client.search_runs([client.get_experiment_by_name("mine").experiment_id])
+    (tracked,) = client.search_runs([experiment])
     data, run_id = tracked.data, tracked.info.run_id
     assert (tracked.info.status, tracked.info.run_name) == ("FINISHED", "run")
     assert (data.params["max_timestep"], data.tags["resumed_with.max_timestep"]) == ("32", "48")
@@ -110,6 +90,7 @@ def test_trackers_get_one_run_across_a_resume_and_a_test(
 @pytest.mark.parametrize("is_silent", [False, True], ids=["dead", "silent"])
 def test_a_dead_or_silent_server_warns_once(train, monkeypatch, listener, is_silent):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{listener.getsockname()[1]}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_JITTER", "0")
     if is_silent:
         listener.listen()
         monkeypatch.setattr(tracker, "SECONDS_TO_FINISH", 1)

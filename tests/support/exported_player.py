@@ -1,15 +1,15 @@
 """Replays tests with exported models, as docs/export.md says. It must not import tfrl, nor
 TensorFlow unless a model is a SavedModel.
 
-Argument: a JSON list of [model folder, environment in envs.py, seeds]. It prints the actions.
+Argument: a JSON list of [model folder, environment in envs/basic.py, seeds]. It prints the actions.
 """
 
 import json
 import sys
 from pathlib import Path
 
-import envs
 import numpy as np
+from envs import basic
 
 
 def load(folder, kind):
@@ -32,7 +32,7 @@ def play(folder, name, seeds):
     """All episodes as one batch. They must be equally long."""
     signature = json.loads(Path(folder, "signature.json").read_text())
     act = load(folder, signature["format"])
-    games = [getattr(envs, name)() for _ in seeds]
+    games = [getattr(basic, name)() for _ in seeds]
     seen = [game.reset(seed=seed)[0] for game, seed in zip(games, seeds, strict=True)]
     inputs, steps, is_over = {}, [], False
     if state := signature["inputs"].get("state"):

@@ -1,31 +1,36 @@
-"""Environments that fail, disks that fill up, and signals."""
+"""Environments that fail or hang, and signals."""
 
-import errno
-import shutil
 import signal
-import subprocess
-import sys
 import time
-from types import SimpleNamespace
 
-import numpy as np
 import psutil
 import pytest
 
-from tests.support.rig import QUICK, ROOT, Rig, as_arguments, rows, training_episodes
-from tfrl.config.outputs import RecordingConfig
-from tfrl.report.render_process import RenderProcess
+from tests.support.rig import QUICK, Rig, as_arguments, training_episodes
+from tests.support.warm_processes import start_python
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
 from tfrl.system import watchdog
-from tfrl.system.errors import UserError
-from tfrl.system.files import append_bytes
+
+IMPATIENT_COMMAND = """
+import sys
+from tfrl.cli.main import main
+from tfrl.system import watchdog
+from tfrl.system.processes import parent
+
+watchdog.SECONDS_WHEN_STOPPING = parent.SECONDS_TO_CLOSE = 1
+sys.exit(main(["train", *sys.argv[1:]]))
+"""
 
 
 def faulty(fault, at=20, **flags):
     own = {"env_type": "tests.support.envs.basic:Faulty", "env_kwargs": {"fault": fault, "at": at}}
-    stop_timeout = 3 if "hang" in fault else 30  # A busy machine must not pass for a hang.
+    stop_timeout = 1 if "hang" in fault else 30  # A busy machine must not pass for a hang.
     return QUICK | own | {"max_timestep": 96, "env_timeout": stop_timeout} | flags
+
+
+def saved_step(folder):
+    return Checkpoints(RunFolder(folder)).latest().global_step
 
 
 def wait_until(condition):
@@ -62,7 +67,7 @@ def test_a_fault_stops_the_run_with_its_cause_and_a_checkpoint(
 ):
     status, _, error = command("train", log_dir=tmp_path, **faulty(fault, env_backend=backend))
     assert status in (1, 2) and cause in error
-    assert Checkpoints(RunFolder(tmp_path)).latest().global_step == 32
+    assert saved_step(tmp_path) == 32
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
@@ -77,7 +82,7 @@ def test_a_hung_thread_is_left_behind(command, tmp_path, asynchronous, monkeypat
     flags |= {"asynchronous": asynchronous, "max_timestep": 10**6, "validation_episode_count": 0}
     status, _, error = command("train", log_dir=tmp_path, **QUICK | flags)
     assert status == 1 and "Environment 1 gave no answer" in error
-    assert Checkpoints(RunFolder(tmp_path)).latest().global_step >= 16
+    assert saved_step(tmp_path) >= 16
 
 
 def test_a_hang_in_the_check_of_threads_is_reported(command, tmp_path):
@@ -91,7 +96,7 @@ def test_a_hang_in_the_check_of_threads_is_reported(command, tmp_path):
 
 
 def test_a_test_has_a_timeout_too(train, command):
-    folder = train(**faulty("hang", at=1000, env_timeout=3600))
+    folder = train(**faulty("hang", at=1000, env_timeout=3600, max_timestep=16))
     status, _, error = command(
         "test", log_dir=folder, env_kwargs={"at": 3}, env_timeout=0.5, show_episodes="none"
     )
@@ -118,6 +123,7 @@ def test_restarts_are_bounded_and_cover_validation(command, tmp_path):
     assert "own" in command("train", env_restarts=1, env_backend="gymnasium")[2]
 
 
+@pytest.mark.quick
 def test_a_lost_episode_is_cut_and_bootstrapped_where_it_was_last_seen():
     flags = faulty("raise", at=3, environment_count=1, env_restarts=5, batch_size=6)
     with Rig(**flags | {"replay_mean": 1}) as rig:
@@ -130,64 +136,10 @@ def test_a_lost_episode_is_cut_and_bootstrapped_where_it_was_last_seen():
 
 
 def test_a_renderer_that_hangs_costs_only_the_screens(train, monkeypatch):
-    monkeypatch.setattr(watchdog, "SECONDS_TO_START", 12)
-    folder = train(
-        env_type="tests.support.envs.basic:HangingRenderer", show_episodes="best", env_timeout=1
-    )
+    monkeypatch.setattr(watchdog, "SECONDS_TO_START", 1)
+    flags = {"show_episodes": "best", "env_timeout": 1, "validation_episode_count": 0}
+    folder = train(env_type="tests.support.envs.basic:HangingRenderer", **flags)
     assert "no answer" in train.output and list(folder.glob("episodes/*/episode.gif"))
-
-
-def test_a_full_disk_costs_pictures_and_never_the_last_checkpoint(train, command, monkeypatch):
-    folder, savez = train(), np.savez
-    for reward in range(4):
-        (episode := folder / f"episodes/{reward}").mkdir(parents=True)
-        summary = f'{{"extrinsic_reward": {reward}, "global_step": 1}}'
-        (episode / "episode.json").write_text(f'{{"summary": {summary}}}')
-
-    def crowded(file, *unnamed, **arrays):
-        savez(file, *unnamed, **arrays)
-        if len(list(folder.glob("episodes/*"))) > room:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(np, "savez", crowded)
-    room = 2
-    train(max_timestep=48, resume=True)
-    assert sorted(path.name for path in folder.glob("episodes/*")) == ["2", "3"]
-    room = 0
-    status, output, error = command("train", log_dir=folder, max_timestep=64, resume=True)
-    assert status == 1 and "No space left" in error and "Saved at step 48" in output
-    assert (
-        Checkpoints(RunFolder(folder)).latest().global_step == 48
-        and (folder / "episodes/3").exists()
-    )
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1 << 20))
-    with pytest.raises(UserError, match="nearly full"):
-        RenderProcess.write(
-            SimpleNamespace(_folder=RunFolder(folder), _config=RecordingConfig()), *[None] * 5
-        )
-
-
-def test_a_row_that_does_not_fit_is_not_torn(tmp_path):
-    resource, path = pytest.importorskip("resource"), tmp_path / "log"
-    append_bytes(path, b"row\n")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (6, limits[1]))
-    try:
-        with pytest.raises(OSError):
-            append_bytes(path, b"another\n")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert path.read_bytes() == b"row\n"
-
-
-def test_a_live_run_refuses_a_trainer_untouched_and_admits_a_tester(train, command):
-    folder = train()
-    with RunFolder(folder).locked():
-        (folder / "index.html").unlink()
-        assert "Another process" in command("train", log_dir=folder)[2]
-        assert not (folder / "index.html").exists()
-        assert command("test", log_dir=folder, episode_count=1, show_episodes="none")[0] == 0
-    assert rows(folder / "test_statistics.log")
 
 
 @pytest.mark.parametrize(
@@ -203,20 +155,23 @@ def test_a_stuck_command_ends_and_leaves_no_orphan(tmp_path, fault, flags, signa
     folder, notes = tmp_path / "run", tmp_path / "notes"
     own = {"fault": fault, "at": 20, "notes": str(notes)}
     flags = faulty(
-        fault, env_type="tests.support.envs.basic:WithSimulator", env_kwargs=own, **flags
+        fault,
+        environment_count=1,
+        env_type="tests.support.envs.basic:WithSimulator",
+        env_kwargs=own,
+        **flags,
     )
     arguments = as_arguments(flags | {"log_dir": folder})
-    process = subprocess.Popen([sys.executable, ROOT / "train.py", *arguments])
+    process = start_python("-c", IMPATIENT_COMMAND, *arguments)
     wait_until(lambda: notes.exists() and notes.read_text())
     family = [each.pid for each in psutil.Process(process.pid).children(recursive=True)]
     for _ in range(signals):
         process.send_signal(signal.SIGTERM)
-        time.sleep(0.5)
+        time.sleep(0.2)
     assert process.wait(60) == status
-    if (
-        signals and "env_backend" not in flags
-    ):  # In tfrl's own process, only the environment can end it.
+    # In tfrl's own process, only the environment can end it.
+    if signals and "env_backend" not in flags:
         simulator = int(notes.read_text().split()[1])
         psutil.Process(simulator).kill()
     wait_until(lambda: all(map(is_gone, family)))
-    assert signals == 2 or Checkpoints(RunFolder(folder)).latest().global_step == 32
+    assert signals == 2 or saved_step(folder) == 16

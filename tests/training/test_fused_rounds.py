@@ -1,16 +1,28 @@
 """Many rounds in one call give what one round at a time gives."""
 
+import re
+
 import numpy as np
 import pytest
+import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests.support import layers
-from tests.support.rig import Rig, training_episodes
-from tests.support.weights import assert_same_weights
-from tfrl.system.lazy import tf
+from tests.support.recorded import copy_of
+from tests.support.rig import Rig, rows, training_episodes
+from tests.support.weights import assert_same_weights, last_weights
 from tfrl.training import worker_group
+from tfrl.training.fused_rounds import FusedRounds
 
 FUSED = {"env_type": "CartPole-v1", "compilation": "xla", "learning_rate": 0.01}
+SEVEN_ROUNDS = FUSED | {
+    "max_timestep": 7 * 16,
+    "save_interval_step": 16,
+    "checkpoints_to_keep": 7,
+    "validation_episode_count": 0,
+    "normalize_observations": True,
+    "normalize_rewards": True,
+}
 
 
 class SteeredWorld(layers.CounterWorld):
@@ -23,38 +35,38 @@ class SteeredWorld(layers.CounterWorld):
         return state, reward + self.bonus, terminated
 
 
-def play(rig, rounds):
-    group, results = worker_group.WorkerGroup(rig.global_agent, rig.workers, None), []
-    for _ in range(rounds):
-        ((_, collected),) = group.collect()
-        results.append((collected, group.update(collected.batch)))
-    group.close()
-    return results
+def learning_of(run):
+    """Each round's metrics, without the times."""
+    is_timed = re.compile("time|second").search
+    return [
+        {k: v for k, v in row.items() if not is_timed(k)} for row in rows(run / "metrics.jsonl")
+    ]
 
 
-def test_fused_rounds_learn_and_log_as_single_rounds_do(monkeypatch):
-    flags = FUSED | {"normalize_observations": True, "normalize_rewards": True}
-    with Rig(**flags) as fused, Rig(**flags) as single:
-        ours = play(fused, 7)
-        monkeypatch.setattr(worker_group, "can_fuse", lambda *_: False)
-        theirs = play(single, 7)
-    assert "round" in fused.global_agent.compiler.trace_counts
-    assert "round" not in single.global_agent.compiler.trace_counts
-    assert fused.global_agent.global_step == single.global_agent.global_step == 7 * 16
-    assert_allclose(fused.weights(""), single.weights(""), atol=1e-4)
-    assert any(collected.episodes for collected, _ in ours)
-    for (first, metrics), (second, expected) in zip(ours, theirs, strict=True):
-        assert metrics == pytest.approx(expected, abs=1e-3)
-        assert_allclose(first.batch.return_so_far, second.batch.return_so_far)
-        for episode, other in zip(first.episodes, second.episodes, strict=True):
-            assert episode.summary == pytest.approx(other.summary, abs=1e-3)
+def test_fused_rounds_learn_and_log_as_single_rounds_do(shared_run, train):
+    fused, single = shared_run(**SEVEN_ROUNDS), train(**SEVEN_ROUNDS | {"compilation": "eager"})
+    expected = last_weights(single)
+    for name, weight in last_weights(fused).items():
+        assert_allclose(weight, expected[name], 1e-4, 1e-4, err_msg=name)
+    assert len(learning_of(fused)) == 7 and training_episodes(fused)
+    for read in (learning_of, training_episodes):
+        for ours, theirs in zip(read(fused), read(single), strict=True):
+            assert ours == pytest.approx(theirs, abs=1e-3)
 
 
-def test_a_fused_run_resumes_exactly_though_it_had_run_ahead(train):
-    flags = FUSED | {"max_timestep": 160, "save_interval_step": 48}
-    straight = train("straight", **flags)
-    train("stopped", **flags | {"max_timestep": 48})
-    resumed = train("stopped", **flags, resume=True)
+def test_a_fused_run_resumes_exactly_though_it_had_run_ahead(
+    shared_run, train, tmp_path, monkeypatch
+):
+    straight = shared_run(**SEVEN_ROUNDS)
+    resumed = copy_of(straight, tmp_path)
+    for later in sorted(resumed.glob("checkpoints/step_*"))[3:]:
+        later.unlink()
+    counts, call = [], FusedRounds._call
+    monkeypatch.setattr(
+        FusedRounds, "_call", lambda self, plans: counts.append(len(plans)) or call(self, plans)
+    )
+    train(**SEVEN_ROUNDS, log_dir=resumed)
+    assert counts[0] > 1 and sum(counts) == 4
     assert_same_weights(resumed, straight)
     assert training_episodes(resumed) == training_episodes(straight)
 

@@ -1,10 +1,9 @@
-"""Control from Python: the hook after each update, the real task in validation, and weights."""
+"""Control from Python: the hook after each update, and the real task in validation."""
 
 import runpy
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import tfrl
 from tests.support.rig import QUICK, rows, training_episodes
@@ -47,7 +46,7 @@ def test_a_hook_changes_the_training_environments_and_a_resumed_run_keeps_that(t
     run(tmp_path, promote_once, **flags | {"max_timestep": 32})
     (last,) = rows(tmp_path / "metrics.jsonl")
     assert (last["level"], last["validation_extrinsic_reward"]) == (5, 0)
-    run(tmp_path, None, resume=True, **flags | {"isolate": False})
+    run(tmp_path, None, resume=True, **flags | {"isolate": False, "compilation": "eager"})
     assert levels_of(tmp_path) == [(16, 0), (32, 5), (48, 5)]
 
 
@@ -56,18 +55,18 @@ def test_a_hook_changes_the_training_environments_and_a_resumed_run_keeps_that(t
     [
         {"overlap": True},
         {"algorithm": "a3c"},
-        {"env_restarts": 9, "env_kwargs": {"fails_at": 70}, "max_timestep": 200},
+        {"env_restarts": 9, "env_kwargs": {"fails_at": 70}, "max_timestep": 200, "batch_size": 20},
     ],
     ids=str,
 )
 def test_changes_reach_environments_that_run_ahead_or_restart(tmp_path, flags):
-    run(tmp_path, lambda update: update.set_attr("level", 5), **{"max_timestep": 96} | flags)
+    run(tmp_path, lambda update: update.set_attr("level", 5), **{"max_timestep": 64} | flags)
     assert levels_of(tmp_path)[-1][1] == 5
 
 
 @pytest.mark.parametrize(
     "flags",
-    [{"compilation": "xla"}, {"env_backend": "gymnasium"}, {"env_backend": "envpool"}],
+    [{}, {"env_backend": "gymnasium"}, {"env_backend": "envpool"}],
     ids=["twin", "vector form", "envpool"],
 )
 def test_an_imitation_gives_way_to_the_real_environments(tmp_path, flags):
@@ -98,24 +97,28 @@ def test_a_hook_reads_metrics_stops_and_sees_each_update_once(tmp_path):
     assert levels_of(tmp_path) == [(16, 0), (32, 1), (48, 2)]
 
 
-@pytest.mark.parametrize(
-    ("mistake", "kind", "message"),
-    [
-        (lambda update: 1 / 0, ZeroDivisionError, "The hook <lambda> raised this at step 16"),
-        (lambda update: update.set_attr("levl", 1), tfrl.UserError, "Did you mean level"),
-        (lambda update: update.set_attr("level", object()), tfrl.UserError, "could not repeat"),
-        (
-            lambda update: update.call("promote", "x"),
-            tfrl.EnvironmentFailure,
-            r"promote\(\) failed",
-        ),
-        (lambda update: update.log("loss", 1), tfrl.UserError, "cannot log under 'loss'"),
-    ],
-)
-def test_a_hooks_mistake_is_named_and_the_run_is_saved(tmp_path, mistake, kind, message):
-    with pytest.raises(kind, match=message):
-        run(tmp_path, mistake)
+def test_a_hooks_mistakes_are_named_and_the_run_is_saved(tmp_path):
+    def careless(update):
+        for mistake, message in (
+            (lambda: update.set_attr("levl", 1), "Did you mean level"),
+            (lambda: update.set_attr("level", object()), "could not repeat"),
+            (lambda: update.log("loss", 1), "cannot log under 'loss'"),
+            (lambda: update.log("validation_mine", 1), "cannot log under"),
+            (lambda: update.log("mine", np.nan), "finite numbers"),
+        ):
+            with pytest.raises(tfrl.UserError, match=message):
+                mistake()
+        with pytest.raises(tfrl.EnvironmentFailure, match=r"promote\(\) failed"):
+            update.call("promote", "x")
+        updates.append(update)
+        return 1 / 0
+
+    updates = []
+    with pytest.raises(ZeroDivisionError, match="The hook careless raised this at step 16"):
+        run(tmp_path, careless)
     assert Checkpoints(RunFolder(tmp_path)).steps() == [16]
+    with pytest.raises(tfrl.UserError, match="only while its hook runs"):
+        updates[0].get_attr("level")
 
 
 @pytest.mark.quick
@@ -150,19 +153,3 @@ def test_the_curriculum_example_learns_the_real_task(tmp_path):
     flags = {"log_dir": tmp_path, "show_episodes": "none", "max_timestep": 6000}
     assert example["train"](flags).best_score == 1
     assert rows(tmp_path / "metrics.jsonl")[-1]["distance"] > 2
-
-
-def test_weights_go_from_one_policy_to_another(train):
-    flags = {"env_type": "tests.support.envs.basic:Target"}
-    one, other = (tfrl.load_policy(train(str(seed), seed=seed, **flags)) for seed in (1, 2))
-    observation, weights = np.ones(1, np.float32), one.get_weights()
-    before = other.act(observation)
-    assert before != one.act(observation)
-    name = next(iter(weights))
-    for wrong in ({"typo": 0}, {name: np.zeros(99)}, {name: np.nan * weights[name]}):
-        with pytest.raises(tfrl.UserError, match="weight"):
-            other.set_weights(weights | wrong)
-    assert other.act(observation) == before
-    other.set_weights(weights)
-    weights[name][...] = 7  # They are copies.
-    assert_allclose(other.act(observation), one.act(observation))

@@ -1,30 +1,20 @@
-"""Learning from demonstrations: cloning, the warm start, and replay."""
+"""Runs that learn from demonstrations: cloning, the warm start, and replay."""
+
+import signal
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
-from tests.runs.test_resuming import after, interrupt
-from tests.support.q_values import SMALL_UPDATES
-from tests.support.rig import QUICK, Rig, rows, spec_of
-from tests.training.demonstrations.test_demonstration_files import CLEAN, from_text, load
-from tfrl.algorithms.bc import cloning_loss
-from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples, returns_to_go
-from tfrl.algorithms.learning.replay_layout import make_store
-from tfrl.config.demonstrations import DemonstrationConfig
-from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.rules.rule import open_rule
-from tfrl.networks.distribution import ActionDistribution
+from tests.support.recorded import RIGHT
+from tests.support.rig import QUICK, rows
+from tests.support.weights import assert_same_weights
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.demonstrations_file import read_demonstrations
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.settings.resolve import resolve
-from tfrl.spaces.actions import MASKED_LOGIT, Action
-from tfrl.training.agents.cloner import Cloner, split_episodes
-from tfrl.training.demonstrations.source import DemonstrationSource
-from tfrl.training.worker_group import WorkerGroup
+from tfrl.training.agents import cloner
+from tfrl.training.replay.transitions import TransitionReplay
 
 CUE = {
     "env_type": "tests.support.envs.basic:Bandit",
@@ -35,52 +25,20 @@ BC = QUICKLY | {"algorithm": "bc", "max_timestep": 200, "learning_rate": 0.03}
 FEW = {"episode_count": 8, "show_episodes": "none"}
 
 
-def weights(folder, prefix=""):
-    found = Checkpoints(RunFolder(folder)).latest().weights
-    return np.concatenate([np.ravel(v) for k, v in found.items() if k.startswith(prefix)])
+@pytest.fixture
+def short_epochs(monkeypatch):
+    monkeypatch.setattr(cloner, "_FEWEST_STEPS", 2)
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize("smoothing", [0, 0.2])
-def test_the_loss_is_the_cross_entropy_over_legal_options_plus_the_scaled_error(smoothing):
-    actions = spec_of("tests.support.envs.basic:Recall").actions
-    policy = tf.constant([[np.log(3), MASKED_LOGIT, 0, 0.5, np.log(0.5)]], tf.float32)
-    with tf.GradientTape() as tape:
-        tape.watch(policy)
-        shown, active = Action(tf.constant([[0]]), tf.constant([[-0.5]])), tf.ones((1, 2), bool)
-        loss = cloning_loss(actions, ActionDistribution(actions, policy), shown, active, smoothing)
-    entropy = -(1 - smoothing / 2) * np.log(0.75) - smoothing / 2 * np.log(0.25)
-    assert_allclose(loss, [entropy + 2], 1e-5)
-    assert tape.gradient(loss, policy)[0, -1] == 0
-
-
-@pytest.mark.quick
-def test_returns_stop_at_a_termination_and_go_on_after_a_time_limit():
-    config = resolve({"gamma": 0.5}).config.agent
-    for terminates, expected in ((True, [2.75, 3.5, 3]), (False, [3.25, 4.5, 5])):
-        (episode,) = load(
-            "random", "tests.support.envs.basic:Counter", 1, env_kwargs={"terminates": terminates}
-        )
-        assert_allclose(returns_to_go(episode, config), expected)
-
-
-@pytest.mark.quick
-def test_whole_episodes_are_held_out_and_never_cut_for_memory():
-    episodes = load("random", count=10)
-    learned, held_out = split_episodes(episodes, 0.2)
-    assert list(map(id, held_out)) == [id(episodes[4]), id(episodes[9])] and len(learned) == 8
-    (start,), (end,) = split_episodes(load("random", "tests.support.envs.basic:Patches", 1), 0.1)
-    assert (start.length, end.observation["observation"][0, 0]) == (54, 54)
-    table = DemonstrationSamples(episodes, resolve({}).config.agent, 4, 1.0).table
-    is_live, time = table.weight > 0, table.observation["observation"][..., 1]
-    assert is_live.sum() == sum(each.length for each in episodes)
-    assert_array_equal(table.restarts[is_live], time[is_live] == 0)
+@pytest.fixture
+def brief_cloning(short_epochs, monkeypatch):
+    """No epoch after the first counts as progress."""
+    monkeypatch.setattr(cloner, "_LEAST_GAIN", 0.99)
 
 
 @pytest.mark.parametrize(
     ("flags", "least"),
     [
-        (CUE, 1),
         (
             {
                 "env_type": "tests.support.envs.basic:Target",
@@ -97,7 +55,7 @@ def test_whole_episodes_are_held_out_and_never_cut_for_memory():
             0.95,
         ),
     ],
-    ids=["choices", "numbers", "masks and memory"],
+    ids=["numbers", "masks and memory"],
 )
 def test_a_clone_does_what_its_teacher_does(train, flags, least):
     folder = train(**BC | flags)
@@ -106,33 +64,44 @@ def test_a_clone_does_what_its_teacher_does(train, flags, least):
     assert "held_out_cloning_loss" in last and last["episode_count"] == 0
 
 
-def test_cloning_stops_early_with_its_best_weights_and_resumes_exactly(train, command, monkeypatch):
-    noise = BC | {"demonstrations": "random", "max_timestep": 5000, "save_interval_step": 50}
-    whole = train("whole", **noise, dagger_rounds=1, label_smoothing=0, held_out_fraction=0.3)
+def test_cloning_stops_early_with_its_best_weights_and_resumes_exactly(
+    train, command, monkeypatch, brief_cloning
+):
+    flags = BC | {"demonstrations": "random", "demonstration_count": 6, "compilation": "eager"}
+    flags |= {"dagger_rounds": 1, "label_smoothing": 0, "held_out_fraction": 0.3}
+    flags |= {"max_timestep": 5000, "save_interval_step": 2, "validation_episode_count": 0}
+    flags |= {"learning_rate": 1}  # So that a later epoch is worse.
+    whole = train("whole", **flags)
     last = Checkpoints(RunFolder(whole)).latest()
-    assert last.global_step < 1000 and "DAgger round 1" in train.output
-    assert [each.dagger_round for each in read_demonstrations(RunFolder(whole))] == [0] * 30 + [
-        1
-    ] * 30
-    for name, values in last.state["cloning"]["best"]["weights"].items():
+    assert last.global_step == 2 * 3 * 2  # In each round, the first epoch and two of patience.
+    assert "DAgger round 1" in train.output
+    best = last.state["cloning"]["best"]
+    assert rows(whole / "metrics.jsonl")[-1]["held_out_cloning_loss"] > best["loss"]
+    rounds = [each.dagger_round for each in read_demonstrations(RunFolder(whole))]
+    assert rounds == [0] * 6 + [1] * 6
+    for name, values in best["weights"].items():
         assert_array_equal(last.weights[name], values)
     assert "stopped falling" in command("train", log_dir=whole, max_timestep=10**6, resume=True)[1]
 
-    flags = QUICK | noise | {"dagger_rounds": 1, "label_smoothing": 0, "held_out_fraction": 0.3}
+    def interrupted_near_the_end(self, step, epoch=cloner.Cloner.epoch):
+        if step == last.global_step - 2 * self.steps_per_epoch:
+            signal.raise_signal(signal.SIGTERM)
+        return epoch(self, step)
+
     with monkeypatch.context() as patch:
-        after(patch, Cloner, "epoch", last.update_count - 1, interrupt)
-        assert command("train", **flags, log_dir=whole.parent / "parts")[0] == 130
-    assert_array_equal(weights(train("parts", **flags)), weights(whole))
+        patch.setattr(cloner.Cloner, "epoch", interrupted_near_the_end)
+        assert command("train", **QUICK | flags, log_dir=whole.parent / "parts")[0] == 130
+    assert_same_weights(train("parts", **flags), whole)
 
 
-def test_dagger_labels_the_states_that_the_driver_reaches():
-    spec, config = (
-        spec_of("tests.support.envs.basic:Corridor"),
-        DemonstrationConfig("tests.support.rules:right", 1),
-    )
-    source = DemonstrationSource(config, spec, 1, (), Supervisor(spec.config))
-    (episode,) = source.play(1, open_rule("tests.support.rules:stay", "", spec))
-    assert episode.action.choices.all() and not np.ptp(episode.observation["observation"][:, 0])
+def test_a_converged_clone_goes_on_with_dagger(train, command, brief_cloning):
+    flags = {"algorithm": "bc", "demonstrations": "random", "demonstration_count": 2}
+    flags |= {"cloning_patience": 1, "held_out_fraction": 0.5, "max_timestep": 2000}
+    run = train(**flags)
+    train(**flags, resume=True, dagger_rounds=1)
+    assert "DAgger round 1" in train.output
+    status, _, error = command("train", log_dir=run, resume=True, cloning_patience=0)
+    assert status == 2 and "--dagger_rounds" in error
 
 
 def test_ppo_starts_from_the_clone_and_holds_it_while_the_critic_learns(train):
@@ -154,108 +123,63 @@ def test_ppo_starts_from_the_clone_and_holds_it_while_the_critic_learns(train):
     metrics = rows(folder / "metrics.jsonl")
     assert_allclose([each["cloning_coefficient"] for each in metrics], [0.4, 0.3, 0.2])
     assert metrics[0]["extrinsic_reward"] > 0.8
-    train(**flags, max_timestep=64, resume=True)
-    assert "Cloned" not in train.output
 
 
-@pytest.mark.parametrize(("coefficient", "smoothing"), [(0, 0), (5, 0), (5, 0.9)])
-def test_the_cloning_term_pulls_towards_the_demonstrations(coefficient, smoothing):
-    flags = {
-        "env_type": "tests.support.envs.basic:Patches",
-        "demonstrations": "tests.support.rules:right",
-    }  # Unpaid.
-    flags |= {"cloning_coefficient": coefficient, "label_smoothing": smoothing}
-    flags |= {"critic_warmup_steps": 0, "initial_value_gain": 0, "entropy_coefficient": 0}
-    rig = Rig(**flags, optimizer="sgd", learning_rate=0.02, max_gradient_norm=0)
-    shown = load(flags["demonstrations"], flags["env_type"], 2)
-    group = WorkerGroup(rig.global_agent, rig.workers, None, demonstrations=shown)
-    first, second = (group.update(rig.collect().batch)["cloning_loss"] for _ in range(2))
-    assert (first - second > 0.05) == (coefficient > 0 and not smoothing)
+def test_fine_tuning_repeats_no_phase_and_clones_over_no_weights(train, brief_cloning):
+    flags = {"demonstrations": RIGHT, "demonstration_count": 2, "cloning_patience": 1}
+    first = train(**flags)
+    assert "Cloned in" in train.output
+    # With this budget, a new run's cloning term would last for 64 steps.
+    train(**flags, resume=True, max_timestep=256, batch_size=128)
+    assert "Cloned in" not in train.output
+    assert rows(first / "metrics.jsonl")[-1]["cloning_coefficient"] == 0
+    train("second", **flags, initialize_from=first, max_timestep=16)
+    assert "Cloned in" not in train.output
 
 
-@pytest.mark.parametrize("share", [0.25, 0.5])
-def test_demonstrations_fill_their_share_of_each_off_policy_minibatch(share):
-    flags = {"algorithm": "dqn", "demonstrations": "random", "demonstration_share": share}
-    flags |= {"minibatch_size": 8, "minibatch_count": 3, "replay_buffer_size": 40, "n_step": 2}
-    rig = Rig(**flags, replay_priority="value_error", frame_stack=2, env_kwargs={"prize": 0})
-    shown = load("tests.support.rules:right", count=3, frame_stack=2)
-    store = make_store(rig.config, rig.spec)
-    group = WorkerGroup(rig.global_agent, rig.workers, store, demonstrations=shown)
-    for _ in range(6):  # Several times the store's size.
-        group.receive([rig.collect()])
-    drawn = group.replay.draw()
-    is_shown = drawn.ids[0] < 0
-    assert [is_shown[i::3].mean() for i in range(3)] == [share] * 3
-    assert (
-        drawn.trajectory.action.choices[0, is_shown].all() and drawn.reward[:, is_shown].max() == 3
-    )
-    assert np.isfinite(group.replay.update(0)["value_loss"])
+def test_an_asynchronous_run_with_novelty_is_fine_tuned_too(train, brief_cloning):
+    flags = {"algorithm": "a3c", "thread_count": 1, "novelty": "episodic", "intrinsic_size": 4}
+    flags |= {"demonstrations": RIGHT, "demonstration_count": 2, "cloning_patience": 1}
+    flags |= {"cloning_coefficient": 0.4, "cloning_decay_steps": 10**9, "label_smoothing": 0}
+    (last,) = rows(train(**flags, max_timestep=64) / "metrics.jsonl")
+    assert "Cloned in" in train.output and last["skipped_steps"] == 0
+    assert last["cloning_coefficient"] == pytest.approx(0.4)
+    assert last["cloning_loss"] == pytest.approx(np.log(2), abs=0.1)  # It has hardly begun.
 
 
 @pytest.mark.parametrize(
     "flags",
     [
-        {"algorithm": "sac", "env_type": "tests.support.envs.basic:Target"} | SMALL_UPDATES,
-        {"algorithm": "td3", "env_type": "tests.support.envs.basic:Goals", "hindsight": True}
-        | SMALL_UPDATES,
-        {"algorithm": "dqn", "env_type": "tests.support.envs.basic:Masked"} | SMALL_UPDATES,
-        {"algorithm": "a3c", "novelty": "episodic", "intrinsic_size": 4} | QUICKLY,
+        {"algorithm": "sac", "env_type": "tests.support.envs.basic:Target"},
+        {"algorithm": "td3", "env_type": "tests.support.envs.basic:Goals", "hindsight": True},
+        {"algorithm": "dqn", "env_type": "tests.support.envs.basic:Masked"},
     ],
     ids=lambda flags: flags["algorithm"],
 )
-def test_other_algorithms_take_them(train, flags):
-    folder = train(
-        **{"demonstration_count": 4, "replay_start": 8} | flags,
-        demonstrations="random",
-        max_timestep=64,
-    )
-    last = rows(folder / "metrics.jsonl")[-1]
-    assert np.isfinite(last["value_loss"]) and last["skipped_steps"] == 0
+def test_off_policy_algorithms_replay_them_in_half_of_each_update(train, monkeypatch, flags):
+    widths, relabel = set(), TransitionReplay._relabel
+
+    def counted(self, drawn, store):
+        widths.add(("shown" if store is self._demonstrations else "own", drawn.ids.shape[1]))
+        relabel(self, drawn, store)
+
+    monkeypatch.setattr(TransitionReplay, "_relabel", counted)
+    updates = {"replay_start": 8, "minibatch_count": 1, "minibatch_size": 4}
+    folder = train(**flags, **updates, demonstrations="random", demonstration_count=4)
+    assert widths == {("shown", 2), ("own", 2)}
+    assert rows(folder / "metrics.jsonl")[-1]["skipped_steps"] == 0
 
 
-def test_a_file_without_rewards_can_be_cloned_but_not_replayed(train, command, tmp_path):
-    from_text(tmp_path, CLEAN.replace("reward", "note"))
-    flags = {"demonstrations": tmp_path / "log.csv"}
-    folder = train(**BC | flags | {"demonstration_count": "auto"}, held_out_fraction=0)
-    assert np.isfinite(weights(folder)).all()
+def test_a_file_without_rewards_can_be_cloned_but_not_replayed(
+    train, command, tmp_path, short_epochs
+):
+    log = tmp_path / "log.csv"
+    log.write_text("episode,observation[0],observation[1],action\na,1,0,1\na,2,1,0\nb,3,0,1\n")
+    flags = {"algorithm": "bc", "learning_rate": 0.1, "max_timestep": 12, "held_out_fraction": 0}
+    folder = train(**flags, demonstrations=log)
+    assert "the same choices in 100" in train.output
     assert "held_out_cloning_loss" not in rows(folder / "metrics.jsonl")[-1]
-    status, _, errors = command("train", **QUICK | flags, algorithm="dqn", log_dir=tmp_path / "q")
+    status, _, errors = command(
+        "train", **QUICK, demonstrations=log, algorithm="dqn", log_dir=tmp_path / "q"
+    )
     assert status == 2 and "DQN needs a column 'reward'" in errors
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        ({"algorithm": "bc"}, "BC clones --demonstrations"),
-        (CUE | {"algorithm": "bc", "replay_mean": 1}, "BC does not work with --replay_mean"),
-        (CUE | {"ensemble_repeats": "1,2"}, "which member"),
-    ],
-)
-def test_what_cannot_combine_is_refused(flags, message):
-    with pytest.raises(tfrl.UserError, match=message):
-        resolve(flags)
-
-
-def test_fine_tuning_repeats_no_phase_and_clones_over_no_weights(train):
-    flags = {
-        "demonstrations": "tests.support.rules:right",
-        "demonstration_count": 2,
-        "cloning_patience": 1,
-    }
-    first = train(**flags)
-    assert "Cloned in" in train.output
-    train(**flags, resume=True, max_timestep=320, save_interval_step=16)
-    assert {row["cloning_coefficient"] for row in rows(first / "metrics.jsonl")[1:]} == {0}
-    train("second", **flags, initialize_from=first)
-    assert "Cloned in" not in train.output
-
-
-def test_a_converged_clone_goes_on_with_dagger(train, command):
-    flags = {"algorithm": "bc", "demonstrations": "random", "demonstration_count": 2}
-    flags |= {"cloning_patience": 1, "held_out_fraction": 0.5, "max_timestep": 2000}
-    run = train(**flags)
-    train(**flags, resume=True, dagger_rounds=1)
-    assert "DAgger round 1" in train.output
-    status, _, error = command("train", log_dir=run, resume=True, cloning_patience=0)
-    assert status == 2 and "--dagger_rounds" in error
