@@ -184,7 +184,9 @@ def _test(
     tracked = jsonable(flatten_config(stored.config, Trait.NOT_STORED))
     with (
         reopened_trackers(tracked, folder) as track,
-        open_recorder(folder, config.recording, config.agent, spec, supervisor) as recorder,
+        open_recorder(
+            folder, config.recording, config.agent.make_network, spec, supervisor
+        ) as recorder,
         open_executor(config, spec, supervisor, process_count) as executor,
     ):
         recorder.on_file = track

@@ -117,7 +117,7 @@ def train(
         cleanup.callback(loggers.close)
         cleanup.callback(loggers.log_file, folder.report)
         recorder = cleanup.enter_context(
-            open_recorder(folder, config.recording, config.agent, spec, supervisor)
+            open_recorder(folder, config.recording, config.agent.make_network, spec, supervisor)
         )
         recorder.on_file = loggers.log_file
         value_maps = _value_maps(folder, config.recording, spec, supervisor)

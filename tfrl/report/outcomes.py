@@ -1,6 +1,7 @@
 """The returns of each test's and validation's episodes, and how to replay any of them."""
 
 import contextlib
+import functools
 import json
 import shlex
 from pathlib import Path
@@ -20,27 +21,20 @@ MAX_TESTS, MAX_VALIDATIONS, MAX_LISTED = 10, 24, 500
 _BINS = 30
 
 
-class Outcomes:
-    """Reads each test's file once, until it changes."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
-        self._known: dict[tuple[Path, int], dict[str, Any]] = {}
-
-    def read(self, tests: list[dict[str, Any]], config: TrainConfig) -> list[dict[str, Any]]:
-        """The latest tests, and then evenly spaced validations, each from the latest step back."""
-        found, known, self._known = [], self._known, {}
-        for test in reversed(tests[-MAX_TESTS:]):
-            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                path = self._folder.results_of(test)
-                key = path, path.stat().st_mtime_ns
-                self._known[key] = known.get(key) or _of_file(path)
-                found.append(_about("test", test, config) | self._known[key])
-        for line in reversed(spaced_json_lines(self._folder.validations, MAX_VALIDATIONS)):
-            with contextlib.suppress(ValueError, LookupError, TypeError):
-                episodes = _distribution(line["returns"], line["seeds"])
-                found.append(_about("validation", line, config) | episodes)
-        return found
+def read_outcomes(
+    folder: RunFolder, tests: list[dict[str, Any]], config: TrainConfig
+) -> list[dict[str, Any]]:
+    """The latest tests, and then evenly spaced validations, each from the latest step back."""
+    found = []
+    for test in reversed(tests[-MAX_TESTS:]):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            path = folder.results_of(test)
+            found.append(_about("test", test, config) | _of_file(path, path.stat().st_mtime_ns))
+    for line in reversed(spaced_json_lines(folder.validations, MAX_VALIDATIONS)):
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            episodes = _distribution(line["returns"], line["seeds"])
+            found.append(_about("validation", line, config) | episodes)
+    return found
 
 
 def replay_flags(settings: dict[str, Any], config: TrainConfig) -> str:
@@ -74,7 +68,9 @@ def _about(source: str, line: dict[str, Any], config: TrainConfig) -> dict[str, 
     return {"source": source, "step": int(line["global_step"]), "flags": flags}
 
 
-def _of_file(path: Path) -> dict[str, Any]:
+@functools.lru_cache(maxsize=16 * MAX_TESTS)
+def _of_file(path: Path, _changed_at: int) -> dict[str, Any]:
+    """Reads a test's file once, until it changes."""
     pairs = [(row["extrinsic_reward"], row["seed"]) for row in read_json_lines(path)]
     return _distribution([each[0] for each in pairs], [each[1] for each in pairs])
 

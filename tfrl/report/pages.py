@@ -18,7 +18,7 @@ from PIL import Image
 
 from tfrl.system.files import as_json, jsonable, write_text
 from tfrl.system.masking import masked
-from tfrl.system.messages import log
+from tfrl.system.messages import warn_once
 
 COMPARISON_PAGE = "comparison.html"
 _ASSETS = Path(__file__).parent / "assets"
@@ -67,7 +67,9 @@ def write_page(path: Path, page: str) -> None:
     if path.exists():
         with path.open("rb") as file:
             if (start := file.read(len(_HEAD))) and start != _HEAD.encode():
-                _warn_not_ours(path)
+                warn_once(
+                    f"{path} is not tfrl's page, so it is left alone. Move it to get that page."
+                )
                 return
     write_text(path, page)
 
@@ -109,11 +111,6 @@ def image_url(pixels: np.ndarray) -> str:
     kind = "png" if is_drawing else "jpeg"
     image.save(file, kind, compress_level=3, quality=85)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-@functools.cache
-def _warn_not_ours(path: Path) -> None:
-    log.warning(f"{path} is not tfrl's page, so it is left alone. Move it to get that page.")
 
 
 @functools.cache

@@ -1,13 +1,13 @@
 """Keeps a run's pictures and report up to date while a command trains or tests."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
+from tfrl.networks.network import Network
 from tfrl.report.run_page import Report
 from tfrl.runs.folder import RunFolder
 from tfrl.stats.recorder import EpisodeRecorder
@@ -19,12 +19,12 @@ from tfrl.system.messages import log
 def open_recorder(
     folder: RunFolder,
     config: RecordingConfig,
-    agent: AgentConfig,
+    make_network: Callable[[EnvironmentSpec], Network],
     spec: EnvironmentSpec,
     supervisor: Supervisor,
 ) -> Iterator[EpisodeRecorder]:
     """Yields an episode recorder. A clean exit waits for pictures; any exit updates the report."""
-    recorder = EpisodeRecorder(folder, config, spec, supervisor, _make_renderer, agent.make_network)
+    recorder = EpisodeRecorder(folder, config, spec, supervisor, _make_renderer, make_network)
     try:
         yield recorder
     except BaseException:

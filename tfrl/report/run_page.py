@@ -14,7 +14,7 @@ from tfrl.config.fields import flatten_config, format_value, settings_of
 from tfrl.config.multi_agent import real_opponents
 from tfrl.report.advice import advise, advise_on_inputs
 from tfrl.report.gallery import Gallery
-from tfrl.report.outcomes import Outcomes, replay_flags
+from tfrl.report.outcomes import read_outcomes, replay_flags
 from tfrl.report.pages import compact, render, write_page
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import NOT_STORED, read_stored
@@ -39,7 +39,7 @@ class Report:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.metrics, self.returns = metrics_digest(folder), returns_digest(folder)
-        self._gallery, self._outcomes = Gallery(folder.episodes), Outcomes(folder)
+        self._gallery = Gallery(folder.episodes)
 
     def write(self) -> None:
         write_page(self._folder.report, self.page())
@@ -77,7 +77,7 @@ class Report:
             "returns": _curve(returns.series("extrinsic_reward")),
             "metrics": [[name, _curve(metrics.series(name))] for name in metrics.fields],
             "tests": [row | {"url": quote(str(row.get("file")))} for row in tests],
-            "outcomes": self._outcomes.read(tests, config),
+            "outcomes": read_outcomes(self._folder, tests, config),
             "finalTest": final_test(tests, config),
             "baselines": _baselines(self._folder, config.evaluated_environment, tests),
             "episodes": [self._with_flags(card, config) for card in self._gallery.cards()],

@@ -1,6 +1,7 @@
 """Serves one folder's runs to this machine: their pages, and the files that those link to."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import shutil
@@ -43,7 +44,7 @@ class Site:
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
-        self._reports: dict[Path, Report] = {}
+        self._report = functools.lru_cache(_MAX_OPEN_REPORTS)(Report)
         self._lock = threading.Lock()
 
     def locate(self, url_path: str) -> Path | None:
@@ -59,11 +60,7 @@ class Site:
         if RunFolder(folder).is_run():
             self._check(folder)
             with self._lock:
-                report = self._reports.pop(folder, None) or Report(RunFolder(folder))
-                self._reports[folder] = report
-                if len(self._reports) > _MAX_OPEN_REPORTS:
-                    del self._reports[next(iter(self._reports))]
-                return report.page(is_served=True)
+                return self._report(RunFolder(folder)).page(is_served=True)
         if is_search(folder):
             return search_page(read_search(self._check(folder)), folder)
         runs = [each for each in find_runs(folder, is_search) if self._is_inside(each)]

@@ -104,9 +104,7 @@ class Digest:
             if (version, tables.shape[1:]) != (_CACHE_VERSION, (len(_EMPTY), self._bins)):
                 raise ValueError
             self._tables = dict(zip(fields, tables, strict=True))
-            self._read_positions = {
-                name: (offset, checksum) for name, (offset, checksum) in marks.items()
-            }
+            self._read_positions = {name: (read, crc) for name, (read, crc) in marks.items()}
             self._saved_size = sum(offset for offset, _ in self._read_positions.values())
         except Exception:  # A bad cache is rebuilt from the logs.
             self._reset()

@@ -97,7 +97,7 @@ class CheckpointManager:
         return checkpoint
 
     def validate(self, checkpoint: Checkpoint, showing: Showing, is_last: bool) -> dict[str, float]:
-        """Validates and tests. Returns the `validation_*` metrics."""
+        """Validates and tests. Returns the validation's statistics."""
         statistics: dict[str, float] = {}
         try:
             if self._config.validation_episode_count:
@@ -113,7 +113,7 @@ class CheckpointManager:
             )
             self._testers.close()
         self.validated_step = checkpoint.global_step
-        return {f"validation_{name}": value for name, value in statistics.items()}
+        return statistics
 
     def draw_value_map(self, checkpoint: Checkpoint, ranges: Ranges) -> None:
         try:
@@ -123,10 +123,8 @@ class CheckpointManager:
         except Exception as error:  # A failed picture must not stop the run.
             self._warnings.warn("map", f"A checkpoint's map could not be made. {one_line(error)}")
 
-    def notify_listener(self, global_step: int, validation: dict[str, float]) -> None:
-        """Passes the metrics that `validate` returned to the listener."""
-        if self._listener and validation:
-            statistics = {k.removeprefix("validation_"): v for k, v in validation.items()}
+    def notify_listener(self, global_step: int, statistics: dict[str, float]) -> None:
+        if self._listener and statistics:
             self._listener(global_step, self._score(statistics), statistics)
 
     def _play_validation(

@@ -232,7 +232,7 @@ class Monitor:
         self._had_showable = False
         validation = self._checkpoints.validate(checkpoint, showing, is_last)
         self._count_as_recording(start)
-        self._report(validation, is_last)
+        self._report({f"validation_{name}": each for name, each in validation.items()}, is_last)
         if draws:
             self._recorder.draw_curve(self._title)
         self._checkpoints.notify_listener(checkpoint.global_step, validation)

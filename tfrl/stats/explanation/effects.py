@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from optree import tree_map
 
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec
@@ -108,7 +107,7 @@ class Questioner:
         cleared: str = "",
     ) -> np.ndarray:
         """The decisions [N, logits + numbers] at steps [N], with each change's values [N, ...]."""
-        observation, state = tree_map(lambda values: values.take(steps, 0), self.episode)
+        observation, state = self.episode.take(steps)
         for (name, entry), values in changes.items():
             frames = self.heads[name].frames(observation[name])
             frames[..., slice(None) if entry is None else entry] = values[:, None]

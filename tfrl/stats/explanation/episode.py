@@ -78,7 +78,7 @@ def _heatmaps(
     """episode: the inputs of its L decisions, and then its last observation."""
     supplied = None if axes.are_chosen else heatmaps.environment_heatmap(frames)
     steps, seen = [frame.step for frame in frames], episode.observation
-    views = tree_map(lambda values: values[steps], episode)
+    views = episode.take(steps)
 
     def heatmap_of(field: ScalarField, views: FrameInputs, dimensions: tuple[int, ...]) -> Heatmap:
         if not axes.are_chosen and (cell_heatmap := heatmaps.map_heatmap(frames, views, field)):

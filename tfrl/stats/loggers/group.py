@@ -8,7 +8,7 @@ from typing import Any
 
 from tfrl.stats.loggers.base import Logger
 from tfrl.stats.loggers.built_in import ConsoleLogger, JsonLinesLogger, TensorBoardLogger
-from tfrl.stats.loggers.tracker import TRACKERS
+from tfrl.stats.loggers.tracker import TRACKERS, Tracker
 from tfrl.system.errors import UserError, describe_user_error
 from tfrl.system.files import jsonable
 from tfrl.system.imports import load_class
@@ -30,7 +30,7 @@ class LoggerGroup(Logger):
             load_class(each, "loggers", LOGGERS | TRACKERS) for each in references
         )
         self._users = [
-            kind() if kind in TRACKERS.values() else _make(kind)
+            Tracker(kind) if kind in TRACKERS.values() else _make(kind)
             for kind in kinds
             if kind not in LOGGERS.values()
         ]

@@ -8,8 +8,8 @@ from typing import Any
 from tfrl.config.fields import format_value
 from tfrl.stats.loggers.tracked_run import Row, TrackedRun, distinct_name
 
-_LONGEST_NAME, _LONGEST_VALUE = 250, 6000
-"""MLflow's limits. Its client splits batches into the sizes that a server takes."""
+_LONGEST_VALUE = 6000
+"""MLflow's limit. Its client splits batches into the sizes that a server takes."""
 
 
 class MlflowRun(TrackedRun):
@@ -80,4 +80,4 @@ class MlflowRun(TrackedRun):
 
 def _allowed(name: str) -> str:
     """MLflow refuses most punctuation, and names that could be read as another path."""
-    return distinct_name(name, re.sub(r"[^\w\-. ]|^\.|^$", "_", name), _LONGEST_NAME)
+    return distinct_name(name, re.sub(r"[^\w\-. ]|^\.|^$", "_", name))

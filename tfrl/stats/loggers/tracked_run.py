@@ -14,6 +14,9 @@ from tfrl.runs.folder import RunFolder
 from tfrl.system.errors import UserError
 from tfrl.system.files import read_json_lines, write_text
 
+_LONGEST_NAME = 250
+"""MLflow's limit."""
+
 
 class Row(NamedTuple):
     global_step: int
@@ -21,14 +24,14 @@ class Row(NamedTuple):
     time: float
 
 
-def distinct_name(name: str, allowed: str, longest: int = 250) -> str:
+def distinct_name(name: str, allowed: str) -> str:
     """allowed: a metric's name as a tracker takes it. If that differs, two names might share it, so
     a hash of the real name follows.
     """
-    if allowed == name and len(name) <= longest:
+    if allowed == name and len(name) <= _LONGEST_NAME:
         return name
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:6]
-    return f"{allowed[: longest - len(digest) - 1]}_{digest}"
+    return f"{allowed[: _LONGEST_NAME - len(digest) - 1]}_{digest}"
 
 
 class TrackedRun(abc.ABC):

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from tfrl.environment.opening.extras import require_extra
 from tfrl.runs.folder import TEST_RESULTS, RunFolder
@@ -23,6 +23,7 @@ from tfrl.system.masking import masked
 from tfrl.system.messages import WarnOnce, log
 from tfrl.system.processes.parent import ChildProcess
 
+TRACKERS: dict[str, type[TrackedRun]] = {"mlflow": MlflowRun, "wandb": WandbRun}
 SECONDS_TO_FINISH = 30.0
 _SECONDS_TO_FINISH_AFTER_TROUBLE = 5.0
 _SECONDS_BETWEEN_TRIES = 30.0
@@ -32,11 +33,9 @@ _MAX_WAITING_ROWS, _MAX_WAITING_FILES, _ROWS_PER_CALL = 20_000, 200, 200
 class Tracker(Logger):
     """Queues metrics and pictures, which a thread hands to the client's process."""
 
-    run_type: ClassVar[type[TrackedRun]]
-
-    def __init__(self) -> None:
-        name = self.run_type.name
-        require_extra(name, name, f"--loggers={name}")
+    def __init__(self, run_type: type[TrackedRun]) -> None:
+        self._run_type, self._name = run_type, run_type.name
+        require_extra(self._name, self._name, f"--loggers={self._name}")
         self._rows: collections.deque[Row] = collections.deque(maxlen=_MAX_WAITING_ROWS)
         self._files: collections.deque[Path] = collections.deque(maxlen=_MAX_WAITING_FILES)
         self._has_news, self._is_closing = threading.Event(), threading.Event()
@@ -47,10 +46,10 @@ class Tracker(Logger):
         """is_training: if false, it only adds to an existing tracked run, and leaves its status."""
         self._folder = RunFolder(folder)
         mapped = last_json_line(self._folder.value_maps).get("global_step", -1)
-        arguments = self.run_type, masked(config), self._folder, mapped, is_training
+        arguments = self._run_type, masked(config), self._folder, mapped, is_training
         self._start_client = lambda: ChildProcess(*arguments, silent=True)
         self._client = self._start_client()
-        self._thread = threading.Thread(target=self._work, name=self.run_type.name, daemon=True)
+        self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
         self._thread.start()
 
     def log(self, global_step: int, metrics: dict[str, float]) -> None:
@@ -127,28 +126,14 @@ class Tracker(Logger):
             self._warn(last_line(error))
 
     def _warn(self, cause: str) -> None:
-        name = self.run_type.name
-        message = (
-            f"--loggers={name} is behind or failing. The run's folder stays complete. {cause[:300]}"
-        )
-        self._warnings.warn(name, message)
+        message = f"--loggers={self._name} is behind or failing. The run's folder stays complete."
+        self._warnings.warn("behind", f"{message} {cause[:300]}")
 
 
 def _test_metrics(line: dict[str, Any]) -> dict[str, float]:
     metrics = {f"test_{name}": value for name, value in line.items() if isinstance(value, float)}
     leads = {f"test_lead_over_{k}": v["difference"] for k, v in line.get("baselines", {}).items()}
     return metrics | leads
-
-
-class MlflowLogger(Tracker):
-    run_type = MlflowRun
-
-
-class WandbLogger(Tracker):
-    run_type = WandbRun
-
-
-TRACKERS: dict[str, type[Tracker]] = {"mlflow": MlflowLogger, "wandb": WandbLogger}
 
 
 @contextlib.contextmanager
@@ -165,7 +150,7 @@ def reopened_trackers(
     with contextlib.ExitStack() as cleanup:
         for name in (each for each in TRACKERS if each in config["loggers"]):
             try:
-                trackers.append(TRACKERS[name]())
+                trackers.append(Tracker(TRACKERS[name]))
             except UserError as error:
                 log.warning(f"The results are not sent on. {error}")
                 continue

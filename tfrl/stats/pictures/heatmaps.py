@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 from optree import tree_map
 
 from tfrl.environment.screens.frame_capture import Frame, MapCells
@@ -32,8 +33,9 @@ class FrameInputs(NamedTuple):
     state: np.ndarray
     """[N, ...]: what a sweep holds fixed. The recurrent state, then any mask that Q-values need."""
 
-    def repeated(self, frame: int, count: int) -> "FrameInputs":
-        return tree_map(lambda values: values[frame : frame + 1].repeat(count, 0), self)
+    def take(self, frames: ArrayLike) -> "FrameInputs":
+        """A writable copy, with a row for each of these frames."""
+        return tree_map(lambda values: values.take(frames, 0), self)
 
 
 class Axis(NamedTuple):

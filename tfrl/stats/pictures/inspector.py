@@ -50,10 +50,8 @@ class Inspector:
     def _refresh(self) -> None:
         network = self._network
         self._scale = float(network.reward_scale())
-        self._in_numpy = {
-            critic: NumpyPolicy(network, critic) if runs_in_numpy(network) else None
-            for critic in (False, True)
-        }
+        kinds = (False, True) if runs_in_numpy(network) else ()
+        self._in_numpy = {critic: NumpyPolicy(network, critic) for critic in kinds}
 
     def policies(self, observation: Observation, state: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """[N, P], with Q-values in the reward's units. state [N, S]; mask [N, logits or 0]."""
@@ -107,7 +105,7 @@ class Inspector:
         """The values [N, R] with `critic`, or else the policies [N, P]."""
         parts: list[Any] = []
         for rows in self._chunks(len(state)):
-            if policy := self._in_numpy[critic]:
+            if policy := self._in_numpy.get(critic):
                 seen = {name: each[rows] for name, each in observation.items()}
                 parts.append(policy(seen, mask[rows], state[rows])[critic])
                 continue

@@ -101,7 +101,7 @@ class ValueMaps:
         episode, masks, frame = self._probe_episode
         ranges = with_episode_for_unknown(ranges, self._spec.observations, episode)
         views = critic.inputs_along(episode, masks)
-        start = views.repeated(0, 1)
+        start = views.take([0])
         if not dimensions and (cell_heatmap := heatmaps.map_heatmap([frame], start, critic)):
             return cell_heatmap
         if not dimensions and (image := self._spec.observations.largest_image):

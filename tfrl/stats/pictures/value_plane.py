@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from optree import tree_leaves, tree_map
+from optree import tree_leaves
 
 from tfrl.experience.batch import concatenate
 from tfrl.runs.folder import RunFolder
@@ -139,7 +139,7 @@ def _sweep(
     count, frames = len(settings[0][1]), len(views.state)
     values = []
     for rows in _chunks(frames * count, _bytes_per_frame(views)):
-        varied = _at_frames(views, rows // count)
+        varied = views.take(rows // count)
         for dimension, points in settings:
             dimension.set(varied, points[rows % count])
         values.append(critic.values(*varied))
@@ -154,11 +154,6 @@ def _chunks(count: int, bytes_each: int) -> Iterator[np.ndarray]:
 
 def _bytes_per_frame(views: FrameInputs) -> int:
     return sum(values[0].nbytes for values in tree_leaves(views))
-
-
-def _at_frames(views: FrameInputs, frames: np.ndarray) -> FrameInputs:
-    """A writable copy, with a row for each of these frames."""
-    return tree_map(lambda values: values.take(frames, 0), views)
 
 
 def _with_copies(
@@ -182,7 +177,7 @@ def _most_influential(
     frames = np.linspace(0, len(views.state) - 1, 6).astype(int)
 
     def trial(dimension: _Dimension) -> FrameInputs:
-        varied = _at_frames(views, frames.repeat(3))
+        varied = views.take(frames.repeat(3))
         ends_and_middle = dimension.points[[0, len(dimension.points) // 2, -1]]
         dimension.set(varied, np.tile(ends_and_middle, len(frames)))
         return varied

@@ -38,7 +38,7 @@ class RunDemonstrations:
         stored = read_demonstrations(folder) if is_resumed else None
         self.episodes, self._is_saved = stored or self._source.load(), stored is not None
         if config.agent.is_off_policy:
-            check_transitions(self.episodes, config.agent, spec)
+            check_transitions(self.episodes, config.agent.name, spec)
         log.info(f"  {describe_demonstrations(self.episodes)}")
 
     def prepare(

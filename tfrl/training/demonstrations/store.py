@@ -14,9 +14,7 @@ from tfrl.experience.replay.store import ReplayStore
 from tfrl.system.errors import UserError
 
 
-def check_transitions(
-    episodes: list[Demonstration], config: LearningConfig, spec: EnvironmentSpec
-) -> None:
+def check_transitions(episodes: list[Demonstration], algorithm: str, spec: EnvironmentSpec) -> None:
     """Refuses demonstrations that lack what a Q critic learns from."""
     lack = ""
     if not episodes[0].has_rewards:
@@ -26,9 +24,7 @@ def check_transitions(
     elif not any(map(_transition_count, episodes)):
         lack = "the observation that follows a decision, or a column 'terminated'"
     if lack:
-        raise UserError(
-            f"{config.name} needs {lack} in --demonstrations. BC and PPO can do without."
-        )
+        raise UserError(f"{algorithm} needs {lack} in --demonstrations. BC and PPO can do without.")
 
 
 def make_demonstration_store(
