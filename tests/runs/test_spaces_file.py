@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from tests.support.random_spaces import random_space
 from tests.support.rig import (
     TINY,
     spec_of,
@@ -53,3 +54,12 @@ def test_spaces_that_would_mean_something_else_are_refused(tmp_path, other, part
     check_spaces_of_run(folder, config, spec_of(**env("Reshaped")), "")
     with pytest.raises(UserError, match=f"spaces differ.*{part}.* Mend it"):
         check_spaces_of_run(folder, config, spec_of(**env("Reshaped", **other)), "Mend it")
+
+
+def test_random_spaces_are_stored_whole():
+    for seed in range(300):
+        space = random_space(np.random.default_rng(seed))
+        stored = describe_space(space)
+        rebuilt = build_space(json.loads(json.dumps(stored, allow_nan=False)))
+        assert describe_space(rebuilt) == stored and type(rebuilt) is type(space)
+        assert spaces.flatdim(rebuilt) == spaces.flatdim(space)

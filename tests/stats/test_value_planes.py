@@ -23,6 +23,9 @@ class LinearCritic:
     def states(self, observation):
         return np.zeros((len(observation["observation"]), 0))
 
+    def inputs_along(self, episode, masks):
+        return FrameInputs(episode, self.states(episode))
+
     def values(self, observation, state):
         return observation["observation"] @ self._weights
 

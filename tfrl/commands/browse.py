@@ -18,7 +18,7 @@ _DEFAULT_PORT = 8008
 
 
 def browse(paths: Sequence[str], flags: Mapping[str, Any], stop: threading.Event) -> None:
-    port = build_config(BrowseConfig, flags).server.port
+    port = build_config(BrowseConfig, flags).port
     if len(paths) > 1:
         raise UserError("Give one folder. One that holds several runs lists them all.")
     folder = user_path(paths[0]) if paths else LOGS

@@ -187,9 +187,8 @@ class _ScreenTest:
         _, *screens = capture.captured.frames[0]
         names = ("RGB", "ASCII", "its own heatmap", "a map for the critic")
         found = [name for name, screen in zip(names, screens, strict=True) if screen is not None]
-        return (
-            capture.captured.problem or f"Rendering works: {', '.join(found) or 'but it is empty'}."
-        )
+        listed = ", ".join(found) or "but it is empty"
+        return capture.captured.problem or f"Rendering works: {listed}."
 
     def close(self) -> None:
         self._runner.close()

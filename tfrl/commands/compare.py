@@ -17,7 +17,7 @@ from tfrl.system.messages import log
 
 
 def compare_runs(paths: Sequence[str], flags: Mapping[str, Any]) -> None:
-    options = build_config(CompareConfig, flags).files
+    options = build_config(CompareConfig, flags)
     if not paths:
         raise UserError("Name the runs, or folders that hold them: tfrl compare logs/a logs/b")
     folders: dict[Path, Path] = {}

@@ -1,6 +1,5 @@
 """`tfrl export`: writes a run's greedy policy to a folder, and checks what it has written."""
 
-import dataclasses
 import json
 import math
 import os
@@ -15,7 +14,7 @@ from urllib.parse import quote
 
 from tfrl.algorithms.acting.agent import Agent
 from tfrl.commands.caller import COMMAND_LINE, Caller
-from tfrl.config.commands import ExportConfig, ModelConfig, TestConfig
+from tfrl.config.commands import ExportConfig, TestConfig
 from tfrl.config.fields import Trait, build_config, flatten_config, settings_of
 from tfrl.environment.opening import atari
 from tfrl.environment.opening.extras import require_extra
@@ -69,7 +68,7 @@ def export_run(
     caller: Caller = COMMAND_LINE,
 ) -> Path:
     """flags: those of `ExportConfig`, and any `env_type` that replaces the run's in the check."""
-    options = build_config(ExportConfig, {k: v for k, v in flags.items() if k != "env_type"}).model
+    options = build_config(ExportConfig, {k: v for k, v in flags.items() if k != "env_type"})
     folder, model = find_run(options.log_dir), FORMATS[options.format]()
     kind = "" if isinstance(model, SavedModel) else options.format
     usual = folder.export(kind, _for_folder(options.agent))
@@ -146,7 +145,7 @@ def _episodes(
     config: TrainConfig,
     env_type: str | None,
     loaded: LoadedAgent,
-    options: ModelConfig,
+    options: ExportConfig,
     interrupt: threading.Event | None,
 ) -> tuple[check.Episodes, str]:
     """The episodes to check on, and what they are. An export does not need the environment.
@@ -155,12 +154,10 @@ def _episodes(
     """
     if options.check_on == "random":
         return check.random_episodes(loaded), _RANDOM
-    stored = config.environment
-    environment = dataclasses.replace(
-        stored,
-        env_type=env_type or stored.env_type,
-        env_timeout=stored.env_timeout or _SECONDS_FOR_A_STEP,
-    )
+    environment = config.with_environment(
+        env_type=env_type or config.environment.env_type,
+        env_timeout=config.environment.env_timeout or _SECONDS_FOR_A_STEP,
+    ).environment
     try:
         unnamed = flatten_config(config) | ({"env_type": ""} if env_type else {})
         check_code_is_trusted(folder, unnamed, options.trust_code, Trait.ENVIRONMENT_CODE)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.config.commands import RecordConfig, RecordSourceConfig
+from tfrl.config.commands import RecordConfig
 from tfrl.config.fields import (
     Trait,
     build_config,
@@ -44,7 +44,7 @@ from tfrl.training.demonstrations.source import demonstration_plan
 def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
     import_extra("minari", "minari", "tfrl record")
     own = {name: value for name, value in flags.items() if name in settings_of(RecordConfig)}
-    options = build_config(RecordConfig, own).source
+    options = build_config(RecordConfig, own)
     entry, config = _source(options, {k: v for k, v in flags.items() if k not in own})
     folder, dataset_id = _destination(options)
     supervisor = Supervisor(config.environment, interrupt)
@@ -79,7 +79,7 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
     log.info(f"  Use it with --demonstrations={options.dataset_id or folder}")
 
 
-def _source(options: RecordSourceConfig, flags: dict[str, Any]) -> tuple[str, TrainConfig]:
+def _source(options: RecordConfig, flags: dict[str, Any]) -> tuple[str, TrainConfig]:
     """What is to play, and the config that holds its environment."""
     if options.rule and not options.log_dir:
         if "env_type" not in flags:
@@ -97,7 +97,7 @@ def _source(options: RecordSourceConfig, flags: dict[str, Any]) -> tuple[str, Tr
     return options.rule or str(folder), dataclasses.replace(stored, environment=environment)
 
 
-def _destination(options: RecordSourceConfig) -> tuple[Path, str]:
+def _destination(options: RecordConfig) -> tuple[Path, str]:
     if bool(options.output) == bool(options.dataset_id):
         raise UserError("Give either --output=FOLDER or --dataset_id, such as shop/my-rule-v0.")
     folder = user_path(options.output) if options.output else folder_of_id(options.dataset_id)

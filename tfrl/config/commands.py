@@ -1,4 +1,4 @@
-"""The settings of every command but `train`."""
+"""The settings of every command but `train`. `tune` and `record` also take some of its flags."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +26,7 @@ def _checkpoint_setting() -> Any:
 
 
 @dataclass(frozen=True)
-class ServerConfig:
+class BrowseConfig:
     """Server."""
 
     port: int | None = setting(
@@ -35,12 +35,7 @@ class ServerConfig:
 
 
 @dataclass(frozen=True)
-class BrowseConfig:
-    server: ServerConfig
-
-
-@dataclass(frozen=True)
-class ComparisonFilesConfig:
+class CompareConfig:
     """Output."""
 
     output: str = setting("comparison", "The folder for the page, the figure and the tables.")
@@ -48,12 +43,7 @@ class ComparisonFilesConfig:
 
 
 @dataclass(frozen=True)
-class CompareConfig:
-    files: ComparisonFilesConfig
-
-
-@dataclass(frozen=True)
-class ModelConfig:
+class ExportConfig:
     """Export."""
 
     log_dir: str | None = setting(None, "The run to export; auto is the newest under logs/.")
@@ -73,11 +63,6 @@ class ModelConfig:
         "savedmodel", "The runtime that the model is for.", choices=("savedmodel", "onnx", "litert")
     )
     trust_code: tuple[str, ...] = trust_code_setting()
-
-
-@dataclass(frozen=True)
-class ExportConfig:
-    model: ModelConfig
 
 
 @dataclass(frozen=True)
@@ -135,7 +120,7 @@ class TestConfig:
 
 
 @dataclass(frozen=True)
-class RecordSourceConfig:
+class RecordConfig:
     """Recording."""
 
     log_dir: str | None = setting(
@@ -155,14 +140,7 @@ class RecordSourceConfig:
 
 
 @dataclass(frozen=True)
-class RecordConfig:
-    """The flags that `tfrl record` takes besides those that make an environment."""
-
-    source: RecordSourceConfig
-
-
-@dataclass(frozen=True)
-class SearchConfig:
+class TuneConfig:
     """Search."""
 
     trial_count: int = setting(
@@ -183,10 +161,3 @@ class SearchConfig:
     rerun_seed_count: int = setting(
         3, "Fresh seeds for each finalist, and for the untuned settings.", Bounds(1, 100)
     )
-
-
-@dataclass(frozen=True)
-class TuneConfig:
-    """The flags that `tfrl tune` takes besides those of `tfrl train`."""
-
-    search: SearchConfig

@@ -275,10 +275,17 @@ def check_not_masked(values: Mapping[str, Any]) -> None:
 
 
 @functools.cache
+def _sections(config_type: type) -> dict[str, Any]:
+    """The type of each section. Empty for a config that declares its few flags itself."""
+    hints = typing.get_type_hints(config_type)
+    return hints if all(map(dataclasses.is_dataclass, hints.values())) else {}
+
+
+@functools.cache
 def settings_of(config_type: type) -> dict[str, Setting]:
-    """The settings of a config made of sections, by flag name."""
+    """The settings of a config, by flag name."""
     found = {}
-    for section, section_type in typing.get_type_hints(config_type).items():
+    for section, section_type in (_sections(config_type) or {"": config_type}).items():
         defaults, hints = section_type(), typing.get_type_hints(section_type)
         topic = section_type.__doc__.splitlines()[0].rstrip(".")
         for field in filter(lambda each: each.metadata, dataclasses.fields(section_type)):
@@ -328,9 +335,9 @@ def build_config(config_type: type[ConfigT], values: Mapping[str, Any]) -> Confi
     check_not_masked(parsed)
     sections = {
         section: section_type(**{k: v for k, v in parsed.items() if settings[k].section == section})
-        for section, section_type in typing.get_type_hints(config_type).items()
+        for section, section_type in _sections(plain_type).items()
     }
-    return config_type(**sections)
+    return config_type(**(sections or parsed))
 
 
 def flatten_config(config: Any, without: Trait = Trait.NONE) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.environment.multi_agent.probe import game_spec, policy_spaces
-from tfrl.environment.multi_agent.roster import Roster
+from tfrl.environment.multi_agent.roster import PolicySpaces, Roster
 from tfrl.environment.spec import EnvironmentSpec, observed
 from tfrl.environment.table_layout import write_layout
 from tfrl.runs.folder import RunFolder
@@ -75,10 +75,7 @@ class StoredSpaces(NamedTuple):
 def write_spaces(folder: RunFolder, spec: EnvironmentSpec) -> None:
     if spec.config.table_layout:
         write_layout(folder.path, spec.config.table_layout)
-    stored: dict[str, Any] = {
-        "observation": describe_space(spec.observations.space),
-        "action": describe_space(spec.actions.space),
-        "mask_source": spec.mask_source,
+    stored = _describe_policy(spec) | {
         "reward_shape": spec.reward_shape,
         "agent_count": spec.agent_count,
         "masks_force_bits": spec.actions.masks_force_bits,
@@ -88,16 +85,20 @@ def write_spaces(folder: RunFolder, spec: EnvironmentSpec) -> None:
         state = spec.observations.state_space
         stored["agents"] = dict(zip(roster.agents, roster.policy_of, strict=True))
         stored["state"] = None if state is None else describe_space(state)
-        stored["policies"] = [
-            {
-                "name": each.name,
-                "observation": describe_space(each.observations.space),
-                "action": describe_space(each.actions.space),
-                "mask_source": each.mask_source,
-            }
-            for each in roster.policies
-        ]
+        stored["policies"] = [{"name": p.name} | _describe_policy(p) for p in roster.policies]
     write_text(folder.spaces, json.dumps(stored) + "\n")
+
+
+def _describe_policy(own: EnvironmentSpec | PolicySpaces) -> dict[str, Any]:
+    return {
+        "observation": describe_space(own.observations.space),
+        "action": describe_space(own.actions.space),
+        "mask_source": own.mask_source,
+    }
+
+
+def _read_policy(stored: dict[str, Any]) -> tuple[spaces.Space, spaces.Space, str | None]:
+    return build_space(stored["observation"]), build_space(stored["action"]), stored["mask_source"]
 
 
 def read_spaces(folder: RunFolder) -> StoredSpaces:
@@ -105,9 +106,7 @@ def read_spaces(folder: RunFolder) -> StoredSpaces:
     try:
         stored = migrated_spaces(json.loads(path.read_bytes()))
         return StoredSpaces(
-            build_space(stored["observation"]),
-            build_space(stored["action"]),
-            stored["mask_source"],
+            *_read_policy(stored),
             tuple(stored["reward_shape"]),
             stored["agent_count"],
             stored["masks_force_bits"],
@@ -182,15 +181,7 @@ def _meaning(spec: EnvironmentSpec, same_agents: bool) -> dict[str, tuple[Any, .
 
 
 def _read_game(stored: dict[str, Any]) -> StoredGame:
-    policies = [
-        StoredPolicy(
-            each["name"],
-            build_space(each["observation"]),
-            build_space(each["action"]),
-            each["mask_source"],
-        )
-        for each in stored["policies"]
-    ]
+    policies = [StoredPolicy(each["name"], *_read_policy(each)) for each in stored["policies"]]
     if set(dict(stored["agents"]).values()) != set(range(len(policies))):
         raise ValueError("The agents do not match the policies.")
     state = build_space(stored["state"]) if stored["state"] else None

@@ -63,10 +63,8 @@ class TestLog:
     def __init__(self, folder: RunFolder, global_step: int, settings: TestSettings) -> None:
         self._folder = folder
         self._global_step = global_step
-        stated = dataclasses.asdict(settings)
-        for name in ("edited_code", "opponent"):
-            if not stated[name]:
-                del stated[name]
+        optional = ("edited_code", "opponent")
+        stated = {k: v for k, v in dataclasses.asdict(settings).items() if v or k not in optional}
         with folder.tests_lock():
             self._settings = identifying_settings(folder, stated)
 

@@ -77,7 +77,7 @@ def plan_search(given: Mapping[str, Any]) -> Plan:
     options = parse_values(TuneConfig, {k: given[k] for k in settings_of(TuneConfig) if k in given})
     flags = parse_values(TrainConfig, {k: v for k, v in given.items() if k not in options})
     here = {name: flags.pop(name) for name in _FOR_THIS_COMMAND if name in flags}
-    own = build_config(TuneConfig, options).search
+    own = build_config(TuneConfig, options)
     cluster = build_config(TrainConfig, here).cluster
     if cluster.ray_address and own.parallel_trials:
         raise UserError("On Ray, --worker_count says how many trials run at once.")

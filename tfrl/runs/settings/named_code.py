@@ -90,8 +90,8 @@ def is_same_code(flag: str, given: Any, stored: Any, digests: Mapping[str, str])
 
 def flags_to_reopen(folder: RunFolder, config: TrainConfig) -> str:
     """The flags that a later command needs to open this run, for use in printed hints."""
-    locations = (location for _, location in named_locations(flatten_config(config)))
-    files = {user_path(each).resolve() for each in locations if each.endswith(".py")}
+    locations = named_locations(flatten_config(config))
+    files = {user_path(each).resolve() for _, each in locations if each.endswith(".py")}
     flags = f"--log_dir={shlex.quote(str(folder))}"
     if outside := sorted(str(path) for path in files if not path.is_relative_to(start_folder())):
         flags += f" --trust_code={shlex.quote(','.join(outside))}"
