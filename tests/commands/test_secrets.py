@@ -16,7 +16,7 @@ from tests.support.rig import (
 )
 from tfrl.commands.tuning.plan import plan_search
 from tfrl.report.comparison import Comparison
-from tfrl.report.pages import render, rendered_again
+from tfrl.report.pages import comparison_rendered_again, render
 from tfrl.report.run_page import Report
 from tfrl.report.search_page import search_page
 from tfrl.runs.config_file import read_stored, write_config
@@ -132,7 +132,7 @@ def test_runs_that_differ_only_in_a_secret_stay_apart(tmp_path):
 def test_a_stored_comparison_is_served_without_its_secrets(tmp_path):
     data = {"groups": [{"label": f"env_kwargs={json.dumps(ARGUMENTS)}"}]}
     (page := tmp_path / "comparison.html").write_text(render("comparison", "Comparison", data))
-    assert PLANTED not in rendered_again(page, "comparison", "Comparison")
+    assert PLANTED not in comparison_rendered_again(page)
 
 
 @pytest.mark.quick
