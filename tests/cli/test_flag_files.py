@@ -52,6 +52,8 @@ def test_flag_files_as_editors_save_them(read, mark, encoding, newline):
         ("--best_metric\n-steps", "best_metric", "-steps"),
         ("--log_dir my run", "log_dir", "my run"),
         ("--log_dir=run #2", "log_dir", "run #2"),
+        ("--log_dir=Zoë's  run", "log_dir", "Zoë's  run"),
+        ("--env_type=mine.py:make  # why", "env_type", "mine.py:make"),
         ("--log_dir=run#2", "log_dir", "run#2"),
         ("--log_dir=\"Zoë's run # 2\"  # it's new", "log_dir", "Zoë's run # 2"),
         ("--log_dir=my\\runs", "log_dir", "my\\runs"),
@@ -78,9 +80,7 @@ def test_lines_of_a_flag_file(read, text, name, value):
         ("--log_dir=logs/a  # first try", "utf-8", "Put the name in quotes"),
         ("--log_dir\n--seed=1", "utf-8", "--log_dir has no value"),
         ("--env_kwargs='{\n}'", "utf-8", "line 1: No closing quotation"),
-        ("--log_dir=Zoë's run", "utf-8", "line 1: No closing quotation"),
-        ("--log_dir=Zoë's or Bob's", "utf-8", "line 1: put the whole value in one pair of quotes"),
-        ("--log_dir=a  b", "utf-8", "line 1: put the whole value in one pair of quotes"),
+        ("--log_dir='Zoë's or Bob's'", "utf-8", "line 1: put the whole value in one pair of"),
         ("--flagfile", "utf-8", "--flagfile needs a path"),
         ("--nouse_GAE=true", "utf-8", "--name or --noname"),
         ("--sead 1", "utf-8", "Did you mean --seed?"),
@@ -92,6 +92,11 @@ def test_a_bad_flag_file_gets_one_line(read, text, encoding, advice):
     with pytest.raises(UserError) as caught:
         read(text, encoding)
     assert advice in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_a_folder_that_exists_keeps_what_looks_like_a_comment(read, home):
+    (home / "try # 2").mkdir()
+    assert read("--log_dir=~/try # 2") == {"log_dir": "~/try # 2"}
 
 
 def test_nested_flag_files_and_the_last_flag_wins(read, home):

@@ -1,10 +1,9 @@
 """Replaces each `--flagfile` with the arguments in its file.
 
-absl's own reader takes byte-order marks, quotes and comments for a part of the value. So `shlex`
-splits each line, and absl parses the result.
+absl's own reader takes byte-order marks, quotes and comments for a part of the value. So these are
+taken off first, the quotes by `shlex`, and absl parses the result.
 """
 
-import itertools
 import os
 import re
 import shlex
@@ -20,8 +19,8 @@ from tfrl.system.messages import log
 _FLAGFILE = "flagfile"
 _JSON = re.compile(r"""(--?\w+)[\s=]+'?(\{(?:"(?:\\.|[^"\\])*"|[^"#])*\})'?\s*(#.*)?""")
 """A flag with a JSON object, whose quotes `shlex` would remove."""
-_FOLDER_AND_COMMENT = re.compile(r"""--?(log_dir|output)[\s=]+[^\s="'].*\s#(\s|$)""")
-"""Any text is a valid name for these, so a comment cannot be told from an unquoted value."""
+_FLAG_AND_VALUE = re.compile(r"--?(\w+)(?:\s*=\s*|\s+(?=[^\s#]))(.*)")
+_QUOTES = ("'", '"')
 
 Settings = Mapping[str, Setting]
 """A command's settings, by name and by alias."""
@@ -77,22 +76,37 @@ def _argument(line: str, settings: Settings) -> str:
     """A line as one argument, without its quotes and its comment."""
     if as_json := _JSON.fullmatch(line):
         return f"{as_json[1]}={as_json[2]}"
-    if _FOLDER_AND_COMMENT.match(line):
-        raise ValueError("the # may start a comment, or be part of a name. Put the name in quotes")
-    lexer = shlex.shlex(line, posix=True)
+    if not (flag := _FLAG_AND_VALUE.fullmatch(line)):  # A switch, an operand, or a value alone.
+        return _unquoted(line) if line.startswith(("-", *_QUOTES)) else line
+    name, value = flag.groups()
+    if value.startswith(_QUOTES):
+        return f"--{name}={_unquoted(value)}"
+    value = _without_comment(value, settings.get(name))
+    for other in re.findall(r"\s--(\w+)", value):
+        if {other, other.removeprefix("no")} & {*settings, _FLAGFILE}:
+            raise ValueError(f"put --{other} on a line of its own")
+    return f"--{name}={value}"
+
+
+def _unquoted(text: str) -> str:
+    lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split = True
-    lexer.commenters = ""  # Its own comments may start inside a word.
-    lexer.escape = "\\" if '\\"' in line else ""
-    first = next(lexer)
-    setting = settings.get(first.partition("=")[0].lstrip("-"))
-    is_text = setting and setting.kind in (str, tuple[str, ...]) and not setting.choices
-    comment = re.compile("#+$" if is_text else "#")  # So that a name such as 'run #2' stays whole.
-    others = list(itertools.takewhile(lambda word: not comment.match(word), lexer))
-    if flags := [word.partition("=")[0] for word in others if word.startswith("--")]:
-        raise ValueError(f"put {flags[0]} on a line of its own")
-    argument = " ".join([first, *others])
-    if others:
-        argument = re.sub(r"^(--?\w+)[ =]+", r"\1=", argument)
-    if argument.split("=", 1)[-1] not in line.replace('\\"', '"'):
+    lexer.escape = "\\" if '\\"' in text else ""
+    word, *others = lexer
+    if others and others[0].startswith("--"):
+        raise ValueError(f"put {others[0].partition('=')[0]} on a line of its own")
+    if others or word not in text.replace('\\"', '"'):
         raise ValueError("put the whole value in one pair of quotes, with nothing after it")
-    return argument
+    return word
+
+
+def _without_comment(value: str, setting: Setting | None) -> str:
+    if setting and (setting.choices or setting.kind not in (str, tuple[str, ...])):
+        return re.sub(r"\s+#.*", "", value)
+    text = re.sub(r"\s+#(\s.*)?$", "", value)  # A name such as 'run #2' stays whole.
+    paths = user_path(value), user_path(value.rpartition(".py:")[0] + ".py")
+    if text == value or any(map(os.path.exists, paths)):
+        return value
+    if setting and setting.name in ("log_dir", "output"):  # Any text is a valid name for these.
+        raise ValueError("the # may start a comment, or be part of a name. Put the name in quotes")
+    return text

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +62,7 @@ def import_modules_of(family: Family, env_id: str) -> None:
 
 @functools.cache
 def _render_in_software_without_a_display() -> None:
-    has_display = {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    has_display = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
     if not has_display and ctypes.util.find_library("OSMesa"):
         os.environ.setdefault("MUJOCO_GL", "osmesa")
 

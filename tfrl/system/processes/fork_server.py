@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import os
 import socket
+import sys
 import threading
 
 from tfrl.system.processes.child import serve
@@ -27,6 +28,8 @@ class ForkServer:
         self._server: ChildProcess | None = None
 
     def launch(self, descriptor: int) -> Process:
+        if sys.platform == "darwin":  # Its system libraries do not survive a fork.
+            return spawn(descriptor)
         with self._lock:
             if self._server is None or not self._server.is_alive:
                 self._server = self._start()
