@@ -19,9 +19,6 @@ from tfrl.stats.pictures.value_plane import PlaneAxes, plane_heatmap
 class KnownCritic:
     """Value is 1 for each unit of the first number, and 10 for each of the last."""
 
-    def states(self, observation):
-        return np.zeros((len(observation["observation"]), 0))
-
     def values(self, observation, state):
         numbers = observation["observation"].reshape(len(state), -1)
         return numbers[:, 0] + 10.0 * numbers[:, -1]

@@ -65,22 +65,26 @@ def test_a_clone_does_what_its_teacher_does(train, flags, least):
 
 
 def test_cloning_stops_early_with_its_best_weights_and_resumes_exactly(
-    train, command, monkeypatch, brief_cloning
+    train, command, monkeypatch, short_epochs
 ):
+    def rising_in_each_round(self, samples):
+        return {"cloning_loss": 1.0 + self._agent.global_step % 6}
+
+    monkeypatch.setattr(cloner.Cloner, "_losses", rising_in_each_round)
     flags = BC | {"demonstrations": "random", "demonstration_count": 6, "compilation": "eager"}
     flags |= {"dagger_rounds": 1, "label_smoothing": 0, "held_out_fraction": 0.3}
     flags |= {"max_timestep": 5000, "save_interval_step": 2, "validation_episode_count": 0}
-    flags |= {"learning_rate": 1}  # So that a later epoch is worse.
+    flags |= {"checkpoints_to_keep": 6}
     whole = train("whole", **flags)
     last = Checkpoints(RunFolder(whole)).latest()
     assert last.global_step == 2 * 3 * 2  # In each round, the first epoch and two of patience.
     assert "DAgger round 1" in train.output
-    best = last.state["cloning"]["best"]
-    assert rows(whole / "metrics.jsonl")[-1]["held_out_cloning_loss"] > best["loss"]
     rounds = [each.dagger_round for each in read_demonstrations(RunFolder(whole))]
     assert rounds == [0] * 6 + [1] * 6
-    for name, values in best["weights"].items():
-        assert_array_equal(last.weights[name], values)
+    best, later = (Checkpoints(RunFolder(whole)).choose(step).weights for step in ("8", "10"))
+    for name in (each for each in best if each.startswith("actor")):
+        assert_array_equal(last.weights[name], best[name])
+    assert not all(np.array_equal(best[k], later[k]) for k in best if k.startswith("actor"))
     assert "stopped falling" in command("train", log_dir=whole, max_timestep=10**6, resume=True)[1]
 
     def interrupted_near_the_end(self, step, epoch=cloner.Cloner.epoch):
