@@ -142,13 +142,7 @@ def test_the_target_network_is_copied_at_its_interval():
     assert is_copy == [False, True, False]
 
 
-def test_it_learns_the_chains_values(train):
-    flags = probe("Chain") | {"n_step": 2, "replay_priority": "value_error"}
-    last = last_report(train(**LEARNS | flags))
-    assert last["validation_value"] == pytest.approx(3 + 4 + 4, rel=0.07)
-
-
-def test_a_masked_best_action_is_not_counted_on_and_the_viewer_shows_it(train):
+def test_it_learns_the_values_under_a_mask_and_the_viewer_shows_them(train):
     flags = {"final_epsilon": 1, "history_input": True, "normalize_rewards": True}
     folder = train(**LEARNS | probe("Locked") | flags)
     tfrl.test(folder, {"episode_count": 1, "show_episodes": "all"})

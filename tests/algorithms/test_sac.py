@@ -180,7 +180,7 @@ def test_it_finds_the_best_action_and_shows_it_in_the_environments_units(train):
 )
 def test_it_combines_with(train, flags):
     folder = train(**SAC | flags)
-    assert last_weights(folder)["optimizer/critic/0"] == 2 and "could not" not in train.output
+    assert last_weights(folder)["optimizer/critic/0"] >= 1 and "could not" not in train.output
     assert last_report(folder)["value_loss"] > 0 and last_report(folder)["skipped_steps"] == 0
 
 

@@ -43,7 +43,7 @@ class OffPolicyRig(QRig):
 def stored_priorities(**flags):
     """A TD3 group, after one rollout has entered its store with measured priorities."""
     flags |= {"replay_priority": "value_error", "replay_new_priority": "measured"}
-    with Rig(**TD3 | {"batch_size": 40, "replay_buffer_size": 500} | flags) as rig:
+    with Rig(**TD3 | {"batch_size": 10, "replay_buffer_size": 500} | flags) as rig:
         store = make_store(rig.config, rig.spec)
         WorkerGroup(rig.global_agent, rig.workers, store).receive([rig.collect()])
     drawn = store.draw(50, 1, np.random.default_rng(0), starts_at_step=True)

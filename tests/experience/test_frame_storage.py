@@ -10,10 +10,9 @@ from tfrl.algorithms.learning.replay_layout import blank_step, make_store
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.replay_file import read_store, write_store
 
-pytestmark = pytest.mark.quick
-
 FLAGS = {"algorithm": "dqn", "env_type": "tests.support.envs.basic:Buttons", "frame_stack": 4}
 FLAGS |= {"history_input": True, "composite_batch_size": 3, "replay_buffer_size": 40}
+FLAGS |= {"network_configuration": "mlp"}
 
 
 def filled_stores(rig):

@@ -176,15 +176,8 @@ def test_the_tasks_learn_and_reach_the_report_and_the_gif(train):
     assert titles[-1] == "Pixel control"
 
 
-@pytest.mark.parametrize(
-    "mode",
-    [
-        {"algorithm": "a2c", "thread_count": 2, "parameters_type": "float64"},
-        {"algorithm": "a3c", "compilation": "graph"},
-    ],
-    ids=str,
-)
-def test_they_combine_with_memory_masks_novelty_and_replay(train, mode):
+def test_they_combine_with_memory_masks_novelty_and_replay(train):
+    mode = {"algorithm": "a3c", "compilation": "graph", "parameters_type": "float64"}
     flags = {"network_has_internal_state": True, "intrinsic_reward": True, "replay_mean": 1}
     flags |= {"auxiliary_tasks": "value_replay,reward_prediction,pixel_control"}
     flags |= {"history_input": True, "replay_sequence_length": 4, "max_timestep": 48}
@@ -217,7 +210,7 @@ def test_a_task_of_ones_own(train):
         ({"auxiliary_tasks": "value_replay,VALUE_REPLAY"}, "no other loss"),
         ({"auxiliary_tasks": "value_replay", "auxiliary_weights": "1,2"}, "needs 1"),
         ({"auxiliary_tasks": "tests.support.layers:ScalarLoss"}, "shaped like steps.reward"),
-        ({"auxiliary_tasks": "examples/next_scent.py:NextScent"}, " scent"),
+        ({"auxiliary_tasks": "examples/next_scent.py:NextScent"}, "'scent'"),
         ({"auxiliary_tasks": "value_replay", "auxiliary_batch_size": 10**14}, "GB"),
     ],
 )

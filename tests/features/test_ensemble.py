@@ -150,7 +150,7 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
         assert parent.core is not first.core and first.core is second.core
         for variables in (rig.global_agent.variables, rig.workers[0].agent.variables):
             assert len(set(map(id, variables.values()))) == len(variables)
-    saved = last_weights(train(**flags))
+    saved = last_weights(train(**flags, max_timestep=1, validation_episode_count=0))
     assert {k.rpartition("/")[0] for k in saved if k.startswith(("actor", "critic"))} == {
         "actor_shared/parent/encoder_0",
         *(f"actor_shared/siblings/{name}" for name in ("core", "hidden")),

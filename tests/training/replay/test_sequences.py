@@ -99,7 +99,7 @@ def test_replayed_batches_wait_for_a_full_big_batch(monkeypatch):
 
 
 def test_a_share_of_each_minibatch_is_the_newest_experience(monkeypatch):
-    rig, found = ReplayRig(replay_fresh_fraction=0.2, minibatch_size=5).fill(30), []
+    rig, found = ReplayRig(replay_fresh_fraction=0.2, minibatch_size=5).fill(10), []
     monkeypatch.setattr(rig.replay, "_learn", lambda each, _: found.append(each) or {})
     rig.replay_due()
     is_new = found[0].mass[0] == 0
@@ -154,9 +154,11 @@ def test_novelty_and_replay_run_in_the_loops_other_modes(train, mode):
     folder = train(**RECALL | flags | mode, max_timestep=72, validation_episode_count=0)
     last, weights = last_report(folder), last_weights(folder)
     # The predictor steps on fresh batches alone, and the actor on replayed ones too.
-    assert weights["optimizer/intrinsic/0"] == last["update_count"] > 0
-    assert weights["optimizer/actor/0"] == last["update_count"] + last["replay_update_count"]
-    assert last["replay_size"] > 48 and not last["skipped_steps"]
+    assert (
+        weights["optimizer/intrinsic/0"] == last["update_count"] - last["replay_update_count"] > 0
+    )
+    assert weights["optimizer/actor/0"] == last["update_count"]
+    assert last["replay_size"] == 24 and not last["skipped_steps"]
 
 
 def test_a_seed_repeats_a_run_with_novelty_and_replay_on_a_graph_world(train):

@@ -14,7 +14,8 @@ def stored_replay(folder):
 
 
 def test_the_store_is_saved_with_each_checkpoint_and_resumed(train, command):
-    folder = train(replay_mean=1, save_interval_step=16, checkpoints_to_keep=2, max_timestep=64)
+    flags = {"replay_mean": 1, "replay_start": 999, "save_interval_step": 16}
+    folder = train(**flags, checkpoints_to_keep=2, max_timestep=64)
     names = sorted(path.stem for path in folder.glob("checkpoints/*_*.npz"))
     assert names == [f"{kind}_{step:09}" for kind in ("replay", "step") for step in (48, 64)]
     before = stored_replay(folder)
