@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.algorithms.reference_ppo import WEIGHT_NAMES, ReferencePpo
 from tests.support.agents import RAW, assert_knows_the_bandit, last_report, tensors
-from tests.support.reference_ppo import WEIGHT_NAMES, ReferencePpo
 from tests.support.rig import Rig
 from tfrl.algorithms.learning.samples import samples_of
 
