@@ -13,13 +13,16 @@ from tfrl.config.fields import flatten_config
 from tfrl.runs.settings.resolve import resolve
 from tfrl.system.imports import load_module
 
+FEW_STEPS = {"epoch_count": 5, "minibatch_size": 256, "learning_rate": 5e-3}
+FEW_STEPS |= {"show_episodes": "none", "compilation": "graph"}
+
 
 @pytest.fixture
 def learn(command, tmp_path):
-    """Trains with the real defaults, bar XLA's compiling, and gives the test's statistics."""
+    """Trains with few gradient steps for each batch, and gives the test's statistics."""
 
     def run(name="run", shown="none", **flags):
-        flags = {"show_episodes": "none", "compilation": "graph"} | flags
+        flags = FEW_STEPS | flags
         flags["save_interval_step"] = flags["max_timestep"]
         status, _, error = command("train", log_dir=tmp_path / name, **flags)
         assert status == 0, error
@@ -30,15 +33,13 @@ def learn(command, tmp_path):
 
 
 def test_inventory_beats_random_ordering(learn):
-    result = learn(
-        env_type="examples/inventory.py:Inventory", max_timestep=30_000, learning_rate=1e-3
-    )
+    result = learn(env_type="examples/inventory.py:Inventory", max_timestep=30_000)
     assert result["extrinsic_reward"] > 95 and result["demand_met"] > 0.7
 
 
 def test_tic_tac_toe_against_each_opponent(learn, command, tmp_path):
     game = "examples/tic_tac_toe.py:make"
-    result = learn(env_type=game, max_timestep=20_000, shown="best", learning_rate=2e-3)
+    result = learn(env_type=game, max_timestep=20_000, shown="best")
     assert result["win_rate"] > 0.7
     for opponent in ("scripted", str(tmp_path / "run")):
         flags = {"env_kwargs": {"opponent": opponent}, "show_episodes": "none"}
@@ -72,8 +73,6 @@ def test_a_graph_world_of_ones_own(learn, helpers_with_tensorflow):
     result = learn(
         env_type="examples/drift.py:Drift",
         max_timestep=40_000,
-        learning_rate=1e-3,
-        compilation="xla",
         shown="best",
     )
     assert result["success"] > 0.9

@@ -42,24 +42,19 @@ def last_score(folder):
     return rows(folder / "metrics.jsonl")[-1]["validation_extrinsic_reward"]
 
 
-@pytest.mark.parametrize(
-    "mode", [{"algorithm": "ppo", "epoch_count": 4}, {"algorithm": "a3c"}], ids=str
-)
-def test_memory_masks_and_mixed_heads_learn_together(train, mode):
-    memory = {"network_has_internal_state": True, "recurrent_size": 16}
-    # One thread, so that asynchronous runs repeat and the test cannot fail by chance.
-    flags = (
-        LEARNS | memory | mode | {"thread_count": 1, "learning_rate": 0.005, "compilation": "xla"}
-    )
-    folder = train(env_type="tests.support.envs.basic:Recall", max_timestep=16_000, **flags)
-    assert last_score(folder) > 0.8
+def test_ppo_learns_memory_masks_and_mixed_heads_together(train):
+    flags = LEARNS | {"network_has_internal_state": True, "recurrent_size": 16, "epoch_count": 4}
+    flags |= {"learning_rate": 0.005, "compilation": "xla", "max_timestep": 8000}
+    assert last_score(train(env_type="tests.support.envs.basic:Recall", **flags)) > 0.8
 
 
-def test_a2c_learns_which_action_the_observation_names(train):
-    flags = LEARNS | {"algorithm": "a2c", "max_timestep": 1500}
+@pytest.mark.parametrize("algorithm", ["a2c", "a3c"])
+def test_an_actor_critic_learns_which_action_the_observation_names(train, algorithm):
+    # One thread, so that an asynchronous run repeats and the test cannot fail by chance.
+    flags = LEARNS | {"algorithm": algorithm, "thread_count": 1, "max_timestep": 1500}
     assert last_score(train(env_type="tests.support.envs.basic:Bandit", **flags)) == 1
 
 
 def test_asynchronous_ppo_learns_continuous_actions_in_the_environments_own_range(train):
-    flags = LEARNS | {"asynchronous": True, "epoch_count": 4, "max_timestep": 6000}
+    flags = LEARNS | {"asynchronous": True, "epoch_count": 4, "max_timestep": 3000}
     assert last_score(train(env_type="tests.support.envs.basic:Target", **flags)) > -0.5

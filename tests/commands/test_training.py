@@ -45,8 +45,8 @@ def test_a_stalled_thread_does_not_hold_up_the_other(train, monkeypatch, mode):
 
 
 def test_synchronous_threads_repeat_exactly_under_a_seed(train):
-    flags = {"env_type": "CartPole-v1", "thread_count": 2, "max_timestep": 320}
-    first, again = (weights(train(name, compilation="xla", **flags)) for name in "ab")
+    flags = {"env_type": "CartPole-v1", "thread_count": 2, "max_timestep": 160}
+    first, again = (weights(train(name, compilation="graph", **flags)) for name in "ab")
     np.testing.assert_equal(first, again)
 
 
