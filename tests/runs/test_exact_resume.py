@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tfrl
+from tests.runs.stopping import Killed, after, interrupt, kill
 from tests.support.q_values import SMALL_UPDATES
 from tests.support.rig import QUICK, rows, training_episodes
-from tests.support.stopping import Killed, after, interrupt, kill
 from tfrl.runs.checkpoints import Checkpoints, read_checkpoint
 from tfrl.runs.folder import RunFolder
 from tfrl.training.checkpoint_manager import CheckpointManager

@@ -8,12 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tfrl
+from tests.runs.stopping import Killed, after, kill
 from tests.support.rig import (
     QUICK,
     rows,
     training_episodes,
 )
-from tests.support.stopping import Killed, after, kill
 from tests.support.task_runs import contents
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.folder import RunFolder

@@ -6,9 +6,9 @@ import socket
 
 import pytest
 
+from tests.stats.tracker_clients import WITH_CLIENTS
 from tests.support.envs.basic import MARKUP
 from tests.support.rig import QUICK, rows
-from tests.support.trackers import WITH_CLIENTS
 from tfrl.stats.loggers import mlflow_run, tracker, wandb_run
 from tfrl.system.processes import parent
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.support.tables import summary
+from tests.worlds.table_files import summary
 from tfrl.system.errors import UserError
 from tfrl.worlds.csv_classification import CsvClassification
 from tfrl.worlds.tables import csv_reader

@@ -3,9 +3,9 @@
 import pettingzoo
 import pytest
 
+from tests.environment.turns import decisions
 from tests.support.envs.games import Nim, Twins
 from tests.support.rig import Rig, spec_of
-from tests.support.turns import decisions
 from tfrl.commands.startup.fitting import fit_to_game
 from tfrl.environment.probe import describe
 from tfrl.runs.settings.resolve import resolve

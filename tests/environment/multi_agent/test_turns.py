@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tfrl
+from tests.environment.turns import decisions
 from tests.support.agents import last_report
 from tests.support.game_runs import game
 from tests.support.rig import QUICK, Rig, spec_of, training_episodes
-from tests.support.turns import decisions
 from tfrl.algorithms.learning.samples import returns_of
 from tfrl.environment.multi_agent.results import Seating, result_statistics
 from tfrl.environment.multi_agent.roster import assign_policies

@@ -6,8 +6,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
-from tests.support.demonstrations import load
 from tests.support.rig import Rig, spec_of
+from tests.training.demonstrations.loading import load
 from tfrl.algorithms.bc import cloning_loss
 from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples, returns_to_go
 from tfrl.algorithms.learning.replay_layout import make_store

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.demonstrations import CLEAN, HEADER, assert_same, from_text
 from tests.support.rig import spec_of
+from tests.training.demonstrations.loading import CLEAN, HEADER, assert_same, from_text
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.environment.supervisor import Supervisor
 from tfrl.runs.demonstrations_file import read_demonstrations, write_demonstrations

@@ -8,9 +8,9 @@ from gymnasium import spaces
 from minari.dataset.minari_storage import MinariStorage
 from optree import tree_map
 
-from tests.support.demonstrations import assert_same, load
 from tests.support.envs import basic as envs
 from tests.support.envs import exchange as exchange_envs
+from tests.training.demonstrations.loading import assert_same, load
 from tfrl.system.errors import UserError
 
 pytestmark = pytest.mark.quick

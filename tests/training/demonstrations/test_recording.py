@@ -4,7 +4,7 @@ import minari
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.support.demonstrations import assert_same, load
+from tests.training.demonstrations.loading import assert_same, load
 from tfrl.system.errors import UserError
 
 INVENTORY, RULE = "examples/inventory.py:Inventory", "examples/rules.py:order_up_to"

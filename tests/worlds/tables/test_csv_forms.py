@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tests.support.tables import PLAIN, summary
+from tests.worlds.table_files import PLAIN, summary
 from tfrl.system.errors import UserError
 
 pytestmark = pytest.mark.quick
