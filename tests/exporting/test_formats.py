@@ -100,7 +100,7 @@ def test_a_process_without_tfrl_and_a_loaded_policy_act_as_the_tester(exported, 
             assert signature(run / kind)["check"]["on"] == "decisions of real episodes"
             jobs[kind].append([str(run / kind), name, seeds])
     every_job = json.dumps([job for each in jobs.values() for job in each])
-    player = [sys.executable, "tests/exporting/exported_player.py", every_job]
+    player = [sys.executable, "tests/support/exported_player.py", every_job]
     played = subprocess.run(player, capture_output=True, text=True)
     assert played.returncode == 0, played.stderr
     for steps, episodes in zip(json.loads(played.stdout), logs * len(jobs), strict=True):
