@@ -18,9 +18,8 @@ import numpy as np
 
 from tfrl.algorithms.acting.setup import load_tensorflow
 from tfrl.environment.contract import verdict
-from tfrl.environment.contract.action_space import ActionSpaceWatch
 from tfrl.environment.contract.survey import Neighbours, survey
-from tfrl.environment.contract.values import ValueCheck
+from tfrl.environment.contract.values import ActionSpaceWatch, ValueCheck
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.environment.probe import describe, play_randomly
 from tfrl.environment.stepping.runner import EnvRunner

@@ -6,7 +6,7 @@ import pytest
 import tfrl
 from tests.support.rig import Rig, rows, training_episodes
 from tests.support.surveys import TEST, env
-from tfrl.environment.info_sums import InfoSums
+from tfrl.environment.summaries import InfoSums
 from tfrl.stats.statistics import means_of
 
 BUMPS = "tests.support.envs.values:Bumps"

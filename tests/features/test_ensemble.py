@@ -14,8 +14,8 @@ from tests.support.envs import basic as envs
 from tests.support.rig import QUICK, ReplayRig, Rig, player_data, rows, spec_of
 from tests.support.weights import last_weights
 from tfrl.environment.episodes import EpisodeStart
-from tfrl.environment.screens.episode_replay import replay_and_capture
 from tfrl.environment.stepping.runner import EnvRunner
+from tfrl.report.render_process import replay_and_capture
 from tfrl.spaces.context import CONTEXT
 
 PATCHES = {

@@ -12,7 +12,7 @@ from tests.support.envs.basic import Base, spaces
 from tests.support.rig import ReplayRig, Rig, player_data, rows
 from tests.support.weights import last_weights
 from tfrl.algorithms.learning.reanalysis import stored_rewards
-from tfrl.environment.stepping import visits
+from tfrl.environment import rewards
 from tfrl.features.novelty.networks import novelty_rise
 from tfrl.runs.settings.resolve import resolve, unused_flags
 
@@ -63,9 +63,9 @@ def test_close_numbers_count_as_one_observation(resolution, paid):
 
 @pytest.mark.quick
 def test_an_endless_episode_forgets_its_oldest_observations(monkeypatch):
-    monkeypatch.setattr(visits, "MOST_REMEMBERED", 3)
+    monkeypatch.setattr(rewards, "MOST_REMEMBERED", 3)
     route = np.array([0, 1, 2, 3, 0, 3])[:, None]
-    memory = visits.Visits(lambda observation: observation["x"], 1)
+    memory = rewards.Visits(lambda observation: observation["x"], 1)
     is_live = np.ones((5, 1), bool)
     is_first = memory.mark_first({"x": route[:-1]}, {"x": route[1:]}, is_live, ~is_live)
     assert is_first[:, 0].tolist() == [True, True, True, True, False]

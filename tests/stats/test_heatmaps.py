@@ -7,7 +7,7 @@ from optree import tree_map
 
 from tests.support.recorded import RECORDED
 from tests.support.rig import Rig, page_data, rows, spec_of
-from tfrl.environment.screens.episode_replay import replay_and_capture
+from tfrl.report.render_process import replay_and_capture
 from tfrl.stats.explanation.episode import explain
 from tfrl.stats.input_ranges import Range
 from tfrl.stats.pictures import heatmaps

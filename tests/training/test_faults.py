@@ -73,7 +73,7 @@ def test_a_fault_stops_the_run_with_its_cause_and_a_checkpoint(
 @pytest.mark.parametrize("asynchronous", [False, True])
 def test_a_hung_thread_is_left_behind(command, tmp_path, asynchronous, monkeypatch):
     # The check at the start would meet the hang before training does.
-    monkeypatch.setattr("tfrl.commands.startup.parallel.ParallelCheck.check_flags", lambda *_: None)
+    monkeypatch.setattr("tfrl.commands.startup.contract.ParallelCheck.check_flags", lambda *_: None)
     flags = {
         "env_type": "tests.support.envs.basic:HangsOffMain",
         "thread_count": 2,

@@ -22,7 +22,7 @@ from tfrl.commands.test import test_run
 from tfrl.commands.train import train as train_here
 from tfrl.config.commands import ExportConfig, TestConfig
 from tfrl.config.fields import parse_values, settings_of
-from tfrl.environment.opening.python_factory import PythonFactory
+from tfrl.environment.opening.sources import PythonFactory
 from tfrl.exporting.policy import Policy, load_agent
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.opening import find_run, plan_run

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tfrl.environment.opening.python_factory import PythonFactory
+from tfrl.environment.opening.sources import PythonFactory
 from tfrl.training.checkpoint_manager import Listener
 from tfrl.training.update_hook import Hook
 

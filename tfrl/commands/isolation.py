@@ -10,7 +10,7 @@ from typing import Any
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.train import train
 from tfrl.environment.control import EnvironmentCall
-from tfrl.environment.opening.python_factory import PythonFactory
+from tfrl.environment.opening.sources import PythonFactory
 from tfrl.environment.supervisor import FAULTS
 from tfrl.system.errors import Interrupted
 from tfrl.system.messages import log

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tfrl.commands.isolation import finish_run, start_run, stop_run
-from tfrl.commands.startup.several_runs import shared_environment
+from tfrl.commands.startup.environments import shared_environment
 from tfrl.commands.test import test_run
 from tfrl.commands.train import is_finished, train
 from tfrl.config.fields import Trait, flatten_config, parse_values

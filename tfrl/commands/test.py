@@ -12,7 +12,7 @@ from tfrl.algorithms.acting.setup import make_compiler
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
 from tfrl.commands.startup import contract, preflight
-from tfrl.commands.startup.parallel import ParallelCheck
+from tfrl.commands.startup.contract import ParallelCheck
 from tfrl.commands.startup.same_task import plays_differently
 from tfrl.config.commands import TestConfig, TesterConfig
 from tfrl.config.environment import EnvironmentConfig

@@ -12,7 +12,7 @@ from tfrl.algorithms.acting.setup import load_tensorflow
 from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.executors import open_executor
 from tfrl.commands.startup import contract, environments, fitting, preflight
-from tfrl.commands.startup.parallel import ParallelCheck
+from tfrl.commands.startup.contract import ParallelCheck
 from tfrl.commands.startup.same_task import TaskChange, check_same_demonstrations, find_change
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.config.outputs import RecordingConfig

@@ -14,7 +14,6 @@ from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
 from tfrl.system import seeds
 
-INTRINSIC = ("intrinsic_reward", "intrinsic_value")
 SUCCESS_KEYS = ("success", "is_success")
 DEFAULT_STEP_CAP = 30_000
 MAX_TRACED_STEPS = 10_000
@@ -183,6 +182,11 @@ class EpisodeTrace:
         if step == len(self):
             return self.final_observation
         return {name: values[step] for name, values in self.steps.observation.items()}
+
+
+def evaluation_step_cap(given: int | None, step_limit: int | None) -> float:
+    """Without --episode_step_cap, only an environment that has no limit of its own is capped."""
+    return given or (math.inf if step_limit else DEFAULT_STEP_CAP)
 
 
 def traced_steps_limit(bytes_per_step: int) -> int:

@@ -13,9 +13,9 @@ from tfrl.environment.backends.base import step_components
 from tfrl.environment.contract.values import Row, non_finite_error
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Steps
+from tfrl.environment.rewards import Visits
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.rollout import Collector, Rollout
-from tfrl.environment.stepping.visits import Visits
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.tracer import PendingTrace, Tracer
 from tfrl.experience.batch import (

@@ -9,10 +9,9 @@ from optree import tree_map
 from tfrl.environment.backends.base import step_components
 from tfrl.environment.contract.values import non_finite_error
 from tfrl.environment.episodes import Ending, EpisodeTrace, Steps, evaluated_steps_limit
-from tfrl.environment.rewards import Manipulator, discount_repeats, manipulate
+from tfrl.environment.rewards import Manipulator, Visits, discount_repeats, manipulate
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Decision
-from tfrl.environment.stepping.visits import Visits
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation, stack_observations

@@ -1,6 +1,10 @@
-"""Plays one thread's share of an evaluation, with the same back ends and loop as training."""
+"""Plays one share of an evaluation, with the same back ends and loop as training.
 
-import math
+A worker in another process gets an `EvalRequest`, and sends back the episodes to show.
+"""
+
+import copy
+import functools
 import operator
 import threading
 from collections.abc import Callable
@@ -9,17 +13,18 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tfrl.algorithms.acting.agent import Agent
+from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.backends.base import SeededBackend
 from tfrl.environment.backends.choice import open_seeded_backend
 from tfrl.environment.contract.values import Row
-from tfrl.environment.episodes import DEFAULT_STEP_CAP, EpisodeSource
+from tfrl.environment.episodes import EpisodeSource, EpisodeTrace, evaluation_step_cap
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor, FixedRows, open_acting_loop
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.episode import EvalEpisode, IntrinsicRewards, StepLog
 from tfrl.evaluation.plan import EvalEpisodes, EvalPlan, batch_width, split_among_environments
-from tfrl.stats.episode_selector import MAX_CAPTURED_LIVE, EpisodeSelector
+from tfrl.stats.episode_selector import MAX_CAPTURED_LIVE, EpisodeCandidates, EpisodeSelector
 from tfrl.system import seeds
 
 
@@ -163,7 +168,7 @@ class EvalWorker:
             plan.episodes,
             len(shares),
             max_frames=selector.config.max_gif_frames if selector else 0,
-            step_cap=plan.step_cap or (math.inf if self.spec.step_limit else DEFAULT_STEP_CAP),
+            step_cap=evaluation_step_cap(plan.step_cap, self.spec.step_limit),
             numbers=shares,
             captured=frozenset(captured),
         )
@@ -177,3 +182,49 @@ class EvalWorker:
             self._renders = renders
         self._backend.source = source
         return self._backend
+
+
+class EvalRequest(NamedTuple):
+    numbers: list[int]
+    plan: EvalPlan
+    recording: tuple[RecordingConfig, bool] | None
+    """What the other process needs to pick episodes as the caller's selector would."""
+
+    @classmethod
+    def of(
+        cls, numbers: list[int], plan: EvalPlan, selector: EpisodeSelector | None
+    ) -> "EvalRequest":
+        return cls(numbers, plan, (selector.config, selector.captures_live) if selector else None)
+
+
+class EvalResults(NamedTuple):
+    rows: dict[int, dict[str, Any]]
+    traces: list[EpisodeTrace]
+
+
+def play_for_sending(worker: EvalWorker, request: EvalRequest) -> EvalResults:
+    traces: list[EpisodeTrace] = []
+    selector: EpisodeSelector | None = None
+    if request.recording and request.recording[0].show_episodes == "best":
+        selector = EpisodeCandidates(*request.recording, worker.spec.observations.bytes_per_step)
+    elif request.recording:
+        selector = EpisodeSelector(*request.recording, "", lambda trace, _: traces.append(trace))
+    try:
+        rows = worker.play(request.numbers, request.plan, selector, threading.Event())
+    except BaseException:
+        worker.close()
+        raise
+    return EvalResults(
+        rows, selector.traces() if isinstance(selector, EpisodeCandidates) else traces
+    )
+
+
+def offer_traces(
+    results: EvalResults, selector: EpisodeSelector | None
+) -> dict[int, dict[str, Any]]:
+    """Passes the traces on to the selector, and returns the rows."""
+    for trace in results.traces:
+        assert selector is not None
+        summary = {name: each for name, each in trace.summary.items() if name != "source"}
+        selector.offer(summary, -summary["episode"], functools.partial(copy.copy, trace))
+    return results.rows

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.evaluation.plan import EvalPlan
-from tfrl.evaluation.remote import EvalRequest, offer_traces
+from tfrl.evaluation.worker import EvalRequest, offer_traces
 from tfrl.stats.episode_selector import EpisodeSelector
 
 

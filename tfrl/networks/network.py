@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.stepping.visits import Visits
+from tfrl.environment.rewards import Visits
 from tfrl.networks.inverse import InverseModel
 from tfrl.networks.layers.encoders import Layers
 from tfrl.networks.layers.user_layer import user_input

@@ -9,8 +9,7 @@ from tfrl.environment.episodes import Steps
 from tfrl.report.pages import compact
 from tfrl.spaces.actions import ActionSpec, CategoricalHead, ContinuousHead
 from tfrl.stats.episode_log import gaussians, legal_options, probabilities, q_values
-from tfrl.stats.explanation.effects import Input
-from tfrl.stats.explanation.rule_maps import RuleMap
+from tfrl.stats.explanation.effects import Input, RuleMap
 from tfrl.system.files import as_json
 
 MAX_ACTION_PLOTS = 24

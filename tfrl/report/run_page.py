@@ -13,8 +13,7 @@ from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import flatten_config, format_value, settings_of
 from tfrl.config.multi_agent import real_opponents
 from tfrl.report.advice import advise, advise_on_inputs
-from tfrl.report.gallery import Gallery
-from tfrl.report.outcomes import read_outcomes, replay_flags
+from tfrl.report.outcomes import Gallery, read_outcomes, replay_flags
 from tfrl.report.pages import compact, render, write_page
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import NOT_STORED, read_stored

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tfrl.environment.info_sums import SUM_SUFFIX
+from tfrl.environment.summaries import SUM_SUFFIX
 
 
 def describe_figures(figures: Mapping[str, float]) -> list[str]:

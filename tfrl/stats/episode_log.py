@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.environment.episodes import INTRINSIC, EpisodeTrace, Steps
+from tfrl.environment.episodes import EpisodeTrace, Steps
 from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.summaries import INTRINSIC
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, CategoricalHead, ContinuousHead
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation, ObservationSpec

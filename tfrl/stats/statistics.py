@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.episodes import SUCCESS_KEYS
-from tfrl.environment.info_sums import SUM_SUFFIX
+from tfrl.environment.summaries import SUM_SUFFIX
 
 ACTIVITIES = ("environment", "acting", "learning", "recording")
 _AT_BOUND = 0.98

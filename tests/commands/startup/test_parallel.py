@@ -7,11 +7,10 @@ import pytest
 
 from tests.support.rig import spec_of
 from tests.support.task_runs import env
-from tfrl.commands.startup.parallel import ParallelCheck
+from tfrl.commands.startup.contract import ParallelCheck
 from tfrl.config.outputs import RecordingConfig
 from tfrl.config.run import ClusterConfig
-from tfrl.environment.contract.parallel import Parallel
-from tfrl.environment.contract.survey import Neighbours
+from tfrl.environment.contract.survey import Neighbours, Parallel
 from tfrl.system.errors import UserError
 
 pytestmark = pytest.mark.quick

@@ -5,8 +5,7 @@ import pytest
 import tfrl
 from tests.support.rig import QUICK, training_episodes
 from tests.support.surveys import TEST, returns_of_test, surveyed, task
-from tfrl.environment.contract.parallel import Parallel, compare_in_parallel
-from tfrl.environment.contract.survey import Neighbours
+from tfrl.environment.contract.survey import Neighbours, Parallel, compare_in_parallel
 from tfrl.execution.processes import count
 from tfrl.system.errors import UserError
 

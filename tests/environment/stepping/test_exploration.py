@@ -5,8 +5,8 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tfrl.environment.rewards import Visits
 from tfrl.environment.stepping.exploration import AdditiveNoise, EpsilonGreedy, NoiseSettings
-from tfrl.environment.stepping.visits import Visits
 from tfrl.spaces.actions import ActionSpec
 
 pytestmark = pytest.mark.quick

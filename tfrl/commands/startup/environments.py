@@ -1,21 +1,32 @@
 """Describes the environments of a run: training's, validation's and the tests'."""
 
+import contextlib
 import dataclasses
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfrl.commands.startup import contract
+from tfrl.commands.startup.contract import ParallelCheck
+from tfrl.commands.startup.same_task import find_change
 from tfrl.config.environment import EnvironmentConfig
+from tfrl.environment.contract.survey import Neighbours
 from tfrl.environment.opening.sources import find_source
 from tfrl.environment.probe import describe
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.environment.table_layout import Layout, read_layout
 from tfrl.evaluation.rules.opponents import with_opponents
+from tfrl.exporting.opponent import pinned_opponents
+from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.initialization import source_folder
+from tfrl.runs.opening import plan_run
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.runs.spaces_file import check_same_spaces
+from tfrl.runs.spaces_file import check_same_spaces, check_spaces_of_run
 from tfrl.runs.test_log import TestSettings
 from tfrl.system.errors import EnvironmentFailure
+from tfrl.system.tensorflow_setup import claim_device
 
 
 def training_spec(
@@ -81,3 +92,45 @@ def _like(trained: EnvironmentSpec, spec: EnvironmentSpec, flag: str) -> Environ
 def _with_opponents(config: TrainConfig, spec: EnvironmentSpec) -> EnvironmentSpec:
     entries = config.multi_agent.validation_opponents
     return with_opponents(spec, entries, "validation_opponents", config.run.trust_code)
+
+
+class SharedEnvironment:
+    """What `--seeds` and `tfrl tune` must know of the environment that their runs share.
+
+    It surveys that once, refuses what every run would refuse, and writes nothing.
+    """
+
+    def __init__(self, config: TrainConfig, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        spec = training_spec(config, supervisor)
+        self.spec, _ = contract.examine_for_training(config, spec, supervisor)
+
+    def allows_runs_at_once(self, asked_by: str = "") -> bool:
+        """asked_by: the flag that demands it, as for `ParallelCheck.allows`."""
+        spec, apart = self.spec, Neighbours.OTHER_PROCESSES
+        if spec.interference:  # What instances share in one process, they may not share in two.
+            spec, _ = contract.examine(spec, apart, self._supervisor)
+        return ParallelCheck(spec, self._supervisor).allows(apart, asked_by)
+
+    def check_is_unchanged(self, flags: Mapping[str, Any]) -> None:
+        """Refuses if it has changed since the stored run that these flags resume trained on it."""
+        folder, resolved = plan_run(flags)
+        config, supervisor = resolved.config, self._supervisor
+        if not (latest := Checkpoints(folder).latest()):
+            return
+        claim_device(config.run.device)
+        # The run has its own description, since a trial's flags may shape the spaces.
+        spec = training_spec(config, supervisor)
+        check_spaces_of_run(folder, config, spec, "To begin anew, add --start_over.")
+        spec, _ = contract.examine(spec, contract.training_neighbours(config), supervisor)
+        validated = validation_spec(config, spec, supervisor)
+        find_change(folder, config, spec, validated, latest, supervisor)
+
+
+@contextlib.contextmanager
+def shared_environment(
+    config: TrainConfig, interrupt: threading.Event
+) -> Iterator[SharedEnvironment]:
+    supervisor = Supervisor(config.environment, interrupt)
+    with supervisor.watch(), pinned_opponents():
+        yield SharedEnvironment(config, supervisor)

@@ -8,7 +8,7 @@ import numpy as np
 from tfrl.commands.startup import preflight
 from tfrl.config.multi_agent import real_opponents
 from tfrl.config.network import NormalizerConfig
-from tfrl.environment.contract import scales
+from tfrl.environment.contract import verdict
 from tfrl.environment.contract.survey import Findings
 from tfrl.environment.multi_agent.results import RATING
 from tfrl.environment.spec import EnvironmentSpec
@@ -67,12 +67,12 @@ def fit_to_survey(
 def _for_scales(own: NormalizerConfig, spec: EnvironmentSpec, findings: Findings) -> dict[str, Any]:
     """The normalisers and the float type that very large or very small numbers need."""
     wanted: dict[str, Any] = {}
-    if scales.odd_reward_scale(spec, findings.recording) and not own.normalize_rewards:
+    if verdict.odd_reward_scale(spec, findings.recording) and not own.normalize_rewards:
         wanted["normalize_rewards"] = True
-    spread = scales.tiny_spread(spec, findings.recording)
+    spread = verdict.tiny_spread(spec, findings.recording)
     if spread and own.observation_variance_floor == NormalizerConfig.observation_variance_floor:
         wanted["observation_variance_floor"] = max(float(f"{1e-8 * spread**2:.0e}"), 1e-70)
-    if scales.rounded_away(spec, findings.recording):
+    if verdict.rounded_away(spec, findings.recording):
         wanted["parameters_type"] = "float64"
     return wanted
 

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfrl.commands.startup.environments import SharedEnvironment, shared_environment
 from tfrl.commands.startup.same_task import TaskChanged
-from tfrl.commands.startup.several_runs import SharedEnvironment, shared_environment
 from tfrl.commands.tuning.plan import Plan, plan_search
 from tfrl.commands.tuning.progress import Progress
 from tfrl.commands.tuning.slot import Slot, SlotLike

@@ -5,10 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tfrl.environment.control import EnvironmentCall
-from tfrl.environment.episodes import (
-    Ending,
-    EpisodeSource,
-)
+from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import StepResult
 from tfrl.spaces.actions import Action

@@ -16,11 +16,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from tfrl.environment.backends.base import OrdinaryResults, VectorStep, View, step_result_dtype
 from tfrl.environment.episodes import Ending, numeric_fields, with_success
-from tfrl.environment.info_sums import VectorInfoSums
 from tfrl.environment.opening import atari, extras
 from tfrl.environment.opening.sources import find_source, load_entry
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import GOOD_STEP
+from tfrl.environment.summaries import VectorInfoSums
 from tfrl.spaces.actions import Action
 from tfrl.spaces.nesting import assemble, pick
 from tfrl.spaces.observations import MASK_KEY

@@ -1,10 +1,13 @@
-"""Checks batches of observations against their space, at the cost of a comparison for each head."""
+"""Cheap checks during play: that observations fit their space, and that the action space stays."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
+from tfrl.environment.opening.raw_reward import wrappers_of
+from tfrl.spaces.nesting import leaves
 from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.system.errors import UserError
 from tfrl.system.messages import log
@@ -16,6 +19,11 @@ _FIX_IT = "Fix the environment; `tfrl check` may find the cause."
 Row = tuple[int, ...]
 Locate = Callable[[Row], tuple[str, str]]
 """From a row of the batch to who gave it and when, as in ("Environment 2", " at its step 7")."""
+_FIELDS = ("n", "nvec", "start", "low", "high")
+CHANGED_SPACE = (
+    "The action space has changed, and a policy has only one. Declare the largest space. Then "
+    "forbid discrete options with {masks}, and scale continuous actions inside step()."
+)
 
 
 class Fault(NamedTuple):
@@ -123,3 +131,35 @@ def _limits(
         return np.clip(wide, widest.min, widest.max).astype(head.dtype)
 
     return finite(low, -1), finite(high, 1)
+
+
+class ActionSpaceWatch:
+    """Compares an environment's action space with the one that the policy was built for."""
+
+    def __init__(self, env: gym.Env, expected: gym.Space, refuse: Callable[..., None]) -> None:
+        self._refuse = refuse
+        overriding = (each for each in wrappers_of(env) if each._action_space is not None)
+        self.owner = next(overriding, env.unwrapped)
+        """The layer that defines the space. Asking it spares a lookup through each wrapper."""
+        self.seen = self.owner.action_space
+        """While the owner has this very object, only a change in place is left to `check` for."""
+        self._expected, self._outline = expected, outline(expected)
+
+    def check(self) -> None:
+        self.seen = self.owner.action_space
+        if outline(self.seen) != self._outline:
+            self._refuse(
+                CHANGED_SPACE.format(masks="an action_masks() method"),
+                f" It was {self._expected!s:.80}, and is now {self.seen!s:.80}.",
+            )
+
+
+def outline(space: gym.Space) -> list[Any]:
+    """What a policy depends on in a space. It is quicker to compare than the space itself."""
+    if type(space) is gym.spaces.Discrete:
+        return [space.n, space.start]
+    return [
+        (path, leaf.shape, [np.asarray(own[k]).tolist() for k in _FIELDS if k in own])
+        for path, leaf in leaves(space)
+        for own in (vars(leaf),)
+    ]

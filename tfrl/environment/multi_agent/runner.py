@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.backends.base import Departure, TurnEvents
-from tfrl.environment.contract.action_space import CHANGED_SPACE, outline
+from tfrl.environment.contract.values import CHANGED_SPACE, outline
 from tfrl.environment.episodes import (
     MAX_EVALUATED_STEPS,
     Ending,

@@ -3,9 +3,13 @@
 import functools
 import importlib
 import importlib.metadata
+import inspect
+import os
 import re
 import sys
 import threading
+import types
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +21,7 @@ from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.opening import atari, extras
 from tfrl.system.errors import UserError, one_line, suggestion
 from tfrl.system.imports import load_module
-from tfrl.system.processes.portable import UNNAMED
+from tfrl.system.processes.portable import UNNAMED, Portable, importable_name
 
 _plugin_lock = threading.Lock()
 _PACKAGES = dict.fromkeys(("atari", "butterfly", "classic", "sisl"), "pettingzoo") | {"mpe": "mpe2"}
@@ -138,3 +142,39 @@ def _make_game(form: Any, game_id: str, /, **arguments: Any) -> Any:
         return pettingzoo.make(form, game_id, **arguments)
     except FailedToImport as error:
         raise UserError(f"{game_id} lacks a package ({error.__cause__}). {error}") from error
+
+
+class PythonFactory(Portable):
+    """Wraps a function or class that makes environments, or a Gymnasium registry entry that the
+    caller's program may have added. It is never stored.
+    """
+
+    description = "The environment factory"
+
+    @property
+    def env_type(self) -> str:
+        if isinstance(factory := self.open(), EnvSpec):
+            return factory.id
+        name = getattr(factory, "__name__", "factory").strip("<>")
+        return importable_name(factory) or f"{UNNAMED}{name}-{_fingerprint(factory)}"
+
+
+def _fingerprint(factory: Callable[..., Any]) -> str:
+    """A hash of the plain values in a factory, which tells apart two lambdas of one name."""
+    return f"{zlib.crc32(repr(_outline(factory, depth=5)).encode()):08x}"
+
+
+def _outline(value: Any, depth: int) -> Any:
+    if isinstance(value, int | float | str | bytes | os.PathLike | None):
+        return value
+    parts: Any = ()
+    if isinstance(value, functools.partial):
+        parts = value.func, value.args, value.keywords
+    elif isinstance(value, types.FunctionType):
+        code, held = value.__code__, inspect.getclosurevars(value)
+        parts = code.co_consts, code.co_names, value.__defaults__, value.__kwdefaults__
+        parts += tuple(sorted({**held.globals, **held.nonlocals}.items()))
+    elif isinstance(value, list | tuple | dict):
+        parts = value.items() if isinstance(value, dict) else value
+    inner = [_outline(each, depth - 1) for each in parts] if depth else []
+    return getattr(value, "__name__", type(value).__name__), inner

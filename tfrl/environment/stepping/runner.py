@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, NoReturn
 import gymnasium as gym
 import numpy as np
 
-from tfrl.environment.contract.action_space import ActionSpaceWatch
 from tfrl.environment.contract.generators import PrivateGenerators, make_seeded, seed_own_generator
+from tfrl.environment.contract.values import ActionSpaceWatch
 from tfrl.environment.episodes import (
     MAX_EVALUATED_STEPS,
     SUCCESS_KEYS,
@@ -18,11 +18,11 @@ from tfrl.environment.episodes import (
     numeric_fields,
     with_success,
 )
-from tfrl.environment.info_sums import InfoSums
 from tfrl.environment.opening.factory import make_environment
 from tfrl.environment.opening.raw_reward import RawRewardMeter, find_meter
 from tfrl.environment.screens.frame_capture import FrameCapture, close_environment
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.summaries import InfoSums
 from tfrl.spaces import masks
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.nesting import assemble, leaves, pick
@@ -80,7 +80,7 @@ class EnvRunner:
         if spec.shared_generators:
             self.generators = generators = PrivateGenerators(self.env, spec.shared_generators)
             self._reset, self._step = generators.around(self._reset), generators.around(self._step)
-        self._space = ActionSpaceWatch(self.env, spec)
+        self._space = ActionSpaceWatch(self.env, spec.actions.space, spec.config.refuse)
         self.spec = spec
         self.name = name
         self.mask = np.ones(spec.mask_size, bool)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.contract.values import non_finite_error
-from tfrl.environment.episodes import DEFAULT_STEP_CAP, Ending, EpisodeStart
+from tfrl.environment.episodes import Ending, EpisodeStart, evaluation_step_cap
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner, StepResult
 from tfrl.environment.supervisor import Supervisor
@@ -66,7 +66,7 @@ class RulePlayer(contextlib.AbstractContextManager["RulePlayer"]):
         driver: takes the actions in the rule's place, which then only says what it would do.
         """
         runner, reward = self.runner, 0.0
-        cap = step_cap or (math.inf if runner.spec.step_limit else DEFAULT_STEP_CAP)
+        cap = evaluation_step_cap(step_cap, runner.spec.step_limit)
         runner.name = f"The environment of {rule.name}, in episode {number},"
         with seeded_globals(start.seed):  # For a rule that ignores its generator.
             runner.reset(start, max_frames)

@@ -17,8 +17,13 @@ from tfrl.environment.episodes import Ending, EpisodeTrace, is_sampled
 from tfrl.environment.manager import Collected, Episode
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.remote import EvalRequest, EvalResults, play_for_sending
-from tfrl.evaluation.worker import EvalPolicy, EvalWorker
+from tfrl.evaluation.worker import (
+    EvalPolicy,
+    EvalRequest,
+    EvalResults,
+    EvalWorker,
+    play_for_sending,
+)
 from tfrl.execution.cluster.code_bundle import CodeBundle
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.global_generators import seeded_globals

@@ -15,8 +15,13 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor, FixedRows
 from tfrl.environment.stepping.rollout import LocalRollouts, Rollout
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.remote import EvalRequest, EvalResults, play_for_sending
-from tfrl.evaluation.worker import EvalPolicy, EvalWorker
+from tfrl.evaluation.worker import (
+    EvalPolicy,
+    EvalRequest,
+    EvalResults,
+    EvalWorker,
+    play_for_sending,
+)
 from tfrl.system.global_generators import global_states, seeded_globals
 from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.watchdog import exit_if_gil_is_stuck

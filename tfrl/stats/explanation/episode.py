@@ -14,10 +14,11 @@ from tfrl.stats.explanation.effects import (
     Decisions,
     Effects,
     Questioner,
+    RuleMap,
     inputs_of,
     measure_effects,
+    rule_maps,
 )
-from tfrl.stats.explanation.rule_maps import RuleMap, rule_maps
 from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
 from tfrl.stats.pictures import heatmaps
 from tfrl.stats.pictures.heatmaps import FrameInputs, Heatmap, ScalarField
