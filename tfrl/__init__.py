@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from tfrl.evaluation.rules.against_opponent import AgainstOpponent
     from tfrl.exporting.policy import Policy
     from tfrl.stats.loggers.base import Logger
-    from tfrl.training.update_hook import Update
+    from tfrl.training.caller import Update
 
 _MODULES = {
     "AgainstOpponent": "tfrl.evaluation.rules.against_opponent",
     "Algorithm": "tfrl.algorithms.base",
     "Logger": "tfrl.stats.loggers.base",
     "LossTerm": "tfrl.algorithms.loss_term",
-    "Update": "tfrl.training.update_hook",
+    "Update": "tfrl.training.caller",
 }
 
 __all__ = [

@@ -16,7 +16,7 @@ from unittest import mock
 import gymnasium as gym
 import numpy as np
 
-from tfrl.algorithms.acting.setup import load_tensorflow
+from tfrl.algorithms.acting.compiler import load_tensorflow
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.survey import Neighbours, survey
 from tfrl.environment.contract.values import ActionSpaceWatch, ValueCheck
@@ -24,12 +24,12 @@ from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.environment.probe import describe, play_randomly
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
-from tfrl.execution.threads import ThreadExecutor
+from tfrl.execution.executors import ThreadExecutor
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.observations import ObservationHead
 from tfrl.system.errors import CannotOpen, UserError, last_line
 from tfrl.system.seeds import Purpose
-from tfrl.training.agents.off_policy_agent import make_global_agent
+from tfrl.training.agents.global_agent import make_global_agent
 from tfrl.training.workers import WorkerAssignment
 
 TARGET = 0.03

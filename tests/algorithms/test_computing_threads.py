@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfrl.algorithms.acting.setup import computing_threads
+from tfrl.algorithms.acting.compiler import computing_threads
 from tfrl.runs.settings.resolve import resolve
 
 pytestmark = pytest.mark.quick

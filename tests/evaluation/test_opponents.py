@@ -12,8 +12,8 @@ from tests.support.agents import (
 from tests.support.game_runs import NIM, PERFECT, UNSEEN, solved_nim
 from tests.support.rig import page_data, player_data, rows
 from tfrl.report.comparison import Comparison
+from tfrl.runs.figures import game_statistics
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.game_results import game_statistics
 
 
 @pytest.fixture

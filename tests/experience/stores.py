@@ -6,8 +6,8 @@ from optree import tree_map
 
 from tfrl.config.replay import ReplayConfig
 from tfrl.experience.composite import CompositeBatch, StoredSteps
+from tfrl.experience.replay.ring_storage import spans
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.experience.replay.trajectory_index import spans
 from tfrl.spaces.actions import Action
 
 

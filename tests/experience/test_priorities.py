@@ -10,11 +10,11 @@ from tests.experience.stores import add, held_ids, rng, store_of
 from tfrl.config.replay import ReplayConfig
 from tfrl.experience.replay.priorities import (
     MIN_PRIORITY,
+    SumTree,
     importance_weights,
     measured_size,
     priorities_of,
 )
-from tfrl.experience.replay.sum_tree import SumTree
 
 pytestmark = pytest.mark.quick
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from tests.support.envs.basic import Base
 from tests.support.rig import Rig
-from tfrl.networks.numpy_layers import numpy_input
+from tfrl.networks.numpy_policy import numpy_input
 from tfrl.spaces.nesting import assemble, leaves, pick
 
 PICTURE = "tests.support.envs.basic:picture"

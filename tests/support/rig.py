@@ -17,7 +17,7 @@ from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import Supervisor
-from tfrl.execution.threads import ThreadExecutor
+from tfrl.execution.executors import ThreadExecutor
 from tfrl.features.auxiliary.loss import draw_batches
 from tfrl.report.server import Server
 from tfrl.runs.config_file import write_config
@@ -26,9 +26,8 @@ from tfrl.runs.settings.resolve import resolve
 from tfrl.system.files import read_json_lines
 from tfrl.system.lazy import tf
 from tfrl.system.seeds import Purpose
-from tfrl.training.agents.global_agent import in_graph
-from tfrl.training.agents.off_policy_agent import make_global_agent
-from tfrl.training.replay.sequences import SequenceReplay
+from tfrl.training.agents.global_agent import in_graph, make_global_agent
+from tfrl.training.replay import SequenceReplay
 from tfrl.training.workers import WorkerAssignment
 
 ROOT = Path(__file__).parents[2]

@@ -11,8 +11,7 @@ from tfrl.algorithms.component import Component, Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
 from tfrl.algorithms.learning.reanalysis import estimates_of, inverse_model_outputs
-from tfrl.algorithms.learning.terms import EntropyBonus, InverseLoss, ReplayConstraint
-from tfrl.algorithms.loss_term import LossTerm
+from tfrl.algorithms.loss_term import EntropyBonus, InverseLoss, LossTerm, ReplayConstraint
 from tfrl.config.learning import ReturnConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.exploration import PolicyNoise

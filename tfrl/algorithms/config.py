@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfrl.config.budget import Budget
+from tfrl.algorithms.ops.schedules import Budget
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.learning import (

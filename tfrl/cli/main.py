@@ -14,12 +14,12 @@ from tfrl.cli.flags import OPERANDS, CommandFlags, all_commands
 from tfrl.cli.help import EVERYTHING, introduction, search
 from tfrl.runs.settings.foreign_flags import note_on_foreign_flags
 from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError, suggestion, traceback_of
+from tfrl.system.files import fixed_working_folder
 from tfrl.system.masking import without_secrets
 from tfrl.system.messages import log
 from tfrl.system.signals import INTERRUPTED, command_interruption
 from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.version import __version__
-from tfrl.system.working_folder import fixed_working_folder
 
 _HELP = {"--help": "", "-h": "", "-help": "", "--helpshort": "", "--helpfull": EVERYTHING}
 """The ways to ask for help, and what each searches for."""

@@ -15,7 +15,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfrl.commands.caller import Caller
 from tfrl.commands.export import export_run
 from tfrl.commands.isolation import train_isolated
 from tfrl.commands.test import test_run
@@ -30,11 +29,10 @@ from tfrl.runs.settings.foreign_flags import note_on_foreign_flags
 from tfrl.runs.settings.resolve import write_preset
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import EnvironmentFailure, Interrupted, UserError
-from tfrl.system.files import read_json_lines, user_path
+from tfrl.system.files import fixed_working_folder, read_json_lines, user_path
 from tfrl.system.messages import log
 from tfrl.system.signals import deferred_signals
-from tfrl.system.working_folder import fixed_working_folder
-from tfrl.training.update_hook import Control, Update
+from tfrl.training.caller import Caller, Control, Update
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]

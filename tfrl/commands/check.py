@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.algorithms.acting.setup import load_tensorflow
+from tfrl.algorithms.acting.compiler import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.commands.startup import contract, fitting, preflight
 from tfrl.config.fields import parse_values
@@ -24,7 +24,7 @@ from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.networks.plan import plan_network
-from tfrl.runs.settings.default_environment import check_environment_is_named
+from tfrl.runs.opening import check_environment_is_named
 from tfrl.runs.settings.memory import check_agent_fits, check_before_probing
 from tfrl.runs.settings.resolve import resolve
 from tfrl.runs.settings.schema import TrainConfig

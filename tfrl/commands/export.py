@@ -13,7 +13,6 @@ from typing import Any
 from urllib.parse import quote
 
 from tfrl.algorithms.acting.agent import Agent
-from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.config.commands import ExportConfig, TestConfig
 from tfrl.config.fields import Trait, build_config, flatten_config, settings_of
 from tfrl.environment.opening import atari
@@ -37,10 +36,10 @@ from tfrl.runs.opening import find_run
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError, last_line, one_line
-from tfrl.system.files import user_path
+from tfrl.system.files import start_folder, user_path
 from tfrl.system.masking import masked
 from tfrl.system.messages import log
-from tfrl.system.working_folder import start_folder
+from tfrl.training.caller import COMMAND_LINE, Caller
 
 FORMATS: dict[str, type[ModelFormat]] = {
     "savedmodel": SavedModel,

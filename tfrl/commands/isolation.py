@@ -7,7 +7,6 @@ import sys
 import threading
 from typing import Any
 
-from tfrl.commands.caller import COMMAND_LINE, Caller
 from tfrl.commands.train import train
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.opening.sources import PythonFactory
@@ -19,7 +18,7 @@ from tfrl.system.processes.fork_server import ForkServer
 from tfrl.system.processes.parent import ChildDied, ChildProcess
 from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.watchdog import TICK
-from tfrl.training.update_hook import Control
+from tfrl.training.caller import COMMAND_LINE, Caller, Control
 
 SECONDS_TO_SAVE = 60
 _UPDATE = "update"

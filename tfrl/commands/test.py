@@ -8,9 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrl.algorithms.acting.agent import Agent
-from tfrl.algorithms.acting.setup import make_compiler
-from tfrl.commands.caller import COMMAND_LINE, Caller
-from tfrl.commands.executors import open_executor
+from tfrl.algorithms.acting.compiler import make_compiler
 from tfrl.commands.startup import contract, preflight
 from tfrl.commands.startup.contract import ParallelCheck
 from tfrl.commands.startup.same_task import plays_differently
@@ -27,6 +25,7 @@ from tfrl.evaluation.baselines import Baselines, open_baselines
 from tfrl.evaluation.plan import EvalPlan, find_episode, plan_of_test
 from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.evaluation.tester import Tester
+from tfrl.execution.executors import open_executor
 from tfrl.execution.processes.count import choose_process_count, evaluation_steps
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.networks.variables import Weights
@@ -48,6 +47,7 @@ from tfrl.system.imports import is_available
 from tfrl.system.messages import log
 from tfrl.system.seeds import Purpose
 from tfrl.system.tensorflow_setup import claim_device
+from tfrl.training.caller import COMMAND_LINE, Caller
 
 _THREADS = 2
 _CODE_OF_TESTS = Trait.ENVIRONMENT_CODE | Trait.POLICY_CODE

@@ -8,9 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.algorithms.acting.setup import load_tensorflow
-from tfrl.commands.caller import COMMAND_LINE, Caller
-from tfrl.commands.executors import open_executor
+from tfrl.algorithms.acting.compiler import load_tensorflow
 from tfrl.commands.startup import contract, environments, fitting, preflight
 from tfrl.commands.startup.contract import ParallelCheck
 from tfrl.commands.startup.same_task import TaskChange, check_same_demonstrations, find_change
@@ -22,6 +20,7 @@ from tfrl.environment.contract.survey import Findings, Neighbours
 from tfrl.environment.probe import with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
+from tfrl.execution.executors import open_executor
 from tfrl.execution.processes.count import (
     choose_process_count,
     evaluation_steps,
@@ -46,6 +45,7 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.system.tensorflow_setup import claim_device
+from tfrl.training.caller import COMMAND_LINE, Caller
 from tfrl.training.checkpoint_manager import Outputs
 from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
 from tfrl.training.evaluations import TAKING_TURNS, Evaluations

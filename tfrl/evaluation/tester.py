@@ -19,8 +19,8 @@ from tfrl.evaluation.rules.playing import RulePlayer
 from tfrl.evaluation.rules.rule import RuleFailure
 from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
 from tfrl.networks.variables import Weights
+from tfrl.runs.figures import game_statistics
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.game_results import game_statistics
 from tfrl.runs.test_log import TestLog, TestSettings
 from tfrl.stats.episode_selector import (
     MAX_CAPTURED_LIVE,

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.algorithms.acting.agent import Agent
-from tfrl.algorithms.acting.setup import make_compiler
+from tfrl.algorithms.acting.compiler import make_compiler
 from tfrl.config.fields import Trait, flatten_config
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor

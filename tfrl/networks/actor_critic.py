@@ -19,7 +19,7 @@ from tfrl.networks.model import (
     Outputs,
     PolicyModel,
 )
-from tfrl.networks.numpy_layers import ArrayFunction, numpy_cell, numpy_dense
+from tfrl.networks.numpy_policy import ArrayFunction, numpy_cell, numpy_dense
 from tfrl.networks.variables import value_of
 from tfrl.spaces.actions import MASKED_LOGIT
 from tfrl.system.lazy import keras, tf

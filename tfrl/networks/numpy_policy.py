@@ -1,14 +1,27 @@
-"""Runs the policy in NumPy, since a call into TensorFlow costs more than a small network does."""
+"""Runs the policy in NumPy, since a call into TensorFlow costs more than a small network does.
 
+The copies of its layers hold only arrays and plain functions, so they can be sent to a process
+without TensorFlow.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tfrl.networks.estimator import NormalizedDense
+from tfrl.networks.layers.encoders import Layers
+from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.recurrent import RecurrentCore, sigmoid
 from tfrl.networks.network import Network
-from tfrl.networks.numpy_layers import numpy_input
+from tfrl.networks.variables import value_of
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation
+
+ArrayFunction = Callable[[np.ndarray], np.ndarray]
+Cell = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def runs_in_numpy(network: Network) -> bool:
@@ -41,3 +54,103 @@ class NumpyPolicy:
         if mask.size:
             policy = ActionSpec.masked(policy, mask)
         return policy, value if self._critic else None, state
+
+
+def numpy_input(head: HeadInput) -> ArrayFunction:
+    dtype = np.dtype(head.dtype)
+    if head.plan.head.kind == "category":
+        return partial(_one_hot, head.entries, head.categories, dtype)
+    if head.plan.is_pixels:
+        return partial(_scaled_pixels, dtype)
+    if head.moments is None:
+        return partial(_flat, dtype)
+    mean = value_of(head.moments.mean).astype(dtype)
+    scale = ((value_of(head.moments.variance) + head.variance_floor) ** -0.5).astype(dtype)
+    low, high = np.array(-head.clip, dtype), np.array(head.clip, dtype)
+    return partial(_standardized, mean, scale, low, high)
+
+
+def numpy_dense(layers: Layers) -> ArrayFunction:
+    """A chain of dense layers, any of which may be followed by a normalisation."""
+    return partial(_dense, [_step(each) for each in layers])
+
+
+def _step(layer: Any) -> tuple[Any, Any, ArrayFunction | None]:
+    if isinstance(layer, NormalizedDense):
+        norm = layer.normalization
+        weights, activation = map(value_of, norm.weights), _ACTIVATIONS[layer.activation.__name__]
+        after: Any = partial(_normalized, activation, norm.epsilon, list(weights))
+        return value_of(layer.dense.kernel), value_of(layer.dense.bias), after
+    return value_of(layer.kernel), value_of(layer.bias), _ACTIVATIONS[layer.activation.__name__]
+
+
+def joined_inputs(
+    inputs: list[np.ndarray], context: np.ndarray | None, history_size: int
+) -> np.ndarray:
+    """All heads' features and any history, side by side, as an `Estimator` sees them."""
+    parts = [*inputs, context[:, :history_size]] if context is not None else inputs
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def numpy_cell(core: RecurrentCore) -> Cell:
+    kernel, recurrent, bias = map(value_of, core.cell.weights)
+    return partial(_cell, core.step, kernel, recurrent, *core.split_bias(bias))
+
+
+def _flat(dtype: np.dtype, x: np.ndarray) -> np.ndarray:
+    return x if x.ndim == 2 and x.dtype == dtype else x.reshape(len(x), -1).astype(dtype)
+
+
+def _scaled_pixels(dtype: np.dtype, x: np.ndarray) -> np.ndarray:
+    return _flat(dtype, x) * (1 / 255)
+
+
+def _one_hot(entries: np.ndarray, categories: np.ndarray, dtype: np.dtype, x: np.ndarray) -> Any:
+    return (x.reshape(len(x), -1)[:, entries] == categories).astype(dtype)
+
+
+def _standardized(mean: Any, scale: Any, low: Any, high: Any, x: np.ndarray) -> np.ndarray:
+    return np.minimum(np.maximum((x.reshape(len(x), -1) - mean) * scale, low), high)
+
+
+def _dense(steps: list[tuple[Any, Any, ArrayFunction | None]], x: np.ndarray) -> np.ndarray:
+    for kernel, bias, activation in steps:
+        x = x.dot(kernel)
+        x += bias
+        if activation:
+            x = activation(x)
+    return x
+
+
+def _normalized(activation: Any, epsilon: float, weights: list[Any], x: np.ndarray) -> np.ndarray:
+    scale, offset, *moving = weights
+    mean, variance = moving or (x.mean(1, keepdims=True), x.var(1, keepdims=True))
+    return activation((x - mean) / np.sqrt(variance + epsilon) * scale + offset)
+
+
+def _cell(
+    step: Any, kernel: Any, recurrent: Any, bias: Any, recurrent_bias: Any, x: Any, state: Any
+) -> np.ndarray:
+    recurrent_part = state[:, : len(recurrent)].dot(recurrent) + recurrent_bias
+    return np.concatenate(step(x.dot(kernel) + bias, recurrent_part, state, np), axis=1)
+
+
+def _relu(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, 0)
+
+
+def _elu(x: np.ndarray) -> np.ndarray:
+    return np.where(x > 0, x, np.expm1(np.minimum(x, 0)))
+
+
+def _silu(x: np.ndarray) -> np.ndarray:
+    return x * sigmoid(x, np)
+
+
+_ACTIVATIONS: dict[str, ArrayFunction | None] = {
+    "linear": None,
+    "tanh": np.tanh,
+    "relu": _relu,
+    "elu": _elu,
+    "silu": _silu,
+}

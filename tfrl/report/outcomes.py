@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 import numpy as np
 
-from tfrl.config.multi_agent import NO_OPPONENT, real_opponents
+from tfrl.config.environment import NO_OPPONENT, real_opponents
 from tfrl.runs.episode_folders import read_summary
 from tfrl.runs.folder import UNDONE, RunFolder
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.runs.shown_settings import OTHER_SECRETS
+from tfrl.runs.test_log import OTHER_SECRETS
 from tfrl.stats.episode_selector import best_median_worst, worst_to_best
 from tfrl.system.files import read_json_lines, spaced_json_lines
 from tfrl.system.masking import is_masked, masked

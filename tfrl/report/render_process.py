@@ -22,7 +22,7 @@ from tfrl.report.episode_content import EpisodeContent, GameContent
 from tfrl.report.run_page import Report
 from tfrl.runs.episode_folders import EpisodeFolders
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.shown_settings import shown_settings
+from tfrl.runs.test_log import shown_settings
 from tfrl.stats.episode_log import OBSERVATIONS_FILE
 from tfrl.stats.explanation.agents import AgentEpisode
 from tfrl.stats.explanation.episode import Explanation

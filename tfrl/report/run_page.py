@@ -9,9 +9,8 @@ import numpy as np
 
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.registry import ALGORITHMS
-from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.environment import EnvironmentConfig, real_opponents
 from tfrl.config.fields import flatten_config, format_value, settings_of
-from tfrl.config.multi_agent import real_opponents
 from tfrl.report.advice import advise, advise_on_inputs
 from tfrl.report.outcomes import Gallery, read_outcomes, replay_flags
 from tfrl.report.pages import compact, render, write_page
@@ -19,9 +18,8 @@ from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import NOT_STORED, read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.runs.shown_settings import OTHER_SECRETS, shown_settings
 from tfrl.runs.spaces_file import read_spaces
-from tfrl.runs.test_log import read_tests
+from tfrl.runs.test_log import OTHER_SECRETS, read_tests, shown_settings
 from tfrl.spaces.actions import ActionSpec
 from tfrl.stats.digest import Series, metrics_digest, returns_digest
 from tfrl.stats.input_ranges import read_ranges

@@ -13,14 +13,19 @@ from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
 from tfrl.environment.table_layout import read_layout
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.migrations import FORMAT_VERSION, check_format, migrated_config
-from tfrl.runs.settings.named_code import code_digests, edited_code, is_same_code, stored_spelling
-from tfrl.runs.settings.named_paths import anchored, relocated
+from tfrl.runs.settings.named_code import (
+    anchored,
+    code_digests,
+    edited_code,
+    is_same_code,
+    relocated,
+    stored_spelling,
+)
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
-from tfrl.system.files import write_text
+from tfrl.system.files import start_folder, write_text
 from tfrl.system.masking import masked, secrets_in
 from tfrl.system.version import __version__
-from tfrl.system.working_folder import start_folder
 
 NOT_STORED = flags_with(TrainConfig, Trait.NOT_STORED)
 _PACKAGES = ("tensorflow", "tensorflow-probability", "keras", "gymnasium", "numpy")

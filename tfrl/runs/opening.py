@@ -5,39 +5,42 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfrl.config.environment import EnvironmentConfig
+from tfrl.algorithms.ops.schedules import Budget, Schedule
+from tfrl.config.environment import MAZE, EnvironmentConfig
 from tfrl.config.fields import (
+    PRESET_FOLDER,
     Trait,
     build_config,
     flags_with,
     flatten_config,
     format_change,
+    format_value,
     parse_values,
 )
+from tfrl.config.run import RunConfig
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import NOT_STORED, read_stored
 from tfrl.runs.folder import CONFIG_FILE, INDEX, RunFolder, check_writable
 from tfrl.runs.initialization import inherited_settings
 from tfrl.runs.search_file import BEST_FILE, PRIVATE_FOLDER, SEARCH_FILE, is_search
-from tfrl.runs.settings.default_environment import check_environment_is_named
-from tfrl.runs.settings.extension import with_continued_schedules
 from tfrl.runs.settings.named_code import check_code_is_trusted
-from tfrl.runs.settings.resolve import Resolved, algorithm_defaults, resolve
+from tfrl.runs.settings.resolve import Resolved, algorithm_defaults, read_settings_file, resolve
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.runs.settings.validation import validate
+from tfrl.runs.settings.validation import schedule_shapes, validate
 from tfrl.system.errors import UserError
-from tfrl.system.files import user_path
+from tfrl.system.files import start_folder, user_path
 from tfrl.system.imports import class_name
 from tfrl.system.masking import masked
 from tfrl.system.messages import log
-from tfrl.system.working_folder import start_folder
 
 LOGS = Path("logs")
 _FILES_OF_A_SEARCH = (SEARCH_FILE, BEST_FILE, PRIVATE_FOLDER, "trials", "reruns", INDEX)
+_OF_OTHER_ENVIRONMENTS = ("env_wrappers", "atari_preprocessing", "terminal_on_life_loss")
+_STOPS_LEARNING_AT_ZERO = ("learning_rate", "clip", "tau")
 
 
 def find_log_dir(log_dir: str | os.PathLike[str] | None) -> RunFolder:
@@ -243,3 +246,63 @@ def move_aside(folder: RunFolder) -> None:
     for path in sorted(entries, key=lambda path: path.name in (CONFIG_FILE, SEARCH_FILE)):
         shutil.move(path, aside)
     log.info(f"What was in {folder} is now in {aside}")
+
+
+def check_environment_is_named(flags: Mapping[str, Any], config: TrainConfig) -> None:
+    """Refuses the built-in maze where the settings show that another environment was meant.
+
+    For a new run, search or check. flags: those that the user gave, parsed.
+    """
+    if "env_type" in flags or config.run.initialize_from or config.environment.env_type != MAZE:
+        return
+    preset = _preset_file(flags.get("preset", RunConfig.preset))
+    if "env_type" in preset:
+        return
+    meant = [each for each in preset.get("environments", ()) if each != MAZE]
+    for name, value in _signs_of_another(flags, meant):
+        example = f", such as {meant[0]}" if meant else ""
+        raise UserError(
+            f"--{name}={format_value(value)} needs its environment, and none is named. "
+            f"Add --env_type{example}. For the built-in maze, add --env_type={MAZE}."
+        )
+
+
+def _preset_file(choice: str) -> dict[str, Any]:
+    paths = PRESET_FOLDER / f"{choice.lower()}.toml", user_path(choice)
+    return next((read_settings_file(each) for each in paths if each.is_file()), {})
+
+
+def _signs_of_another(flags: Mapping[str, Any], of_preset: list[str]) -> Iterator[tuple[str, Any]]:
+    if of_preset:
+        yield "preset", flags["preset"]
+    if (source := flags.get("demonstrations")) and source.lower() != "random":
+        yield "demonstrations", source
+    # A run that serves as a baseline is held to the environment's spaces. A rule cannot be.
+    yield from (("baselines", each) for each in flags.get("baselines", ()) if ":" in each)
+    yield from ((name, flags[name]) for name in _OF_OTHER_ENVIRONMENTS if flags.get(name))
+
+
+def with_continued_schedules(
+    before: TrainConfig, config: TrainConfig, global_step: int
+) -> TrainConfig:
+    """Records a changed --max_timestep, so that schedules go on from where they are."""
+    old, new = before.run.max_timestep, config.run.max_timestep
+    if new == old:
+        return config
+    if new > old:
+        _check_learning_goes_on(config)
+    budget = Budget(old, config.optimizer.earlier_budgets).changed(global_step, new)
+    return config.with_flags(earlier_budgets=budget.earlier)
+
+
+def _check_learning_goes_on(config: TrainConfig) -> None:
+    """Refuses a schedule that a period of its own takes to 0 before the run ends."""
+    values, shapes = flatten_config(config), schedule_shapes(config)
+    for name in _STOPS_LEARNING_AT_ZERO:
+        period = values[f"{name}_decay_steps"]
+        schedule = Schedule(shapes[name], period, values[f"{name}_decay_rate"])
+        if schedule.falls_to_zero and period and period < config.run.max_timestep:
+            raise UserError(
+                f"--{name}_decay_steps={period} takes that schedule to 0, so nothing would be "
+                f"learned after that step. Add --{name}_decay_rate=0.1 to go on at a tenth."
+            )

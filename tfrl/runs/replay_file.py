@@ -8,8 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tfrl.experience.replay.ring_storage import RingStorage
-from tfrl.experience.replay.trajectory_index import ENTRY, TrajectoryIndex, spans
+from tfrl.experience.replay.ring_storage import ENTRY, RingStorage, TrajectoryIndex, spans
 from tfrl.runs.migrations import FORMAT_VERSION, check_format
 
 

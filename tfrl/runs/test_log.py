@@ -2,7 +2,9 @@
 
 import dataclasses
 import hashlib
+import hmac
 import json
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +13,19 @@ from typing import Any
 from tfrl.environment.multi_agent.results import is_game_result
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import RESERVED_NAMES
-from tfrl.runs.figures import describe_figures
+from tfrl.runs.config_file import read_stored
+from tfrl.runs.figures import describe_figures, describe_games
 from tfrl.runs.folder import TEST_RESULTS, RunFolder, undone_path
-from tfrl.runs.game_results import describe_games
 from tfrl.runs.migrations import migrated_results
-from tfrl.runs.shown_settings import identifying_settings
 from tfrl.system.errors import UserError
 from tfrl.system.files import json_line, jsonable, read_json_lines, write_text
+from tfrl.system.masking import masked, secrets_in
 from tfrl.system.seeds import Purpose
 
 _DEFAULT_EPISODES = 100
 _COMPARISON_FIELDS = ("difference", "difference_low", "difference_high")
+OTHER_SECRETS = "other_masked_values"
+"""Marks settings whose masks stand for other values than the run's own."""
 
 
 @dataclass(frozen=True)
@@ -201,3 +205,27 @@ def _own_figures(line: Mapping[str, Any]) -> list[str]:
     """The environment's own statistics, each with its name."""
     own = {k: v for k, v in line.items() if isinstance(v, float) and k not in RESERVED_NAMES}
     return describe_figures(own)
+
+
+def shown_settings(folder: RunFolder, settings: dict[str, Any]) -> dict[str, Any]:
+    """Masks the settings of a test of the run in `folder`. Masked ones stay as they are."""
+    if not (used := secrets_in(settings)):
+        return settings
+    own = secrets_in(read_stored(folder).config.evaluated_environment.env_kwargs)
+    return masked(settings) | ({} if sorted(used) == sorted(own) else {OTHER_SECRETS: True})
+
+
+def identifying_settings(folder: RunFolder, settings: dict[str, Any]) -> dict[str, Any]:
+    """As `shown_settings`, with a hash of other secrets, so that two tests are not taken for one.
+
+    Its salt is private, since a password could be guessed from a plain hash. Hold the tests' lock.
+    """
+    shown = shown_settings(folder, settings)
+    if shown.get(OTHER_SECRETS) is not True:
+        return shown
+    if not (salt := folder.test_salt).exists():
+        write_text(salt, secrets.token_hex(), is_private=True)
+    text = json.dumps(settings.get("env_kwargs"), sort_keys=True)
+    return shown | {
+        OTHER_SECRETS: hmac.digest(salt.read_bytes(), text.encode(), "sha256")[:6].hex()
+    }

@@ -15,11 +15,11 @@ import numpy as np
 import orjson
 
 from tfrl.system.errors import UserError
-from tfrl.system.working_folder import start_folder
 
 _MAX_ROW_BYTES = 1 << 18
 _MARKED = {"utf-8-sig": "UTF-8", "utf-16": "UTF-16", "utf-32": "UTF-32"}
 """What `json.detect_encoding` calls a text that starts with a byte-order mark."""
+_starts: list[Path] = []
 
 
 class WrongEncoding(UserError):
@@ -172,3 +172,26 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     """A path that the user gave. It leads to the same file after an environment's os.chdir."""
     path = Path(os.path.expanduser(text))  # `Path.expanduser` raises on a name such as '~runs'.
     return path if (start := start_folder()) == Path.cwd() else start / path
+
+
+def start_folder() -> Path:
+    """Where a command's relative paths start, even if an environment calls os.chdir."""
+    return _starts[-1] if _starts else Path.cwd()
+
+
+def start_in(folder: Path) -> None:
+    """Fixes the folder for the rest of this process, which works for a command."""
+    os.chdir(folder)
+    _starts[:] = [folder]
+
+
+@contextlib.contextmanager
+def fixed_working_folder() -> Iterator[None]:
+    """Fixes the folder for one command, and goes back to it afterwards."""
+    _starts.append(folder := start_folder())
+    try:
+        yield
+    finally:
+        _starts.remove(folder)
+        with contextlib.suppress(FileNotFoundError):
+            os.chdir(folder)

@@ -14,11 +14,10 @@ from types import ModuleType
 from typing import Any
 
 from tfrl.system.errors import UserError, one_line, suggestion
-from tfrl.system.files import user_path
+from tfrl.system.files import start_folder, user_path
 from tfrl.system.global_generators import GlobalGenerators
 from tfrl.system.messages import without_tensorflow_noise
 from tfrl.system.processes.portable import UNNAMED, Portable, importable_name
-from tfrl.system.working_folder import start_folder
 
 ROOT_VARIABLE = "TFRL_SHIPPED_FILES"
 _IMPORT_SEED = 0

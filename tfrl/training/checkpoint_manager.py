@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tfrl.environment.supervisor import FAULTS, Supervisor
@@ -21,10 +21,8 @@ from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.system.errors import one_line, suggestion
 from tfrl.system.messages import WarnOnce, log
 from tfrl.training.agents.global_agent import GlobalAgent
+from tfrl.training.caller import Listener
 from tfrl.training.evaluations import Evaluations, Testers
-
-Listener = Callable[[int, float, dict[str, float]], None]
-"""A callback that takes a checkpoint's step, validation score and validation statistics."""
 
 
 def score_of(metric: str, statistics: Mapping[str, float]) -> float:

@@ -24,8 +24,8 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import drop_last_rows, last_json_line
 from tfrl.system.messages import WarnOnce, log
 from tfrl.training.agents.global_agent import GlobalAgent
+from tfrl.training.caller import HookRunner
 from tfrl.training.checkpoint_manager import CheckpointManager, Outputs
-from tfrl.training.update_hook import HookRunner
 
 SECONDS_BETWEEN_REPORTS = 1.0
 SECONDS_BETWEEN_PICTURES = 10.0

@@ -25,18 +25,16 @@ from tfrl.system.messages import log
 from tfrl.system.processes.child import is_child
 from tfrl.system.seeds import Purpose
 from tfrl.system.watchdog import Watchdog
-from tfrl.training.agents.global_agent import Snapshot
-from tfrl.training.agents.off_policy_agent import make_global_agent
+from tfrl.training.agents.global_agent import Snapshot, make_global_agent
+from tfrl.training.caller import Hook, HookRunner
 from tfrl.training.checkpoint_manager import CheckpointManager, Outputs
 from tfrl.training.demonstrations.cloning import Cloning
 from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
 from tfrl.training.evaluations import Evaluations, Testers
-from tfrl.training.executor import Executor
 from tfrl.training.loop import train_groups
 from tfrl.training.monitor import Diverged, Monitor
-from tfrl.training.update_hook import Hook, HookRunner
 from tfrl.training.worker_group import WorkerGroup
-from tfrl.training.workers import Worker, WorkerAssignment
+from tfrl.training.workers import Executor, Worker, WorkerAssignment
 
 
 class Trainer(contextlib.ExitStack):

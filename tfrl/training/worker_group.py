@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.algorithms.feature import HookContext, Metrics
+from tfrl.algorithms.learning.demonstration_samples import make_demonstration_store
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.manager import Collected
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
@@ -16,14 +17,11 @@ from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.loop_state import State
 from tfrl.system import seeds
 from tfrl.system.threads import run_together
-from tfrl.training.agents.global_agent import GlobalAgent
+from tfrl.training.agents.global_agent import GlobalAgent, OffPolicyAgent
 from tfrl.training.agents.local_agent import AsynchronousAgent
-from tfrl.training.agents.off_policy_agent import OffPolicyAgent
 from tfrl.training.collecting import Arrivals, AsyncCollector, BatchAssembler, OverlappedCollector
-from tfrl.training.demonstrations.store import make_demonstration_store
 from tfrl.training.fused_rounds import FusedRounds, can_fuse
-from tfrl.training.replay.sequences import SequenceReplay
-from tfrl.training.replay.transitions import TransitionReplay
+from tfrl.training.replay import SequenceReplay, TransitionReplay
 from tfrl.training.workers import Worker
 
 

@@ -1,11 +1,12 @@
-"""Workers, which collect rollouts, and how one is built."""
+"""Workers, which collect rollouts: how one is built, and the interface of where they run."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from tfrl.algorithms.acting.agent import Agent
 from tfrl.algorithms.acting.pool_actor import PoolNoise, training_actor
+from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.replay_layout import composite_rules
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.backends.choice import ORIGINALS, is_controllable, open_backend
@@ -14,6 +15,7 @@ from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.manager import Collected, EnvironmentManager
 from tfrl.environment.multi_agent.manager import GameManager
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.rollout import (
     Collector,
     LocalRollouts,
@@ -21,10 +23,13 @@ from tfrl.environment.stepping.rollout import (
     RolloutSource,
 )
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.worker import EvalWorkerLike
 from tfrl.experience.composite import Composer
+from tfrl.experience.replay.store import ReplayStore
 from tfrl.networks.numpy_policy import NumpyPolicy
 from tfrl.system import seeds
 from tfrl.system.messages import log
+from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.agents.local_agent import LocalAgent
 
 
@@ -125,3 +130,20 @@ def make_worker(
         spec, indices, collector, agent, *heads, composer, keeps_traces, visits, fallback
     )
     return Worker(thread, len(indices), agent, manager)
+
+
+class Executor(Protocol):
+    """Hides from training and tests whether workers run on threads or on a Ray cluster."""
+
+    def make_workers(
+        self, global_agent: GlobalAgent, assignments: list[WorkerAssignment]
+    ) -> list[Any]:
+        """One `Worker`, or an object with the same interface, for each assignment."""
+
+    def make_store(self, config: LearningConfig, spec: EnvironmentSpec) -> ReplayStore: ...
+
+    def make_eval_workers(
+        self, agent: Agent, spec: EnvironmentSpec, count: int, max_environments: int
+    ) -> Sequence[EvalWorkerLike]: ...
+
+    def close(self) -> None: ...

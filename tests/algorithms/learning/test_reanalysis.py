@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.support.agents import RAW, replayed_update, tensors
 from tests.support.rig import ReplayRig
 from tfrl.algorithms.learning.samples import Correction, returns_of
-from tfrl.training.replay.sequences import SequenceReplay
+from tfrl.training.replay import SequenceReplay
 
 
 def reanalyzed(rig, count=8, length=4):

@@ -5,10 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.rig import rows
-from tfrl.algorithms.ops.schedules import optimizer_schedules
-from tfrl.config.budget import Budget
+from tfrl.algorithms.ops.schedules import Budget, optimizer_schedules
 from tfrl.config.fields import build_config, flatten_config
-from tfrl.runs.settings.extension import with_continued_schedules
+from tfrl.runs.opening import with_continued_schedules
 from tfrl.runs.settings.resolve import resolve
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError

@@ -14,7 +14,7 @@ from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.demonstrations_file import read_demonstrations
 from tfrl.runs.folder import RunFolder
 from tfrl.training.agents import cloner
-from tfrl.training.replay.transitions import TransitionReplay
+from tfrl.training.replay import TransitionReplay
 
 CUE = {
     "env_type": "tests.support.envs.basic:Bandit",

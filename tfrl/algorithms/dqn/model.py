@@ -14,7 +14,7 @@ from tfrl.networks.model import (
     NumpyModel,
     Outputs,
 )
-from tfrl.networks.numpy_layers import joined_inputs, numpy_dense
+from tfrl.networks.numpy_policy import joined_inputs, numpy_dense
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec
 from tfrl.system.lazy import tf
 

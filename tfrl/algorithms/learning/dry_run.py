@@ -33,8 +33,7 @@ from tfrl.algorithms.learning.samples import Correction, sequences_of
 from tfrl.algorithms.loss_term import FRESH, REPLAYED, LossTerm
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.experience.batch import ExperienceBatch
-from tfrl.experience.replay.ring_storage import RingStorage
-from tfrl.experience.replay.trajectory_index import ENTRY
+from tfrl.experience.replay.ring_storage import ENTRY, RingStorage
 from tfrl.networks.network import Network
 from tfrl.networks.variables import Variables, tf_variable
 from tfrl.system.errors import UserError

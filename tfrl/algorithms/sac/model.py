@@ -14,7 +14,7 @@ from tfrl.networks.model import (
     NumpyModel,
     Outputs,
 )
-from tfrl.networks.numpy_layers import ArrayFunction, joined_inputs, numpy_dense
+from tfrl.networks.numpy_policy import ArrayFunction, joined_inputs, numpy_dense
 from tfrl.system.lazy import tf
 
 _LOWEST_LOG_STD, _HIGHEST_LOG_STD = -10.0, 2.0

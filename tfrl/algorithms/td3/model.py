@@ -16,7 +16,7 @@ from tfrl.networks.model import (
     NumpyModel,
     Outputs,
 )
-from tfrl.networks.numpy_layers import numpy_dense
+from tfrl.networks.numpy_policy import numpy_dense
 from tfrl.system.lazy import tf
 
 

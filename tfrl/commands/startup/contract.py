@@ -21,8 +21,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.execution.processes.count import runs_users_code
 from tfrl.runs.settings.schema import TrainConfig
+from tfrl.system.files import start_folder
 from tfrl.system.messages import log
-from tfrl.system.working_folder import start_folder
 
 
 def examine(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.commands.startup import preflight
-from tfrl.config.multi_agent import real_opponents
+from tfrl.config.environment import real_opponents
 from tfrl.config.network import NormalizerConfig
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.survey import Findings

@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tfrl.algorithms.acting.agent import Agent
-from tfrl.algorithms.acting.setup import load_tensorflow, make_compiler
+from tfrl.algorithms.acting.compiler import load_tensorflow, make_compiler
 from tfrl.config.fields import Trait, flags_with, flatten_config
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.evaluation.plan import plan_of_validation
 from tfrl.evaluation.tester import Showing, Tester
-from tfrl.execution.threads import ThreadExecutor
+from tfrl.execution.executors import ThreadExecutor
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.config_file import StoredConfig, read_stored, write_config
 from tfrl.runs.folder import RunFolder, undone_path

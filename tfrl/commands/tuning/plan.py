@@ -23,7 +23,7 @@ from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder, check_writable
 from tfrl.runs.initialization import inherited_settings
 from tfrl.runs.migrations import former_defaults
-from tfrl.runs.opening import new_folder, plan_run
+from tfrl.runs.opening import check_environment_is_named, new_folder, plan_run
 from tfrl.runs.search_file import (
     BEST_FILE,
     PRIVATE_FOLDER,
@@ -34,17 +34,14 @@ from tfrl.runs.search_file import (
     is_search,
     read_search,
 )
-from tfrl.runs.settings.default_environment import check_environment_is_named
 from tfrl.runs.settings.memory import check_before_probing
-from tfrl.runs.settings.named_code import check_code_is_trusted
-from tfrl.runs.settings.named_paths import anchored, relocated
+from tfrl.runs.settings.named_code import anchored, check_code_is_trusted, relocated
 from tfrl.runs.settings.resolve import resolve, unused_flags
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
-from tfrl.system.files import jsonable, user_path
+from tfrl.system.files import jsonable, start_folder, user_path
 from tfrl.system.machine import core_count
 from tfrl.system.messages import log
-from tfrl.system.working_folder import start_folder
 
 _CLUSTER = ("ray_address", "worker_count", "ray_files")
 _FOR_THIS_COMMAND = ("log_dir", "trust_code", "start_over", *_CLUSTER)

@@ -18,9 +18,9 @@ from tfrl.environment.opening.raw_reward import add_raw_reward_meter, wrappers_o
 from tfrl.environment.opening.sources import find_source, load_entry
 from tfrl.environment.table_layout import OPENING
 from tfrl.system.errors import CannotOpen, UserError, one_line
+from tfrl.system.files import start_folder
 from tfrl.system.imports import load_object
 from tfrl.system.watchdog import SECONDS_TO_START, watched
-from tfrl.system.working_folder import start_folder
 
 _RENDER_MODES = ("rgb_array", "ansi")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.config.multi_agent import real_opponents
+from tfrl.config.environment import real_opponents
 from tfrl.environment.multi_agent.roster import Player
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.evaluation.rules.playing import ask

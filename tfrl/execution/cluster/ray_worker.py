@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ray
 
 from tfrl.algorithms.acting.agent import Agent
-from tfrl.algorithms.acting.setup import load_tensorflow, make_compiler
+from tfrl.algorithms.acting.compiler import load_tensorflow, make_compiler
 from tfrl.algorithms.learning.replay_layout import measures_new_steps
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.control import EnvironmentCall

@@ -1,4 +1,7 @@
-"""Priorities and importance weights for replay. Arguments share one shape unless stated."""
+"""Priorities, importance weights, and a tree that draws by them in logarithmic time.
+
+Arguments share one shape unless stated.
+"""
 
 from typing import Any
 
@@ -8,6 +11,11 @@ from tfrl.config.replay import ReplayConfig
 
 MIN_PRIORITY = 1e-3
 """Added to each priority, so that every step can be drawn."""
+_FAN_OUT = 32
+"""Wide nodes mean few levels, each one NumPy call, and little memory beside the leaves."""
+_STRIDES = (16, 8, 4, 2, 1)
+"""The strides of a binary search within one node."""
+_MAX_PENDING = 256
 
 
 def measured_size(source: str, reward: Any, error: Any, curiosity: Any) -> Any:
@@ -33,3 +41,55 @@ def importance_weights(mass: np.ndarray, config: ReplayConfig, progress: float) 
     beta = start + (1 - start) * min(progress, 1)
     least = mass[mass > 0].min(initial=mass.max() or 1)
     return np.maximum((least / np.maximum(mass, least)) ** beta, config.replay_importance_floor)
+
+
+class SumTree:
+    """A tree of partial sums. They are recomputed, never adjusted, so errors do not accumulate."""
+
+    def __init__(self, size: int) -> None:
+        self._levels: list[np.ndarray] = [np.zeros((-(-size // _FAN_OUT), _FAN_OUT), np.float32)]
+        while len(self._levels[-1]) > 1:
+            self._levels.append(np.zeros((-(-len(self._levels[-1]) // _FAN_OUT), _FAN_OUT)))
+        self._pending: list[np.ndarray] = []
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return self._levels[0].reshape(-1)[indices]
+
+    def __setitem__(self, indices: np.ndarray, masses: np.ndarray | float) -> None:
+        self._levels[0].reshape(-1)[indices] = masses
+        self._pending.append(indices // _FAN_OUT)
+        if len(self._pending) > _MAX_PENDING:
+            self._update_sums()
+
+    @property
+    def total(self) -> float:
+        self._update_sums()
+        return float(self._levels[-1].sum(dtype=float))
+
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """The leaf at each fraction [N] of the total mass. It is never a leaf of mass 0."""
+        rest, nodes = shares * self.total, np.zeros(len(shares), np.int64)
+        for level in reversed(self._levels):
+            # Where draws outnumber the nodes that they have reached, each is summed only once.
+            reached = int(nodes.max(initial=0)) + 1
+            is_crowded = reached < len(nodes)
+            masses = level[:reached] if is_crowded else level[nodes]
+            ends = masses.cumsum(1, dtype=float).ravel()
+            first = (nodes if is_crowded else np.arange(len(nodes))) * _FAN_OUT
+            # Rounding must not pass the end.
+            rest = np.minimum(np.maximum(rest, 0), np.nextafter(ends[first + (_FAN_OUT - 1)], 0))
+            place = first.copy()
+            for stride in _STRIDES:
+                place += stride * (ends[place + (stride - 1)] <= rest)
+            rest -= ends[place] - masses.ravel()[place]
+            nodes = nodes * _FAN_OUT + (place - first)
+        return nodes
+
+    def _update_sums(self) -> None:
+        if not self._pending:
+            return
+        nodes, self._pending = np.concatenate(self._pending), []
+        for below, level in zip(self._levels, self._levels[1:], strict=False):
+            nodes = np.unique(nodes)
+            level.reshape(-1)[nodes] = below[nodes].sum(1, dtype=float)
+            nodes //= _FAN_OUT

@@ -9,9 +9,8 @@ import numpy as np
 from tfrl.config.replay import ReplayConfig
 from tfrl.experience.batch import Reanalysis, Sequences
 from tfrl.experience.composite import CompositeBatch, StoredSteps
-from tfrl.experience.replay.ring_storage import RingStorage
-from tfrl.experience.replay.sum_tree import SumTree
-from tfrl.experience.replay.trajectory_index import ENTRY, spans
+from tfrl.experience.replay.priorities import SumTree
+from tfrl.experience.replay.ring_storage import ENTRY, RingStorage, spans
 
 _MAX_CANDIDATES = 8192
 """The most rows that `draw_skewed` examines, so that its cost does not grow with the store."""

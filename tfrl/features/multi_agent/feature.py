@@ -4,8 +4,7 @@ import dataclasses
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Feature, HookContext, UpdateHook
-from tfrl.config.environment import EnvironmentConfig
-from tfrl.config.multi_agent import MultiAgentConfig
+from tfrl.config.environment import EnvironmentConfig, MultiAgentConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.features.multi_agent.model import SeveralPolicies
 from tfrl.features.multi_agent.self_play import PoolKeeper

@@ -1,4 +1,6 @@
-"""The user code that a run's settings refer to: whether it is trusted, and whether it changed."""
+"""The user's code and files that a run's settings name: whether they are trusted, whether they have
+changed, and how they are found from any working folder.
+"""
 
 import contextlib
 import hashlib
@@ -6,19 +8,21 @@ import inspect
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from optree import tree_map
 
 from tfrl.config.fields import Trait, flags_with, flatten_config, format_value
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system import imports
 from tfrl.system.errors import UserError
-from tfrl.system.files import user_path
-from tfrl.system.working_folder import start_folder
+from tfrl.system.files import start_folder, user_path
+
+_PATH_FLAGS = ("preset", "initialize_from")
 
 
 def check_code_is_trusted(
@@ -135,3 +139,46 @@ def _files_of(location: str, name: str) -> Iterator[Path]:
     for each in filter(None, (module, found)):
         with contextlib.suppress(TypeError):
             yield Path(inspect.getfile(each)).resolve()
+
+
+def anchored(settings: Mapping[str, Any], start: Path) -> dict[str, Any]:
+    """The settings with an absolute path for each file that is found from the folder `start`."""
+    return _map_paths(settings, lambda text: str(_find(text, start) or text))
+
+
+def relocated(settings: Mapping[str, Any], start: Path) -> dict[str, Any]:
+    """As `anchored`, but only for the files that are not found from the current folder."""
+
+    def move(text: str) -> str:
+        return text if _find(text, start_folder()) else str(_find(text, start) or text)
+
+    return _map_paths(settings, move)
+
+
+def _find(text: str, start: Path) -> Path | None:
+    """The path that the text names, if any. A bare word is an option, whatever folders exist."""
+    path = start / os.path.expanduser(text)
+    is_bare = "." not in text and "/" not in text
+    is_found = os.path.exists(path / "checkpoints" if is_bare else path)
+    return path.resolve() if text.strip("./") and is_found else None
+
+
+def _map_paths(settings: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    def in_reference(reference: str) -> str:
+        location, _, name = reference.rpartition(":")
+        moved = change(location) if location.endswith(".py") else location
+        return reference if moved == location else f"{moved}:{name}"  # It may hold a class.
+
+    def in_text(value: Any) -> Any:
+        return change(value) if isinstance(value, str) else value
+
+    code, mapped = flags_with(TrainConfig, Trait.CODE), dict(settings)
+    with_rules = flags_with(TrainConfig, Trait.TAKES_RULES)
+    for flag, value in settings.items():
+        if flag in with_rules:
+            mapped[flag] = tree_map(lambda x: in_reference(x) if ":" in x else change(x), value)
+        elif flag in code:
+            mapped[flag] = tree_map(in_reference, value)
+        elif flag in _PATH_FLAGS or isinstance(value, dict):
+            mapped[flag] = tree_map(in_text, value)
+    return mapped

@@ -14,10 +14,9 @@ from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.algorithms.sac.algorithm import SACConfig
 from tfrl.algorithms.td3.algorithm import TD3Config
 from tfrl.config.demonstrations import DemonstrationConfig
-from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.environment import EnvironmentConfig, MultiAgentConfig
 from tfrl.config.fields import flatten_config, settings_of
 from tfrl.config.learning import BatchConfig, EntropyConfig, OptimizerConfig, ReturnConfig
-from tfrl.config.multi_agent import MultiAgentConfig
 from tfrl.config.network import NetworkConfig, NormalizerConfig
 from tfrl.config.outputs import CheckpointConfig, RecordingConfig, StatisticsConfig
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
@@ -25,12 +24,10 @@ from tfrl.config.run import ClusterConfig, RunConfig, split_evenly
 from tfrl.features.auxiliary.config import AuxiliaryConfig
 from tfrl.features.auxiliary.feature import AuxiliaryTasks
 from tfrl.features.demonstrations.feature import FineTuning
-from tfrl.features.ensemble.config import EnsembleConfig
-from tfrl.features.ensemble.feature import Ensemble
+from tfrl.features.ensemble.feature import Ensemble, EnsembleConfig
 from tfrl.features.hindsight.feature import Hindsight, HindsightConfig
 from tfrl.features.multi_agent.feature import MultiAgent
-from tfrl.features.novelty.config import NoveltyConfig
-from tfrl.features.novelty.feature import Novelty
+from tfrl.features.novelty.feature import Novelty, NoveltyConfig
 
 
 @dataclass(frozen=True)

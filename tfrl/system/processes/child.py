@@ -18,8 +18,8 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from tfrl.system import imports
+from tfrl.system.files import start_in
 from tfrl.system.processes.hosting import Host
-from tfrl.system.working_folder import start_in
 
 SECONDS_TO_CLOSE = 3
 DISMISSAL = None

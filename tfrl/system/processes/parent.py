@@ -18,10 +18,10 @@ from typing import Any, Protocol
 
 from tfrl.system import imports
 from tfrl.system.errors import EnvironmentFailure
+from tfrl.system.files import start_folder
 from tfrl.system.messages import log
 from tfrl.system.processes.child import DISMISSAL, SECONDS_TO_CLOSE, Channel, Question
 from tfrl.system.processes.hosting import Answer
-from tfrl.system.working_folder import start_folder
 
 
 class ChildDied(EnvironmentFailure):

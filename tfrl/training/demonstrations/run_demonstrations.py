@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tfrl.algorithms.learning.demonstration_samples import check_transitions
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.runs.checkpoints import Checkpoint
@@ -15,7 +16,6 @@ from tfrl.training.agents.cloner import fit_normalizers
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.demonstrations.cloning import Cloning
 from tfrl.training.demonstrations.source import DemonstrationSource, describe_demonstrations
-from tfrl.training.demonstrations.store import check_transitions
 
 
 class RunDemonstrations:

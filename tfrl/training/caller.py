@@ -1,5 +1,5 @@
-"""A Python caller's hook after each update: the `Update` that it gets, and the memory of what it
-did to the environments. docs/python.md describes it.
+"""What a Python caller passes to a run, which flags cannot express. Its hook gets an `Update` after
+each one, and the run remembers what that did to the environments. docs/python.md describes it.
 """
 
 import copy
@@ -8,14 +8,18 @@ import numbers
 import threading
 import types
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.environment.control import Calls, EnvironmentCall, with_call
+from tfrl.environment.opening.sources import PythonFactory
 from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.runs.loop_state import State, pack
 from tfrl.system.errors import UserError
+
+Listener = Callable[[int, float, dict[str, float]], None]
+"""A callback that takes a checkpoint's step, validation score and validation statistics."""
 
 Control = Callable[[EnvironmentCall], list[Any]]
 """Passes a call to every training environment, and returns their answers."""
@@ -115,3 +119,14 @@ class HookRunner:
         answers = self._control(call)
         self.calls = with_call(self.calls, call)
         return answers
+
+
+class Caller(NamedTuple):
+    """An environment factory, a validation callback and a hook. The command line has none."""
+
+    factory: PythonFactory | None = None
+    listener: Listener | None = None
+    hook: Hook | None = None
+
+
+COMMAND_LINE = Caller()

@@ -1,10 +1,11 @@
-"""Runs workers on the threads of this process."""
+"""Runs a command's workers on the threads of this process, unless it asks for a Ray cluster."""
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tfrl.algorithms.acting.agent import Agent
+from tfrl.algorithms.acting.compiler import load_tensorflow
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.replay_layout import make_store
 from tfrl.config.run import split_evenly
@@ -22,9 +23,38 @@ from tfrl.execution.processes.pool import (
 )
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.networks.numpy_policy import NumpyPolicy
+from tfrl.runs.settings.schema import TrainConfig
+from tfrl.system.messages import log
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.agents.local_agent import AsynchronousAgent, LocalAgent
-from tfrl.training.workers import Worker, WorkerAssignment, make_worker
+from tfrl.training.workers import Executor, Worker, WorkerAssignment, make_worker
+
+
+@contextlib.contextmanager
+def open_executor(
+    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor, process_count: int
+) -> Iterator[Executor]:
+    """Opens the executor and loads TensorFlow, on Ray once connected. Threads never import Ray."""
+    cluster = config.cluster
+    if not cluster.ray_address:
+        with ThreadExecutor(supervisor) as executor:
+            executor.start_processes(spec, process_count)  # They start during the import.
+            load_tensorflow(config.agent, spec)
+            yield executor
+        return
+    from tfrl.execution.cluster.code_bundle import pack
+    from tfrl.execution.cluster.connection import connected
+
+    if config.environment.factory:
+        config.environment.factory.check_picklable()
+    bundle = pack(config, cluster.ray_files)
+    with connected(cluster.ray_address, cluster.worker_count, supervisor.interrupt) as node_ids:
+        log.info(f"  Ray: {cluster.worker_count} workers, at {cluster.ray_address}")
+        load_tensorflow(config.agent, spec)
+        from tfrl.execution.cluster.worker_pool import RayWorkerPool
+
+        with contextlib.closing(RayWorkerPool(config, spec, bundle, node_ids, supervisor)) as pool:
+            yield pool
 
 
 class ThreadExecutor(contextlib.ExitStack):

@@ -1,1 +1,0 @@
-"""When and how a learner draws from the replay store."""
