@@ -63,7 +63,7 @@ def cost() -> bool:
 
         def seconds() -> float:
             start = time.perf_counter()
-            agent.update(worker.collect().batch)
+            agent.update(worker.manager.collect().batch)
             return time.perf_counter() - start
 
         seconds()

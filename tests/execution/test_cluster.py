@@ -24,7 +24,7 @@ from tfrl.environment.supervisor import Supervisor
 from tfrl.execution.cluster import connection
 from tfrl.execution.cluster.code_bundle import pack
 from tfrl.execution.cluster.restarting_actor import RestartingActor, close_actors
-from tfrl.execution.cluster.worker_pool import RayWorkerPool, RemoteWorker
+from tfrl.execution.cluster.worker_pool import RayWorkerPool, RemoteManager
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.search_file import read_search
@@ -206,12 +206,12 @@ def test_without_a_barrier_the_lag_is_bounded_and_a_dead_worker_and_node_are_rep
         time.sleep(0.2)  # Leaves the cores to the actors that are starting.
         return updates[-1]
 
-    def note_replacement(worker):
-        if worker._actor.replacement_count:
-            replaced.add(worker.thread)
+    def note_replacement(manager):
+        if manager._actor.replacement_count:
+            replaced.add(manager._first_assignment.thread)
 
     monkeypatch.setattr(WorkerGroup, "update", disturbed)
-    after(monkeypatch, RemoteWorker, "collect", note_replacement)
+    after(monkeypatch, RemoteManager, "collect", note_replacement)
     flags = {"env_type": "tests.support.envs.basic:Counter", "env_kwargs": {"limit": 4}}
     flags |= {"log_dir": tmp_path, "max_timestep": 10**6, "asynchronous": True, "max_policy_lag": 0}
     flags |= {"ray_address": mortal_nodes.address, "replay_mean": 1, "ray_replay_actor": True}

@@ -95,50 +95,37 @@ def name_or_code(text: str) -> str:
     return text if ":" in text or text.endswith(".py") else lower_case(text)
 
 
-def setting(
-    default: Any,
-    description: str,
-    bounds: Bounds | None = None,
-    *,
-    choices: tuple[str, ...] = (),
-    alias: str | None = None,
-    traits: Trait = Trait.NONE,
-    needs: str | None = None,
-    implies: str | None = None,
-    normalize: Callable[[str], str] = str,
-) -> Any:
-    """A dataclass field that is also a flag. A default of None reads 'auto'.
-
-    needs: the flag, or `flag=value`, without which this one does nothing. A section's `needs`
-    holds for all of its flags.
-    implies: a boolean flag that giving this one turns on, unless that is given beside it.
-    normalize: gives text one spelling, so that configs compare equal. It may raise ValueError.
-    """
-    values = {"description": description, "bounds": bounds, "choices": choices, "alias": alias}
-    rules = {"traits": traits, "needs": needs, "implies": implies, "normalize": normalize}
+def setting(default: Any, description: str, bounds: Bounds | None = None, **rules: Any) -> Any:
+    """A dataclass field that is also a flag. rules: further fields of its `Setting`."""
+    metadata = {Setting: Setting(default, description, bounds, **rules)}
     if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, metadata=values | rules)
-    return dataclasses.field(default=default, metadata=values | rules)
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """One flag as `setting` declared it, with its section and its type."""
+    """One flag. A default of None reads 'auto'."""
 
-    name: str
-    section: str
-    topic: str
-    kind: Any
-    allows_auto: bool
     default: Any
     description: str
     bounds: Bounds | None
-    choices: tuple[str, ...]
-    alias: str | None
-    traits: Trait
-    needs: str | None
-    implies: str | None
-    normalize: Callable[[str], str]
+    choices: tuple[str, ...] = ()
+    alias: str | None = None
+    traits: Trait = Trait.NONE
+    needs: str | None = None
+    """The flag, or `flag=value`, without which it does nothing. By default, its section's."""
+    implies: str | None = None
+    """A boolean flag that giving this one turns on, unless that is given beside it."""
+    normalize: Callable[[str], str] = str
+    """Gives text one spelling, so that configs compare equal. It may raise ValueError."""
+
+    # `settings_of` fills these in.
+    name: str = ""
+    section: str = ""
+    topic: str = ""
+    kind: Any = None
+    allows_auto: bool = False
 
     def is_auto(self, value: Any) -> bool:
         return self.allows_auto and (value is None or str(value).strip().lower() == "auto")
@@ -286,17 +273,20 @@ def settings_of(config_type: type) -> dict[str, Setting]:
     """The settings of a config, by flag name."""
     found = {}
     for section, section_type in (_sections(config_type) or {"": config_type}).items():
-        defaults, hints = section_type(), typing.get_type_hints(section_type)
+        hints = typing.get_type_hints(section_type)
         topic = section_type.__doc__.splitlines()[0].rstrip(".")
         for field in filter(lambda each: each.metadata, dataclasses.fields(section_type)):
             allows_auto = isinstance(hint := hints[field.name], types.UnionType)
-            kind = typing.get_args(hint)[0] if allows_auto else hint
-            declared = dict(field.metadata)
-            declared["traits"] |= getattr(section_type, "traits", Trait.NONE)
-            declared["needs"] = declared["needs"] or getattr(section_type, "needs", None)
-            default = getattr(defaults, field.name)
-            found[field.name] = Setting(
-                field.name, section, topic, kind, allows_auto, default, **declared
+            declared = field.metadata[Setting]
+            found[field.name] = dataclasses.replace(
+                declared,
+                name=field.name,
+                section=section,
+                topic=topic,
+                kind=typing.get_args(hint)[0] if allows_auto else hint,
+                allows_auto=allows_auto,
+                traits=declared.traits | getattr(section_type, "traits", Trait.NONE),
+                needs=declared.needs or getattr(section_type, "needs", None),
             )
     return found
 

@@ -26,7 +26,7 @@ from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import NOT_STORED, read_stored
 from tfrl.runs.folder import CONFIG_FILE, INDEX, RunFolder, check_writable
 from tfrl.runs.initialization import inherited_settings
-from tfrl.runs.search_file import BEST_FILE, PRIVATE_FOLDER, SEARCH_FILE, is_search
+from tfrl.runs.search_file import BEST_FILE, SEARCH_ENTRIES, SEARCH_FILE, is_search
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.resolve import Resolved, algorithm_defaults, read_settings_file, resolve
 from tfrl.runs.settings.schema import TrainConfig
@@ -38,7 +38,6 @@ from tfrl.system.masking import masked
 from tfrl.system.messages import log
 
 LOGS = Path("logs")
-_FILES_OF_A_SEARCH = (SEARCH_FILE, BEST_FILE, PRIVATE_FOLDER, "trials", "reruns", INDEX)
 _OF_OTHER_ENVIRONMENTS = ("env_wrappers", "atari_preprocessing", "terminal_on_life_loss")
 _STOPS_LEARNING_AT_ZERO = ("learning_rate", "clip", "tau")
 
@@ -231,7 +230,7 @@ def move_aside(folder: RunFolder) -> None:
     if folder.is_run():
         entries = folder.own_entries()
     elif is_search(folder.path):
-        entries = [path for path in folder.path.iterdir() if path.name in _FILES_OF_A_SEARCH]
+        entries = [path for path in folder.path.iterdir() if path.name in (*SEARCH_ENTRIES, INDEX)]
     elif seeds := folder.seeds():
         entries = [*(each.path for each in seeds), *folder.path.glob(INDEX)]
     else:

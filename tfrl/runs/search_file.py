@@ -15,6 +15,7 @@ from tfrl.system.masking import masked, secrets_in
 
 SEARCH_FILE, BEST_FILE = "search.json", "best.toml"
 PRIVATE_FOLDER = ".private"
+SEARCH_ENTRIES = (SEARCH_FILE, BEST_FILE, PRIVATE_FOLDER, "trials", "reruns")
 _PRIVATE_FILE = f"{PRIVATE_FOLDER}/config.json"
 """search.json with its secrets, if it has any. Only its owner can read it."""
 _MARK = b'"tfrl_search"'

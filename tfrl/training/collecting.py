@@ -35,7 +35,7 @@ class BatchAssembler:
     def waiting_steps(self) -> int:
         if not self._packer:
             return self._accumulator.waiting_steps
-        return self._packer.waiting_steps + sum(w.uncomposed_steps for w in self._workers)
+        return self._packer.waiting_steps + sum(w.manager.uncomposed_steps for w in self._workers)
 
     def add(self, rollouts: list[Collected]) -> None:
         if self._packer:
@@ -64,7 +64,7 @@ class OverlappedCollector:
 
     def __init__(self, workers: list[Worker], collect: Callable[[], Arrivals]) -> None:
         self._workers, self._collect = workers, collect
-        self._start_states: list[State | None] | None = None
+        self._start_states: list[State] | None = None
         """The workers' states before the round ahead. None until there is one."""
         self._ahead: futures.Future[Arrivals] | None = None
 
@@ -79,7 +79,7 @@ class OverlappedCollector:
         arrivals = ahead.result() if ahead else self._collect()
         for worker in self._workers:
             worker.sync()
-        self._start_states = copy.deepcopy([each.state() for each in self._workers])
+        self._start_states = copy.deepcopy([each.manager.state() for each in self._workers])
         if not is_last(arrivals):
             self._ahead = start_future(self._collect)
         return arrivals
@@ -151,5 +151,6 @@ class AsyncCollector:
         worker.sync()
         sent_at = self._update_count
         start_job(
-            lambda: self._arrivals.put((worker, worker.collect(), sent_at)), self._arrivals.put
+            lambda: self._arrivals.put((worker, worker.manager.collect(), sent_at)),
+            self._arrivals.put,
         )

@@ -22,7 +22,7 @@ from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.ops.loops import scan
 from tfrl.environment import rewards
 from tfrl.environment.backends.graph import GraphCollector
-from tfrl.environment.manager import Collected
+from tfrl.environment.manager import Collected, EnvironmentManager
 from tfrl.environment.stepping.exploration import PolicyNoise
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.networks.variables import assign_flat, flatten, tf_variable
@@ -53,7 +53,7 @@ class _ForeignVariables(Exception):
 def can_fuse(agent: GlobalAgent, worker: Worker) -> bool:
     """Whether this lone worker's rounds need no Python between rollout and update."""
     config, environment = agent.config, agent.spec.config
-    is_alone = isinstance(worker, Worker) and worker.agent is agent  # Not a proxy on Ray.
+    is_alone = isinstance(worker.manager, EnvironmentManager) and worker.agent is agent  # Not Ray.
     if not is_alone or agent.compiler.mode != "xla" or config.uses_composites:
         return False
     collector = worker.manager.collector

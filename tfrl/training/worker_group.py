@@ -112,7 +112,7 @@ class WorkerGroup:
         rollouts: dict[int, Collected] = {}
 
         def collect_one(worker: Worker) -> None:
-            rollouts[worker.thread] = worker.collect()
+            rollouts[worker.thread] = worker.manager.collect()
 
         run_together([functools.partial(collect_one, each) for each in self.workers], self._failed)
         return [(each, rollouts[each.thread]) for each in self.workers]
@@ -148,7 +148,7 @@ class WorkerGroup:
         if self._fused:  # The rounds that it has run ahead did not see this call.
             self._fused.close()
             self._fused = None
-        return [answer for worker in self.workers for answer in worker.control(call)]
+        return [answer for worker in self.workers for answer in worker.manager.control(call)]
 
     def sync(self) -> None:
         # These collectors sync a worker themselves, before each rollout.
@@ -169,7 +169,7 @@ class WorkerGroup:
         if self._overlap and self._overlap.is_ahead:
             own = self._overlap.state()
         else:
-            own = {"workers": [each.state() for each in self.workers]}
+            own = {"workers": [each.manager.state() for each in self.workers]}
         return own | {
             "intake": self.assembler.state(),
             "rehearsal": self.replay.state() if self.replay else None,
@@ -179,7 +179,7 @@ class WorkerGroup:
     def restore(self, state: State) -> None:
         for worker, worker_state in zip(self.workers, state["workers"], strict=True):
             if worker_state:
-                worker.restore(worker_state)
+                worker.manager.restore(worker_state)
         if self._overlap and "acting_weights" in state:
             self._overlap.restore(state)
         self.assembler.restore(state["intake"])

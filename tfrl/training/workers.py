@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from tfrl.algorithms.acting.agent import Agent
 from tfrl.algorithms.acting.pool_actor import PoolNoise, training_actor
@@ -11,9 +11,8 @@ from tfrl.algorithms.learning.replay_layout import composite_rules
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.backends.choice import ORIGINALS, is_controllable, open_backend
 from tfrl.environment.backends.graph import GraphCollector
-from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
-from tfrl.environment.manager import Collected, EnvironmentManager
+from tfrl.environment.manager import EnvironmentManager
 from tfrl.environment.multi_agent.manager import GameManager
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.rollout import (
@@ -34,32 +33,15 @@ from tfrl.training.agents.local_agent import LocalAgent
 
 
 class Worker(NamedTuple):
-    """An agent and its environments, on a thread or in a Ray actor behind a `RemoteWorker`."""
+    """An agent and its environments, on a thread or in a Ray actor."""
 
     thread: int
     environment_count: int
     agent: Agent
     manager: EnvironmentManager
-
-    @property
-    def uncomposed_steps(self) -> int:
-        return self.manager.uncomposed_steps
-
-    def sync(self) -> None:
-        if isinstance(self.agent, LocalAgent):
-            self.agent.sync()
-
-    def collect(self) -> Collected:
-        return self.manager.collect()
-
-    def control(self, call: EnvironmentCall) -> list[Any]:
-        return self.manager.control(call)
-
-    def state(self) -> dict[str, Any] | None:
-        return self.manager.state()
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.manager.restore(state)
+    """On Ray, a `RemoteManager`."""
+    sync: Callable[[], None]
+    """Gives it the global agent's current weights."""
 
 
 class WorkerAssignment(NamedTuple):
@@ -129,7 +111,8 @@ def make_worker(
     manager = (GameManager if spec.roster else EnvironmentManager)(
         spec, indices, collector, agent, *heads, composer, keeps_traces, visits, fallback
     )
-    return Worker(thread, len(indices), agent, manager)
+    sync = agent.sync if isinstance(agent, LocalAgent) else lambda: None
+    return Worker(thread, len(indices), agent, manager, sync)
 
 
 class Executor(Protocol):
@@ -137,13 +120,10 @@ class Executor(Protocol):
 
     def make_workers(
         self, global_agent: GlobalAgent, assignments: list[WorkerAssignment]
-    ) -> list[Any]:
-        """One `Worker`, or an object with the same interface, for each assignment."""
+    ) -> list[Worker]: ...
 
     def make_store(self, config: LearningConfig, spec: EnvironmentSpec) -> ReplayStore: ...
 
     def make_eval_workers(
         self, agent: Agent, spec: EnvironmentSpec, count: int, max_environments: int
     ) -> Sequence[EvalWorkerLike]: ...
-
-    def close(self) -> None: ...

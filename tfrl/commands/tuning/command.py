@@ -11,7 +11,7 @@ from tfrl.commands.startup.environments import SharedEnvironment, shared_environ
 from tfrl.commands.startup.same_task import TaskChanged
 from tfrl.commands.tuning.plan import Plan, plan_search
 from tfrl.commands.tuning.progress import Progress
-from tfrl.commands.tuning.slot import Slot, SlotLike
+from tfrl.commands.tuning.slot import Slot
 from tfrl.commands.tuning.space import describe_entry
 from tfrl.config.fields import format_value
 from tfrl.environment.opening.extras import import_extra
@@ -93,7 +93,7 @@ def _evidence_of_change(plan: Plan, environment: SharedEnvironment) -> str:
 
 
 @contextlib.contextmanager
-def _open_slots(plan: Plan, interrupt: threading.Event) -> Iterator[list[SlotLike]]:
+def _open_slots(plan: Plan, interrupt: threading.Event) -> Iterator[list[Slot]]:
     if plan.config.cluster.ray_address:
         import_extra("ray", "ray", "--ray_address")
         from tfrl.commands.tuning.ray_slots import open_ray_slots
@@ -103,7 +103,7 @@ def _open_slots(plan: Plan, interrupt: threading.Event) -> Iterator[list[SlotLik
         return
     slots = [Slot() for _ in range(plan.slot_count)]
     try:
-        yield list(slots)
+        yield slots
     finally:
         for slot in slots:  # All save at once.
             slot.stop()

@@ -24,16 +24,7 @@ from tfrl.runs.folder import RunFolder, check_writable
 from tfrl.runs.initialization import inherited_settings
 from tfrl.runs.migrations import former_defaults
 from tfrl.runs.opening import check_environment_is_named, new_folder, plan_run
-from tfrl.runs.search_file import (
-    BEST_FILE,
-    PRIVATE_FOLDER,
-    SEARCH_FILE,
-    Run,
-    Search,
-    SearchSpace,
-    is_search,
-    read_search,
-)
+from tfrl.runs.search_file import SEARCH_ENTRIES, Run, Search, SearchSpace, is_search, read_search
 from tfrl.runs.settings.memory import check_before_probing
 from tfrl.runs.settings.named_code import anchored, check_code_is_trusted, relocated
 from tfrl.runs.settings.resolve import resolve, unused_flags
@@ -48,7 +39,6 @@ _FOR_THIS_COMMAND = ("log_dir", "trust_code", "start_over", *_CLUSTER)
 _ALWAYS_STORED = ("env_type", "algorithm", "max_timestep", "seed", "best_metric")
 _STORED_OPTIONS = ("trial_count", "finalist_count", "rerun_seed_count", "pruning")
 _LEAN_RUNS = {"show_episodes": "none", "checkpoints_to_keep": 1}
-_OWN_FILES = (SEARCH_FILE, BEST_FILE, PRIVATE_FOLDER, "trials", "reruns")
 
 
 class Plan(NamedTuple):
@@ -225,5 +215,5 @@ def _check_is_unused(folder: Path) -> None:
     check_writable(folder)
     if _holds_runs(folder):
         raise UserError(f"{folder} holds a run. Add --start_over, or choose another --log_dir.")
-    if taken := [folder / each for each in _OWN_FILES if (folder / each).exists()]:
+    if taken := [folder / each for each in SEARCH_ENTRIES if (folder / each).exists()]:
         raise UserError(f"The search would overwrite {taken[0]}. Choose another --log_dir.")

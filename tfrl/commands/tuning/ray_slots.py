@@ -4,14 +4,15 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import ray
 
-from tfrl.commands.tuning.slot import Job, News, Slot, SlotLike
+from tfrl.commands.tuning.slot import Job, Slot
 from tfrl.environment.supervisor import Supervisor
 from tfrl.execution.cluster.code_bundle import CodeBundle, pack
 from tfrl.execution.cluster.connection import connected
-from tfrl.execution.cluster.restarting_actor import RestartingActor, close_actors
+from tfrl.execution.cluster.restarting_actor import Proxy, RestartingActor, close_actors
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.tensorflow_setup import take_over_process
 
@@ -35,23 +36,9 @@ class _ActorSlot(Slot):
         self._scratch.cleanup()
 
 
-class _RemoteSlot:
-    def __init__(self, actor: RestartingActor) -> None:
-        self._actor = actor
-
-    def start(self, job: Job) -> None:
-        self._actor.call("start", job)
-
-    def poll(self) -> News:
-        return self._actor.call("poll")
-
-    def stop(self) -> None:
-        self._actor.call("stop")
-
-
 @contextlib.contextmanager
-def open_ray_slots(config: TrainConfig, supervisor: Supervisor) -> Iterator[list[SlotLike]]:
-    """A slot for each of --worker_count."""
+def open_ray_slots(config: TrainConfig, supervisor: Supervisor) -> Iterator[list[Any]]:
+    """A proxy for a `Slot`, for each of --worker_count."""
     cluster, source = config.cluster, config.run.initialize_from
     bundle = pack(config, (*cluster.ray_files, *filter(None, [source])))
     with connected(cluster.ray_address, cluster.worker_count, supervisor.interrupt) as node_ids:
@@ -61,6 +48,6 @@ def open_ray_slots(config: TrainConfig, supervisor: Supervisor) -> Iterator[list
             for index, node_id in enumerate(node_ids)
         ]
         try:
-            yield [_RemoteSlot(actor) for actor in actors]
+            yield [Proxy(actor.call) for actor in actors]
         finally:
             close_actors(actors)

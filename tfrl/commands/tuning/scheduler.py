@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from tfrl.commands.tuning.plan import Plan
-from tfrl.commands.tuning.slot import Job, News, Outcome, SlotLike
+from tfrl.commands.tuning.slot import Job, News, Outcome, Slot
 from tfrl.commands.tuning.study import Study
 from tfrl.runs.search_file import Run
 from tfrl.system.errors import Interrupted, UserError
@@ -21,14 +21,14 @@ class Scheduler:
     """Runs a search to its end, or to an interrupt."""
 
     def __init__(
-        self, plan: Plan, slots: Sequence[SlotLike], on_change: Callable[[Run | None], None]
+        self, plan: Plan, slots: Sequence[Slot], on_change: Callable[[Run | None], None]
     ) -> None:
         """on_change: called when the record has changed, with the run that has ended, if any."""
         self._plan, self._search, self._on_change = plan, plan.search, on_change
         self._study = Study(plan.search, plan.config.save_interval)
         self._idle = list(slots)
-        self._busy: dict[SlotLike, Run] = {}
-        self._counted_until: dict[SlotLike, float] = {}
+        self._busy: dict[Slot, Run] = {}
+        self._counted_until: dict[Slot, float] = {}
         """When the seconds of a slot's run were last counted."""
         self._killed_at: dict[str, int] = {}
         """By a run's folder, the step of its last checkpoint when it was last killed."""
@@ -58,7 +58,7 @@ class Scheduler:
             search.reruns.append(rerun)
         return rerun
 
-    def _start(self, slot: SlotLike, run: Run) -> None:
+    def _start(self, slot: Slot, run: Run) -> None:
         flags = self._plan.flags_of(run)
         test_flags = {name: flags[name] for name in _TEST_FLAGS if name in flags}
         test_flags |= {"show_episodes": flags["show_episodes"], "thread_count": 1}
@@ -67,7 +67,7 @@ class Scheduler:
         self._on_change(None)
         slot.start(Job(flags, test_flags if run.is_rerun else None, bool(run.validations)))
 
-    def _take(self, slot: SlotLike, news: News) -> None:
+    def _take(self, slot: Slot, news: News) -> None:
         run, now = self._busy[slot], time.monotonic()
         run.seconds += now - self._counted_until[slot]
         self._counted_until[slot] = now

@@ -6,7 +6,7 @@ import math
 import shutil
 import time
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tfrl.commands.isolation import SECONDS_TO_SAVE, HostedRun, start_host, stop_run
 from tfrl.commands.test import test_run
@@ -46,16 +46,6 @@ class News(NamedTuple):
     outcome: Outcome | None
     is_lost: bool = False
     """The slot's machine has died, and its job with it."""
-
-
-class SlotLike(Protocol):
-    """The interface of a `Slot`, which its proxy on Ray shares."""
-
-    def start(self, job: Job) -> None: ...
-
-    def poll(self) -> News: ...
-
-    def stop(self) -> None: ...
 
 
 class _HostedJob(HostedRun):

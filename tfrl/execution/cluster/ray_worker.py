@@ -77,7 +77,7 @@ class RayWorker(contextlib.ExitStack):
         if assignment:
             first = assignment.source.plan.start(assignment.environments[0])
             self.enter_context(seeded_globals(first.seed))
-            self._worker = make_worker(self._agent, assignment, self._supervisor, self)
+            self._manager = make_worker(self._agent, assignment, self._supervisor, self).manager
         # Shipped composite batches reach the store's actor by reference, bypassing the driver.
         driver_reads_them = config.returns.episode_return or config.off_policy.update_at_episode_end
         driver_reads_them = driver_reads_them or measures_new_steps(agent_config)
@@ -88,21 +88,21 @@ class RayWorker(contextlib.ExitStack):
     def collect(self, weights: VersionedWeights) -> tuple[Collected, int]:
         """Returns one rollout, and the worker's `uncomposed_steps`."""
         self._load(weights)
-        collected = self._worker.collect()
+        collected = self._manager.collect()
         collected = collected._replace(episodes=self._for_sending(collected.episodes))
         if self._ships_composites:
             collected = collected._replace(composites=[ray.put(collected.composites)])  # type: ignore[list-item]
-        return collected, self._worker.uncomposed_steps
+        return collected, self._manager.uncomposed_steps
 
     def control(self, call: EnvironmentCall) -> list[Any]:
-        return self._worker.control(call)
+        return self._manager.control(call)
 
     def state(self) -> dict[str, Any] | None:
-        return self._worker.state()
+        return self._manager.state()
 
     def restore(self, state: dict[str, Any]) -> int:
-        self._worker.restore(copy.deepcopy(state))  # Arrays from the object store are read-only.
-        return self._worker.uncomposed_steps
+        self._manager.restore(copy.deepcopy(state))  # Arrays from the object store are read-only.
+        return self._manager.uncomposed_steps
 
     def evaluate(
         self,

@@ -15,7 +15,7 @@ from optree import tree_map
 from tfrl.algorithms.learning.replay_layout import admission_rules, make_store
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.execution.cluster.code_bundle import CodeBundle
-from tfrl.execution.cluster.restarting_actor import RestartingActor
+from tfrl.execution.cluster.restarting_actor import Proxy, RestartingActor
 from tfrl.experience.replay.admission import Admission, AdmissionRules, admission_to
 from tfrl.runs.replay_file import read_store, write_store
 from tfrl.runs.settings.schema import TrainConfig
@@ -73,10 +73,11 @@ def _fetch(packet: Any) -> list[Any]:
         return []
 
 
-class RemoteStore:
+class RemoteStore(Proxy):
     """The driver's proxy for a `ReplayStore`, which forwards every call to the actor."""
 
     def __init__(self, actor: RestartingActor) -> None:
+        super().__init__(self._use)
         self.actor = actor
         self.call: Callable[..., Any] = functools.partial(actor.call, stop_timeout=_STOP_TIMEOUT)
 
@@ -86,9 +87,6 @@ class RemoteStore:
     @property
     def added_count(self) -> int:
         return self._use("added_count")
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return functools.partial(self._use, method)
 
     def _use(self, name: str, *arguments: Any, **named: Any) -> Any:
         result, changed = self.call("use", name, arguments, named)
@@ -101,17 +99,9 @@ class RemoteStore:
         return tree_map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, result)
 
 
-class _RemoteAdmission:
-    def __init__(self, store: RemoteStore) -> None:
-        self._store = store
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return functools.partial(self._store.call, "admit", method)
-
-
 @admission_to.register
 def _admission_to(store: RemoteStore, rules: AdmissionRules) -> Any:
-    return _RemoteAdmission(store)
+    return Proxy(functools.partial(store.call, "admit"))
 
 
 @write_store.register

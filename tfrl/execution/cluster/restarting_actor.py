@@ -1,6 +1,7 @@
 """A Ray actor that hosts one object, and is replaced when it dies."""
 
 import contextlib
+import functools
 import itertools
 import socket
 import tempfile
@@ -149,6 +150,16 @@ class RestartingActor:
         placement: Any = NodeAffinitySchedulingStrategy(self._node_id, soft=False)
         host: Any = ray.remote(num_cpus=0, scheduling_strategy=placement)(_RayHost)
         return host.remote(self._bundle, cloudpickle.dumps(self._recipe()))
+
+
+class Proxy:
+    """Stands in for a hosted object: `proxy.method(x)` is `call("method", x)`."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._call, method)
 
 
 def _reachable_node(node_id: str) -> str:

@@ -27,7 +27,7 @@ from tfrl.runs.loop_state import State
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import Interrupted
 from tfrl.training.agents.global_agent import GlobalAgent
-from tfrl.training.workers import WorkerAssignment
+from tfrl.training.workers import Worker, WorkerAssignment
 
 
 class RayWorkerPool:
@@ -53,8 +53,13 @@ class RayWorkerPool:
 
     def make_workers(
         self, global_agent: GlobalAgent, assignments: list[WorkerAssignment]
-    ) -> list[Any]:
-        return [RemoteWorker(self, global_agent, each) for each in assignments]
+    ) -> list[Worker]:
+        workers = []
+        for each in assignments:
+            remote: Any = RemoteManager(self, global_agent, each)
+            count = len(each.environments)
+            workers.append(Worker(each.thread, count, global_agent, remote, remote.sync))
+        return workers
 
     def make_store(self, config: LearningConfig, spec: EnvironmentSpec) -> Any:
         if not self._config.cluster.ray_replay_actor:
@@ -100,14 +105,13 @@ class RayWorkerPool:
         close_actors(self._workers + self._stores)
 
 
-class RemoteWorker:
-    """The driver's proxy for a `Worker` in an actor."""
+class RemoteManager:
+    """The driver's proxy for an `EnvironmentManager` in an actor."""
 
     def __init__(
         self, pool: RayWorkerPool, global_agent: GlobalAgent, assignment: WorkerAssignment
     ) -> None:
-        self.thread, self.agent = assignment.thread, global_agent
-        self.environment_count = len(assignment.environments)
+        self._agent = global_agent
         self.uncomposed_steps = 0
         self._pool, self._first_assignment = pool, assignment
         self._episode_counts: collections.Counter[int] = collections.Counter()
@@ -117,9 +121,8 @@ class RemoteWorker:
 
     def sync(self) -> None:
         """Publishes the global agent's current weights for the next rollout."""
-        self._weights = self._pool.publish(
-            self.agent, (self.agent.global_step, self.agent.update_count)
-        )
+        agent = self._agent
+        self._weights = self._pool.publish(agent, (agent.global_step, agent.update_count))
 
     def collect(self) -> Collected:
         self._is_idle = False
@@ -151,4 +154,4 @@ class RemoteWorker:
         source = dataclasses.replace(
             source, plan=dataclasses.replace(source.plan, first_index=first)
         )
-        return self._first_assignment._replace(source=source, global_step=self.agent.global_step)
+        return self._first_assignment._replace(source=source, global_step=self._agent.global_step)
