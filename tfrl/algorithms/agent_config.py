@@ -14,8 +14,7 @@ from tfrl.algorithms.registry import AlgorithmChoice, load_algorithm, load_loss_
 from tfrl.config.learning import ValueHead
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.inverse import InverseModel
-from tfrl.networks.layers.encoders import LayerMaker
-from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.encoders import HeadInput, LayerMaker
 from tfrl.networks.model import NetworkParts
 from tfrl.networks.network import Network
 from tfrl.networks.plan import plan_network

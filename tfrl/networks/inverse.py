@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tfrl.networks.distribution import ActionDistribution
-from tfrl.networks.layers.encoders import Embedding, LayerMaker
-from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.encoders import Embedding, HeadInput, LayerMaker
 from tfrl.spaces.actions import Action, ActionSpec, ContinuousHead
 from tfrl.spaces.observations import Observation
 from tfrl.system.lazy import tf

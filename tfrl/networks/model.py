@@ -10,8 +10,7 @@ import numpy as np
 
 from tfrl.config.network import NetworkConfig
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.networks.layers.encoders import LayerMaker, Layers
-from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.encoders import HeadInput, LayerMaker, Layers
 from tfrl.networks.moments import RunningMoments
 from tfrl.networks.plan import NetworkPlan
 from tfrl.spaces.observations import Observation

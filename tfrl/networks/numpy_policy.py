@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.networks.estimator import NormalizedDense
-from tfrl.networks.layers.encoders import Layers
-from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.encoders import HeadInput, Layers
 from tfrl.networks.layers.recurrent import RecurrentCore, sigmoid
 from tfrl.networks.network import Network
 from tfrl.networks.variables import value_of

@@ -13,7 +13,7 @@ from tests.support.weights import assert_same_weights
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.demonstrations_file import read_demonstrations
 from tfrl.runs.folder import RunFolder
-from tfrl.training.agents import cloner
+from tfrl.training.demonstrations import cloning
 from tfrl.training.replay import TransitionReplay
 
 CUE = {
@@ -27,13 +27,13 @@ FEW = {"episode_count": 8, "show_episodes": "none"}
 
 @pytest.fixture
 def short_epochs(monkeypatch):
-    monkeypatch.setattr(cloner, "_FEWEST_STEPS", 2)
+    monkeypatch.setattr(cloning, "_FEWEST_STEPS", 2)
 
 
 @pytest.fixture
 def brief_cloning(short_epochs, monkeypatch):
     """No epoch after the first counts as progress."""
-    monkeypatch.setattr(cloner, "_LEAST_GAIN", 0.99)
+    monkeypatch.setattr(cloning, "_LEAST_GAIN", 0.99)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_cloning_stops_early_with_its_best_weights_and_resumes_exactly(
     def rising_in_each_round(self, samples):
         return {"cloning_loss": 1.0 + self._agent.global_step % 6}
 
-    monkeypatch.setattr(cloner.Cloner, "_losses", rising_in_each_round)
+    monkeypatch.setattr(cloning.Cloner, "_losses", rising_in_each_round)
     flags = BC | {"demonstrations": "random", "demonstration_count": 6, "compilation": "eager"}
     flags |= {"dagger_rounds": 1, "label_smoothing": 0, "held_out_fraction": 0.3}
     flags |= {"max_timestep": 5000, "save_interval_step": 2, "validation_episode_count": 0}
@@ -87,13 +87,13 @@ def test_cloning_stops_early_with_its_best_weights_and_resumes_exactly(
     assert not all(np.array_equal(best[k], later[k]) for k in best if k.startswith("actor"))
     assert "stopped falling" in command("train", log_dir=whole, max_timestep=10**6, resume=True)[1]
 
-    def interrupted_near_the_end(self, step, epoch=cloner.Cloner.epoch):
+    def interrupted_near_the_end(self, step, epoch=cloning.Cloner.epoch):
         if step == last.global_step - 2 * self.steps_per_epoch:
             signal.raise_signal(signal.SIGTERM)
         return epoch(self, step)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cloner.Cloner, "epoch", interrupted_near_the_end)
+        patch.setattr(cloning.Cloner, "epoch", interrupted_near_the_end)
         assert command("train", **QUICK | flags, log_dir=whole.parent / "parts")[0] == 130
     assert_same_weights(train("parts", **flags), whole)
 

@@ -17,7 +17,7 @@ from tfrl.evaluation.rules.rule import open_rule
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.actions import MASKED_LOGIT, Action
-from tfrl.training.agents.cloner import split_episodes
+from tfrl.training.demonstrations.cloning import split_episodes
 from tfrl.training.demonstrations.source import DemonstrationSource
 from tfrl.training.worker_group import WorkerGroup
 

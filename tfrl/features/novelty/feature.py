@@ -21,8 +21,7 @@ from tfrl.algorithms.loss_term import FRESH, BuiltInTerm, LossTerm
 from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Trait, setting
 from tfrl.config.learning import ValueHead
 from tfrl.config.network import NormalizerConfig
-from tfrl.networks.layers.encoders import Embedding, LayerMaker
-from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.encoders import Embedding, HeadInput, LayerMaker
 from tfrl.networks.model import IntrinsicReward
 from tfrl.networks.moments import RunningMoments
 from tfrl.networks.plan import NetworkPlan

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from optree import tree_map
 
-from tfrl.networks.layers.encoders import LayerMaker
-from tfrl.networks.layers.inputs import HeadInput
+from tfrl.networks.layers.encoders import HeadInput, LayerMaker
 from tfrl.system.errors import UserError, short_cause
 from tfrl.system.global_generators import LOCK
 from tfrl.system.imports import load_object

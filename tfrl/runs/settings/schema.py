@@ -21,8 +21,8 @@ from tfrl.config.network import NetworkConfig, NormalizerConfig
 from tfrl.config.outputs import CheckpointConfig, RecordingConfig, StatisticsConfig
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
 from tfrl.config.run import ClusterConfig, RunConfig, split_evenly
-from tfrl.features.auxiliary.config import AuxiliaryConfig
 from tfrl.features.auxiliary.feature import AuxiliaryTasks
+from tfrl.features.auxiliary.loss import AuxiliaryConfig
 from tfrl.features.demonstrations.feature import FineTuning
 from tfrl.features.ensemble.feature import Ensemble, EnsembleConfig
 from tfrl.features.hindsight.feature import Hindsight, HindsightConfig

@@ -12,9 +12,8 @@ from tfrl.runs.settings.schema import TrainConfig
 from tfrl.stats.input_ranges import InputRanges
 from tfrl.system.errors import UserError
 from tfrl.system.messages import log
-from tfrl.training.agents.cloner import fit_normalizers
 from tfrl.training.agents.global_agent import GlobalAgent
-from tfrl.training.demonstrations.cloning import Cloning
+from tfrl.training.demonstrations.cloning import Cloning, fit_normalizers
 from tfrl.training.demonstrations.source import DemonstrationSource, describe_demonstrations
 
 
