@@ -13,7 +13,7 @@ from tests.support.rig import Rig, spec_of
 from tests.support.weights import last_weights
 from tfrl.algorithms.acting.agent import CompiledPolicy
 from tfrl.algorithms.learning.replay_layout import make_store
-from tfrl.algorithms.ops import losses
+from tfrl.algorithms.ops import q_losses
 from tfrl.environment.groups import plan_groups
 from tfrl.experience.replay.priorities import MIN_PRIORITY
 from tfrl.networks.numpy_policy import NumpyPolicy
@@ -77,7 +77,7 @@ def test_floating_n_draws_every_length_alike():
 
 
 def test_target_actions_are_smoothed_within_their_clip():
-    smoothed = losses.smoothed(tf.constant([0, 0, 0.9]), tf.constant([1.0, -9, 1]), 0.2, 0.5)
+    smoothed = q_losses.smoothed(tf.constant([0, 0, 0.9]), tf.constant([1.0, -9, 1]), 0.2, 0.5)
     assert_allclose(smoothed, [0.2, -0.5, 1])
 
     def target(noise, **flags):
@@ -213,7 +213,7 @@ def test_each_objective_has_its_own_target_and_the_actor_a_weighted_sum():
 def test_attention_learns_the_share_of_the_error_and_is_detached_from_the_policy():
     logits = tf.math.log([[0.25, 0.75]])
     expected = -(0.8 * np.log(0.25) + 0.2 * np.log(0.75))
-    assert_allclose(losses.attention_loss(logits, tf.constant([[-4.0, 1]])), [expected], 1e-6)
+    assert_allclose(q_losses.attention_loss(logits, tf.constant([[-4.0, 1]])), [expected], 1e-6)
     rig = OffPolicyRig(env_type="tests.support.envs.basic:Tradeoff", objective_attention=True)
     group = rig.groups[0]
     make_constant(group.online.critics[0], 4, 8)
@@ -294,8 +294,8 @@ def test_td3s_new_priorities_are_its_own_td_errors():
         env_type="tests.support.envs.basic:Steady", twin_critics=False
     )
     assert_allclose(priorities, 1, atol=0.1)  # A reward of 1, and Q values near 0.
-    held_out = rig.global_agent.held_out_losses(drawn)
-    assert_allclose(np.mean(priorities**2), held_out["value_loss"], rtol=1e-4)
+    losses = rig.global_agent.held_out_losses(drawn)
+    assert_allclose(np.mean(priorities**2), losses["value_loss"], rtol=1e-4)
 
 
 def test_errors_of_opposite_sign_do_not_cancel_in_a_priority():

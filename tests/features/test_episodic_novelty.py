@@ -13,7 +13,7 @@ from tests.support.rig import ReplayRig, Rig, player_data, rows
 from tests.support.weights import last_weights
 from tfrl.algorithms.learning.reanalysis import stored_rewards
 from tfrl.environment import rewards
-from tfrl.features.novelty.feature import novelty_rise
+from tfrl.features.novelty.networks import novelty_rise
 from tfrl.runs.settings.resolve import resolve, unused_flags
 
 ON = {"novelty": "episodic", "intrinsic_size": 8}

@@ -15,7 +15,7 @@ from tfrl.commands.startup.fitting import fit_to_spaces
 from tfrl.commands.tuning.plan import plan_search
 from tfrl.config.fields import flatten_config
 from tfrl.environment.stepping.exploration import PolicyNoise
-from tfrl.features.multi_agent.feature import live_rating
+from tfrl.features.multi_agent.self_play import live_rating
 from tfrl.networks.opponent_pool import RECORD
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder

@@ -1,14 +1,9 @@
-"""Proximal policy optimisation (Schulman et al., 2017, arXiv:1707.06347), and advantage
-actor-critic, synchronous and asynchronous (Mnih et al., 2016, arXiv:1602.01783).
-
-A2C and A3C are PPO's loss without the clip, and take one gradient step on each big batch.
-"""
+"""Proximal policy optimisation (Schulman et al., 2017, arXiv:1707.06347)."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.component import Losses
@@ -113,53 +108,3 @@ class PPO(Algorithm):
         else:
             errors = losses.vanilla_value_loss(values, returns)
         return tf.reduce_sum(errors, -1)
-
-
-class A2C(PPO):
-    """Synchronous advantage actor-critic: PPO's class with A2C's defaults."""
-
-    defaults: ClassVar[Mapping[str, Any]] = {
-        "policy_loss": "vanilla",
-        "batch_size": 10,
-        "epoch_count": 1,
-        "minibatch_size": None,
-        "normalize_advantages": False,
-        "optimizer": "rmsprop",
-        "learning_rate": 7e-4,
-    }
-
-    @classmethod
-    def check_flags(cls, config: LearningConfig) -> None:
-        if config.run.asynchronous:
-            raise UserError("A2C is synchronous by definition. Use --algorithm=a3c.")
-        super().check_flags(config)
-
-    @classmethod
-    def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
-        has_several_steps = config.batches.minibatch_size or config.batches.epoch_count > 1
-        return {} if has_several_steps else {"target_kl": "algorithm=ppo"}
-
-
-class A3C(PPO):
-    """Each thread computes a gradient on its own weights, and applies it to the global ones."""
-
-    defaults: ClassVar[Mapping[str, Any]] = {
-        **A2C.defaults,
-        "thread_count": 2,
-        "environment_count": 16,
-    }
-    is_asynchronous = True
-    shares_gradients = True
-
-    @classmethod
-    def check_flags(cls, config: LearningConfig) -> None:
-        if config.batches.epoch_count > 1 or config.batches.minibatch_size:
-            raise UserError(
-                "A3C takes one gradient from each big batch. Drop --epoch_count and "
-                "--minibatch_size, or use --algorithm=ppo --asynchronous."
-            )
-        super().check_flags(config)
-
-    @classmethod
-    def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
-        return {"target_kl": "algorithm=ppo"}

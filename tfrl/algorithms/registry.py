@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tfrl.algorithms.a2c import A2C, A3C
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.bc import BehaviorCloning
 from tfrl.algorithms.dqn.algorithm import DQN
 from tfrl.algorithms.loss_term import EntropyBonus, LossTerm, ReplayConstraint
-from tfrl.algorithms.ppo import A2C, A3C, PPO
+from tfrl.algorithms.ppo import PPO
 from tfrl.algorithms.sac.algorithm import SAC
 from tfrl.algorithms.td3.algorithm import DDPG, TD3
 from tfrl.config.fields import NOT_NEGATIVE, Trait, name_or_code, setting

@@ -1,19 +1,16 @@
-"""A run's episodes for its report: the recorded ones, and the returns of every evaluation."""
+"""The returns of each test's and validation's episodes, and how to replay any of them."""
 
 import contextlib
 import functools
 import json
-import os
 import shlex
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 
 from tfrl.config.environment import NO_OPPONENT, real_opponents
-from tfrl.runs.episode_folders import read_summary
-from tfrl.runs.folder import UNDONE, RunFolder
+from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.test_log import OTHER_SECRETS
 from tfrl.stats.episode_selector import best_median_worst, worst_to_best
@@ -22,8 +19,6 @@ from tfrl.system.masking import is_masked, masked
 
 MAX_TESTS, MAX_VALIDATIONS, MAX_LISTED = 10, 24, 500
 _BINS = 30
-PLAYER_FILE = "player.js"
-THUMBNAIL_FILE, VALUE_PLOT_FILE = "thumbnail.png", "value.png"
 
 
 def read_outcomes(
@@ -104,42 +99,4 @@ def _distribution(returns: list[float], seeds: list[int]) -> dict[str, Any]:
             for number in order
             if number in listed
         ],
-    }
-
-
-class Gallery:
-    def __init__(self, episodes: Path) -> None:
-        self._root = episodes
-        self._cards: dict[str, dict[str, Any]] = {}
-
-    def cards(self) -> list[dict[str, Any]]:
-        """A summary of each episode, oldest first. Folders never change, so each is read once."""
-        known, self._cards = self._cards, {}
-        for folder in self._root.glob("*"):
-            # A folder without our episode.json is the user's.
-            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                if not folder.is_symlink():
-                    self._cards[folder.name] = known.get(folder.name) or _card(folder)
-        return sorted(self._cards.values(), key=lambda card: (card["step"], card["name"]))
-
-
-def _card(folder: Path) -> dict[str, Any]:
-    summary, files = read_summary(folder), set(os.listdir(folder))
-    return {
-        "name": folder.name,
-        "url": f"{folder.parent.name}/{quote(os.fsencode(folder.name))}/",
-        "source": UNDONE if folder.name.startswith(UNDONE) else str(summary["source"]),
-        "step": int(summary["global_step"]),
-        "reward": float(summary["extrinsic_reward"]),
-        "length": int(summary["step"]),
-        "seed": str(summary.get("seed")),  # As text, since JavaScript would round it.
-        "comparedWith": summary.get("compared_with"),
-        "keptAs": list(summary.get("kept_as", ())),
-        "weightsStep": summary.get("weights_step"),
-        "settings": summary["settings"],
-        "written": (folder / "episode.json").stat().st_mtime,
-        "hasPlayer": PLAYER_FILE in files,
-        "hasValuePlot": VALUE_PLOT_FILE in files,
-        "hasGif": "episode.gif" in files,
-        "hasThumbnail": THUMBNAIL_FILE in files,
     }

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from tfrl.environment.episodes import EpisodeTrace, Steps
 from tfrl.environment.screens.frame_capture import CapturedFrames, Frame
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.report.outcomes import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
+from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
 from tfrl.report.pages import compact, image_url
 from tfrl.report.player_actions import action_data
 from tfrl.report.player_inputs import input_data, shown_inputs

@@ -12,7 +12,8 @@ from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.config.environment import EnvironmentConfig, real_opponents
 from tfrl.config.fields import flatten_config, format_value, settings_of
 from tfrl.report.advice import advise, advise_on_inputs
-from tfrl.report.outcomes import Gallery, read_outcomes, replay_flags
+from tfrl.report.gallery import Gallery
+from tfrl.report.outcomes import read_outcomes, replay_flags
 from tfrl.report.pages import compact, render, write_page
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import NOT_STORED, read_stored

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote_to_bytes
 from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.report.comparison import Comparison
 from tfrl.report.comparison_files import comparison_page
-from tfrl.report.outcomes import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
+from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
 from tfrl.report.pages import COMPARISON_PAGE, comparison_rendered_again, printable, render
 from tfrl.report.run_page import Report, final_test, tests_of
 from tfrl.report.search_page import search_page

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from tfrl.algorithms.ops import losses
-from tfrl.algorithms.ops.losses import projected
+from tfrl.algorithms.ops import q_losses
+from tfrl.algorithms.ops.q_losses import projected
 
 pytestmark = pytest.mark.quick
 
@@ -29,7 +29,7 @@ def test_return_targets_match_their_worked_examples(n, trace_decay, expected):
         ends = tf.constant(np.arange(3) == n - 1)[:, None]
         rows = SimpleNamespace(steps=tf.ones((3, 1)), terminated=ends & terminated, truncated=ends)
         reward, value = (tf.reshape(each, (3, 1, 1)) for each in ([1.0, 0.0, 2.0], values))
-        return float(losses.return_target(reward, value, rows, 0.5, trace_decay)[0, 0])
+        return float(q_losses.return_target(reward, value, rows, 0.5, trace_decay)[0, 0])
 
     assert (target(0), target(1) - target(0), target([2, 1, 4][n - 1])) == expected
     assert target(9, terminated=True) == target(0)
@@ -52,14 +52,14 @@ def test_n_decisions_join_up_to_their_first_ending(terminated, truncated, reward
         final_observation={"row": tf.range(3)[:, None]},
         final_mask=tf.eye(3, dtype=tf.bool)[:, None],
     )
-    joined = losses.n_step_transition(tf.constant([[1.0], [2], [8]]), trajectory, gamma=0.5)
+    joined = q_losses.n_step_transition(tf.constant([[1.0], [2], [8]]), trajectory, gamma=0.5)
     assert_allclose([joined.reward, joined.discount], [[reward], [discount]])
     assert joined.observation["row"] == np.argmax(joined.mask) == last
 
 
 @pytest.mark.parametrize(("delta", "expected"), [(0, [0.125, 4.5]), (1, [0.125, 2.5])])
 def test_the_huber_loss_is_linear_beyond_its_delta(delta, expected):
-    assert_allclose(losses.huber(tf.constant([0.5, -3]), delta), expected)
+    assert_allclose(q_losses.huber(tf.constant([0.5, -3]), delta), expected)
 
 
 def test_a_projected_distribution_keeps_its_mean_within_the_support():

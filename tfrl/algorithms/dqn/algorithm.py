@@ -17,7 +17,7 @@ import numpy as np
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.dqn.model import QNetwork
 from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
-from tfrl.algorithms.ops.losses import huber
+from tfrl.algorithms.ops.q_losses import huber
 from tfrl.algorithms.q_learner import CriticLosses, QLearner
 from tfrl.config.fields import FRACTION, NOT_NEGATIVE, POSITIVE, Trait, setting
 from tfrl.environment.spec import EnvironmentSpec

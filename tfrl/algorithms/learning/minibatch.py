@@ -13,14 +13,12 @@ from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.samples import Correction, Samples, take
-from tfrl.algorithms.ops.losses import (
+from tfrl.algorithms.ops.losses import standardized, weighted_mean, weighted_variance
+from tfrl.algorithms.ops.q_losses import (
     NStepTransition,
     final_mask_of,
     n_step_transition,
     return_target,
-    standardized,
-    weighted_mean,
-    weighted_variance,
 )
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.experience.batch import Sequences, ValueEstimates

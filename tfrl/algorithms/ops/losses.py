@@ -1,15 +1,7 @@
-"""Per-sample losses, the targets of Q critics, and weighted statistics.
-
-Arguments share one shape unless stated. M counts samples, and O objectives.
-"""
+"""Per-sample losses and weighted statistics. Arguments share one shape unless stated."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from tfrl.algorithms.ops import returns
-from tfrl.experience.batch import Trajectory
-from tfrl.spaces.observations import Observation
 from tfrl.system.lazy import tf
 
 
@@ -68,101 +60,3 @@ def explained_variance(value: tf.Tensor, target: tf.Tensor, weight: tf.Tensor) -
     total = weighted_variance(target, weight)
     explained = tf.math.divide_no_nan(total - weighted_variance(target - value, weight), total)
     return tf.maximum(explained, -1)
-
-
-class NStepTransition(NamedTuple):
-    """Up to N decisions as one. Its Q target is reward + discount * the value of `observation`."""
-
-    reward: tf.Tensor
-    """[M]: the discounted sum."""
-    discount: tf.Tensor
-    """[M]: 0 after a true ending."""
-    observation: Observation
-    """[1, M, ...]: what followed the last of the decisions."""
-    mask: tf.Tensor
-    """[1, M, logits]: its legal options."""
-
-
-def n_step_transition(reward: tf.Tensor, trajectory: Trajectory, gamma: float) -> NStepTransition:
-    """Joins N decisions, up to the first that is terminated or truncated. reward [N, M]."""
-    ends = tf.cast(trajectory.terminated | trajectory.truncated, tf.int32)
-    is_counted = tf.equal(tf.cumsum(ends, exclusive=True), 0)
-    counted, steps = tf.cast(is_counted, reward.dtype), tf.cast(trajectory.steps, reward.dtype)
-    base = tf.constant(gamma, reward.dtype)
-    total = tf.reduce_sum(counted * reward * base ** tf.cumsum(steps, exclusive=True), 0)
-    goes_on = ~tf.reduce_any(trajectory.terminated & is_counted, 0)
-    discount = base ** tf.reduce_sum(counted * steps, 0) * tf.cast(goes_on, reward.dtype)
-
-    def last(values: tf.Tensor) -> tf.Tensor:
-        chosen = values[0]
-        for row in range(1, reward.shape[0]):
-            flags = tf.reshape(is_counted[row], (-1, *[1] * (chosen.shape.rank - 1)))
-            chosen = tf.where(flags, values[row], chosen)
-        return chosen[None]
-
-    observation = {name: last(each) for name, each in trajectory.final_observation.items()}
-    return NStepTransition(total, discount, observation, last(final_mask_of(trajectory)))
-
-
-def final_mask_of(trajectory: Trajectory) -> tf.Tensor:
-    """The mask after each stored decision, [N, M, logits]. Zero-width without masks."""
-    return trajectory.mask if isinstance(trajectory.final_mask, tuple) else trajectory.final_mask
-
-
-def projected(probabilities: tf.Tensor, atoms: tf.Tensor, largest: float) -> tf.Tensor:
-    """Moves a distribution onto evenly spaced atoms from -largest to largest, as in C51.
-
-    All are [M, atoms]. Each probability is shared between two neighbours, which keeps the mean.
-    """
-    rows, count = probabilities.shape
-    place = (tf.clip_by_value(atoms, -largest, largest) + largest) * (count - 1) / (2 * largest)
-    below = tf.minimum(tf.floor(place), count - 2)
-    index = tf.cast(below, tf.int32) + count * tf.range(rows)[:, None]
-    shares = tf.stack([probabilities * (1 + below - place), probabilities * (place - below)])
-    flat = tf.math.unsorted_segment_sum(shares, tf.stack([index, index + 1]), rows * count)
-    return tf.reshape(flat, (rows, count))
-
-
-def huber(error: tf.Tensor, delta: float) -> tf.Tensor:
-    """Half the squared error up to delta, and linear beyond it. A delta of 0 sets no limit."""
-    if not delta:
-        return tf.square(error) / 2
-    size = tf.abs(error)
-    inner = tf.minimum(size, delta)
-    return inner * (size - inner / 2)
-
-
-def return_target(
-    reward: tf.Tensor,
-    next_value: tf.Tensor,
-    trajectory: Trajectory,
-    gamma: float,
-    trace_decay: float,
-) -> tf.Tensor:
-    """The return target [M, O] of the first of N decisions, from reward and next_value [N, M, O].
-
-    A trace decay of 1 gives the n-step return, and a lower one the truncated lambda-return. Either
-    stops at the first row that is terminated or truncated.
-    """
-    discount = tf.constant(gamma, reward.dtype) ** tf.cast(trajectory.steps, reward.dtype)
-    value = tf.concat([tf.zeros_like(next_value[:1]), next_value[:-1]], 0)
-    ends = trajectory.terminated[..., None], trajectory.truncated[..., None]
-    steps = returns.transitions(reward, discount[..., None], value, next_value, *ends)
-    return returns.lambda_returns(steps, trace_decay)[0]
-
-
-def smoothed(action: tf.Tensor, noise: tf.Tensor, std: float, clip: float) -> tf.Tensor:
-    """TD3's smoothed target action, for standard normal noise of the same shape."""
-    return tf.clip_by_value(action + tf.clip_by_value(std * noise, -clip, clip), -1, 1)
-
-
-def attention_loss(logits: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
-    """Cross-entropy [M] towards each objective's share of the absolute TD error. Both [M, O]."""
-    sizes = tf.stop_gradient(tf.abs(errors))
-    shares = tf.math.divide_no_nan(sizes, tf.reduce_sum(sizes, -1, keepdims=True))
-    return -tf.reduce_sum(shares * tf.nn.log_softmax(logits), -1)
-
-
-def attention_weights(logits: tf.Tensor) -> tf.Tensor:
-    """Objective weights [M, O] of mean 1. Detached, or they would learn to hide bad objectives."""
-    return tf.stop_gradient(tf.nn.softmax(logits)) * logits.shape[-1]

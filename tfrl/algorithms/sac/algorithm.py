@@ -15,7 +15,8 @@ from typing import Any, ClassVar
 from tfrl.algorithms.component import Losses
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
-from tfrl.algorithms.ops.losses import projected, weighted_mean
+from tfrl.algorithms.ops.losses import weighted_mean
+from tfrl.algorithms.ops.q_losses import projected
 from tfrl.algorithms.q_learner import CriticLosses, QActorCritic
 from tfrl.algorithms.sac.model import LARGEST_Q, SoftActorCritic
 from tfrl.config.fields import POSITIVE, Trait, setting

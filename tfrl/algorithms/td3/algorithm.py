@@ -18,13 +18,8 @@ from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.minibatch import Minibatch, TransitionMinibatch
 from tfrl.algorithms.learning.reanalysis import inverse_model_outputs
 from tfrl.algorithms.loss_term import LossTerm
-from tfrl.algorithms.ops.losses import (
-    attention_loss,
-    attention_weights,
-    return_target,
-    smoothed,
-    weighted_mean,
-)
+from tfrl.algorithms.ops import q_losses
+from tfrl.algorithms.ops.losses import weighted_mean
 from tfrl.algorithms.q_learner import CriticLosses, QActorCritic
 from tfrl.algorithms.td3.model import DeterministicModel, GroupNetworks
 from tfrl.config.fields import FRACTION, NOT_NEGATIVE, Bounds, Trait, setting
@@ -126,7 +121,7 @@ class DDPG(QActorCritic):
             losses["value_loss"] += tf.reduce_sum(tf.square(tf.stack(q_values) - q_target), [0, 2])
             if each.attention:
                 logits = each.attention(now, action)
-                losses["attention_loss"] += attention_loss(logits, q_target - q_values[0])
+                losses["attention_loss"] += q_losses.attention_loss(logits, q_target - q_values[0])
             value += tf.reduce_sum(q_values[0] * each.weights, 1) * scale
             target += tf.reduce_sum(q_target * each.weights, 1) * scale
             error += tf.reduce_sum(tf.abs((q_target - q_values[0]) * each.weights), 1)
@@ -151,11 +146,11 @@ class DDPG(QActorCritic):
         if own.target_noise:
             noise = tf.gather(minibatch.noise, group.group.numbers, axis=2)
             noise = tf.reshape(noise, action.shape)
-            action = smoothed(action, noise, own.target_noise, own.target_noise_clip)
+            action = q_losses.smoothed(action, noise, own.target_noise, own.target_noise_clip)
         min_q = tf.reduce_min([critic(later, action) for critic in group.target.critics], 0)
         trace_decay = returns.gae_lambda if own.credit == "lambda" else 1.0
         next_value, trajectory = later.unflattened(min_q), minibatch.stored.trajectory
-        return return_target(reward, next_value, trajectory, returns.gamma, trace_decay)
+        return q_losses.return_target(reward, next_value, trajectory, returns.gamma, trace_decay)
 
     def _actor_loss(self, minibatch: Minibatch) -> Losses:
         """The actors' loss: minus the weighted sum of each group's first critic's Q values."""
@@ -163,7 +158,7 @@ class DDPG(QActorCritic):
         for each in self._model.groups:
             action, weights = each.online.act(now), each.weights
             if each.attention:
-                weights = weights * attention_weights(each.attention(now, action))
+                weights = weights * q_losses.attention_weights(each.attention(now, action))
             losses.append(-tf.reduce_sum(each.online.critics[0](now, action) * weights, 1))
         # A scalar gets no importance weights, which only correct the critic's regression.
         loss = weighted_mean(tf.add_n(losses), minibatch.weights[0])

@@ -13,19 +13,17 @@ from tfrl.algorithms.loss_term import LossTerm
 from tfrl.config.fields import check_name
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch
+from tfrl.features.auxiliary.config import TASK_WEIGHTS, AuxiliaryConfig, task_name
 from tfrl.features.auxiliary.loss import (
     AUXILIARY,
     SKEWED,
     SKEWED_LENGTH,
-    TASK_WEIGHTS,
     AuxiliaryBatches,
-    AuxiliaryConfig,
     AuxiliaryLoss,
     AuxiliarySteps,
     draw_batches,
     kind_of,
     task_losses,
-    task_name,
 )
 from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.networks.layers.user_layer import keras_defaults

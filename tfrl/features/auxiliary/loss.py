@@ -1,8 +1,7 @@
-"""The auxiliary tasks' flags, what they draw from the replay store, and their losses on it."""
+"""What the auxiliary tasks draw from the replay store, and their losses on it as one term."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,58 +14,20 @@ from tfrl.algorithms.learning.reanalysis import stored_rewards
 from tfrl.algorithms.learning.samples import returns_of
 from tfrl.algorithms.loss_term import FRESH, BuiltInTerm
 from tfrl.algorithms.ops.losses import weighted_mean
-from tfrl.config.fields import NOT_NEGATIVE, POSITIVE, Trait, name_or_code, setting
 from tfrl.experience.batch import ExperienceBatch, Sequences, concatenate
 from tfrl.experience.replay.store import ReplayStore
+from tfrl.features.auxiliary.config import AuxiliaryConfig, task_name
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.network import Network
 from tfrl.spaces.observations import Observation
-from tfrl.system.imports import class_name, snake_case
 from tfrl.system.lazy import tf
 
-TASK_WEIGHTS = {"value_replay": 0.5, "reward_prediction": 0.5, "pixel_control": 0.5}
 AUXILIARY = "auxiliary"
 """The key of the tasks among a network's extensions, and of their batches among the extras."""
 
 
 EVEN, SKEWED = "even", "skewed"
 SKEWED_LENGTH = 3
-
-
-@dataclass(frozen=True)
-class AuxiliaryConfig:
-    """Auxiliary tasks."""
-
-    needs = "auxiliary_tasks"
-
-    auxiliary_tasks: tuple[str, ...] = setting(
-        (),
-        f"Extra losses on replayed steps: {', '.join(TASK_WEIGHTS)}, or module:Class.",
-        traits=Trait.FIXED | Trait.POLICY_CODE,
-        normalize=name_or_code,
-    )
-    auxiliary_weights: tuple[float, ...] = setting(
-        (), "One for each task; empty is 0.5 for a built-in task, and 1 for yours.", NOT_NEGATIVE
-    )
-    auxiliary_batch_size: int = setting(
-        64, "Decisions that each gradient step draws for them.", POSITIVE, traits=Trait.SIZE
-    )
-    value_replay_huber_delta: float = setting(
-        0.0,
-        "The error beyond which value replay's loss is linear, so that values tend to a median; "
-        "0 is off.",
-        NOT_NEGATIVE,
-    )
-
-    @property
-    def weights(self) -> tuple[float, ...]:
-        automatic = tuple(TASK_WEIGHTS.get(each, 1.0) for each in self.auxiliary_tasks)
-        return self.auxiliary_weights or automatic
-
-
-def task_name(reference: str) -> str:
-    """A task's name in statistics and checkpoints: my_task, from module:MyTask."""
-    return snake_case(class_name(reference))
 
 
 class AuxiliaryBatch(NamedTuple):

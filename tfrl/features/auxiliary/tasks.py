@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.algorithms.ops import returns
-from tfrl.algorithms.ops.losses import huber
+from tfrl.algorithms.ops.q_losses import huber
 from tfrl.features.auxiliary.loss import AuxiliarySteps
 from tfrl.networks.layers.encoders import HeadInput, LayerMaker, apply, channels_last
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec

@@ -1,140 +1,24 @@
-"""The ensemble: its flags, its model, its switching rule and its members' entropy bonus."""
+"""Adds the ensemble to an agent: its switching rule, its model and its members' entropy bonus."""
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-import numpy as np
-from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Feature, HookContext, Metrics, UpdateHook
 from tfrl.algorithms.learning.minibatch import Minibatch
 from tfrl.algorithms.loss_term import EntropyBonus, LossTerm
 from tfrl.config.environment import EnvironmentConfig
-from tfrl.config.fields import NOT_NEGATIVE, Bounds, Trait, setting
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import ExperienceBatch
-from tfrl.networks.actor_critic import ActorCritic
-from tfrl.networks.layers.encoders import Layers
-from tfrl.networks.model import ModelOutputs, NetworkInputs, NetworkParts, NumpyModel, PolicyModel
+from tfrl.features.ensemble.config import EnsembleConfig
+from tfrl.features.ensemble.model import EnsembleModel
+from tfrl.networks.model import NetworkParts, PolicyModel
 from tfrl.spaces.context import CONTEXT
-from tfrl.spaces.observations import Observation
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
-
-BLOCKS = ("encoder", "core", "hidden")
-
-
-@dataclass(frozen=True)
-class EnsembleConfig:
-    """Ensemble."""
-
-    needs = "ensemble_repeats"
-
-    ensemble_repeats: tuple[int, ...] = setting(
-        (),
-        "Trains a policy for each of these action repeats, such as 2,4,6. One acts at a time.",
-        Bounds(1, 1000),
-        traits=Trait.SHAPES_NETWORK,
-    )
-    ensemble_switching: str = setting(
-        "snap",
-        "The rule that picks which policy acts next.",
-        choices=("snap", "depletion"),
-        traits=Trait.TASK_SPECIFIC,
-    )
-    ensemble_review_interval: int = setting(
-        20,
-        "Decisions between applications of that rule.",
-        Bounds(2, 1_000_000),
-        traits=Trait.TASK_SPECIFIC,
-    )
-    ensemble_depletion_threshold: float = setting(
-        0.0,
-        "The mean reward for a decision above which falling rewards count as depletion.",
-        traits=Trait.TASK_SPECIFIC,
-    )
-    share_with_parent: tuple[str, ...] = setting(
-        (),
-        "Blocks that all members of an ensemble share with the first.",
-        choices=BLOCKS,
-        traits=Trait.SHAPES_NETWORK,
-    )
-    share_with_siblings: tuple[str, ...] = setting(
-        (),
-        "Blocks that the members after the first share with each other.",
-        choices=BLOCKS,
-        traits=Trait.SHAPES_NETWORK,
-    )
-    ensemble_entropy_coefficients: tuple[float, ...] = setting(
-        (), "An --entropy_coefficient for each of --ensemble_repeats.", NOT_NEGATIVE
-    )
-
-
-class EnsembleModel(PolicyModel):
-    """An actor-critic for each member. The first is the parent, and the others are siblings."""
-
-    def __init__(self, config: EnsembleConfig, parts: NetworkParts) -> None:
-        self._context = parts.spec.context
-        self.members = [ActorCritic(parts) for _ in config.ensemble_repeats]
-        shared = config.share_with_parent, config.share_with_siblings
-        for index, member in enumerate(self.members):
-            for source, blocks in zip(self.members[:index], shared, strict=False):
-                for tower, other in zip(member.towers, source.towers, strict=True):
-                    tower.share(other, blocks)
-        self.state_size = self.members[0].state_size
-        self.owners = ["", *(f"_{index}" for index in range(1, len(self.members))), "_shared"]
-
-    def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
-        # Shapes are static, so every member sees every row. Only its own rows carry a gradient.
-        result, *others = (member(prepared, actor, critic) for member in self.members)
-        for owns, own in zip(self.ownership({CONTEXT: prepared.context})[1:], others, strict=True):
-            result = tree_map(functools.partial(tf.where, owns[..., None]), own, result)
-        return result
-
-    def ownership(self, observation: Observation) -> list[tf.Tensor]:
-        member = self._context.member(observation[CONTEXT])[..., 0]
-        return [tf.equal(member, index) for index in range(len(self.members))]
-
-    def blocks(self) -> dict[str, Layers]:
-        """The layers by name. Partitions are actor, actor_1, ..., actor_shared; critic alike."""
-        users = collections.defaultdict(list)
-        for index, member in enumerate(self.members):
-            for layers in member.blocks().values():
-                users[id(layers[0])].append(index)
-        blocks = {}
-        for member in self.members:
-            for name, layers in member.blocks().items():
-                side, _, block = name.partition("/")
-                first, *others = users[id(layers[0])]
-                group = "siblings" if first else "parent"
-                owner = f"_shared/{group}" if others else self.owners[first]
-                blocks[f"{side}{owner}/{block}"] = layers
-        return blocks
-
-    def in_numpy(self, critic: bool) -> NumpyModel:
-        members = [member.in_numpy(critic) for member in self.members]
-        return functools.partial(_run_members, members, self._context.history_size)
-
-    def describe(self) -> list[str]:
-        return self.members[0].describe()
-
-
-def _run_members(
-    members: list[NumpyModel], column: int, inputs: list[np.ndarray], context: Any, *others: Any
-) -> list[np.ndarray]:
-    """Each row's result from its acting member, whose index is in this column of the context."""
-    result = members[0](inputs, context, *others)
-    for index, member in enumerate(members[1:], 1):
-        if (owns := context[:, column : column + 1] == index).any():
-            own = member(inputs, context, *others)
-            result = [np.where(owns, *pair) for pair in zip(own, result, strict=True)]
-    return result
 
 
 class RewardWindow(NamedTuple):

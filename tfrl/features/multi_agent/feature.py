@@ -1,23 +1,17 @@
 """Adds several agents to a run: their policies, the central critic and self-play."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.feature import Feature, HookContext, Metrics, UpdateHook
+from tfrl.algorithms.feature import Feature, HookContext, UpdateHook
 from tfrl.config.environment import EnvironmentConfig, MultiAgentConfig
-from tfrl.environment.manager import Episode
-from tfrl.environment.multi_agent.results import points_of
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.experience.batch import ExperienceBatch
 from tfrl.features.multi_agent.model import SeveralPolicies
+from tfrl.features.multi_agent.self_play import PoolKeeper
 from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.networks.model import NetworkParts, PolicyModel
 from tfrl.networks.network import Network
-from tfrl.networks.opponent_pool import POOL, OpponentPool, scores_against_live
+from tfrl.networks.opponent_pool import POOL, OpponentPool
 from tfrl.networks.plan import plan_network
 from tfrl.system.errors import UserError
 
@@ -36,10 +30,6 @@ _REFUSED = {
     "episode_return": _ONE_AGENT,
     "terminal_on_life_loss": _ONE_AGENT,
 }
-ELO_SCALE = 400 / np.log(10)
-_GAMES_REMEMBERED = 50
-"""For each slot. Older games fade, since the live policy has changed since."""
-_LARGEST_LEAD = 2000.0
 
 
 class MultiAgent(Feature):
@@ -114,60 +104,3 @@ def _refuse_single_agent_features(config: LearningConfig) -> None:
                 "--novelty, or --intrinsic_reward," if flag == "intrinsic_reward" else f"--{flag}"
             )
             raise UserError(f"{named} does not work with several agents: {reason}.")
-
-
-class PoolKeeper(UpdateHook):
-    """Keeps the pool of past versions: adds to it, tallies the games against it, and rates them."""
-
-    def __init__(self, context: HookContext, interval: int) -> None:
-        """interval: the steps between snapshots."""
-        assert context.global_network.opponent_pool is not None
-        self._pool, self._lock = context.global_network.opponent_pool, context.lock
-        self._global_step, self._interval = context.global_step, interval
-
-    def on_episodes(self, episodes: Sequence[Episode]) -> None:
-        with self._lock:
-            records = self._pool.records
-            slots = {
-                number: slot for slot, number in enumerate(records["number"].tolist()) if number
-            }
-            games = [each for each in episodes if each.snapshot in slots]
-            for name in ("games", "points"):
-                records[name] *= np.exp(-len(games) / (_GAMES_REMEMBERED * len(records)))
-            played = np.array([slots[each.snapshot] for each in games], int)
-            points = [points_of(each.summary) for each in games]
-            records["games"] += np.bincount(played, minlength=len(records))
-            records["points"] += np.bincount(played, points, len(records))
-            self._pool.records = records
-
-    def before(self, batch: ExperienceBatch) -> dict[str, Any]:
-        """Takes a snapshot if one is due. The sync after the update gives it to the workers."""
-        with self._lock:
-            records, step = self._pool.records, self._global_step()
-            if not records["number"].any() or step >= records["step"].max() + self._interval:
-                slot = np.lexsort((records["number"], scores_against_live(records)))[0]
-                records[slot] = records["number"].max() + 1, step, live_rating(records), 0, 0
-                self._pool.store(int(slot))
-                self._pool.records = records
-        return {}
-
-    def after(self, batch: ExperienceBatch, metrics: Metrics) -> Metrics:
-        records = self._pool.records
-        count = float(np.count_nonzero(records["number"]))
-        return metrics | {"self_play_rating": live_rating(records), "self_play_pool_size": count}
-
-
-def live_rating(records: np.ndarray) -> float:
-    """The Elo rating at which the live policy's points against the pool are those expected.
-
-    One more drawn game against the newest snapshot keeps it finite. The first snapshot has 0.
-    """
-    is_newest = np.arange(len(records)) == records["number"].argmax()
-    games, points = records["games"] + is_newest, records["points"].sum() + 0.5
-    ratings = records["rating"]
-    low, high = ratings.min() - _LARGEST_LEAD, ratings.max() + _LARGEST_LEAD
-    for _ in range(24):
-        middle = (low + high) / 2
-        expected = games @ (1 + np.tanh((middle - ratings) / (2 * ELO_SCALE))) / 2
-        low, high = (middle, high) if expected < points else (low, middle)
-    return round(float(low + high) / 2, 2) + 0.0

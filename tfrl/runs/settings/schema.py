@@ -21,13 +21,15 @@ from tfrl.config.network import NetworkConfig, NormalizerConfig
 from tfrl.config.outputs import CheckpointConfig, RecordingConfig, StatisticsConfig
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
 from tfrl.config.run import ClusterConfig, RunConfig, split_evenly
+from tfrl.features.auxiliary.config import AuxiliaryConfig
 from tfrl.features.auxiliary.feature import AuxiliaryTasks
-from tfrl.features.auxiliary.loss import AuxiliaryConfig
 from tfrl.features.demonstrations.feature import FineTuning
-from tfrl.features.ensemble.feature import Ensemble, EnsembleConfig
+from tfrl.features.ensemble.config import EnsembleConfig
+from tfrl.features.ensemble.feature import Ensemble
 from tfrl.features.hindsight.feature import Hindsight, HindsightConfig
 from tfrl.features.multi_agent.feature import MultiAgent
-from tfrl.features.novelty.feature import Novelty, NoveltyConfig
+from tfrl.features.novelty.config import NoveltyConfig
+from tfrl.features.novelty.feature import Novelty
 
 
 @dataclass(frozen=True)
