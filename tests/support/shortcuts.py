@@ -26,6 +26,7 @@ def take_shortcuts():
     import_tensorflow(is_small=True)
     hurry_tensorflow()
     _stop_the_clock()
+    os.fsync = lambda descriptor: None  # No test cuts the power.
 
     warm_processes.remember_variables()
     parent.spawn = warm_processes.WITHOUT_TENSORFLOW.spawn
@@ -37,10 +38,14 @@ def take_shortcuts():
 def hurry_tensorflow():
     import keras
     import tensorflow as tf
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import context
 
     from tfrl.algorithms.acting import agent
 
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    # Otherwise each new variable becomes a function, which costs more the more have been traced.
+    pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
     tf.debugging.disable_traceback_filtering()
     keras.config.disable_traceback_filtering()
     # Most tests skip tracing with --compilation=eager. They still act in NumPy, as users' runs do.

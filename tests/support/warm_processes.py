@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import time
+from unittest import mock
 
 from tfrl.system.processes.child import serve
 from tfrl.system.tensorflow_setup import import_modules
@@ -108,6 +109,27 @@ def _prepare_helpers():
     figure = Figure()
     figure.subplots().set_title("The first figure loads the fonts.")
     figure.savefig(io.BytesIO())
+    _leave_curves_blank()
+    os.fsync = lambda descriptor: None
+
+
+def _leave_curves_blank():
+    """A run without pictures plots its learning curve, but skips the slow step to pixels."""
+    from matplotlib.figure import Figure
+    from PIL import Image
+
+    from tfrl.report.render_process import RenderProcess
+
+    def save_one_pixel(figure, file, format):
+        Image.new("1", (1, 1)).save(file, format)
+
+    def draw_curve(process, title, draw=RenderProcess.draw_curve):
+        if process._config.show_episodes != "none":
+            return draw(process, title)
+        with mock.patch.object(Figure, "savefig", save_one_pixel):
+            return draw(process, title)
+
+    RenderProcess.draw_curve = draw_curve
 
 
 def _prepare_tensorflow():
