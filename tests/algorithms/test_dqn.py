@@ -21,7 +21,7 @@ from tfrl.spaces.actions import MASKED_LOGIT
 DQN = SMALL_UPDATES | {"algorithm": "dqn", "gamma": 0.5, "n_step": 1, "minibatch_size": 64}
 DQN |= {"normalize_rewards": False}
 PLAIN = DQN | {"dueling": False, "double_q": False}
-LEARNS = DQN | {"compilation": "xla", "hidden_sizes": "32,32", "learning_rate": 0.003, "tau": 0.1}
+LEARNS = DQN | {"compilation": "xla", "hidden_sizes": "32", "learning_rate": 0.003, "tau": 0.1}
 LEARNS |= {"minibatch_count": 32, "save_interval_step": 10**6, "max_timestep": 480}
 INSURANCE = "tests.support.envs.values:Insurance"
 
@@ -144,6 +144,7 @@ def test_the_target_network_is_copied_at_its_interval():
 
 def test_it_learns_the_values_under_a_mask_and_the_viewer_shows_them(train):
     flags = {"final_epsilon": 1, "history_input": True, "normalize_rewards": True}
+    flags |= {"validation_episode_count": 0}
     folder = train(**LEARNS | probe("Locked") | flags)
     tfrl.test(folder, {"episode_count": 1, "show_episodes": "all"})
     episode = next(folder.glob("episodes/test*"))

@@ -26,7 +26,7 @@ def change_of(prefix=("actor", "critic"), **flags):
     "flags", [{"algorithm": "a3c", "compilation": "graph"}, {"asynchronous": True}], ids=str
 )
 def test_a_counter_misses_no_threads_update(flags):
-    rig = Rig(loss_terms=own("Noisy"), thread_count=2, **flags)
+    rig = Rig(loss_terms=own("Noisy"), thread_count=2, **SGD | flags)
     for thread in (0, 1, 1, 0):
         rig.workers[thread].agent.update(rig.collect(thread).batch)
     assert rig.global_agent.variables["term_noisy/updates/0"].numpy() == 4
@@ -34,7 +34,7 @@ def test_a_counter_misses_no_threads_update(flags):
 
 def test_a_terms_own_generator_follows_the_seed_and_is_saved(caplog):
     def draws(seed, compilation="eager"):
-        rig = Rig(loss_terms=own("Noisy"), seed=seed, compilation=compilation)
+        rig = Rig(loss_terms=own("Noisy"), seed=seed, compilation=compilation, **SGD)
         assert "term_noisy/random/0" in rig.global_agent.variables
         return [rig.learn()["draw"] for _ in range(2)]
 
@@ -122,6 +122,8 @@ def test_a_term_steers_a_deterministic_actor():
             "replay_mean": 1,
             "replay_sequence_length": 3,
             "auxiliary_tasks": "value_replay",
+            "max_timestep": 48,
+            "validation_episode_count": 1,
         },
     ],
     ids=["a3c", "asynchronous", "td3", "off-policy", "ensemble", "masks, memory, novelty, replay"],
@@ -129,8 +131,10 @@ def test_a_term_steers_a_deterministic_actor():
 def test_the_seams_combine_with_the_other_features(train, flags):
     if "replay_start" in flags:
         flags = flags | {"minibatch_count": 2, "minibatch_size": 8, "batch_size": 8}
-    folder = train(loss_terms=own("Tracker"), max_timestep=48, learning_rate=0.05, **flags)
+    flags = {"learning_rate": 0.05, "validation_episode_count": 0} | flags
+    folder = train(loss_terms=own("Tracker"), **flags)
     row = last_report(folder)
+    assert ("replay_tracking_loss" in row) == ("replay_mean" in flags)
     # Its loss is the drift, plus the square of what the level still lacks of 2.
     assert (2 - row["level"]) ** 2 - 1e-4 < row["tracking_loss"] - row["drift"] < 4
     assert not row["skipped_steps"]

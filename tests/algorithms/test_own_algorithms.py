@@ -57,7 +57,7 @@ def test_a2c_can_be_written_through_the_public_seam():
     assert_allclose(change_of(algorithm=own("Reinforce"), **flags), built_in, atol=1e-6)
 
 
-@pytest.mark.parametrize("compilation", ["eager", "xla"])
+@pytest.mark.parametrize("compilation", ["eager", "graph"])
 def test_minimize_trains_what_it_is_told_to_and_when(compilation):
     rig = Rig(algorithm=own("TwoPhases"), compilation=compilation, **SGD)
     moves = [moved_by(rig.learn, rig, ["actor", "critic"]) for _ in range(3)]
@@ -86,7 +86,7 @@ def test_an_off_policy_algorithm_learns_the_true_action_values(train):
         "compilation": "graph",
         "learning_rate": 0.05,
     }
-    flags |= {"replay_start": 32, "minibatch_size": 32, "minibatch_count": 8, "max_timestep": 600}
+    flags |= {"replay_start": 32, "minibatch_size": 32, "minibatch_count": 8, "max_timestep": 320}
     folder = train(algorithm=own("SoftQ"), normalize_rewards=False, max_gradient_norm=0.5, **flags)
     weights = last_weights(folder)
     assert_allclose(weights["algorithm_q/1"], [0.5, 0.5], atol=0.15)
@@ -95,10 +95,10 @@ def test_an_off_policy_algorithm_learns_the_true_action_values(train):
 
 def test_own_variables_and_frozen_policies_resume_bit_for_bit(train):
     flags = {"algorithm": own("Stateful"), "loss_terms": own("Tracker"), "env_type": "CartPole-v1"}
-    flags |= {"batch_size": 4, "learning_rate": 0.05}
-    unbroken = last_weights(train("unbroken", **flags))
-    train(**flags, max_timestep=16)
-    resumed = last_weights(train(**flags, resume=True))
-    assert unbroken["algorithm_updates/0"] == 4 and resumed.keys() == unbroken.keys()
+    flags |= {"batch_size": 2, "learning_rate": 0.05, "validation_episode_count": 0}
+    unbroken = last_weights(train("unbroken", **flags, max_timestep=12))
+    train(**flags, max_timestep=8)
+    resumed = last_weights(train(**flags, max_timestep=12, resume=True))
+    assert unbroken["algorithm_updates/0"] == 3 and resumed.keys() == unbroken.keys()
     for name, values in unbroken.items():
         assert_array_equal(resumed[name], values, name)

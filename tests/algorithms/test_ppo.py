@@ -34,9 +34,9 @@ def errors_against_references(flags, *flags_of_references):
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c", "a3c"])
 def test_it_learns_the_right_arm_and_its_value(algorithm):
     flags = {"env_type": "tests.support.envs.basic:Bandit", "compilation": "graph"}
-    flags |= {"learning_rate": 0.02, "entropy_coefficient": 0, "thread_count": 1}
+    flags |= {"learning_rate": 0.05, "entropy_coefficient": 0, "thread_count": 1}
     rig = Rig(algorithm=algorithm, **flags | RAW)
-    rig.learn(150)
+    rig.learn(60)
     assert_knows_the_bandit(rig)
 
 

@@ -24,7 +24,7 @@ SAC |= {"n_step": 1, "policy_delay": 1, "normalize_rewards": False, "critic_norm
 CHAIN = SAC | {"env_type": "tests.support.envs.probes:Chain", "minibatch_size": 64}
 HYPERSPHERICAL = {"critic_normalization": "hyperspherical", "normalize_rewards": True}
 NO_ENTROPY = {"initial_temperature": 1e-9}
-LEARNS = {"compilation": "xla", "hidden_sizes": "32,32", "learning_rate": 0.003, "tau": 0.1}
+LEARNS = {"compilation": "graph", "hidden_sizes": "32", "learning_rate": 0.01, "tau": 0.1}
 LEARNS |= {"minibatch_count": 32, "minibatch_size": 64, "save_interval_step": 10**6}
 
 
@@ -117,7 +117,8 @@ def test_hyperspherical_critics_keep_unit_weights_and_bootstrap_from_the_lower()
 
 def test_critics_without_target_networks_learn_the_chains_values(train):
     flags = {"env_kwargs": {"is_continuous": True}, "critic_normalization": "batch"}
-    last = last_report(train(**CHAIN | LEARNS | NO_ENTROPY | flags, max_timestep=480))
+    flags |= {"learning_rate": 0.003}
+    last = last_report(train(**CHAIN | LEARNS | NO_ENTROPY | flags, max_timestep=400))
     assert last["validation_value"] == pytest.approx(3 + 4 + 4, rel=0.05)
 
 
@@ -128,9 +129,9 @@ def test_hyperspherical_critics_learn_a_q_beyond_their_support(train):
     }
     flags |= {
         "gamma": 0.9,
-        "learning_rate": 0.01,
-        "max_timestep": 480,
-        "tau": 0.3,
+        "learning_rate": 0.02,
+        "max_timestep": 160,
+        "tau": 0.5,
         "minibatch_size": 16,
     }
     last = last_report(train(**SAC | LEARNS | NO_ENTROPY | HYPERSPHERICAL | flags))
@@ -138,7 +139,7 @@ def test_hyperspherical_critics_learn_a_q_beyond_their_support(train):
 
 
 def test_a_run_from_anothers_weights_starts_at_its_own_temperature(train):
-    flags = SAC | {"learning_rate": 0}
+    flags = SAC | {"learning_rate": 0, "max_timestep": 16, "validation_episode_count": 0}
     second = train("second", **flags, initialize_from=train(**flags), initial_temperature=5)
     assert last_report(second)["entropy_coefficient"] == pytest.approx(5)
 
@@ -146,7 +147,9 @@ def test_a_run_from_anothers_weights_starts_at_its_own_temperature(train):
 def test_it_finds_the_best_action_and_shows_it_in_the_environments_units(train):
     flags = {
         "env_type": "tests.support.envs.basic:Target",
+        "compilation": "xla",
         "max_timestep": 480,
+        "validation_episode_count": 0,
     }
     folder = train(**SAC | LEARNS | flags)
     policy = tfrl.load_policy(folder)
@@ -166,9 +169,15 @@ def test_it_finds_the_best_action_and_shows_it_in_the_environments_units(train):
             "frame_stack": 2,
             "show_episodes": "best",
             "critic_normalization": "batch",
+            "max_episode_steps": 4,
+            "max_timestep": 16,
         },
-        {"network_configuration": "tests.support.layers:Normed", "parameters_type": "float64"},
-        {"replay_priority": "curiosity", "replay_hold_out": 0.5, "loss_terms": "replay_constraint"},
+        {"network_configuration": "tests.support.layers:Normed", "parameters_type": "float64"}
+        | {
+            "replay_priority": "curiosity",
+            "replay_hold_out": 0.5,
+            "loss_terms": "replay_constraint",
+        },
         {
             "env_type": "tests.support.envs.basic:Pair",
             "overlap": True,
@@ -176,7 +185,7 @@ def test_it_finds_the_best_action_and_shows_it_in_the_environments_units(train):
         }
         | {"replay_priority": "value_error"},
     ],
-    ids=["images", "a user's layer", "curiosity", "reward vectors"],
+    ids=["images", "a user's layer and curiosity", "reward vectors"],
 )
 def test_it_combines_with(train, flags):
     folder = train(**SAC | flags)

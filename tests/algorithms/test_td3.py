@@ -22,13 +22,12 @@ from tfrl.training.worker_group import WorkerGroup
 
 DDPG = SMALL_UPDATES | {"algorithm": "ddpg", "env_type": "tests.support.envs.basic:Steady"}
 LEARNS = DDPG | {
-    "compilation": "xla",
-    "hidden_sizes": "32,32",
+    "hidden_sizes": "32",
     "replay_start": 200,
     "minibatch_count": 16,
     "minibatch_size": 64,
-    "learning_rate": 0.003,
-    "validation_episode_count": 10,
+    "learning_rate": 0.01,
+    "max_timestep": 480,
     "save_interval_step": 10**6,
 }
 TD3 = {"algorithm": "td3", "minibatch_count": 2, "minibatch_size": 8, "replay_start": 16}
@@ -253,7 +252,10 @@ def test_objective_weights_decide_the_tradeoff(train):
     flags = {
         "env_type": "tests.support.envs.basic:Tradeoff",
         "objective_weights": "3,1",
-        "max_timestep": 1200,
+        "compilation": "xla",
+        "policy_delay": 2,
+        "minibatch_count": 64,
+        "validation_episode_count": 0,
     }
     policy = tfrl.load_policy(train(**LEARNS | flags))
     assert policy.act(np.zeros(1)) == pytest.approx([0.25], abs=0.12)
@@ -264,10 +266,11 @@ def test_td3s_groups_learn_with_curiosity_and_a_frozen_encoder(train):
         "env_type": "tests.support.envs.basic:Pair",
         "agent_groups": "0,1",
         "algorithm": "td3",
-        "max_timestep": 1600,
+        "compilation": "graph",
+        "validation_episode_count": 10,
     }
     flags |= {"replay_priority": "curiosity", "thread_count": 2, "replay_fresh_fraction": 0.25}
-    flags |= {"encoder_trainable_steps": 300, "encoder_frozen_steps": 200}
+    flags |= {"encoder_trainable_steps": 350, "encoder_frozen_steps": 50}
     assert last_report(train(**LEARNS | flags))["validation_extrinsic_reward"] > -0.25
 
 
@@ -277,10 +280,11 @@ def test_images_and_users_layers_serve_it_too(train):
             "env_type": "tests.support.envs.basic:SteadyPicture",
             "parameters_type": "float64",
             "show_episodes": "best",
+            "max_episode_steps": 4,
         },
         {"network_configuration": "examples/gated_network.py:Gated", "epoch_count": 2},
     ):
-        folder = train(str(len(flags)), **DDPG | flags)
+        folder = train(str(len(flags)), **DDPG | flags, max_timestep=16)
         assert (
             last_weights(folder)["optimizer/critic/0"] >= 1
             and last_report(folder)["value_loss"] > 0
@@ -307,7 +311,7 @@ def test_errors_of_opposite_sign_do_not_cancel_in_a_priority():
 
 @pytest.mark.parametrize("env_type", ["tests.support.envs.basic:Steady", "Pendulum-v1"])
 def test_td3s_warm_up_is_uniform_whatever_the_actor_says(env_type):
-    flags = {"batch_size": 100, "replay_start": 200}
+    flags = {"environment_count": 20, "batch_size": 10, "replay_start": 200}
     with Rig(**TD3 | flags, env_type=env_type) as rig:
         rig.network.variables["actor/group_0/policy/head/1"].assign([5.0])
         warm_up, later = (rig.collect().batch.trajectory.action.numbers for _ in range(2))

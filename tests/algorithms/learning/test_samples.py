@@ -14,11 +14,11 @@ def test_a_time_limit_is_bootstrapped_so_the_value_nears_ten():
     rig = Rig(
         env_type="tests.support.envs.basic:Base",
         gamma=0.9,
-        learning_rate=0.05,
+        learning_rate=0.2,
         compilation="graph",
         **RAW,
     )
-    rig.learn(400)
+    rig.learn(120)
     assert_allclose(rig.collect().batch.value, 10, atol=0.1)
 
 

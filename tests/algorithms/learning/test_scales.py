@@ -14,20 +14,17 @@ from tfrl.runs.settings.resolve import resolve
 
 TD3 = {"algorithm": "td3", "minibatch_count": 2, "minibatch_size": 8, "replay_start": 16}
 REPLAY = {"replay_mean": 1, "replay_sequence_length": 4}
+RAW_ADVANTAGES = {"value_loss": "pvo", "normalize_advantages": False}
 INSURANCE = "tests.support.envs.values:Insurance"
 
 
 @pytest.mark.parametrize(
     ("seed", "flags"),
-    enumerate(
-        [
-            {"algorithm": "a3c", "thread_count": 1},
-            {"value_loss": "pvo", "normalize_advantages": False, "from_step": 10},
-            REPLAY | {"replay_priority": "value_error"},
-            REPLAY | {"replay_priority": "reward", "from_step": 10},
-            TD3 | {"normalize_rewards": True, "replay_priority": "value_error"},
-        ]
-    ),
+    [
+        (0, REPLAY | {"algorithm": "a3c", "thread_count": 1, "replay_priority": "value_error"}),
+        (3, REPLAY | RAW_ADVANTAGES | {"replay_priority": "reward", "from_step": 10}),
+        (4, TD3 | {"normalize_rewards": True, "replay_priority": "value_error"}),
+    ],
 )
 def test_scaling_the_rewards_changes_no_learning(seed, flags, train):
     flags = dict(
@@ -38,6 +35,8 @@ def test_scaling_the_rewards_changes_no_learning(seed, flags, train):
     def weights(prize):
         kwargs = {"prize": prize, "from_step": from_step}
         folder = train(str(prize), **flags, env_kwargs=kwargs, validation_episode_count=0)
+        has_replayed = any("replay_value_loss" in row for row in rows(folder / "metrics.jsonl"))
+        assert has_replayed or "replay_mean" not in flags
         found = last_weights(folder)
         return np.concatenate([v.ravel() for k, v in found.items() if k[:5] in ("actor", "criti")])
 
