@@ -25,6 +25,7 @@ def take_shortcuts():
     take_over_process()
     import_tensorflow(is_small=True)
     hurry_tensorflow()
+    _run_operations_directly()
     _stop_the_clock()
     os.fsync = lambda descriptor: None  # No test cuts the power.
 
@@ -38,18 +39,25 @@ def take_shortcuts():
 def hurry_tensorflow():
     import keras
     import tensorflow as tf
-    from tensorflow.python import pywrap_tfe
-    from tensorflow.python.eager import context
 
     from tfrl.algorithms.acting import agent
 
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    # Otherwise each new variable becomes a function, which costs more the more have been traced.
-    pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
     tf.debugging.disable_traceback_filtering()
     keras.config.disable_traceback_filtering()
     # Most tests skip tracing with --compilation=eager. They still act in NumPy, as users' runs do.
     agent.NUMPY_ACTING_MODES += ("eager",)
+
+
+def _run_operations_directly():
+    """Otherwise each new variable becomes a function, which costs more the more have been traced.
+
+    TensorFlow must have started.
+    """
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import context
+
+    pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
 
 
 def _stop_the_clock():
