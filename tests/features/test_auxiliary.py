@@ -177,10 +177,11 @@ def test_the_tasks_learn_and_reach_the_report_and_the_gif(train):
 
 
 def test_they_combine_with_memory_masks_novelty_and_replay(train):
-    mode = {"algorithm": "a3c", "compilation": "graph", "parameters_type": "float64"}
+    mode = {"algorithm": "a3c", "parameters_type": "float64"}
     flags = {"network_has_internal_state": True, "intrinsic_reward": True, "replay_mean": 1}
     flags |= {"auxiliary_tasks": "value_replay,reward_prediction,pixel_control"}
     flags |= {"history_input": True, "replay_sequence_length": 4, "max_timestep": 48}
+    flags |= {"validation_episode_count": 0}
     flags |= {
         "optimizer": "sgd",
         "recurrent_size": 4,

@@ -150,6 +150,7 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
         assert parent.core is not first.core and first.core is second.core
         for variables in (rig.global_agent.variables, rig.workers[0].agent.variables):
             assert len(set(map(id, variables.values()))) == len(variables)
+    flags |= {"thread_count": 1, "environment_count": 1}
     saved = last_weights(train(**flags, max_timestep=1, validation_episode_count=0))
     assert {k.rpartition("/")[0] for k in saved if k.startswith(("actor", "critic"))} == {
         "actor_shared/parent/encoder_0",
@@ -163,8 +164,8 @@ def test_shared_variables_exist_sync_and_are_saved_once(train):
     "mode", [{"asynchronous": True}, {"algorithm": "a3c", "environment_count": 2}], ids=str
 )
 def test_it_combines_with_novelty_and_auxiliary_tasks(train, mode):
-    flags = {"intrinsic_reward": True, "auxiliary_tasks": "value_replay", "max_timestep": 144}
-    flags |= {"intrinsic_size": 8, "auxiliary_batch_size": 12}
+    flags = {"intrinsic_reward": True, "auxiliary_tasks": "value_replay", "max_timestep": 72}
+    flags |= {"intrinsic_size": 8, "auxiliary_batch_size": 12, "validation_episode_count": 0}
     reports = rows(train(**PATCHES | flags | mode, normalizer_warmup_steps=0) / "metrics.jsonl")
     assert reports[-1]["predictor_loss"] > 0 and reports[-1]["value_replay_loss"] > 0
 

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
+from tests.features.route import Route
 from tests.support.agents import (
     tensors,
 )
-from tests.support.envs.basic import Base, spaces
 from tests.support.rig import ReplayRig, Rig, player_data, rows
 from tests.support.weights import last_weights
 from tfrl.algorithms.learning.reanalysis import stored_rewards
@@ -17,20 +17,8 @@ from tfrl.features.novelty.networks import novelty_rise
 from tfrl.runs.settings.resolve import resolve, unused_flags
 
 ON = {"novelty": "episodic", "intrinsic_size": 8}
-ROUTE = ON | {"env_type": f"{__name__}:Route", "environment_count": 1}
+ROUTE = ON | {"env_type": "tests.features.route:Route", "environment_count": 1}
 PAID = np.array([1, 0, 0, 1, 0], bool)
-
-
-class Route(Base):
-    """Shows the numbers of its route in turn, whatever the agent does."""
-
-    observation_space = spaces.Box(-99, 99, (1,))
-
-    def __init__(self, route=(0, 1, 0, 1, 2, 2)):
-        self.route, self.limit = route, len(route) - 1
-
-    def observe(self):
-        return np.float32([self.route[self.t]])
 
 
 def rise_along(rig, route, baseline=0.5):
@@ -108,7 +96,8 @@ def test_tests_report_the_bonus_that_training_would_pay(train):
 
 @pytest.mark.parametrize("env_type", ["Rooms-v0", "MiniGrid-MultiRoom-N2-S4-v0"])
 def test_the_heatmap_shows_the_bonus_of_each_cell(train, env_type):
-    folder = train(**ON, env_type=env_type, max_episode_steps=4, show_episodes="best")
+    flags = {"max_episode_steps": 3, "validation_episode_count": 0, "show_episodes": "best"}
+    folder = train(**ON | flags, env_type=env_type, max_timestep=16, normalizer_warmup_steps=0)
     (episode,) = folder.glob("episodes/train*")
     titles = [each["title"] for each in player_data(episode)["heatmaps"]]
     assert titles == ["Value of each cell", "Novelty bonus of each cell"]

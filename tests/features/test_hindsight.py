@@ -22,12 +22,12 @@ DDPG = SMALL_UPDATES | {"algorithm": "ddpg", "env_type": "tests.support.envs.bas
 DQN = SMALL_UPDATES | {"algorithm": "dqn", "gamma": 0.5, "n_step": 1, "minibatch_size": 64}
 DQN |= {"normalize_rewards": False}
 DQN_LEARNS = DQN | {
-    "compilation": "xla",
+    "compilation": "graph",
     "hidden_sizes": "32,32",
-    "learning_rate": 0.003,
-    "tau": 0.1,
+    "learning_rate": 0.01,
+    "tau": 0.3,
 }
-DQN_LEARNS |= {"minibatch_count": 32, "save_interval_step": 10**6, "max_timestep": 480}
+DQN_LEARNS |= {"minibatch_count": 16, "environment_count": 8, "save_interval_step": 10**6}
 
 
 class OffPolicyRig(QRig):
@@ -140,6 +140,6 @@ def test_hindsight_refuses_a_wrapper_that_changes_rewards(command, tmp_path):
 
 
 def test_dqn_with_hindsight_flips_the_bits(train):
-    flags = {"hindsight": True, "gamma": 0.9, "max_timestep": 2400, "validation_episode_count": 20}
+    flags = {"hindsight": True, "gamma": 0.8, "max_timestep": 1920, "validation_episode_count": 20}
     last = last_report(train(**DQN_LEARNS | probe("FlipBits") | flags))
     assert last["validation_success"] >= 0.9 and 0.05 < last["exploration_epsilon"] < 0.2

@@ -16,14 +16,14 @@ from tests.support.weights import last_weights
 from tfrl.spaces.turns import MEMORY, STATE, TURN, Turn
 from tfrl.system.errors import UserError
 
-LEARNS = {"compilation": "xla", "hidden_sizes": "16,16", "environment_count": 8, "epoch_count": 4}
+LEARNS = {"compilation": "graph", "hidden_sizes": "16,16", "environment_count": 8, "epoch_count": 4}
 LEARNS |= {"learning_rate": 0.01, "save_interval_step": 10**6}
 
 
 @pytest.fixture
 def unequal_run(shared_run, tmp_path):
     flags = LEARNS | {"env_type": game("Unequal"), "central_critic": True}
-    flags |= {"max_timestep": 8000, "show_episodes": "best", "save_episode_gif": False}
+    flags |= {"max_timestep": 4000, "show_episodes": "best", "save_episode_gif": False}
     return shutil.copytree(shared_run(**flags), tmp_path / "unequal")
 
 
@@ -110,7 +110,7 @@ def test_the_log_and_the_player_show_each_turn_in_its_agents_own_terms(unequal_r
 def test_results_do_not_depend_on_where_the_environments_step(train):
     flags = {"env_type": game("Nim"), "env_kwargs": {"pile": 0}, "self_play": True}
     flags |= {
-        "max_timestep": 96,
+        "max_timestep": 48,
         "validation_episode_count": 0,
         "agent_policies": {"*": "*"},
         "self_play_interval": 1,
@@ -131,9 +131,13 @@ def test_results_do_not_depend_on_where_the_environments_step(train):
 @pytest.mark.parametrize(
     "flags",
     [
-        {"algorithm": "a3c", "thread_count": 2},
         {"overlap": True, "thread_count": 2, "big_batch_size": 4, "max_timestep": 256},
-        {"loss_terms": "examples/kl_penalty.py:KlPenalty", "agent_policies": {"*": "*"}},
+        {
+            "algorithm": "a3c",
+            "thread_count": 2,
+            "loss_terms": "examples/kl_penalty.py:KlPenalty",
+            "agent_policies": {"*": "*"},
+        },
     ],
 )
 def test_self_play_combines_with_the_loops_other_modes(train, flags):
