@@ -14,6 +14,7 @@ NO_BACKGROUND_TRAFFIC = [
     "--disable-component-update",
     "--disable-sync",
 ]
+VIEWPORT = {"width": 1280, "height": 900}
 
 
 @pytest.fixture(scope="package")
@@ -24,10 +25,30 @@ def browser():
         yield driver.chromium.launch(executable_path=chromium, args=NO_BACKGROUND_TRAFFIC)
 
 
+@pytest.fixture(scope="package")
+def window(browser):
+    """Its blank tab keeps it open, since a new tab costs far less than a new window."""
+    window = browser.new_context(viewport=VIEWPORT)
+    window.new_page()
+    return window
+
+
 @pytest.fixture
-def page(browser):
+def page(window):
+    yield from watched(window.new_page())
+
+
+@pytest.fixture
+def timed_page(browser):
+    """With a clock that the test can move. That holds for a whole window, so it has its own."""
+    page = browser.new_page(viewport=VIEWPORT)
+    page.clock.install()
+    yield from watched(page)
+
+
+def watched(page):
     """Fails the test on a script error, or a request that leaves the disk and this machine."""
-    page, troubles = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    troubles = []
     expect.set_options(timeout=20_000)
     page.on("pageerror", troubles.append)
     page.on("console", lambda m: "attribute" in m.text and troubles.append(m.text))

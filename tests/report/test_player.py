@@ -16,8 +16,8 @@ RELEASED_PLAYER_KEYS = {
 }
 
 
-def test_the_player_plays_scrubs_steps_and_jumps(page, moved):
-    page.clock.install()
+def test_the_player_plays_scrubs_steps_and_jumps(timed_page, moved):
+    page = timed_page
     open_report(page, moved)
     episode, step = open_episode(page, moved), page.locator(".step")
     data, log = player_data(episode), rows(episode / "episode.log")
@@ -67,6 +67,7 @@ def test_two_episodes_move_together_also_in_a_narrow_window(page, moved):
     expect(page.locator(".step")).to_have_text(["1", "1"])
     page.keyboard.press("Space")
     expect(page.locator("#play")).to_have_text("Pause")
+    page.keyboard.press("Space")
     early, late = (each.bounding_box() for each in page.locator(".episode").all())
     assert early["y"] == late["y"] and early["x"] < late["x"]
     expect(page.locator(".episode > header")).to_contain_text(["after 12,", "after 120,"])

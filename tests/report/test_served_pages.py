@@ -13,9 +13,9 @@ REFRESH = 10_000
 """Milliseconds, in which a served page asks for new data."""
 
 
-def test_served_pages_follow_training_and_leave_the_player_alone(page, moved, tmp_path):
+def test_served_pages_follow_training_and_leave_the_player_alone(timed_page, moved, tmp_path):
+    page = timed_page
     run = shutil.copytree(moved, tmp_path / moved.name)
-    page.clock.install()
     with serving(tmp_path) as server:
         page.goto(server.url)
         made_up_run(tmp_path / "later/seed_1", [0] * 12)
@@ -49,11 +49,11 @@ def test_a_search_shows_its_reruns_its_trials_and_what_mattered(page, tmp_path):
         expect(page.locator("#failures")).to_contain_text(MARKUP)
 
 
-def test_a_comparison_is_listed_and_a_stopped_server_is_named(page, moved, tmp_path, command):
+def test_a_comparison_is_listed_and_a_stopped_server_is_named(timed_page, moved, tmp_path, command):
+    page = timed_page
     shutil.copytree(moved, tmp_path / "run")
     made_up_run(tmp_path / "other", algorithm="a2c")
     command("compare", str(tmp_path), output=tmp_path / "compared")
-    page.clock.install()
     with serving(tmp_path) as server:
         page.goto(server.url)
         page.get_by_role("link", name="compared/comparison.html").click()
