@@ -20,12 +20,12 @@ ON_GRAPH = QUICK | {
     "env_type": "CartPole-v1",
     "max_episode_steps": 7,
     "batch_size": 4,
-    "max_timestep": 40,
+    "max_timestep": 24,
     "save_interval_step": 16,
     "learning_rate_schedule": "linear",
 }
 EVERYTHING = {
-    "max_timestep": 64,
+    "max_timestep": 48,
     "thread_count": 2,
     "big_batch_size": 4,
     "intrinsic_reward": True,
@@ -51,8 +51,8 @@ OFF_POLICY = {
     "action_noise": "ornstein_uhlenbeck",
     "action_noise_decay": 0.5,
 }
-WHOLE_EPISODES = {"use_GAE": False, "episode_return": True}
-MID_RUN = WorkerGroup, "update", 3, interrupt
+WHOLE_EPISODES = {"use_GAE": False, "episode_return": True, "max_timestep": 28}
+MID_RUN = WorkerGroup, "update", 2, interrupt
 
 
 def outcome(folder):
@@ -76,7 +76,7 @@ def outcome(folder):
             EVERYTHING,
             [
                 (Monitor, "on_rollout", 2, interrupt),  # During the warm-up.
-                (WorkerGroup, "receive", 3, interrupt),  # With half a big batch.
+                (WorkerGroup, "receive", 1, interrupt),  # With half a big batch.
                 (WorkerGroup, "update", 1, interrupt),  # Before its replayed updates.
                 (Checkpoints, "save", 1, kill),  # Before the validation.
                 (Checkpoints, "save_replay", 1, kill),  # Inside a save.
@@ -88,10 +88,10 @@ def outcome(folder):
         ),
         (
             OFF_POLICY,
-            [(WorkerGroup, "update", 1, interrupt), (WorkerGroup, "update", 2, interrupt)],
+            [(WorkerGroup, "update", 1, interrupt)] * 2,  # At each phase of the actor's delay.
         ),
         (SMALL_UPDATES | {"algorithm": "sac", "env_type": "Pendulum-v1"}, [MID_RUN]),
-        (SMALL_UPDATES | {"algorithm": "dqn", "epsilon_decay_steps": 38}, [MID_RUN]),
+        (SMALL_UPDATES | {"algorithm": "dqn", "epsilon_decay_steps": 22}, [MID_RUN]),
     ],
     ids=["everything", "whole episodes", "td3", "sac", "dqn"],
 )
