@@ -99,7 +99,7 @@ def test_an_isolated_run_has_its_own_process_and_the_callers_registry_and_folder
         tfrl.train(lambda: envs.Faulty("raise"), SMALL, isolate=True)
 
 
-def test_a_closure_reaches_subprocesses(tmp_path, fresh_processes):
+def test_a_closure_reaches_subprocesses(tmp_path):
     config = SMALL | {"log_dir": tmp_path, "env_backend": "subprocess"}
     tfrl.train(lambda: envs.Counter(limit=2), config)
     last = rows(tmp_path / "metrics.jsonl")[-1]

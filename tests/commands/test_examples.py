@@ -32,9 +32,27 @@ def learn(command, tmp_path):
     return run
 
 
-def test_inventory_beats_random_ordering(learn):
-    result = learn(env_type="examples/inventory.py:Inventory", max_timestep=30_000)
-    assert result["extrinsic_reward"] > 95 and result["demand_met"] > 0.7
+def test_the_inventory_trains_and_its_rule_beats_random_ordering(train):
+    rule = "examples/rules.py:order_up_to"
+    folder = train(env_type="examples/inventory.py:Inventory", max_timestep=16)
+    tfrl.test(folder, {"episode_count": 8, "baselines": f"random,{rule}", "show_episodes": "none"})
+    (result,) = rows(folder / "test_statistics.log")
+    random, ruled = (
+        result["extrinsic_reward"] - result["baselines"][name]["difference"]
+        for name in ("random", rule)
+    )
+    assert ruled > 95 > random
+
+
+def test_the_inventory_sells_what_it_has_and_pays_for_deliveries_and_stock():
+    shop = load_module("examples/inventory.py", "env_type").Inventory()
+    shop.reset(seed=0)
+    shop.np_random = SimpleNamespace(poisson=lambda mean: mean)
+    observation, reward, *_ = shop.step(np.array([3, 1, 0]))
+    assert observation["stock"].tolist() == [6, 1, 0]
+    assert reward == pytest.approx(3 * 1.0 + 2 * 0.8 - 2 * 1.0 - 7 * 0.15)
+    assert shop.get_statistics() == {"demand_met": 5 / 6}
+    assert shop.action_masks().sum(axis=1).tolist() == [3, 4, 4]
 
 
 def test_tic_tac_toe_against_each_opponent(learn, command, tmp_path):

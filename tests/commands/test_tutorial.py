@@ -5,9 +5,38 @@ import runpy
 import shlex
 import sys
 
-from tests.support.rig import ROOT, rows
+from tests.support.rig import ROOT, as_arguments, rows
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
+SHORTENED = {
+    ("train", "--log_dir=logs/clone"): {
+        "max_timestep": 2,
+        "cloning_patience": 0,
+        "demonstration_count": 10,
+        "validation_episode_count": 0,
+        "compilation": "eager",
+    },
+    ("test", "--log_dir=logs/clone"): {"episode_count": 10},
+    ("train", "--log_dir=logs/tuned"): {
+        "max_timestep": 6000,
+        "cloning_patience": 2,
+        "demonstration_count": 100,
+        "validation_episode_count": 0,
+    },
+    ("test", "--log_dir=logs/tuned"): {"episode_count": 30},
+}
+"""Flags for the commands of the last step, which run without pictures. The others run as typed.
+
+The clone barely trains, since test_cloning.py shows that one does what its teacher does.
+"""
+
+
+def shortened(name, arguments):
+    for (command, folder), flags in SHORTENED.items():
+        if name == command and folder in arguments:
+            kept = [each for each in arguments if each[2:].partition("=")[0] not in flags]
+            return [*kept, *as_arguments(flags), "--show_episodes=none"]
+    return arguments
 
 
 def files():
@@ -39,9 +68,7 @@ def test_the_tutorial_ends_with_an_exported_policy_that_holds_the_temperature(
                 sys.modules.pop("thermostat", None)
             printed[name] = capsys.readouterr().out
         else:
-            if name in printed and name in ("train", "test"):  # The first ones show that it draws.
-                arguments.append("--show_episodes=none")
-            status, out, errors = command(name, *arguments)
+            status, out, errors = command(name, *shortened(name, arguments))
             printed.setdefault(name, out)
             assert (program, status, errors) == ("tfrl", 0, "")
     assert list(printed) == ["check", "train", "test", "export", "act.py"]
@@ -61,5 +88,6 @@ def test_the_tutorial_ends_with_an_exported_policy_that_holds_the_temperature(
     clone, tuned = (
         rows(tmp_path / f"logs/{each}/test_statistics.log")[0] for each in ("clone", "tuned")
     )
-    assert abs(clone["baselines"]["rules.py:dead_band"]["difference"]) < 1
+    margins = {name: each["difference"] for name, each in clone["baselines"].items()}
+    assert margins["random"] > margins["rules.py:dead_band"] + 20  # The rule beats random play.
     assert tuned["baselines"]["rules.py:dead_band"]["verdict"] == "better"
