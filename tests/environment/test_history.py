@@ -30,7 +30,8 @@ def test_the_history_is_the_last_action_and_reward_of_the_same_episode(flags):
 
 
 def test_the_history_lets_an_agent_alternate(train):
-    flags = {"compilation": "graph", "max_timestep": 1500, "learning_rate": 0.01, "gamma": 0.5}
+    flags = {"compilation": "graph", "max_timestep": 960, "learning_rate": 0.03, "gamma": 0.5}
+    flags |= {"environment_count": 8}
     folder = train(
         env_type="tests.support.envs.basic:Alternate", history_input=True, epoch_count=4, **flags
     )

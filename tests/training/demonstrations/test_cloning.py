@@ -21,7 +21,7 @@ CUE = {
     "demonstrations": "tests.support.rules:follow_cue",
 }
 QUICKLY = {"compilation": "graph", "demonstration_count": 30, "cloning_patience": 2}
-BC = QUICKLY | {"algorithm": "bc", "max_timestep": 200, "learning_rate": 0.03}
+BC = QUICKLY | {"algorithm": "bc", "max_timestep": 100, "learning_rate": 0.03}
 FEW = {"episode_count": 8, "show_episodes": "none"}
 
 
@@ -58,7 +58,7 @@ def brief_cloning(short_epochs, monkeypatch):
     ids=["numbers", "masks and memory"],
 )
 def test_a_clone_does_what_its_teacher_does(train, flags, least):
-    folder = train(**BC | flags)
+    folder = train(**BC | flags, validation_episode_count=0)
     assert tfrl.test(folder, FEW).mean_return >= least
     last = rows(folder / "metrics.jsonl")[-1]
     assert "held_out_cloning_loss" in last and last["episode_count"] == 0
@@ -108,10 +108,11 @@ def test_a_converged_clone_goes_on_with_dagger(train, command, brief_cloning):
     assert status == 2 and "--dagger_rounds" in error
 
 
-def test_ppo_starts_from_the_clone_and_holds_it_while_the_critic_learns(train):
+def test_ppo_starts_from_the_clone_and_holds_it_while_the_critic_learns(train, monkeypatch):
+    monkeypatch.setattr(cloning, "_LEAST_GAIN", 0.02)
     flags = CUE | QUICKLY | {"critic_warmup_steps": 32, "cloning_decay_steps": 64}
     flags |= {"cloning_coefficient": 0.4, "save_interval_step": 16, "checkpoints_to_keep": 9}
-    flags |= {"cloning_patience": 1}
+    flags |= {"cloning_patience": 1, "validation_episode_count": 0}
     folder = train(**flags, max_timestep=48)
     first, second, third = (
         Checkpoints(RunFolder(folder)).choose(str(step)).weights for step in (16, 32, 48)

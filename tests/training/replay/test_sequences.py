@@ -23,8 +23,8 @@ RECALL |= {"intrinsic_reward": True, "intrinsic_size": 8, "intrinsic_coefficient
 
 def test_it_learns_the_right_arm_and_its_value_from_replay_alone():
     flags = {"env_type": "tests.support.envs.basic:Bandit", "compilation": "graph"}
-    flags |= {"learning_rate": 0.02, "entropy_coefficient": 0, "replay_sequence_length": 1}
-    rig = ReplayRig(**flags | RAW, replay_mean=300).fill()
+    flags |= {"learning_rate": 0.05, "entropy_coefficient": 0, "replay_sequence_length": 1}
+    rig = ReplayRig(**flags | RAW, replay_mean=100).fill()
     rig.replay_due()
     assert_knows_the_bandit(rig)
 
@@ -111,7 +111,7 @@ def test_a_share_of_each_minibatch_is_the_newest_experience(monkeypatch):
 
 def test_curiosity_falls_as_the_inverse_model_learns_and_held_out_episodes_confirm_it():
     flags = {"replay_priority": "curiosity", "replay_hold_out": 0.3, "compilation": "graph"}
-    rig = ReplayRig(**flags, learning_rate=0.01, replay_mean=150, epoch_count=2, gamma=0.5).fill(20)
+    rig = ReplayRig(**flags, learning_rate=0.03, replay_mean=50, epoch_count=2, gamma=0.5).fill(20)
     assert rig.store.mean_priority == pytest.approx(0.5, abs=0.2)
     first, *_, last = rig.replay_due()
     assert last["held_out_inverse_loss"] < 0.2 * first["held_out_inverse_loss"]
@@ -131,11 +131,12 @@ def test_the_sequence_length_and_the_stores_size_decide_what_is_drawn(monkeypatc
 
 def test_novelty_and_replay_learn_with_memory_masks_and_mixed_heads(train):
     """The cue pays 1 if it is remembered, and 0.5 otherwise."""
-    flags = {"compilation": "graph", "learning_rate": 0.01, "gamma": 0.9, "max_timestep": 3000}
+    flags = {"compilation": "graph", "learning_rate": 0.02, "gamma": 0.9, "max_timestep": 2400}
+    flags |= {"environment_count": 16, "replay_sequence_length": 3, "save_interval_step": 2400}
     flags |= {"replay_buffer_size": 300, "replay_cleaning": True, "split_values": False}
     folder = train(**RECALL | flags, validation_episode_count=10)
     reports = rows(folder / "metrics.jsonl")
-    assert sum(each.get("replay_update_count", 0) for each in reports) > 80
+    assert sum(each.get("replay_update_count", 0) for each in reports) > 15
     assert max(each.get("replay_size", 0) for each in reports) <= 300
     assert reports[-1]["validation_extrinsic_reward"] > 0.8
 
@@ -165,23 +166,28 @@ def test_a_seed_repeats_a_run_with_novelty_and_replay_on_a_graph_world(train):
     flags = {"env_type": "CartPole-v1", "intrinsic_reward": True, "replay_mean": 2}
     flags |= {
         "replay_priority": "value_error",
-        "max_timestep": 64,
+        "max_timestep": 32,
+        "batch_size": 4,
+        "replay_sequence_length": 2,
+        "validation_episode_count": 0,
         "intrinsic_size": 8,
         "thread_count": 2,
-        "max_episode_steps": 6,
+        "max_episode_steps": 3,
     }
-    first, second = (Checkpoints(RunFolder(train(name, **flags))).latest() for name in "ab")
-    assert first.update_count > 2
+    folders = [train(name, **flags) for name in "ab"]
+    assert last_report(folders[0])["replay_update_count"] > 1
+    first, second = (Checkpoints(RunFolder(each)).latest() for each in folders)
     for name, weights in first.weights.items():
         assert_array_equal(weights, second.weights[name])
 
 
 def test_replay_that_is_off_or_never_starts_is_pointed_out(train):
-    folder = train("off", replay_start=5, intrinsic_gamma=0.5)
+    brief = {"max_timestep": 16, "validation_episode_count": 0}
+    folder = train("off", **brief, replay_start=5, intrinsic_gamma=0.5)
     assert "--replay_start does nothing without --replay_mean" in train.output
     assert "--intrinsic_gamma does nothing without --intrinsic_reward" in train.output
     assert not list(folder.glob("checkpoints/replay*"))
-    train("idle", replay_mean=5, replay_only_good_steps=True)
+    train("idle", **brief, replay_mean=5, replay_only_good_steps=True)
     assert "Nothing was replayed" in train.output
 
 

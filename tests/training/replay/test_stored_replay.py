@@ -15,22 +15,22 @@ def stored_replay(folder):
 
 def test_the_store_is_saved_with_each_checkpoint_and_resumed(train, command):
     flags = {"replay_mean": 1, "replay_start": 999, "save_interval_step": 16}
-    folder = train(**flags, checkpoints_to_keep=2, max_timestep=64)
+    folder = train(**flags, checkpoints_to_keep=2, max_timestep=48, validation_episode_count=0)
     names = sorted(path.stem for path in folder.glob("checkpoints/*_*.npz"))
-    assert names == [f"{kind}_{step:09}" for kind in ("replay", "step") for step in (48, 64)]
+    assert names == [f"{kind}_{step:09}" for kind in ("replay", "step") for step in (32, 48)]
     before = stored_replay(folder)
-    assert command("train", log_dir=folder, max_timestep=96, resume=True)[0] == 0
+    assert command("train", log_dir=folder, max_timestep=80, resume=True)[0] == 0
     after = stored_replay(folder)
     assert_array_equal(after["observation/0"][: len(before["reward"])], before["observation/0"])
     assert len(set(after["trajectory/episode"])) == len(after["trajectory/episode"])
     assert len(after["trajectory/episode"]) > len(before["trajectory/episode"])
 
-    changed = {"extrinsic_reward_manipulator": "sign", "max_timestep": 128}
+    changed = {"extrinsic_reward_manipulator": "sign", "max_timestep": 96}
     assert "cannot go on" in command("train", log_dir=folder, resume=True, **changed)[2]
 
     path = max(folder.glob("checkpoints/replay_*.npz"))
     path.write_bytes(path.read_bytes().replace(after["log_prob"][:2].tobytes(), bytes(8)))
-    status, _, error = command("train", log_dir=folder, max_timestep=128, resume=True)
+    status, _, error = command("train", log_dir=folder, max_timestep=96, resume=True)
     assert status == 0 and "is damaged" in error and path.with_suffix(".damaged").exists()
     assert command("test", log_dir=folder, episode_count=1, show_episodes="none")[0] == 0
 
