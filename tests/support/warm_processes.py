@@ -137,6 +137,7 @@ def _prepare_tensorflow():
     import_modules()
     for name in ("tfrl.cli.main", "tfrl.commands.api", "tfrl.commands.train", "tfrl.commands.test"):
         importlib.import_module(name)
+    importlib.import_module("tests.support.shortcuts").hurry_tensorflow()
 
 
 WITHOUT_TENSORFLOW = Server(_prepare_helpers)

@@ -27,7 +27,8 @@ def test_a_killed_search_goes_on_and_ends_in_a_preset(command, train, tmp_path):
     def complete():
         return read_search(folder).ranked_trials() if is_search(folder) else []
 
-    process = start_python("-m", "tfrl", "tune", *as_arguments(flags))
+    # With one slot, since there each slot imports TensorFlow.
+    process = start_python("-m", "tfrl", "tune", *as_arguments(flags | {"parallel_trials": 1}))
     while not complete() and process.poll() is None:
         time.sleep(0.02)
     process.kill()
