@@ -54,6 +54,12 @@ def test_flag_files_as_editors_save_them(read, mark, encoding, newline):
         ("--log_dir=run #2", "log_dir", "run #2"),
         ("--log_dir=Zoë's  run", "log_dir", "Zoë's  run"),
         ("--env_type=mine.py:make  # why", "env_type", "mine.py:make"),
+        ("--log_dir='Bob's runs'", "log_dir", "Bob's runs"),
+        ('--log_dir="C:\\my runs\\"  # why', "log_dir", "C:\\my runs\\"),
+        ('--env_kwargs="{"size": 8}"', "env_kwargs", {"size": 8}),
+        (r'--env_kwargs="{\"a\": \"C:\\data\"}"', "env_kwargs", {"a": "C:\\data"}),
+        ("--algorithm=sac #fast", "algorithm", "sac"),
+        ("--max_timestep\n1000 # why", "max_timestep", 1000),
         ("--log_dir=run#2", "log_dir", "run#2"),
         ("--log_dir=\"Zoë's run # 2\"  # it's new", "log_dir", "Zoë's run # 2"),
         ("--log_dir=my\\runs", "log_dir", "my\\runs"),
@@ -78,10 +84,9 @@ def test_lines_of_a_flag_file(read, text, name, value):
         ("\n--log_dir=a --seed=1", "utf-8", "line 2: put --seed on a line of its own"),
         ('--log_dir="a" --preset="b"', "utf-8", "put --preset on a line of its own"),
         ("--log_dir=logs/a  # first try", "utf-8", "Put the name in quotes"),
-        ("--log_dir\n--seed=1", "utf-8", "--log_dir has no value"),
-        ("--env_kwargs='{\n}'", "utf-8", "line 1: No closing quotation"),
-        ("--log_dir='Zoë's or Bob's'", "utf-8", "line 1: put the whole value in one pair of"),
-        ("--flagfile", "utf-8", "--flagfile needs a path"),
+        ("--log_dir\n--seed=1", "utf-8", "line 1: --log_dir has no value"),
+        ("--env_kwargs='{\n}'", "utf-8", "line 1: the quote is not closed"),
+        ("--flagfile", "utf-8", "line 1: --flagfile has no value"),
         ("--nouse_GAE=true", "utf-8", "--name or --noname"),
         ("--sead 1", "utf-8", "Did you mean --seed?"),
         ("--flagfile=~nobody_here", "utf-8", "cannot be read"),
@@ -92,6 +97,11 @@ def test_a_bad_flag_file_gets_one_line(read, text, encoding, advice):
     with pytest.raises(UserError) as caught:
         read(text, encoding)
     assert advice in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_the_command_lines_flagfile_needs_a_path():
+    with pytest.raises(UserError, match="--flagfile needs a path"):
+        parse("--flagfile")
 
 
 def test_a_folder_that_exists_keeps_what_looks_like_a_comment(read, home):

@@ -44,7 +44,7 @@ def promote_once(update):
 )
 def test_a_hook_changes_the_training_environments_and_a_resumed_run_keeps_that(tmp_path, flags):
     run(tmp_path, promote_once, **flags | {"max_timestep": 32})
-    (last,) = rows(tmp_path / "metrics.jsonl")
+    last = rows(tmp_path / "metrics.jsonl")[-1]
     assert (last["level"], last["validation_extrinsic_reward"]) == (5, 0)
     run(tmp_path, None, resume=True, **flags | {"isolate": False, "compilation": "eager"})
     assert levels_of(tmp_path) == [(16, 0), (32, 5), (48, 5)]

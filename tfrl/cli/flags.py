@@ -105,8 +105,6 @@ def _plain(setting: Setting, text: str) -> Any:
     """Parses only switches and 'auto', which commands read before they build a config."""
     if setting.kind is bool:
         return setting.parse(text)
-    if text.startswith("--"):  # absl has taken the next flag for the value.
-        raise UserError(f"--{setting.name} has no value. Write --{setting.name}=VALUE.")
     return "auto" if setting.is_auto(text) else text
 
 

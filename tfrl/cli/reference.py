@@ -20,7 +20,7 @@ def markdown() -> str:
         "`make docs` generates this page from the flags.",
         SYNTAX.replace("--flagfile=PATH", "`--flagfile=PATH`"),
         "`tfrl COMMAND --help=WORD` searches them, also by their names in other toolkits.",
-        "A [preset](training.md#presets) may change these defaults.",
+        "A [preset](presets.md) may change these defaults.",
         "`tfrl check` takes `--preset` and the flags of the environment, the network, the",
         "normalisers and the ensemble, and `--agent_policies`, `--central_critic` and",
         "`--self_play`.",

@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import importlib.metadata
 import os
+import platform
 import re
+import sys
 from pathlib import Path
 
 _MAX_CACHED_PROGRAMS = 300
@@ -41,7 +43,10 @@ def clear() -> bool:
 
 def _machine_key() -> str:
     """A hash of TensorFlow's version and the processor type, since machines may share a home."""
-    features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
+    if sys.platform == "darwin":
+        features = [platform.node()]
+    else:
+        features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
     version = importlib.metadata.version("tensorflow")
     parts = [version, os.environ.get("XLA_FLAGS", ""), *features[:1]]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]
