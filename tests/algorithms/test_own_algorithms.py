@@ -9,7 +9,7 @@ import tfrl
 from tests.support.agents import last_report, moved_by
 from tests.support.rig import ReplayRig, Rig
 from tests.support.weights import last_weights
-from tfrl.runs.settings.resolve import resolve
+from tfrl.runs.settings.resolve import resolve, unused_flags
 
 SGD = {"optimizer": "sgd", "learning_rate": 0.1, "max_gradient_norm": 0}
 
@@ -102,3 +102,10 @@ def test_own_variables_and_frozen_policies_resume_bit_for_bit(train):
     assert unbroken["algorithm_updates/0"] == 3 and resumed.keys() == unbroken.keys()
     for name, values in unbroken.items():
         assert_array_equal(resumed[name], values, name)
+
+
+def test_a_flag_among_an_algorithms_defaults_is_never_called_unused(monkeypatch):
+    flags = {"preset": "none", "algorithm": own("Reinforce"), "clip_range": 0.3}
+    assert unused_flags(resolve(flags)) == {"clip_range": "algorithm=ppo"}
+    monkeypatch.setattr(resolve(flags).config.agent.algorithm, "defaults", {"clip_range": 0.1})
+    assert unused_flags(resolve(flags)) == {}

@@ -9,9 +9,11 @@ import pytest
 from tests.support.rig import QUICK, as_arguments, page_data, rows
 from tests.support.warm_processes import run_python
 from tests.support.weights import assert_same_weights
+from tfrl.commands import several_seeds
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
+from tfrl.system.errors import UserError
 
 
 def test_seeds_stop_together_finish_later_and_are_tested_together(command, train, tmp_path):
@@ -64,3 +66,11 @@ def test_one_seeds_failure_leaves_the_others(command, tmp_path, fault):
     cause = "the simulator broke" if fault == "raise" else "status 7"
     assert status == 1 and "seed 2: " in err and cause in err
     assert Checkpoints(RunFolder(tmp_path / "seed_1")).latest().progress["is_finished"]
+
+
+def test_seeds_that_fail_only_by_the_users_mistake_end_with_its_status(
+    command, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(several_seeds, "_train_each", lambda *_: {2: UserError("No such file.")})
+    status, _, err = command("train", log_dir=tmp_path, seeds="1,2", **QUICK)
+    assert status == 2 and "seed 2: No such file." in err

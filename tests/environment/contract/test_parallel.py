@@ -1,5 +1,7 @@
 """Instances that disturb each other only when they step at the same moment."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import tfrl
@@ -33,3 +35,18 @@ def test_instances_that_share_a_file_step_one_at_a_time(train, command, tmp_path
     for parallel in {"process_count": 2}, {"thread_count": 2}, {"env_backend": "subprocess"}:
         error = command("train", **QUICK | flags | parallel, log_dir=tmp_path / "refused")[2]
         assert f"same moment, as they do with --{next(iter(parallel))}" in error
+
+
+@pytest.mark.parametrize(
+    ("neighbours", "reaches_out", "result"),
+    [
+        (Neighbours.OTHER_PROCESSES, False, Parallel.EQUAL),
+        (Neighbours.OTHER_PROCESSES, True, Parallel.UNKNOWN),
+        (Neighbours.SAME_PROCESS, False, Parallel.UNKNOWN),
+    ],
+)
+def test_what_never_repeats_is_safe_only_in_processes_that_share_nothing(
+    neighbours, reaches_out, result
+):
+    spec = SimpleNamespace(interference=None, is_repeatable=False, reaches_out=reaches_out)
+    assert compare_in_parallel(spec, neighbours) is result
