@@ -17,11 +17,11 @@ def test_a_true_end_has_no_discount_and_a_gif_can_be_left_out(
     monkeypatch.setattr(episode, "EpisodeTrace", kept)
     run = copy_of(shared_run(env_type="CartPole-v1"), tmp_path)
     flags = {"episode_count": 1, "show_episodes": "all", "save_episode_gif": False}
-    assert command("test", log_dir=run, **flags)[0] == 0
+    assert command("test", log_dir=run, save_episode_screen=True, **flags)[0] == 0
     *earlier, last = traces[0].steps.discount
     assert set(earlier) == {0.99} and last == 0
     (shown,) = run.glob("episodes/test*")
-    assert (shown / "episode.json").exists() and not (shown / "episode.gif").exists()
+    assert list(shown.glob("screens/*.png")) and not (shown / "episode.gif").exists()
 
 
 def test_baselines_sample_when_the_agent_does(shared_run, command, tmp_path, monkeypatch):

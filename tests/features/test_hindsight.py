@@ -143,3 +143,27 @@ def test_dqn_with_hindsight_flips_the_bits(train):
     flags = {"hindsight": True, "gamma": 0.8, "max_timestep": 1920, "validation_episode_count": 20}
     last = last_report(train(**DQN_LEARNS | probe("FlipBits") | flags))
     assert last["validation_success"] >= 0.9 and 0.05 < last["exploration_epsilon"] < 0.2
+
+
+class OwnGoalOnTheWay(Goals):
+    """Ends on reaching its own goal, 4."""
+
+    def observe(self):
+        here = np.array([self.t], np.float32)
+        return {"observation": here, "achieved_goal": here, "desired_goal": 0 * here + 4}
+
+    def act(self, action):
+        return (0.0, True) if self.t == 4 else (-1.0, False)
+
+
+def test_an_ending_at_the_old_goal_does_not_hold_for_a_new_one(monkeypatch):
+    env_type = "tests.features.test_hindsight:OwnGoalOnTheWay"
+    rig = OffPolicyRig(env_type=env_type, hindsight=True, hindsight_probability=1)
+    (relabeler,) = rig.group._relabelers
+    source = next(x for x in vars(relabeler).values() if hasattr(x, "terminations"))
+    # The last step's only later goal is the old one, so let the new goals count as missed.
+    answers = iter([False, True])
+    monkeypatch.setattr(source, "terminations", lambda goal, _: np.full(len(goal), next(answers)))
+    steps = rig.group.replay.draw().trajectory
+    assert (steps.final_observation["achieved_goal"][0] == 4).any()
+    assert not steps.terminated[0].any()
