@@ -3,23 +3,11 @@
 import pytest
 from numpy.testing import assert_allclose
 
+from tests.algorithms.own_classes import SGD, change_of, own
 from tests.support.agents import last_report
 from tests.support.q_values import QRig
 from tests.support.rig import ReplayRig, Rig
 from tests.support.weights import last_weights
-
-SGD = {"optimizer": "sgd", "learning_rate": 0.1, "max_gradient_norm": 0}
-
-
-def own(name):
-    return f"tests.support.components:{name}"
-
-
-def change_of(prefix=("actor", "critic"), **flags):
-    rig = Rig(**SGD | flags)
-    before = rig.weights(prefix)
-    rig.learn()
-    return rig.weights(prefix) - before
 
 
 @pytest.mark.parametrize(

@@ -6,23 +6,11 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tfrl
+from tests.algorithms.own_classes import SGD, change_of, own
 from tests.support.agents import last_report, moved_by
 from tests.support.rig import ReplayRig, Rig
 from tests.support.weights import last_weights
 from tfrl.runs.settings.resolve import resolve, unused_flags
-
-SGD = {"optimizer": "sgd", "learning_rate": 0.1, "max_gradient_norm": 0}
-
-
-def own(name):
-    return f"tests.support.components:{name}"
-
-
-def change_of(prefix=("actor", "critic"), **flags):
-    rig = Rig(**SGD | flags)
-    before = rig.weights(prefix)
-    rig.learn()
-    return rig.weights(prefix) - before
 
 
 def test_an_algorithm_is_trained_tested_drawn_and_exported(train, command):

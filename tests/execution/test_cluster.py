@@ -51,7 +51,6 @@ class Mine(Corridor):
 
 KILLED_AFTER_A_CHECKPOINT = """
 import os, signal, sys, time
-from tests.support.shortcuts import hurry_tensorflow
 from tfrl.cli.main import main
 from tfrl.training.worker_group import WorkerGroup
 
@@ -64,7 +63,6 @@ def update(group, batch, original=WorkerGroup.update, done=[]):
     return original(group, batch)
 
 WorkerGroup.update = update
-hurry_tensorflow()
 main(sys.argv[2:])
 """
 

@@ -12,11 +12,9 @@ from tests.execution import ray_relay
 from tests.support.ray_nodes import Nodes
 from tests.support.warm_processes import start_python
 
-# With pytest's own shortcuts, an actor computes exactly what a thread there does.
+# The warm server has pytest's own shortcuts, so an actor computes exactly what a thread there does.
 WORKER = """
 import runpy
-from tests.support.shortcuts import hurry_tensorflow
-hurry_tensorflow()
 runpy.run_module("ray._private.workers.default_worker", run_name="__main__")
 """
 
