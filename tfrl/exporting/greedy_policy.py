@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -174,17 +175,17 @@ class GreedyPolicy:
         ]
 
     def _observe(self, inputs: Tensors, begun: Any, stacks: list[Any]) -> Observation:
-        """Casts the observation and stacks its frames, as `ObservationSpec.stack` does."""
-        observation = {}
-        for index, head in enumerate(self._spec.observations.heads):
-            seen = inputs[self.input_names[head.path]]
-            seen = tf.cast(seen, tf.int32 if head.kind == "category" else self._dtype)
-            if stacks:
-                frame, count = tf.cast(_flat(seen), self._dtype), head.shape[0]
-                earlier = stacks[index][:, frame.shape[1] :]
-                kept = tf.where(begun > 0, earlier, tf.concat([frame] * (count - 1), axis=1))
-                stack = tf.reshape(tf.concat([kept, frame], axis=1), (-1, *head.shape))
-                seen = tf.cast(stack, seen.dtype)
+        """Casts the observation, and pushes it onto the stacks [B, entries] of the state."""
+        spec, observation = self._spec.observations, {}
+        for head, stack in itertools.zip_longest(spec.heads, stacks):
+            dtype = tf.int32 if head.kind == "category" else self._dtype
+            seen = tf.cast(inputs[self.input_names[head.path]], dtype)
+            if stack is not None:
+                frame = tf.cast(_flat(seen), self._dtype)
+                later, first = (spec.pushed(each, frame, tf, axis=1) for each in (stack, None))
+                seen = tf.cast(
+                    tf.reshape(tf.where(begun > 0, later, first), (-1, *head.shape)), dtype
+                )
             observation[head.name] = seen
         return observation
 
@@ -207,13 +208,11 @@ class GreedyPolicy:
         return decoded
 
     def _numbers(self, head: ContinuousHead, means: tf.Tensor) -> tf.Tensor:
-        """As `ContinuousHead.decode`, in float64 where the format has it, so both round alike."""
+        """In float64 where the format has it, so that it rounds as NumPy does."""
         means = tf.tanh(means) if self._spec.actions.form.is_squashed else means
         dtype = self._dtype_of(np.dtype(np.float64))
-        scaled = head.centre.astype(dtype) + head.radius.astype(dtype) * tf.cast(means, dtype)
-        scaled = scaled if head.space.dtype.kind == "f" else tf.round(scaled)
         low, high = _inwards(head.low, dtype, np.inf), _inwards(head.high, dtype, -np.inf)
-        return tf.minimum(tf.maximum(scaled, low), high)
+        return dataclasses.replace(head, low=low, high=high).scaled(tf.cast(means, dtype), tf)
 
 
 def tensor_names(root: str, paths: Iterable[LeafPath]) -> dict[LeafPath, str]:

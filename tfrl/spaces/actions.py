@@ -85,7 +85,11 @@ class ContinuousHead:
         return bool(np.all((self.low > -_UNBOUNDED) & (self.high < _UNBOUNDED)))
 
     def decode(self, action: Action, ops: Any) -> Any:
-        scaled = self.centre + self.radius * action.numbers[:, self.columns]
+        return self.scaled(action.numbers[:, self.columns], ops)
+
+    def scaled(self, numbers: Any, ops: Any) -> Any:
+        """The head's own numbers [B, entries] in the environment's units, within its bounds."""
+        scaled = self.centre + self.radius * numbers
         if self.space.dtype.kind != "f":
             scaled = ops.round(scaled)
         return ops.minimum(ops.maximum(scaled, self.low), self.high)

@@ -159,11 +159,16 @@ class ObservationSpec:
         """Pushes a frame onto the frame stack. An episode's first frame fills the whole stack."""
         if self.frame_stack == 1:
             return frame
-        if previous is None:
-            return {name: np.stack([value] * self.frame_stack) for name, value in frame.items()}
         return {
-            name: np.concatenate([previous[name][1:], new[None]]) for name, new in frame.items()
+            name: self.pushed(None if previous is None else previous[name], new[None], np, axis=0)
+            for name, new in frame.items()
         }
+
+    def pushed(self, stack: Any, frame: Any, ops: Any, axis: int) -> Any:
+        """`stack` for one head, whose frames lie along this axis. ops: NumPy or TensorFlow."""
+        if stack is None:
+            return ops.concat([frame] * self.frame_stack, axis)
+        return ops.concat([stack[(slice(None),) * axis + np.s_[frame.shape[axis] :,]], frame], axis)
 
     def zeros(self, *leading: int) -> Observation:
         return {h.name: np.zeros((*leading, *h.shape), h.dtype) for h in self.all_heads}
