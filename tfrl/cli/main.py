@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,17 @@ from tfrl.system.version import __version__
 _HELP = {"--help": "", "-h": "", "-help": "", "--helpshort": "", "--helpfull": EVERYTHING}
 """The ways to ask for help, and what each searches for."""
 FAILED, USAGE_ERROR = 1, 2
+_FUNCTIONS = {
+    "train": "several_seeds:train_all",
+    "test": "several_seeds:test_all",
+    "tune": "tuning.command:tune",
+    "check": "check:check",
+    "record": "record:record",
+    "browse": "browse:browse",
+    "compare": "compare:compare_runs",
+    "export": "export:export_run",
+}
+"""In `tfrl.commands`. Each is imported when it runs, so that no command pays for another's."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -107,42 +119,10 @@ def _print_help(commands: Sequence[CommandFlags], word: str) -> int:
 
 
 def _dispatch(command: str, given: dict[str, Any], interrupt: threading.Event) -> int:
-    """Runs a command. Imports are local, so that no command pays for another's."""
+    """A command takes its flags, the interrupt and any operands. It returns False if it fails."""
     take_over_process()
-    operands = given.pop(OPERANDS, [])
-    if command == "train":
-        from tfrl.commands.several_seeds import train_all
-
-        train_all(given, interrupt)
-    elif command == "test":
-        from tfrl.commands.several_seeds import test_all
-
-        test_all(given, interrupt)
-    elif command == "tune":
-        from tfrl.commands.tuning.command import tune
-
-        tune(given, interrupt)
-    elif command == "record":
-        from tfrl.commands.record import record
-
-        record(given, interrupt)
-    elif command == "browse":
-        from tfrl.commands.browse import browse
-
-        browse(operands, given, interrupt)
-    elif command == "compare":
-        from tfrl.commands.compare import compare_runs
-
-        compare_runs(operands, given)
-    elif command == "export":
-        from tfrl.commands.export import export_run
-
-        export_run(given, interrupt)
-    else:
-        from tfrl.commands.check import check
-
-        return 0 if check(given, interrupt) else FAILED
-    return 0
+    function = pkgutil.resolve_name(f"tfrl.commands.{_FUNCTIONS[command]}")
+    return FAILED if function(given, interrupt, *given.pop(OPERANDS, ())) is False else 0
 
 
 def _print_error(message: str) -> None:

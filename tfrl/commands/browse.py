@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from tfrl.system.messages import log
 _DEFAULT_PORT = 8008
 
 
-def browse(paths: Sequence[str], flags: Mapping[str, Any], stop: threading.Event) -> None:
+def browse(flags: Mapping[str, Any], stop: threading.Event, *paths: str) -> None:
     port = build_config(BrowseConfig, flags).port
     if len(paths) > 1:
         raise UserError("Give one folder. One that holds several runs lists them all.")

@@ -1,6 +1,7 @@
 """`tfrl compare`: writes a page, a figure and tables that compare runs."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from tfrl.system.files import user_path
 from tfrl.system.messages import log
 
 
-def compare_runs(paths: Sequence[str], flags: Mapping[str, Any]) -> None:
+def compare_runs(flags: Mapping[str, Any], _: threading.Event, *paths: str) -> None:
     options = build_config(CompareConfig, flags)
     if not paths:
         raise UserError("Name the runs, or folders that hold them: tfrl compare logs/a logs/b")

@@ -100,8 +100,8 @@ def _with_rules_of_run(
         check_code_is_trusted(folder, {"baselines": entries}, options.trust_code)
         options = dataclasses.replace(options, baselines=entries)
     if options.opponent is None:
-        entries = tuple(filter(is_available, config.multi_agent.validation_opponents))
-        if entries != config.multi_agent.validation_opponents:
+        entries = tuple(filter(is_available, config.opponents))
+        if len(entries) < len(config.opponents):
             if not entries:
                 raise UserError(
                     "This run's opponents came from a Python program. Pass them again as "

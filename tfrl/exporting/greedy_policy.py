@@ -144,7 +144,7 @@ class GreedyPolicy:
         actions = self._decode(policy)
         value = tf.reshape(_columns(value, slice(0, 1)), (-1,)) * self._reward_scale
         # A central critic needs the environment's state, which a deployed agent does not have.
-        has_value = not self._spec.config.multi_agent.central_critic
+        has_value = self._spec.observations.state_space is None
         outputs = actions | ({"value": value} if has_value else {})
         if rules.has_members:
             # Not a lookup, which a bad row's index would make fail for the whole batch.

@@ -66,7 +66,9 @@ class Network:
         self.variables |= {f"{name}/{index}": each for index, each in enumerate(found)}
 
     def of_policy(self, index: int) -> Network:
-        """One of a roster's policies as a single agent's network, on the same variables."""
+        """One policy as a single agent's network, on the same variables."""
+        if not self.spec.roster:
+            return self
         model, parts = self.model.of_policy(index)
         own = Network(parts._replace(spec=self.spec.of_policy(index)), model, False)
         if self.return_moments:

@@ -1,4 +1,4 @@
-"""What an episode's log, player and GIF show, for a single agent and for several."""
+"""What an episode's log, player and GIF show."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,51 +7,18 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.episodes import EpisodeTrace
-from tfrl.environment.multi_agent.results import OPPONENT
 from tfrl.environment.screens.frame_capture import CapturedFrames
-from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.player_data import episode_data, screen_data, write_data
 from tfrl.spaces.actions import ActionSpec, CategoricalHead
 from tfrl.stats.episode_log import large_observations, step_rows
 from tfrl.stats.explanation.agents import AgentEpisode
-from tfrl.stats.explanation.episode import Explanation
 from tfrl.stats.pictures.heatmaps import Heatmap
 
 _MAPS_IN_A_GIF = 2
 
 
 class EpisodeContent:
-    """A single agent's episode."""
-
-    def __init__(
-        self,
-        spec: EnvironmentSpec,
-        trace: EpisodeTrace,
-        captured: CapturedFrames,
-        explanation: Explanation,
-    ) -> None:
-        self._spec, self._trace, self._captured = spec, trace, captured
-        self._explanation, self.heatmaps = explanation, explanation.heatmaps
-        self.rows = step_rows(spec, trace, captured)
-        self.large_observations = large_observations(spec.observations, trace.steps.observation)
-        self.values = trace.steps.value
-        """[L]: for the plot beneath the GIF."""
-
-    def write_player_files(self, folder: Path, seconds_per_step: float) -> None:
-        data = episode_data(self._spec, self._trace, self._captured, self._explanation)
-        data["secondsPerStep"] = seconds_per_step
-        write_data(folder, data, self._captured.frames, self.heatmaps, self._explanation.values)
-
-    def captions(self) -> list[str]:
-        returns = np.cumsum([0, *(row["extrinsic_reward"] for row in self.rows)])
-        return [
-            _caption(self._spec.actions, self.rows, frame.step, returns[frame.step])
-            for frame in self._captured.frames
-        ]
-
-
-class GameContent:
-    """An episode of several agents. Each step shows the agent whose turn it is."""
+    """Each step shows the agent whose turn it is. A lone agent's name appears nowhere."""
 
     def __init__(
         self, trace: EpisodeTrace, captured: CapturedFrames, agents: list[AgentEpisode]
@@ -63,35 +30,40 @@ class GameContent:
         texts = {frame.step: frame.text for frame in captured.frames if frame.text is not None}
         for index, each in enumerate(agents):
             self._turns[each.moves] = index
-            about = {"agent": each.name} | ({"is_opponent": True} if each.is_opponent else {})
+            about: dict[str, Any] = {} if each.name is None else {"agent": each.name}
+            about |= {"is_opponent": True} if each.played_by else {}
             own = step_rows(each.spec, each.trace, each.captured)
             for move, row in zip(each.moves.tolist(), own, strict=True):
                 screen = {"screen": texts[move]} if move in texts else {}
-                self.rows[move] = {"step": move} | about | row | {"step": move} | screen
+                self.rows[move] = {"step": move} | about | row | screen
             large = large_observations(each.spec.observations, each.trace.steps.observation)
-            self.large_observations |= {f"{each.name}/{k}": v for k, v in large.items()}
-        ours = [each for each in agents if not each.is_opponent] or agents
+            prefix = "" if each.name is None else f"{each.name}/"
+            self.large_observations |= {prefix + name: values for name, values in large.items()}
+        ours = [each for each in agents if not each.played_by] or agents
         self.values = ours[0].trace.steps.value[ours[0].latest_decisions(np.arange(len(trace)))]
-        self.heatmaps = [
-            self._along_the_game(each, each.explanation.heatmaps[0])
-            for each in ours[:_MAPS_IN_A_GIF]
-            if each.explanation and each.explanation.heatmaps
-        ]
+        """[L]: for the plot beneath the GIF."""
+        self.heatmaps = [each for agent in ours[:_MAPS_IN_A_GIF] for each in self._maps_of(agent)]
 
     def write_player_files(self, folder: Path, seconds_per_step: float) -> None:
-        agents = [
+        frames, first = self._captured.frames, self._agents[0]
+        agents: list[dict[str, Any]] = [
             {
                 "name": each.name,
-                "playedBy": self._trace.summary.get(OPPONENT) if each.is_opponent else None,
+                "playedBy": each.played_by,
                 "return": float(each.trace.steps.raw_reward.sum()),
                 "episode": each.explanation
                 and episode_data(each.spec, each.trace, each.captured, each.explanation),
             }
             for each in self._agents
         ]
-        data = {"agents": agents, "turns": self._turns.tolist(), "secondsPerStep": seconds_per_step}
-        frames = self._captured.frames
-        write_data(folder, data | screen_data(frames), frames, self.heatmaps, self.values)
+        if first.name is None and first.explanation:
+            data, values = agents[0]["episode"], first.explanation.values
+        else:
+            data = {"agents": agents, "turns": self._turns.tolist()} | screen_data(frames)
+            values = self.values
+        write_data(
+            folder, data | {"secondsPerStep": seconds_per_step}, frames, self.heatmaps, values
+        )
 
     def captions(self) -> list[str]:
         returns, captions = np.cumsum([0, *self._trace.steps.raw_reward]), []
@@ -99,6 +71,11 @@ class GameContent:
             mover = self._agents[self._turns[min(step, len(self.rows) - 1)]]
             captions.append(_caption(mover.spec.actions, self.rows, step, returns[step]))
         return captions
+
+    def _maps_of(self, agent: AgentEpisode) -> list[Heatmap]:
+        """One of several agents has room only for its first."""
+        maps = agent.explanation.heatmaps if agent.explanation else []
+        return maps if agent.name is None else [self._along_the_game(agent, x) for x in maps[:1]]
 
     def _along_the_game(self, agent: AgentEpisode, heatmap: Heatmap) -> Heatmap:
         """The agent's heatmap at each of the game's frames, held between its turns."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.config.environment import NO_OPPONENT, real_opponents
+from tfrl.config.environment import NO_OPPONENT
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.test_log import OTHER_SECRETS
@@ -55,8 +55,7 @@ def replay_flags(settings: dict[str, Any], config: TrainConfig) -> str:
         if (given := settings.get(name)) not in (None, value):
             text = given if isinstance(given, str) else json.dumps(given)
             flags.append(f"--{name}={shlex.quote(text)}")
-    usual_opponents = real_opponents(config.multi_agent.validation_opponents)
-    if (opponents := settings.get("opponent", usual_opponents)) != usual_opponents:
+    if (opponents := settings.get("opponent", config.opponents)) != config.opponents:
         flags.append(f"--opponent={shlex.quote(','.join(opponents) or NO_OPPONENT)}")
     return " ".join(flags)
 

@@ -18,14 +18,13 @@ from tfrl.environment.probe import probe_start
 from tfrl.environment.screens.frame_capture import CapturedFrames, FrameCapture
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner
-from tfrl.report.episode_content import EpisodeContent, GameContent
+from tfrl.report.episode_content import EpisodeContent
 from tfrl.report.run_page import Report
 from tfrl.runs.episode_folders import EpisodeFolders
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.test_log import shown_settings
 from tfrl.stats.episode_log import OBSERVATIONS_FILE
 from tfrl.stats.explanation.agents import AgentEpisode
-from tfrl.stats.explanation.episode import Explanation
 from tfrl.stats.pictures.figures import draw_learning_curve
 from tfrl.stats.pictures.gif import GifFrames, write_gif, write_screens
 from tfrl.system.errors import UserError, one_line
@@ -65,17 +64,13 @@ class RenderProcess:
         spec: EnvironmentSpec,
         trace: EpisodeTrace,
         captured: CapturedFrames,
-        explanation: Explanation | list[AgentEpisode],
+        agents: list[AgentEpisode],
         has_gif: bool,
     ) -> tuple[str, str | None, int]:
         """Writes an episode's folder. Returns its name, any drawing error, and folders trimmed."""
         if not self._folder.has_room_for_pictures():
             raise UserError("The disk is nearly full, and what is left is kept for checkpoints.")
-        content = (
-            GameContent(trace, captured, explanation)
-            if isinstance(explanation, list)
-            else EpisodeContent(spec, trace, captured, explanation)
-        )
+        content = EpisodeContent(trace, captured, agents)
         summary = jsonable(trace.summary)
         if "settings" in summary:
             summary["settings"] = shown_settings(self._folder, summary["settings"])

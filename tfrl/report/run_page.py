@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.registry import ALGORITHMS
-from tfrl.config.environment import EnvironmentConfig, real_opponents
+from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import flatten_config, format_value, settings_of
 from tfrl.report.advice import advise, advise_on_inputs
 from tfrl.report.gallery import Gallery
@@ -64,7 +64,7 @@ class Report:
             "environment": config.environment.env_type,
             "algorithm": config.choice.name,
             "seed": config.run.seed,
-            "opponents": real_opponents(config.multi_agent.validation_opponents),
+            "opponents": config.opponents,
             "rating": next(reversed(metrics.series("validation_rating").mean), None),
             "budget": config.run.max_timestep,
             "showEpisodes": config.recording.show_episodes,
@@ -119,11 +119,10 @@ def final_test(tests: list[dict[str, Any]], config: TrainConfig) -> dict[str, An
     """
     own = [each for each in tests if is_on_environment(each, config.evaluated_environment)]
     last_edits = own[-1]["settings"].get("edited_code") if own else None
-    opponents = real_opponents(config.multi_agent.validation_opponents)
 
     def rank(test: dict[str, Any]) -> tuple[Any, ...]:
         settings = test["settings"]
-        has_own_opponents = settings.get("opponent", []) == opponents
+        has_own_opponents = settings.get("opponent", []) == config.opponents
         is_current = not own or settings.get("edited_code") == last_edits
         is_greedy, size = settings.get("greedy", True), test.get("episode_count", 0)
         return has_own_opponents, is_current, test["global_step"], is_greedy, size

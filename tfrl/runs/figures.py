@@ -6,8 +6,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfrl.environment.multi_agent.results import OPPONENT, RATES, RATING, SEAT, points_of
-from tfrl.environment.summaries import SUM_SUFFIX
+from tfrl.environment.multi_agent.results import (
+    OPPONENT,
+    RATES,
+    RATING,
+    SEAT,
+    is_game_result,
+    points_of,
+)
+from tfrl.environment.summaries import RESERVED_NAMES, SUM_SUFFIX
 
 _Z = 1.959964
 """For 95% intervals."""
@@ -26,6 +33,13 @@ def describe_figures(figures: Mapping[str, float]) -> list[str]:
         label = f"{name} at the last step" if is_partial else name
         described.append(f"{label} {value:.4g}")
     return described
+
+
+def own_figures(line: Mapping[str, Any]) -> list[str]:
+    """`describe_figures` of the environment's own statistics in a test's or a baseline's line."""
+    own = {k: v for k, v in line.items() if isinstance(v, float) and k not in RESERVED_NAMES}
+    has_games = bool(line.get("settings", {}).get("opponent"))
+    return describe_figures({k: v for k, v in own.items() if not (has_games and is_game_result(k))})
 
 
 def percent(share: float, decimals: int = 0) -> str:
@@ -53,7 +67,9 @@ def game_statistics(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
 
 
 def describe_games(line: Mapping[str, Any]) -> list[str]:
-    """Lines for the console."""
+    """Lines for the console. None for a test without opponents."""
+    if not (opponents := ", ".join(line["settings"].get("opponent", ()))):
+        return []
 
     def rates(group: str) -> str:
         return ", ".join(
@@ -62,7 +78,6 @@ def describe_games(line: Mapping[str, Any]) -> list[str]:
             for verb, name in zip(("won", "drew", "lost"), RATES, strict=True)
         )
 
-    opponents = ", ".join(line["settings"]["opponent"])
     lines = [f"Against {opponents}, with 95% intervals: {rates('')}"]
     for group in (name.removeprefix("games") for name in line if name.startswith("games_")):
         _, word, name = group.split("_", 2)

@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfrl.environment.multi_agent.results import is_game_result
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.summaries import RESERVED_NAMES
 from tfrl.runs.config_file import read_stored
-from tfrl.runs.figures import describe_figures, describe_games
+from tfrl.runs.figures import describe_games, own_figures
 from tfrl.runs.folder import TEST_RESULTS, RunFolder, undone_path
 from tfrl.runs.migrations import migrated_results
 from tfrl.system.errors import UserError
@@ -171,19 +169,19 @@ def describe_test(line: dict[str, Any]) -> str:
         f"return {line['extrinsic_reward']:.5g} +/- {line['extrinsic_reward_std']:.3g} over "
         f"{line['episode_count']} {actions} episodes, mean length {line['step']:.4g}"
     )
-    games = describe_games(line) if line["settings"].get("opponent") else []
-    own = {name: value for name, value in line.items() if not (games and is_game_result(name))}
-    text += "".join(f", {each}" for each in _own_figures(own))
+    text += "".join(f", {each}" for each in own_figures(line))
     if line["capped"]:
         text += f"; {round(line['capped'] * line['episode_count'])} stopped at --episode_step_cap"
-    return "\n  ".join([text, *games, *describe_comparisons(line.get("baselines", {}))])
+    return "\n  ".join(
+        [text, *describe_games(line), *describe_comparisons(line.get("baselines", {}))]
+    )
 
 
 def describe_comparisons(baselines: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """A line for the console on each baseline."""
     lines = []
     for name, each in baselines.items():
-        figures = _own_figures({k: v for k, v in each.items() if k not in _COMPARISON_FIELDS})
+        figures = own_figures({k: v for k, v in each.items() if k not in _COMPARISON_FIELDS})
         own = f" It has {', '.join(figures)}." if figures else ""
         lines.append(_comparison(name, each) + own)
     return lines
@@ -199,12 +197,6 @@ def _comparison(name: str, result: Mapping[str, Any]) -> str:
         low, high = result["difference_low"], result["difference_high"]
         line += f" (95% interval {low:+.3g} to {high:+.3g})"
     return f"{line}. Episodes won: {result['episodes_won']}, lost: {result['episodes_lost']}."
-
-
-def _own_figures(line: Mapping[str, Any]) -> list[str]:
-    """The environment's own statistics, each with its name."""
-    own = {k: v for k, v in line.items() if isinstance(v, float) and k not in RESERVED_NAMES}
-    return describe_figures(own)
 
 
 def shown_settings(folder: RunFolder, settings: dict[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ _MAX_LOGGED_ENTRIES = 256
 def step_rows(
     spec: EnvironmentSpec, trace: EpisodeTrace, captured: CapturedFrames
 ) -> list[dict[str, Any]]:
+    """One agent's decisions."""
     steps, actions = trace.steps, spec.actions
     members = [{"member": m, "repeat": spec.config.repeats[m]} for m in members_of(spec, steps)]
     described = [_describe(actions, head, steps.policy) for head in actions.heads]
@@ -28,7 +29,6 @@ def step_rows(
     seen = _observations(spec.observations, steps.observation)
     masks = [_masks(head, steps.policy) for head in actions.heads] if spec.mask_size else []
     value, intrinsic = _rounded(steps.value), _rounded(steps.intrinsic)
-    screens = {frame.step: frame.text for frame in captured.frames if frame.text is not None}
 
     def by_head(columns: list[list[Any]], step: int) -> Any:
         if not actions.heads[0].path:
@@ -37,7 +37,6 @@ def step_rows(
 
     return [
         {
-            "step": step,
             "observation": seen[step],
             **({"mask": by_head(masks, step)} if spec.mask_size else {}),
             "action": by_head(taken, step),
@@ -49,7 +48,6 @@ def step_rows(
             **dict(zip(INTRINSIC, intrinsic[step], strict=False)),
             "info": captured.infos[step] if step < len(captured.infos) else None,
         }
-        | ({"screen": screens[step]} if step in screens else {})
         for step in range(len(trace))
     ]
 

@@ -27,7 +27,7 @@ from tfrl.networks.variables import Weights
 from tfrl.runs.folder import RunFolder
 from tfrl.stats.episode_selector import EpisodeSelector
 from tfrl.stats.explanation.agents import MAX_EXPLAINED, AgentEpisode, split_by_agent
-from tfrl.stats.explanation.episode import Explanation, explain
+from tfrl.stats.explanation.episode import explain
 from tfrl.stats.input_ranges import InputRanges
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_plane import PlaneAxes
@@ -181,9 +181,9 @@ class EpisodeRecorder:
         if not captured.frames:
             stride = frame_stride(len(trace), self.config.max_gif_frames)
             captured.frames = [Frame(step) for step in (*range(0, len(trace), stride), len(trace))]
-        explanation = self._explain(spec, trace, weights, captured, bool(pictures and self._draws))
+        agents = self._explain(spec, trace, weights, captured, bool(pictures and self._draws))
         captured.frames = [frame._replace(cells=None) for frame in captured.frames]
-        written = dataclasses.replace(trace, captured=None), captured, explanation
+        written = dataclasses.replace(trace, captured=None), captured, agents
         name, problem, removed = self._call("write", spec, *written, pictures is Pictures.GIF)
         folder = self._folder.episodes / name
         gif = folder / "episode.gif"
@@ -222,14 +222,12 @@ class EpisodeRecorder:
         weights: Weights,
         captured: CapturedFrames,
         has_maps: bool,
-    ) -> Explanation | list[AgentEpisode]:
+    ) -> list[AgentEpisode]:
         axes = PlaneAxes.of_run(self._folder, self.config.heatmap_dimensions)
         critic, ranges = self._inspector().load(weights), self.input_ranges.ranges
-        if not spec.roster:
-            return explain(spec, trace, critic, ranges, captured.frames if has_maps else [], axes)
         agents, of_policy = split_by_agent(spec, trace, captured), functools.cache(critic.of_policy)
         for index, each in enumerate(agents[:MAX_EXPLAINED]):
-            own_ranges = spec.roster.own_heads(each.policy, ranges)
+            own_ranges = spec.roster.own_heads(each.policy, ranges) if spec.roster else ranges
             shown = each.captured.frames if has_maps else [], PlaneAxes() if each.policy else axes
             explanation = explain(each.spec, each.trace, of_policy(each.policy), own_ranges, *shown)
             agents[index] = each._replace(explanation=explanation)

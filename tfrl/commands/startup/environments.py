@@ -90,8 +90,7 @@ def _like(trained: EnvironmentSpec, spec: EnvironmentSpec, flag: str) -> Environ
 
 
 def _with_opponents(config: TrainConfig, spec: EnvironmentSpec) -> EnvironmentSpec:
-    entries = config.multi_agent.validation_opponents
-    return with_opponents(spec, entries, "validation_opponents", config.run.trust_code)
+    return with_opponents(spec, config.opponents, "validation_opponents", config.run.trust_code)
 
 
 class SharedEnvironment:

@@ -14,7 +14,7 @@ from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.algorithms.sac.algorithm import SACConfig
 from tfrl.algorithms.td3.algorithm import TD3Config
 from tfrl.config.demonstrations import DemonstrationConfig
-from tfrl.config.environment import EnvironmentConfig, MultiAgentConfig
+from tfrl.config.environment import EnvironmentConfig, MultiAgentConfig, real_opponents
 from tfrl.config.fields import flatten_config, settings_of
 from tfrl.config.learning import BatchConfig, EntropyConfig, OptimizerConfig, ReturnConfig
 from tfrl.config.network import NetworkConfig, NormalizerConfig
@@ -114,6 +114,11 @@ class TrainConfig:
         """The environment of tests."""
         own = self.checkpoints.test_env_kwargs
         return self.validation_environment if own is None else self._environment_with(own)
+
+    @property
+    def opponents(self) -> list[str]:
+        """Whom validations play against, as tests do unless they name others."""
+        return real_opponents(self.multi_agent.validation_opponents)
 
     @property
     def tests_on_validation_data(self) -> bool:

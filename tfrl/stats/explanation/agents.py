@@ -1,4 +1,4 @@
-"""Splits an episode with several agents into each agent's own, so that it can be explained."""
+"""Splits an episode into each agent's own, so that it can be explained."""
 
 import dataclasses
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.environment.episodes import EpisodeTrace, Steps
+from tfrl.environment.multi_agent.results import OPPONENT, PAST_VERSION
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
@@ -20,15 +21,17 @@ MAX_EXPLAINED = 12
 class AgentEpisode(NamedTuple):
     """One agent's part in an episode, in the spaces of its own policy."""
 
-    name: str
+    name: str | None
+    """None for a lone agent, whose part is the whole episode."""
     policy: int
-    is_opponent: bool
+    played_by: str | None
+    """The opponent that took its place, if one did."""
     moves: np.ndarray
     """The steps of the whole episode at which it decided."""
     spec: EnvironmentSpec
     trace: EpisodeTrace
     captured: CapturedFrames
-    """Without screens. It has a frame for its latest decision at each of the episode's frames."""
+    """It has a frame for its latest decision at each of the episode's frames."""
     explanation: Explanation | None = None
 
     def latest_decisions(self, steps: np.ndarray) -> np.ndarray:
@@ -39,6 +42,8 @@ class AgentEpisode(NamedTuple):
 def split_by_agent(
     spec: EnvironmentSpec, trace: EpisodeTrace, captured: CapturedFrames
 ) -> list[AgentEpisode]:
+    if not spec.roster:
+        return [AgentEpisode(None, 0, None, np.arange(len(trace)), spec, trace, captured)]
     agents = trace.steps.observation[TURN][:, Turn.AGENT].astype(int)
     return [
         _part(spec, trace, captured, agent, np.flatnonzero(agents == agent))
@@ -59,7 +64,8 @@ def _part(
     last = tree_map(lambda x: x[-1], steps.observation) if trace.final_observation else None
     own = dataclasses.replace(trace, steps=steps, final_observation=last, captured=None)
     is_opponent = bool(trace.steps.observation[TURN][moves[0], Turn.IS_OPPONENT])
-    about = spec.roster.agents[agent], policy, is_opponent, moves, spec.of_policy(policy), own
+    played_by = str(trace.summary.get(OPPONENT, PAST_VERSION)) if is_opponent else None
+    about = spec.roster.agents[agent], policy, played_by, moves, spec.of_policy(policy), own
     part = AgentEpisode(*about, CapturedFrames(is_past_live_capture=captured.is_past_live_capture))
     latest = part.latest_decisions(np.array([frame.step for frame in captured.frames]))
     for decision, frame in zip(*np.unique(latest, return_index=True), strict=True):

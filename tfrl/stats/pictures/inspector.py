@@ -37,8 +37,9 @@ class Inspector:
         self._refresh()
 
     def of_policy(self, index: int) -> Inspector:
-        """The inspector of one of a roster's policies, with the weights that are loaded."""
-        return Inspector(self._network.of_policy(index))
+        """The inspector of one policy, with the weights that are loaded."""
+        own = self._network.of_policy(index)
+        return self if own is self._network else Inspector(own)
 
     def load(self, weights: Weights) -> Inspector:
         if weights is not self._weights:
@@ -103,40 +104,47 @@ class Inspector:
         self, observation: Observation, state: np.ndarray, mask: np.ndarray, critic: bool
     ) -> np.ndarray:
         """The values [N, R] with `critic`, or else the policies [N, P]."""
-        parts: list[Any] = []
-        for rows in self._chunks(len(state)):
+
+        def of_rows(rows: slice) -> Any:
             if policy := self._in_numpy.get(critic):
                 seen = {name: each[rows] for name, each in observation.items()}
-                parts.append(policy(seen, mask[rows], state[rows])[critic])
-                continue
+                return policy(seen, mask[rows], state[rows])[critic]
             legal = tf.constant(mask[None, rows]) if mask.size else None
             step, memory = _one_step(observation, rows), tf.constant(state[rows])
-            outputs = self._network(step, memory, legal, actor=not critic, critic=critic)
-            parts.append(outputs[critic][0])
-        return np.concatenate(parts)
+            return self._network(step, memory, legal, actor=not critic, critic=critic)[critic][0]
+
+        return np.concatenate([of_rows(rows) for rows in self._chunks(len(state))])
 
     def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
-        network, parts = self._network, []
-        for rows in self._chunks(len(state)):
-            step = _one_step(observation, rows)
-            image = step[head] = tf.cast(step[head], network.dtype)
+        def preference_and_value(step: Observation, rows: slice) -> list[tf.Tensor]:
+            policy, value, _ = self._network(step, *self._held(state[rows]))
+            logits, means, _ = self._network.spec.actions.split_policy(policy)
+            logits = tf.where(logits == MASKED_LOGIT, value[..., :1], logits)
+            preference = tf.reduce_sum(tf.square(means))
+            if logits.shape[-1]:
+                centred = logits - tf.reduce_mean(logits, -1, keepdims=True)
+                preference += tf.reduce_sum(tf.square(centred))
+            return [preference, value]
+
+        return self._saliency_of(preference_and_value, head, observation)
+
+    def _saliency_of(
+        self, outputs: Callable[[Observation, slice], list[tf.Tensor]], head: str, seen: Observation
+    ) -> np.ndarray:
+        """The sum of the outputs' gradients by one head. outputs: of one step, for these rows."""
+        parts = []
+        for rows in self._chunks(len(seen[head])):
+            step = _one_step(seen, rows)
+            image = step[head] = tf.cast(step[head], self._network.dtype)
             with tf.GradientTape(persistent=True) as tape:
                 tape.watch(image)
-                policy, value, _ = network(step, *self._held(state[rows]))
-                logits, means, _ = network.spec.actions.split_policy(policy)
-                logits = tf.where(logits == MASKED_LOGIT, value[..., :1], logits)
-                preference = tf.reduce_sum(tf.square(means))
-                if logits.shape[-1]:
-                    centred = logits - tf.reduce_mean(logits, -1, keepdims=True)
-                    preference += tf.reduce_sum(tf.square(centred))
-            parts.append(
-                sum(_unit_peak(tape.gradient(each, image)[0]) for each in (preference, value))
-            )
+                found = outputs(step, rows)
+            parts.append(sum(_unit_peak(tape.gradient(each, image)[0]) for each in found))
         return np.concatenate(parts)
 
     def intrinsic_reward(self, episode: Observation) -> ScalarField:
         """The reward for reaching an observation next. Its state [N, 1] is a step of `episode`."""
-        return _IntrinsicField(self._network, self._chunks, episode)
+        return _IntrinsicField(self, episode)
 
     def feature_maps(self, title: str, observation: Observation, state: np.ndarray) -> np.ndarray:
         """The heatmap [N, rows, columns] that an optional feature has added under `title`."""
@@ -158,16 +166,14 @@ class Inspector:
 class _IntrinsicField:
     """The intrinsic reward for reaching an observation from a step of one episode."""
 
-    def __init__(
-        self, network: Network, chunks: Callable[[int], list[slice]], episode: Observation
-    ) -> None:
-        assert network.intrinsic is not None
-        self._network, self._intrinsic = network, network.intrinsic
-        self._chunks, self._episode = chunks, episode
+    def __init__(self, inspector: Inspector, episode: Observation) -> None:
+        self._inspector, self._network, self._episode = inspector, inspector._network, episode
+        assert self._network.intrinsic is not None
+        self._intrinsic = self._network.intrinsic
 
     def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
         steps, parts = state[:, 0].astype(int), []
-        for rows in self._chunks(len(steps)):
+        for rows in self._inspector._chunks(len(steps)):
             before, after = _one_step(self._episode, steps[rows]), _one_step(observation, rows)
             parts.append(self._network.intrinsic_reward(before, after))
         if not self._intrinsic.is_episodic:
@@ -178,15 +184,9 @@ class _IntrinsicField:
         return np.concatenate(parts) * is_new
 
     def saliency(self, head: str, observation: Observation, state: np.ndarray) -> np.ndarray:
-        parts = []
-        for rows in self._chunks(len(state)):
-            step = _one_step(observation, rows)
-            image = step[head] = tf.cast(step[head], self._network.dtype)
-            with tf.GradientTape() as tape:
-                tape.watch(image)
-                novelty = self._intrinsic(step)
-            parts.append(_unit_peak(tape.gradient(novelty, image)[0]))
-        return np.concatenate(parts)
+        return self._inspector._saliency_of(
+            lambda step, _: [self._intrinsic(step)], head, observation
+        )
 
 
 def _one_step(observation: Observation, rows: slice | np.ndarray) -> Observation:
