@@ -19,11 +19,11 @@ import mpe2  # noqa: F401 - registers its environments
 import pettingzoo
 
 from tfrl.commands.startup import contract, preflight
-from tfrl.environment.multi_agent.runner import open_runner
+from tfrl.environment.multi_agent.turns import TURN
 from tfrl.environment.probe import describe, play_randomly
+from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.runs.settings.resolve import resolve
-from tfrl.spaces.turns import TURN
 from tfrl.system.errors import last_line
 
 

@@ -1,9 +1,9 @@
 """An evaluation measures novelty in batches of one width."""
 
-from types import SimpleNamespace
-
 import numpy as np
 
+from tests.support.rig import spec_of
+from tfrl.environment.backends.base import VectorStep, View
 from tfrl.evaluation import episode
 
 
@@ -12,11 +12,11 @@ def test_a_long_episode_is_measured_batch_by_batch_and_in_order(monkeypatch):
     widths = []
 
     def measure(seen, reached):
-        widths.append(len(seen["x"]))
-        return (seen["x"] + reached["x"])[:, 0]
+        widths.append(len(seen["observation"]))
+        return (seen["observation"] + reached["observation"])[:, 0]
 
-    spec = SimpleNamespace(observations=SimpleNamespace(bytes_per_step=8))
-    rewards = episode.IntrinsicRewards(spec, measure, None)
-    for step in range(7):
-        rewards.add({"x": np.array([step])}, {"x": np.array([step + 1])})
+    rewards = episode.IntrinsicRewards(spec_of("tests.support.envs.basic:Counter"), measure, None)
+    for time in range(7):
+        seen, reached = ({"observation": np.array([[each]])} for each in (time, time + 1))
+        rewards.add(seen, VectorStep(View(reached, None, None, None), None, {}, {}), column=0)
     assert rewards.rewards() == [1, 3, 5, 7, 9, 11, 13] and widths == [3, 3, 3]

@@ -13,7 +13,8 @@ from tests.support.agents import (
 from tests.support.game_runs import game
 from tests.support.rig import QUICK, Rig, player_data, rows, spec_of
 from tests.support.weights import last_weights
-from tfrl.spaces.turns import MEMORY, STATE, TURN, Turn
+from tfrl.environment.multi_agent.turns import STATE, TURN, Turn
+from tfrl.spaces.context import MEMORY
 from tfrl.system.errors import UserError
 
 LEARNS = {"compilation": "graph", "hidden_sizes": "16,16", "environment_count": 8, "epoch_count": 4}
@@ -151,12 +152,9 @@ def test_self_play_combines_with_the_loops_other_modes(train, flags):
     ("flags", "message"),
     [
         ({"algorithm": "dqn"}, "DQN does not work with several agents"),
-        ({"replay_mean": 1}, "--replay_mean does not work with several"),
-        ({"novelty": "episodic"}, "--novelty"),
-        ({"auxiliary_tasks": "reward_prediction"}, "--auxiliary_tasks does not work with several"),
+        ({"novelty": "rnd", "episodic_intrinsic_return": False}, "cannot go on past an episode"),
         ({"ensemble_repeats": "1,2"}, "--ensemble_repeats does not work with several"),
         ({"action_repeat": 2}, "--action_repeat does not work with several"),
-        ({"history_input": True}, "--history_input does not work with several"),
         ({"baselines": "random"}, "--baselines does not work with several"),
         ({"demonstrations": "random"}, "--demonstrations does not work with several"),
         ({"env_wrappers": "gymnasium.wrappers:FlattenObservation"}, "--env_wrappers does not work"),

@@ -14,13 +14,13 @@ from tfrl.algorithms.acting.pool_actor import PoolNoise
 from tfrl.commands.startup.fitting import fit_to_spaces
 from tfrl.commands.tuning.plan import plan_search
 from tfrl.config.fields import flatten_config
+from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.environment.stepping.exploration import PolicyNoise
 from tfrl.features.multi_agent.self_play import live_rating
 from tfrl.networks.opponent_pool import RECORD
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.resolve import resolve
-from tfrl.spaces.turns import TURN, Turn
 from tfrl.training.worker_group import WorkerGroup
 
 
@@ -82,7 +82,11 @@ def test_a_snapshot_is_drawn_more_often_the_more_it_wins():
         add_snapshot(rig, 0, [0, 0], games=99, points=89.5)
         add_snapshot(rig, 3, [0, 0], games=99, points=9.5)
         inner = PolicyNoise(rig.spec.actions, np.random.default_rng(0))
-        drawn = PoolNoise(inner, rig.network.opponent_pool).draw((1000, 4), "float32")[..., -1]
+        drawn = PoolNoise(inner, rig.network.opponent_pool, rig.spec.actions).draw(
+            (1000, 4), "float32"
+        )
+    assert drawn.shape[-1] == 4 and not drawn[..., 2].any()  # No action is marked as random.
+    drawn = drawn[..., -1]
     assert set(drawn.flat) == {1, 4} and np.mean(drawn == 4) == pytest.approx(0.9, abs=0.02)
 
 

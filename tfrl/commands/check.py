@@ -16,10 +16,10 @@ from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.values import ValueCheck
 from tfrl.environment.multi_agent.results import return_name
-from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import describe, play_randomly, probe_start
 from tfrl.environment.screens.frame_capture import FrameCapture, rendering_failed
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.opponents import with_opponents
@@ -48,7 +48,7 @@ def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch():
         spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
-        return _check(fitting.fit_to_spaces(resolved, spec).config, spec, supervisor)
+        return _check(fitting.fit_to_spaces(resolved, spec, flags).config, spec, supervisor)
 
 
 def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -> bool:

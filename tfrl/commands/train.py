@@ -167,7 +167,7 @@ def _fit_new_run(
     resolved: Resolved, flags: Mapping[str, Any], supervisor: Supervisor
 ) -> tuple[Resolved, EnvironmentSpec]:
     spec = environments.training_spec(resolved.config, supervisor)
-    resolved = fitting.fit_to_game(fitting.fit_to_spaces(resolved, spec), flags, spec)
+    resolved = fitting.fit_to_game(fitting.fit_to_spaces(resolved, spec, flags), flags, spec)
     spec, findings = _checked_spec(resolved.config, spec, supervisor)
     if findings and not resolved.config.run.initialize_from:
         resolved = fitting.fit_to_survey(resolved, flags, spec, findings)

@@ -15,7 +15,10 @@ from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Steps
 from tfrl.environment.rewards import Visits
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.rollout import Collector, Rollout
+from tfrl.environment.stepping.collector import Collector
+from tfrl.environment.stepping.decisions import Decisions
+from tfrl.environment.stepping.parts import make_regrouper
+from tfrl.environment.stepping.rollout import Rollout
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.tracer import PendingTrace, Tracer
 from tfrl.experience.batch import (
@@ -26,6 +29,10 @@ from tfrl.experience.batch import (
     reached_observations,
 )
 from tfrl.experience.composite import Composer, CompositeBatch
+from tfrl.spaces.context import MEMORY
+
+_INTRINSIC_TOTAL = 5
+"""The intrinsic reward's place among the arguments of `episode_summary`."""
 
 
 class Episode(NamedTuple):
@@ -59,7 +66,10 @@ class Scorer(Protocol):
 
 
 class EnvironmentManager:
-    """Collects rollouts, adds rewards and network outputs, and keeps episode statistics."""
+    """Collects rollouts, adds rewards and network outputs, and keeps episode statistics.
+
+    Its batches hold each agent's own trajectories. Its episodes keep the order of play.
+    """
 
     def __init__(
         self,
@@ -84,6 +94,7 @@ class EnvironmentManager:
         self.collector = collector
         self._scorer = scorer
         self._composer, self._visits = composer, visits
+        self._regrouper = make_regrouper(spec, indices, joins_returns=composer is not None)
         self._float_type = spec.observations.float_type
         self._actions = spec.actions
         self._heads = reward_heads
@@ -126,78 +137,46 @@ class EnvironmentManager:
     def process(self, rollout: Rollout, start: float) -> Collected:
         """Checks, scores and records the collector's next rollout. start: when it was begun."""
         result = rollout.result
-        steps, step_rewards, components = self._accept(rollout)
-        trajectory = Trajectory(
-            observation=rollout.observation,
-            final_observation=rollout.final_observation,
-            mask=rollout.mask,
-            action=rollout.action,
-            active=rollout.active,
-            steps=steps,
-            terminated=np.ascontiguousarray(result["terminated"]),
-            truncated=result["truncated"] & ~result["terminated"],
-            initial_state=rollout.initial_state[None],
-            following_observation={
-                name: values[None]
-                for name, values in rollout.following_observation.items()
-                if self._needs_reset_observation
-            },
-            final_mask=self._final_mask(rollout),
-        )
+        step_rewards, components = self._accept(rollout)
+        decisions = self._regrouper.regroup(rollout, step_rewards, components)
+        trajectory = decisions.trajectory
+        if not self._needs_reset_observation:
+            trajectory = trajectory._replace(following_observation={})
         collected = perf_counter()
         scores = rollout.scores or self._scorer.score(trajectory)
         is_first_visit: Any = ()
         if self._visits:
-            is_first_visit = _first_visits(self._visits, trajectory, rollout)[..., None]
+            seen, reached = trajectory.observation, reached_observations(trajectory)
+            rows = trajectory.steps > 0, decisions.is_over, decisions.agents
+            is_first_visit = self._visits.mark_first(seen, reached, *rows)[..., None]
             scores = scores._replace(intrinsic_reward=scores.intrinsic_reward * is_first_visit)
         scored = perf_counter()
-        gamma = self._heads[0].gamma
-        extrinsic = rewards.discount_repeats(step_rewards, np.array([gamma]))
-        reward = np.concatenate([extrinsic, scores.intrinsic_reward], -1)
-        ended = trajectory.terminated | trajectory.truncated
-        returns = [
-            so_far(reward[..., index], steps, ended & head.is_episodic)
-            for index, (head, so_far) in enumerate(zip(self._heads, self._filters, strict=True))
-        ]
-        batch = ExperienceBatch(
-            trajectory=trajectory,
-            reward=reward.astype(self._float_type),
-            return_so_far=np.stack(returns, -1),
-            log_prob=scores.log_prob,
-            value=scores.value,
-            final_value=scores.final_value,
+        batch = self._batch(trajectory, decisions, scores)
+        episodes = self._episodes(
+            rollout, self._as_played(rollout, step_rewards, decisions, scores)
         )
-        trace_steps = Steps(
-            observation=rollout.observation,
-            action=rollout.action,
-            policy=self._actions.in_reward_units(scores.policy, scores.reward_scale[0]),
-            value=scores.value[..., 0] * scores.reward_scale[0],
-            raw_reward=result["raw_reward"],
-            manipulated_reward=step_rewards.sum(-1),
-            discounted_reward=reward[..., 0],
-            discount=gamma**steps * ~trajectory.terminated,
-            world_state=rollout.world_state,
-            intrinsic=np.concatenate(
-                [scores.intrinsic_reward / scores.reward_scale[1:], scores.value[..., 1:]], -1
-            ),
-        )
-        episodes = self._episodes(rollout, trace_steps)
         recorded = perf_counter()
         composites = []
         if self._composer:
             self._composer.reward_scale = float(scores.reward_scale[0])
-            estimates = self._scorer.estimate_values(batch)
-            summed = rewards.discount_repeats(components.swapaxes(2, 3), np.array([gamma]))[..., 0]
-            kept = scores.state, result["is_flagged"], rollout.snapshot, summed, is_first_visit
-            composites = self._composer.add(batch, estimates, *kept)
+            composites = self._composer.add(
+                batch._replace(trajectory=decisions.unbroken),
+                self._scorer.estimate_values(batch),
+                trajectory.observation.get(MEMORY, scores.state),
+                decisions.is_flagged,
+                decisions.snapshot,
+                self._discounted(decisions.components.swapaxes(2, 3))[..., 0],
+                is_first_visit,
+                decisions.agents,
+            )
         seconds = {
             "environment": collected - start - rollout.acting_seconds,
             "acting": scored - collected + rollout.acting_seconds,
             "recording": recorded - scored,
             "learning": perf_counter() - recorded,
         }
-        raw_reward = float(trace_steps.raw_reward.sum())
-        return Collected(batch, episodes, int(steps.sum()), raw_reward, seconds, composites)
+        raw_reward = float(result["raw_reward"].sum())
+        return Collected(batch, episodes, batch.step_count, raw_reward, seconds, composites)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -228,6 +207,7 @@ class EnvironmentManager:
             self._forget_episodes()
 
     def _forget_episodes(self) -> None:
+        self._regrouper.forget()
         if self._composer:
             self._composer.interrupt_episodes()
         if self._tracer:
@@ -237,25 +217,61 @@ class EnvironmentManager:
         self.running_returns = np.zeros_like(self.running_returns)
         self._totals = np.zeros_like(self._totals)
 
-    def _accept(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Checks and counts a rollout. Returns its steps, manipulated rewards and components."""
+    def _accept(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+        """Checks and counts a rollout. Returns its manipulated rewards and their components."""
         result = rollout.result
-        steps = np.ascontiguousarray(result["steps"])
         step_rewards, components = rewards.manipulate(
-            self._manipulator, result["step_rewards"], step_components(result), steps
+            self._manipulator, result["step_rewards"], step_components(result), result["steps"]
         )
         self._check_values(rollout, step_rewards.sum(-1))
-        self._steps_taken += steps.sum(0)
-        return steps, step_rewards, components
+        self._steps_taken += result["steps"].sum(0)
+        return step_rewards, components
 
-    def _final_mask(self, rollout: Rollout) -> Any:
-        """The masks after the decisions. One that leaves no action yields to the one before it."""
-        if not rollout.final_mask.size:
-            return ()
-        has_option = np.logical_or.reduceat(
-            rollout.final_mask, self._actions.choice_offsets, axis=-1
+    def _discounted(self, step_rewards: np.ndarray) -> np.ndarray:
+        return rewards.discount_repeats(step_rewards, np.array([self._heads[0].gamma]))
+
+    def _batch(
+        self, trajectory: Trajectory, decisions: Decisions, scores: Scores
+    ) -> ExperienceBatch:
+        extrinsic = self._discounted(decisions.step_rewards)
+        reward = np.concatenate([extrinsic, scores.intrinsic_reward], -1)
+        steps, ended = trajectory.steps, trajectory.terminated | trajectory.truncated
+        returns = [
+            self._regrouper.running_returns(so_far, reward[..., i], steps, ended & head.is_episodic)
+            for i, (head, so_far) in enumerate(zip(self._heads, self._filters, strict=True))
+        ]
+        return ExperienceBatch(
+            trajectory=trajectory,
+            reward=reward.astype(self._float_type),
+            return_so_far=np.stack(returns, -1),
+            log_prob=self._regrouper.acting_log_prob(scores.log_prob),
+            value=scores.value,
+            final_value=scores.final_value,
+            moves=decisions.moves,
         )
-        return np.where(has_option.all(-1, keepdims=True), rollout.final_mask, rollout.mask)
+
+    def _as_played(
+        self, rollout: Rollout, step_rewards: np.ndarray, decisions: Decisions, scores: Scores
+    ) -> Steps:
+        """The rollout's steps for episodes. Earlier steps get the intrinsic rewards now known."""
+        result, played, scale = rollout.result, decisions.as_played, scores.reward_scale
+        intrinsic, value = scores.intrinsic_reward / scale[1:], scores.value[played]
+        for row, column, age in decisions.carried if intrinsic.size else ():
+            self._totals[column, _INTRINSIC_TOTAL] += intrinsic[row, column, 0]
+            if self._tracer:
+                self._tracer.pay_earlier(column, age, intrinsic[row, column, 0])
+        return Steps(
+            observation=rollout.observation,
+            action=rollout.action,
+            policy=self._actions.in_reward_units(scores.policy[played], scale[0]),
+            value=value[..., 0] * scale[0],
+            raw_reward=result["raw_reward"],
+            manipulated_reward=step_rewards.sum(-1),
+            discounted_reward=self._discounted(step_rewards)[..., 0],
+            discount=self._heads[0].gamma ** result["steps"] * ~result["terminated"],
+            world_state=rollout.world_state,
+            intrinsic=np.concatenate([intrinsic[played], value[..., 1:]], -1),
+        )
 
     def _episodes(self, rollout: Rollout, trace_steps: Steps) -> list[Episode]:
         steps = rollout.result["steps"]
@@ -282,7 +298,11 @@ class EnvironmentManager:
             summary = with_statistics(summary, ending.statistics)
             environment, step = self._indices[column], int(self._steps_taken[column])
             key = summary.get("seed", (environment << 80) | (step << 24) | time)
-            episodes.append(Episode(environment, summary, traces.get((time, column)), key))
+            trace, past = (
+                traces.get((time, column)),
+                self._regrouper.past_version(rollout, (time, column)),
+            )
+            episodes.append(Episode(environment, summary, trace, key, past))
         self._totals += totals_by_step.sum(0)
         return episodes
 
@@ -310,12 +330,3 @@ class EnvironmentManager:
                 time, column = np.argwhere(~np.isfinite(values))[0]
                 environment = f"Environment {self._indices[column]}"
                 raise non_finite_error(environment, name, step_after(time + 1, column))
-
-
-def _first_visits(visits: Visits, trajectory: Trajectory, rollout: Rollout) -> np.ndarray:
-    """Bool [T, B]. A lost life or an ensemble's switch ends a return, but not the episode."""
-    ends = np.zeros_like(trajectory.terminated)
-    for row in rollout.endings:
-        ends[row] = True
-    reached = reached_observations(trajectory)
-    return visits.mark_first(trajectory.observation, reached, trajectory.steps > 0, ends)

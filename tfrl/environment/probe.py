@@ -4,8 +4,9 @@ import copy
 import dataclasses
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -21,6 +22,7 @@ from tfrl.environment.names import with_names
 from tfrl.environment.opening.factory import has_splits
 from tfrl.environment.opening.raw_reward import layers_of, wrappers_of
 from tfrl.environment.spec import EnvironmentSpec, observed
+from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import EnvRunner, StepResult, reset_with
 from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
@@ -172,7 +174,7 @@ def _agent_count(env: gym.Env) -> int:
 
 def with_snapshots(spec: EnvironmentSpec) -> EnvironmentSpec:
     """The spec with `snapshot_size` measured, for --replay_snapshots."""
-    with closing(EnvRunner(spec, spec.config.env_type)) as runner:
+    with closing(open_runner(spec, spec.config.env_type)) as runner:
         runner.reset(probe_start(spec, 0))
         return dataclasses.replace(spec, snapshot_size=len(runner.snapshot()))
 
@@ -190,13 +192,22 @@ def probe_start(spec: EnvironmentSpec, number: int) -> EpisodeStart:
     return EpisodePlan(1, seeds.Purpose.PROBE, spec.items).start(number)
 
 
-def play_randomly(runner: EnvRunner, number: int, max_steps: int) -> Iterator[StepResult | None]:
-    """Plays random legal actions. Yields None after the reset, then each decision's result."""
+def play_randomly(
+    runner: EnvRunner,
+    number: int,
+    max_steps: int,
+    choose: Callable[[EnvRunner], Any] | None = None,
+) -> Iterator[StepResult | None]:
+    """Plays random legal actions, or those of `choose` where it gives one.
+
+    Yields None after the reset, then each decision's result.
+    """
     generator = seeds.generator(number, "probe")
     runner.reset(probe_start(runner.spec, number))
     yield None
     for _ in range(max_steps):
-        result = runner.step(runner.spec.actions.random(runner.mask, generator))
-        yield result
+        if choose is None or (action := choose(runner)) is None:
+            action = runner.spec.actions.random(runner.mask, generator)
+        yield (result := runner.step(action))
         if result.is_over:
             return

@@ -86,13 +86,13 @@ class ReturnFilter:
     """Tracks each environment's running discounted return, for the reward normaliser."""
 
     def __init__(self, environment_count: int, gamma: float) -> None:
-        self._gamma = gamma
+        self.gamma = gamma
         self.carried = np.zeros(environment_count)
 
     def __call__(self, reward: np.ndarray, steps: np.ndarray, ended: np.ndarray) -> np.ndarray:
         """The running return after each decision. The arguments and the result are [T, B]."""
         returns = reward.astype(np.float64)
-        decay = self._gamma**steps
+        decay = self.gamma**steps
         returns[0] += decay[0] * self.carried
         decay[0] = 0
         decay[1:] *= ~ended[:-1]
@@ -124,24 +124,35 @@ def running_returns_graph(
 
 
 class Visits:
-    """The observations that the running episodes of B environments have had."""
+    """The observations that each agent has had in the running episodes of B environments."""
 
-    def __init__(self, keys: VisitKeys, environment_count: int) -> None:
+    def __init__(self, keys: VisitKeys, count: int) -> None:
+        """count: the agents of all environments together."""
         self._keys = keys
-        self._seen: list[dict[int, None]] = [{} for _ in range(environment_count)]
+        self._seen: list[dict[int, None]] = [{} for _ in range(count)]
 
     def mark_first(
-        self, before: Observation, after: Observation, is_live: np.ndarray, ends: np.ndarray
+        self,
+        before: Observation,
+        after: Observation,
+        is_live: np.ndarray,
+        ends: np.ndarray,
+        agents: np.ndarray | None = None,
     ) -> np.ndarray:
         """Bool [T, B]: the decisions that led to an observation that is new to their episode.
 
         before, after [T, B, ...]. is_live, ends: bool [T, B], the decisions and episodes' ends.
+        agents [T, B]: whose each row is, if an environment has several.
         """
         is_first = np.zeros_like(is_live)
-        for column, seen in enumerate(self._seen):
+        width = is_live.shape[1]
+        firsts = np.arange(width) * (len(self._seen) // width)
+        owners = np.broadcast_to(firsts if agents is None else firsts + agents, is_live.shape)
+        for column in range(width):
             keys = self._keys({name: each[:, column] for name, each in after.items()}).tolist()
             rows = zip(keys, is_live[:, column].tolist(), ends[:, column].tolist(), strict=True)
             for time, (key, is_decision, is_end) in enumerate(rows):
+                seen = self._seen[owners[time, column]]
                 if is_decision and not seen:
                     start = {name: each[time, None, column] for name, each in before.items()}
                     seen[int(self._keys(start)[0])] = None

@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -10,11 +11,12 @@ import numpy as np
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.values import ValueCheck
 from tfrl.environment.items import Items
-from tfrl.environment.multi_agent.roster import Roster
+from tfrl.environment.multi_agent.roster import PolicySpaces, Roster
+from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.spaces.actions import ActionSpec
-from tfrl.spaces.context import Context
+from tfrl.spaces.context import CONTEXT, Context
 from tfrl.spaces.observations import Observation, ObservationSpec
-from tfrl.spaces.turns import TURN, Turn
+from tfrl.system.lazy import tf
 from tfrl.system.seeds import short_seed
 
 
@@ -84,24 +86,70 @@ class EnvironmentSpec:
             self.actions, float_type, config.history_input, config.repeats, config.switching
         )
 
+    @functools.cached_property
+    def lineup(self) -> Roster:
+        """Who plays: the roster, or else a game of one."""
+        only = PolicySpaces("policy", self.observations, self.actions, self.mask_source)
+        return self.roster or Roster(("agent",), (0,), (only,))
+
+    @property
+    def policy_names(self) -> list[str]:
+        return [each.name for each in self.lineup.policies]
+
+    def blank_context(self, *leading: int) -> np.ndarray:
+        size, dtype = self.context.size, self.context.first.dtype
+        if not self.roster:
+            return np.zeros((*leading, size), dtype)
+        # Networks read the history as it is, so it needs their type.
+        return np.zeros((*leading, size + len(Turn)), dtype if size else np.float64)
+
     def blank_observation(self, *leading: int) -> Observation:
-        if self.roster:
-            return self.observations.zeros(*leading) | {TURN: np.zeros((*leading, len(Turn)))}
-        context = np.zeros((*leading, self.context.size), self.context.first.dtype)
-        return self.context.add_to(self.observations.zeros(*leading), context)
+        zeros, context = self.observations.zeros(*leading), self.blank_context(*leading)
+        return zeros | {CONTEXT: context} if context.shape[-1] else zeros
 
     def of_policy(self, index: int) -> "EnvironmentSpec":
-        """The spec as one of the roster's policies sees it: that of a single agent."""
-        assert self.roster is not None
+        """The spec as one policy sees it: that of a single agent."""
+        if not self.roster:
+            return self
         _, observations, actions, mask_source = self.roster.policies[index]
         return replace(
             self,
             observations=observations,
-            actions=actions,
+            actions=actions.with_form(self.actions.form),
             mask_source=mask_source,
-            reward_shape=(),
+            keeps_final_mask=self.keeps_final_mask and bool(mask_source),
             roster=None,
         )
+
+    def for_replaying(self) -> "EnvironmentSpec":
+        """The spec for repeating an episode, whose recorded actions include any opponents'."""
+        return replace(self, roster=self.roster and replace(self.roster, opponents_move=False))
+
+    def own_observation(self, policy: int, joint: Observation) -> Observation:
+        """The observations [...] of one policy's turns, as `of_policy(policy)` describes them."""
+        own, context = self.lineup.own_heads(policy, joint), self.of_policy(policy).context
+        return own | {CONTEXT: joint[CONTEXT][..., : context.size]} if context.size else own
+
+    def agent_of(self, observation: Observation) -> Any:
+        """Int32 [...]: whose turn each row is, in `lineup.agents`. It takes arrays or tensors."""
+        return self._turn_column(observation, Turn.AGENT)
+
+    def policy_of(self, observation: Observation) -> Any:
+        """As `agent_of`, in `lineup.policies`."""
+        return self._turn_column(observation, Turn.POLICY)
+
+    def is_opponent(self, observation: Observation) -> Any:
+        """Bool [...]: the turns of past versions and of fixed opponents."""
+        return self._turn_column(observation, Turn.IS_OPPONENT) > 0
+
+    def _turn_column(self, observation: Observation, column: Turn) -> Any:
+        if not self.roster:
+            head = self.observations.heads[0]
+            shape = tuple(observation[head.name].shape)
+            return np.zeros(shape[: len(shape) - len(head.shape)], np.int32)
+        values = observation[TURN][..., int(column)]
+        is_array = isinstance(values, np.ndarray)
+        return values.astype(np.int32) if is_array else tf.cast(values, tf.int32)
 
     @property
     def depends_on_history(self) -> bool:
@@ -110,17 +158,26 @@ class EnvironmentSpec:
 
     @property
     def opponent_names(self) -> list[str]:
-        return [str(each.name) for each in self.roster.opponents] if self.roster else []
+        return [str(each.name) for each in self.lineup.opponents]
 
     @property
     def turns_per_round(self) -> int:
         """The steps in which each agent can make one decision."""
-        return len(self.roster.agents) if self.roster else 1
+        return len(self.lineup.agents)
 
     @property
     def component_count(self) -> int:
         """The size of a reward vector; 0 for a scalar reward."""
         return math.prod(self.reward_shape) if self.reward_shape else 0
+
+    @property
+    def paid_count(self) -> int:
+        """The parts of a step's reward that a manipulator sees apart; 0 if it sees the whole.
+
+        They are a vector's components or, since a turn may pay several, each agent's reward.
+        """
+        is_by_agent = self.roster and self.config.extrinsic_reward_manipulator != "identity"
+        return self.turns_per_round if is_by_agent else self.component_count
 
     def usable_seed(self, seed: int) -> int:
         return short_seed(seed) if self.needs_short_seeds and seed >> 31 else seed

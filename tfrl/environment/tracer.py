@@ -21,6 +21,7 @@ class PendingTrace:
         self._pieces: list[tuple[Steps, tuple[slice, int]]] = []
         self._length = 0
         self._is_cut = False
+        self._late: dict[int, float] = {}
 
     def extend(self, steps: Steps, column: int, start: int, stop: int) -> None:
         if self._is_cut or start == stop:
@@ -32,6 +33,10 @@ class PendingTrace:
             # Copying releases the rollouts, which an endless episode would hold for ever.
             self._is_cut = True
             self._pieces = [(tree_map(lambda x: x[:, None], self._joined()), (slice(None), 0))]
+
+    def pay_earlier(self, age: int, intrinsic_reward: float) -> None:
+        if not self._is_cut and age <= self._length:
+            self._late[self._length - age] = intrinsic_reward
 
     def end_at(self, rollout: Rollout, time: int, column: int) -> None:
         self.ending = rollout.endings[time, column]
@@ -47,9 +52,11 @@ class PendingTrace:
         observation = state = None
         if not self._is_cut:
             observation, state = tree_map(lambda x: np.array(x[self._last_row]), self._final)
-        ending = self.ending
+        ending, steps = self.ending, self._joined()
+        for step, reward in self._late.items():
+            steps.intrinsic[step, 0] = reward
         return EpisodeTrace(
-            self._joined(), observation, state, ending.start, ending.captured, moves=ending.moves
+            steps, observation, state, ending.start, ending.captured, moves=ending.moves
         )
 
     def _joined(self) -> Steps:
@@ -74,6 +81,11 @@ class Tracer:
     def skip_running(self, columns: np.ndarray) -> None:
         """Skips these columns' running episodes, which began before a resume."""
         self._skipped = set(columns.tolist())
+
+    def pay_earlier(self, column: int, age: int, intrinsic_reward: float) -> None:
+        """Gives a reward to the running episode's decision of `age` steps ago."""
+        if column < self._traced_count:
+            self._running[column].pay_earlier(age, intrinsic_reward)
 
     def record(self, rollout: Rollout, steps: Steps) -> dict[tuple[int, int], PendingTrace]:
         """Adds a rollout, and returns the traces of the episodes that end, by time and column."""

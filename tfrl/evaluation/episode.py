@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.backends.base import step_components
+from tfrl.environment.backends.base import VectorStep, step_components
 from tfrl.environment.contract.values import non_finite_error
 from tfrl.environment.episodes import Ending, EpisodeTrace, Steps, evaluated_steps_limit
 from tfrl.environment.rewards import Manipulator, Visits, discount_repeats, manipulate
@@ -14,6 +14,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Decision
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.spaces.actions import Action
+from tfrl.spaces.context import MEMORY
 from tfrl.spaces.observations import Observation, stack_observations
 
 Measure = Callable[[Observation, Observation], np.ndarray]
@@ -62,26 +63,51 @@ class IntrinsicRewards:
         self._width = min(
             _MAX_BATCH_STEPS, 1 + _MAX_BATCH_BYTES // spec.observations.bytes_per_step
         )
-        self._waiting: list[tuple[Observation, Observation]] = []
+        self._spec = spec
+        self._open: dict[int, tuple[int, Observation]] = {}
+        """By agent: the step and the observation of a decision, until that agent's next one."""
+        self._waiting: list[tuple[Observation, Observation, int, int, bool]] = []
         self._rewards: list[float] = []
 
-    def add(self, seen: Observation, reached: Observation) -> None:
-        self._waiting.append((seen, reached))
-        if len(self._waiting) == self._width:
-            self.rewards()
+    def add(self, seen: Observation, step: VectorStep, column: int) -> None:
+        """seen [B, ...]: all environments' observations before the step."""
+
+        def own(observation: Observation) -> Observation:
+            return {name: each[column] for name, each in observation.items() if name != MEMORY}
+
+        if not self._spec.is_opponent(before := own(seen)):
+            self._open[int(self._spec.agent_of(before))] = len(self._rewards), before
+        self._rewards.append(0.0)
+        events, final = (step.events or {}).get(column), step.finals.get(column)
+        for departure in events.departures if events else ():
+            self._reach(departure.agent, departure.observation, has_left=True)
+        reached = final[0] if final else own(step.view.observation)
+        self._reach(int(self._spec.agent_of(reached)), reached, has_left=False)
 
     def rewards(self) -> list[float]:
         if count := len(self._waiting):
             padded = self._waiting + self._waiting[:1] * (self._width - count)
-            sides = [stack_observations(each) for each in zip(*padded, strict=True)]
+            befores, afters, *others = zip(*padded, strict=True)
+            sides = stack_observations(befores), stack_observations(afters)
+            steps, agents, ends = np.array(others)[:, :count, None]
             rewards = self._measure(*sides)[:count]
             if self._visits:
                 before, after = ({k: v[:count, None] for k, v in each.items()} for each in sides)
                 is_live = np.ones((count, 1), bool)
-                rewards = rewards * self._visits.mark_first(before, after, is_live, ~is_live)[:, 0]
-            self._rewards += rewards.tolist()
+                is_first = self._visits.mark_first(before, after, is_live, ends > 0, agents)
+                rewards = rewards * is_first[:, 0]
+            for step, reward in zip(steps.flat, rewards.tolist(), strict=True):
+                self._rewards[step] = reward
             self._waiting = []
         return self._rewards
+
+    def _reach(self, agent: int, reached: Observation | None, has_left: bool) -> None:
+        """An agent that has terminated reaches nothing, and its last observation stands in."""
+        if agent in self._open:
+            step, before = self._open.pop(agent)
+            self._waiting.append((before, reached or before, step, agent, has_left))
+            if len(self._waiting) == self._width:
+                self.rewards()
 
 
 class EvalEpisode:
@@ -117,10 +143,7 @@ class EvalEpisode:
         if self.is_traced and len(self._traced) < self._trace_limit:
             self._traced.append((seen, decision.action, decision.policy))
         if self._intrinsic:
-            column = self._column
-            final, following = decision.step.finals.get(column), decision.step.view.observation
-            reached = final[0] if final else {k: v[column] for k, v in following.items()}
-            self._intrinsic.add({k: v[column] for k, v in seen.items()}, reached)
+            self._intrinsic.add(seen, decision.step, self._column)
 
     def finish(
         self,

@@ -20,7 +20,8 @@ from tfrl.environment.contract.values import Row
 from tfrl.environment.episodes import EpisodeSource, EpisodeTrace, evaluation_step_cap
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.acting import Actor, FixedRows, open_acting_loop
+from tfrl.environment.stepping.acting import Actor, FixedRows
+from tfrl.environment.stepping.parts import open_acting_loop
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.episode import EvalEpisode, IntrinsicRewards, StepLog
 from tfrl.evaluation.plan import EvalEpisodes, EvalPlan, batch_width, split_among_environments
@@ -43,7 +44,9 @@ class EvalPolicy(NamedTuple):
         network, gamma = agent.network, agent.config.returns.gamma
 
         def intrinsic(spec: EnvironmentSpec) -> IntrinsicRewards:
-            return IntrinsicRewards(spec, agent.intrinsic_reward, network.make_visits(1))
+            return IntrinsicRewards(
+                spec, agent.intrinsic_reward, network.make_visits(spec.turns_per_round)
+            )
 
         actor, scale = agent.actor(critic=True), float(network.reward_scale())
         return cls(actor, gamma, scale, intrinsic if network.intrinsic else None)

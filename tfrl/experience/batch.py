@@ -138,7 +138,10 @@ def reached_observations(trajectory: Trajectory) -> Observation:
         shifted[is_final] = final[is_final]
         return shifted
 
-    return tree_map(following, trajectory.observation, trajectory.final_observation)
+    seen = trajectory.observation
+    return {
+        name: following(seen[name], each) for name, each in trajectory.final_observation.items()
+    }
 
 
 def concatenate(nests: Sequence[Nested], axis: int) -> Nested:

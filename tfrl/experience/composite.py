@@ -1,4 +1,4 @@
-"""Composite batches: one environment's consecutive steps, joined across batches for replay."""
+"""Composite batches: one agent's consecutive decisions, joined across batches for replay."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -62,7 +62,7 @@ class CompositeBatch(NamedTuple):
 
 
 class WaitingRows(NamedTuple):
-    """One environment's steps that do not yet make a composite batch."""
+    """One agent's steps that do not yet make a composite batch."""
 
     steps: StoredSteps
     next_observation: Observation
@@ -83,10 +83,15 @@ class CompositeRules(NamedTuple):
 
 
 class Composer:
-    """Cuts each environment's steps into composite batches, at episode ends or a maximum length."""
+    """Cuts each agent's steps into composite batches, at episode ends or a maximum length."""
 
     def __init__(
-        self, rules: CompositeRules, indices: range, environment_count: int, first_episode: int
+        self,
+        rules: CompositeRules,
+        indices: range,
+        environment_count: int,
+        first_episode: int,
+        agent_count: int = 1,
     ) -> None:
         """indices: its environments' numbers. first_episode: above all earlier episode numbers."""
         self._rules = rules
@@ -95,13 +100,15 @@ class Composer:
         self._flag_count = 0 if rules.good_step_reach is None else 1
         self.reward_scale = 1.0
         """The divisor of rewards, for the priorities of whole episodes' returns."""
-        self._stride = environment_count
-        self._episodes = [first_episode * self._stride + index for index in indices]
-        self._waiting: list[WaitingRows | None] = [None] * len(indices)
+        self._agent_count, self._stride = agent_count, environment_count * agent_count
+        streams = [index * agent_count + agent for index in indices for agent in range(agent_count)]
+        self._episodes = [first_episode * self._stride + each for each in streams]
+        self._waiting: list[list[WaitingRows]] = [[] for _ in streams]
+        """For each agent of each environment: its stream's pieces, joined only to be cut."""
 
     @property
     def waiting_steps(self) -> int:
-        return sum(int(rows.steps.steps.sum()) for rows in self._waiting if rows)
+        return sum(int(rows.steps.steps.sum()) for pieces in self._waiting for rows in pieces)
 
     def add(
         self,
@@ -112,8 +119,12 @@ class Composer:
         snapshot: np.ndarray,
         components: np.ndarray,
         is_first_visit: Any = (),
+        agents: np.ndarray | None = None,
     ) -> list[CompositeBatch]:
-        """Adds a rollout, [T, B, ...], and returns the completed composites, by environment."""
+        """Adds a rollout, [T, B, ...], and returns the completed composites, by environment.
+
+        agents: whose decision each row is, if there are several.
+        """
         trajectory = batch.trajectory
         steps = StoredSteps(
             trajectory.observation,
@@ -137,37 +148,53 @@ class Composer:
         rows = WaitingRows(steps, reached_observations(trajectory), estimates.priority)
         composites: list[CompositeBatch] = []
         is_restarted = trajectory.truncated & (trajectory.steps == 0)
-        for column in range(len(self._waiting)):
-            live = np.flatnonzero(trajectory.steps[:, column])
-            restarts = np.searchsorted(live, np.flatnonzero(is_restarted[:, column]))
-            for index, times in enumerate(np.split(live, restarts) if len(restarts) else [live]):
+        is_live, has_restarts = trajectory.steps > 0, is_restarted.any()
+        for stream in range(len(self._waiting)):
+            column, agent = divmod(stream, self._agent_count)
+            is_own = True if agents is None else agents[:, column] == agent
+            parts = [np.flatnonzero(is_live[:, column] & is_own)]
+            if has_restarts:
+                restarts = np.flatnonzero(is_restarted[:, column] & is_own)
+                parts = np.split(parts[0], np.searchsorted(parts[0], restarts))
+            for index, times in enumerate(parts):
                 if index:
-                    self._interrupt_episode(column)
-                waiting, new = self._waiting[column], _select(rows, (times, column))
-                composites += self._cut(column, concatenate([waiting, new], 0) if waiting else new)
+                    self._interrupt_episode(stream)
+                if len(times):
+                    self._waiting[stream].append(_select(rows, (times, column)))
+                if self._may_be_cut(self._waiting[stream]):
+                    composites += self._cut(stream, _joined(self._waiting[stream]))
         return composites
 
     def state(self) -> dict[str, Any]:
-        return {"episodes": self._episodes, "waiting": self._waiting}
+        waiting = [_joined(each) if each else None for each in self._waiting]
+        return {"episodes": self._episodes, "waiting": waiting}
 
     def restore(self, state: dict[str, Any], episodes_go_on: bool) -> None:
-        self._episodes, self._waiting = state["episodes"], state["waiting"]
+        self._episodes = state["episodes"]
+        self._waiting = [[each] if each else [] for each in state["waiting"]]
         if not episodes_go_on:
             self.interrupt_episodes()
 
     def interrupt_episodes(self) -> None:
-        for column in range(len(self._waiting)):
-            self._interrupt_episode(column)
+        for stream in range(len(self._waiting)):
+            self._interrupt_episode(stream)
 
-    def _interrupt_episode(self, column: int) -> None:
+    def _interrupt_episode(self, stream: int) -> None:
         """Truncates an interrupted episode, or drops it if its whole return is needed."""
-        if (waiting := self._waiting[column]) and not self._rules.uses_episode_return:
-            waiting.steps.truncated[-1] = ~waiting.steps.terminated[-1]
+        if self._waiting[stream] and not self._rules.uses_episode_return:
+            self._waiting[stream] = [rows := _joined(self._waiting[stream])]
+            rows.steps.truncated[-1] = ~rows.steps.terminated[-1]
         else:
-            self._waiting[column] = None
-            self._episodes[column] += self._stride
+            self._waiting[stream] = []
+            self._episodes[stream] += self._stride
 
-    def _cut(self, column: int, rows: WaitingRows) -> Iterator[CompositeBatch]:
+    def _may_be_cut(self, pieces: list[WaitingRows]) -> bool:
+        """An end lies in the newest piece, or in what the last cut or interruption has left."""
+        outer = (each.steps for each in pieces[:1] + pieces[1:][-1:])
+        has_end = any((steps.terminated | steps.truncated).any() for steps in outer)
+        return has_end or sum(len(each.priority) for each in pieces) >= self._max_length
+
+    def _cut(self, stream: int, rows: WaitingRows) -> Iterator[CompositeBatch]:
         count, start = len(rows.priority), 0
         ends = (np.flatnonzero(rows.steps.terminated | rows.steps.truncated) + 1).tolist()
         while start < count:
@@ -179,14 +206,14 @@ class Composer:
                 needed = min(stop + self._reach, end)
             if needed > count:
                 break
-            yield self._composite(column, rows, slice(start, int(stop)), int(min(end, count)))
+            yield self._composite(stream, rows, slice(start, int(stop)), int(min(end, count)))
             start = int(stop)
             if stop == end:
                 ends.pop(0)
-                self._episodes[column] += self._stride
-        self._waiting[column] = _select(rows, slice(start, None)) if start < count else None
+                self._episodes[stream] += self._stride
+        self._waiting[stream] = [_select(rows, slice(start, None))] if start < count else []
 
-    def _composite(self, column: int, rows: WaitingRows, part: slice, known: int) -> CompositeBatch:
+    def _composite(self, stream: int, rows: WaitingRows, part: slice, known: int) -> CompositeBatch:
         """The composite of `rows[part]`. known: rows below this index are of the same episode."""
         steps, following, priority = _select(rows, part)
         beyond = _select(following, slice(-1, None))
@@ -204,8 +231,12 @@ class Composer:
             steps = steps._replace(reward=whole, target=whole)
             sizes = whole / self.reward_scale, (whole - steps.value) / self.reward_scale
             priority = measured_size(self._rules.priority_source, *sizes, priority)
-        return CompositeBatch(steps, beyond, priority, self._episodes[column])
+        return CompositeBatch(steps, beyond, priority, self._episodes[stream])
 
 
 def _select(nest: Any, index: Any) -> Any:
     return tree_map(lambda values: values[index], nest)
+
+
+def _joined(pieces: list[WaitingRows]) -> WaitingRows:
+    return pieces[0] if len(pieces) == 1 else concatenate(pieces, 0)

@@ -27,6 +27,8 @@ from tfrl.spaces.observations import MASK_KEY, Observation, stack_observations
 from tfrl.system.errors import UserError, suggestion
 from tfrl.system.tensorflow_setup import import_tensorflow
 
+_ACTING = ("actor", "normalizer/observation", "normalizer/return")
+
 
 class LoadedAgent(NamedTuple):
     """An agent restored from a checkpoint, ready to act."""
@@ -83,8 +85,12 @@ def _one_policy(config: TrainConfig, whole: Agent, index: int) -> Agent:
     network = dataclasses.replace(config.network, separate_actor_from_critic=True)
     own = dataclasses.replace(config, network=network).agent
     agent = Agent(own, spec, make_compiler(own, spec))
-    acting = {k: v for k, v in agent.network.variables.items() if not k.startswith("critic")}
+    acting = {k: v for k, v in agent.network.variables.items() if k.startswith(_ACTING)}
     assign(acting, values_of(trained.variables))
+    if (own_novelty := agent.network.intrinsic) and trained.intrinsic:
+        # The actor may read the predictor's last layer. The others read every policy's heads.
+        last = [each.blocks["intrinsic/predictor"][-1] for each in (own_novelty, trained.intrinsic)]
+        last[0].set_weights(last[1].get_weights())
     return agent
 
 

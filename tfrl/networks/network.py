@@ -16,9 +16,8 @@ from tfrl.networks.model import NetworkInputs, NetworkParts, Outputs, PolicyMode
 from tfrl.networks.moments import Moments, RunningMoments
 from tfrl.networks.opponent_pool import OpponentPool
 from tfrl.networks.variables import Variables
-from tfrl.spaces.context import CONTEXT
+from tfrl.spaces.context import CONTEXT, MEMORY
 from tfrl.spaces.observations import Observation
-from tfrl.spaces.turns import MEMORY
 from tfrl.system.lazy import tf
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.episodes import EpisodeTrace
-from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import probe_start
 from tfrl.environment.screens.frame_capture import CapturedFrames, FrameCapture
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.report.episode_content import EpisodeContent
 from tfrl.report.run_page import Report

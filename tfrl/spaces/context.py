@@ -15,6 +15,8 @@ from tfrl.spaces.nesting import pick
 from tfrl.spaces.observations import Observation
 
 CONTEXT = "#context"
+MEMORY = "#memory"
+"""[..., S]: the acting agent's recurrent state, where several agents share a batch's column."""
 
 
 class Context:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrl.environment.multi_agent.roster import Roster
+from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
-from tfrl.spaces.turns import TURN, Turn
 from tfrl.system.files import atomic_file
 
 _ROWS_FOR_MOMENTS = 64

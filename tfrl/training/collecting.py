@@ -6,6 +6,8 @@ import queue
 from collections.abc import Callable
 from concurrent import futures
 
+import numpy as np
+
 from tfrl.environment.manager import Collected
 from tfrl.experience.accumulator import BigBatchAccumulator, EpisodePacker
 from tfrl.experience.batch import ExperienceBatch
@@ -28,6 +30,8 @@ class BatchAssembler:
         self._accumulator = BigBatchAccumulator[ExperienceBatch](big_batch_size)
         self._ready: list[ExperienceBatch] = []
         self._packer = None
+        self._unpacked_steps = 0
+        """Opponents' moves, which count as steps but are in no episode that is packed."""
         if config.returns.episode_return:
             self._packer = EpisodePacker(config.batches.batch_size, big_batch_size)
 
@@ -35,19 +39,25 @@ class BatchAssembler:
     def waiting_steps(self) -> int:
         if not self._packer:
             return self._accumulator.waiting_steps
-        return self._packer.waiting_steps + sum(w.manager.uncomposed_steps for w in self._workers)
+        uncomposed = sum(each.manager.uncomposed_steps for each in self._workers)
+        return self._packer.waiting_steps + self._unpacked_steps + uncomposed
 
     def add(self, rollouts: list[Collected]) -> None:
         if self._packer:
             self._packer.add([each for rollout in rollouts for each in rollout.composites])
+            for each in rollouts:
+                self._unpacked_steps += each.step_count - int(each.batch.trajectory.steps.sum())
         else:
             self._ready += filter(None, (self._accumulator.add(each.batch) for each in rollouts))
 
     def take(self) -> ExperienceBatch | None:
         """The next complete big batch, or None if more rollouts are needed."""
-        if self._packer:
-            return self._packer.take(float(self._network.reward_scale()))
-        return self._ready.pop(0) if self._ready else None
+        if not self._packer:
+            return self._ready.pop(0) if self._ready else None
+        if batch := self._packer.take(float(self._network.reward_scale())):
+            moves, self._unpacked_steps = batch.step_count + self._unpacked_steps, 0
+            batch = batch._replace(moves=np.array([[moves]]))
+        return batch
 
     def state(self) -> State:
         return {"waiting": (self._packer or self._accumulator).waiting, "ready": self._ready}

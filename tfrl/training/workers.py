@@ -13,9 +13,8 @@ from tfrl.environment.backends.choice import ORIGINALS, is_controllable, open_ba
 from tfrl.environment.backends.graph import GraphCollector
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.manager import EnvironmentManager
-from tfrl.environment.multi_agent.manager import GameManager
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.rollout import (
+from tfrl.environment.stepping.collector import (
     Collector,
     LocalRollouts,
     PythonCollector,
@@ -69,7 +68,7 @@ def make_worker(
     generator = seeds.generator(config.run.seed, "rollouts", thread, global_step)
     noise = config.algorithm.make_noise(config, spec.actions, generator, len(indices), global_step)
     if pool := agent.network.opponent_pool:
-        noise = PoolNoise(noise, pool)
+        noise = PoolNoise(noise, pool, spec.actions)
     shape = length * spec.turns_per_round, len(indices)
 
     def open_collector(backend: str) -> Collector:
@@ -103,12 +102,11 @@ def make_worker(
     fallback = open_originals if is_imitation and not source.calls else None
     composer = None
     if config.uses_composites:
-        composer = Composer(
-            composite_rules(config), indices, source.environment_count, source.plan.first_index
-        )
+        counts = source.environment_count, source.plan.first_index, spec.turns_per_round
+        composer = Composer(composite_rules(config), indices, *counts)
     heads = config.reward_heads, config.value_heads
-    visits = agent.network.make_visits(len(indices))
-    manager = (GameManager if spec.roster else EnvironmentManager)(
+    visits = agent.network.make_visits(len(indices) * spec.turns_per_round)
+    manager = EnvironmentManager(
         spec, indices, collector, agent, *heads, composer, keeps_traces, visits, fallback
     )
     sync = agent.sync if isinstance(agent, LocalAgent) else lambda: None

@@ -7,9 +7,9 @@ from tests.environment.turns import decisions
 from tests.support.envs.games import Nim, Twins
 from tests.support.rig import Rig, spec_of
 from tfrl.commands.startup.fitting import fit_to_game
+from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.environment.probe import describe
 from tfrl.runs.settings.resolve import resolve
-from tfrl.spaces.turns import TURN, Turn
 from tfrl.system.errors import UserError
 
 pytestmark = pytest.mark.quick

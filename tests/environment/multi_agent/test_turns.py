@@ -11,7 +11,7 @@ from tests.support.rig import QUICK, Rig, spec_of, training_episodes
 from tfrl.algorithms.learning.samples import returns_of
 from tfrl.environment.multi_agent.results import Seating, result_statistics
 from tfrl.environment.multi_agent.roster import assign_policies
-from tfrl.spaces.turns import TURN, Turn
+from tfrl.environment.multi_agent.turns import TURN, Turn
 
 
 @pytest.mark.parametrize(("seed", "length"), [(1, 1), (2, 3), (3, 20)])

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tfrl.algorithms.acting.agent import Agent
+from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.stepping.exploration import PolicyNoise
 from tfrl.networks.opponent_pool import POOL, OpponentPool, scores_against_live
+from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import Observation
-from tfrl.spaces.turns import TURN, Turn
 
 
 def training_actor(agent: Agent, make_actor: Callable[[Agent], Actor]) -> Actor:
@@ -68,14 +69,28 @@ class PoolActor:
 
 
 class PoolNoise(PolicyNoise):
-    """Adds a column to other noise: a snapshot, drawn more often the more it wins."""
+    """Adds a column to other noise: a snapshot, drawn more often the more it wins.
 
-    def __init__(self, inner: PolicyNoise, pool: OpponentPool) -> None:
+    It follows the column that flags random actions, which is added too if the noise has none.
+    """
+
+    def __init__(self, inner: PolicyNoise, pool: OpponentPool, actions: ActionSpec) -> None:
         self._inner, self._pool, self.generator = inner, pool, inner.generator
+        self._size = actions.logit_count + actions.number_count + 1
 
     def draw(self, shape: tuple[int, int], dtype: Any) -> np.ndarray:
         noise, records = self._inner.draw(shape, dtype), self._pool.records
         if not (scores := scores_against_live(records)).any():
             return noise
         drawn = self.generator.choice(records["number"], (*shape, 1), p=scores / scores.sum())
-        return np.concatenate([noise, drawn], axis=-1, dtype=dtype)
+        is_random = np.zeros((*shape, self._size - noise.shape[-1]))
+        return np.concatenate([noise, is_random, drawn], axis=-1, dtype=dtype)
+
+    def count(self, is_over: np.ndarray) -> None:
+        self._inner.count(is_over)
+
+    def state(self) -> dict[str, Any]:
+        return self._inner.state()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._inner.restore(state)

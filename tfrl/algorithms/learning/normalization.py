@@ -33,7 +33,7 @@ def batch_moments(network: Network, batch: ExperienceBatch) -> tuple[Moments, ..
         found.append(return_moments(batch))
     if intrinsic := network.intrinsic:
         seen = next_observation_of(trajectory)
-        found += [head.batch_moments(seen[k], is_live) for k, head in intrinsic.inputs.items()]
+        found += [head.batch_moments(seen[k], live_rows(k)) for k, head in intrinsic.inputs.items()]
         found.append(moments_of(returns[:, 1:], is_live))
     return tuple(found)
 

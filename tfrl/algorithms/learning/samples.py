@@ -74,7 +74,8 @@ def next_observation_of(trajectory: Trajectory) -> Observation:
     ended = trajectory.terminated | trajectory.truncated
     following = {}
     for name, seen in trajectory.observation.items():
-        final = trajectory.final_observation[name]
+        if (final := trajectory.final_observation.get(name)) is None:
+            continue  # An agent's memory, which only its own turns have.
         is_final = tf.reshape(ended, (*ended.shape, *[1] * (seen.shape.rank - 2)))
         following[name] = tf.where(is_final, final, tf.concat([seen[1:], final[-1:]], axis=0))
     return following

@@ -1,6 +1,7 @@
 """Fits a new run's settings to its environment. What the user has chosen always comes first."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,14 @@ _VALIDATION_GAMES = 100
 _MOST_VALIDATION_EPISODES = 1000
 
 
-def fit_to_spaces(resolved: Resolved, spec: EnvironmentSpec) -> Resolved:
-    """Applies the general preset, if the run takes it."""
+def fit_to_spaces(
+    resolved: Resolved, spec: EnvironmentSpec, flags: Collection[str] = ()
+) -> Resolved:
+    """Applies the general preset, if the run takes it. flags: those that the user gave."""
+    episodic = "episodic_intrinsic_return"
+    if spec.roster and resolved.config.novelty.intrinsic_reward and episodic not in flags:
+        fitted = resolved.with_flags("the game", {episodic: True})
+        resolved = dataclasses.replace(fitted, explicit=resolved.explicit)
 
     def check(config: TrainConfig) -> None:
         preflight.check_compatible(config, spec)

@@ -142,7 +142,7 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
         )
     check_before_probing(config)
     spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
-    resolved = fitting.fit_to_game(fitting.fit_to_spaces(resolved, spec), flags, spec)
+    resolved = fitting.fit_to_game(fitting.fit_to_spaces(resolved, spec, flags), flags, spec)
     preflight.check_compatible(resolved.config, spec)
     for name, switch in unused_flags(resolved).items():
         log.warning(f"--{name} does nothing without --{switch}.")

@@ -31,6 +31,8 @@ class Departure(NamedTuple):
     """All that it has received since its last decision."""
     observation: Observation | None
     """Its last one, if it was truncated. None if it terminated."""
+    mask: np.ndarray | None = None
+    """That observation's, if the spec keeps final masks."""
 
 
 class TurnEvents(NamedTuple):
@@ -39,6 +41,8 @@ class TurnEvents(NamedTuple):
     departures: list[Departure]
     action: Action | None
     """[1, ...], in the mover's own space: what a fixed opponent did in the policy's place."""
+    flagged: list[int]
+    """The agents whose latest decision has led to a good step."""
 
 
 class VectorStep(NamedTuple):
@@ -84,9 +88,9 @@ def step_result_dtype(spec: EnvironmentSpec) -> np.dtype:
     """`StepResult` as a NumPy record. Empty components are left out: NumPy copies them slowly."""
     repeats, flags = spec.config.repeats[-1], [bool] * 4
     kinds = [np.float64, (np.float64, (repeats,)), np.int32, *flags]
-    kinds.append((np.float64, (repeats, spec.component_count)))
+    kinds.append((np.float64, (repeats, spec.paid_count)))
     fields = list(zip(StepResult._fields, kinds, strict=True))
-    return np.dtype(fields if spec.component_count else fields[:-1])
+    return np.dtype(fields if spec.paid_count else fields[:-1])
 
 
 def step_components(result: np.ndarray) -> np.ndarray:

@@ -8,13 +8,13 @@ from tfrl.environment.backends.batched import (
     open_vector_form,
     stacks_itself,
 )
-from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.backends.subprocesses import SubprocessBackend
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.graph_world import TWINS
 from tfrl.environment.opening import extras
 from tfrl.environment.opening.factory import has_splits
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.parts import open_in_process
 from tfrl.environment.supervisor import Supervisor
 from tfrl.system.errors import UserError
 

@@ -7,7 +7,6 @@ import numpy as np
 from tfrl.environment.backends.base import Finals, VectorStep, View, step_result_dtype
 from tfrl.environment.control import EnvironmentCall, apply_call
 from tfrl.environment.episodes import EpisodeSource
-from tfrl.environment.multi_agent.runner import GameRunner
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import EnvRunner, StepResult
 from tfrl.spaces.actions import Action
@@ -125,31 +124,3 @@ class InProcessBackend:
             snapshot = np.array([each.snapshot() for each in runners])
         observation = stack_observations([each.observation for each in runners])
         return View(observation, mask, self._empty, snapshot)
-
-
-class GameBackend(InProcessBackend):
-    """For PettingZoo environments."""
-
-    runner_type = GameRunner
-    _runners: list[GameRunner]  # type: ignore[assignment]
-
-    def step(self, action: Action) -> VectorStep:
-        step, events = super().step(action), {}
-        for column, runner in enumerate(self._runners):
-            if runner.events:
-                events[column], runner.events = runner.events, None
-        return step._replace(events=events)
-
-    def _decode(self, action: Action) -> list[Any]:
-        """Of a joint action, a runner reads only the part of the policy whose turn it is."""
-        roster = self._runners[0].roster
-        if not roster.has_several_policies:
-            return super()._decode(action)
-        decoded: dict[int, list[Any]] = {}
-        rows = []
-        for column, runner in enumerate(self._runners):
-            name, _, actions, _ = roster.policies[index := roster.policy_of[runner.agent]]
-            if index not in decoded:
-                decoded[index] = actions.decode(roster.own_action(index, action))
-            rows.append({name: decoded[index][column]})
-        return rows

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.backends.base import Finals, OrdinaryResults, VectorStep, View
-from tfrl.environment.backends.in_process import GameBackend, InProcessBackend
+from tfrl.environment.backends.in_process import InProcessBackend
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import KEYS_OF_NOTE, EnvRunner, StepResult
@@ -20,15 +20,9 @@ from tfrl.system.watchdog import watched
 _REWARD_TYPES = frozenset((float, int, np.float64, np.float32, np.int64))
 
 
-def open_in_process(
-    spec: EnvironmentSpec, indices: range, source: EpisodeSource
-) -> InProcessBackend:
-    if spec.roster:
-        return GameBackend(spec, indices, source)
-    config = spec.config
+def is_plain(spec: EnvironmentSpec) -> bool:
     has_extras = spec.context.size or spec.component_count or spec.snapshot_size
-    is_plain = config.repeats == (1,) and config.frame_stack == 1 and not has_extras
-    return (PlainBackend if is_plain else InProcessBackend)(spec, indices, source)
+    return spec.config.repeats == (1,) and spec.config.frame_stack == 1 and not has_extras
 
 
 class PlainRunner(EnvRunner):

@@ -7,11 +7,11 @@ from optree import tree_map
 
 from tfrl.config.run import split_evenly
 from tfrl.environment.backends.base import VectorStep, View, step_result_dtype
-from tfrl.environment.backends.plain import open_in_process
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeSource
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.parts import open_in_process
 from tfrl.environment.supervisor import FAULTS, Supervisor
 from tfrl.experience.batch import concatenate
 from tfrl.spaces.actions import Action

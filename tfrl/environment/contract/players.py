@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import StepResult
 from tfrl.system.processes.parent import ChildProcess
 from tfrl.system.watchdog import SECONDS_TO_START, watched

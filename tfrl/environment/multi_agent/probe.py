@@ -13,12 +13,12 @@ from tfrl.environment.contract.generators import ALL_GENERATORS, PrivateGenerato
 from tfrl.environment.episodes import DEFAULT_STEP_CAP
 from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTaking
 from tfrl.environment.multi_agent.roster import PolicySpaces, Roster, assign_policies
+from tfrl.environment.multi_agent.turns import STATE
 from tfrl.environment.names import with_names
 from tfrl.environment.spec import EnvironmentSpec, observed
 from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import MASK_KEY, ObservationSpec
-from tfrl.spaces.turns import STATE
 from tfrl.system import seeds
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
 from tfrl.system.watchdog import SECONDS_TO_START, watched
@@ -49,15 +49,12 @@ def game_spec(
 ) -> EnvironmentSpec:
     """The spec of the joint spaces."""
     sources = dict.fromkeys(each.mask_source for each in roster.policies if each.mask_source)
-    # A manipulator must see each agent's reward, where several are paid in one step.
-    by_agent = config.extrinsic_reward_manipulator != "identity"
     return EnvironmentSpec(
         config,
         training,
         roster.joint_observations(),
         roster.joint_actions(),
         " and ".join(sources) or None,
-        reward_shape=(len(roster.agents),) if by_agent else (),
         roster=roster,
         **abilities,
     )

@@ -8,26 +8,23 @@ at the rollout's end has no weight, and is carried into the next rollout. So a c
 each agent besides the rollout's T.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.multi_agent.roster import Roster
+from tfrl.environment.backends.base import Departure
+from tfrl.environment.multi_agent.results import OPPONENT
+from tfrl.environment.multi_agent.turns import TURN, Turn
+from tfrl.environment.rewards import ReturnFilter, make_manipulator
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.decisions import Decisions, Regrouper
 from tfrl.environment.stepping.rollout import Rollout
 from tfrl.experience.batch import Trajectory, concatenate
-from tfrl.spaces.observations import Observation
-from tfrl.spaces.turns import MEMORY, TURN, Turn
+from tfrl.spaces.context import MEMORY
 
-
-class Regrouped(NamedTuple):
-    """Arrays [agents + T, B]."""
-
-    trajectory: Trajectory
-    reward: np.ndarray
-    """Raw."""
-    places: np.ndarray
-    """[T, B]: the row that each of the rollout's turns has gone to."""
+_WEIGHTLESS, _GOES_ON, _TERMINATED, _TRUNCATED, _CUT, _LOST = range(6)
+"""How a row ends. A cut one goes on in the row after it, which is still open or has been lost."""
 
 
 class _Column:
@@ -38,107 +35,165 @@ class _Column:
         """The rows of each agent in the episode. The last of them awaits its reward."""
         self.runs = [self.open.get(agent, [agent]) for agent in range(len(is_carried))]
         self.reward = [0.0] * length
-        self.is_complete = [False] * length
-        self.terminated = [True] * length
-        """It stays true for rows without weight, which then need no bootstrap."""
-        self.cuts: dict[int, int | Observation] = {}
-        """The truncated rows, each with the row or the observation that it bootstraps from."""
+        self.ending = [_WEIGHTLESS] * length
+        self.truncations: dict[int, Departure] = {}
 
     def add(self, row: int, agent: int, reward: float) -> None:
         """reward: what the agent has received since its previous row."""
         if run := self.open.get(agent):
-            self._complete(run[-1], reward, terminated=False)
+            self.reward[run[-1]], self.ending[run[-1]] = reward, _GOES_ON
             run.append(row)
         else:
             self.open[agent] = [row]
             self.runs.append(self.open[agent])
 
-    def depart(self, agent: int, reward: float, observation: Observation | None) -> None:
-        if run := self.open.pop(agent, None):
-            self._complete(run[-1], reward, terminated=observation is None)
-            if observation is not None:
-                self.cuts[run[-1]] = observation
+    def depart(self, departure: Departure) -> None:
+        if run := self.open.pop(departure.agent, None):
+            self.reward[run[-1]], self.ending[run[-1]] = departure.reward, _TERMINATED
+            if departure.observation is not None:
+                self.ending[run[-1]], self.truncations[run[-1]] = _TRUNCATED, departure
 
-    def cut_all(self) -> dict[int, int]:
+    def cut_all(self, ending: int) -> dict[int, int]:
         """Ends every run before its open decision. Returns those decisions' rows by agent."""
         runs, self.open = self.open, {}
-        self.cuts |= {run[-2]: run[-1] for run in runs.values() if len(run) > 1}
+        for run in runs.values():
+            self.ending[run[-1]] = ending
+            if len(run) > 1:
+                self.ending[run[-2]] = _CUT
         return {agent: run[-1] for agent, run in runs.items()}
 
-    def _complete(self, row: int, reward: float, terminated: bool) -> None:
-        self.reward[row], self.is_complete[row], self.terminated[row] = reward, True, terminated
 
+class TurnRegrouper(Regrouper):
+    """Its rows are [agents + T, B]."""
 
-class Regrouper:
-    """Call `regroup`, and then `acting_log_prob`, for each rollout."""
-
-    def __init__(self, roster: Roster, width: int) -> None:
-        self._active = roster.active_parts()
-        self._columns = np.arange(width)
-        self._is_carried = np.zeros((len(roster.agents), width), bool)
+    def __init__(self, spec: EnvironmentSpec, indices: range, joins_returns: bool) -> None:
+        """joins_returns: running returns go on across rollouts, as they must if those are short."""
+        super().__init__(spec)
+        self._indices, self._joins_returns = indices, joins_returns
+        self._manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
+        self._active = spec.lineup.active_parts()
+        self._columns = np.arange(len(indices))
+        self._is_carried = np.zeros((spec.turns_per_round, len(indices)), bool)
         self._carried: Any = None
-        """[agents, B, ...]: the observations, masks and actions of the open decisions."""
-        self._log_prob = np.zeros(self._is_carried.shape)
+        """[agents, B, ...]: what the rollouts held of the open decisions."""
+        self._kept: dict[Any, np.ndarray] = {}
+        """[agents, B]: what was computed for them."""
 
-    def forget(self) -> None:
-        """Drops the open decisions, whose episodes are lost."""
-        self._is_carried[:] = False
-
-    def regroup(self, rollout: Rollout) -> Regrouped:
+    def regroup(
+        self, rollout: Rollout, step_rewards: np.ndarray, components: np.ndarray
+    ) -> Decisions:
+        """The rewards are unused: they are what each turn showed, and not what it earned."""
         count, columns = len(self._is_carried), self._columns
-        new = rollout.observation, rollout.mask, rollout.action
+        is_flagged, times = rollout.result["is_flagged"], np.indices(rollout.result.shape)[0]
+        new = rollout.observation, rollout.mask, rollout.action, rollout.snapshot, is_flagged, times
         if self._carried is None:
             self._carried = tree_map(lambda values: values[:1].repeat(count, 0), new)
         rows = concatenate([self._carried, new], axis=0)
-        plans = [self._plan(rollout, column) for column in columns.tolist()]
-        self._was_carried, self._is_carried = self._is_carried, np.zeros_like(self._is_carried)
-        self._open_rows = np.zeros(self._is_carried.shape, int)
+        plans = [self._plan(rollout, column, rows[4]) for column in columns.tolist()]
+        self._arrived = self._is_carried.nonzero()
+        self._is_carried, open_rows = (
+            np.zeros_like(self._is_carried),
+            np.zeros_like(rows[5][:count]),
+        )
         for column, plan in enumerate(plans):
-            for agent, row in plan.cut_all().items():
-                self._is_carried[agent, column], self._open_rows[agent, column] = True, row
-        self._carried = tree_map(lambda values: values[self._open_rows, columns], rows)
+            for agent, row in plan.cut_all(_WEIGHTLESS).items():
+                self._is_carried[agent, column], open_rows[agent, column] = True, row
+        self._carried = tree_map(lambda values: values[open_rows, columns], rows)
+        self._carried[5][:] -= len(times)
 
-        self._order = order = np.array([[row for run in p.runs for row in run] for p in plans]).T
-        self._places = places = np.argsort(order, axis=0)
-
-        def in_order(name: str) -> np.ndarray:
-            return np.array([getattr(plan, name) for plan in plans]).T[order, columns]
-
-        observation, mask, action = tree_map(lambda values: values[order, columns], rows)
-        final = {name: each.copy() for name, each in observation.items() if name != MEMORY}
-        truncated = np.zeros(order.shape, bool)
-        for column, plan in enumerate(plans):
-            for row, source in plan.cuts.items():
-                if isinstance(source, int):
-                    source = {name: rows[0][name][source, column] for name in final}
-                truncated[places[row, column], column] = True
-                for name, values in source.items():
-                    final[name][places[row, column], column] = values
+        order = np.array([[row for run in plan.runs for row in run] for plan in plans]).T, columns
+        places = np.argsort(order[0], axis=0)
+        self._arrived_places = places[self._arrived], self._arrived[1]
+        self._open_places = places[open_rows, columns], columns
+        seen, mask, action, snapshot, is_flagged, times = tree_map(lambda x: x[order], rows)
+        ending = np.array([plan.ending for plan in plans]).T[order]
+        self._is_cut = ending == _CUT
+        is_live = (ending != _WEIGHTLESS) & (ending != _LOST)
+        own = {name: each for name, each in seen.items() if name != MEMORY}
+        final, final_mask = self._following(own, mask, ending, plans, places)
         trajectory = Trajectory(
-            observation=observation,
+            observation=seen,
             final_observation=final,
             mask=mask,
             action=action,
-            active=self._active[observation[TURN][..., Turn.POLICY].astype(int)],
-            steps=in_order("is_complete").astype(np.int32),
-            terminated=in_order("terminated"),
-            truncated=truncated,
-            initial_state=observation.get(MEMORY, rollout.initial_state[None])[:1],
+            active=self._active[self._spec.policy_of(seen)],
+            steps=is_live.astype(np.int32),
+            terminated=~is_live | (ending == _TERMINATED),  # No weight, so no bootstrap.
+            truncated=self._is_cut | (ending == _TRUNCATED),
+            initial_state=seen.get(MEMORY, rollout.initial_state[None])[:1],
             following_observation={},
+            final_mask=final_mask,
         )
-        return Regrouped(trajectory, in_order("reward"), places[count:])
+        self._spec.value_check.enforce(
+            final,
+            lambda row: (f"Environment {self._indices[row[1]]}", " to an agent"),
+            trajectory.truncated,
+            "last observation",
+        )
+        reward = np.zeros(ending.shape)
+        reward[is_live] = self._manipulator(np.array([p.reward for p in plans]).T[order][is_live])
+        is_truncated = (ending == _TRUNCATED) | (ending == _LOST)
+        return Decisions(
+            trajectory,
+            trajectory._replace(observation=own, truncated=is_truncated),
+            step_rewards=reward[..., None],
+            components=np.empty((*reward.shape, 1, 0)),
+            is_over=is_truncated | (ending == _TERMINATED),
+            is_flagged=is_flagged,
+            snapshot=snapshot,
+            agents=self._spec.agent_of(seen),
+            as_played=(places[count:], columns),
+            carried=tuple(zip(*self._arrived_places, -times[self._arrived_places], strict=True)),
+            moves=rollout.result["steps"].sum(0, keepdims=True),
+        )
 
     def acting_log_prob(self, scored: np.ndarray) -> np.ndarray:
-        """The regrouped rows' log-probabilities, with those of carried rows from when they acted.
+        acting = self._recalled("log_prob", scored.copy())
+        self._kept["log_prob"] = acting[self._open_places]
+        return acting
 
-        scored [agents + T, B]: under the weights that played this rollout.
-        """
-        as_they_came = scored[self._places, self._columns]
-        np.copyto(as_they_came[: len(self._log_prob)], self._log_prob, where=self._was_carried)
-        self._log_prob = as_they_came[self._open_rows, self._columns]
-        return as_they_came[self._order, self._columns]
+    def running_returns(
+        self, so_far: ReturnFilter, reward: np.ndarray, steps: np.ndarray, ended: np.ndarray
+    ) -> np.ndarray:
+        if not self._joins_returns:
+            return so_far(reward, steps, ended)
+        earlier = self._recalled(so_far, np.zeros(reward.shape))
+        # An open decision takes no step, so its row holds the return of the one before it.
+        returns = so_far(reward + so_far.gamma**steps * earlier, steps, ended & ~self._is_cut)
+        self._kept[so_far] = returns[self._open_places]
+        return returns
 
-    def _plan(self, rollout: Rollout, column: int) -> _Column:
+    def past_version(self, rollout: Rollout, place: tuple[int, int]) -> int:
+        has_opponent = OPPONENT in rollout.endings[place].statistics
+        return int(rollout.observation[TURN][place][Turn.SNAPSHOT]) if has_opponent else 0
+
+    def forget(self) -> None:
+        self._is_carried[:] = False
+
+    def _recalled(self, key: Any, values: np.ndarray) -> np.ndarray:
+        """Writes what was kept under this key into the rows that were carried here."""
+        if key in self._kept:
+            values[self._arrived_places] = self._kept[key][self._arrived]
+        return values
+
+    def _following(
+        self, seen: Any, mask: np.ndarray, ending: np.ndarray, plans: list[_Column], places: Any
+    ) -> tuple[Any, Any]:
+        """The observation and the mask after each decision. Without any, its own stand in."""
+        goes_on = (ending == _GOES_ON) | (ending == _CUT)
+        rows = np.arange(len(ending))[:, None] + goes_on, self._columns
+        final = {name: each[rows] for name, each in seen.items()}
+        final_mask = mask[rows] if self._spec.keeps_final_mask else mask[:0]
+        for column, plan in enumerate(plans):
+            for row, departure in plan.truncations.items():
+                for name, values in (departure.observation or {}).items():
+                    final[name][places[row, column], column] = values
+                if departure.mask is not None:
+                    final_mask[places[row, column], column] = departure.mask
+        return final, self._usable(final_mask, mask)
+
+    def _plan(self, rollout: Rollout, column: int, is_flagged: np.ndarray) -> _Column:
+        """Also marks the good steps in is_flagged, whose rows are as they came."""
         count, events = len(self._is_carried), rollout.events or {}
         turns = rollout.observation[TURN][:, column]
         plan = _Column(self._is_carried[:, column].tolist(), count + len(turns))
@@ -155,8 +210,10 @@ class Regrouper:
             else:
                 plan.add(count + time, agent, reward)
             if not steps:  # The environment failed, and was restarted.
-                plan.cut_all()
-            elif (time, column) in events:
-                for departure in events[time, column].departures:
-                    plan.depart(*departure)
+                plan.cut_all(_LOST)
+            elif event := events.get((time, column)):
+                for each in plan.open.keys() & event.flagged:
+                    is_flagged[plan.open[each][-1], column] = True
+                for departure in event.departures:
+                    plan.depart(departure)
         return plan

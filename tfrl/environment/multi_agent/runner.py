@@ -3,9 +3,8 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.backends.base import Departure, TurnEvents
@@ -20,26 +19,15 @@ from tfrl.environment.episodes import (
 from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTaking
 from tfrl.environment.multi_agent.results import is_reserved, result_statistics, seating_of
 from tfrl.environment.multi_agent.roster import Player, blank_heads
+from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.runner import EnvRunner, StepResult
+from tfrl.environment.stepping.runner import GOOD_STEP, AgentTurn, EnvRunner, StepResult
 from tfrl.spaces import masks
 from tfrl.spaces.nesting import pick
 from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
-from tfrl.spaces.turns import TURN
 from tfrl.system import seeds
 from tfrl.system.errors import UserError
 from tfrl.system.watchdog import watched
-
-
-class AgentTurn(NamedTuple):
-    """One agent's turn, with what a rule reads of a single agent's `EnvRunner`."""
-
-    spec: EnvironmentSpec
-    env: gym.Env
-    raw_observation: Any
-    info: dict[str, Any]
-    mask: np.ndarray
-    step_count: int
 
 
 @dataclass
@@ -52,11 +40,14 @@ class _OpenDecision:
     follows_rest: bool
     """Whether the agent has been away and come back, at any time before it."""
     reward: float = 0.0
+    history: np.ndarray | None = None
+    """[1, size]: its own context with the action that it took, under --history_input."""
     rest: AgentView | None = None
     """The view with which the agent went away unflagged, if it has."""
     has_left: bool = False
     last_observation: Observation | None = None
     """Joint, for one that has left by truncation."""
+    last_mask: np.ndarray | None = None
 
 
 class GameRunner(EnvRunner):
@@ -79,8 +70,6 @@ class GameRunner(EnvRunner):
         self.env.refuse = spec.config.refuse
         self._pays_late = roster.pays_late
         """If so, an agent's last decision stays open after it has left, until the episode ends."""
-        self.agent = 0
-        """The index of the agent whose turn it is."""
         self.events: TurnEvents | None = None
         """Those of the latest step, if there were any."""
         self._specs = [spec.of_policy(index) for index in range(len(roster.policies))]
@@ -88,6 +77,8 @@ class GameRunner(EnvRunner):
         self._state_spec = copy.copy(spec.observations)
         self._state_spec.heads = spec.observations.state_heads
         self._blank = blank_heads(spec.observations) if roster.has_several_policies else {}
+        self._blank_turn = spec.blank_context()
+        self._flagged: list[int] = []
         self._outlines = [outline(each.actions.space) for each in roster.policies]
         self._players: dict[tuple[int, int], Player] = {}
         self._ask: Callable[[], Any] = self._opponents_action
@@ -123,6 +114,9 @@ class GameRunner(EnvRunner):
                 action = roster.policies[policy].actions.decode(taken)[0]
             elif roster.has_several_policies:
                 action = action[roster.policies[policy].name]
+            if self._has_context:
+                context = self._specs[policy].context
+                self._open[self.agent].history = context.after(context.first[None], action, 0)
             if not self.step_count % 64:
                 self._check_action_space(self.agent)
             self.step_count += 1
@@ -130,7 +124,9 @@ class GameRunner(EnvRunner):
             departures = self._advance(progress)
         except (Exception, SystemExit) as error:
             self._fail_step(error)
-        self.events = TurnEvents(departures, taken) if departures or taken else None
+        self.events = None
+        if departures or taken or self._flagged:
+            self.events, self._flagged = TurnEvents(departures, taken, self._flagged), []
         is_over = progress[0] is None
         if self.capture and self.step_count <= MAX_EVALUATED_STEPS:
             self.capture.add_info(self.info)
@@ -150,6 +146,10 @@ class GameRunner(EnvRunner):
         statistics |= result_statistics(self.roster, self._seating, self._returns)
         moves = MoveResults(np.array(self._move_rewards), self._terminated_moves)
         return ending._replace(statistics=statistics, moves=moves)
+
+    def final_mask(self) -> np.ndarray:
+        """The last mover's. Each agent's own comes with its departure."""
+        return self.mask
 
     def raw_head(self, head: ObservationHead) -> Any:
         if not self.roster.has_several_policies:
@@ -187,21 +187,29 @@ class GameRunner(EnvRunner):
                     self._leave(decision.rest._replace(is_truncated=goes_on))
             return self._departures(list(self._open))
         self._pay(turn)
-        agent, policy = turn.agent, self.roster.policy_of[turn.agent]
+        agent = turn.agent
         # One that joins again begins a new return, which closes its earlier one.
         departures = self._departures([agent] if self._pays_late else [each.agent for each in left])
         before = self._open.get(agent)
         self.agent, self.raw_observation, self.info = agent, turn.observation, turn.info
         self._turn_reward, self._is_first = (before or turn).reward, before is None
         own, self.observation = self._observe(turn, before.observation if before else None)
-        head = agent, policy, self._is_first, self._is_opponent[agent], self._turn_reward, 0
-        self.observation[TURN] = np.array(head, np.float64)
+        self.observation[TURN] = self._turn_head(agent, before, self._turn_reward)
         follows_rest = bool(before and (before.follows_rest or before.rest))
         self._open[agent] = _OpenDecision(self.step_count, own, follows_rest)
         if self.step_count < MAX_EVALUATED_STEPS:
             self._move_rewards.append(0.0)
-        self._read_own_mask(policy)
+        self._read_turns_mask(turn)
         return departures
+
+    def _turn_head(self, agent: int, before: _OpenDecision | None, reward: float) -> np.ndarray:
+        """before: the agent's previous decision. reward: what it has received since."""
+        policy, head = self.roster.policy_of[agent], self._blank_turn.copy()
+        head[Turn.AGENT :] = agent, policy, before is None, self._is_opponent[agent], reward, 0
+        if before and before.history is not None:
+            context = self._specs[policy].context
+            head[: context.size] = context.with_reward(before.history, np.array([[reward]]), np)[0]
+        return head
 
     def _pay(self, view: AgentView) -> None:
         agent, reward = view[:2]
@@ -211,6 +219,8 @@ class GameRunner(EnvRunner):
             decision.reward += reward
             if decision.move < MAX_EVALUATED_STEPS:
                 self._move_rewards[decision.move] = decision.reward
+            if view.info.get(GOOD_STEP):
+                self._flagged.append(agent)
         elif reward and view.is_late:  # Random play did not come across this.
             self._pays_late = True
         if not self._is_opponent[agent]:
@@ -251,6 +261,8 @@ class GameRunner(EnvRunner):
             decision.last_observation = self._joint(view.agent, decision.observation)
         else:
             decision.last_observation = self._observe(view, decision.observation)[1]
+            if self.spec.keeps_final_mask:
+                decision.last_mask = self._mask_of(view)
 
     def _departures(self, agents: list[int]) -> list[Departure]:
         """Closes the last decisions of those of these agents that have left."""
@@ -258,7 +270,9 @@ class GameRunner(EnvRunner):
         for agent in agents:
             if (decision := self._open.get(agent)) and decision.has_left:
                 del self._open[agent]
-                departures.append(Departure(agent, decision.reward, decision.last_observation))
+                if last := decision.last_observation:
+                    last[TURN] = self._turn_head(agent, decision, decision.reward)
+                departures.append(Departure(agent, decision.reward, last, decision.last_mask))
         return departures
 
     def _observe(
@@ -280,24 +294,30 @@ class GameRunner(EnvRunner):
         names = self._names[self.roster.policy_of[agent]]
         return self._blank | {names[name]: values for name, values in own.items()}
 
-    def _read_own_mask(self, policy: int) -> None:
-        _, _, actions, source = self.roster.policies[policy]
-        if source:
-            own = masks.current_mask(actions, None, self.raw_observation, self.info)
-            try:
-                masks.check_some_action_is_legal(actions, own)
-            except UserError as error:
-                raise UserError(f"For {self.roster.agents[self.agent]}: {error}") from None
-        elif MASK_KEY in self.info and actions.choice_count:
+    def _read_turns_mask(self, turn: AgentView) -> None:
+        _, _, actions, source = self.roster.policies[self.roster.policy_of[turn.agent]]
+        if not source and MASK_KEY in turn.info and actions.choice_count:
             raise UserError(
-                f"{self.roster.agents[self.agent]} has an {masks.INFO} that its first turns "
+                f"{self.roster.agents[turn.agent]} has an {masks.INFO} that its first turns "
                 "lacked, too late to be used. Give it on every turn, or in the observation."
             )
-        if not self.roster.has_several_policies:
-            self.mask = own if source else self.mask
-        elif self.spec.mask_size:
-            self.mask = np.ones(self.spec.mask_size, bool)
-            self.mask[self.roster.columns[policy].logits] = own if source else True
+        if self.spec.mask_source:
+            self.mask = self._mask_of(turn, must_allow=True)
+
+    def _mask_of(self, view: AgentView, must_allow: bool = False) -> np.ndarray:
+        """The joint mask, which allows all of the other policies' options."""
+        policy = self.roster.policy_of[view.agent]
+        _, _, actions, source = self.roster.policies[policy]
+        joint = np.ones(self.spec.mask_size, bool)
+        if source:
+            own = masks.current_mask(actions, None, view.observation, view.info)
+            joint[self.roster.columns[policy].logits] = own
+            try:
+                if must_allow:
+                    masks.check_some_action_is_legal(actions, own)
+            except UserError as error:
+                raise UserError(f"For {self.roster.agents[view.agent]}: {error}") from None
+        return joint
 
     def _check_action_space(self, agent: int) -> None:
         space = self.env.game.action_space(self.env.agents[agent])
@@ -319,10 +339,3 @@ class GameRunner(EnvRunner):
         action = self._players[key].decide(turn, self._turn_reward)
         # Rounded as the trace will hold it, so that a replay repeats the episode.
         return action._replace(numbers=action.numbers.astype(self.spec.observations.float_type))
-
-
-def open_runner(
-    spec: EnvironmentSpec, name: str, render: bool = False, **options: Any
-) -> EnvRunner:
-    """The runner that suits the environment. The arguments are those of `EnvRunner`."""
-    return (GameRunner if spec.roster else EnvRunner)(spec, name, render, **options)

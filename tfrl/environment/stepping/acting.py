@@ -8,9 +8,8 @@ import numpy as np
 from tfrl.environment.backends.base import Backend, VectorStep
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.spaces.actions import Action, ActionSpec
+from tfrl.spaces.actions import Action
 from tfrl.spaces.observations import Observation
-from tfrl.spaces.turns import MEMORY, TURN, Turn
 from tfrl.system.errors import Interrupted
 
 
@@ -74,10 +73,10 @@ class ActingLoop:
     """Alternates policy and environments, and keeps the recurrent state between decisions."""
 
     def __init__(
-        self, actions: ActionSpec, backend: Backend, actor: Actor, supervisor: Supervisor
+        self, spec: EnvironmentSpec, backend: Backend, actor: Actor, supervisor: Supervisor
     ) -> None:
         """Resets the environments."""
-        self._actions, self._backend, self._actor = actions, backend, actor
+        self._actions, self._backend, self._actor = spec.actions, backend, actor
         self._supervisor = supervisor
         self.view = backend.reset()
         self.state = actor.initial_state(backend.count)
@@ -106,59 +105,3 @@ class ActingLoop:
         action = self._actions.sample(policy, noise)
         self.acting_seconds += perf_counter() - start
         return Decision(policy, value, action, self._backend.step(action)), state
-
-
-def open_acting_loop(
-    spec: EnvironmentSpec, backend: Backend, actor: Actor, supervisor: Supervisor
-) -> ActingLoop:
-    if spec.roster:
-        return TurnTakingLoop(spec, backend, actor, supervisor)
-    return ActingLoop(spec.actions, backend, actor, supervisor)
-
-
-class TurnTakingLoop(ActingLoop):
-    """Keeps a recurrent state for each agent, and one past version for each episode's opponents.
-
-    The noise may have one more column: the past version for an episode that begins with that row.
-    """
-
-    def __init__(
-        self, spec: EnvironmentSpec, backend: Backend, actor: Actor, supervisor: Supervisor
-    ) -> None:
-        super().__init__(spec.actions, backend, actor, supervisor)
-        assert spec.roster is not None
-        self._roster, self._columns = spec.roster, np.arange(backend.count)
-        self._memories = self.state[:, None].repeat(len(spec.roster.agents), 1)
-        self._snapshots = np.zeros(backend.count)
-        self._noise_size = spec.actions.logit_count + spec.actions.number_count
-        self._recall()
-
-    def step(self, noise: np.ndarray) -> Decision:
-        observation = self.view.observation
-        turn = observation[TURN]
-        if noise.shape[1] > self._noise_size:
-            self._snapshots = np.where(self._snapshots, self._snapshots, noise[:, -1])
-            turn[:, Turn.SNAPSHOT], noise = self._snapshots, noise[:, :-1]
-        if has_memory := self.state.size:
-            observation = {name: each for name, each in observation.items() if name != MEMORY}
-        decision, state = self._decide(observation, noise)
-        step = decision.step
-        for column, (_, taken) in (step.events or {}).items():
-            if taken:
-                own = self._roster.own_action(int(turn[column, Turn.POLICY]), decision.action)
-                own.choices[column], own.numbers[column] = taken.choices[0], taken.numbers[0]
-        for column in step.finals:
-            self._snapshots[column] = 0
-        self.view = step.view
-        if has_memory:
-            self._memories[self._columns, turn[:, Turn.AGENT].astype(int)] = state
-            self._recall()
-        return decision
-
-    def _recall(self) -> None:
-        """Fetches the states of the agents whose turn it is, and keeps them with the view."""
-        if self.state.size:
-            turn = self.view.observation[TURN]
-            own = self._memories[self._columns, turn[:, Turn.AGENT].astype(int)]
-            self.state = np.where(turn[:, Turn.IS_FIRST, None], 0, own)
-            self.view.observation[MEMORY] = self.state

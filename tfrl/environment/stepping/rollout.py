@@ -1,21 +1,15 @@
-"""Rollouts, and the collector that produces them from Python environments."""
+"""A rollout: what B environments and their policy did in T decisions, in the order of play."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrl.environment.backends.base import Backend, SeededBackend, TurnEvents
-from tfrl.environment.control import EnvironmentCall
-from tfrl.environment.episodes import Ending, EpisodeSource
-from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.acting import Actor, open_acting_loop
-from tfrl.environment.stepping.exploration import PolicyNoise
-from tfrl.environment.supervisor import Supervisor
+from tfrl.environment.backends.base import TurnEvents
+from tfrl.environment.episodes import Ending
 from tfrl.experience.batch import Scores, concatenate
 from tfrl.spaces.actions import Action
-from tfrl.spaces.context import CONTEXT
-from tfrl.spaces.observations import Observation, stack_observations
+from tfrl.spaces.observations import Observation
 
 
 class Rollout(NamedTuple):
@@ -46,150 +40,6 @@ class Rollout(NamedTuple):
     """Set by the graph back end, which saves a call by scoring its own rollout."""
     events: dict[tuple[int, int], TurnEvents] | None = None
     """By time and column, where several agents take turns."""
-
-
-class Collector(Protocol):
-    """Produces one rollout for each call of `collect`."""
-
-    def collect(self) -> Rollout: ...
-
-    def state(self) -> dict[str, Any]: ...
-
-    def restore(self, state: dict[str, Any]) -> bool:
-        """Restores a saved state, and returns whether its running episodes continue."""
-
-    def release(self) -> bool:
-        """Closes its environments until the next rollout. Returns whether episodes were lost."""
-
-    def control(self, call: EnvironmentCall) -> list[Any]:
-        """Each environment's answer to a hook's call."""
-
-
-class RolloutSource(Protocol):
-    """Environments with a policy that acts in them, in this process or in others."""
-
-    def play(self, noise: np.ndarray) -> Rollout:
-        """One rollout with the agent's current weights. noise [T, B, ...]."""
-
-    def release(self) -> bool:
-        """As `Collector.release`."""
-
-    def control(self, call: EnvironmentCall) -> list[Any]: ...
-
-
-class PythonCollector:
-    """A `Collector` for Python environments. Its episodes restart on resuming.
-
-    It draws the noise for all of them, so that a rollout does not depend on where they step.
-    """
-
-    def __init__(
-        self, source: RolloutSource, shape: tuple[int, int], noise: PolicyNoise, dtype: str
-    ) -> None:
-        self._source, self._shape, self._noise, self._dtype = source, shape, noise, dtype
-        self.release, self.control = source.release, source.control
-
-    def collect(self) -> Rollout:
-        rollout = self._source.play(self._noise.draw(self._shape, self._dtype))
-        self._noise.count(rollout.result["is_over"])
-        return rollout
-
-    def state(self) -> dict[str, Any]:
-        return self._noise.state()
-
-    def restore(self, state: dict[str, Any]) -> bool:
-        self._noise.restore(state)
-        return False
-
-
-class LocalRollouts:
-    """A `RolloutSource` that steps a back end from the calling thread."""
-
-    def __init__(
-        self,
-        spec: EnvironmentSpec,
-        open_backend: Callable[[EpisodeSource], Backend],
-        source: EpisodeSource,
-        actor: Actor,
-        supervisor: Supervisor,
-    ) -> None:
-        self._spec, self._open_backend, self._actor = spec, open_backend, actor
-        self._source, self._supervisor = source, supervisor
-        self._backend: Backend | None = None
-        self._decisions = 0
-        self._open()
-
-    def play(self, noise: np.ndarray) -> Rollout:
-        if self._backend is None:
-            self._open()
-        self._decisions += len(noise)
-        self._actor.refresh()
-        spec, loop, shape = self._spec, self._loop, noise.shape[:2]
-        first, initial_state = loop.view, loop.state
-        loop.acting_seconds = 0.0
-        # A step only keeps what it made. Everything is put in place afterwards, for all at once.
-        _, _, actions, steps = zip(*[loop.step(row) for row in noise], strict=True)
-        views, results, active_flags, finals, events = zip(*steps, strict=True)
-        observations, masks, world_states, snapshots = zip(first, *views, strict=True)
-
-        seen, states = stack_observations(observations), np.array(world_states, np.float64)
-        final = {name: values[1:].copy() for name, values in seen.items()}
-        active, endings = np.ones((*shape, spec.actions.component_count), bool), {}
-        for time, (flags, ended) in enumerate(zip(active_flags, finals, strict=True)):
-            for column in flags:
-                active[time, column] = flags[column]
-            for column in ended:
-                last, endings[time, column] = ended[column]
-                for name, value in last.items():
-                    final[name][time, column] = value
-        all_masks = np.array(masks)
-        final_mask = all_masks[1:, :, : spec.mask_size if spec.keeps_final_mask else 0].copy()
-        for place, ending in endings.items():
-            if ending.mask is not None:
-                final_mask[place] = ending.mask
-        seen = {name: values[:-1] for name, values in seen.items()}
-        if spec.context.has_members:
-            final[CONTEXT] = spec.context.with_previous_member(final[CONTEXT], seen[CONTEXT], np)
-        choices, numbers = zip(*actions, strict=True)
-        result = bytearray().join([each.tobytes() for each in results])  # NumPy's way is slower.
-        return Rollout(
-            observation=seen,
-            final_observation=final,
-            mask=all_masks[:-1],
-            final_mask=final_mask,
-            action=Action(np.array(choices, np.int32), np.array(numbers, noise.dtype)),
-            active=active,
-            result=np.frombuffer(result, results[0].dtype).reshape(shape),
-            initial_state=initial_state,
-            world_state=states[:-1],
-            final_world_state=states[1:],
-            following_observation=loop.view.observation,
-            snapshot=np.array(snapshots[:-1], np.uint8),
-            endings=endings,
-            acting_seconds=loop.acting_seconds,
-            events={(t, c): x for t, row in enumerate(events) if row for c, x in row.items()},
-        )
-
-    def release(self) -> bool:
-        backend, self._backend = self._backend, None
-        if backend:
-            backend.close()
-        return backend is not None
-
-    def control(self, call: EnvironmentCall) -> list[Any]:
-        if self._backend is None:
-            self._open()
-        answers = cast(SeededBackend, self._backend).control(call)
-        self._source = self._source.with_call(call)
-        return answers
-
-    def _open(self) -> None:
-        self._backend = backend = self._open_backend(self._source.skipping(self._decisions))
-        try:
-            self._loop = open_acting_loop(self._spec, backend, self._actor, self._supervisor)
-        except BaseException:
-            self.release()
-            raise
 
 
 def side_by_side(rollouts: Sequence[Rollout]) -> Rollout:

@@ -53,6 +53,17 @@ class StepResult(NamedTuple):
     """[repeats, components]: a reward vector's components, whose sum is the reward."""
 
 
+class AgentTurn(NamedTuple):
+    """What the agent whose turn it is may read, in its own spaces."""
+
+    spec: EnvironmentSpec
+    env: gym.Env
+    raw_observation: Any
+    info: dict[str, Any]
+    mask: np.ndarray
+    step_count: int
+
+
 class EnvRunner:
     """Steps one environment with action repeat, frame stacking, masks and checks.
 
@@ -61,6 +72,8 @@ class EnvRunner:
 
     observation: Observation
     start: EpisodeStart
+    agent = 0
+    """The index of the agent whose turn it is."""
 
     def __init__(
         self,
@@ -94,10 +107,10 @@ class EnvRunner:
         self._get_statistics = masks.find_hook(self.env, "get_statistics")
         self._filler = repeat_filler(spec)
         self._longest_repeat = spec.config.repeats[-1]
-        self._no_components = np.zeros((self._longest_repeat, spec.component_count))
+        self._no_components = np.zeros((self._longest_repeat, spec.paid_count))
         # Looked up once: on a cheap environment, each lookup in a step shows in the speed.
         self._has_context, self._has_members = spec.context.size > 0, spec.context.has_members
-        self._has_components = spec.component_count > 0
+        self._has_components = spec.paid_count > 0
         self._reuses_action = self._has_context or self._longest_repeat > 1
         self.reward_shape: tuple[int, ...] | None = spec.reward_shape
         """The shape that rewards must have. None accepts the next reward's shape."""
@@ -150,6 +163,10 @@ class EnvRunner:
             statistics |= numeric_fields(self.call_for_dict("get_statistics"))
         captured = self.capture.captured if self.capture else None
         return Ending(self.start, with_success(statistics), captured)
+
+    def agent_turn(self) -> AgentTurn:
+        seen = self.raw_observation, self.info, self.mask
+        return AgentTurn(self.spec, self.env, *seen, self.step_count)
 
     def raw_head(self, head: ObservationHead) -> Any:
         """The head's latest values as the environment gave them."""

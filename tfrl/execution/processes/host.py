@@ -13,7 +13,8 @@ from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.opening.factory import import_environment
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor, FixedRows
-from tfrl.environment.stepping.rollout import LocalRollouts, Rollout
+from tfrl.environment.stepping.collector import LocalRollouts
+from tfrl.environment.stepping.rollout import Rollout
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.worker import (
     EvalPolicy,

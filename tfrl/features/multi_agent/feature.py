@@ -19,15 +19,10 @@ _SNAPSHOTS_IN_A_RUN = 40
 _SWITCHES = ("agent_policies", "central_critic", "self_play", "validation_opponents")
 _ONE_AGENT = "it follows a single agent through an episode"
 _REFUSED = {
-    "replay_mean": "the replay store holds a single agent's episodes",
-    "intrinsic_reward": _ONE_AGENT,
-    "auxiliary_tasks": "they learn from the replay store, which holds a single agent's episodes",
     "ensemble_repeats": "an agent cannot repeat its action through the others' turns",
     "hindsight": _ONE_AGENT,
     "demonstrations": "they hold a single agent's episodes",
     "baselines": "a baseline is a single agent. For a game, give --validation_opponents",
-    "history_input": f"{_ONE_AGENT}. Try --network_has_internal_state or --frame_stack",
-    "episode_return": _ONE_AGENT,
     "terminal_on_life_loss": _ONE_AGENT,
 }
 
@@ -100,7 +95,10 @@ def _refuse_single_agent_features(config: LearningConfig) -> None:
         )
     for flag, reason in _REFUSED.items():
         if config.settings[flag]:
-            named = (
-                "--novelty, or --intrinsic_reward," if flag == "intrinsic_reward" else f"--{flag}"
-            )
-            raise UserError(f"{named} does not work with several agents: {reason}.")
+            raise UserError(f"--{flag} does not work with several agents: {reason}.")
+    if not all(head.is_episodic for head in config.reward_heads):
+        raise UserError(
+            "With several agents, a return cannot go on past an episode: an agent may be absent "
+            "from the next, or be an opponent in it. Give --episodic_extrinsic_return and "
+            "--episodic_intrinsic_return."
+        )

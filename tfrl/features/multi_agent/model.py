@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.layers.encoders import Layers
 from tfrl.networks.model import (
@@ -20,7 +21,6 @@ from tfrl.networks.model import (
 )
 from tfrl.networks.plan import plan_network
 from tfrl.spaces.observations import Observation
-from tfrl.spaces.turns import TURN, Turn
 from tfrl.system.lazy import tf
 
 
@@ -99,6 +99,8 @@ class SeveralPolicies(PolicyModel):
         if mask is not None:
             mask = mask[..., roster.columns[index].logits] if mask.shape[-1] else None
         own = prepared._replace(heads=roster.own_heads(index, prepared.heads), mask=mask)
+        if prepared.history is not None:
+            own = own._replace(history=member.parts.spec.context.history(prepared.history))
         return member(own.with_state(0, member.state_size), actor, critic)
 
 
@@ -127,7 +129,7 @@ def _run_in_numpy(
         width = actions.logit_count + 2 * actions.number_count
         policies.append(np.zeros((rows, width), value.dtype))
         if (owns := turn[:, Turn.POLICY, None] == index).any():
-            own = member.model([inputs[i] for i in member.inputs], None, state[:, :size], mask)
+            own = member.model([inputs[i] for i in member.inputs], turn, state[:, :size], mask)
             for joint, result in zip((policies[-1], value, following[:, :size]), own, strict=True):
                 if joint.size:
                     np.copyto(joint, result, where=owns)

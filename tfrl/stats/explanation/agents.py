@@ -8,10 +8,10 @@ from optree import tree_map
 
 from tfrl.environment.episodes import EpisodeTrace, Steps
 from tfrl.environment.multi_agent.results import OPPONENT, PAST_VERSION
+from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.spaces.turns import TURN, Turn
 from tfrl.stats.explanation.episode import Explanation
 
 MAX_EXPLAINED = 12
@@ -85,7 +85,7 @@ def _own_steps(spec: EnvironmentSpec, trace: EpisodeTrace, policy: int, moves: n
     manipulated = make_manipulator(spec.config.extrinsic_reward_manipulator)(raw)
     gamma = trace.steps.discount.max()  # Every step but a terminal one has it.
     return steps._replace(
-        observation=roster.own_heads(policy, steps.observation),
+        observation=spec.own_observation(policy, steps.observation),
         action=roster.own_action(policy, steps.action),
         policy=np.concatenate(own, axis=1),
         raw_reward=raw,

@@ -31,7 +31,10 @@ class Inspector:
         inputs = sum(head.size for head in network.spec.observations.heads)
         self._rows = max(1, _CHUNK_ELEMENTS // max(inputs, 128))
         self.feature_map_titles = list(network.feature_maps)
-        self.has_intrinsic_reward = network.intrinsic is not None
+        # One policy of several lacks the others' heads, which novelty reads too.
+        self.has_intrinsic_reward = network.intrinsic is not None and (
+            network.intrinsic.inputs.keys() <= network.inputs.keys()
+        )
         self.state_size = network.state_size
         self._weights: Weights | None = None
         self._refresh()

@@ -55,7 +55,7 @@ def _play_probe_game(spec: EnvironmentSpec) -> ProbeEpisode:
     with closing(GameRunner(spec, spec.config.env_type)) as runner:
         for result in play_randomly(runner, 0, _PROBE_STEPS * spec.turns_per_round):
             if not (result and result.is_over) and not runner.roster.policy_of[runner.agent]:
-                own = runner.roster.own_heads(0, runner.observation)
+                own = spec.own_observation(0, runner.observation)
                 turns.setdefault(runner.agent, []).append(own)
     if not turns:
         raise UserError("The first policy had no turn.")

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.environment.multi_agent.runner import open_runner
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError
