@@ -26,6 +26,9 @@ class LinearCritic:
     def inputs_along(self, episode, masks):
         return FrameInputs(episode, self.states(episode))
 
+    def of_policy(self, index):
+        return self
+
     def values(self, observation, state):
         return observation["observation"] @ self._weights
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from tfrl.algorithms.acting.compiler import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.commands.startup import contract, fitting, preflight
+from tfrl.commands.startup import contract, fitting, games, preflight
 from tfrl.config.fields import parse_values
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.values import ValueCheck
-from tfrl.environment.multi_agent.results import return_name
+from tfrl.environment.episodes import Ending
 from tfrl.environment.probe import describe, play_randomly, probe_start
 from tfrl.environment.screens.frame_capture import FrameCapture, rendering_failed
 from tfrl.environment.spec import EnvironmentSpec
@@ -35,7 +35,7 @@ from tfrl.system.processes.parent import ChildProcess
 from tfrl.training.demonstrations.source import DemonstrationSource
 from tfrl.training.evaluations import TAKING_TURNS
 
-_EPISODES, _MAX_STEPS, _AGENTS_LISTED = 5, 1000, 12
+_EPISODES, _MAX_STEPS = 5, 1000
 _LARGE, _TINY = 100.0, 1e-3
 
 
@@ -66,15 +66,13 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
         ).load()
     play = _RandomPlay(with_opponents(spec, (), ""))
     log.info(f"Random play\n  Returns: {', '.join(f'{each:.4g}' for each in play.returns)}")
-    for agent, returns in list(play.agents_returns.items())[:_AGENTS_LISTED]:
-        log.info(f"    {agent}: {', '.join(f'{each:.4g}' for each in returns)}")
+    for line in games.describe_returns(spec, play.endings):
+        log.info(f"    {line}")
     log.info(f"  Lengths: {', '.join(map(str, play.lengths))}")
     log.info(f"Pictures\n  {_describe_screens(spec)}")
     in_training = contract.training_faults(config, spec)
     faults = [*play.faults.values(), in_training]
-    remarks = play.remarks(config)
-    if spec.roster and spec.roster.is_zero_sum and not config.multi_agent.self_play:
-        remarks.append("The game is zero-sum. With --self_play it also meets its past selves.")
+    remarks = play.remarks(config) + games.remarks(config, spec)
     if findings:
         faults += [verdict.normalization_fault(findings), *verdict.input_faults(spec, findings)]
         remarks += verdict.warnings_of(spec, findings)
@@ -102,11 +100,9 @@ class _RandomPlay:
         self._largest = dict.fromkeys(spec.observations.heads, 0.0)
         self._rewards: list[float] = []
         self._has_ended = False
-        self._reports_success: list[bool] = []
         self._values = ValueCheck(spec.observations, is_strict=True)
         self.returns: list[float] = []
-        self.agents_returns: dict[str, list[float]] = {}
-        self._agents_rewards: list[float] = []
+        self.endings: list[Ending] = []
         self.lengths: list[int] = []
         self.faults: dict[tuple[str, str], str] = {}
         with closing(open_runner(spec, spec.config.env_type)) as runner:
@@ -123,14 +119,16 @@ class _RandomPlay:
                     f"'{head.name}' has an odd scale, up to {largest:.3g}. "
                     "Keep --normalize_observations on."
                 )
-        largest = max(map(abs, self._agents_rewards or self._rewards), default=0)
+        # A turn's reward sums those of all agents, which may cancel out.
+        own = [x for each in self.endings if each.moves for x in each.moves.rewards]
+        largest = max(map(abs, filter(math.isfinite, own or self._rewards)), default=0)
         if largest > _LARGE or 0 < largest < _TINY:
             remarks.append(
                 f"Rewards have an odd scale, up to {largest:.3g}. Keep --normalize_rewards on."
             )
         if not largest:
             remarks.append("Random play found no reward, so learning may be slow to start.")
-        if any(self._reports_success) and not all(self._reports_success):
+        if len({"success" in each.statistics for each in self.endings}) > 1:
             remarks.append("Only some episodes report their success. The others count as failures.")
         if not self._has_ended and not self._spec.step_limit:
             remarks.append(
@@ -154,13 +152,7 @@ class _RandomPlay:
             elif result:
                 self._rewards.append(result.raw_reward)
                 self._has_ended |= result.is_over
-        ending = runner.ending()
-        self._reports_success.append("success" in ending.statistics)
-        if self._spec.roster and ending.moves:
-            self._agents_rewards += np.nan_to_num(ending.moves.rewards, posinf=0, neginf=0).tolist()
-            for agent in self._spec.roster.agents:
-                own = ending.statistics[return_name(agent)]
-                self.agents_returns.setdefault(agent, []).append(own)
+        self.endings.append(runner.ending())
         self.returns.append(sum(self._rewards[first:]))
         self.lengths.append(runner.step_count)
 

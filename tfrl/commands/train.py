@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.algorithms.acting.compiler import load_tensorflow
-from tfrl.commands.startup import contract, environments, fitting, preflight
+from tfrl.commands.startup import contract, environments, fitting, games, preflight
 from tfrl.commands.startup.contract import ParallelCheck
 from tfrl.commands.startup.same_task import TaskChange, check_same_demonstrations, find_change
 from tfrl.config.fields import Trait, flatten_config, format_value
@@ -167,7 +167,7 @@ def _fit_new_run(
     resolved: Resolved, flags: Mapping[str, Any], supervisor: Supervisor
 ) -> tuple[Resolved, EnvironmentSpec]:
     spec = environments.training_spec(resolved.config, supervisor)
-    resolved = fitting.fit_to_game(fitting.fit_to_spaces(resolved, spec, flags), flags, spec)
+    resolved = games.fit_to_game(fitting.fit_to_spaces(resolved, spec, flags), flags, spec)
     spec, findings = _checked_spec(resolved.config, spec, supervisor)
     if findings and not resolved.config.run.initialize_from:
         resolved = fitting.fit_to_survey(resolved, flags, spec, findings)

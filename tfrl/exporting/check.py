@@ -8,10 +8,10 @@ import numpy as np
 
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.episodes import DEFAULT_STEP_CAP
-from tfrl.environment.multi_agent.runner import GameRunner
-from tfrl.environment.probe import describe, probe_start
+from tfrl.environment.probe import describe, play_randomly
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
+from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.exporting.formats import Arrays, Signature
@@ -50,8 +50,8 @@ class Sample(NamedTuple):
 
 
 Episodes = list[list[Sample]]
-_Turn = tuple[Any, np.ndarray, float, bool]
-"""An observation, its mask, the reward before it, and whether the episode is over."""
+_Turn = tuple[Any, np.ndarray, float]
+"""An observation, its mask, and the reward before it."""
 
 
 class _Reference:
@@ -74,11 +74,19 @@ class _Reference:
 
 
 class _Environment:
-    """The run's environment, in a process whose crash the export survives."""
+    """The run's environment, in a process whose crash the export survives.
 
-    def __init__(self, config: EnvironmentConfig, float_type: str) -> None:
-        self._runner: Any = EnvRunner(describe(config, float_type), config.env_type)
-        self._spec = self._runner.spec
+    It stops at one agent's turns. Any others act at random.
+    """
+
+    def __init__(self, config: EnvironmentConfig, float_type: str, agent: str | None) -> None:
+        spec = describe(config, float_type)
+        self._runner, self._agent = (
+            open_runner(spec, config.env_type),
+            spec.lineup.find_agent(agent),
+        )
+        self._spec = spec.of_policy(policy := spec.lineup.policy_of[self._agent])
+        self._key = spec.policy_names[policy] if spec.lineup.has_several_policies else None
 
     def difference(self, trained: EnvironmentSpec) -> str:
         """Returned rather than raised, which tells it from the environment's own errors."""
@@ -88,84 +96,71 @@ class _Environment:
             return str(error)
         return ""
 
-    def reset(self, number: int) -> _Turn:
-        self._runner.reset(probe_start(self._runner.spec, number))
-        return self._next_turn(0.0, is_over=False)
-
-    def step(self, action: Any) -> _Turn:
-        result = self._runner.step(action)
-        return self._next_turn(result.raw_reward, result.is_over)
+    def next_turn(self, number: int, action: Any) -> _Turn | None:
+        """None once the episode is over. Without an action, it begins the episode `number`."""
+        runner, reward = self._runner, 0.0
+        self._action = action if self._key is None else {self._key: action}
+        if action is None:
+            self._results = play_randomly(runner, number, DEFAULT_STEP_CAP, self._choose)
+        for result in self._results:
+            reward += result.raw_reward if result else 0.0
+            if runner.agent == self._agent and not (result and result.is_over):
+                return runner.raw_observation, runner.agent_turn().mask, reward
+        return None
 
     def close(self) -> None:
         self._runner.close()
 
-    def _next_turn(self, reward: float, is_over: bool) -> _Turn:
-        return self._runner.raw_observation, self._runner.mask, reward, is_over
-
-
-class _OneAgentsTurns(_Environment):
-    """The environment for one agent of several. The others act at random."""
-
-    def __init__(self, config: EnvironmentConfig, float_type: str, agent: str) -> None:
-        self._runner = runner = GameRunner(describe(config, float_type), config.env_type)
-        self._agent = runner.roster.find_agent(agent)
-        self._spec = runner.spec.of_policy(runner.roster.policy_of[self._agent])
-        self._generator = seeds.generator(0, "export")
-
-    def step(self, action: Any) -> _Turn:
-        roster = self._runner.roster
-        if roster.has_several_policies:
-            action = {roster.policies[roster.policy_of[self._agent]].name: action}
-        return super().step(action)
-
-    def _next_turn(self, reward: float, is_over: bool) -> _Turn:
-        runner = self._runner
-        while not is_over and runner.agent != self._agent:
-            action = runner.spec.actions.random(runner.mask, self._generator)
-            is_over = runner.step(action).is_over or runner.step_count >= DEFAULT_STEP_CAP
-        return runner.raw_observation, runner.agent_turn().mask, 0.0, is_over
+    def _choose(self, runner: EnvRunner) -> Any:
+        return self._action if runner.agent == self._agent else None
 
 
 def play_episodes(
     loaded: LoadedAgent, config: EnvironmentConfig, supervisor: Supervisor
 ) -> Episodes:
     """The starts of a few episodes."""
-    reference, episodes = _Reference(loaded), list[list[Sample]]()
 
-    def call(method: str, argument: Any) -> Any:
-        child.send(method, argument)
-        return supervisor.wait_for_result(child, "The environment", is_starting=not episodes)
+    def call(method: str, *arguments: Any, is_starting: bool = True) -> Any:
+        child.send(method, *arguments)
+        return supervisor.wait_for_result(child, "The environment", is_starting=is_starting)
 
-    named = [] if loaded.agent_name is None else [loaded.agent_name]
-    kind = _OneAgentsTurns if named else _Environment
-    with closing(ChildProcess(kind, config, loaded.agent.network.dtype, *named)) as child:
+    def next_turn(number: int, action: Any) -> _Turn | None:
+        return call("next_turn", number, action, is_starting=not number and action is None)
+
+    arguments = config, loaded.agent.network.dtype, loaded.agent_name
+    with closing(ChildProcess(_Environment, *arguments)) as child:
         if difference := call("difference", loaded.spec):
             raise OtherSpaces(difference)
-        while sum(map(len, episodes)) < _DECISIONS and len(episodes) < _DECISIONS:
-            *seen, is_over = call("reset", len(episodes))
-            reference.policy.reset()
-            episodes.append([])
-            while not is_over and len(episodes[-1]) < _LONGEST_EPISODE:
-                episodes[-1].append(reference.decide(*seen))
-                *seen, is_over = call("step", episodes[-1][-1].action)
-    if not any(episodes):
-        raise UserError(f"{loaded.agent_name} had no turn in {len(episodes)} episodes.")
-    return episodes
+        return _decide(loaded, next_turn, _LONGEST_EPISODE)
 
 
 def random_episodes(loaded: LoadedAgent) -> Episodes:
     """Random observations and masks, for where the environment cannot be opened."""
     spec, generator = loaded.spec, seeds.generator(0, "export")
-    reference, episodes = _Reference(loaded), []
-    for _ in range(_DECISIONS // _RANDOM_EPISODE):
+
+    def next_turn(*_: Any) -> _Turn:
+        mask = generator.random(spec.mask_size) < 0.7
+        mask[spec.actions.choice_offsets if spec.mask_size else []] = True
+        seen = assemble(spec.observations.space, _random_parts(spec, generator))
+        return seen, mask, generator.normal()
+
+    return _decide(loaded, next_turn, _RANDOM_EPISODE)
+
+
+def _decide(
+    loaded: LoadedAgent, next_turn: Callable[[int, Any], _Turn | None], longest: int
+) -> Episodes:
+    """The policy's decisions. next_turn: as `_Environment.next_turn`."""
+    reference, episodes = _Reference(loaded), list[list[Sample]]()
+    while sum(map(len, episodes)) < _DECISIONS and len(episodes) < _DECISIONS:
         reference.policy.reset()
-        episode = []
-        for _ in range(_RANDOM_EPISODE):
-            mask = generator.random(spec.mask_size) < 0.7
-            mask[spec.actions.choice_offsets if spec.mask_size else []] = True
-            seen = assemble(spec.observations.space, _random_parts(spec, generator))
-            episode.append(reference.decide(seen, mask, generator.normal()))
+        episode, action = list[Sample](), None
+        while len(episode) < longest and (turn := next_turn(len(episodes), action)):
+            episode.append(reference.decide(*turn))
+            action = episode[-1].action
         episodes.append(episode)
+    if not any(episodes):
+        raise UserError(f"{loaded.agent_name} had no turn in {len(episodes)} episodes.")
     return episodes
 
 

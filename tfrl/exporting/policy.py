@@ -20,7 +20,7 @@ from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.runs.spaces_file import read_spaces
+from tfrl.runs.spaces_file import agent_called, read_spaces
 from tfrl.spaces import masks
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import MASK_KEY, Observation, stack_observations
@@ -60,22 +60,20 @@ def load_agent(
         config = dataclasses.replace(config, network=network)
     chosen = Checkpoints(folder).choose(str(checkpoint))
     spec = read_spaces(folder).spec(config)
-    if name is not None and not spec.roster:
-        raise UserError(f"The run in {folder} has a single agent, so it has none called '{name}'.")
-    index = spec.roster.find_agent(name) if spec.roster else 0
+    own_name, lineup = agent_called(folder, spec, name), spec.lineup
 
     import_tensorflow()
     agent = Agent(config.agent, spec, make_compiler(config.agent, spec))
     agent.load(chosen.weights)
-    if roster := spec.roster:
-        agent = _one_policy(config, agent, roster.policy_of[index])
-    own_name = roster.agents[index] if roster else None
+    agent = _one_policy(config, agent, lineup.policy_of[lineup.find_agent(own_name)])
     return LoadedAgent(agent.spec, agent, agent.actor(critic=False), chosen.global_step, own_name)
 
 
 def _one_policy(config: TrainConfig, whole: Agent, index: int) -> Agent:
     """A single agent with one policy's weights. A central critic is left out, as is the state."""
     trained = whole.network.of_policy(index)
+    if trained is whole.network:
+        return whole
     spec = trained.spec
     if not spec.observations.state_heads:
         return Agent(config.agent, spec, make_compiler(config.agent, spec), trained)

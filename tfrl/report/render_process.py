@@ -4,7 +4,6 @@ import json
 import os
 import zipfile
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -147,9 +146,7 @@ def replay_and_capture(
     spec: EnvironmentSpec, trace: EpisodeTrace, max_frames: int, render: bool
 ) -> CapturedFrames | None:
     """The frames of a replay of the trace, or None if the environment behaves differently."""
-    spec = with_private_generators(spec)
-    if spec.roster:
-        spec = replace(spec, roster=replace(spec.roster, opponents_move=False))
+    spec = with_private_generators(spec).for_replaying()
     with closing(open_runner(spec, "The replayed environment", render)) as runner:
         runner.reset(trace.start or probe_start(spec, 0))
         capture = FrameCapture(runner.env, spec, max_frames, len(trace))

@@ -118,6 +118,15 @@ def read_spaces(folder: RunFolder) -> StoredSpaces:
         ) from None
 
 
+def agent_called(folder: RunFolder, spec: EnvironmentSpec, name: object) -> str | None:
+    """The run's agent of this name, or the first of this policy. A lone agent has no name."""
+    if spec.roster:
+        return spec.roster.agents[spec.roster.find_agent(name)]
+    if name is not None:
+        raise UserError(f"The run in {folder} has a single agent, so it has none called '{name}'.")
+    return None
+
+
 def stored_fingerprint(folder: RunFolder) -> str:
     """The `EnvironmentSpec.fingerprint` of the run's environment. Empty if it is not known."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.environment.multi_agent.roster import Roster
-from tfrl.environment.multi_agent.turns import TURN, Turn
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.system.files import atomic_file
 
@@ -82,16 +81,12 @@ class InputRanges:
     def clear(self) -> None:
         self.ranges, self._count = {}, 0
 
-    def add_turns(
-        self, observation: Observation, is_live: np.ndarray, roster: Roster | None
-    ) -> None:
-        """As `add`. With several policies, a row counts only for the heads of its own."""
-        if not (roster and roster.has_several_policies):
-            self.add(observation, is_live)
-            return
-        for index in range(len(roster.policies)):
-            own = {name: observation[name] for name in roster.head_names(index).values()}
-            self.add(own, is_live & (observation[TURN][..., Turn.POLICY] == index))
+    def add_turns(self, spec: EnvironmentSpec, seen: Observation, is_live: np.ndarray) -> None:
+        """As `add`, where a row counts only for the heads of the policy that acted in it."""
+        acted = spec.policy_of(seen)
+        for index in range(len(spec.lineup.policies)):
+            own = {name: seen[name] for name in spec.lineup.head_names(index).values()}
+            self.add(own, is_live & (acted == index))
 
     def add(self, observation: Observation, is_live: np.ndarray) -> None:
         """Counts the rows of observation [T, B, ...] where is_live [T, B] is true."""

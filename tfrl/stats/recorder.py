@@ -227,7 +227,7 @@ class EpisodeRecorder:
         critic, ranges = self._inspector().load(weights), self.input_ranges.ranges
         agents, of_policy = split_by_agent(spec, trace, captured), functools.cache(critic.of_policy)
         for index, each in enumerate(agents[:MAX_EXPLAINED]):
-            own_ranges = spec.roster.own_heads(each.policy, ranges) if spec.roster else ranges
+            own_ranges = spec.lineup.own_heads(each.policy, ranges)
             shown = each.captured.frames if has_maps else [], PlaneAxes() if each.policy else axes
             explanation = explain(each.spec, each.trace, of_policy(each.policy), own_ranges, *shown)
             agents[index] = each._replace(explanation=explanation)

@@ -165,12 +165,10 @@ class Monitor:
 
     def _add_inputs_and_actions(self, trajectory: Trajectory) -> None:
         is_live, spec = trajectory.steps > 0, self._global_agent.spec
-        self._ranges.add_turns(trajectory.observation, is_live, spec.roster)
+        self._ranges.add_turns(spec, trajectory.observation, is_live)
         if len(bounded := spec.actions.bounded_numbers):
             numbers = trajectory.action.numbers[is_live][:, bounded]
-            is_taken = np.ones_like(numbers, bool)
-            if spec.roster:
-                is_taken = trajectory.active[is_live][:, spec.actions.choice_count + bounded]
+            is_taken = trajectory.active[is_live][:, spec.actions.choice_count + bounded]
             self._statistics.add_numbers(numbers, is_taken)
 
     def _current_weights(self) -> tuple[Weights, dict[str, Any]]:

@@ -6,7 +6,7 @@ import pytest
 from tests.environment.turns import decisions
 from tests.support.envs.games import Nim, Twins
 from tests.support.rig import Rig, spec_of
-from tfrl.commands.startup.fitting import fit_to_game
+from tfrl.commands.startup.games import fit_to_game
 from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.environment.probe import describe
 from tfrl.runs.settings.resolve import resolve

@@ -1,25 +1,20 @@
 """Fits a new run's settings to its environment. What the user has chosen always comes first."""
 
-import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from tfrl.commands.startup import preflight
-from tfrl.config.environment import real_opponents
+from tfrl.commands.startup import games, preflight
 from tfrl.config.network import NormalizerConfig
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.survey import Findings
-from tfrl.environment.multi_agent.results import RATING
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.evaluation.rules.rule import RANDOM
 from tfrl.runs.settings.memory import check_before_probing, check_fits_memory
 from tfrl.runs.settings.resolve import Resolved, with_general_preset
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.seeds import Purpose
 
-_VALIDATION_GAMES = 100
 _MOST_VALIDATION_EPISODES = 1000
 
 
@@ -27,34 +22,13 @@ def fit_to_spaces(
     resolved: Resolved, spec: EnvironmentSpec, flags: Collection[str] = ()
 ) -> Resolved:
     """Applies the general preset, if the run takes it. flags: those that the user gave."""
-    episodic = "episodic_intrinsic_return"
-    if spec.roster and resolved.config.novelty.intrinsic_reward and episodic not in flags:
-        fitted = resolved.with_flags("the game", {episodic: True})
-        resolved = dataclasses.replace(fitted, explicit=resolved.explicit)
 
     def check(config: TrainConfig) -> None:
         preflight.check_compatible(config, spec)
         check_before_probing(config)
         check_fits_memory(config, spec)
 
-    return with_general_preset(resolved, spec, check)
-
-
-def fit_to_game(resolved: Resolved, flags: Mapping[str, Any], spec: EnvironmentSpec) -> Resolved:
-    """Has a game validated by its rating, since its return says nothing."""
-    roster, own = spec.roster, resolved.config.multi_agent
-    if not roster or len(roster.seats) < 2:
-        return resolved
-    chosen, opponents = {*flags, *resolved.origins}, own.validation_opponents
-    wanted: dict[str, Any] = {}
-    # Where all get the same return, every game is a draw, and it is the rating that says nothing.
-    has_winners = not roster.shares_rewards
-    is_contest = roster.is_zero_sum or (own.self_play and has_winners)
-    if "validation_opponents" not in chosen and is_contest:
-        wanted["validation_opponents"] = opponents = (RANDOM,)
-    if real_opponents(opponents) and has_winners:
-        wanted |= {"best_metric": RATING, "validation_episode_count": _VALIDATION_GAMES}
-    return resolved.with_flags("the game", {k: v for k, v in wanted.items() if k not in chosen})
+    return with_general_preset(games.fit_novelty(resolved, flags, spec), spec, check)
 
 
 def fit_to_survey(

@@ -2,9 +2,9 @@
 
 from gymnasium.spaces import MultiBinary
 
+from tfrl.commands.startup import games
 from tfrl.config.fields import Trait
 from tfrl.environment.groups import describe_agents
-from tfrl.environment.multi_agent.roster import Roster, listing
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.runner import repeat_filler
@@ -24,18 +24,17 @@ from tfrl.system.seeds import Purpose
 def check_compatible(config: TrainConfig, spec: EnvironmentSpec) -> None:
     """Raises if the settings do not suit the environment's spaces."""
     make_manipulator(config.environment.extrinsic_reward_manipulator)
-    if spec.roster:  # First, since it refuses by name what the others would stumble over.
-        config.agent.check_environment(spec)
-        check_dimensions(spec.roster.policies[0].observations, config.recording.heatmap_dimensions)
-        return
-    plan_network(config.network, spec.observations)
-    if repeat_filler(spec) is None and spec.mask_source and spec.config.repeats[-1] > 1:
-        raise UserError(
-            "Repeats would take actions that the mask has since forbidden. "
-            "Give an action that is always legal as --repeat_filler."
-        )
-    config.agent.check_environment(spec)
-    check_dimensions(spec.observations, config.recording.heatmap_dimensions)
+    config.agent.check_environment(
+        spec
+    )  # First, since it names what the others would stumble over.
+    for own in map(spec.of_policy, range(len(spec.policy_names))):
+        plan_network(config.network, own.observations)
+        if repeat_filler(own) is None and own.mask_source and own.config.repeats[-1] > 1:
+            raise UserError(
+                "Repeats would take actions that the mask has since forbidden. "
+                "Give an action that is always legal as --repeat_filler."
+            )
+    check_dimensions(spec.of_policy(0).observations, config.recording.heatmap_dimensions)
 
 
 def check_trainable(config: TrainConfig, spec: EnvironmentSpec) -> None:
@@ -71,8 +70,10 @@ def _warn_of_timing(config: TrainConfig) -> None:
 
 def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     """Lines for the console on how observations, actions, masks and rewards are handled."""
-    if roster := spec.roster:
-        return _describe_game(config, spec, roster)
+    return games.describe_policies(spec, lambda own: _describe_policy(config, own))
+
+
+def _describe_policy(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     plan = plan_network(config.network, spec.observations)
     lines = []
     for each in plan.heads + plan.state_heads:
@@ -114,19 +115,6 @@ def describe_heads(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         )
         lines.append(f"Data set: {listed}")
     return [*lines, *spec.description]
-
-
-def _describe_game(config: TrainConfig, spec: EnvironmentSpec, roster: Roster) -> list[str]:
-    kind = "who act at once" if roster.act_at_once else "who take turns"
-    lines = [f"Agents: {len(roster.agents)}, {kind}"]
-    if roster.is_zero_sum:
-        lines[0] += ". In random play, one's gain is the others' loss"
-    if roster.shares_rewards:
-        lines[0] += ". In random play, all get the same return"
-    for index, policy in enumerate(roster.policies):
-        lines.append(f"Policy {policy.name}, for {listing(roster.agents_of(index))}")
-        lines += [f"  {each}" for each in describe_heads(config, spec.of_policy(index))]
-    return lines
 
 
 def warn_of_edits(

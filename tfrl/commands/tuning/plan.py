@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.commands.startup import fitting, preflight
+from tfrl.commands.startup import fitting, games, preflight
 from tfrl.commands.tuning.space import default_space, objection, read_space
 from tfrl.config.commands import TuneConfig
 from tfrl.config.fields import (
@@ -142,7 +142,7 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
         )
     check_before_probing(config)
     spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
-    resolved = fitting.fit_to_game(fitting.fit_to_spaces(resolved, spec, flags), flags, spec)
+    resolved = games.fit_to_game(fitting.fit_to_spaces(resolved, spec, flags), flags, spec)
     preflight.check_compatible(resolved.config, spec)
     for name, switch in unused_flags(resolved).items():
         log.warning(f"--{name} does nothing without --{switch}.")
@@ -155,10 +155,8 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     space = _space(untuned, flags, space_path, spec)
     untuned["preset"] = config.run.preset
     start = {name: values[name] for name in space}
-    if spec.roster and not space_file:  # The usual choices are those for a single agent.
-        for name, entry in space.items():
-            if isinstance(entry, list) and start[name] not in entry:
-                space[name] = [*entry, start[name]]
+    if not space_file:
+        games.fit_search(space, start, spec)
     return Search(jsonable(untuned), space, jsonable(start), {}, str(start_folder()))
 
 

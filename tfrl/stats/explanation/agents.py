@@ -8,7 +8,6 @@ from optree import tree_map
 
 from tfrl.environment.episodes import EpisodeTrace, Steps
 from tfrl.environment.multi_agent.results import OPPONENT, PAST_VERSION
-from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.screens.frame_capture import CapturedFrames
 from tfrl.environment.spec import EnvironmentSpec
@@ -44,7 +43,7 @@ def split_by_agent(
 ) -> list[AgentEpisode]:
     if not spec.roster:
         return [AgentEpisode(None, 0, None, np.arange(len(trace)), spec, trace, captured)]
-    agents = trace.steps.observation[TURN][:, Turn.AGENT].astype(int)
+    agents = spec.agent_of(trace.steps.observation)
     return [
         _part(spec, trace, captured, agent, np.flatnonzero(agents == agent))
         for agent in dict.fromkeys(agents.tolist())
@@ -58,14 +57,13 @@ def _part(
     agent: int,
     moves: np.ndarray,
 ) -> AgentEpisode:
-    assert spec.roster is not None
-    policy = spec.roster.policy_of[agent]
+    policy = spec.lineup.policy_of[agent]
     steps = _own_steps(spec, trace, policy, moves)
     last = tree_map(lambda x: x[-1], steps.observation) if trace.final_observation else None
     own = dataclasses.replace(trace, steps=steps, final_observation=last, captured=None)
-    is_opponent = bool(trace.steps.observation[TURN][moves[0], Turn.IS_OPPONENT])
+    is_opponent = spec.is_opponent(trace.steps.observation)[moves[0]]
     played_by = str(trace.summary.get(OPPONENT, PAST_VERSION)) if is_opponent else None
-    about = spec.roster.agents[agent], policy, played_by, moves, spec.of_policy(policy), own
+    about = spec.lineup.agents[agent], policy, played_by, moves, spec.of_policy(policy), own
     part = AgentEpisode(*about, CapturedFrames(is_past_live_capture=captured.is_past_live_capture))
     latest = part.latest_decisions(np.array([frame.step for frame in captured.frames]))
     for decision, frame in zip(*np.unique(latest, return_index=True), strict=True):
@@ -76,17 +74,17 @@ def _part(
 
 
 def _own_steps(spec: EnvironmentSpec, trace: EpisodeTrace, policy: int, moves: np.ndarray) -> Steps:
-    assert spec.roster is not None and trace.moves is not None
-    roster, steps = spec.roster, tree_map(lambda values: values[moves], trace.steps)
+    assert trace.moves is not None
+    lineup, steps = spec.lineup, tree_map(lambda values: values[moves], trace.steps)
     logits, means, log_stds = spec.actions.split_policy(steps.policy)
-    columns = roster.columns[policy]
+    columns = lineup.columns[policy]
     own = logits[:, columns.logits], means[:, columns.numbers], log_stds[:, columns.numbers]
     raw = trace.moves.rewards[moves]
     manipulated = make_manipulator(spec.config.extrinsic_reward_manipulator)(raw)
     gamma = trace.steps.discount.max()  # Every step but a terminal one has it.
     return steps._replace(
         observation=spec.own_observation(policy, steps.observation),
-        action=roster.own_action(policy, steps.action),
+        action=lineup.own_action(policy, steps.action),
         policy=np.concatenate(own, axis=1),
         raw_reward=raw,
         manipulated_reward=manipulated,

@@ -9,7 +9,6 @@ from optree import tree_map
 
 from tfrl.environment.screens.frame_capture import Frame, MapCells
 from tfrl.experience.batch import concatenate
-from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import Observation, ObservationHead
 from tfrl.stats.input_ranges import Range
 
@@ -94,8 +93,8 @@ def map_heatmap(frames: list[Frame], views: FrameInputs, critic: ScalarField) ->
     shape = np.max([each.shape for each in maps], axis=0)
     counts = [len(each.positions) for each in maps]
     everywhere = concatenate([each.observations for each in maps], axis=0)
-    if CONTEXT in views.observation:
-        everywhere[CONTEXT] = views.observation[CONTEXT].repeat(counts, 0)
+    for name in views.observation.keys() - everywhere.keys():  # A context, or a critic's state.
+        everywhere[name] = views.observation[name].repeat(counts, 0)
     values = critic.values(everywhere, views.state.repeat(counts, 0))
     grids = np.full((len(maps), *shape), np.nan, np.float32)
     markers = np.full((len(maps), 2), np.nan)

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from optree import tree_map
 
-from tfrl.environment.multi_agent.runner import GameRunner
 from tfrl.environment.probe import play_randomly
 from tfrl.environment.screens.frame_capture import Frame, FrameCapture
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.runner import EnvRunner
+from tfrl.environment.stepping.parts import open_runner
 from tfrl.spaces.observations import Observation, stack_observations
 from tfrl.stats.input_ranges import Ranges, with_episode_for_unknown
 from tfrl.stats.pictures import heatmaps
@@ -37,30 +36,21 @@ class ProbeEpisode(NamedTuple):
 
 
 def play_probe_episode(spec: EnvironmentSpec) -> ProbeEpisode:
-    if spec.roster:
-        return _play_probe_game(spec)
-    with closing(EnvRunner(spec, spec.config.env_type)) as runner:
-        seen, masks = [], []
-        for result in play_randomly(runner, 0, _PROBE_STEPS):
-            seen.append(runner.observation)
-            masks.append(runner.mask[: spec.value_mask_size])
+    """The turns of the first policy's first agent to have one."""
+    seen, masks, agent = [], [], None
+    with closing(open_runner(spec, spec.config.env_type)) as runner:
+        for result in play_randomly(runner, 0, _PROBE_STEPS * spec.turns_per_round):
             if result is None:
                 first = Frame(0, cells=FrameCapture(runner.env, spec, 2).cells())
-    return ProbeEpisode(stack_observations(seen), np.array(masks), first)
-
-
-def _play_probe_game(spec: EnvironmentSpec) -> ProbeEpisode:
-    """The turns of the first policy's first agent to have one."""
-    turns: dict[int, list[Observation]] = {}
-    with closing(GameRunner(spec, spec.config.env_type)) as runner:
-        for result in play_randomly(runner, 0, _PROBE_STEPS * spec.turns_per_round):
-            if not (result and result.is_over) and not runner.roster.policy_of[runner.agent]:
-                own = spec.own_observation(0, runner.observation)
-                turns.setdefault(runner.agent, []).append(own)
-    if not turns:
+            if agent is None and not spec.lineup.policy_of[runner.agent]:
+                agent = runner.agent
+            if runner.agent == agent:
+                turn = runner.agent_turn()
+                seen.append(spec.own_observation(0, runner.observation))
+                masks.append(turn.mask[: turn.spec.value_mask_size])
+    if not seen:
         raise UserError("The first policy had no turn.")
-    seen = next(iter(turns.values()))
-    return ProbeEpisode(stack_observations(seen), np.zeros((len(seen), 0), bool), Frame(0))
+    return ProbeEpisode(stack_observations(seen), np.array(masks), first)
 
 
 class ValueMaps:
@@ -74,13 +64,11 @@ class ValueMaps:
         chosen: tuple[int, ...],
     ) -> None:
         """chosen: --heatmap_dimensions."""
-        self._path = path
-        self._probe_episode, self._chosen, self._roster = probe_episode, chosen, spec.roster
-        self._spec = spec.of_policy(0) if spec.roster else spec
+        self._path, self._probe_episode, self._chosen = path, probe_episode, chosen
+        self._lineup, self._spec = spec.lineup, spec.of_policy(0)
 
     def add(self, global_step: int, critic: Inspector, ranges: Ranges) -> None:
-        if self._roster:
-            critic, ranges = critic.of_policy(0), self._roster.own_heads(0, ranges)
+        critic, ranges = critic.of_policy(0), self._lineup.own_heads(0, ranges)
         # The first checkpoint fixes the dimensions, even across a resume.
         before = last_json_line(self._path)
         heatmap = self._heatmap(critic, ranges, tuple(before.get("dimensions", self._chosen)))
