@@ -5,8 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
 
-from tfrl.environment.multi_agent.adapters import TurnTaking
-from tfrl.environment.opening.raw_reward import layers_of
+from tfrl.environment.opening.raw_reward import parts_of, wrappers_of
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError, one_line, suggestion
 from tfrl.system.watchdog import watched
 
@@ -62,11 +61,7 @@ def apply_call(target: Any, call: EnvironmentCall) -> Any:
 
 def _owner(target: Any, name: str) -> Any:
     """The outermost layer with this attribute. A new one would do nothing, so it is refused."""
-    layers: list[Any] = layers_of(target) if isinstance(target, gym.Wrapper) else [target]
-    if isinstance(target, TurnTaking):  # Its wrappers pass reads on, but not writes.
-        layers = [target.game.unwrapped, target.game]
-    elif hasattr(layers[-1], "graph_step_limit"):
-        layers.append(layers[-1].world)
+    layers = [*wrappers_of(target), *parts_of(target)] if isinstance(target, gym.Env) else [target]
     for layer in layers:
         if hasattr(layer, name):
             return layer

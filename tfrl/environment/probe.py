@@ -14,20 +14,19 @@ import numpy as np
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.generators import make_seeded, with_private_generators
 from tfrl.environment.episodes import EpisodePlan, EpisodeStart
+from tfrl.environment.failures import succeeds
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.items import Items
-from tfrl.environment.multi_agent.adapters import TurnTaking
-from tfrl.environment.multi_agent.probe import describe_game
 from tfrl.environment.names import with_names
 from tfrl.environment.opening.factory import has_splits
 from tfrl.environment.opening.raw_reward import layers_of, wrappers_of
 from tfrl.environment.spec import EnvironmentSpec, observed
-from tfrl.environment.stepping.parts import open_runner
+from tfrl.environment.stepping.parts import describer_of, open_runner
 from tfrl.environment.stepping.runner import EnvRunner, StepResult, reset_with
 from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
 from tfrl.system import seeds
-from tfrl.system.errors import EnvironmentHung, UserError
+from tfrl.system.errors import UserError
 from tfrl.system.global_generators import GlobalGenerators
 from tfrl.system.messages import log
 from tfrl.system.watchdog import watched
@@ -40,33 +39,39 @@ def describe(config: EnvironmentConfig, float_type: str, training: bool = True) 
     had_tensorflow = "tensorflow" in sys.modules
     env, draws_when_made = make_seeded(config, training, render=False, seed=0)
     with closing(env):
-        if isinstance(env, TurnTaking):
-            spec = describe_game(env, config, float_type, training)
-            uses_tensorflow = "tensorflow" in sys.modules and not had_tensorflow
-            return dataclasses.replace(
-                spec, draws_when_made=draws_when_made, uses_tensorflow=uses_tensorflow
-            )
-        if hook := masks.find_hook(env, "get_table_layout"):  # Later instances keep to it.
-            config = dataclasses.replace(config, table_layout=hook())
-        spec = _declared(env, config, float_type, training)
-        runner = EnvRunner(spec, config.env_type, env=env)
-        if (size := runner.call_hook("get_dataset_size")) is not None:
-            spec = dataclasses.replace(spec, items=_divide(int(size), config, training))
-        start = probe_start(spec, 0)
-        if needs_short_seeds := not _can_reset(env, start):  # Any other cause recurs below.
-            _can_reset(env, start := start._replace(seed=seeds.short_seed(start.seed)))
-        # Some change their spaces in reset(). --nostrict_contract keeps the first ones.
-        spec = dataclasses.replace(
-            _declared(env, config, float_type, training) if config.strict_contract else spec,
-            items=spec.items,
-            needs_short_seeds=needs_short_seeds,
-            draws_when_made=draws_when_made,
-            uses_tensorflow=env.has_wrapper_attr("has_stored_opponent")
-            or ("tensorflow" in sys.modules and (not had_tensorflow or _names_tensorflow(env))),
-            drops_seed=env.unwrapped._np_random_seed != start.seed,
-            description=tuple(runner.call_hook("get_dataset_summary") or ()),
+        spec = describer_of(env, _describe_single)(env, config, float_type, training)
+        uses_tensorflow = "tensorflow" in sys.modules and (
+            not had_tensorflow or _names_tensorflow(env)
         )
-        return with_names(_with_first_step(spec, env), env)
+        return dataclasses.replace(
+            spec,
+            draws_when_made=draws_when_made,
+            uses_tensorflow=uses_tensorflow or env.has_wrapper_attr("has_stored_opponent"),
+            has_statistics=env.has_wrapper_attr("get_statistics"),
+        )
+
+
+def _describe_single(
+    env: gym.Env, config: EnvironmentConfig, float_type: str, training: bool
+) -> EnvironmentSpec:
+    if hook := masks.find_hook(env, "get_table_layout"):  # Later instances keep to it.
+        config = dataclasses.replace(config, table_layout=hook())
+    spec = _declared(env, config, float_type, training)
+    runner = EnvRunner(spec, config.env_type, env=env)
+    if (size := runner.call_hook("get_dataset_size")) is not None:
+        spec = dataclasses.replace(spec, items=_divide(int(size), config, training))
+    start = probe_start(spec, 0)
+    if needs_short_seeds := not _can_reset(env, start):  # Any other cause recurs below.
+        _can_reset(env, start := start._replace(seed=seeds.short_seed(start.seed)))
+    # Some change their spaces in reset(). --nostrict_contract keeps the first ones.
+    spec = dataclasses.replace(
+        _declared(env, config, float_type, training) if config.strict_contract else spec,
+        items=spec.items,
+        needs_short_seeds=needs_short_seeds,
+        drops_seed=env.unwrapped._np_random_seed != start.seed,
+        description=tuple(runner.call_hook("get_dataset_summary") or ()),
+    )
+    return with_names(_with_first_step(spec, env), env)
 
 
 def _divide(size: int, config: EnvironmentConfig, training: bool) -> Items:
@@ -103,7 +108,6 @@ def _declared(
         ActionSpec(copy.deepcopy(env.action_space)),  # Its own may change in place.
         step_limit=min(limits, default=None),
         frames_per_second=env.metadata.get("render_fps"),
-        has_statistics=env.has_wrapper_attr("get_statistics"),
         is_graph_world=isinstance(getattr(env.unwrapped, "world", None), GraphWorld),
         agent_count=_agent_count(env),
     )
@@ -111,14 +115,8 @@ def _declared(
 
 @watched()
 def _can_reset(env: gym.Env, start: EpisodeStart) -> bool:
-    try:
-        with GlobalGenerators(0):
-            reset_with(env.reset, start)
-    except (UserError, EnvironmentHung):
-        raise
-    except (Exception, SystemExit):
-        return False
-    return True
+    with GlobalGenerators(0):
+        return succeeds(lambda: reset_with(env.reset, start))
 
 
 def _with_first_step(spec: EnvironmentSpec, env: gym.Env) -> EnvironmentSpec:

@@ -160,7 +160,7 @@ class ObservationSpec:
         if self.frame_stack == 1:
             return frame
         return {
-            name: self.pushed(None if previous is None else previous[name], new[None], np, axis=0)
+            name: self.pushed(None if previous is None else previous[name], new[None], np, 0)
             for name, new in frame.items()
         }
 
@@ -168,7 +168,9 @@ class ObservationSpec:
         """`stack` for one head, whose frames lie along this axis. ops: NumPy or TensorFlow."""
         if stack is None:
             return ops.concat([frame] * self.frame_stack, axis)
-        return ops.concat([stack[(slice(None),) * axis + np.s_[frame.shape[axis] :,]], frame], axis)
+        size = frame.shape[axis]
+        kept = stack[(slice(None),) * axis + (slice(size, None),)] if axis else stack[size:]
+        return ops.concat([kept, frame], axis)
 
     def zeros(self, *leading: int) -> Observation:
         return {h.name: np.zeros((*leading, *h.shape), h.dtype) for h in self.all_heads}

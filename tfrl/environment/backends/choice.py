@@ -102,7 +102,7 @@ def _why_not_graph(spec: EnvironmentSpec) -> str | None:
 
 def _why_not_batched(spec: EnvironmentSpec) -> str | None:
     """What rules out vector forms and EnvPool, by needing each environment stepped on its own."""
-    if spec.roster:
+    if spec.turns_per_round > 1:
         return "several agents"
     if spec.mask_source or spec.items:
         return "action masks" if spec.mask_source else "a data set"

@@ -23,8 +23,7 @@ from tfrl.environment.contract.shared_objects import (
     rewound_generators,
     shared_objects,
 )
-from tfrl.environment.multi_agent.adapters import TurnTaking
-from tfrl.environment.opening.raw_reward import wrappers_of
+from tfrl.environment.opening.raw_reward import parts_of, wrappers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError, last_line
 from tfrl.system.threads import run_together
@@ -123,16 +122,16 @@ def _beside_another(
             except EnvironmentFailure as fault:
                 cause = last_line(fault.__cause__ or fault)
                 continue
-            inner = _innermost(player.runner.env)
-            if isinstance(other, Player) and _innermost(other.runner.env) is inner:
+            inner = _innermost(player)
+            if isinstance(other, Player) and _innermost(other) is inner:
                 return fresh, None, "gives the same object every time"
             beside = _record_beside(player, other.move)
             return fresh, beside, _sharing(player, other, first, beside)
     return None, None, f"cannot be opened while another instance is open ({cause})"
 
 
-def _innermost(env: gym.Env) -> Any:
-    return env.game.unwrapped if isinstance(env, TurnTaking) else env.unwrapped
+def _innermost(player: Player) -> Any:
+    return parts_of(player.runner.env)[0]
 
 
 def _sharing(
@@ -143,9 +142,7 @@ def _sharing(
 ) -> str:
     """How two open instances share their state; empty if they do not."""
     objects = (
-        shared_objects(_innermost(player.runner.env), _innermost(other.runner.env))
-        if isinstance(other, Player)
-        else {}
+        shared_objects(_innermost(player), _innermost(other)) if isinstance(other, Player) else {}
     )
 
     def last_observation() -> np.ndarray:
@@ -165,7 +162,7 @@ def _shares_state(player: Player, other: Player | RemotePlayer, objects: dict[st
 
     Shared generators are rewound, so that they neither look like shared state nor hide it.
     """
-    rewound = functools.partial(rewound_generators, _innermost(player.runner.env), objects)
+    rewound = functools.partial(rewound_generators, _innermost(player), objects)
 
     def move(starts_over: bool) -> None:
         with rewound():

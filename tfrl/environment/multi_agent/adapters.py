@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from tfrl.environment.multi_agent.accounts import RewardAccounts, reward_number
+from tfrl.environment.opening.raw_reward import Adapter
 from tfrl.system.errors import UserError
 
 _EVERYONE = "__all__"
@@ -74,7 +75,7 @@ def _has_additions(wrapper: Any) -> bool:
     return any(name != "env" and not name.startswith("_") for name in vars(wrapper))
 
 
-class TurnTaking(gym.Env):
+class TurnTaking(Adapter):
     """Holds a PettingZoo environment. It is a `gymnasium.Env` for rendering, hooks and closing,
     but `reset` and `step` return `Progress`, which a `GameRunner` reads.
     """
@@ -86,6 +87,7 @@ class TurnTaking(gym.Env):
     def __init__(self, game: Any, step_limit: int | None) -> None:
         """step_limit: the most decisions of any one agent in an episode."""
         self.game, self.step_limit = game, step_limit
+        self.parts = [game.unwrapped, game]  # Its wrappers pass reads on, but not writes.
         self.agents = list(getattr(game, "possible_agents", ()))
         if not self.agents:
             raise UserError(

@@ -11,6 +11,7 @@ import numpy as np
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.generators import ALL_GENERATORS, PrivateGenerators
 from tfrl.environment.episodes import DEFAULT_STEP_CAP
+from tfrl.environment.failures import failing_as, succeeds
 from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTaking
 from tfrl.environment.multi_agent.roster import PolicySpaces, Roster, assign_policies
 from tfrl.environment.multi_agent.turns import STATE
@@ -20,7 +21,7 @@ from tfrl.spaces import masks
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import MASK_KEY, ObservationSpec
 from tfrl.system import seeds
-from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
+from tfrl.system.errors import UserError
 from tfrl.system.watchdog import SECONDS_TO_START, watched
 
 _FIRST_EPISODES, _FIRST_TURNS = 8, 600
@@ -36,12 +37,8 @@ def describe_game(
 ) -> EnvironmentSpec:
     generators = PrivateGenerators(env, ALL_GENERATORS)
     generators.seed(0)
-    try:
+    with failing_as(f"{config.env_type} failed in random play."):
         return generators.around(_describe)(env, config, float_type, training)
-    except (UserError, EnvironmentHung):
-        raise
-    except (Exception, SystemExit) as error:
-        raise EnvironmentFailure(f"{config.env_type} failed in random play.") from error
 
 
 def game_spec(
@@ -88,13 +85,7 @@ def _describe(
 ) -> EnvironmentSpec:
     env.refuse = config.refuse
     first = seeds.episode_seed(1, seeds.Purpose.PROBE, 0)
-    try:
-        env.reset(seed=first)
-        needs_short_seeds = False
-    except (UserError, EnvironmentHung):
-        raise
-    except Exception:  # Any other cause recurs below.
-        needs_short_seeds = True
+    if needs_short_seeds := not succeeds(lambda: env.reset(seed=first)):  # Other causes recur.
         env.reset(seed=seeds.short_seed(first))
     roster = _declared_roster(env, config, float_type)
     own, play = config.multi_agent, RandomPlay(env, roster)
@@ -118,7 +109,6 @@ def _describe(
         roster,
         step_limit=env.step_limit * len(env.agents) if env.step_limit else None,
         frames_per_second=_turns_per_second(env),
-        has_statistics=env.has_wrapper_attr("get_statistics"),
         needs_short_seeds=needs_short_seeds,
         title=str(env.metadata.get("name") or type(env.game.unwrapped).__name__),
     )

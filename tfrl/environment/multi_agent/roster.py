@@ -139,6 +139,12 @@ class Roster:
         own = self.columns[policy]
         return Action(joint.choices[..., own.choices], joint.numbers[..., own.numbers])
 
+    def decode(self, joint: Action, agents: list[int]) -> list[Any]:
+        """Of B joint actions, only the part of each mover's policy, under that policy's name."""
+        policies = [self.policy_of[each] for each in agents]
+        own = {i: self.policies[i].actions.decode(self.own_action(i, joint)) for i in set(policies)}
+        return [{self.policies[i].name: own[i][row]} for row, i in enumerate(policies)]
+
     def joint_observations(self) -> ObservationSpec:
         if not self.has_several_policies:
             return self.policies[0].observations

@@ -27,7 +27,6 @@ from tfrl.spaces.nesting import pick
 from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
 from tfrl.system import seeds
 from tfrl.system.errors import UserError
-from tfrl.system.watchdog import watched
 
 
 @dataclass
@@ -61,8 +60,7 @@ class GameRunner(EnvRunner):
 
     def __init__(self, spec: EnvironmentSpec, *arguments: Any, **options: Any) -> None:
         super().__init__(spec, *arguments, **options)
-        assert spec.roster is not None
-        self.roster = roster = spec.roster
+        self.roster = roster = spec.lineup
         agents = tuple(map(str, self.env.agents)) if isinstance(self.env, TurnTaking) else ()
         if agents != roster.agents:
             raise UserError(f"Not every instance of {spec.config.env_type} has the same agents.")
@@ -70,8 +68,6 @@ class GameRunner(EnvRunner):
         self.env.refuse = spec.config.refuse
         self._pays_late = roster.pays_late
         """If so, an agent's last decision stays open after it has left, until the episode ends."""
-        self.events: TurnEvents | None = None
-        """Those of the latest step, if there were any."""
         self._specs = [spec.of_policy(index) for index in range(len(roster.policies))]
         self._names = [roster.head_names(index) for index in range(len(roster.policies))]
         self._state_spec = copy.copy(spec.observations)
@@ -103,34 +99,26 @@ class GameRunner(EnvRunner):
         self._check_action_space(progress[0].agent)
         self._advance(progress)
 
-    @watched()
-    def step(self, action: Any, given: Any = None) -> StepResult:
+    def _take(self, action: Any, given: Any) -> StepResult:
         """action: a joint one. A fixed opponent puts its own in its place, and in `events`."""
         roster, taken = self.roster, None
         policy = roster.policy_of[self.agent]
-        try:
-            if self._is_opponent[self.agent] and roster.opponents and roster.opponents_move:
-                taken = self._ask()
-                action = roster.policies[policy].actions.decode(taken)[0]
-            elif roster.has_several_policies:
-                action = action[roster.policies[policy].name]
-            if self._has_context:
-                context = self._specs[policy].context
-                self._open[self.agent].history = context.after(context.first[None], action, 0)
-            if not self.step_count % 64:
-                self._check_action_space(self.agent)
-            self.step_count += 1
-            progress = self._step(action)
-            departures = self._advance(progress)
-        except (Exception, SystemExit) as error:
-            self._fail_step(error)
+        if self._is_opponent[self.agent] and roster.opponents and roster.opponents_move:
+            taken = self._ask()
+            action = roster.policies[policy].actions.decode(taken)[0]
+        elif roster.has_several_policies:
+            action = action[roster.policies[policy].name]
+        if self._has_context:
+            context = self._specs[policy].context
+            self._open[self.agent].history = context.after(context.first[None], action, 0)
+        if not self.step_count % 64:
+            self._check_action_space(self.agent)
+        self.step_count += 1
+        progress = self._step(action)
+        departures, is_over = self._advance(progress), progress[0] is None
         self.events = None
         if departures or taken or self._flagged:
             self.events, self._flagged = TurnEvents(departures, taken, self._flagged), []
-        is_over = progress[0] is None
-        if self.capture and self.step_count <= MAX_EVALUATED_STEPS:
-            self.capture.add_info(self.info)
-            self.capture.add_frame(self.step_count, is_over)
         reward, shown, self._reward = self._reward, self._shown, 0.0
         if self._has_components:
             self._shown = self._no_components.copy()
@@ -204,8 +192,12 @@ class GameRunner(EnvRunner):
 
     def _turn_head(self, agent: int, before: _OpenDecision | None, reward: float) -> np.ndarray:
         """before: the agent's previous decision. reward: what it has received since."""
-        policy, head = self.roster.policy_of[agent], self._blank_turn.copy()
-        head[Turn.AGENT :] = agent, policy, before is None, self._is_opponent[agent], reward, 0
+        policy, blank = self.roster.policy_of[agent], self._blank_turn
+        turn = agent, policy, before is None, self._is_opponent[agent], reward, 0
+        if not self._has_context:
+            return np.array(turn, blank.dtype)
+        head = blank.copy()
+        head[Turn.AGENT :] = turn
         if before and before.history is not None:
             context = self._specs[policy].context
             head[: context.size] = context.with_reward(before.history, np.array([[reward]]), np)[0]
@@ -308,15 +300,18 @@ class GameRunner(EnvRunner):
         """The joint mask, which allows all of the other policies' options."""
         policy = self.roster.policy_of[view.agent]
         _, _, actions, source = self.roster.policies[policy]
-        joint = np.ones(self.spec.mask_size, bool)
+        own: Any = True
         if source:
             own = masks.current_mask(actions, None, view.observation, view.info)
-            joint[self.roster.columns[policy].logits] = own
             try:
                 if must_allow:
                     masks.check_some_action_is_legal(actions, own)
             except UserError as error:
                 raise UserError(f"For {self.roster.agents[view.agent]}: {error}") from None
+        if not self.roster.has_several_policies:
+            return own
+        joint = np.ones(self.spec.mask_size, bool)
+        joint[self.roster.columns[policy].logits] = own
         return joint
 
     def _check_action_space(self, agent: int) -> None:

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
 from tfrl.environment.graph_world import GraphWorld
+from tfrl.environment.opening.raw_reward import Adapter
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.system.errors import UserError
 
 
-class GraphWorldEnv(gym.Env):
+class GraphWorldEnv(Adapter):
     """Steps one copy of a graph world eagerly, behind Gymnasium's interface."""
 
     def __init__(self, world: GraphWorld) -> None:
         check_world(world)
-        self.world = world
+        self.world, self.parts = world, [self, world]
         self.observation_space = world.observation_space
         self.action_space = world.action_space
         self.graph_step_limit = world.max_episode_steps

@@ -47,6 +47,18 @@ def layers_of(env: gym.Env) -> list[gym.Env]:
     return [*wrappers_of(env), env.unwrapped]
 
 
+class Adapter(gym.Env):
+    """Gives Gymnasium's interface to an object of the user's that has another."""
+
+    parts: list[Any]
+    """The objects that hold its state and its attributes, in the order in which to search them."""
+
+
+def parts_of(env: gym.Env) -> list[Any]:
+    """What lies beneath the environment's wrappers."""
+    return env.unwrapped.parts if isinstance(env.unwrapped, Adapter) else [env.unwrapped]
+
+
 def add_raw_reward_meter(env: gym.Env, more_wrappers_follow: bool) -> gym.Env:
     """Puts a `RawRewardMeter` inside any wrappers that scale rewards, or that are yet to come."""
     scaling = [each for each in wrappers_of(env) if isinstance(each, _SCALING)]

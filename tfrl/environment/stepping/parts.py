@@ -1,22 +1,33 @@
-"""Chooses the parts that step an environment: a single agent's, or those for taking turns.
+"""Chooses the parts that describe and step an environment: a single agent's, or a game's.
 
 They have the same interfaces, so the code that uses them serves both.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.backends.base import Backend
 from tfrl.environment.backends.in_process import InProcessBackend
-from tfrl.environment.backends.plain import PlainBackend, is_plain
 from tfrl.environment.episodes import EpisodeSource
+from tfrl.environment.multi_agent.acting import TurnTakingLoop
+from tfrl.environment.multi_agent.adapters import TurnTaking
+from tfrl.environment.multi_agent.probe import describe_game
 from tfrl.environment.multi_agent.regrouper import TurnRegrouper
 from tfrl.environment.multi_agent.runner import GameRunner
-from tfrl.environment.multi_agent.stepping import GameBackend, TurnTakingLoop
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import ActingLoop, Actor
 from tfrl.environment.stepping.decisions import Regrouper
+from tfrl.environment.stepping.plain import PlainRunner, is_plain
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
+
+Describer = Callable[[Any, EnvironmentConfig, str, bool], EnvironmentSpec]
+"""From an open environment, its settings, the float type and whether it is for training."""
+
+
+def describer_of(env: Any, single: Describer) -> Describer:
+    return describe_game if isinstance(env, TurnTaking) else single
 
 
 def open_runner(
@@ -29,8 +40,8 @@ def open_runner(
 def open_in_process(
     spec: EnvironmentSpec, indices: range, source: EpisodeSource
 ) -> InProcessBackend:
-    kind = GameBackend if spec.roster else PlainBackend if is_plain(spec) else InProcessBackend
-    return kind(spec, indices, source)
+    kind = GameRunner if spec.roster else PlainRunner if is_plain(spec) else EnvRunner
+    return InProcessBackend(spec, indices, source, kind)
 
 
 def open_acting_loop(

@@ -18,6 +18,7 @@ from tfrl.environment.episodes import (
     numeric_fields,
     with_success,
 )
+from tfrl.environment.failures import failing_as
 from tfrl.environment.opening.factory import make_environment
 from tfrl.environment.opening.raw_reward import RawRewardMeter, find_meter
 from tfrl.environment.screens.frame_capture import FrameCapture, close_environment
@@ -74,6 +75,8 @@ class EnvRunner:
     start: EpisodeStart
     agent = 0
     """The index of the agent whose turn it is."""
+    events: Any = None
+    """The latest step's `TurnEvents`, if it had any."""
 
     def __init__(
         self,
@@ -119,17 +122,13 @@ class EnvRunner:
     @watched()
     def reset(self, start: EpisodeStart, max_frames: int = 0) -> None:
         """Starts an episode. With `max_frames`, its frames are captured as it runs."""
-        self.step_count = 0
+        self.step_count = self._decisions = 0
         self.start = start._replace(seed=self.spec.usable_seed(start.seed))
         self._info_sums = InfoSums()
-        try:
+        with failing_as(f"{self.name} failed in reset()."):
             if self.generators:
                 self.generators.seed(self.start.seed)
             self._begin_episode(start)
-        except (UserError, EnvironmentHung):
-            raise
-        except (Exception, SystemExit) as error:
-            raise EnvironmentFailure(f"{self.name} failed in reset().") from error
         self.capture = FrameCapture(self.env, self.spec, max_frames) if max_frames else None
         if self.capture:
             self.capture.add_frame(0)
@@ -138,24 +137,17 @@ class EnvRunner:
     def step(self, action: Any, given: Any = None) -> StepResult:
         """Takes a decision. given: what the environment returned, if it has already stepped."""
         try:
-            result = self._repeat(action, given)
-            before = self.observation
-            self._receive(before, result.is_over, result.is_over and result.terminated)
-            space = self._space
-            is_due = space.owner.action_space is not space.seen or self._decisions % 16 == 1
-            if is_due and not result.is_over:
-                space.check()
-            if self._has_context:
-                result = self._follow_context(before[CONTEXT][None], action, result)
+            result = self._take(action, given)
         except (Exception, SystemExit) as error:
             self._fail_step(error)
-        active = self.info.get("active_actions")
-        self.active = None if active is None else masks.read_active(self.spec.actions, active)
         self._decisions += 1
         if self.capture and self._decisions <= MAX_EVALUATED_STEPS:
             self.capture.add_info(self.info)
             self.capture.add_frame(self._decisions, result.is_over)
         return result
+
+    quick_step: Callable[..., float | StepResult] = step
+    """What back ends call. A `PlainRunner` gives only the reward where nothing else happened."""
 
     def ending(self) -> Ending:
         statistics = self._info_statistics()
@@ -204,12 +196,8 @@ class EnvRunner:
     def call_hook(self, name: str, *arguments: Any) -> Any:
         """Calls an optional method of the environment. Returns None if there is no such method."""
         hook = masks.find_hook(self.env, name)
-        try:
+        with failing_as(f"{self.name} failed in {name}()."):
             return hook(*arguments) if hook else None
-        except (UserError, EnvironmentHung):
-            raise
-        except (Exception, SystemExit) as error:
-            raise EnvironmentFailure(f"{self.name} failed in {name}().") from error
 
     def call_for_dict(self, name: str, *arguments: Any) -> Mapping[Any, Any]:
         """As `call_hook`, for a hook that must return a dict. Empty if there is no such hook."""
@@ -232,7 +220,6 @@ class EnvRunner:
 
     def _begin_episode(self, start: EpisodeStart) -> None:
         """start: as planned. `self.start` holds the seed that the environment takes."""
-        self._decisions = 0
         self._success: dict[str, Any] = {}
         if self.spec.drops_seed:
             seed_own_generator(self.env, self.start.seed)
@@ -246,6 +233,18 @@ class EnvRunner:
 
     def _info_statistics(self) -> dict[str, Any]:
         return numeric_fields(self._success | self.info) | self._info_sums.statistics()
+
+    def _take(self, action: Any, given: Any) -> StepResult:
+        result, before, space = self._repeat(action, given), self.observation, self._space
+        self._receive(before, result.is_over, result.is_over and result.terminated)
+        is_due = space.owner.action_space is not space.seen or self._decisions % 16 == 1
+        if is_due and not result.is_over:
+            space.check()
+        active = self.info.get("active_actions")
+        self.active = None if active is None else masks.read_active(self.spec.actions, active)
+        if self._has_context:
+            return self._follow_context(before[CONTEXT][None], action, result)
+        return result
 
     def _repeat(self, action: Any, given: Any) -> StepResult:
         repeat, is_flagged = self._longest_repeat, False

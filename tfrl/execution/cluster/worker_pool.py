@@ -1,7 +1,6 @@
 """The driver's side of Ray: proxies that let the loop and the tester use actors like threads."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 import threading
@@ -148,10 +147,6 @@ class RemoteManager:
 
     def _assignment(self) -> WorkerAssignment:
         """The assignment for a new actor. A replacement starts at episodes not yet played."""
-        source = self._first_assignment.source
         played = max(self._episode_counts.values(), default=-1) + 1
-        first = source.plan.first_index + played * source.environment_count
-        source = dataclasses.replace(
-            source, plan=dataclasses.replace(source.plan, first_index=first)
-        )
+        source = self._first_assignment.source.skipping(played)
         return self._first_assignment._replace(source=source, global_step=self._agent.global_step)

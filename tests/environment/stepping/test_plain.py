@@ -1,4 +1,4 @@
-"""The back end for ordinary steps is only a quicker way to the same results."""
+"""The runner for ordinary steps is only a quicker way to the same results."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,9 @@ from optree import tree_leaves
 
 from tests.support.rig import spec_of
 from tfrl.environment.backends.in_process import InProcessBackend
-from tfrl.environment.backends.plain import PlainBackend
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
+from tfrl.environment.stepping.plain import PlainRunner
+from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.system.seeds import Purpose
 
 
@@ -16,10 +17,10 @@ from tfrl.system.seeds import Purpose
 @pytest.mark.parametrize(
     "env_type", ["Corridor", "Masked", "HalfActive", "Flagged", "Mixed", "Uneven", "Lives"]
 )
-def test_the_quick_back_end_gives_the_general_ones_results(env_type):
+def test_the_quick_runner_gives_the_general_ones_results(env_type):
     spec, generator = spec_of(f"tests.support.envs.basic:{env_type}"), np.random.default_rng(0)
     source = EpisodeSource(EpisodePlan(1, Purpose.TRAINING), 3, step_cap=9)
-    quick, general = (kind(spec, range(3), source) for kind in (PlainBackend, InProcessBackend))
+    quick, general = (InProcessBackend(spec, range(3), source, x) for x in (PlainRunner, EnvRunner))
     actions = spec.actions
     view = quick.reset()
     general.reset()
