@@ -73,6 +73,8 @@ def read_mask(actions: ActionSpec, given: Any) -> np.ndarray:
 
 def check_some_action_is_legal(actions: ActionSpec, mask: np.ndarray) -> None:
     """Refuses a mask, bool [..., logit_count], that leaves some choice no legal option."""
+    if actions.choice_count == 1 == mask.ndim and mask[mask.argmax()]:  # The usual step, quickly.
+        return
     allowed = np.logical_or.reduceat(mask, actions.choice_offsets, axis=-1)
     if allowed.all():
         return
