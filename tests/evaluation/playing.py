@@ -1,14 +1,20 @@
 """Plays a rule without a run."""
 
 from tests.support.rig import spec_of
-from tfrl.environment.episodes import EpisodeStart
+from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
 from tfrl.evaluation.rules.rule import open_rule
+from tfrl.system.seeds import split_episode_seed
 
 
 def play_rule(entry, world="Corridor", seed=0, **flags):
     spec = step_by_step(spec_of(f"tests.support.envs.basic:{world}", **flags))
     with RulePlayer(spec, Supervisor(spec.config)) as player:
-        steps = player.play(open_rule(entry, "baselines", spec), EpisodeStart(seed), 4)
-        return [each for each in steps if each]
+        run_seed, purpose, index = split_episode_seed(seed)
+        plan = EpisodePlan(run_seed, purpose, first_index=index - 4)
+        return list(player.play(open_rule(entry, "baselines", spec), plan, 4))
+
+
+def rewards_of(steps):
+    return [step.decision.step.result["raw_reward"][0] for step in steps]

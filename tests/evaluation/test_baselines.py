@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tfrl
-from tests.evaluation.playing import play_rule
+from tests.evaluation.playing import play_rule, rewards_of
 from tests.support.recorded import RECORDED, RIGHT, WITH_BASELINE, copy_of, shown, summary
 from tests.support.rig import QUICK, page_data, player_data, rows
 from tfrl.evaluation.baselines import paired_difference
@@ -15,7 +15,7 @@ FEW = {"episode_count": 6, "show_episodes": "none"}
 
 
 def returns_of(rule, seeds):
-    return np.array([sum(s.result.raw_reward for s in play_rule(rule, seed=n)) for n in seeds])
+    return np.array([sum(rewards_of(play_rule(rule, seed=n))) for n in seeds])
 
 
 @pytest.mark.quick
@@ -103,3 +103,10 @@ def test_a_broken_rule_stops_training_before_anything_is_written(command, tmp_pa
     flags = QUICK | {"log_dir": tmp_path / "run", "baselines": "tests.support.rules:broken"}
     status, _, errors = command("train", **flags)
     assert status == 2 and "tests.support.rules:broken" in errors and not flags["log_dir"].exists()
+
+
+def test_an_ensemble_watches_a_baseline_that_decides_at_every_step(train):
+    run = train(**RECORDED, baselines=RIGHT, ensemble_repeats="1,3")
+    (episode,) = shown(run, "baseline")
+    assert "warning" not in train.output
+    assert len(rows(episode / "episode.log")) == summary(episode)["step"] > 1

@@ -67,7 +67,6 @@ def test_opponents_may_be_runs_rules_or_none_on_any_threads(nim_run):
         ({"opponent": "tests/support/envs/games.py:cheating_nim"}, "which the action mask forbids"),
         ({"opponent": "tests/runs/stored/format_1_grid"}, "has the observation space"),
         ({"opponent": "random,random"}, "names random twice"),
-        ({"baselines": "random"}, "For a game, give --opponent"),
     ],
 )
 def test_opponents_that_cannot_play_are_refused(nim_run, command, flags, message):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.evaluation.playing import play_rule
+from tests.evaluation.playing import play_rule, rewards_of
 from tests.support import rules
 from tests.support.recorded import RIGHT
 from tests.support.rig import spec_of
@@ -29,7 +29,7 @@ def test_random_keeps_to_the_mask():
 
 def test_a_class_has_memory():
     for seed in range(4):
-        assert play_rule("tests.support.rules:Remember", "Recall", seed)[-1].result.raw_reward == 1
+        assert rewards_of(play_rule("tests.support.rules:Remember", "Recall", seed))[-1] == 1
 
 
 @pytest.mark.parametrize(

@@ -155,8 +155,6 @@ def test_self_play_combines_with_the_loops_other_modes(train, flags):
         ({"novelty": "rnd", "episodic_intrinsic_return": False}, "cannot go on past an episode"),
         ({"ensemble_repeats": "1,2"}, "--ensemble_repeats does not work with several"),
         ({"action_repeat": 2}, "--action_repeat does not work with several"),
-        ({"baselines": "random"}, "--baselines does not work with several"),
-        ({"demonstrations": "random"}, "--demonstrations does not work with several"),
         ({"env_wrappers": "gymnasium.wrappers:FlattenObservation"}, "--env_wrappers does not work"),
         ({"env_backend": "envpool"}, "does not support several agents"),
         ({"central_critic": True}, "needs the environment's state()"),

@@ -85,7 +85,8 @@ class BehaviorCloning(Algorithm):
         if not actions.choice_count:
             return {"cloning_loss": loss}
         likeliest = tf.argmax(by_choice(actions, policy.logits), -1, tf.int32)
-        agrees = tf.reduce_all(tf.equal(likeliest, samples.action.choices), -1)
+        is_unused = ~samples.active[..., : actions.choice_count]
+        agrees = tf.reduce_all(tf.equal(likeliest, samples.action.choices) | is_unused, -1)
         return {"cloning_loss": loss, "cloning_accuracy": tf.cast(agrees, loss.dtype)}
 
     @classmethod

@@ -1,6 +1,5 @@
 """`tfrl record`: plays a run's policy or a rule, and writes the episodes as a Minari dataset."""
 
-import copy
 import dataclasses
 import re
 import threading
@@ -19,12 +18,12 @@ from tfrl.config.fields import (
     parse_values,
     settings_of,
 )
-from tfrl.environment.episodes import EpisodeStart
 from tfrl.environment.opening.extras import import_extra
 from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
-from tfrl.evaluation.rules.rule import Rule, open_rule
+from tfrl.evaluation.rules.rule import open_rule
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder, check_writable
@@ -50,10 +49,9 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch(), pinned_opponents():
         spec = step_by_step(describe(config.environment, config.network.parameters_type))
-        if spec.roster:
-            raise UserError(
-                "tfrl record does not work with several agents: Minari holds one's steps."
-            )
+        spec = dataclasses.replace(
+            with_opponents(spec, (), ""), keeps_final_mask=spec.mask_size > 0
+        )
         if not options.rule:
             remedy = "Record the run in its own environment, or give a --rule for this one."
             check_spaces_of_run(RunFolder(Path(entry)), config.for_acting(), spec, remedy)
@@ -64,12 +62,14 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
             f"Recording {options.episode_count} episodes of {entry}, on {spec.config.env_type}"
         )
         about = {"algorithm_name": entry, "description": f"Played in {spec.config.env_type}."}
-        with RulePlayer(spec, supervisor) as player:
+        with RulePlayer(spec, supervisor, keeps_raw=True) as player:
             try:
-                with DatasetWriter(folder, dataset_id, player.runner.env, about) as writer:
+                with DatasetWriter(folder, dataset_id, player, about) as writer:
                     for number in range(options.episode_count):
-                        episode = plan.start(number), number, options.episode_step_cap
-                        returns.append(_record_episode(player, rule, *episode, writer))
+                        steps = list(player.play(rule, plan, number, options.episode_step_cap))
+                        for played in player.by_agent(steps):
+                            writer.add(played)
+                        returns.append(sum(x.decision.step.result["raw_reward"][0] for x in steps))
             finally:
                 if returns:
                     log.info(
@@ -108,29 +108,3 @@ def _destination(options: RecordConfig) -> tuple[Path, str]:
     if not re.search(r".-v\d+$", name):
         name += "-v0"
     return folder.resolve(), options.dataset_id or name
-
-
-def _record_episode(
-    player: RulePlayer,
-    rule: Rule,
-    start: EpisodeStart,
-    number: int,
-    step_cap: int | None,
-    writer: DatasetWriter,
-) -> float:
-    """Returns the raw return. The dataset has the rewards that the outermost wrapper gave."""
-    runner, observations, masks, steps = player.runner, [], [], []
-    for step in player.play(rule, start, number, step_cap):
-        observations.append(copy.deepcopy(runner.raw_observation))
-        masks.append(runner.mask)
-        if step:
-            steps.append(step)
-    results = [each.result for each in steps]
-    if runner.spec.mask_size and not results[-1].terminated:
-        masks[-1] = runner.final_mask()
-    rewards = [
-        r.step_components[0] if r.step_components.size else r.step_rewards[0] for r in results
-    ]
-    actions = [each.given for each in steps]
-    writer.add(runner.start, observations, actions, rewards, results[-1].terminated, masks)
-    return sum(each.raw_reward for each in results)

@@ -143,10 +143,6 @@ def _test(
     contract.report(spec, findings)
     parallel = ParallelCheck(spec, supervisor)
     spec = parallel.with_safe_pictures(config.recording)
-    if spec.roster and options.baselines:
-        raise UserError(
-            "--baselines does not work with several agents. For a game, give --opponent."
-        )
     spec = with_opponents(spec, options.opponent or (), "opponent", options.trust_code)
     if spec.opponent_names:  # They may share something too.
         parallel = ParallelCheck(spec, supervisor)

@@ -99,10 +99,11 @@ def train(
             log.info(f"  Worker processes: {process_count}")
         if resumed:
             preflight.warn_of_edits(folder, config)
-        _load_tensorflow_for_stored_rules(config, spec)
+        _load_tensorflow_for_stored_rules(config, spec, validation_spec.opponent_names)
         demonstrations = None
         if config.demonstrations.demonstrations:
-            demonstrations = RunDemonstrations(folder, config, spec, supervisor, bool(resumed))
+            shown_in = environments.against_opponents(config, spec)
+            demonstrations = RunDemonstrations(folder, config, shown_in, supervisor, bool(resumed))
         evaluations = Evaluations(config.checkpoints, config.run.seed, validation_spec, test_spec)
         if config.checkpoints.baselines:
             evaluations.play_baselines(config.run.trust_code, supervisor)
@@ -213,9 +214,11 @@ def _checked_spec(
     return spec, findings
 
 
-def _load_tensorflow_for_stored_rules(config: TrainConfig, spec: EnvironmentSpec) -> None:
+def _load_tensorflow_for_stored_rules(
+    config: TrainConfig, spec: EnvironmentSpec, opponents: list[str]
+) -> None:
     """Another run's policy would otherwise start TensorFlow with that run's threads."""
-    entries = (config.demonstrations.demonstrations, *config.checkpoints.baselines)
+    entries = (config.demonstrations.demonstrations, *config.checkpoints.baselines, *opponents)
     if any(entry and RunFolder(user_path(entry)).is_run() for entry in entries):
         load_tensorflow(config.agent, spec)
 

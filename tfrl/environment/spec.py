@@ -11,7 +11,7 @@ import numpy as np
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.contract.values import ValueCheck
 from tfrl.environment.items import Items
-from tfrl.environment.multi_agent.roster import PolicySpaces, Roster
+from tfrl.environment.multi_agent.roster import PolicySpaces, Roster, blank_heads
 from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.context import CONTEXT, Context
@@ -129,6 +129,18 @@ class EnvironmentSpec:
         """The observations [...] of one policy's turns, as `of_policy(policy)` describes them."""
         own, context = self.lineup.own_heads(policy, joint), self.of_policy(policy).context
         return own | {CONTEXT: joint[CONTEXT][..., : context.size]} if context.size else own
+
+    def joint_observations(self, agent: int, own: Observation, rewards: np.ndarray) -> Observation:
+        """The inverse of `own_observation`, for an agent's trajectory [L + 1, ...]. rewards [L]."""
+        if not self.roster:
+            return own
+        policy, count = self.roster.policy_of[agent], len(rewards) + 1
+        blank, names = blank_heads(self.observations), self.roster.head_names(policy)
+        joint = {name: each[None].repeat(count, 0) for name, each in blank.items()}
+        turn, history = self.blank_context(count), own.get(CONTEXT, np.empty((count, 0)))
+        turn[:, : history.shape[1]], turn[0, Turn.IS_FIRST] = history, 1
+        turn[:, Turn.AGENT], turn[:, Turn.POLICY], turn[1:, Turn.REWARD] = agent, policy, rewards
+        return joint | {name: own[key] for key, name in names.items()} | {TURN: turn}
 
     def agent_of(self, observation: Observation) -> Any:
         """Int32 [...]: whose turn each row is, in `lineup.agents`. It takes arrays or tensors."""

@@ -1,33 +1,32 @@
 """Plays baselines on an evaluation's own seeds, and pairs their episodes with the agent's."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from optree import tree_map
 
-from tfrl.environment.episodes import EpisodeTrace, Steps, evaluated_steps_limit, numeric_fields
-from tfrl.environment.rewards import make_manipulator, manipulate
+from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import FixedRows
-from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.episode import EvalEpisode, Rows, StepLog, evaluation_statistics
 from tfrl.evaluation.plan import EvalPlan, batch_width
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
-from tfrl.evaluation.rules.rule import Rule, RuleFailure, open_rule
+from tfrl.evaluation.rules.rule import RuleFailure, Team, open_rule
 from tfrl.evaluation.worker import EvalPolicy
-from tfrl.spaces.observations import Observation, stack_observations
-from tfrl.stats.statistics import episode_statistics
+from tfrl.runs.figures import game_statistics
+from tfrl.spaces.observations import stack_observations
 from tfrl.system.errors import UserError
 
-Rows = list[dict[str, Any]]
 _CONFIDENCE = 0.95
 _ROUNDING = 1e-9
 
 
 def open_baselines(
     entries: Sequence[str], spec: EnvironmentSpec, greedy: bool, trusted: tuple[str, ...]
-) -> list[Rule]:
+) -> list[Team]:
     for entry in entries:
         if entries.count(entry) > 1:
             raise UserError(f"--baselines names {entry} twice. Each needs a name of its own.")
@@ -38,16 +37,15 @@ class Baselines:
     """Some rules' results on the episodes of one plan. Any checkpoint can be compared with them."""
 
     def __init__(
-        self, rules: Sequence[Rule], spec: EnvironmentSpec, plan: EvalPlan, supervisor: Supervisor
+        self, rules: Sequence[Team], spec: EnvironmentSpec, plan: EvalPlan, supervisor: Supervisor
     ) -> None:
         """Plays every episode. A rule that fails is left out, and noted in `failures`."""
-        self.spec, self.supervisor = step_by_step(spec), supervisor
-        self.rules: dict[str, Rule] = {}
+        self.spec, self.supervisor = step_by_step(spec, is_watched=True), supervisor
+        self.rules: dict[str, Team] = {}
         self.statistics: dict[str, dict[str, float]] = {}
         self.failures: list[str] = []
         self._returns: dict[str, np.ndarray] = {}
-        self._manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
-        with RulePlayer(self.spec, supervisor) as player:
+        with RulePlayer(step_by_step(spec), supervisor) as player:
             for rule in rules:
                 try:
                     self._play(player, rule, plan)
@@ -69,28 +67,47 @@ class Baselines:
         """[episodes]: the agent's return minus the baseline's."""
         return np.array([row["extrinsic_reward"] for row in rows]) - self._returns[name]
 
-    def _play(self, player: RulePlayer, rule: Rule, plan: EvalPlan) -> None:
-        rows = [self._episode(player, rule, plan, number) for number in range(plan.episode_count)]
-        results = [row["result"] for row in rows if "result" in row]
-        scores = player.runner.call_for_dict("evaluate_test_results", results) if results else {}
-        name = str(rule.name)
-        self.rules[name] = rule
-        self.statistics[name] = with_statistics(episode_statistics(rows), numeric_fields(scores))
+    def trace(
+        self, name: str, plan: EvalPlan, number: int, agent: EvalPolicy, max_frames: int
+    ) -> EpisodeTrace:
+        """Plays one episode again, with what the agent thinks of each state.
+
+        max_frames: to capture as it runs.
+        """
+        with RulePlayer(self.spec, self.supervisor, max_frames) as player:
+            row, build = _play_episode(player, self.rules[name], plan, number, agent)
+        trace = build()
+        trace.summary = {"global_step": plan.global_step} | row
+        return trace
+
+    def _play(self, player: RulePlayer, rule: Team, plan: EvalPlan) -> None:
+        rows = [_play_episode(player, rule, plan, n)[0] for n in range(plan.episode_count)]
+        score = functools.partial(player.runner.call_for_dict, "evaluate_test_results")
+        found, name = evaluation_statistics(rows, score), str(rule.name)
+        del found["value"], found["value_per_step"]  # A rule has no critic.
+        if self.spec.opponent_names:
+            found["rating"] = game_statistics(rows)["rating"]
+        self.rules[name], self.statistics[name] = rule, found
         self._returns[name] = np.array([row["extrinsic_reward"] for row in rows])
 
-    def _episode(self, player: RulePlayer, rule: Rule, plan: EvalPlan, number: int) -> Any:
-        steps = player.play(rule, plan.episodes.start(number), number, plan.step_cap)
-        results = [step.result for step in steps if step]
-        raw = np.sum([each.raw_reward for each in results])
-        parts = np.array(
-            [r.step_components if r.step_components.size else r.step_rewards for r in results]
-        )
-        totals = float(raw), float(self._manipulator(parts).sum())
-        row = episode_summary(*totals, 0.0, len(results), len(results))
-        del row["value"], row["value_per_step"]  # A rule has no critic.
-        ending = player.ending()
-        row = with_statistics(row | {"capped": not results[-1].is_over}, ending.statistics)
-        return row | ({} if ending.test_result is None else {"result": ending.test_result})
+
+def _play_episode(
+    player: RulePlayer, rule: Team, plan: EvalPlan, number: int, agent: EvalPolicy | None = None
+) -> tuple[dict[str, Any], Callable[[], EpisodeTrace]]:
+    """The episode's row, and what builds its trace if an agent has watched it."""
+    spec, log = player.spec, StepLog()
+    actor = FixedRows(agent.actor, spec, batch_width(spec), slice(1)) if agent else None
+    novelty = agent.intrinsic_rewards(spec) if agent and agent.intrinsic_rewards else None
+    episode = EvalEpisode(spec, number, log, 0, None, bool(agent), novelty)
+    for step in player.play(rule, plan.episodes, number, plan.step_cap, actor):
+        log.add(step.decision)
+        if agent:
+            episode.add(stack_observations([step.sight.observation]), step.decision)
+    final, ending = step.decision.step.finals[0]
+    ending = ending._replace(test_result=player.runner.call_hook("get_test_result"))
+    manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
+    gamma, scale = (agent.gamma, agent.reward_scale) if agent else (1.0, 1.0)
+    return episode.finish(final, ending, manipulator, gamma, scale)
 
 
 def paired_difference(leads: np.ndarray) -> dict[str, Any]:
@@ -113,61 +130,3 @@ def paired_difference(leads: np.ndarray) -> dict[str, Any]:
         "episodes_won": int((leads > 0).sum()),
         "episodes_lost": int((leads < 0).sum()),
     }
-
-
-def trace_rule(
-    player: RulePlayer,
-    rule: Rule,
-    plan: EvalPlan,
-    number: int,
-    agent: EvalPolicy,
-    spec: EnvironmentSpec,
-    max_frames: int,
-) -> EpisodeTrace:
-    """Plays the plan's episode `number` for the player, with what the agent thinks of each state.
-
-    spec: the agent's. max_frames: to capture as it runs.
-    """
-    runner, rules = player.runner, spec.context
-    manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
-    actor = FixedRows(agent.actor, spec, batch_width(spec), slice(1))
-    context, state = rules.first[None], actor.initial_state(1)
-    limit = evaluated_steps_limit(spec.observations.bytes_per_step)
-    traced: list[Steps] = []
-    totals = np.zeros(3)
-
-    def look() -> tuple[Observation, np.ndarray, float]:
-        """What the agent sees now, and its policy and value there."""
-        nonlocal state
-        seen = rules.add_to(runner.observation, context[0])
-        policy, value, state = actor(stack_observations([seen]), runner.mask[None], state)
-        assert value is not None
-        scale = agent.reward_scale
-        return seen, spec.actions.in_reward_units(policy[0].copy(), scale), value[0, 0] * scale
-
-    steps = player.play(rule, plan.episodes.start(number), number, plan.step_cap, None, max_frames)
-    next(steps)
-    seen, policy, value = look()
-    for given, action, result in filter(None, steps):
-        rewards = np.array([result.step_rewards]), result.step_components[None], np.ones(1)
-        learned = manipulate(manipulator, *rewards)[0].sum()
-        totals += result.raw_reward, learned, value
-        if len(traced) < limit:
-            discount, nothing = agent.gamma * (not result.terminated), np.empty(0)
-            numbers = value, result.raw_reward, learned, learned, discount
-            traced.append(Steps._make([seen, action, policy, *numbers, nothing, nothing]))
-        if rules.size:
-            context = rules.after(context, given, result.raw_reward)
-        seen, policy, value = look()
-    ending, length = player.ending(), runner.step_count
-    assert ending.start is not None
-    summary = {"episode": number, "seed": ending.start.seed, "global_step": plan.global_step}
-    summary |= episode_summary(*totals.tolist(), length, length)
-    return EpisodeTrace(
-        tree_map(lambda *parts: np.array(parts), *traced),
-        seen if length == len(traced) else None,
-        None,
-        ending.start,
-        ending.captured,
-        with_statistics(summary, ending.statistics),
-    )

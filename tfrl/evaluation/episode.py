@@ -1,6 +1,6 @@
 """Records one evaluation episode, and turns it into a row of results and a trace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,13 @@ from optree import tree_map
 
 from tfrl.environment.backends.base import VectorStep, step_components
 from tfrl.environment.contract.values import non_finite_error
-from tfrl.environment.episodes import Ending, EpisodeTrace, Steps, evaluated_steps_limit
+from tfrl.environment.episodes import (
+    Ending,
+    EpisodeTrace,
+    Steps,
+    evaluated_steps_limit,
+    numeric_fields,
+)
 from tfrl.environment.rewards import Manipulator, Visits, discount_repeats, manipulate
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Decision
@@ -16,7 +22,9 @@ from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.spaces.actions import Action
 from tfrl.spaces.context import MEMORY
 from tfrl.spaces.observations import Observation, stack_observations
+from tfrl.stats.statistics import episode_statistics
 
+Rows = list[dict[str, Any]]
 Measure = Callable[[Observation, Observation], np.ndarray]
 """The rewards [N] for N decisions, from the observations before and after them."""
 
@@ -197,3 +205,12 @@ class EvalEpisode:
             )
 
         return row, build_trace
+
+
+def evaluation_statistics(
+    rows: Rows, score: Callable[[list[Any]], Mapping[Any, Any]]
+) -> dict[str, float]:
+    """score: a data set's environment may judge all results together, as with an F1 score."""
+    results = [row["result"] for row in rows if "result" in row]
+    scores = numeric_fields(score(results)) if results else {}
+    return with_statistics(episode_statistics(rows), scores)

@@ -24,7 +24,7 @@ class EvalPlan:
     step_cap: int | None
     global_step: int
     environment: dict[str, Any] = field(default_factory=dict)
-    """A test's `env_type` and `env_kwargs`, and with several agents its `opponent`."""
+    """A test's `env_type`, `env_kwargs` and `opponent`."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -46,9 +46,7 @@ def plan_of_validation(
 
 def plan_of_test(spec: EnvironmentSpec, settings: TestSettings, global_step: int) -> EvalPlan:
     episodes = EpisodePlan(settings.seed, seeds.Purpose.TEST, spec.items)
-    environment: dict[str, Any] = {"env_type": settings.env_type, "env_kwargs": settings.env_kwargs}
-    if spec.roster:
-        environment["opponent"] = settings.opponent
+    environment = {name: getattr(settings, name) for name in ("env_type", "env_kwargs", "opponent")}
     count, cap = settings.episode_count, settings.episode_step_cap
     return EvalPlan(episodes, count, settings.greedy, cap, global_step, environment)
 

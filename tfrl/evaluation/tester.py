@@ -10,12 +10,11 @@ import numpy as np
 
 from tfrl.algorithms.acting.agent import Agent
 from tfrl.environment.contract.generators import ALL_GENERATORS, with_private_generators
-from tfrl.environment.episodes import EpisodeTrace, numeric_fields
+from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.summaries import with_statistics
-from tfrl.evaluation.baselines import Baselines, Rows, trace_rule
+from tfrl.evaluation.baselines import Baselines
+from tfrl.evaluation.episode import Rows, evaluation_statistics
 from tfrl.evaluation.plan import EvalPlan, batch_width, plan_of_test
-from tfrl.evaluation.rules.playing import RulePlayer
 from tfrl.evaluation.rules.rule import RuleFailure
 from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
 from tfrl.networks.variables import Weights
@@ -29,7 +28,7 @@ from tfrl.stats.episode_selector import (
     best_median_worst,
 )
 from tfrl.stats.recorder import EpisodeRecorder, Pictures
-from tfrl.stats.statistics import episode_statistics, without_success
+from tfrl.stats.statistics import without_success
 from tfrl.system.global_generators import global_states
 from tfrl.system.messages import log, warn_once
 from tfrl.system.seeds import Purpose
@@ -98,10 +97,8 @@ class Tester:
             rows, selector = self._play(weights, plan, showing.samples)
         if isinstance(selector, EpisodeCandidates):
             self._show_ranked(weights, plan, rows, selector, showing.pictures)
-        # A data set's environment may score the whole test, as with an F1 score.
-        results = [row["result"] for row in rows if "result" in row]
-        scores = numeric_fields(self._workers[0].score_dataset(results)) if results else {}
-        statistics = self._no_success | with_statistics(episode_statistics(rows), scores)
+        score = self._workers[0].score_dataset
+        statistics = self._no_success | evaluation_statistics(rows, score)
         self._no_success = without_success(statistics)
         if self.spec.opponent_names:
             statistics |= game_statistics(rows)
@@ -227,9 +224,7 @@ class Tester:
         if self.spec.interference:
             self.close()
         max_frames = recorder.config.max_gif_frames if recorder.captures_live else 0
-        with RulePlayer(baselines.spec, baselines.supervisor, render=max_frames > 0) as player:
-            agent, rule = EvalPolicy.of(self._agent), baselines.rules[name]
-            trace = trace_rule(player, rule, plan, number, agent, self.spec, max_frames)
+        trace = baselines.trace(name, plan, number, EvalPolicy.of(self._agent), max_frames)
         self._show(baselines.spec, weights, plan, trace, about | {"source": "baseline"})
 
     def _selector(self, weights: Weights, plan: EvalPlan, samples: bool) -> EpisodeSelector | None:

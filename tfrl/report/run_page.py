@@ -77,7 +77,7 @@ class Report:
             "tests": [row | {"url": quote(str(row.get("file")))} for row in tests],
             "outcomes": read_outcomes(self._folder, tests, config),
             "finalTest": final_test(tests, config),
-            "baselines": _baselines(self._folder, config.evaluated_environment, tests),
+            "baselines": _baselines(self._folder, config, tests),
             "episodes": [self._with_flags(card, config) for card in self._gallery.cards()],
             "checkpoints": Checkpoints(self._folder).kept_steps(),
             "valueMaps": _value_maps(self._folder.value_maps),
@@ -131,11 +131,16 @@ def final_test(tests: list[dict[str, Any]], config: TrainConfig) -> dict[str, An
 
 
 def _baselines(
-    folder: RunFolder, own: EnvironmentConfig, tests: list[dict[str, Any]]
+    folder: RunFolder, config: TrainConfig, tests: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """Each baseline's latest figures: those of a test if it was in one, or else validation's."""
     found: dict[str, dict[str, Any]] = {}
-    own_tests = (each for each in tests if is_on_environment(each, own))
+    own_tests = (
+        each
+        for each in tests
+        if is_on_environment(each, config.evaluated_environment)
+        and each.get("settings", {}).get("opponent", []) == config.opponents
+    )
     for source, lines in (
         ("validation", read_json_lines(folder.baselines)),
         ("test", own_tests),

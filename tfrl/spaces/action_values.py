@@ -27,9 +27,12 @@ def entry_name(name: str, size: int, index: int) -> str:
 
 def check_values(name: str, values: np.ndarray, low: Any, high: Any, is_whole: bool) -> None:
     """Raises for the first of values [N, entries] that is outside the bounds [entries]."""
+    is_fit = (values >= np.float64(low)) & (values <= np.float64(high))
+    if values.dtype.kind == "f":
+        is_fit &= np.isfinite(values) & (not is_whole or values == np.rint(values))
+    if is_fit.all():
+        return  # Quick for a rule's every action, and spares images a copy in floats.
     low, high = (np.broadcast_to(np.float64(each), values.shape[1:]) for each in (low, high))
-    if values.dtype.kind != "f" and ((values >= low) & (values <= high)).all():
-        return  # Spares images a copy in floats.
     values = values.astype(np.float64)
     slack = 0 if is_whole else _SLACK * np.maximum(np.abs(values), 1)
     with np.errstate(invalid="ignore"):
@@ -78,7 +81,8 @@ def read_action(actions: ActionSpec, given: Any) -> tuple[list[np.ndarray], bool
             raise Misfit(0, head.name, f"does not fit {head.space!s:.80}") from None
         if isinstance(head.space, spaces.Box) and np.isfinite(values).all():
             inside = np.clip(values, head.space.low, head.space.high)
-            was_clipped |= not np.allclose(inside, values, _SLACK, _SLACK)
+            if (inside != values).any():
+                was_clipped |= not np.allclose(inside, values, _SLACK, _SLACK)
             values = np.asarray(inside)
         check_head(head, values.reshape(1, -1))
         found.append(values.astype(head.space.dtype))

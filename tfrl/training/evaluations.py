@@ -6,7 +6,8 @@ from typing import Any
 from tfrl.config.outputs import CheckpointConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.baselines import Baselines, Rows, open_baselines
+from tfrl.evaluation.baselines import Baselines, open_baselines
+from tfrl.evaluation.episode import Rows
 from tfrl.evaluation.plan import EvalPlan, plan_of_test, plan_of_validation
 from tfrl.evaluation.tester import Tester
 from tfrl.runs.folder import RunFolder

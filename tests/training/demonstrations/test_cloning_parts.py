@@ -13,7 +13,6 @@ from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples,
 from tfrl.algorithms.learning.replay_layout import make_store
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.rules.rule import open_rule
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.runs.settings.resolve import resolve
 from tfrl.spaces.actions import MASKED_LOGIT, Action
@@ -59,11 +58,19 @@ def test_whole_episodes_are_held_out_and_never_cut_for_memory():
     assert_array_equal(table.restarts[is_live], time[is_live] == 0)
 
 
+class Staying:
+    def initial_state(self, width):
+        return np.zeros((width, 0))
+
+    def __call__(self, observation, mask, state):
+        return np.array([[1.0, 0]]), None, state
+
+
 def test_dagger_labels_the_states_that_the_driver_reaches():
     spec = spec_of("tests.support.envs.basic:Corridor")
     config = DemonstrationConfig("tests.support.rules:right", 1)
     source = DemonstrationSource(config, spec, 1, (), Supervisor(spec.config))
-    (episode,) = source.play(1, open_rule("tests.support.rules:stay", "", spec))
+    (episode,) = source.play(1, Staying())
     assert episode.action.choices.all() and not np.ptp(episode.observation["observation"][:, 0])
 
 

@@ -47,7 +47,7 @@ def validation_spec(
         layout = trained.config.table_layout
         spec = _describe(config, config.validation_environment, layout, supervisor, training=True)
         spec = _like(trained, spec, "--validation_env_kwargs")
-    return _with_opponents(config, spec)
+    return against_opponents(config, spec)
 
 
 def test_spec(
@@ -59,7 +59,7 @@ def test_spec(
         return None
     layout = trained.config.table_layout
     spec = _describe(config, config.evaluated_environment, layout, supervisor, training=False)
-    spec = _with_opponents(config, _like(trained, spec, "--test_env_kwargs"))
+    spec = against_opponents(config, _like(trained, spec, "--test_env_kwargs"))
     TestSettings.of(spec, own.episode_count, own.greedy, config.run.seed, own.episode_step_cap)
     return spec if own.test_after_saving else None
 
@@ -89,7 +89,7 @@ def _like(trained: EnvironmentSpec, spec: EnvironmentSpec, flag: str) -> Environ
     return dataclasses.replace(spec, **found)
 
 
-def _with_opponents(config: TrainConfig, spec: EnvironmentSpec) -> EnvironmentSpec:
+def against_opponents(config: TrainConfig, spec: EnvironmentSpec) -> EnvironmentSpec:
     return with_opponents(spec, config.opponents, "validation_opponents", config.run.trust_code)
 
 

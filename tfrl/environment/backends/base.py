@@ -33,6 +33,8 @@ class Departure(NamedTuple):
     """Its last one, if it was truncated. None if it terminated."""
     mask: np.ndarray | None = None
     """That observation's, if the spec keeps final masks."""
+    raw: Any = None
+    """That observation as the environment gave it, if it did."""
 
 
 class TurnEvents(NamedTuple):

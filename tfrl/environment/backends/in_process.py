@@ -42,6 +42,8 @@ class InProcessBackend:
         self._episode_counts = [0] * self.count
         self._is_playing = [False] * self.count
         self._runners: list[EnvRunner] = []
+        self.given: list[Any] | None = None
+        """Actions as the environments take them, which a rule has chosen in the policy's place."""
         try:
             for index in indices:
                 self._runners.append(self._open(index))
@@ -49,6 +51,10 @@ class InProcessBackend:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def runners(self) -> list[EnvRunner]:
+        return self._runners
 
     def reset(self, skipped: list[int] | None = None, source: EpisodeSource | None = None) -> View:
         """Starts an episode in each environment. skipped: episodes to skip, after a restart."""
@@ -62,7 +68,7 @@ class InProcessBackend:
         outcomes: list[Any] = [
             runner.quick_step(decoded) if is_playing else None
             for runner, decoded, is_playing in zip(
-                self._runners, self._decode(action), self._is_playing, strict=True
+                self._runners, self.given or self._decode(action), self._is_playing, strict=True
             )
         ]
         others = {column: each for column, each in enumerate(outcomes) if type(each) is not float}

@@ -44,8 +44,8 @@ class Player(Protocol):
 
     def reset(self, generator: np.random.Generator) -> None: ...
 
-    def decide(self, turn: Any, reward: float) -> Action:
-        """A legal action [1, ...] in the agent's own space. turn: an `AgentTurn`."""
+    def choose(self, turn: Any) -> tuple[Any, Action]:
+        """For an `AgentTurn`, a legal action in its own space: as given, and flat [1, ...]."""
 
 
 class Opponent(Protocol):
@@ -144,6 +144,17 @@ class Roster:
         policies = [self.policy_of[each] for each in agents]
         own = {i: self.policies[i].actions.decode(self.own_action(i, joint)) for i in set(policies)}
         return [{self.policies[i].name: own[i][row]} for row, i in enumerate(policies)]
+
+    def joint_action(self, policy: int, own: Action) -> Action:
+        """The inverse of `own_action` for own [N, ...]. The other policies' parts are zeros."""
+        if not self.has_several_policies:
+            return own
+        last, count = self.columns[-1], len(own.choices)
+        choices = np.zeros((count, last.choices.stop), np.int32)
+        joint = Action(choices, np.zeros((count, last.numbers.stop)))
+        for part, values in zip(self.own_action(policy, joint), own, strict=True):
+            part[:] = values
+        return joint
 
     def joint_observations(self) -> ObservationSpec:
         if not self.has_several_policies:

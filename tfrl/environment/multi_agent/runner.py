@@ -47,6 +47,7 @@ class _OpenDecision:
     last_observation: Observation | None = None
     """Joint, for one that has left by truncation."""
     last_mask: np.ndarray | None = None
+    last_raw: Any = None
 
 
 class GameRunner(EnvRunner):
@@ -149,7 +150,9 @@ class GameRunner(EnvRunner):
         policy = self.roster.policy_of[self.agent]
         spec = self._specs[policy]
         mask = self.mask[self.roster.columns[policy].logits][: spec.mask_size]
-        return AgentTurn(spec, self.env, self.raw_observation, self.info, mask, self.step_count)
+        seen = self.raw_observation, self.info, mask, self.step_count
+        about = self._turn_reward, self._is_first, self.agent, self._is_opponent[self.agent]
+        return AgentTurn._make((spec, self.env, *seen, *about))
 
     def _info_statistics(self) -> dict[str, Any]:
         """Means over the live policy's agents."""
@@ -253,6 +256,7 @@ class GameRunner(EnvRunner):
             decision.last_observation = self._joint(view.agent, decision.observation)
         else:
             decision.last_observation = self._observe(view, decision.observation)[1]
+            decision.last_raw = copy.deepcopy(view.observation)
             if self.spec.keeps_final_mask:
                 decision.last_mask = self._mask_of(view)
 
@@ -264,7 +268,8 @@ class GameRunner(EnvRunner):
                 del self._open[agent]
                 if last := decision.last_observation:
                     last[TURN] = self._turn_head(agent, decision, decision.reward)
-                departures.append(Departure(agent, decision.reward, last, decision.last_mask))
+                seen = last, decision.last_mask, decision.last_raw
+                departures.append(Departure(agent, decision.reward, *seen))
         return departures
 
     def _observe(
@@ -331,6 +336,6 @@ class GameRunner(EnvRunner):
         if self._is_first:
             self._rule_generator = self._rule_generator or seeds.generator(self.start.seed, "rule")
             self._players[key].reset(self._rule_generator)
-        action = self._players[key].decide(turn, self._turn_reward)
+        action = self._players[key].choose(turn)[1]
         # Rounded as the trace will hold it, so that a replay repeats the episode.
         return action._replace(numbers=action.numbers.astype(self.spec.observations.float_type))

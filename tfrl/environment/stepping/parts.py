@@ -38,10 +38,11 @@ def open_runner(
 
 
 def open_in_process(
-    spec: EnvironmentSpec, indices: range, source: EpisodeSource
+    spec: EnvironmentSpec, indices: range, source: EpisodeSource, for_rules: bool = False
 ) -> InProcessBackend:
-    kind = GameRunner if spec.roster else PlainRunner if is_plain(spec) else EnvRunner
-    return InProcessBackend(spec, indices, source, kind)
+    """for_rules: its runners must show every turn, which plain ones do not."""
+    single = PlainRunner if is_plain(spec) and not for_rules else EnvRunner
+    return InProcessBackend(spec, indices, source, GameRunner if spec.roster else single)
 
 
 def open_acting_loop(

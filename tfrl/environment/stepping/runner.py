@@ -63,6 +63,12 @@ class AgentTurn(NamedTuple):
     info: dict[str, Any]
     mask: np.ndarray
     step_count: int
+    reward: float
+    """Raw: all that it has received since its last decision."""
+    is_first: bool
+    """Whether it has just joined the episode."""
+    agent: int = 0
+    is_opponent: bool = False
 
 
 class EnvRunner:
@@ -158,7 +164,8 @@ class EnvRunner:
 
     def agent_turn(self) -> AgentTurn:
         seen = self.raw_observation, self.info, self.mask
-        return AgentTurn(self.spec, self.env, *seen, self.step_count)
+        since = self._turn_reward, not self._decisions
+        return AgentTurn(self.spec, self.env, *seen, self.step_count, *since)
 
     def raw_head(self, head: ObservationHead) -> Any:
         """The head's latest values as the environment gave them."""
@@ -220,6 +227,7 @@ class EnvRunner:
 
     def _begin_episode(self, start: EpisodeStart) -> None:
         """start: as planned. `self.start` holds the seed that the environment takes."""
+        self._turn_reward = 0.0
         self._success: dict[str, Any] = {}
         if self.spec.drops_seed:
             seed_own_generator(self.env, self.start.seed)
@@ -236,6 +244,7 @@ class EnvRunner:
 
     def _take(self, action: Any, given: Any) -> StepResult:
         result, before, space = self._repeat(action, given), self.observation, self._space
+        self._turn_reward = result.raw_reward
         self._receive(before, result.is_over, result.is_over and result.terminated)
         is_due = space.owner.action_space is not space.seen or self._decisions % 16 == 1
         if is_due and not result.is_over:

@@ -3,27 +3,31 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.runner import EnvRunner, repeat_filler
+from tfrl.environment.stepping.runner import AgentTurn, repeat_filler
 from tfrl.environment.table_layout import check_same_layout, read_layout
-from tfrl.exporting.opponent import space_difference
-from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
+from tfrl.exporting.opponent import load_opponent, space_difference
+from tfrl.exporting.policy import LoadedAgent, Policy
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.opening import find_run
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.spaces_file import StoredPolicy, StoredSpaces, read_spaces
 from tfrl.spaces import masks
+from tfrl.spaces.action_values import Misfit, check_legal, read_action
+from tfrl.spaces.actions import Action
+from tfrl.spaces.nesting import assemble
 from tfrl.system.errors import EnvironmentHung, UserError, short_cause, suggestion
 from tfrl.system.files import user_path
 from tfrl.system.imports import ClassReference, is_available, load_object
+from tfrl.system.messages import warn_once
 from tfrl.system.processes.portable import UNNAMED
 from tfrl.system.watchdog import watched
 
@@ -35,7 +39,10 @@ class RuleFailure(UserError):
 
 
 class Rule:
-    """Chooses the actions of one episode at a time."""
+    """Chooses one agent's actions, in one episode at a time."""
+
+    memory: Any = None
+    """The user's object, if it remembers an episode."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -44,16 +51,35 @@ class Rule:
         """Starts an episode, whose random choices come from this generator."""
         self._generator = generator
 
-    def act(self, runner: EnvRunner, reward: float) -> Any:
-        """An action as the environment takes it. reward: the raw one since the last call."""
+    def act(self, turn: AgentTurn) -> Any:
+        """An action in the environment's own format, unchecked."""
         raise NotImplementedError
+
+    def choose(self, turn: AgentTurn) -> tuple[Any, Action]:
+        """The checked action: as the environment takes it, and flat [1, ...]."""
+        actions, answer = turn.spec.actions, self.act(turn)
+        try:
+            values, was_clipped = read_action(actions, answer)
+            action = actions.encode([each[None] for each in values])
+            check_legal(actions, action, turn.mask[None])
+        except Misfit as misfit:
+            raise RuleFailure(
+                f"The rule {self.name} returned {answer!r:.80}, where '{misfit.column}' {misfit}."
+            ) from None
+        if was_clipped:
+            warn_once(f"The rule {self.name} leaves the action's bounds, and is clipped to them.")
+        typed = (
+            each if each.ndim or each.dtype.kind == "f" else each[()]  # As a Discrete's own.
+            for each in values
+        )
+        return assemble(actions.space, typed), action
 
 
 class RandomRule(Rule):
     """Takes legal actions, each as likely as any other."""
 
-    def act(self, runner: EnvRunner, reward: float) -> Any:
-        return runner.spec.actions.uniform(runner.mask, self._generator)
+    def act(self, turn: AgentTurn) -> Any:
+        return turn.spec.actions.uniform(turn.mask, self._generator)
 
 
 class UserRule(Rule):
@@ -64,6 +90,7 @@ class UserRule(Rule):
         owner = self._call(found) if isinstance(found, type) else found
         self._act: Any = getattr(owner, "act", owner)
         self._reset = getattr(owner, "reset", None)
+        self.memory = owner if self._reset else None
         try:
             inspect.signature(self._act).bind(None, None, None)
         except (TypeError, ValueError):
@@ -77,9 +104,8 @@ class UserRule(Rule):
         if self._reset:
             self._call(self._reset)
 
-    def act(self, runner: EnvRunner, reward: float) -> Any:
-        observation = copy.deepcopy(runner.raw_observation)  # The environment may reuse it.
-        return self._call(self._act, observation, own_mask(runner), self._generator)
+    def act(self, turn: AgentTurn) -> Any:
+        return self._call(self._act, copied(turn.raw_observation), own_mask(turn), self._generator)
 
     @watched()
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -108,27 +134,32 @@ class AgentRule(Rule):
         self._policy = Policy(self._loaded, generator)
         self._next_decision, self._reward = 0, 0.0
 
-    def act(self, runner: EnvRunner, reward: float) -> Any:
-        self._reward += reward
-        if runner.step_count < self._next_decision:
+    def act(self, turn: AgentTurn) -> Any:
+        self._reward += turn.reward
+        if turn.step_count < self._next_decision:
             return self._action if self._filler is None else self._filler
-        mask = runner.mask if runner.spec.mask_source else np.ones(runner.spec.actions.logit_count)
+        mask = turn.mask if turn.spec.mask_source else np.ones(turn.spec.actions.logit_count)
         self._action: Any = self._policy.act(
-            runner.raw_observation, mask, greedy=self._greedy, reward=self._reward
+            turn.raw_observation, mask, greedy=self._greedy, reward=self._reward
         )
-        self._next_decision, self._reward = runner.step_count + self._policy.repeat, 0.0
+        self._next_decision, self._reward = turn.step_count + self._policy.repeat, 0.0
         return self._action
 
 
-def own_mask(runner: EnvRunner) -> Any:
+def copied(value: Any) -> Any:
+    """An environment may reuse its observation, and change its action in place."""
+    return value.copy() if isinstance(value, np.generic | np.ndarray) else copy.deepcopy(value)
+
+
+def own_mask(turn: AgentTurn) -> Any:
     """The mask in the environment's own shape or nesting, as bools where it is one array."""
-    if not runner.spec.mask_source:
+    if not turn.spec.mask_source:
         return None
-    hook = masks.find_hook(runner.env, "action_masks")
-    given = masks.given_mask(hook, runner.raw_observation, runner.info)
+    hook = masks.find_hook(turn.env, "action_masks")
+    given = masks.given_mask(hook, turn.raw_observation, turn.info)
     if given is None or masks.is_flat(given):
-        is_alike = np.size(given) == runner.mask.size
-        return runner.mask.reshape(np.shape(given) if is_alike else -1).copy()
+        is_alike = np.size(given) == turn.mask.size
+        return turn.mask.reshape(np.shape(given) if is_alike else -1).copy()
     return copy.deepcopy(given)
 
 
@@ -138,6 +169,75 @@ def names_a_rule(entry: str) -> bool:
     return is_named or RunFolder(user_path(entry)).is_run()
 
 
+class RuleEntry(NamedTuple):
+    """What an entry of a flag names. It is an `Opponent`, which each process opens for itself."""
+
+    name: str
+    flag: str
+    greedy: bool
+    trusted: tuple[str, ...]
+    checkpoint: str = "latest"
+
+    @property
+    def run(self) -> RunFolder | None:
+        """The run that it names, to which the last three fields apply."""
+        folder = RunFolder(user_path(self.name))
+        return folder if self.name.lower() != RANDOM and folder.is_run() else None
+
+    def check(self, spec: EnvironmentSpec, agent: str | None) -> None:
+        """Refuses what could not play this agent, without loading any weights."""
+        if folder := self.run:
+            check_fits(folder, self.flag, spec, agent)
+        else:
+            self.open_player(spec, agent)
+
+    def open_player(self, spec: EnvironmentSpec, agent: str | None) -> Rule:
+        """spec: that of the agent's policy. agent: its name, if it is one of several."""
+        entry, flag = self.name, self.flag
+        if entry.lower() == RANDOM:
+            return RandomRule(entry)
+        if isinstance(entry, ClassReference):
+            return UserRule(entry, entry.portable.open())
+        if not is_available(entry):
+            raise UserError(
+                f"--{flag}: the rule {entry.removeprefix(UNNAMED)} came from a Python program and "
+                f"cannot be imported. Pass it again, as '{flag}' in the config."
+            )
+        if folder := self.run:
+            # A run with one policy plays any agent of its spaces, whatever it called its own.
+            game = read_spaces(folder).game
+            own = agent if game and len(game.policies) > 1 else None
+            loaded = load_opponent(folder, self.checkpoint, own, self.trusted)
+            return AgentRule(entry, loaded, self.greedy)
+        if entry.endswith(".py"):
+            raise UserError(f"--{flag}={entry}: name the function too, as in {entry}:my_rule.")
+        if ":" in entry:
+            return UserRule(entry, self._part_for(agent, load_object(entry, flag)))
+        if seeds := RunFolder(user_path(entry)).seeds():
+            raise UserError(f"--{flag}: {entry} holds several seeds. Name one, such as {seeds[0]}.")
+        raise UserError(
+            f"--{flag}: '{entry}' is neither {RANDOM}, nor file.py:function, nor a run's folder."
+            + suggestion(entry, [RANDOM])
+        )
+
+    def _part_for(self, agent: str | None, found: Any) -> Any:
+        """A dict holds rules by agent. An agent's own name counts before the first pattern."""
+        if not isinstance(found, Mapping) or agent is None:
+            return found
+        rules = {str(key): rule for key, rule in found.items()}
+        for key in (agent, *rules):
+            if key in rules and (key == agent or fnmatchcase(agent, key)):
+                return rules[key]
+        raise UserError(f"--{self.flag}: the dict {self.name} has no rule for {agent}. Add one.")
+
+
+class Team(NamedTuple):
+    """A rule for each of an environment's agents."""
+
+    name: str
+    rules: list[Rule]
+
+
 def open_rule(
     entry: str,
     flag: str,
@@ -145,32 +245,27 @@ def open_rule(
     greedy: bool = True,
     trusted: tuple[str, ...] = (),
     checkpoint: str = "latest",
-) -> Rule:
+) -> Team:
     """The rule that an entry of `flag` names. The last three arguments are for a run's folder."""
-    if entry.lower() == RANDOM:
-        return RandomRule(entry)
-    if isinstance(entry, ClassReference):
-        return UserRule(entry, entry.portable.open())
-    if not is_available(entry):
-        raise UserError(
-            f"--{flag}: the rule {entry.removeprefix(UNNAMED)} came from a Python program and "
-            f"cannot be imported. Pass it again, as '{flag}' in the config."
-        )
-    folder = RunFolder(user_path(entry))
-    if folder.is_run():
-        check_fits(folder, flag, spec)
+    named, agents = RuleEntry(entry, flag, greedy, trusted, checkpoint), agents_of(spec)
+    if folder := named.run:
+        for agent in agents:
+            named.check(*agent)
         _check_wrappers(folder, flag, spec, trusted)
-        return AgentRule(entry, load_agent(find_run(folder.path), checkpoint, trusted), greedy)
-    if entry.endswith(".py"):
-        raise UserError(f"--{flag}={entry}: name the function too, as in {entry}:my_rule.")
-    if ":" in entry:
-        return UserRule(entry, load_object(entry, flag))
-    if seeds := folder.seeds():
-        raise UserError(f"--{flag}: {entry} holds several seeds. Name one, such as {seeds[0]}.")
-    raise UserError(
-        f"--{flag}: '{entry}' is neither {RANDOM}, nor file.py:function, nor a run's folder."
-        + suggestion(entry, [RANDOM])
-    )
+    rules = [named.open_player(*agent) for agent in agents]
+    memories = [id(each.memory) for each in rules if each.memory is not None]
+    if len(set(memories)) < len(memories):
+        raise UserError(
+            f"--{flag}: {entry} is one object with a reset(), whose memory the agents would share. "
+            "Give its class, so that each gets an instance."
+        )
+    return Team(entry, rules)
+
+
+def agents_of(spec: EnvironmentSpec) -> list[tuple[EnvironmentSpec, str | None]]:
+    """Each agent's own spec, and its name if it is one of several."""
+    agents = zip(spec.lineup.policy_of, spec.lineup.agents, strict=True)
+    return [(spec.of_policy(i), name if spec.turns_per_round > 1 else None) for i, name in agents]
 
 
 def check_fits(

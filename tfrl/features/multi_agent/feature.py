@@ -21,8 +21,6 @@ _ONE_AGENT = "it follows a single agent through an episode"
 _REFUSED = {
     "ensemble_repeats": "an agent cannot repeat its action through the others' turns",
     "hindsight": _ONE_AGENT,
-    "demonstrations": "they hold a single agent's episodes",
-    "baselines": "a baseline is a single agent. For a game, give --validation_opponents",
     "terminal_on_life_loss": _ONE_AGENT,
 }
 
@@ -84,7 +82,7 @@ class MultiAgent(Feature):
 
 
 def _refuse_single_agent_features(config: LearningConfig) -> None:
-    if config.is_off_policy or config.settings["algorithm"] == "bc":
+    if config.is_off_policy:
         raise UserError(
             f"{config.name} does not work with several agents: it learns from stored episodes of a "
             "single one. Use PPO, A2C or A3C."

@@ -11,6 +11,8 @@ function ratingCurve(run, metrics, xRange) {
     rating && { label: `against ${run.opponents.join(", ")}, with its 95% interval`, colour: colourOf(1), x: rating.x, y: rating.y, low, high },
     rating && { label: "test", colour: colourOf(2), kind: "dots", x: tests.map((t) => t.global_step), y: tests.map((t) => t.rating) },
     pool && { label: "among past versions", colour: colourOf(0), x: pool.x, y: pool.y },
+    ...run.baselines.map((each, i) => isThere(each.rating) && (
+      { label: each.name, colour: colourOf(3 + i), kind: "dashed", x: xRange, y: xRange.map(() => each.rating) })),
   ].filter(Boolean), { title: "Elo rating", height: 200, xRange }).node);
 }
 

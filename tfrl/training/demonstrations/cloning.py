@@ -23,9 +23,7 @@ from tfrl.algorithms.learning.samples import Samples
 from tfrl.algorithms.registry import AlgorithmChoice
 from tfrl.config.learning import OptimizerConfig
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.rules.rule import AgentRule
 from tfrl.experience.demonstration import Demonstration
-from tfrl.exporting.policy import LoadedAgent
 from tfrl.networks.moments import moments_of
 from tfrl.networks.network import Network
 from tfrl.networks.variables import Weights, assign, values_of
@@ -260,9 +258,8 @@ class Cloning:
 
     def _ask_the_rule(self) -> None:
         """DAgger (Ross et al., 2011): the rule labels the states that the clone reaches."""
-        agent = self._agent
         self._cloner.restore_best()
-        clone = AgentRule("the clone", LoadedAgent(agent.spec, agent, agent.actor(False), 0), True)
+        clone = self._agent.actor(critic=False)
         self.before_playing()
         labelled = self._source.play(self._round + 1, clone)
         self._episodes += labelled

@@ -33,8 +33,9 @@ _DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})(.*)")
 class Episodes:
     """The order of a log's rows, from the columns that no space has taken."""
 
-    def __init__(self, table: Table, columns: Columns) -> None:
-        self._table, self._columns = table, columns
+    def __init__(self, table: Table, columns: Columns, takes_turns: bool = False) -> None:
+        """takes_turns: the rows are one agent's of several, so its steps may leave gaps."""
+        self._table, self._columns, self._takes_turns = table, columns, takes_turns
         self.flags = {
             name: np.any([self._flags(each, name) for each in found], axis=0)
             for name, pattern in _ENDINGS.items()
@@ -48,13 +49,13 @@ class Episodes:
                     self.flags["done"] = ~goes_on & ~column.is_in([""])
         self._never = np.zeros(len(table.lines), bool)
         self.ends = np.any([self._never, *(v for k, v in self.flags.items() if k != "first")], 0)
-        self._label, self._step = self._take(_EPISODE, "episode"), self._take(_STEP, "step")
+        self.label, self._step = self._take(_EPISODE, "episode"), self._take(_STEP, "step")
         self.steps = columns.numbers(self._step) if self._step else np.zeros(len(table.lines))
         if self._step:
             table.refuse_any(self._step, np.isnan(self.steps), "is no step's number.")
-        places = np.unique(_codes(self._label, self._never) + 1j * self.steps)
-        is_placed = self._label and self._step and len(places) == len(self.steps)
-        self._stream = None if is_placed else self._take(_STREAM, "environment")
+        places = np.unique(_codes(self.label, self._never) + 1j * self.steps)
+        is_placed = self.label and self._step and len(places) == len(self.steps)
+        self.stream = None if is_placed else self._take(_STREAM, "environment")
         self._names = np.zeros(len(table.lines), object)
 
     @property
@@ -64,21 +65,31 @@ class Episodes:
     @property
     def is_marked(self) -> bool:
         """Whether the file shows where an episode starts, however the one before it ended."""
-        return bool(self._label or self._step or "first" in self.flags)
+        return bool(self.label or self._step or "first" in self.flags)
+
+    @property
+    def keys(self) -> np.ndarray:
+        """[rows]: a number for each environment and episode that the columns name."""
+        return _codes(self.stream, self._never) * len(self.ends) + _codes(self.label, self._never)
+
+    def skips(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """For pairs of rows: whether the steps show that the second is not the next decision."""
+        rises = self.steps[after] - self.steps[before]
+        return rises <= 0 if self._takes_turns else rises != 1
 
     def find(self, has_action: np.ndarray, has_successors: bool) -> list[np.ndarray]:
         """Each episode's rows. has_successors: whether they hold their next observation, so that
         their order can be checked by that.
         """
-        keys = _codes(self._stream, self._never) * len(self.ends) + _codes(self._label, self._never)
+        keys = self.keys
         order = np.argsort(keys, kind="stable")
         groups = np.split(order, 1 + np.flatnonzero(np.diff(keys[order])))
-        if self._label:
+        if self.label:
             episodes = [rows[np.argsort(self.steps[rows], kind="stable")] for rows in groups]
         else:
             episodes = [x for rows in groups for x in self._split(rows, has_action, has_successors)]
         for number, rows in enumerate(episodes):
-            self._names[rows] = self._label.text(rows.min()) if self._label else number
+            self._names[rows] = self.label.text(rows.min()) if self.label else number
             self.steps[rows] = self.steps[rows] if self._step else np.arange(len(rows))
         self._table.name_row = lambda row: (
             f" (episode {self._names[row]}, step {self.steps[row]:g}):"
@@ -93,9 +104,9 @@ class Episodes:
         if not self.flags.keys() - {"first"}:
             doubts.check_endings(before[has_action[after]], self.is_marked)
         if not (self._step or has_successors):
-            doubts.check_order(has_labels=bool(self._label))
+            doubts.check_order(has_labels=bool(self.label))
             doubts.check_streams(
-                has_labels=bool(self._label), has_bounds=bool(self._label or self.flags)
+                has_labels=bool(self.label), has_bounds=bool(self.label or self.flags)
             )
         return episodes
 
@@ -138,7 +149,7 @@ class Episodes:
 
     def _check_order(self, before: np.ndarray, after: np.ndarray, has_action: np.ndarray) -> None:
         title = self._step.name if self._step else "step"
-        for index in np.flatnonzero(self.steps[after] - self.steps[before] != 1)[:1]:
+        for index in np.flatnonzero(self.skips(before, after))[:1]:
             raise UserError(
                 f"{self._table.place(after[index], title)} does not follow step "
                 f"{self.steps[before[index]]:g}. Each episode needs every step, once. If it counts "
@@ -239,8 +250,12 @@ class _Doubts:
 
 
 def _codes(column: Column | None, default: np.ndarray) -> np.ndarray:
-    """[rows]: a number for each label. An empty label repeats the one above."""
+    """[rows]: a number for each label."""
     if column is None:
         return default.astype(int)
-    above = np.maximum.accumulate(np.where(column.is_in([""]), 0, np.arange(len(default))))
-    return column.distinct[1][above].astype(int)
+    return column.distinct[1][labelled_rows(column)].astype(int)
+
+
+def labelled_rows(column: Column) -> np.ndarray:
+    """[rows]: the row whose label counts for each. An empty label repeats the one above."""
+    return np.maximum.accumulate(np.where(column.is_in([""]), 0, np.arange(len(column.cells))))

@@ -1,55 +1,84 @@
 """Reads logged decisions from a CSV file, one to a row. See docs/features/demonstrations.md."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfrl.environment.probe import play_randomly
+from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.rules.playing import RulePlayer
+from tfrl.evaluation.rules.rule import RANDOM, agents_of, open_rule
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError
+from tfrl.system.messages import log
+from tfrl.system.seeds import Purpose
+from tfrl.training.demonstrations.csv_agents import split_by_agent
 from tfrl.training.demonstrations.csv_columns import Columns
 from tfrl.training.demonstrations.csv_episodes import FORMAT_FLAG, Episodes
 from tfrl.training.demonstrations.logged import LoggedEpisode
 from tfrl.worlds.tables.csv_reader import read_table
-from tfrl.worlds.tables.table import Column, TableFormat
+from tfrl.worlds.tables.table import Column, Table, TableFormat
 
 MOST_BYTES = 256 << 20
 _FORMAT_KEYS = ("encoding", "separator", "decimal", "header_line")
 _NEXT = ("next_{}", "{}_next", "{}_prime", "{}_tp1", "{}_after")
 
 
-class CsvLog:
+def read_log(
+    path: Path,
+    given: Mapping[str, Any],
+    spec: EnvironmentSpec,
+    has_memory: bool,
+    supervisor: Supervisor,
+) -> Iterator[LoggedEpisode]:
+    """Says how the columns are read, and gives the episodes: the agents' in turn, if several.
+
+    given: --demonstration_format. has_memory: whether the network is recurrent.
+    """
+    if unknown := given.keys() - {*_FORMAT_KEYS, "ignore", "actions"}:
+        keys = f"{', '.join(_FORMAT_KEYS)}, ignore and actions"
+        raise UserError(f'{FORMAT_FLAG} has no "{min(unknown)}". It takes {keys}.')
+    if (form := given.get("actions")) not in (None, "names", "indices"):
+        raise UserError(f'"actions" must be "names" or "indices", not {form!r}.')
+    stated = TableFormat(FORMAT_FLAG, **{key: given[key] for key in _FORMAT_KEYS if key in given})
+    table = read_table(path, stated, MOST_BYTES)
+    if not len(table.lines):
+        raise UserError(f"{path} holds no decisions.")
+    ignored = given.get("ignore", [])
+    ignored = [*map(str, ignored)] if isinstance(ignored, list) else [str(ignored)]
+    agents, logs = agents_of(spec), []
+    heads = {x.name for own, _ in agents for x in (*own.observations.heads, *own.actions.heads)}
+    for index, rows in split_by_agent(table, spec.lineup.agents, ignored, heads).items():
+        own, name = agents[index]
+        columns = Columns(rows, ignored, heads)
+        part = _AgentLog(rows, columns, form, own, bool(name), has_memory, supervisor)
+        title, *readings = part.describe()
+        for line in (f"{title}, for {name}" if name else title, *readings):
+            log.info(f"  {line}")
+        logs.append(part.episodes(index))
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*logs)))
+
+
+class _AgentLog:
+    """One agent's rows, in its own spaces."""
+
     def __init__(
         self,
-        path: Path,
-        given: Mapping[str, Any],
+        table: Table,
+        columns: Columns,
+        form: str | None,
         spec: EnvironmentSpec,
+        takes_turns: bool,
         has_memory: bool,
         supervisor: Supervisor,
     ) -> None:
-        """given: --demonstration_format. has_memory: whether the network is recurrent."""
-        if unknown := given.keys() - {*_FORMAT_KEYS, "ignore", "actions"}:
-            keys = f"{', '.join(_FORMAT_KEYS)}, ignore and actions"
-            raise UserError(f'{FORMAT_FLAG} has no "{min(unknown)}". It takes {keys}.')
-        if (form := given.get("actions")) not in (None, "names", "indices"):
-            raise UserError(f'"actions" must be "names" or "indices", not {form!r}.')
-        stated = TableFormat(
-            FORMAT_FLAG, **{key: given[key] for key in _FORMAT_KEYS if key in given}
-        )
-        self._spec, self._table = spec, read_table(path, stated, MOST_BYTES)
-        if not len(self._table.lines):
-            raise UserError(f"{path} holds no decisions.")
-        ignored = given.get("ignore", [])
-        ignored = [*map(str, ignored)] if isinstance(ignored, list) else [str(ignored)]
-        own = {each.name for each in (*spec.observations.heads, *spec.actions.heads)}
-        self._columns = columns = Columns(self._table, ignored, own)
+        """form: whether actions are given as "names" or "indices", if the user has said so."""
+        self._spec, self._table, self._columns = spec, table, columns
 
         # The spaces take their columns first, since a head may be called 'step' or 'terminal'.
         heads = {
@@ -72,7 +101,7 @@ class CsvLog:
             if found[name] and not set(names) & heads.keys():
                 following[name] = columns.find(names, size, f"the next {name}")
 
-        self._order = Episodes(self._table, columns)
+        self._order = Episodes(table, columns, takes_turns)
         self._action = self._actions(acted, form)
         self._has_action = ~np.isnan(np.hstack(self._action)).all(1)
         self._episodes = self._order.find(self._has_action, any(following.values()))
@@ -94,8 +123,9 @@ class CsvLog:
             return [*lines, f"  Done is terminated, but truncated after {self._cut_off_at:,} steps"]
         return lines
 
-    def episodes(self) -> Iterator[LoggedEpisode]:
-        return (self._episode(x) for x in self._episodes if self._has_action[x[0]] or len(x) > 1)
+    def episodes(self, agent: int) -> Iterator[LoggedEpisode]:
+        found = (rows for rows in self._episodes if self._has_action[rows[0]] or len(rows) > 1)
+        return (self._episode(rows)._replace(agent=agent) for rows in found)
 
     def _actions(self, found: list[list[Column]], form: str | None) -> list[np.ndarray]:
         heads, names = self._spec.actions.heads, self._spec.action_names
@@ -149,7 +179,7 @@ class CsvLog:
         before, after = order[:-1], order[1:]
         is_end = np.isin(before, [rows[-1] for rows in self._episodes])
         is_end |= self._order.ends[before] & self._has_action[after]
-        is_break = np.diff(self._order.steps[order]) != 1
+        is_break = self._order.skips(before, after)
         for name, values in self._next.items():
             is_break |= ~np.isclose(values[before], self._seen[name][after], 1e-5, 0).all(1)
         is_break &= ~is_end & ~self._order.ends[before]
@@ -199,11 +229,12 @@ class CsvLog:
 
 def _ending(spec: EnvironmentSpec, most_steps: int) -> tuple[int, str]:
     """The length of a random episode, and how it ended, if it did."""
-    with closing(open_runner(spec, spec.config.env_type)) as runner:
-        for result in play_randomly(runner, 0, most_steps):
-            if result and result.is_over:
-                return runner.step_count, "terminated" if result.terminated else "truncated"
-    return most_steps, ""
+    rule, plan = open_rule(RANDOM, "", spec), EpisodePlan(1, Purpose.PROBE, spec.items)
+    with RulePlayer(spec, Supervisor(spec.config)) as player:
+        for step in player.play(rule, plan, 0, max(most_steps, 1)):
+            (result,) = step.decision.step.result
+    ending = "terminated" if result["terminated"] else "truncated"
+    return player.runner.step_count, ending if result["is_over"] else ""
 
 
 def _aliases(name: str, *kinds: str) -> list[str]:

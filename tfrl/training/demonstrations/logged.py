@@ -27,9 +27,25 @@ class LoggedEpisode(NamedTuple):
     reward: np.ndarray | None
     """[L], or [L, components]."""
     is_terminated: bool
+    agent: int = 0
+    """Whose decisions they are. All else is in that agent's own spaces."""
 
 
 def to_demonstration(logged: LoggedEpisode, spec: EnvironmentSpec) -> Demonstration:
+    """In the spec's joint spaces."""
+    lineup, policy = spec.lineup, spec.lineup.policy_of[logged.agent]
+    own = _in_own_spaces(logged, spec.of_policy(policy))
+    mask = np.ones((own.length + 1, spec.mask_size), bool)
+    mask[:, lineup.columns[policy].logits][:, : own.mask.shape[1]] = own.mask
+    return own._replace(
+        observation=spec.joint_observations(logged.agent, own.observation, own.step_rewards.sum(1)),
+        mask=mask,
+        action=lineup.joint_action(policy, own.action),
+        active=np.tile(lineup.active_parts()[policy], (own.length, 1)),
+    )
+
+
+def _in_own_spaces(logged: LoggedEpisode, spec: EnvironmentSpec) -> Demonstration:
     actions, length = spec.actions, len(logged.action[0])
     frames = {}
     for head in spec.observations.heads:

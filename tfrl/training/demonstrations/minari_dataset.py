@@ -1,5 +1,6 @@
 """Finds and reads Minari datasets, which must be of the environment's own spaces."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,13 +11,16 @@ import numpy as np
 
 from tfrl.environment.opening.extras import import_extra
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.evaluation.rules.rule import agents_of
 from tfrl.spaces.masks import OBSERVATION, read_mask
-from tfrl.spaces.nesting import LeafPath, bounds, leaves, path_name
+from tfrl.spaces.nesting import LeafPath, bounds, leaves, path_name, pick
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError, one_line
 from tfrl.system.files import user_path
 from tfrl.training.demonstrations.logged import LoggedEpisode
 
+AGENT_KEY = "agent"
+"""Among the infos: whose trajectory an episode is, by name or as an index of `possible_agents`."""
 _ID = re.compile(r"(\w[-\w]+/)*[-\w]+-v\d+")
 _METADATA = "metadata.json"
 _UNBOUNDED = 1e30
@@ -55,17 +59,48 @@ def read_dataset(entry: str, spec: EnvironmentSpec) -> Iterator[LoggedEpisode]:
         if not storage.read_raw_metadata(folder).keys() >= {"observation_space", "action_space"}:
             raise UserError(f"The Minari dataset {entry} does not state its spaces.")
         dataset = import_minari().MinariDataset(folder)
-        _check_spaces(entry, dataset, spec)
+        specs, places = [own for own, _ in agents_of(spec)], places_of_agents(spec)
+        for place, own in dict(zip(places, specs, strict=True)).items():
+            _check_spaces(entry, dataset, place, own)
         for episode in dataset.iterate_episodes():
             if len(episode.rewards):
-                yield _logged(f"{entry}, episode {episode.id}", episode, spec)
+                name = f"{entry}, episode {episode.id}"
+                agent = _agent_of(name, episode, spec.lineup.agents)
+                seen, done = (
+                    pick(x, places[agent]) for x in (episode.observations, episode.actions)
+                )
+                part = dataclasses.replace(episode, observations=seen, actions=done)
+                yield _logged(name, part, specs[agent])._replace(agent=agent)
     except (UserError, MemoryError):
         raise
     except Exception as error:
         raise UserError(f"Minari cannot read {entry}. {one_line(error)}") from None
 
 
-def _check_spaces(entry: str, dataset: Any, spec: EnvironmentSpec) -> None:
+def places_of_agents(spec: EnvironmentSpec) -> list[LeafPath]:
+    """Where each agent's values lie in a dataset, which has one pair of spaces for all.
+
+    If the agents' spaces differ, each kind is in a Dict, under the first agent that has it.
+    """
+    spaces = [(own.observations.space, own.actions.space) for own, _ in agents_of(spec)]
+    firsts = [spec.lineup.agents[spaces.index(each)] for each in spaces]
+    return [(name,) if len(set(firsts)) > 1 else () for name in firsts]
+
+
+def _agent_of(place: str, episode: Any, names: tuple[str, ...]) -> int:
+    if len(names) == 1:
+        return 0
+    found = set(np.ravel((episode.infos or {}).get(AGENT_KEY, ())).tolist())
+    for index, name in enumerate(names):
+        if found in ({index}, {name}, {name.encode()}):
+            return index
+    raise UserError(
+        f"{place} must be one agent's own trajectory, with infos['{AGENT_KEY}'] as its name or its "
+        "index in possible_agents. tfrl record writes it so."
+    )
+
+
+def _check_spaces(entry: str, dataset: Any, place: LeafPath, spec: EnvironmentSpec) -> None:
     """Values that fit the environment's space may still have been recorded on another scale."""
     is_image = import_minari().dataset.minari_storage.is_image_space
     sides: dict[str, tuple[gym.Space, Any]] = {
@@ -73,7 +108,8 @@ def _check_spaces(entry: str, dataset: Any, spec: EnvironmentSpec) -> None:
         "action": (dataset.action_space, spec.actions),
     }
     for side, (declared, own) in sides.items():
-        theirs = {_as_text(path): leaf for path, leaf in leaves(declared)}
+        inside = (each for each in leaves(declared) if each[0][: len(place)] == place)
+        theirs = {_as_text(path[len(place) :]): leaf for path, leaf in inside}
         ours = dict(leaves(own.space))
         if side == "action" and len(theirs) != len(ours):
             raise UserError(_other_space(entry, side, declared, own.space))

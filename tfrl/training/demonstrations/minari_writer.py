@@ -11,14 +11,17 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector.utils import create_empty_array
 
-from tfrl.environment.episodes import EpisodeStart
+from tfrl.environment.backends.base import step_components
 from tfrl.environment.opening.extras import require_extra
+from tfrl.evaluation.rules.playing import Played, RulePlayer
+from tfrl.evaluation.rules.rule import agents_of
 from tfrl.spaces.nesting import CHOICES, assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, is_text
 from tfrl.system.errors import UserError
 from tfrl.system.masking import masked, secrets_in
-from tfrl.training.demonstrations.minari_dataset import import_minari
+from tfrl.training.demonstrations.minari_dataset import AGENT_KEY, import_minari, places_of_agents
 
 _LONGEST_TEXT = 4096
 
@@ -26,12 +29,15 @@ _LONGEST_TEXT = 4096
 class DatasetWriter(contextlib.AbstractContextManager["DatasetWriter"]):
     """Writes episodes into a scratch folder. It becomes the dataset on exit, if it has any."""
 
-    def __init__(self, folder: Path, dataset_id: str, env: gym.Env, about: dict[str, str]) -> None:
-        minari = import_minari()
+    def __init__(
+        self, folder: Path, dataset_id: str, player: RulePlayer, about: dict[str, str]
+    ) -> None:
+        minari, env, self._runner = import_minari(), player.runner.env, player.runner
         self.folder, self.episode_count = folder, 0
-        self._spaces = env.observation_space, env.action_space
-        stored = [_storable(each) for each in self._spaces]
-        self._format = _format_for(stored)
+        self._places = places_of_agents(player.spec)
+        self._spaces = [(x.observations.space, x.actions.space) for x, _ in agents_of(player.spec)]
+        self._stored = [_storable(self._joint(side)) for side in (0, 1)]
+        self._format = _format_for(stored := self._stored)
         self._scratch = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
         self._scratch.mkdir(parents=True)
         # Lossless, since the usual JPEG would change what a policy sees.
@@ -46,34 +52,46 @@ class DatasetWriter(contextlib.AbstractContextManager["DatasetWriter"]):
             self._scratch.rename(self.folder)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def add(
-        self,
-        start: EpisodeStart,
-        observations: list[Any],
-        actions: list[Any],
-        rewards: list[Any],
-        is_terminated: bool,
-        masks: list[np.ndarray],
-    ) -> None:
-        """Observations and masks have an entry more than the decisions. Masks may be empty."""
+    def add(self, played: Played) -> None:
+        """Writes a trajectory of the latest episode, with the outermost wrapper's rewards."""
+        agent, _, sights, results = played
+        start, lineup = self._runner.start, self._runner.spec.lineup
+        parts, is_terminated = step_components(results)[:, 0], results["terminated"][-1]
+        rewards = parts if parts.size else results["step_rewards"][:, 0]
         if self._format == "arrow" and np.ndim(rewards) > 1:
             raise UserError(
                 "Minari cannot store a vector of rewards together with keys that hold a '/'. "
                 "Rename the keys in the environment."
             )
         is_last = np.arange(len(rewards)) == len(rewards) - 1
+        infos = {AGENT_KEY: np.full(len(sights), agent)} if len(lineup.agents) > 1 else {}
+        if played.steps[0].turn.mask.size:
+            own = lineup.columns[lineup.policy_of[agent]].logits
+            infos[MASK_KEY] = np.array([each.mask[own] for each in sights])
         episode = import_minari().data_collector.EpisodeBuffer(
             seed=start.seed,
             options=None if start.data_id is None else {"data_id": start.data_id},
-            observations=_by_leaf(self._spaces[0], observations),
-            actions=_by_leaf(self._spaces[1], actions),
+            observations=self._columns(agent, 0, [each.raw for each in sights]),
+            actions=self._columns(agent, 1, [each.given for each in played.steps]),
             rewards=np.array(rewards, np.float64),
             terminations=is_last & is_terminated,
             truncations=is_last & (not is_terminated),
-            infos={MASK_KEY: np.array(masks)} if masks[0].size else {},
+            infos=infos,
         )
         self._storage.update_episodes([episode])
         self.episode_count += 1
+
+    def _joint(self, side: int) -> gym.Space:
+        """The dataset's space. side: 0 for observations, 1 for actions."""
+        pairs = zip(self._places, self._spaces, strict=True)
+        named = {str(place[0]): spaces[side] for place, spaces in pairs if place}
+        return gym.spaces.Dict([*named.items()]) if named else self._spaces[0][side]
+
+    def _columns(self, agent: int, side: int, values: list[Any]) -> Any:
+        """The agent's values in the dataset's space, where those of other kinds stay blank."""
+        own, place = _by_leaf(self._spaces[agent][side], values), self._places[agent]
+        blank: Any = create_empty_array(self._stored[side], len(values)) if place else None
+        return blank | {place[0]: own} if place else own
 
 
 def _by_leaf(space: gym.Space, values: list[Any]) -> Any:

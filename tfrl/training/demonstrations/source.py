@@ -1,18 +1,19 @@
 """Turns --demonstrations into episodes."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
-from optree import tree_map
 
 from tfrl.config.demonstrations import DemonstrationConfig
+from tfrl.environment.backends.base import step_components
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.runner import EnvRunner
+from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.rules.playing import RulePlayer, RuleStep
-from tfrl.evaluation.rules.rule import Rule, names_a_rule, open_rule
+from tfrl.evaluation.rules.playing import Played, RulePlayer
+from tfrl.evaluation.rules.rule import names_a_rule, open_rule
+from tfrl.experience.batch import concatenate
 from tfrl.experience.demonstration import Demonstration
 from tfrl.spaces.observations import stack_observations
 from tfrl.system.errors import UserError
@@ -42,7 +43,9 @@ class DemonstrationSource:
         supervisor: Supervisor,
         has_memory: bool = False,
     ) -> None:
-        """has_memory: whether the network is recurrent, and so needs whole episodes."""
+        """spec: with any opponents that a rule is to play against. has_memory: whether the network
+        is recurrent, and so needs whole episodes.
+        """
         self._config, self._spec, self._seed = config, spec, seed
         self._trusted, self._supervisor = trusted, supervisor
         self._has_memory = has_memory
@@ -61,17 +64,19 @@ class DemonstrationSource:
                 f"{entry} has a decision for every step, so it does not suit --action_repeat. "
                 "Drop that, or give a rule."
             )
+        if self._spec.observations.state_heads:
+            raise UserError(
+                f"--central_critic reads the environment's state(), which {entry} does not hold. "
+                "Drop that, or give a rule."
+            )
         if entry.endswith(".npz"):
             raise UserError(f"{entry} is no CSV file. For a run's own copy, name its source again.")
         logged: Iterable[LoggedEpisode]
         if is_file:
-            from tfrl.training.demonstrations.csv_file import CsvLog  # Few runs need Arrow.
+            from tfrl.training.demonstrations.csv_file import read_log  # Few runs need Arrow.
 
-            given, supervisor = self._config.demonstration_format, self._supervisor
-            file = CsvLog(user_path(entry), given, self._spec, self._has_memory, supervisor)
-            for line in file.describe():
-                log.info(f"  {line}")
-            logged = file.episodes()
+            path, given = user_path(entry), self._config.demonstration_format
+            logged = read_log(path, given, self._spec, self._has_memory, self._supervisor)
         elif names_a_dataset(entry):
             logged = read_dataset(entry, self._spec)
         else:
@@ -80,25 +85,26 @@ class DemonstrationSource:
                 "run's folder, a dataset's folder or id, or a CSV file."
             )
         converted = (to_demonstration(each, self._spec) for each in logged)
-        if not (episodes := self._within_memory(itertools.islice(converted, count))):
-            raise UserError(f"{entry} holds no decisions.")
+        episodes = self._collected(itertools.islice(converted, count))
         if count and len(episodes) < count:
             log.warning(f"--demonstration_count={count}, but {entry} has only {len(episodes)}.")
         return episodes
 
-    def play(self, dagger_round: int, driver: Rule | None) -> list[Demonstration]:
-        """Episodes of the rule, or of a driver whose states the rule labels."""
+    def play(self, dagger_round: int, driver: Actor | None) -> list[Demonstration]:
+        """Episodes of the rule, or of a greedy driver whose states the rule labels."""
         config = self._config
         rule = open_rule(config.demonstrations, _FLAG, self._spec, trusted=self._trusted)
         count = config.demonstration_count or _USUAL_EPISODES
         enough = np.inf if config.demonstration_count else _USUAL_DECISIONS
         plan = demonstration_plan(self._spec, self._seed, dagger_round)
         with RulePlayer(self._spec, self._supervisor) as player:
-            plays = (player.play(rule, plan.start(i), i, driver=driver) for i in range(count))
-            episodes = (_record(player.runner, steps, dagger_round) for steps in plays)
-            return self._within_memory(episodes, enough)
+            plays = (player.play(rule, plan, i, None, driver, bool(driver)) for i in range(count))
+            played = (own for steps in plays for own in player.by_agent(list(steps)))
+            return self._collected(
+                (_demonstration(player, x, dagger_round) for x in played), enough
+            )
 
-    def _within_memory(
+    def _collected(
         self, episodes: Iterable[Demonstration], enough: float = np.inf
     ) -> list[Demonstration]:
         most = machine_memory() / _COPIES / self._spec.observations.bytes_per_step
@@ -113,7 +119,10 @@ class DemonstrationSource:
             kept.append(episode)
             if decisions >= enough and len(kept) >= _FEWEST_EPISODES:
                 break
-        return kept
+        if not kept:
+            raise UserError(f"{self._config.demonstrations} holds no decisions.")
+        # By agent, or the evenly spaced ones that cloning holds out might all be the same agent's.
+        return sorted(kept, key=lambda each: self._spec.agent_of(each.observation)[0])
 
 
 def demonstration_plan(spec: EnvironmentSpec, seed: int, dagger_round: int = 0) -> EpisodePlan:
@@ -122,32 +131,26 @@ def demonstration_plan(spec: EnvironmentSpec, seed: int, dagger_round: int = 0) 
     return EpisodePlan(seed, Purpose.PROBE, spec.items, first)
 
 
-def _record(
-    runner: EnvRunner, steps: Iterator[RuleStep | None], dagger_round: int
-) -> Demonstration:
-    spec, all_active = runner.spec, np.ones(runner.spec.actions.component_count, bool)
-    observations, masks, actions, active, results = [], [], [], [], []
-    for step in steps:
-        observations.append(runner.observation)
-        masks.append(runner.mask)
-        if step:
-            actions.append(step.action)
-            active.append(all_active if runner.active is None or dagger_round else runner.active)
-            results.append(step.result)
-    if spec.keeps_final_mask and not results[-1].terminated:
-        masks[-1] = runner.final_mask()
-    observation = stack_observations(observations)
-    is_seen = np.arange(len(observations)) < len(results)
-    spec.value_check.enforce(observation, lambda row: (runner.name, f" at step {row[0]}"), is_seen)
+def _demonstration(player: RulePlayer, played: Played, dagger_round: int) -> Demonstration:
+    spec, steps, results = player.spec, played.steps, played.results
+    observation = stack_observations([each.observation for each in played.sights])
+    spec.value_check.enforce(
+        observation,
+        lambda row: (player.runner.name, f" at step {row[0]}"),
+        np.arange(len(steps) + 1) < len(steps),
+    )
+    own = spec.lineup.active_parts()[spec.lineup.policy_of[played.agent]]
+    # Under DAgger, the environment's flags are about the driver's action.
+    active = [own if dagger_round else each.decision.step.active.get(0, own) for each in steps]
     return Demonstration(
         observation,
-        np.array(masks),
-        tree_map(lambda *parts: np.array(parts), *actions),
+        np.array([each.mask for each in played.sights]),
+        concatenate([each.decision.action for each in steps], 0),
         np.array(active),
-        np.array([each.step_rewards for each in results], np.float64),
-        np.array([each.step_components for each in results]),
-        np.array([each.steps for each in results], np.int32),
-        np.array([each.terminated for each in results]),
+        results["step_rewards"].copy(),
+        step_components(results).copy(),
+        results["steps"].copy(),
+        results["terminated"].copy(),
         has_final_observation=True,
         dagger_round=dagger_round,
     )
