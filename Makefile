@@ -23,6 +23,7 @@ lint: setup
 
 docs: .venv/.core
 	$(BIN)/python -m tfrl.cli.reference > docs/flags.md
+	$(BIN)/python -m tfrl.cli.compatibility_page > docs/compatibility.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

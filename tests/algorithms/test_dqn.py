@@ -43,7 +43,7 @@ def test_epsilon_falls_with_the_global_step(flags, expected):
     flags = flags | {"initial_epsilon": 0.9, "final_epsilon": 0.1, "max_timestep": 4000}
     config = resolve(DQN | flags | {"preset": "none", "environment_count": 4}).config.agent
     actions = spec_of("tests.support.envs.basic:Bandit").actions
-    noise = config.algorithm.make_noise(config, actions, np.random.default_rng(0), 4, 0)
+    noise = config.algorithm.make_noise(config.settings, actions, np.random.default_rng(0), 4, 0)
     shares = [noise.draw((100, 500), np.float32).any(-1).mean() for _ in range(4)]
     assert_allclose(shares, expected, atol=0.06)
 
@@ -130,7 +130,7 @@ def test_the_q_networks_last_layers(flags, shapes):
 def test_a_choice_that_took_no_effect_learns_nothing():
     rig = QRig(**PLAIN | probe("TwoChoices", active=[True, False]))
     rig.update()
-    assert (rig.model.online.layers[-1].bias.numpy() != 0).tolist() == [True] * 3 + [False] * 2
+    assert (rig.model.online.head.bias.numpy() != 0).tolist() == [True] * 3 + [False] * 2
 
 
 def test_the_target_network_is_copied_at_its_interval():

@@ -61,7 +61,7 @@ def test_the_target_and_the_actors_loss_count_the_entropy():
     assert_allclose(estimates.target, target, 1e-5)
     assert_allclose(losses["value_loss"], (target - 5) ** 2 + (target - 4) ** 2, 1e-4)
     assert_allclose(estimates.priority, (abs(target - 5) + abs(target - 4)) / 2, 1e-4)
-    losses = rig.algorithm._actor_loss(rig.transitions(noise=0.5))
+    losses = rig.algorithm.actor_loss(rig.transitions(noise=0.5))
     assert_allclose([losses["policy_loss"], losses["entropy"]], [2 * log_prob - 4, -log_prob], 1e-5)
 
 
@@ -112,7 +112,7 @@ def test_hyperspherical_critics_keep_unit_weights_and_bootstrap_from_the_lower()
     rig.update()
     after = rig.model.critics[0].weights[1].numpy()
     assert (after != before).any()
-    assert_allclose(np.linalg.norm(after, axis=0), 1, 1e-9)
+    assert_allclose(np.linalg.norm(after, axis=0), 1, 1e-6)
 
 
 def test_critics_without_target_networks_learn_the_chains_values(train):

@@ -45,7 +45,7 @@ def stored_priorities(**flags):
     with Rig(**TD3 | {"batch_size": 10, "replay_buffer_size": 500} | flags) as rig:
         store = make_store(rig.config, rig.spec)
         WorkerGroup(rig.global_agent, rig.workers, store).receive([rig.collect()])
-    drawn = store.draw(50, 1, np.random.default_rng(0), starts_at_step=True)
+    drawn = store.draw(50, 1, np.random.default_rng(0))
     return rig, drawn, store.storage.priority[store.storage.find(drawn.ids[0])[2]] - MIN_PRIORITY
 
 
@@ -62,16 +62,16 @@ def stored_priorities(**flags):
 )
 def test_the_target_bootstraps_from_the_lower_target_critic(flags, targets):
     rig = OffPolicyRig(gamma=0.5, minibatch_size=99, **flags)
-    for critic, value in zip(rig.groups[0].target.critics, (18, 6), strict=False):
+    for critic, value in zip(rig.groups[0].target_critics, (18, 6), strict=False):
         make_constant(critic, value)
     assert set(rig.critic_losses().estimates.target.numpy().tolist()) == targets
 
 
 def test_floating_n_draws_every_length_alike():
     flags = {"env_type": "Pendulum-v1", "max_episode_steps": 16, "n_step": 3, "floating_n": True}
-    stored = OffPolicyRig(**flags, minibatch_size=3000).group.replay.draw()
-    is_far_from_the_end = stored.ids[-1] >= 0
-    lengths = stored.trajectory.truncated.argmax(0)[is_far_from_the_end]
+    stored = OffPolicyRig(**flags, minibatch_size=3000).transitions().stored
+    is_far_from_the_end = stored.ids[-1].numpy() >= 0
+    lengths = stored.trajectory.truncated.numpy().argmax(0)[is_far_from_the_end]
     assert_allclose(np.bincount(lengths) / len(lengths), [1 / 3] * 3, atol=0.04)
 
 
@@ -92,10 +92,10 @@ def test_the_actor_and_the_targets_move_at_their_own_pace():
     flags = {"tau": 0.5, "tau_schedule": "stepwise", "tau_decay_steps": 10, "tau_decay_rate": 0.25}
     rig = OffPolicyRig(policy_delay=2, target_update_interval=3, **flags)
     rig.global_agent.global_step = 10
-    first = [each.numpy() for each, _ in rig.model.target_pairs]
+    first = [each.numpy() for each, _ in rig.network.model.target_pairs]
     moves = [moved_by(rig.update, rig, ["critic", "actor", "target"]) for _ in range(3)]
     assert moves == [["critic"], ["critic", "actor"], ["critic", "target"]]
-    for old, (target, online) in zip(first, rig.model.target_pairs, strict=True):
+    for old, (target, online) in zip(first, rig.network.model.target_pairs, strict=True):
         assert_allclose(target.numpy(), 0.875 * old + 0.125 * online.numpy(), atol=1e-6)
     with_actor, without = rig.update(), rig.update()
     assert with_actor.keys() - without.keys() == {"policy_loss"} and without["tau"] == 0.125
@@ -117,7 +117,7 @@ def test_exploration_noise():
     def source(**flags):
         config = resolve(DDPG | {"environment_count": 2, "action_noise_scale": 0.5} | flags).config
         return config.agent.algorithm.make_noise(
-            config.agent, actions, np.random.default_rng(0), 2, 0
+            config.agent.settings, actions, np.random.default_rng(0), 2, 0
         )
 
     def draw(noise):
@@ -171,8 +171,8 @@ def test_start_up_shows_what_counts_and_warns_of_what_does_not(train):
 def test_priorities_values_and_held_out_losses_come_from_the_critic():
     flags = {"replay_priority": "value_error", "minibatch_count": 2, "minibatch_size": 200}
     rig = OffPolicyRig(**flags, gamma=0.5, learning_rate=0, tau=0, replay_hold_out=0.4)
-    make_constant(rig.groups[0].target.critics[0], 18)
-    make_constant(rig.groups[0].online.critics[0], 3)
+    make_constant(rig.groups[0].target_critics[0], 18)
+    make_constant(rig.groups[0].critics[0], 3)
     metrics, storage = rig.update(), rig.store.storage
     assert metrics["value_loss"] == metrics["held_out_value_loss"] == 49
     drawn = storage.rows_of(
@@ -202,7 +202,7 @@ def test_each_objective_has_its_own_target_and_the_actor_a_weighted_sum():
         "action_noise_scale": 1e-6,
     }
     rig = OffPolicyRig(**flags, extrinsic_reward_manipulator="scale:4")
-    make_constant(rig.groups[0].online.critics[0], 1, 2)
+    make_constant(rig.groups[0].critics[0], 1, 2)
     terms, estimates = rig.critic_losses()
     assert_allclose(terms["value_loss"], 2**2 + 3**2, 1e-4)
     assert_allclose([estimates.value, estimates.target], [[5] * 16, [-4] * 16], 1e-4)
@@ -215,14 +215,12 @@ def test_attention_learns_the_share_of_the_error_and_is_detached_from_the_policy
     assert_allclose(q_losses.attention_loss(logits, tf.constant([[-4.0, 1]])), [expected], 1e-6)
     rig = OffPolicyRig(env_type="tests.support.envs.basic:Tradeoff", objective_attention=True)
     group = rig.groups[0]
-    make_constant(group.online.critics[0], 4, 8)
+    make_constant(group.critics[0], 4, 8)
     make_constant(group.attention, *logits[0])
     with tf.GradientTape(persistent=True) as tape:
         policy_loss, terms = rig.actor_loss(), rig.critic_losses().losses
     assert_allclose(policy_loss, -(0.5 * 4 + 1.5 * 8), 1e-6)
-    attention, critic = (
-        each.layers[-1].bias.value for each in (group.attention, group.online.critics[0])
-    )
+    attention, critic = (each.head.bias.value for each in (group.attention, group.critics[0]))
     assert tape.gradient(policy_loss, attention) is None
     by_attention, by_critic = tape.gradient(terms["attention_loss"], [attention, critic])
     assert np.any(by_attention) and by_critic is None
@@ -231,7 +229,7 @@ def test_attention_learns_the_share_of_the_error_and_is_detached_from_the_policy
 def test_a_group_has_its_members_observations_actions_and_objectives():
     flags = {"env_type": "PointReach-v0", "env_kwargs": {"agent_count": 2, "reward_per_axis": True}}
     rig = OffPolicyRig(**flags, agent_groups="7,3", max_episode_steps=4, history_input=True)
-    second, first = (each.group for each in rig.groups)
+    second, first = (each.actor.group for each in rig.network.model.networks.groups)
     assert (first.numbers.tolist(), second.numbers.tolist()) == ([0, 1], [2, 3])
     assert second.entries["desired_goal"].tolist() == [False, False, True, True]
     assert ([1, 2, 4, 8] @ second.objectives).tolist() == [4, 8]

@@ -32,7 +32,7 @@ def whole_stack_store(rig):
 def assert_same_draws(first, second):
     def draws(store):
         generator = np.random.default_rng(0)
-        drawn = store.draw_uniformly(100, 2, generator, starts_at_step=True)
+        drawn = store.draw_uniformly(100, 1, generator, margins=(0, 1))
         return tree_leaves((drawn, store.later_observations("board", drawn.ids[0], generator)))
 
     for ours, theirs in zip(draws(first), draws(second), strict=True):

@@ -151,7 +151,7 @@ def test_self_play_combines_with_the_loops_other_modes(train, flags):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"algorithm": "dqn"}, "DQN does not work with several agents"),
+        ({"algorithm": "dqn", "hindsight": True}, "--hindsight does not work with several agents"),
         ({"novelty": "rnd", "episodic_intrinsic_return": False}, "cannot go on past an episode"),
         ({"ensemble_repeats": "1,2"}, "--ensemble_repeats does not work with several"),
         ({"action_repeat": 2}, "--action_repeat does not work with several"),

@@ -169,5 +169,5 @@ def test_games_are_tallied_and_a_new_snapshot_replaces_the_one_that_wins_least()
     assert pool.records["games"] == pytest.approx([10 * left + 2, 10 * left])
     assert pool.records["points"] == pytest.approx([2 * left + 1, 9 * left])
     for rig.global_agent.global_step, numbers in [(9, [1, 2]), (10, [1, 3])]:
-        keeper.before(None)
+        keeper.before()
         assert pool.records["number"].tolist() == numbers

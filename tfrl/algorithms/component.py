@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.minibatch import NetworkView
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.distribution import ActionDistribution
 from tfrl.networks.model import Outputs
 from tfrl.networks.network import Network
@@ -49,16 +50,14 @@ class FrozenPolicy:
             variable.assign(current)
 
     def _outputs(self, minibatch: NetworkView) -> Outputs:
-        samples = minibatch.samples
-        state = samples.initial_state[0]
-        return self._copy(samples.observation, state, samples.mask, samples.restarts)
+        return minibatch.unroll(self._copy)[0]
 
 
 class ComponentContext(NamedTuple):
     """A component's access to the agent that it is part of."""
 
     config: LearningConfig
-    network: Network
+    spec: EnvironmentSpec
     frozen_policy: Callable[[], FrozenPolicy]
     minimize: Callable[..., dict[str, tf.Tensor]]
     step_count: Callable[[str], tf.Tensor]
@@ -83,11 +82,11 @@ class Component:
 
     @property
     def observation_space(self) -> gym.Space[Any]:
-        return self._context.network.spec.observations.space
+        return self._context.spec.observations.space
 
     @property
     def action_space(self) -> gym.Space[Any]:
-        return self._context.network.spec.actions.space
+        return self._context.spec.actions.space
 
     def frozen_policy(self) -> FrozenPolicy:
         """A new copy of the agent's network. Call this in `build`."""

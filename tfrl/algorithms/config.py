@@ -15,9 +15,14 @@ from tfrl.config.learning import (
     ValueHead,
 )
 from tfrl.config.network import NetworkConfig, NormalizerConfig
-from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
+from tfrl.config.replay import OffPolicyConfig, ReplayConfig
 from tfrl.config.run import RunConfig
-from tfrl.system.errors import UserError
+from tfrl.environment.spec import EnvironmentSpec
+from tfrl.experience.batch import Window
+from tfrl.networks.estimators.declaration import Declaration, NetworkMaker, Networks
+from tfrl.networks.plan import plan_network
+
+FRESH, REPLAYED = "fresh", "replayed"
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,12 @@ class LearningConfig:
     optimizer: OptimizerConfig
     replay: ReplayConfig
     off_policy: OffPolicyConfig
-    targets: TargetConfig
     demonstrations: DemonstrationConfig
-    own: Any
-    """The algorithm's own section, of its `config_type`."""
     settings: Mapping[str, Any]
-    """Every flag by name, for users' classes."""
+    """Every flag by name, as algorithms read them."""
 
     # These follow from the algorithm and the features.
+    network_type: type[Networks] | None
     is_off_policy: bool
     is_asynchronous: bool
     has_store: bool
@@ -76,6 +79,34 @@ class LearningConfig:
     def trains_critic_in_replay(self) -> bool:
         return self.is_off_policy or self.replay.train_critic_when_replaying
 
-    def refuse_if_off_policy(self, flag: str, reason: str) -> None:
-        if self.is_off_policy:
-            raise UserError(f"{self.name} does not work with --{flag}: {reason}.")
+    @property
+    def main_source(self) -> str:
+        """The kind of minibatch that each run of this algorithm learns from."""
+        return REPLAYED if self.is_off_policy else FRESH
+
+    @property
+    def window(self) -> Window:
+        """The rows that a draw from the replay store reads."""
+        length = self.replay.replay_sequence_length
+        if not self.is_off_policy:
+            return Window(length)
+        length = length if self.network.network_has_internal_state else 1
+        return Window(length, before=length // 2, after=(self.returns.n_step or 1) - 1)
+
+    def declare_networks(self, spec: EnvironmentSpec) -> Declaration | None:
+        """The algorithm's own networks, if it has any. spec: that of one policy."""
+        if self.network_type is None:
+            return None
+        is_dense = plan_network(self.network, spec.observations).is_dense
+        make = NetworkMaker(self.name, self.settings, spec, is_dense)
+        return Declaration(self.network_type, make)
+
+    def state_size(self, spec: EnvironmentSpec) -> int:
+        """The width of the network's recurrent state, found without building it."""
+        network, cores = self.network, []
+        for own in map(spec.of_policy, range(len(spec.policy_names))):
+            towers = 1 + plan_network(network, own.observations).is_separate
+            declared = self.declare_networks(own)
+            cores.append(len(declared.remembering) if declared else towers)
+        vectors = 2 if network.recurrent_cell == "lstm" else 1
+        return max(cores) * vectors * network.recurrent_size * network.network_has_internal_state

@@ -24,7 +24,7 @@ Metrics = dict[str, float]
 
 
 class HookContext(NamedTuple):
-    """What an update hook can use of its worker group."""
+    """What an update hook or a sampler can use of its worker group."""
 
     config: LearningConfig
     network: Network
@@ -32,7 +32,6 @@ class HookContext(NamedTuple):
     store: ReplayStore | None
     generator: Callable[[str], np.random.Generator]
     """A named stream of random numbers, for this thread and this update."""
-    gradient_steps: Callable[[ExperienceBatch], int]
     demonstrations: Sequence[Demonstration]
     global_network: Network
     lock: AbstractContextManager[Any]
@@ -41,17 +40,38 @@ class HookContext(NamedTuple):
 
 
 class UpdateHook:
-    """Runs outside the graph, around each update on a fresh batch."""
+    """Runs outside the graph, around the update of each fresh batch."""
 
     def on_episodes(self, episodes: Sequence[Episode]) -> None:
         """Is told of the episodes that have ended in the latest rollouts."""
 
-    def before(self, batch: ExperienceBatch) -> dict[str, Any]:
-        """Arrays [L, N, ...] for `Minibatch.extras`. Each gradient step gets a share of the N."""
+    def before(self) -> None:
+        """Runs before the update."""
+
+    def metrics(self, batch: ExperienceBatch) -> Metrics:
+        """What to log after the update."""
         return {}
 
-    def after(self, batch: ExperienceBatch, metrics: Metrics) -> Metrics:
+
+class Sampler:
+    """Gives a loss term data of its own, in each update on the algorithm's `main_source`."""
+
+    def draw(self, gradient_steps: int) -> dict[str, Any]:
+        """Arrays [L, N, ...] for `Minibatch.extras`. Each gradient step gets a share of the N."""
+        raise NotImplementedError
+
+    def after(self, metrics: Metrics) -> Metrics:
         return metrics
+
+
+def with_extras(
+    samplers: Sequence[Sampler], gradient_steps: int, update: Callable[[dict[str, Any]], Metrics]
+) -> Metrics:
+    """Runs an update on what the samplers draw for it."""
+    metrics = update({k: v for each in samplers for k, v in each.draw(gradient_steps).items()})
+    for each in samplers:
+        metrics = each.after(metrics)
+    return metrics
 
 
 class Relabeler(Protocol):
@@ -127,6 +147,9 @@ class Feature:
         return terms
 
     def update_hook(self, context: HookContext) -> UpdateHook | None:
+        return None
+
+    def sampler(self, context: HookContext) -> Sampler | None:
         return None
 
     def relabeler(self, spec: EnvironmentSpec) -> Relabeler | None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tfrl.algorithms.component import Component, Losses
+from tfrl.algorithms.config import FRESH, REPLAYED
 from tfrl.algorithms.learning.minibatch import Minibatch
 from tfrl.algorithms.learning.reanalysis import inverse_model_outputs
 from tfrl.algorithms.ops.schedules import Schedule
 from tfrl.system.lazy import tf
-
-FRESH, REPLAYED = "fresh", "replayed"
 
 
 class LossTerm(Component):

@@ -4,17 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfrl.algorithms.a2c import A2C, A3C
 from tfrl.algorithms.base import Algorithm
-from tfrl.algorithms.bc import BehaviorCloning
-from tfrl.algorithms.dqn.algorithm import DQN
+from tfrl.algorithms.built_in.a2c import A2C, A3C
+from tfrl.algorithms.built_in.bc import BehaviorCloning
+from tfrl.algorithms.built_in.dqn import DQN
+from tfrl.algorithms.built_in.ppo import PPO
+from tfrl.algorithms.built_in.sac import SAC
+from tfrl.algorithms.built_in.td3 import DDPG, TD3
 from tfrl.algorithms.loss_term import EntropyBonus, LossTerm, ReplayConstraint
-from tfrl.algorithms.ppo import PPO
-from tfrl.algorithms.sac.algorithm import SAC
-from tfrl.algorithms.td3.algorithm import DDPG, TD3
 from tfrl.config.fields import NOT_NEGATIVE, Trait, name_or_code, setting
+from tfrl.networks.estimators.declaration import Networks
 from tfrl.system.errors import UserError
 from tfrl.system.imports import class_name, is_available, load_class
+from tfrl.system.processes.portable import UNNAMED
 from tfrl.system.tensorflow_setup import import_modules
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
@@ -76,6 +78,14 @@ def load_algorithm(reference: str) -> type[Algorithm]:
     kind = _load(reference, "algorithm", ALGORITHMS, Algorithm)
     if kind.loss is Algorithm.loss and kind.update is Algorithm.update:
         raise UserError(f"--algorithm: {kind.__name__} must define loss(self, minibatch).")
+    own = kind.network_type
+    if own is not None and Networks not in getattr(own, "__mro__", ()):
+        raise UserError(f"{kind.__name__}.network_type must be a subclass of toolkit.Networks.")
+    if own is not None and reference.startswith(UNNAMED):
+        raise UserError(
+            f"{kind.__name__} has networks of its own, so tests and exports must import it. "
+            "Move it into a file of its own, and import it from there."
+        )
     return kind
 
 

@@ -238,7 +238,7 @@ def _process_count(
     left = run.max_timestep - (resumed.global_step if resumed else 0)
     episodes = config.checkpoints.validation_episode_count * -(-left // config.save_interval)
     steps = evaluation_steps(spec, episodes)
-    collects = not config.agent.algorithm.only_clones
+    collects = not config.agent.algorithm.offline
     if collects and backend == "gymnasium" and trains_in_processes(spec, run):
         steps += left
     wanted = run.process_count

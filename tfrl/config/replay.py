@@ -29,14 +29,15 @@ class ReplayConfig:
     composite_batch_size: int | None = setting(
         None,
         "The most decisions in a stored trajectory; auto is a batch, or two sequences if longer, "
-        "or 1,000 with hindsight.",
+        "eight sequences off-policy with memory, or 1,000 with hindsight.",
         POSITIVE,
     )
     replay_sequence_length: int = setting(
         16,
-        "Decisions in a drawn sequence.",
+        "Decisions in a drawn sequence. Off-policy, a network with memory first runs over half as "
+        "many before it.",
         POSITIVE,
-        traits=Trait.SIZE | Trait.SHAPES_LOOP_STATE | Trait.ON_POLICY,
+        traits=Trait.SIZE | Trait.SHAPES_LOOP_STATE,
     )
     train_critic_when_replaying: bool = setting(
         True, "Replay trains the critic too.", traits=Trait.ON_POLICY
@@ -88,7 +89,10 @@ class ReplayConfig:
         traits=Trait.ON_POLICY,
     )
     replay_state_refresh: int = setting(
-        8, "Draws after which a stored recurrent state is replaced by a new one.", POSITIVE
+        8,
+        "Draws after which a stored recurrent state is replaced by a new one.",
+        POSITIVE,
+        traits=Trait.ON_POLICY,
     )
     constraining_replay: bool = setting(
         False, "Pull the policy towards the replayed actions.", traits=Trait.ON_POLICY

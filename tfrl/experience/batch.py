@@ -103,10 +103,30 @@ class Sequences(NamedTuple):
     """[L, N, C], as in `StoredSteps`."""
     is_first_visit: Any = ()
     """Bool [L, N, 1], as in `StoredSteps`."""
+    horizon: Any = ()
+    """Int32 [1, N]: under --floating_n, the decisions after which an n-step return bootstraps."""
 
     @property
     def step_count(self) -> int:
         return int(self.trajectory.steps.sum())
+
+
+class Window(NamedTuple):
+    """The rows of a drawn sequence: those that are learned from, and margins on both sides."""
+
+    length: int
+    before: int = 0
+    """The burn-in, over which a recurrent network catches up from its stored state."""
+    after: int = 0
+    """What the last row's n-step return needs."""
+
+    @property
+    def size(self) -> int:
+        return self.before + self.length + self.after
+
+    @property
+    def learned(self) -> slice:
+        return slice(self.before, self.before + self.length)
 
 
 class ValueEstimates(NamedTuple):
@@ -122,9 +142,9 @@ class Reanalysis(NamedTuple):
     """New estimates and recurrent states, which a replayed update writes back to the store."""
 
     estimates: ValueEstimates
-    state: Any
-    """[L, N, S], before each row."""
-    is_stale: Any
+    state: Any = ()
+    """[L, N, S], before each row. Empty where the stored states are to stay."""
+    is_stale: Any = ()
     """Bool [L, N]: masked by --replay_cleaning."""
 
 

@@ -61,8 +61,9 @@ class ActorCritic(PolicyModel):
     def in_numpy(self, critic: bool) -> NumpyModel:
         return _NumpyActorCritic(self, critic)
 
-    def of_policy(self, index: int) -> tuple[PolicyModel, NetworkParts]:
-        return self, self.parts
+    def share(self, other: Any, blocks: tuple[str, ...]) -> None:
+        for tower, theirs in zip(self.towers, other.towers, strict=True):
+            tower.share(theirs, blocks)
 
     def describe(self) -> list[str]:
         tower = self.towers[0]

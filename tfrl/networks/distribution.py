@@ -85,6 +85,30 @@ class ActionDistribution:
             parts.insert(0, tf.reduce_sum(tf.square(probabilities - taken), -1))
         return self._sum(parts) / 2
 
+    def imitation_loss(self, shown: Action, smoothing: float = 0.0) -> tf.Tensor:
+        """-log pi(a) [...] of demonstrated actions, up to a constant.
+
+        A Gaussian's deviation gets no gradient, since a deterministic teacher would drive it to 0.
+        smoothing: the share of each choice's target that is spread over its legal options.
+        """
+        error = (self.means - shown.numbers) * tf.exp(-tf.stop_gradient(self.log_stds))
+        parts = [tf.square(error) / 2]
+        if self._actions.choice_count:
+            logits = by_choice(self._actions, self.logits)
+            is_legal = tf.cast(logits > MASKED_LOGIT / 2, logits.dtype)
+            evenly = is_legal / tf.maximum(tf.reduce_sum(is_legal, -1, keepdims=True), 1)
+            taken = tf.one_hot(shown.choices, logits.shape[-1], dtype=logits.dtype) * is_legal
+            target = (1 - smoothing) * taken + smoothing * evenly
+            parts.insert(0, -tf.reduce_sum(target * tf.nn.log_softmax(logits), -1))
+        return self._sum(parts)
+
+    def prefers(self, action: Action) -> tf.Tensor:
+        """Bool [...]: whether each active choice of the action is the likeliest option."""
+        agrees = tf.argmax(by_choice(self._actions, self.logits), -1, tf.int32) == action.choices
+        if self._active is not None:
+            agrees |= ~self._active[..., : self._actions.choice_count]
+        return tf.reduce_all(agrees, -1)
+
     def _squashed(self, numbers: tf.Tensor) -> tf.Tensor:
         return tf.tanh(numbers) if self._actions.form.is_squashed else numbers
 

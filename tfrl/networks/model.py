@@ -14,6 +14,7 @@ from tfrl.networks.layers.encoders import HeadInput, LayerMaker, Layers
 from tfrl.networks.moments import RunningMoments
 from tfrl.networks.plan import NetworkPlan
 from tfrl.spaces.observations import Observation
+from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
 
 NumpyModel = Callable[[list[np.ndarray], Any, np.ndarray, np.ndarray], list[np.ndarray]]
@@ -50,6 +51,13 @@ class NetworkInputs(NamedTuple):
     """Bool [T, B]: the steps before which the recurrent state is zeroed."""
     mask: tf.Tensor | None = None
     """Bool [T, B, logits]: the legal options."""
+    burn_in: int = 0
+    """The first steps, which only bring the recurrent state up to date."""
+
+    @property
+    def recurrence(self) -> tuple[Any, ...]:
+        """What `RecurrentCore.unroll` takes besides its features."""
+        return self.state, self.restarts, self.memory, self.burn_in
 
     def unflattened(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.reshape(rows, (*self.shape, *rows.shape[1:]))
@@ -119,6 +127,8 @@ class NetworkParts(NamedTuple):
     make: LayerMaker
     value_head_count: int
     intrinsic: IntrinsicReward | None
+    make_policy: Callable[[NetworkParts], PolicyModel]
+    """Builds one policy's model, of the kind that the algorithm asks for."""
 
 
 class PolicyModel(abc.ABC):
@@ -129,6 +139,14 @@ class PolicyModel(abc.ABC):
     """Suffixes of the partitions `actor{owner}` and `critic{owner}`. The last is shared by all."""
     target_pairs: Sequence[tuple[Any, Any]] = ()
     """Each variable of its target networks, with the online variable that it follows."""
+    networks: Any = None
+    """The algorithm's own `Networks`, if it is made of them."""
+    parts: NetworkParts
+
+    @property
+    def members(self) -> Sequence[PolicyModel]:
+        """Its policies: those of a game's agents, an ensemble's, or only itself."""
+        return [self]
 
     @abc.abstractmethod
     def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
@@ -146,6 +164,26 @@ class PolicyModel(abc.ABC):
     def describe(self) -> list[str]:
         """For `tfrl check`: a summary, then any lines of detail."""
 
+    def acts_with(self, name: str) -> bool:
+        """Whether acting needs the network's variable of this name."""
+        return not name.startswith("critic")
+
+    def share(self, other: Any, blocks: tuple[str, ...]) -> None:
+        """Uses the layers of another model like it for these blocks: encoder, core, hidden."""
+        raise NotImplementedError
+
+    def view(self, prepared: NetworkInputs) -> Any:
+        """The `View` that the estimators of an algorithm's own networks take."""
+        raise UserError("Only an algorithm with a network_type has estimators to give a view to.")
+
+    def inputs_of(self, member: int, prepared: NetworkInputs) -> NetworkInputs:
+        """The inputs as one of `members` takes them."""
+        return prepared
+
+    def columns_of(self, member: int) -> tuple[slice, ...]:
+        """Where a member's choices, numbers and logits lie among everyone's."""
+        return (slice(None),) * 3
+
     def ownership(self, observation: Observation) -> list[tf.Tensor]:
         """With several policies, a bool [T, B] for each that marks where it acts."""
         return []
@@ -156,4 +194,4 @@ class PolicyModel(abc.ABC):
 
     def of_policy(self, index: int) -> tuple[PolicyModel, NetworkParts]:
         """One of a roster's policies as a model of its own, and what it was built from."""
-        raise NotImplementedError
+        return self, self.parts

@@ -157,12 +157,13 @@ class Network:
         actor: bool = True,
         critic: bool = True,
         training: bool = False,
+        burn_in: int = 0,
     ) -> tuple[Outputs, ActorActivations]:
         """Runs the network over T steps. The output of a part that is switched off may be empty.
 
         observation [T, B, ...]; state [B, S]; mask [T, B, logits]; restarts [T, B].
         """
         prepared = self.prepare(observation, training)
-        prepared = prepared._replace(state=state, mask=mask, restarts=restarts)
+        prepared = prepared._replace(state=state, mask=mask, restarts=restarts, burn_in=burn_in)
         outputs, features = self.model(prepared, actor, critic)
         return outputs, ActorActivations(tree_map(prepared.unflattened, prepared.heads), *features)

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.networks.estimator import NormalizedDense
-from tfrl.networks.layers.encoders import HeadInput, Layers
+from tfrl.networks.layers.encoders import HeadInput, Layers, NormalizedDense
 from tfrl.networks.layers.recurrent import RecurrentCore, sigmoid
 from tfrl.networks.network import Network
 from tfrl.networks.variables import value_of
@@ -81,14 +80,6 @@ def _step(layer: Any) -> tuple[Any, Any, ArrayFunction | None]:
         after: Any = partial(_normalized, activation, norm.epsilon, list(weights))
         return value_of(layer.dense.kernel), value_of(layer.dense.bias), after
     return value_of(layer.kernel), value_of(layer.bias), _ACTIVATIONS[layer.activation.__name__]
-
-
-def joined_inputs(
-    inputs: list[np.ndarray], context: np.ndarray | None, history_size: int
-) -> np.ndarray:
-    """All heads' features and any history, side by side, as an `Estimator` sees them."""
-    parts = [*inputs, context[:, :history_size]] if context is not None else inputs
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
 def numpy_cell(core: RecurrentCore) -> Cell:

@@ -22,9 +22,8 @@ RECORD = np.dtype([(name, float) for name in _FIELDS])
 
 class OpponentPool:
     def __init__(self, variables: Variables, size: int, dtype: str) -> None:
-        """variables: the network's. A snapshot holds those that acting needs."""
-        self._names = [name for name in variables if not name.startswith("critic")]
-        self._sources, self._dtype = [variables[name] for name in self._names], dtype
+        """variables: those of the network that acting needs, which a snapshot holds."""
+        self._names, self._sources, self._dtype = list(variables), list(variables.values()), dtype
         self._sizes = [math.prod(each.shape) for each in self._sources]
         zeros = functools.partial(keras.Variable, "zeros", trainable=False, autocast=False)
         self._snapshots = zeros((size, sum(self._sizes)), dtype)

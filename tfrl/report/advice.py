@@ -53,7 +53,7 @@ def advise(
     has_had_time = metrics.last.get("update_count", _MIN_UPDATES) >= _MIN_UPDATES
     # With novelty, the agent learns from its intrinsic value head until it finds a reward.
     if is_stuck and has_had_time and not (has_novelty and no_reward):
-        found.append(_poor_critic(metrics.series("explained_variance"), algorithm))
+        found.append(_poor_critic(metrics.series("explained_variance")))
     found.append(_skipped(metrics.series("skipped_steps")))
     return [each for each in found if each]
 
@@ -111,7 +111,7 @@ def _has_risen(rewards: Series) -> bool:
 def _no_reward(
     episodes: Series, rates: Series, has_novelty: bool, algorithm: type[Algorithm]
 ) -> Advice | None:
-    explore = "train longer" if has_novelty or algorithm.off_policy else "add --novelty=episodic"
+    explore = "train longer" if has_novelty else "add --novelty=episodic"
     remedy = (
         f"Check the reward with tfrl check. If it is only rare, {explore}, "
         f"raise --{algorithm.exploration_flag}, or reward steps towards the goal."
@@ -168,7 +168,7 @@ def _saturated(shares: Series, algorithm: type[Algorithm]) -> Advice | None:
     recent = float(shares.mean[_recent(shares)].mean()) if len(shares.step) else 0
     if recent < _SATURATED:
         return None
-    noise = "" if algorithm.off_policy else " or --initial_log_std"
+    noise = "" if algorithm.network_type else " or --initial_log_std"
     return Advice(
         "Saturated actions",
         f"An action was at its bound in {recent:.0%} of the recent decisions, with no lasting gain "
@@ -177,16 +177,15 @@ def _saturated(shares: Series, algorithm: type[Algorithm]) -> Advice | None:
     )
 
 
-def _poor_critic(explained: Series, algorithm: type[Algorithm]) -> Advice | None:
+def _poor_critic(explained: Series) -> Advice | None:
     recent = float(np.median(explained.mean[_recent(explained)])) if len(explained.step) else 1
     if recent >= _MIN_EXPLAINED_VARIANCE:
         return None
-    memory = "frame_stack=4" if algorithm.off_policy else "network_has_internal_state"
     return Advice(
         "The critic explains nothing",
         f"Explained variance is {recent:.2g}, so its estimates are mostly noise.",
         "Keep both normalisers on, and lower --gamma. If the observation hides what matters, "
-        f"add --{memory}.",
+        "add --network_has_internal_state.",
     )
 
 

@@ -27,11 +27,18 @@ def inherited_settings(flags: Mapping[str, Any]) -> dict[str, Any]:
     names = flags_with(TrainConfig, Trait.INHERITED)
     if is_same_task:
         names += flags_with(TrainConfig, Trait.TASK_SPECIFIC)
-    if stored["algorithm"] in ALGORITHMS and ALGORITHMS[stored["algorithm"]].off_policy:
-        names.append("algorithm")  # It has networks of its own.
+    if _has_networks_of_its_own(flags["initialize_from"], stored["algorithm"]):
+        names.append("algorithm")
     inherited = {k: v for k, v in stored.items() if k in names and k not in flags}
     check_code_is_trusted(folder, inherited, flags.get("trust_code", ()))
     return inherited
+
+
+def _has_networks_of_its_own(source: str, algorithm: str) -> bool:
+    """A user's algorithm is judged by its weights, so that no code runs before it is trusted."""
+    if algorithm in ALGORITHMS:
+        return ALGORITHMS[algorithm].network_type is not None
+    return "actor/head/0" not in source_checkpoint(source).weights
 
 
 def source_checkpoint(source: str) -> Checkpoint:

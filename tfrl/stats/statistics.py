@@ -133,7 +133,7 @@ class TrainingStatistics:
             report |= means_of(self._updates)
             if "kl" in report:
                 report["kl_max"] = max(each["kl"] for each in self._updates)
-            report["skipped_steps"] = sum(each["skipped_steps"] for each in self._updates)
+            report["skipped_steps"] = sum(each.get("skipped_steps", 0) for each in self._updates)
         if self._replays:
             report |= means_of(self._replays) | {"replay_update_count": len(self._replays)}
             skipped = report.pop("replay_skipped_steps") * len(self._replays)

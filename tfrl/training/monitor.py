@@ -113,7 +113,7 @@ class Monitor:
             self._statistics.add_seconds({"learning": seconds})
             if metrics:  # An off-policy learner has only replay metrics.
                 self._statistics.add_update(metrics)
-                self._count_non_finite("fresh", metrics["skipped_steps"], metrics)
+                self._count_non_finite("fresh", metrics.get("skipped_steps", 0), metrics)
 
     def on_replay(self, metrics: dict[str, float] | None, seconds: float) -> None:
         """Records a replay update, or only its time if steps were just stored or sampled."""

@@ -12,13 +12,13 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.feature import Metrics, Relabeler
+from tfrl.algorithms.feature import Metrics, Relabeler, Sampler, with_extras
 from tfrl.algorithms.learning.replay_layout import admission_rules, measures_new_steps
 from tfrl.experience.accumulator import BigBatchAccumulator
 from tfrl.experience.batch import Reanalysis, Sequences, ValueEstimates, concatenate
 from tfrl.experience.composite import CompositeBatch
 from tfrl.experience.replay.admission import admission_to
-from tfrl.experience.replay.priorities import importance_weights, priorities_of
+from tfrl.experience.replay.priorities import importance_weights, priorities_of, sequence_priorities
 from tfrl.experience.replay.ring_storage import RingStorage
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.loop_state import State
@@ -34,17 +34,12 @@ class ReplayLearner(Protocol):
     held_out_losses: Callable[[Sequences], dict[str, np.ndarray]]
 
     def update_from_replay(
-        self, stored: Sequences, importance: np.ndarray
+        self, stored: Sequences, importance: np.ndarray, extras: Any = None
     ) -> tuple[dict[str, float], Reanalysis]: ...
 
 
 class Replay(abc.ABC):
     """Adds collected steps to the replay store, and runs the learner's updates from it."""
-
-    _length: int
-    """The decisions in a drawn sequence."""
-    _starts_at_step: bool
-    """Whether a sequence starts at its drawn step, rather than lying around it."""
 
     def __init__(
         self,
@@ -55,6 +50,7 @@ class Replay(abc.ABC):
     ) -> None:
         self._config, self._store, self._learner = config, store, learner
         self._big_batch_size = big_batch_size
+        self._length, self._margins = config.window.length, config.window[1:]
         self._admission = admission_to(store, admission_rules(config))
         self._due, self._generator = 0, seeds.generator(config.run.seed, "replay")
 
@@ -93,9 +89,8 @@ class Replay(abc.ABC):
         return self._draw_uniformly(self._store, count, newest=newest)
 
     def _draw_uniformly(self, store: ReplayStore, count: int, **among: Any) -> Sequences | None:
-        return store.draw_uniformly(
-            count, self._length, self._generator, starts_at_step=self._starts_at_step, **among
-        )
+        length, generator = self._length, self._generator
+        return store.draw_uniformly(count, length, generator, margins=self._margins, **among)
 
     def _held_out_losses(self, count: int) -> Metrics:
         if not self._config.replay.replay_hold_out:
@@ -111,8 +106,6 @@ class SequenceReplay(Replay):
     Pending work is counted in sequences. A replayed batch has enough to be as long as a fresh one.
     """
 
-    _starts_at_step = False
-
     def __init__(
         self,
         config: LearningConfig,
@@ -123,7 +116,6 @@ class SequenceReplay(Replay):
     ) -> None:
         super().__init__(config, store, learner, big_batch_size)
         self._thread = thread
-        self._length = config.replay.replay_sequence_length
         self._batch_width = -(-config.batches.batch_size // self._length)
         self._width = big_batch_size * self._batch_width
         self._accumulator = BigBatchAccumulator[Sequences](self._width)
@@ -176,9 +168,10 @@ class SequenceReplay(Replay):
 
 
 class TransitionReplay(Replay):
-    """Samples n-step transitions, for updates of --minibatch_count minibatches each."""
+    """Samples n-step transitions, for updates of --minibatch_count minibatches each.
 
-    _starts_at_step = True
+    With memory, they come in sequences, and sizes count those.
+    """
 
     def __init__(
         self,
@@ -187,13 +180,15 @@ class TransitionReplay(Replay):
         learner: ReplayLearner,
         big_batch_size: int,
         relabelers: Sequence[Relabeler],
+        samplers: Sequence[Sampler],
         measure: Callable[[Sequences], ValueEstimates],
         demonstrations: ReplayStore | None = None,
     ) -> None:
         """measure: gives the algorithm's own estimates, for the priorities of new steps."""
         super().__init__(config, store, learner, big_batch_size)
-        self._relabelers, self._length = relabelers, config.returns.n_step or 1
-        self._size = config.batches.minibatch_size or big_batch_size * config.batches.batch_size
+        self._relabelers, self._samplers = relabelers, samplers
+        decisions = config.batches.minibatch_size or big_batch_size * config.batches.batch_size
+        self._size = max(decisions // self._length, min(decisions, 2))
         self._demonstrations = demonstrations
         share = config.demonstrations.demonstration_share if demonstrations is not None else 0
         self._demonstrated_count = min(math.ceil(self._size * share), self._size - 1)
@@ -218,12 +213,18 @@ class TransitionReplay(Replay):
         self._due -= 1
         if not (stored := self.draw()):
             return None
-        importance = self._importance(stored, global_step)
-        metrics, reanalysis = self._learner.update_from_replay(stored, importance)
-        priority = None
-        if (source := self._config.replay.replay_priority) != "uniform":
-            priority = priorities_of(source, reanalysis.estimates.priority)
-        self._store.write_back(stored.ids[:1], reanalysis, priority)
+        importance, config = self._importance(stored, global_step), self._config
+
+        def learn(extras: Any) -> Metrics:
+            metrics, reanalysis = self._learner.update_from_replay(stored, importance, extras)
+            ids, priority = stored.ids[config.window.learned], None
+            if (source := config.replay.replay_priority) != "uniform":
+                priority = priorities_of(source, reanalysis.estimates.priority)
+                priority = sequence_priorities(priority, ids >= 0)
+            self._store.write_back(ids, reanalysis, priority)
+            return metrics
+
+        metrics = with_extras(self._samplers, config.off_policy.minibatch_count, learn)
         metrics["replay_skipped_steps"] = metrics.pop("skipped_steps")
         metrics |= {"replay_size": len(self._store), "replay_importance": float(importance.mean())}
         return metrics | self._held_out_losses(self._size)
@@ -232,29 +233,31 @@ class TransitionReplay(Replay):
         """Samples and relabels the sequences of one update. None if the store has none to give."""
         off_policy = self._config.off_policy
         count = off_policy.minibatch_count * (self._own_count - self._newest_count)
-        drawn = self._store.draw(count, self._length, self._generator, starts_at_step=True)
+        drawn = self._store.draw(count, self._length, self._generator, margins=self._margins)
         if drawn and self._newest_count:
             newest = self._draw_newest(off_policy.minibatch_count * self._newest_count)
             drawn = concatenate([drawn, newest], axis=1) if newest else None
         if not drawn:
             return None
-        self._relabel(drawn, self._store)
+        drawn = self._relabelled(drawn, self._store)
         if self._demonstrations is None or not self._demonstrated_count:
             return drawn
         count = off_policy.minibatch_count * self._demonstrated_count
         shown = self._draw_uniformly(self._demonstrations, count)
         assert shown is not None
-        self._relabel(shown, self._demonstrations)
+        shown = self._relabelled(shown, self._demonstrations)
         shown.ids[:] = -1  # So that nothing is written back under another store's ids.
         return concatenate([drawn, shown], axis=1)
 
-    def _relabel(self, drawn: Sequences, store: ReplayStore) -> None:
+    def _relabelled(self, drawn: Sequences, store: ReplayStore) -> Sequences:
         generator, width = self._generator, drawn.ids.shape[1]
         if self._config.off_policy.floating_n:
-            shorten(drawn, generator.integers(1, self._length + 1, width))
+            horizon = generator.integers(1, self._config.window.after + 2, (1, width))
+            drawn = drawn._replace(horizon=horizon.astype(np.int32))
         chances = generator.random(width)  # Even without a relabeler: seeded runs depend on it.
         for relabeler in self._relabelers:
             relabeler.relabel(drawn, chances, store, generator)
+        return drawn
 
     def state(self) -> State:
         return super().state() | {"ended_episodes": self._ended_episodes}
@@ -270,18 +273,14 @@ class TransitionReplay(Replay):
         blank = tree_map(lambda x: x[0], steps._replace(components=components))  # As in the store.
         storage = RingStorage(blank, length + 1, end_rows=1)
         storage.put(composite, is_held_out=False, draw_count=0)
-        entries = storage.trajectories.entries.repeat(_MEASURED_AT_ONCE)
+        window = self._config.window
+        starts = np.arange(0, _MEASURED_AT_ONCE, window.length)
+        entries = storage.trajectories.entries.repeat(len(starts))
         parts = [
-            self._measure(storage.read(entries, first + np.arange(len(entries)), self._length))
-            for first in range(0, length, len(entries))
+            self._measure(storage.read(entries, first + starts - window.before, window.size))
+            for first in range(0, length, len(starts) * window.length)
         ]
-        value, target, priority = (each[0, :length] for each in concatenate(parts, axis=1))
+        value, target, priority = (each.T.ravel()[:length] for each in concatenate(parts, axis=1))
         return composite._replace(
             steps=steps._replace(value=value, target=target), priority=priority
         )
-
-
-def shorten(stored: Sequences, lengths: np.ndarray) -> None:
-    """Truncates N sequences in place, so that returns bootstrap within lengths [N] decisions."""
-    trajectory, last = stored.trajectory, (lengths - 1, np.arange(len(lengths)))
-    trajectory.truncated[last] = ~trajectory.terminated[last]

@@ -31,7 +31,7 @@ from tfrl.training.checkpoint_manager import CheckpointManager, Outputs
 from tfrl.training.demonstrations.cloning import Cloning
 from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
 from tfrl.training.evaluations import Evaluations, Testers
-from tfrl.training.loop import train_groups
+from tfrl.training.loop import train
 from tfrl.training.monitor import Diverged, Monitor
 from tfrl.training.worker_group import WorkerGroup
 from tfrl.training.workers import Executor, Worker, WorkerAssignment
@@ -168,10 +168,16 @@ class Trainer(contextlib.ExitStack):
 
     def _train(self) -> bool:
         """Returns whether it stopped early, for lack of progress."""
-        if self._cloning:
-            return self._cloning.run(self._monitor)
-        train_groups(self._global_agent, self._groups, self._monitor, self._supervisor)
-        return False
+        agent, cloning, supervisor = self._global_agent, self._cloning, self._supervisor
+        while self._groups and agent.global_step < agent.config.warmup_steps:
+            if supervisor.is_stopping:
+                break
+            for group in self._groups:
+                group.warm_up(self._monitor)
+            for group in self._groups:
+                group.sync()
+        train(agent, [cloning] if cloning else self._groups, self._monitor, supervisor)
+        return bool(cloning and not supervisor.is_stopping and cloning.finish())
 
     def _control(self, call: EnvironmentCall) -> list[Any]:
         if not self._groups:

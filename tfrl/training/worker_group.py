@@ -2,12 +2,13 @@
 
 import functools
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfrl.algorithms.feature import HookContext, Metrics
+from tfrl.algorithms.feature import HookContext, Metrics, with_extras
 from tfrl.algorithms.learning.demonstration_samples import make_demonstration_store
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.manager import Collected
@@ -17,16 +18,19 @@ from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.loop_state import State
 from tfrl.system import seeds
 from tfrl.system.threads import run_together
-from tfrl.training.agents.global_agent import GlobalAgent, OffPolicyAgent
+from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.agents.local_agent import AsynchronousAgent
 from tfrl.training.collecting import Arrivals, AsyncCollector, BatchAssembler, OverlappedCollector
 from tfrl.training.fused_rounds import FusedRounds, can_fuse
-from tfrl.training.replay import SequenceReplay, TransitionReplay
+from tfrl.training.monitor import Monitor
+from tfrl.training.replay import Replay, SequenceReplay, TransitionReplay
 from tfrl.training.workers import Worker
 
 
 class WorkerGroup:
-    """Workers that learn together, with their batch assembler, learner and replay."""
+    """The `Source` of fresh batches: workers that learn together, and their replay."""
+
+    is_exhausted = False
 
     def __init__(
         self,
@@ -65,7 +69,6 @@ class WorkerGroup:
             lambda stream: seeds.generator(
                 config.run.seed, stream, global_agent.update_count, thread
             ),
-            lambda batch: len(global_agent.minibatch_order(batch)),
             demonstrations,
             global_agent.network,
             global_agent.lock,
@@ -75,23 +78,49 @@ class WorkerGroup:
         self._relabelers = list(
             filter(None, (each.relabeler(agent.spec) for each in config.features))
         )
-        self.replay: SequenceReplay | TransitionReplay | None = None
-        if store is not None and isinstance(global_agent, OffPolicyAgent):
+        self._samplers = list(filter(None, (each.sampler(context) for each in config.features)))
+        self._gradient_steps = 0
+        self.replay: Replay | None = None
+        if store is not None and config.is_off_policy:
             shown = None
             if demonstrations:
                 shown = make_demonstration_store(list(demonstrations), config, agent.spec)
-            self.replay = TransitionReplay(
-                config, store, self._learner, size, self._relabelers, global_agent.measure, shown
-            )
+            own = self._relabelers, self._samplers, global_agent.measure, shown
+            self.replay = TransitionReplay(config, store, self._learner, size, *own)
+            self._samplers = []
         elif store is not None:
             self.replay = SequenceReplay(config, store, self._learner, size, thread)
-        is_fused = not self._hooks and can_fuse(global_agent, workers[0])
+        is_fused = not (self._hooks or self._samplers) and can_fuse(global_agent, workers[0])
         self._fused = FusedRounds(global_agent, workers[0]) if is_fused else None
 
     @property
     def is_mid_round(self) -> bool:
         """Whether a run that stopped now would not resume exactly."""
         return self._fused is not None and self._fused.is_mid_round
+
+    def advance(self, monitor: Monitor) -> None:
+        start = time.perf_counter()
+        if big_batch := self.assembler.take():
+            metrics = self.update(big_batch)
+            monitor.on_update(metrics, time.perf_counter() - start)
+        else:
+            rollouts = self._reported_rollouts(monitor, is_warm_up=False)
+            start = time.perf_counter()
+            self.receive(rollouts)
+            monitor.on_replay(None, time.perf_counter() - start)
+
+    def warm_up(self, monitor: Monitor) -> None:
+        """Collects a round that only the normalisers see."""
+        for collected in self._reported_rollouts(monitor, is_warm_up=True):
+            self._global_agent.observe(collected.batch)
+
+    def _reported_rollouts(self, monitor: Monitor, is_warm_up: bool) -> list[Collected]:
+        step = 0 if is_warm_up else self.assembler.waiting_steps
+        arrivals = self.collect(is_warm_up)
+        step += self._global_agent.global_step + sum(each.step_count for _, each in arrivals)
+        for worker, collected in arrivals:
+            monitor.on_rollout(worker.thread, collected, step)
+        return [collected for _, collected in arrivals]
 
     def collect(self, is_warm_up: bool = False) -> Arrivals:
         """One rollout from each worker, in order, or with a policy lag the next to arrive."""
@@ -128,10 +157,14 @@ class WorkerGroup:
 
     def update(self, big_batch: ExperienceBatch) -> Metrics:
         """Runs a fresh update inside the features' hooks, and schedules the replay after it."""
-        extras = {k: v for hook in self._hooks for k, v in hook.before(big_batch).items()}
-        metrics = (self._fused or self._learner).update(big_batch, extras)
         for hook in self._hooks:
-            metrics = hook.after(big_batch, metrics)
+            hook.before()
+        if self._samplers and not self._gradient_steps:
+            self._gradient_steps = len(self._global_agent.minibatch_order(big_batch))
+        update = functools.partial((self._fused or self._learner).update, big_batch)
+        metrics = with_extras(self._samplers, self._gradient_steps, update)
+        for hook in self._hooks:
+            metrics |= hook.metrics(big_batch)
         if self._async_collector:
             metrics |= self._async_collector.count_update()
         if self._lags and metrics:
@@ -201,8 +234,8 @@ class SyncLearner:
         return metrics
 
     def update_from_replay(
-        self, stored: Sequences, importance: np.ndarray
+        self, stored: Sequences, importance: np.ndarray, extras: Any = None
     ) -> tuple[Metrics, Reanalysis]:
-        result = self._global_agent.update_from_replay(stored, importance)
+        result = self._global_agent.update_from_replay(stored, importance, extras)
         self._sync()
         return result

@@ -66,7 +66,8 @@ def make_worker(
     thread, indices, backend_name, source, global_step, keeps_traces = assignment
     config, spec, length = agent.config, agent.spec, agent.config.batches.batch_size
     generator = seeds.generator(config.run.seed, "rollouts", thread, global_step)
-    noise = config.algorithm.make_noise(config, spec.actions, generator, len(indices), global_step)
+    start = generator, len(indices), global_step
+    noise = config.algorithm.make_noise(config.settings, spec.actions, *start)
     if pool := agent.network.opponent_pool:
         noise = PoolNoise(noise, pool, spec.actions)
     shape = length * spec.turns_per_round, len(indices)

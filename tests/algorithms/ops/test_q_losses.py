@@ -52,9 +52,11 @@ def test_n_decisions_join_up_to_their_first_ending(terminated, truncated, reward
         final_observation={"row": tf.range(3)[:, None]},
         final_mask=tf.eye(3, dtype=tf.bool)[:, None],
     )
-    joined = q_losses.n_step_transition(tf.constant([[1.0], [2], [8]]), trajectory, gamma=0.5)
-    assert_allclose([joined.reward, joined.discount], [[reward], [discount]])
-    assert joined.observation["row"] == np.argmax(joined.mask) == last
+    joined = q_losses.n_step_terms(tf.constant([[1.0], [2], [8]]), trajectory, gamma=0.5)
+    assert_allclose(joined, [[reward], [discount]])
+    row, mask = trajectory.final_observation["row"], trajectory.final_mask
+    assert q_losses.last_counted(row, trajectory) == last
+    assert np.argmax(q_losses.last_counted(mask, trajectory)) == last
 
 
 @pytest.mark.parametrize(("delta", "expected"), [(0, [0.125, 4.5]), (1, [0.125, 2.5])])

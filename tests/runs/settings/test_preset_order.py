@@ -33,6 +33,6 @@ def test_every_preset_resolves(preset):
     text = (PRESET_FOLDER / f"{preset}.toml").read_text()
     for algorithm, kind in ALGORITHMS.items():
         if not kind.off_policy or f"[{algorithm}]" in text:
-            teacher = {"demonstrations": "random"} if kind.only_clones else {}
+            teacher = {"demonstrations": "random"} if kind.offline else {}
             config = resolve({"preset": preset, "algorithm": algorithm} | teacher).config
             assert config.choice.algorithm == algorithm

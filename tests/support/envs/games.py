@@ -279,6 +279,31 @@ class Twins(ParallelEnv):
         return {}, rewards, {0: True, 1: True}, {}, {}
 
 
+class Dials(Twins):
+    """Each is paid for turning its dial to its own side. With `is_told`, it sees which that is."""
+
+    def __init__(self, is_told=False):
+        self.is_told = is_told
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2)
+
+    def action_space(self, agent):
+        return spaces.Box(-1, 1, (1,))
+
+    def state(self):
+        return np.float32([self.bonus])
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.bonus = [0, 1], float(np.random.default_rng(seed).integers(2))
+        return {0: 0, 1: int(self.is_told)}, {}
+
+    def step(self, actions):
+        self.agents = []
+        rewards = {k: self.bonus - abs(float(v[0]) - (k - 0.5)) for k, v in actions.items()}
+        return {}, rewards, {0: True, 1: True}, {}, {}
+
+
 class Anonymous(Twins):
     possible_agents = ()
 

@@ -85,6 +85,43 @@ class TwoChoices(Base):
         return {"active_actions": self.active}
 
 
+class Cue(Base):
+    """Shows a cue, then nothing. The third action is paid 1 for naming the cue, by its sign."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, is_continuous=False):
+        if is_continuous:
+            self.action_space = ONE_NUMBER
+
+    def begin(self, options):
+        self.cue = self.np_random.choice([-1, 1])
+
+    def observe(self):
+        return np.float32([self.cue * (self.t == 0), self.t / 3])
+
+    def act(self, action):
+        named = action[0] if np.ndim(action) else 2 * action - 1
+        return float(named * self.cue) * (self.t == 3), self.t == 3
+
+
+class Ladder(Base):
+    """Only the top of twelve rungs pays. One action climbs, by turns, and the other ends it."""
+
+    observation_space = spaces.Discrete(13)
+
+    def __init__(self, is_continuous=False):
+        if is_continuous:
+            self.action_space = ONE_NUMBER
+
+    def observe(self):
+        return self.t
+
+    def act(self, action):
+        climbs = (np.ravel(action)[0] > 0) == self.t % 2
+        return float(climbs and self.t == 12), not climbs or self.t == 12
+
+
 class FlipBits(Base):
     """Flip one of five bits at a time, to match a goal. Random play seldom does so in time."""
 

@@ -162,13 +162,13 @@ def test_an_asynchronous_run_with_novelty_is_fine_tuned_too(train, brief_cloning
     ids=lambda flags: flags["algorithm"],
 )
 def test_off_policy_algorithms_replay_them_in_half_of_each_update(train, monkeypatch, flags):
-    widths, relabel = set(), TransitionReplay._relabel
+    widths, relabel = set(), TransitionReplay._relabelled
 
     def counted(self, drawn, store):
         widths.add(("shown" if store is self._demonstrations else "own", drawn.ids.shape[1]))
         relabel(self, drawn, store)
 
-    monkeypatch.setattr(TransitionReplay, "_relabel", counted)
+    monkeypatch.setattr(TransitionReplay, "_relabelled", counted)
     updates = {"replay_start": 8, "minibatch_count": 1, "minibatch_size": 4}
     folder = train(**flags, **updates, demonstrations="random", demonstration_count=4)
     assert widths == {("shown", 2), ("own", 2)}

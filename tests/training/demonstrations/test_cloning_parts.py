@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tfrl
 from tests.support.rig import Rig, spec_of
 from tests.training.demonstrations.loading import load
-from tfrl.algorithms.bc import cloning_loss
 from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples, returns_to_go
 from tfrl.algorithms.learning.replay_layout import make_store
 from tfrl.config.demonstrations import DemonstrationConfig
@@ -29,7 +28,7 @@ def test_the_loss_is_the_cross_entropy_over_legal_options_plus_the_scaled_error(
     with tf.GradientTape() as tape:
         tape.watch(policy)
         shown, active = Action(tf.constant([[0]]), tf.constant([[-0.5]])), tf.ones((1, 2), bool)
-        loss = cloning_loss(actions, ActionDistribution(actions, policy), shown, active, smoothing)
+        loss = ActionDistribution(actions, policy, active).imitation_loss(shown, smoothing)
     entropy = -(1 - smoothing / 2) * np.log(0.75) - smoothing / 2 * np.log(0.25)
     assert_allclose(loss, [entropy + 2], 1e-5)
     assert tape.gradient(loss, policy)[0, -1] == 0

@@ -20,17 +20,14 @@ from optree import tree_map
 
 from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.component import Component, Losses, explain_user_errors, is_built_in
-from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.learning.minibatch import (
-    Minibatch,
-    TransitionMinibatch,
-    UpdateInputs,
-)
+from tfrl.algorithms.config import FRESH, REPLAYED, LearningConfig
+from tfrl.algorithms.learning.minibatch import Minibatch, UpdateInputs
 from tfrl.algorithms.learning.minimizer import SIDES, total_loss
 from tfrl.algorithms.learning.optimizers import is_trained
 from tfrl.algorithms.learning.replay_layout import blank_step
 from tfrl.algorithms.learning.samples import Correction, sequences_of
-from tfrl.algorithms.loss_term import FRESH, REPLAYED, LossTerm
+from tfrl.algorithms.learning.transitions import Draw, TransitionMinibatch
+from tfrl.algorithms.loss_term import LossTerm
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.experience.batch import ExperienceBatch
 from tfrl.experience.replay.ring_storage import ENTRY, RingStorage
@@ -79,9 +76,15 @@ class DryRun:
     """Checks users' components. Its `minimize` replaces the real one, and takes no step."""
 
     def __init__(
-        self, config: LearningConfig, network: Network, algorithm: Algorithm, terms: list[LossTerm]
+        self,
+        config: LearningConfig,
+        network: Network,
+        algorithms: list[Algorithm],
+        terms: list[LossTerm],
     ) -> None:
-        self._config, self._network, self._algorithm = config, network, algorithm
+        """algorithms: the instances of one class, which one update runs together."""
+        self._config, self._network, self._algorithms = config, network, algorithms
+        self._algorithm = algorithms[0]
         self._terms = [each for each in terms if not is_built_in(type(each))]
         self.warnings: list[str] = []
         self._trained_names: set[str] = set()
@@ -91,8 +94,8 @@ class DryRun:
         self, update: Callable[[Minibatch], Any], scheduled: Mapping[str, float], shared: Variables
     ) -> None:
         """Runs the checks. update: the algorithm's. shared: the network's and frozen variables."""
-        kinds = [] if self._config.is_off_policy else [FRESH]
-        if self._config.is_off_policy or self._config.replay.replay_mean:
+        kinds = [self._config.main_source]
+        if kinds == [FRESH] and self._config.replay.replay_mean:
             kinds.append(REPLAYED)
         for term in self._terms:
             _check_declaration(term, kinds)
@@ -142,7 +145,9 @@ class DryRun:
         """Runs it eagerly, undoes its writes, then traces it to find state that a graph loses."""
 
         def reachable() -> list[Any]:
-            return [*shared.values(), *itertools.chain(*own_variables(component).values())]
+            alike = self._algorithms if component is self._algorithm else [component]
+            own = (found for each in alike for found in own_variables(each).values())
+            return [*shared.values(), *itertools.chain(*own)]
 
         name, before = type(component).__name__, [(each, each.numpy()) for each in reachable()]
         exercise()
@@ -187,14 +192,14 @@ class DryRun:
         config, network = self._config, self._network
         values = tf.constant([*scheduled.values()], tf.float64)
         inputs = UpdateInputs(config, network, Scheduled(list(scheduled), values))
-        length = (config.returns.n_step or 1) if config.is_off_policy else _LENGTH
+        length = config.window.size if config.is_off_policy else _LENGTH
         storage = RingStorage(blank_step(config, network.spec), size=1, end_rows=1)
         blank = storage.read(np.zeros(_WIDTH, ENTRY), np.zeros(_WIDTH, np.int64), length)
         stored = tree_map(tf.constant, blank)
         ones = tf.ones_like(stored.reward)
         if config.is_off_policy:
-            rows = self._algorithm.noise_rows(config.returns)
-            return TransitionMinibatch.noiseless(stored, rows, inputs)
+            rows = self._algorithm.noise_rows(config.settings)
+            return TransitionMinibatch(Draw.noiseless(stored, rows, config.window), inputs)
         value = tf.zeros((length, _WIDTH, len(config.value_heads)), network.dtype)
         batch = ExperienceBatch(stored.trajectory, (), (), stored.log_prob, value, value)
         correction = Correction(ones, ones) if kind == REPLAYED else ()

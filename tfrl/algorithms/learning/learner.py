@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from optree import tree_map
 
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.algorithms.component import ComponentContext, FrozenPolicy, explain_user_errors
+from tfrl.algorithms.base import Algorithm
+from tfrl.algorithms.component import Component, ComponentContext, FrozenPolicy, explain_user_errors
+from tfrl.algorithms.config import FRESH
 from tfrl.algorithms.learning.dry_run import DryRun, own_variables
 from tfrl.algorithms.learning.minibatch import (
     Minibatch,
     RunningAdvantageScale,
-    TransitionMinibatch,
     UpdateInputs,
+    share,
 )
 from tfrl.algorithms.learning.minimizer import (
     Minimizer,
@@ -25,12 +27,15 @@ from tfrl.algorithms.learning.minimizer import (
     summarize_steps,
     term_partition,
 )
-from tfrl.algorithms.learning.optimizers import ACTOR_TRAINS, Optimizers, is_trained
+from tfrl.algorithms.learning.optimizers import ACTOR_TRAINS, Optimizers, StepPlan, is_trained
+from tfrl.algorithms.learning.reanalysis import inverse_model_outputs
 from tfrl.algorithms.learning.samples import Samples
-from tfrl.algorithms.loss_term import BuiltInTerm, LossTerm
+from tfrl.algorithms.learning.transitions import Draw, TransitionMinibatch
+from tfrl.algorithms.loss_term import BuiltInTerm
 from tfrl.algorithms.ops.loops import repeat
 from tfrl.algorithms.ops.losses import explained_variance
 from tfrl.algorithms.ops.schedules import Scheduled, optimizer_schedules
+from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.batch import Sequences, ValueEstimates
 from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.networks.layers.user_layer import keras_defaults
@@ -42,6 +47,7 @@ from tfrl.system.lazy import tf
 from tfrl.system.messages import log
 
 UNLOGGED = ("progress", "encoders_train", ACTOR_TRAINS)
+Batch = TypeVar("Batch", bound=Minibatch)
 
 
 class Learner:
@@ -55,11 +61,14 @@ class Learner:
         # Seeded apart from the network, whose first weights a user's class must not change.
         make = LayerMaker(seeds.generator(config.run.seed, "components"), network.dtype)
         with keras_defaults(make):
-            self.algorithm, self.terms = config.make_algorithm(), config.make_terms()
+            count = len(network.model.members) if config.network_type else 1
+            self._algorithms = [config.make_algorithm() for _ in range(count)]
+            """One for each policy that has the algorithm's own networks, or one for all."""
+            self.algorithm, self.terms = self._algorithms[0], config.make_terms()
             replays_critic = config.trains_critic_in_replay
             self._minimizer = Minimizer(network, self.algorithm, self.terms, replays_critic)
             frozen = self._build_components()
-            dry_run = DryRun(config, network, self.algorithm, self.terms)
+            dry_run = DryRun(config, network, self._algorithms, self.terms)
             self._minimize: Callable[..., dict[str, tf.Tensor]] = dry_run.minimize
             dry_run.run(self._update, self.schedules(0), network.variables | frozen)
         warnings = [*dry_run.warnings, *_check_user_layer(config, network)]
@@ -71,6 +80,8 @@ class Learner:
         """The variables of the user's algorithm and loss terms."""
         built_in = [term for term in self.terms if isinstance(term, BuiltInTerm)]
         rates = {name: rate for term in built_in for name, rate in term.partitions.items()}
+        self.side_terms = [t for t in built_in if t.partitions and t.applies_to == (FRESH,)]
+        """Those that train parts of their own on fresh steps, whatever the algorithm does."""
         variables = network.variables | self.own_variables
         has_several_policies = len(network.model.owners) > 1
         self.optimizers = Optimizers(config.optimizer, variables, rates, has_several_policies)
@@ -80,7 +91,7 @@ class Learner:
         self._advantage_scale = None
         returns = config.returns
         is_running = returns.normalize_advantages and returns.advantage_scale == "running"
-        if is_running and not (config.is_off_policy or config.algorithm.only_clones):
+        if is_running and not (config.is_off_policy or config.algorithm.offline):
             self._advantage_scale = RunningAdvantageScale(network)
             self.variables["advantage_scale"] = self._advantage_scale.sums
 
@@ -121,55 +132,76 @@ class Learner:
     ) -> dict[str, tf.Tensor]:
         return self.optimizers.step(gradients, self._minimizer.plan(is_replayed), scheduled)
 
+    def update_side_terms(self, samples: Samples, scheduled: Scheduled) -> dict[str, tf.Tensor]:
+        """One gradient step on `side_terms`, for an algorithm that takes no fresh samples."""
+        batch, terms = Minibatch(samples, self._inputs(scheduled)), self.side_terms
+        plan = StepPlan([], [[name] for term in terms for name in term.partitions])
+        gradients, metrics = self._minimizer.gradients(lambda _: 0.0, [*terms], batch, plan)
+        del metrics["loss"]
+        skipped = self.optimizers.step(gradients, plan, scheduled)["skipped_steps"]
+        return metrics | {"skipped_steps": skipped}
+
     def update_from_transitions(
-        self, stored: Sequences, importance: tf.Tensor, noise: tf.Tensor, scheduled: Scheduled
+        self, drawn: Draw, scheduled: Scheduled, extras: Any
     ) -> tuple[dict[str, tf.Tensor], ValueEstimates]:
         """An off-policy update of C minibatches, of which number i takes every C-th sequence.
 
-        stored [N, sequences]; noise [rows, sequences]; importance and the estimates [1, sequences].
+        The estimates are those of each sequence's learned rows, [length, sequences].
         """
-        count, inputs = self._config.off_policy.minibatch_count, self._inputs(scheduled)
-        size = importance.shape[1] // count
+        count, window = self._config.off_policy.minibatch_count, self._config.window
 
         def by_step(values: tf.Tensor) -> tf.Tensor:
-            split = tf.reshape(values, (values.shape[0], size, count, *values.shape[2:]))
+            rows, width, *rest = values.shape
+            split = tf.reshape(values, (rows, width // count, count, *rest))
             return tf.transpose(split, [2, 0, 1, *range(3, split.shape.rank)])
 
         def step(index: tf.Tensor) -> dict[Any, tf.Tensor]:
-            drawn, weights, own_noise = tree_map(lambda values: values[index], minibatches)
-            batch = TransitionMinibatch(drawn, weights, own_noise, inputs)
-            metrics = self._update(batch)
-            estimates = batch.estimates or self.algorithm.value_estimates(batch.renewed())
-            return {**metrics, ValueEstimates: tf.concat(estimates, 0)}
+            own = tree_map(lambda values: values[index], minibatches)
+            batch = TransitionMinibatch(own, self._inputs(scheduled), share(extras, index, count))
+            parts = self._parts(batch)
+            metrics = self._update_parts(parts)
+            found = [part.estimates or a.value_estimates(part.renewed()) for a, part in parts]
+            return {**metrics, ValueEstimates: tf.concat(_by_owner(batch, found), 0)}
 
         self._before_update(is_replayed=True)
-        minibatches = tree_map(by_step, (stored, importance, noise))
+        minibatches = tree_map(by_step, drawn)
         rows: dict[Any, tf.Tensor] = repeat(count, step, self._network.dtype)
-        columns = tf.reshape(
-            tf.transpose(rows.pop(ValueEstimates), [1, 2, 0]), (3, 1, size * count)
-        )
+        weight = drawn.sequences.weight[window.learned]
+        columns = tf.reshape(tf.transpose(rows.pop(ValueEstimates), [1, 2, 0]), (3, *weight.shape))
         estimates = ValueEstimates(*tf.unstack(columns))
-        explained = explained_variance(estimates.value, estimates.target, stored.weight[:1])
+        explained = explained_variance(estimates.value, estimates.target, weight)
         return summarize_steps(rows) | {"explained_variance": explained}, estimates
 
     def held_out_losses(self, data: Samples | Sequences) -> dict[str, tf.Tensor]:
         """The mean held-out losses, from on-policy samples or off-policy transitions."""
-        inputs = self._inputs(Scheduled((), None))
-        batch = self._noiseless(data) if isinstance(data, Sequences) else Minibatch(data, inputs)
-        return {
-            name: batch.mean(each) for name, each in self.algorithm.held_out_losses(batch).items()
-        }
+        batch = self._measured(data)
+        losses = _by_owner(batch, [a.held_out_losses(part) for a, part in self._parts(batch)])
+        if self._network.inverse and batch.is_replayed:
+            losses["inverse_loss"] = inverse_model_outputs(batch.samples, self._network)[0]
+        return {name: batch.mean(each) for name, each in losses.items()}
 
     def value_estimates(self, stored: Sequences) -> ValueEstimates:
-        """An off-policy algorithm's own estimates, [1, sequences], without learning."""
-        return self.algorithm.value_estimates(self._noiseless(stored))
+        """An off-policy algorithm's own estimates, [length, sequences], without learning."""
+        batch = self._measured(stored)
+        found = _by_owner(batch, [a.value_estimates(part) for a, part in self._parts(batch)])
+        return tree_map(lambda each: tf.reshape(each, (self._config.window.length, -1)), found)
 
-    def _noiseless(self, stored: Sequences) -> TransitionMinibatch:
-        rows = self.algorithm.noise_rows(self._config.returns)
-        return TransitionMinibatch.noiseless(stored, rows, self._inputs(Scheduled((), None)))
+    def _measured(self, data: Samples | Sequences) -> Any:
+        """A minibatch for losses that are not learned from."""
+        config, inputs = self._config, self._inputs(Scheduled((), None))._replace(is_training=False)
+        if isinstance(data, Samples):
+            return Minibatch(data, inputs)
+        rows = self.algorithm.noise_rows(config.settings)
+        return TransitionMinibatch(Draw.noiseless(data, rows, config.window), inputs)
 
     def _inputs(self, scheduled: Scheduled, order: tf.Tensor | None = None) -> UpdateInputs:
         return UpdateInputs(self._config, self._network, scheduled, order)
+
+    def _parts(self, batch: Batch) -> list[tuple[Algorithm, Batch]]:
+        """Each instance of the algorithm, with the batch in which only its decisions count."""
+        if len(self._algorithms) == 1:
+            return [(self.algorithm, batch)]
+        return [(each, batch.renewed(member=i)) for i, each in enumerate(self._algorithms)]
 
     def _begin_update(self, batch: Minibatch) -> Minibatch:
         if self._advantage_scale:
@@ -187,25 +219,39 @@ class Learner:
             self._network.update_layer_statistics(batch.samples.observation)
 
     def _update(self, batch: Minibatch) -> dict[str, tf.Tensor]:
-        with explain_user_errors(type(self.algorithm), "update"):
-            metrics = self.algorithm.update(batch)
-            if not isinstance(metrics, Mapping) or "skipped_steps" not in metrics:
-                raise UserError("update() must call self.minimize(), and return its metrics.")
-        return mean_metrics(checked_metrics(self.algorithm, "update", metrics, batch), batch)
+        return self._update_parts(self._parts(batch))
+
+    def _update_parts(self, parts: list[tuple[Algorithm, Batch]]) -> dict[str, tf.Tensor]:
+        rows = []
+        for algorithm, batch in parts:
+            with explain_user_errors(type(algorithm), "update"):
+                metrics = algorithm.update(batch)
+                if not isinstance(metrics, Mapping) or "skipped_steps" not in metrics:
+                    raise UserError("update() must call self.minimize(), and return its metrics.")
+            rows.append(mean_metrics(checked_metrics(algorithm, "update", metrics, batch), batch))
+        if len(rows) == 1:
+            return rows[0]
+        return summarize_steps({name: tf.stack([each[name] for each in rows]) for name in rows[0]})
 
     def _build_components(self) -> Variables:
         """Attaches and builds each component. Returns the variables of their frozen policies."""
-        for component in (self.algorithm, *self.terms):
-            owner = term_partition(component) if isinstance(component, LossTerm) else "algorithm"
+        spec, model = self._network.spec, self._network.model
+
+        def build(component: Component, name: str, own: EnvironmentSpec, owner: str) -> None:
             component._attached = ComponentContext(
                 self._config,
-                self._network,
-                functools.partial(self._frozen_policy, owner),
+                own,
+                functools.partial(self._frozen_policy, name),
                 lambda *arguments: self._minimize(*arguments),
-                self._step_count,
+                lambda side: self._step_count(side + owner),
             )
             with explain_user_errors(type(component), "build"):
                 component.build()
+
+        for each, member, owner in zip(self._algorithms, model.members, model.owners, strict=False):
+            build(each, "algorithm", member.parts.spec if member.networks else spec, owner)
+        for term in self.terms:
+            build(term, term_partition(term), spec, "")
         self._is_built = True
         return {
             f"frozen/{owner}/{name}": variable
@@ -229,15 +275,24 @@ class Learner:
     def _component_variables(self) -> Variables:
         """The components' variables, under names that are part of the checkpoint format."""
         blocks = {}
-        for attribute, found in own_variables(self.algorithm).items():
-            blocks[algorithm_partition(attribute)] = found
-            if any(map(is_trained, found)):
-                self._minimizer.own_partitions.append(attribute)
+        for algorithm, owner in zip(self._algorithms, self._network.model.owners, strict=False):
+            for attribute, found in own_variables(algorithm).items():
+                blocks[algorithm_partition(attribute) + owner] = found
+                if not owner and any(map(is_trained, found)):
+                    self._minimizer.own_partitions.append(attribute)
         for term in self.terms:
             blocks |= {f"{term_partition(term)}/{k}": v for k, v in own_variables(term).items()}
         return {
             f"{name}/{i}": each for name, found in blocks.items() for i, each in enumerate(found)
         }
+
+
+def _by_owner(batch: Minibatch, found: list[Any]) -> Any:
+    """Each decision's figures from the policy that made it. found: [T, B] for each, in any nest."""
+    chosen = found[0]
+    for owns, own in zip(batch.shares[1:] if found[1:] else (), found[1:], strict=True):
+        chosen = tree_map(functools.partial(tf.where, owns > 0), own, chosen)
+    return chosen
 
 
 def _check_user_layer(config: AgentConfig, network: Network) -> list[str]:

@@ -6,23 +6,18 @@ Whatever needs the network is computed on first use, and once for all losses of 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.learning.samples import Correction, Samples, take
+from tfrl.algorithms.learning.samples import Samples, take
 from tfrl.algorithms.ops.losses import standardized, weighted_mean, weighted_variance
-from tfrl.algorithms.ops.q_losses import (
-    NStepTransition,
-    final_mask_of,
-    n_step_transition,
-    return_target,
-)
 from tfrl.algorithms.ops.schedules import Scheduled
-from tfrl.experience.batch import Sequences, ValueEstimates
 from tfrl.networks.distribution import ActionDistribution
+from tfrl.networks.estimators.model import GraphView
 from tfrl.networks.model import Outputs
 from tfrl.networks.network import ActorActivations, Network
 from tfrl.spaces.actions import Action
@@ -39,21 +34,64 @@ class UpdateInputs(NamedTuple):
     """Int32 [gradient steps, size]: each step's sequences. None takes one step on them all."""
     advantage_stds: list[tf.Tensor] | None = None
     """For each policy, a scalar that divides its advantages. None uses each minibatch's own."""
+    member: int | None = None
+    """With several policies, the one that learns. None is all at once."""
+    is_training: bool = True
+    """False where losses are only measured."""
+
+
+class Excerpt(NamedTuple):
+    """Some rows of longer sequences, over which a recurrent network is unrolled once."""
+
+    whole: NetworkView
+    pick: Callable[[tf.Tensor], tf.Tensor]
+    """Takes those rows, [K, M, ...], from anything [L, B, ...] of the whole."""
 
 
 class NetworkView:
     """The current network's outputs for some observations, each computed on first use."""
 
-    def __init__(self, samples: Samples, network: Network, training: bool = False) -> None:
+    def __init__(
+        self,
+        samples: Samples,
+        network: Network,
+        training: bool = False,
+        member: int = 0,
+        excerpt: Excerpt | None = None,
+        burn_in: int = 0,
+    ) -> None:
+        """member: the policy whose own networks `view` is for."""
         self.samples, self.network, self._training = samples, network, training
+        self._member, self._excerpt, self._burn_in = member, excerpt, burn_in
+
+    def unroll(self, network: Network, training: bool = False) -> tuple[Outputs, ActorActivations]:
+        """Runs this or another network, such as a frozen copy, on these observations."""
+        if self._excerpt:
+            return tree_map(self._excerpt.pick, self._excerpt.whole.unroll(network, training))
+        samples, burn_in = self.samples, self._burn_in
+        given = samples.initial_state[0], samples.mask, samples.restarts
+        return network.unroll(samples.observation, *given, training=training, burn_in=burn_in)
 
     @cached_property
     def _unrolled(self) -> tuple[Outputs, ActorActivations]:
-        samples = self.samples
-        state, training = samples.initial_state[0], self._training
-        return self.network.unroll(
-            samples.observation, state, samples.mask, samples.restarts, training=training
+        if self._excerpt:
+            return tree_map(self._excerpt.pick, self._excerpt.whole._unrolled)
+        return self.unroll(self.network, self._training)
+
+    @cached_property
+    def view(self) -> GraphView:
+        """These observations as the estimators of an algorithm's own networks take them."""
+        samples, model, member = self.samples, self.network.model, self._member
+        if self._excerpt:
+            mask = samples.mask[..., model.columns_of(member)[2]]
+            return self._excerpt.whole.view.excerpt(self._excerpt.pick, mask)
+        prepared = self.network.prepare(samples.observation, self._training)._replace(
+            state=samples.initial_state[0],
+            mask=samples.mask,
+            restarts=samples.restarts,
+            burn_in=self._burn_in,
         )
+        return model.members[member].view(model.inputs_of(member, prepared))
 
     @cached_property
     def observation(self) -> dict[str, tf.Tensor]:
@@ -82,8 +120,8 @@ class Minibatch(NetworkView):
     """The data of a loss: observations, actions, returns, advantages and the network's outputs."""
 
     def __init__(self, samples: Samples, inputs: UpdateInputs, extras: Any = ()) -> None:
-        """extras: arrays [L, N, ...] from features' update hooks, by feature."""
-        super().__init__(samples, inputs.network, training=True)
+        """extras: arrays [L, N, ...] from features' samplers, by feature."""
+        super().__init__(samples, inputs.network, inputs.is_training, inputs.member or 0)
         self.inputs, self.extras = inputs, extras
 
     @property
@@ -95,9 +133,24 @@ class Minibatch(NetworkView):
         return not self.is_replayed or self.inputs.config.trains_critic_in_replay
 
     @property
+    def is_training(self) -> bool:
+        return self.inputs.is_training
+
+    @property
+    def networks(self) -> Any:
+        """The algorithm's own `Networks`."""
+        return self.network.model.members[self._member].networks
+
+    @cached_property
     def weights(self) -> tf.Tensor:
-        """[T, B]: 0 for padding and for masked decisions."""
-        return self.samples.weight
+        """[T, B]: 0 for padding, for masked decisions and for those of other policies."""
+        weight, member = self.samples.weight, self.inputs.member
+        return weight if member is None else weight * self.shares[member]
+
+    @property
+    def correction(self) -> tf.Tensor | None:
+        """V-trace's min(1, pi / mu), [T, B]. None for the current policy's own data."""
+        return self.samples.correction.ratio if self.samples.correction else None
 
     @property
     def progress(self) -> tf.Tensor:
@@ -154,7 +207,7 @@ class Minibatch(NetworkView):
 
     @property
     def _relevance(self) -> tf.Tensor | int:
-        return self.samples.correction.ratio if self.samples.correction else 1
+        return 1 if self.correction is None else self.correction
 
     @property
     def advantage_weights(self) -> list[tf.Tensor]:
@@ -180,96 +233,32 @@ class Minibatch(NetworkView):
         """The part that one of the update's gradient steps learns from."""
         order = self.inputs.order
         assert order is not None
+        samples, extras = take(self.samples, order[step]), share(self.extras, step, order.shape[0])
+        return Minibatch(samples, self.inputs._replace(order=None), extras)
 
-        def share(values: tf.Tensor) -> tf.Tensor:
-            width = values.shape[1] // order.shape[0]
-            if not values.shape.num_elements():
-                return values[:, :width]
-            return tf.gather(values, step * width + tf.range(width), axis=1)
+    def renewed(self, **changes: Any) -> Self:
+        """The same data with no cached outputs, for use after the weights have changed.
 
-        inputs = self.inputs._replace(order=None)
-        return Minibatch(take(self.samples, order[step]), inputs, tree_map(share, self.extras))
+        changes: to its `UpdateInputs`.
+        """
+        return type(self)(self.samples, self.inputs._replace(**changes), self.extras)
 
-    def renewed(self) -> Minibatch:
-        """The same data with no cached outputs, for use after the weights have changed."""
-        return Minibatch(self.samples, self.inputs, self.extras)
+    def update_targets(self, rate: float | tf.Tensor) -> None:
+        """Moves the target networks this share of the way to their originals."""
+        for target, online in self.network.model.members[self._member].target_pairs:
+            target.assign((1 - rate) * target + rate * online)
 
 
-class TransitionMinibatch(Minibatch):
-    """An off-policy algorithm's minibatch of B replayed decisions, [1, B].
+def share(extras: Any, step: tf.Tensor, step_count: int) -> Any:
+    """One gradient step's share of the columns of arrays [L, N, ...]."""
 
-    Each begins a sequence of N, for its n-step return. The old values and log-probabilities are the
-    stored ones.
-    """
+    def own(values: tf.Tensor) -> tf.Tensor:
+        width = values.shape[1] // step_count
+        if not values.shape.num_elements():
+            return values[:, :width]
+        return tf.gather(values, step * width + tf.range(width), axis=1)
 
-    def __init__(
-        self, stored: Sequences, importance: tf.Tensor, noise: tf.Tensor, inputs: UpdateInputs
-    ) -> None:
-        """stored [N, B]; importance [1, B]; noise [rows, B, numbers]: standard normal."""
-        self.stored, self.noise = stored, noise
-        self.estimates: ValueEstimates | None = None
-        """The algorithm may set these for the store's priorities, if they beat `values`."""
-        trajectory = stored.trajectory
-        self._sequences = Samples(
-            observation=trajectory.observation,
-            next_observation=trajectory.final_observation,
-            mask=trajectory.mask,
-            action=trajectory.action,
-            active=trajectory.active,
-            restarts=tf.zeros_like(trajectory.terminated),
-            initial_state=trajectory.initial_state,
-            log_prob=stored.log_prob,
-            value=stored.value[..., None] / inputs.network.reward_scale(),
-            returns=(),
-            weight=stored.weight,
-            correction=Correction(tf.ones_like(importance), importance),
-        )
-        super().__init__(tree_map(lambda values: values[:1], self._sequences), inputs)
-
-    @classmethod
-    def noiseless(cls, stored: Sequences, rows: int, inputs: UpdateInputs) -> TransitionMinibatch:
-        """A minibatch with importance weights of 1, and that many rows of zeros as its noise."""
-        numbers = stored.trajectory.action.numbers
-        no_noise = tf.zeros((rows, *numbers.shape[1:]), numbers.dtype)
-        return cls(stored, tf.ones_like(stored.reward[:1]), no_noise, inputs)
-
-    @cached_property
-    def n_step(self) -> NStepTransition:
-        """Each sequence as one transition, so that a target network runs once and not N times."""
-        reward = self.stored.reward / self.network.reward_scale()
-        return n_step_transition(reward, self.stored.trajectory, self.inputs.config.returns.gamma)
-
-    @cached_property
-    def next(self) -> NetworkView:
-        """The network's outputs at the observation after each of the N decisions, [N, B]."""
-        trajectory = self.stored.trajectory
-        later = self._sequences._replace(
-            observation=trajectory.final_observation, mask=final_mask_of(trajectory)
-        )
-        return NetworkView(later, self.network)
-
-    def bootstrapped_returns(self, next_values: tf.Tensor) -> tf.Tensor:
-        """The n-step return [1, B], without a gradient. next_values [N, B] are those of `next`."""
-        stored, gamma = self.stored, self.inputs.config.returns.gamma
-        if next_values.shape != stored.reward.shape:
-            raise ValueError(
-                f"bootstrapped_returns needs the shape {stored.reward.shape}, "
-                f"not {next_values.shape}."
-            )
-        reward = stored.reward[..., None] / self.network.reward_scale()
-        target = return_target(reward, next_values[..., None], stored.trajectory, gamma, 1.0)
-        return tf.stop_gradient(target)[None, :, 0]
-
-    @cached_property
-    def returns(self) -> tf.Tensor:
-        return self.bootstrapped_returns(self.next.values[..., 0])[..., None]
-
-    @cached_property
-    def advantages(self) -> tf.Tensor:
-        return tf.stop_gradient(self.returns - self.values)[..., 0]
-
-    def renewed(self) -> TransitionMinibatch:
-        return TransitionMinibatch(self.stored, self.samples.importance, self.noise, self.inputs)
+    return tree_map(own, extras)
 
 
 class RunningAdvantageScale:

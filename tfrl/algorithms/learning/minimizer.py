@@ -15,9 +15,10 @@ from tfrl.algorithms.component import (
     explain_user_errors,
     is_built_in,
 )
+from tfrl.algorithms.config import FRESH, REPLAYED
 from tfrl.algorithms.learning.minibatch import Minibatch
 from tfrl.algorithms.learning.optimizers import Optimizers, StepPlan
-from tfrl.algorithms.loss_term import FRESH, REPLAYED, BuiltInTerm, LossTerm
+from tfrl.algorithms.loss_term import BuiltInTerm, LossTerm
 from tfrl.algorithms.ops.loops import repeat
 from tfrl.environment.summaries import LOOP_NAMES
 from tfrl.networks.network import Network
@@ -49,7 +50,8 @@ class Minimizer:
         train: Sequence[str] | None,
         only_if: tf.Tensor | None,
     ) -> dict[str, tf.Tensor]:
-        plan, terms = self.plan(batch.is_replayed, train), self.terms_for(batch.is_replayed, train)
+        plan = self.plan(batch.is_replayed, train, batch.inputs.member)
+        terms = self.terms_for(batch.is_replayed, train)
 
         def step(minibatch: Minibatch) -> dict[str, tf.Tensor]:
             gradients, metrics = self.gradients(loss, terms, minibatch, plan)
@@ -106,8 +108,10 @@ class Minimizer:
         kind = REPLAYED if is_replayed else FRESH
         return [term for term in self._terms if kind in term.applies_to]
 
-    def plan(self, is_replayed: bool, train: Sequence[str] | None = None) -> StepPlan:
-        """The partitions that a step trains, grouped by gradient clip."""
+    def plan(
+        self, is_replayed: bool, train: Sequence[str] | None = None, member: int | None = None
+    ) -> StepPlan:
+        """The partitions that a step trains, grouped by gradient clip. member: only its own."""
         side = []
         for term in self.terms_for(is_replayed, train):
             own = term.partitions if isinstance(term, BuiltInTerm) else [term_partition(term)]
@@ -115,14 +119,12 @@ class Minimizer:
         names = list(dict.fromkeys((*SIDES, *self.own_partitions) if train is None else train))
         is_critic_fixed = is_replayed and not self._replays_critic
         sides = [k for k in names if k in SIDES and not (k == "critic" and is_critic_fixed)]
-        # Each of an ensemble's policies has a clip of its own.
-        main = [[k + owner for k in sides] for owner in self._network.model.owners]
+        # Each of several policies has a clip of its own.
+        owners = self._network.model.owners
+        owner = "" if member is None else owners[member]
+        main = [[k + o for k in sides] for o in (owners if member is None else (owners[-1], owner))]
         # "critic" also names an algorithm's own `self.critic`, and likewise for the actor.
-        main[-1] += [
-            algorithm_partition(name) if name in self.own_partitions else name
-            for name in names
-            if name in self.own_partitions or name not in SIDES
-        ]
+        main[-1] += [algorithm_partition(k) + owner for k in names if k in self.own_partitions]
         return StepPlan(main, side)
 
 

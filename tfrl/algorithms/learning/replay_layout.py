@@ -7,7 +7,6 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.composite import CompositeRules, StoredSteps
 from tfrl.experience.replay.admission import AdmissionRules
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.networks.plan import plan_network
 from tfrl.spaces.actions import Action
 
 
@@ -51,11 +50,6 @@ def measures_new_steps(config: LearningConfig) -> bool:
 def blank_step(config: LearningConfig, spec: EnvironmentSpec) -> StoredSteps:
     """A stored decision of zeros, without a leading axis, which gives the shapes and types."""
     network, actions = config.network, spec.actions
-    state_size = 0
-    if network.network_has_internal_state:
-        towers = 2 if plan_network(network, spec.observations).is_separate else 1
-        vectors = 2 if network.recurrent_cell == "lstm" else 1
-        state_size = towers * vectors * network.recurrent_size
     number, flag = np.zeros((), network.parameters_type), np.zeros((), bool)
     choice_type = np.min_scalar_type(max(actions.choice_sizes, default=0))
     choices = np.zeros(actions.choice_count, choice_type)
@@ -72,7 +66,7 @@ def blank_step(config: LearningConfig, spec: EnvironmentSpec) -> StoredSteps:
         log_prob=number,
         value=number,
         target=number,
-        state=np.zeros(state_size, number.dtype),
+        state=np.zeros(config.state_size(spec), number.dtype),
         is_good=np.zeros(int(config.replay.replay_only_good_steps), bool),
         snapshot=np.zeros(spec.snapshot_size, np.uint8),
         components=np.zeros(count, number.dtype) if count else (),

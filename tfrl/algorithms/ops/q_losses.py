@@ -2,46 +2,38 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from tfrl.algorithms.ops import returns
 from tfrl.experience.batch import Trajectory
-from tfrl.spaces.observations import Observation
 from tfrl.system.lazy import tf
 
 
-class NStepTransition(NamedTuple):
-    """Up to N decisions as one. Its Q target is reward + discount * the value of `observation`."""
+def n_step_terms(
+    reward: tf.Tensor, trajectory: Trajectory, gamma: float
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Joins N decisions, up to the first that is terminated or truncated. reward [N, M].
 
-    reward: tf.Tensor
-    """[M]: the discounted sum."""
-    discount: tf.Tensor
-    """[M]: 0 after a true ending."""
-    observation: Observation
-    """[1, M, ...]: what followed the last of the decisions."""
-    mask: tf.Tensor
-    """[1, M, logits]: its legal options."""
-
-
-def n_step_transition(reward: tf.Tensor, trajectory: Trajectory, gamma: float) -> NStepTransition:
-    """Joins N decisions, up to the first that is terminated or truncated. reward [N, M]."""
-    ends = tf.cast(trajectory.terminated | trajectory.truncated, tf.int32)
-    is_counted = tf.equal(tf.cumsum(ends, exclusive=True), 0)
+    Returns their discounted reward and the discount of what follows, both [M].
+    """
+    is_counted = _is_counted(trajectory)
     counted, steps = tf.cast(is_counted, reward.dtype), tf.cast(trajectory.steps, reward.dtype)
     base = tf.constant(gamma, reward.dtype)
     total = tf.reduce_sum(counted * reward * base ** tf.cumsum(steps, exclusive=True), 0)
     goes_on = ~tf.reduce_any(trajectory.terminated & is_counted, 0)
-    discount = base ** tf.reduce_sum(counted * steps, 0) * tf.cast(goes_on, reward.dtype)
+    return total, base ** tf.reduce_sum(counted * steps, 0) * tf.cast(goes_on, reward.dtype)
 
-    def last(values: tf.Tensor) -> tf.Tensor:
-        chosen = values[0]
-        for row in range(1, reward.shape[0]):
-            flags = tf.reshape(is_counted[row], (-1, *[1] * (chosen.shape.rank - 1)))
-            chosen = tf.where(flags, values[row], chosen)
-        return chosen[None]
 
-    observation = {name: last(each) for name, each in trajectory.final_observation.items()}
-    return NStepTransition(total, discount, observation, last(final_mask_of(trajectory)))
+def last_counted(values: tf.Tensor, trajectory: Trajectory) -> tf.Tensor:
+    """From values [N, M, ...], those [1, M, ...] of the last decision that `n_step_terms` joins."""
+    is_counted, chosen = _is_counted(trajectory), values[0]
+    for row in range(1, values.shape[0]):
+        flags = tf.reshape(is_counted[row], (-1, *[1] * (chosen.shape.rank - 1)))
+        chosen = tf.where(flags, values[row], chosen)
+    return chosen[None]
+
+
+def _is_counted(trajectory: Trajectory) -> tf.Tensor:
+    ends = tf.cast(trajectory.terminated | trajectory.truncated, tf.int32)
+    return tf.equal(tf.cumsum(ends, exclusive=True), 0)
 
 
 def final_mask_of(trajectory: Trajectory) -> tf.Tensor:

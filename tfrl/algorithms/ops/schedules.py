@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tfrl.config.learning import OptimizerConfig
 from tfrl.system.lazy import tf
@@ -84,6 +84,18 @@ class Schedule(NamedTuple):
         periods = global_step / self.period if self.period else progress * periods_in_a_run
         rate = _DEFAULT_RATES.get(self.shape, 0.1) if self.rate is None else self.rate
         return _SHAPES[self.shape](periods, rate)
+
+
+def progress_of(settings: Mapping[str, Any], global_step: int) -> float:
+    """The share of the run that is done, from its flags."""
+    return Budget(settings["max_timestep"], settings["earlier_budgets"]).progress(global_step)
+
+
+def decay_of(settings: Mapping[str, Any], name: str, global_step: int) -> float:
+    """The share of a step size that is left, under --{name}_schedule and --{name}_decay_*."""
+    own = (settings[f"{name}_{each}"] for each in ("schedule", "decay_steps", "decay_rate"))
+    budget = Budget(settings["max_timestep"], settings["earlier_budgets"])
+    return Schedule(*own).step_size_left(global_step, budget)
 
 
 def optimizer_schedules(

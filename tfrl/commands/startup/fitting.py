@@ -65,7 +65,7 @@ def _validation_episodes(config: TrainConfig, spec: EnvironmentSpec, findings: F
     """
     ends = np.flatnonzero(findings.recording.outcome[:, 2])
     lengths = np.diff(ends, prepend=-1) - 1  # Each episode has a row for its reset too.
-    if len(lengths) < 4 or np.ptp(lengths) or config.agent.algorithm.only_clones:
+    if len(lengths) < 4 or np.ptp(lengths) or config.agent.algorithm.offline:
         return 0
     affordable = config.save_interval // (4 * int(lengths[0]))
     most = spec.items.count(Purpose.VALIDATION) if spec.items else _MOST_VALIDATION_EPISODES

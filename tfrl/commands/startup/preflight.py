@@ -88,7 +88,7 @@ def _describe_policy(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
     lines += [f"Leaves out {name}, which is text" for name in spec.observations.text_leaves]
     for action in spec.actions.heads:
         algorithm, is_discrete = config.agent.algorithm, isinstance(action, CategoricalHead)
-        kind = algorithm.discrete_policy if is_discrete else algorithm.continuous_policy
+        kind = algorithm.policy_name or ("categorical" if is_discrete else "Gaussian")
         lines.append(f"Acts on {action.name}: {kind}, {' '.join(str(action.space).split())[:80]}")
     lines.append(f"Action masks: {spec.mask_source or 'none'}")
     masked = [head for head in spec.actions.heads if isinstance(head, CategoricalHead)]

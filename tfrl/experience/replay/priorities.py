@@ -31,6 +31,18 @@ def priorities_of(source: str, size: np.ndarray) -> np.ndarray:
     return np.nan_to_num(size, posinf=0) + MIN_PRIORITY
 
 
+def sequence_priorities(priority: np.ndarray, is_live: np.ndarray) -> np.ndarray:
+    """R2D2's priority for all steps [L, N] of a sequence: mostly its largest, and a tenth its mean.
+
+    The mean alone would flatten the differences between sequences.
+    """
+    if len(priority) == 1:
+        return priority
+    live = priority * is_live
+    mixed = 0.9 * live.max(0) + 0.1 * live.sum(0) / np.maximum(is_live.sum(0), 1)
+    return np.broadcast_to(mixed, priority.shape)
+
+
 def importance_weights(mass: np.ndarray, config: ReplayConfig, progress: float) -> np.ndarray:
     """Importance weights (N P)^-beta over their maximum, in which N and the total mass cancel.
 

@@ -183,12 +183,15 @@ class RingStorage:
         return stacks
 
     def read(self, entries: np.ndarray, first: np.ndarray, length: int) -> Sequences:
-        """Reads a padded sequence from each of N trajectories, starting at offsets first [N]."""
+        """Reads a padded sequence from each of N trajectories, starting at offsets first [N].
+
+        Those may be negative. The recurrent state is then that of the trajectory's start.
+        """
         offsets = first + np.arange(length + 1)[:, None]
         last = entries["length"] + self.end_rows - 1
-        held, offsets, steps = np.minimum(offsets, last), offsets[:-1], self.steps
+        held, offsets, steps = np.minimum(np.maximum(offsets, 0), last), offsets[:-1], self.steps
         rows = (entries["start"] + held[:-1]) % self.size
-        is_live = offsets < entries["length"]
+        is_live = (offsets >= 0) & (offsets < entries["length"])
         terminated, truncated = steps.terminated[rows] & is_live, steps.truncated[rows] & is_live
         is_cut = (offsets == entries["length"] - 1) & ~terminated & ~truncated
         is_cut[-1] = False  # The last row bootstraps in any case.

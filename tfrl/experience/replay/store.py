@@ -117,7 +117,7 @@ class ReplayStore:
             is_held, _, rows = storage.find(ids.ravel())
             storage.steps.value[rows] = reanalysis.estimates.value.ravel()[is_held]
             storage.steps.target[rows] = reanalysis.estimates.target.ravel()[is_held]
-            if storage.state_draw.size:
+            if len(reanalysis.state) and storage.state_draw.size:
                 places = np.flatnonzero(is_held)
                 age = self.draw_count - storage.state_draw[rows, 0]
                 # A sequence's first state is the stored one, and no newer for having been read.
@@ -132,13 +132,13 @@ class ReplayStore:
         length: int,
         generator: np.random.Generator,
         taken: collections.Counter[int] | None = None,
-        starts_at_step: bool = False,
+        margins: tuple[int, int] = (0, 0),
     ) -> Sequences | None:
         """Draws `count` sequences, each around a step chosen by priority; None if there is none.
 
         taken: the draws from each episode so far, for a sample that is drawn in parts. Where the
         cap on those leaves too few steps, the remaining sequences are wholly masked.
-        starts_at_step: each sequence starts at its drawn step.
+        margins: how many more rows to read before each sequence, and after it.
         """
         with self.lock:
             if not self._tree.total:
@@ -151,7 +151,7 @@ class ReplayStore:
                 allowed = len(capped)
                 rows[:allowed] = capped
             sequences = self._sequences_around(
-                *self.storage.locate_rows(rows), length, generator, starts_at_step
+                *self.storage.locate_rows(rows), length, generator, margins
             )
             sequences.weight[sequences.ids < self._oldest_recent_id] = 0
             sequences.weight[:, allowed:] = 0
@@ -164,7 +164,7 @@ class ReplayStore:
         generator: np.random.Generator,
         newest: int | None = None,
         held_out: bool = False,
-        starts_at_step: bool = False,
+        margins: tuple[int, int] = (0, 0),
     ) -> Sequences | None:
         """As `draw`, but uniformly: from all steps, the `newest`, or the held-out ones."""
         with self.lock:
@@ -176,7 +176,7 @@ class ReplayStore:
             drawn = generator.integers(max(0, ends[-1] - (newest or ends[-1])), ends[-1], count)
             chosen = np.searchsorted(ends, drawn, "right")
             offset = drawn - ends[chosen] + entries["length"][index[chosen]]
-            return self._sequences_around(index[chosen], offset, length, generator, starts_at_step)
+            return self._sequences_around(index[chosen], offset, length, generator, margins)
 
     def draw_skewed(
         self, count: int, length: int, generator: np.random.Generator, held_out: bool = False
@@ -303,17 +303,18 @@ class ReplayStore:
         offset: np.ndarray,
         length: int,
         generator: np.random.Generator,
-        starts_at_step: bool,
+        margins: tuple[int, int],
     ) -> Sequences:
         """Reads a sequence at a random shift around each step, to replay what led to it too."""
         entries = self.storage.trajectories.entries[index]
-        if starts_at_step:
-            return self.storage.read(entries, offset, length)
+        before, size = margins[0], length + sum(margins)
+        if length == 1:
+            return self.storage.read(entries, offset - before, size)
         first = offset - generator.integers(length, size=len(offset))
         first = np.maximum(np.minimum(first, entries["length"] - length), 0)
-        sequences = self.storage.read(entries, first, length)
+        sequences = self.storage.read(entries, first - before, size)
         offsets = first + np.arange(length)[:, None]
-        sequences.weight[:] *= length / _coverage(offsets, entries["length"], length)
+        sequences.weight[before:][:length] *= length / _coverage(offsets, entries["length"], length)
         return sequences
 
 

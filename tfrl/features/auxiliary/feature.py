@@ -8,11 +8,10 @@ from typing import Any
 from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.feature import Feature, HookContext, Metrics, UpdateHook
+from tfrl.algorithms.feature import Feature, HookContext, Metrics, Sampler
 from tfrl.algorithms.loss_term import LossTerm
 from tfrl.config.fields import check_name
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.experience.batch import ExperienceBatch
 from tfrl.features.auxiliary.config import TASK_WEIGHTS, AuxiliaryConfig, task_name
 from tfrl.features.auxiliary.loss import (
     AUXILIARY,
@@ -35,28 +34,26 @@ from tfrl.system.lazy import keras, tf
 _NAMES_OF_LOSSES = {"policy", "value", "predictor", "inverse", "replay"}
 
 
-class AuxiliarySampler(UpdateHook):
+class AuxiliarySampler(Sampler):
     """Draws the tasks' batches for each update, and reports their losses."""
 
     def __init__(self, config: AuxiliaryConfig, context: HookContext) -> None:
         self._config, self._context = config, context
-        self._gradient_steps = 0
         self._batches: AuxiliaryBatches = {}
         self._task_losses = context.compile(
             "task_losses", lambda drawn: task_losses(drawn, context.network, context.config, False)
         )
 
-    def before(self, batch: ExperienceBatch) -> dict[str, Any]:
-        self._gradient_steps = self._gradient_steps or self._context.gradient_steps(batch)
-        self._batches = self._draw(self._gradient_steps, held_out=False)
+    def draw(self, gradient_steps: int) -> dict[str, Any]:
+        self._batches = self._draw(gradient_steps, held_out=False)
         return {AUXILIARY: self._batches}
 
-    def after(self, batch: ExperienceBatch, metrics: Metrics) -> Metrics:
+    def after(self, metrics: Metrics) -> Metrics:
         """Drops the losses of tasks that had nothing to learn from, and adds held-out ones."""
         tasks = self._config.auxiliary_tasks
         for task in tasks:
             if not _has_data(self._batches, task):
-                del metrics[f"{task_name(task)}_loss"]
+                metrics.pop(f"{task_name(task)}_loss", None)
         if self._context.config.replay.replay_hold_out:
             unseen = self._draw(1, held_out=True)
             for task, loss in zip(tasks, self._task_losses(unseen), strict=True):
@@ -85,8 +82,6 @@ class AuxiliaryTasks(Feature):
 
     def check_flags(self, config: LearningConfig) -> None:
         tasks, weights = self.own.auxiliary_tasks, self.own.auxiliary_weights
-        if tasks:
-            config.refuse_if_off_policy("auxiliary_tasks", "they learn in on-policy updates")
         for task in tasks:
             check_name("auxiliary_tasks", task, TASK_WEIGHTS)
         names = [task_name(task) for task in tasks]
@@ -95,10 +90,6 @@ class AuxiliaryTasks(Feature):
         if weights and len(weights) != len(tasks):
             raise UserError(
                 f"--auxiliary_weights needs {len(tasks)}, one for each of --auxiliary_tasks."
-            )
-        if "reward_prediction" in tasks and config.returns.episode_return:
-            raise UserError(
-                "Reward prediction needs each step's own reward. Drop --episode_return."
             )
         if "reward_prediction" in tasks and config.composite_length < 3:
             raise UserError(
@@ -130,9 +121,9 @@ class AuxiliaryTasks(Feature):
             network.feature_maps["Pixel control"] = tasks["pixel_control"].best_change_maps
 
     def loss_terms(self, terms: list[LossTerm], config: LearningConfig) -> list[LossTerm]:
-        return [*terms, AuxiliaryLoss(self.own)]
+        return [*terms, AuxiliaryLoss(self.own, config.main_source)]
 
-    def update_hook(self, context: HookContext) -> UpdateHook:
+    def sampler(self, context: HookContext) -> Sampler:
         return AuxiliarySampler(self.own, context)
 
 

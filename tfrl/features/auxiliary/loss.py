@@ -12,7 +12,7 @@ from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.minibatch import Minibatch
 from tfrl.algorithms.learning.reanalysis import stored_rewards
 from tfrl.algorithms.learning.samples import returns_of
-from tfrl.algorithms.loss_term import FRESH, BuiltInTerm
+from tfrl.algorithms.loss_term import BuiltInTerm
 from tfrl.algorithms.ops.losses import weighted_mean
 from tfrl.experience.batch import ExperienceBatch, Sequences, concatenate
 from tfrl.experience.replay.store import ReplayStore
@@ -111,11 +111,10 @@ class AuxiliarySteps(NamedTuple):
 class AuxiliaryLoss(BuiltInTerm):
     """One term for all tasks, so that those with the same kind of batch share a forward pass."""
 
-    applies_to = (FRESH,)
     is_in_logged_loss = False
 
-    def __init__(self, config: AuxiliaryConfig) -> None:
-        self._config = config
+    def __init__(self, config: AuxiliaryConfig, source: str) -> None:
+        self._config, self.applies_to = config, (source,)
 
     def loss(self, minibatch: Minibatch) -> Losses:
         network, config = minibatch.network, minibatch.inputs.config

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfrl.algorithms.bc import cloning_loss
 from tfrl.algorithms.component import Losses
-from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.feature import Feature, HookContext, UpdateHook
+from tfrl.algorithms.config import FRESH, LearningConfig
+from tfrl.algorithms.feature import Feature, HookContext, Sampler
 from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples
 from tfrl.algorithms.learning.minibatch import Minibatch, NetworkView
 from tfrl.algorithms.learning.optimizers import ACTOR_TRAINS
-from tfrl.algorithms.loss_term import FRESH, BuiltInTerm, LossTerm
+from tfrl.algorithms.loss_term import BuiltInTerm, LossTerm
 from tfrl.algorithms.ops.losses import weighted_mean
 from tfrl.config.demonstrations import DemonstrationConfig
-from tfrl.experience.batch import ExperienceBatch
 from tfrl.system.errors import UserError
 
 _EXTRA = "demonstrations"
@@ -40,22 +38,20 @@ class CloningTerm(BuiltInTerm):
         shown, network = minibatch.extras[_EXTRA], minibatch.network
         policy = NetworkView(shown, network).policy
         smoothing = self._context.config.demonstrations.label_smoothing
-        losses = cloning_loss(network.spec.actions, policy, shown.action, shown.active, smoothing)
-        loss = weighted_mean(losses, shown.weight)
+        loss = weighted_mean(policy.imitation_loss(shown.action, smoothing), shown.weight)
         return {"loss": minibatch.scheduled("cloning_coefficient") * loss, "cloning_loss": loss}
 
 
-class DemonstrationSampler(UpdateHook):
+class DemonstrationSampler(Sampler):
     """Draws the cloning term's samples for each update."""
 
     def __init__(self, context: HookContext) -> None:
-        self._context, self._gradient_steps = context, 0
+        self._context = context
         episodes, state_size = list(context.demonstrations), context.network.state_size
         self._samples = DemonstrationSamples(episodes, context.config, state_size, 1.0)
 
-    def before(self, batch: ExperienceBatch) -> dict[str, Any]:
-        self._gradient_steps = self._gradient_steps or self._context.gradient_steps(batch)
-        count = self._gradient_steps * self._samples.columns_for(_DECISIONS_PER_STEP)
+    def draw(self, gradient_steps: int) -> dict[str, Any]:
+        count = gradient_steps * self._samples.columns_for(_DECISIONS_PER_STEP)
         drawn = self._samples.draw(count, self._context.generator("demonstrations"))
         return {_EXTRA: drawn}
 
@@ -67,10 +63,6 @@ class FineTuning(Feature):
     switch = "demonstrations"
 
     def check_flags(self, config: LearningConfig) -> None:
-        if self.is_on and config.environment.switching:
-            raise UserError(
-                "--demonstrations do not say which member of --ensemble_repeats acts. Drop one."
-            )
         if self.is_on and self.own.dagger_rounds and not self.own.cloning_patience:
             raise UserError(
                 "--dagger_rounds begin when --cloning_patience runs out, so it cannot be 0."
@@ -82,5 +74,5 @@ class FineTuning(Feature):
     def loss_terms(self, terms: list[LossTerm], config: LearningConfig) -> list[LossTerm]:
         return [*terms, CloningTerm()] if config.fine_tunes else terms
 
-    def update_hook(self, context: HookContext) -> UpdateHook | None:
+    def sampler(self, context: HookContext) -> Sampler | None:
         return DemonstrationSampler(context) if context.config.fine_tunes else None

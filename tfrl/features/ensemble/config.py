@@ -49,5 +49,8 @@ class EnsembleConfig:
         traits=Trait.SHAPES_NETWORK,
     )
     ensemble_entropy_coefficients: tuple[float, ...] = setting(
-        (), "An --entropy_coefficient for each of --ensemble_repeats.", NOT_NEGATIVE
+        (),
+        "An --entropy_coefficient for each of --ensemble_repeats.",
+        NOT_NEGATIVE,
+        traits=Trait.ON_POLICY,
     )

@@ -103,10 +103,10 @@ class MemberShares(UpdateHook):
     def __init__(self, spec: EnvironmentSpec) -> None:
         self._spec = spec
 
-    def after(self, batch: ExperienceBatch, metrics: Metrics) -> Metrics:
+    def metrics(self, batch: ExperienceBatch) -> Metrics:
         trajectory = batch.trajectory
         member = self._spec.context.member(trajectory.observation[CONTEXT])[trajectory.steps > 0]
-        return metrics | {
+        return {
             f"repeat_{repeat}_share": float((member == index).mean())
             for index, repeat in enumerate(self._spec.config.repeats)
         }
@@ -129,17 +129,8 @@ class Ensemble(Feature):
                     "Add --ensemble_repeats=2,4,6."
                 )
             return
-        config.refuse_if_off_policy("ensemble_repeats", "its members are actor-critics")
         if len(repeats) < 2 or list(repeats) != sorted(set(repeats)):
             raise UserError("--ensemble_repeats takes two or more rising numbers, such as 2,4,6.")
-        if config.environment.action_repeat > 1:
-            raise UserError(
-                "--ensemble_repeats gives each member its repeat. Add --action_repeat=1."
-            )
-        if config.returns.episode_return:
-            raise UserError(
-                "The members of an ensemble share each episode, so drop --episode_return."
-            )
         if coefficients and len(coefficients) != len(repeats):
             raise UserError(
                 f"--ensemble_entropy_coefficients needs {len(repeats)}, one for each repeat."

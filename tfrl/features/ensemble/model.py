@@ -10,7 +10,6 @@ import numpy as np
 from optree import tree_map
 
 from tfrl.features.ensemble.config import EnsembleConfig
-from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.layers.encoders import Layers
 from tfrl.networks.model import (
     ModelOutputs,
@@ -25,18 +24,21 @@ from tfrl.system.lazy import tf
 
 
 class EnsembleModel(PolicyModel):
-    """An actor-critic for each member. The first is the parent, and the others are siblings."""
+    """A model for each member. The first is the parent, and the others are siblings."""
 
     def __init__(self, config: EnsembleConfig, parts: NetworkParts) -> None:
-        self._context = parts.spec.context
-        self.members = [ActorCritic(parts) for _ in config.ensemble_repeats]
+        self.parts, self._context = parts, parts.spec.context
+        self._members = [parts.make_policy(parts) for _ in config.ensemble_repeats]
         shared = config.share_with_parent, config.share_with_siblings
         for index, member in enumerate(self.members):
             for source, blocks in zip(self.members[:index], shared, strict=False):
-                for tower, other in zip(member.towers, source.towers, strict=True):
-                    tower.share(other, blocks)
+                member.share(source, blocks)
         self.state_size = self.members[0].state_size
         self.owners = ["", *(f"_{index}" for index in range(1, len(self.members))), "_shared"]
+
+    @property
+    def members(self) -> list[PolicyModel]:
+        return self._members
 
     def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
         # Shapes are static, so every member sees every row. Only its own rows carry a gradient.

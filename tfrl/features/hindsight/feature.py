@@ -40,20 +40,6 @@ class Hindsight(Feature):
         longest = max(1, min(_MAX_TRAJECTORY_LENGTH, config.replay.replay_buffer_size - 2))
         return {"composite_length": config.replay.composite_batch_size or longest}
 
-    def check_flags(self, config: LearningConfig) -> None:
-        if not self.is_on:
-            return
-        if not config.is_off_policy:
-            raise UserError(
-                f"--hindsight learns from actions that aimed at other goals, and {config.name} "
-                "is on-policy. Use --algorithm=sac, td3 or dqn."
-            )
-        if config.environment.action_repeat > 1 or config.environment.history_input:
-            raise UserError(
-                "--hindsight recomputes one step's reward, so it cannot correct those that "
-                "--action_repeat sums or --history_input shows."
-            )
-
     def check_training(self, spec: EnvironmentSpec) -> None:
         check_goals(spec)
 

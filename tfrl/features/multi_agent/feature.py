@@ -17,12 +17,6 @@ from tfrl.system.errors import UserError
 
 _SNAPSHOTS_IN_A_RUN = 40
 _SWITCHES = ("agent_policies", "central_critic", "self_play", "validation_opponents")
-_ONE_AGENT = "it follows a single agent through an episode"
-_REFUSED = {
-    "ensemble_repeats": "an agent cannot repeat its action through the others' turns",
-    "hindsight": _ONE_AGENT,
-    "terminal_on_life_loss": _ONE_AGENT,
-}
 
 
 class MultiAgent(Feature):
@@ -49,7 +43,12 @@ class MultiAgent(Feature):
                         "Gymnasium one."
                     )
             return
-        _refuse_single_agent_features(config)
+        if not all(head.is_episodic for head in config.reward_heads):
+            raise UserError(
+                "With several agents, a return cannot go on past an episode: an agent may be "
+                "absent from the next, or be an opponent in it. Give --episodic_extrinsic_return "
+                "and --episodic_intrinsic_return."
+            )
         for policy in roster.policies:
             plan = plan_network(config.network, policy.observations)
             if plan.user_layer and (roster.has_several_policies or self.own.central_critic):
@@ -70,7 +69,8 @@ class MultiAgent(Feature):
 
     def extend_network(self, config: LearningConfig, network: Network, make: LayerMaker) -> None:
         if self.own.self_play and network.spec.roster:
-            pool = OpponentPool(network.variables, self.own.self_play_pool_size, network.dtype)
+            acting = {k: v for k, v in network.variables.items() if network.model.acts_with(k)}
+            pool = OpponentPool(acting, self.own.self_play_pool_size, network.dtype)
             network.opponent_pool = pool
             network.add_block(POOL, [pool])
 
@@ -79,24 +79,3 @@ class MultiAgent(Feature):
             return None
         usual = context.config.run.max_timestep // _SNAPSHOTS_IN_A_RUN
         return PoolKeeper(context, self.own.self_play_interval or max(usual, 1))
-
-
-def _refuse_single_agent_features(config: LearningConfig) -> None:
-    if config.is_off_policy:
-        raise UserError(
-            f"{config.name} does not work with several agents: it learns from stored episodes of a "
-            "single one. Use PPO, A2C or A3C."
-        )
-    if config.environment.action_repeat > 1:
-        raise UserError(
-            f"--action_repeat does not work with several agents: {_REFUSED['ensemble_repeats']}."
-        )
-    for flag, reason in _REFUSED.items():
-        if config.settings[flag]:
-            raise UserError(f"--{flag} does not work with several agents: {reason}.")
-    if not all(head.is_episodic for head in config.reward_heads):
-        raise UserError(
-            "With several agents, a return cannot go on past an episode: an agent may be absent "
-            "from the next, or be an opponent in it. Give --episodic_extrinsic_return and "
-            "--episodic_intrinsic_return."
-        )

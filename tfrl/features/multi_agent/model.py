@@ -1,14 +1,14 @@
-"""The model of a roster with several policies: an actor-critic for each, on its own spaces."""
+"""The model of a roster with several policies: a model for each, on its own spaces."""
 
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
 
 from tfrl.environment.multi_agent.turns import TURN, Turn
-from tfrl.networks.actor_critic import ActorCritic
 from tfrl.networks.layers.encoders import Layers
 from tfrl.networks.model import (
     Features,
@@ -30,12 +30,13 @@ class SeveralPolicies(PolicyModel):
     def __init__(self, parts: NetworkParts) -> None:
         assert parts.spec.roster is not None
         self._roster = roster = parts.spec.roster
-        self._input_names = list(parts.inputs)
-        self.members: list[ActorCritic] = []
+        self.parts, self._input_names = parts, list(parts.inputs)
+        self._members: list[PolicyModel] = []
         for index in range(len(roster.policies)):
             spec, inputs = parts.spec.of_policy(index), roster.own_heads(index, parts.inputs)
             plan = plan_network(parts.config, spec.observations)
-            self.members.append(ActorCritic(parts._replace(spec=spec, plan=plan, inputs=inputs)))
+            own = parts._replace(spec=spec, plan=plan, inputs=inputs)
+            self._members.append(parts.make_policy(own))
         self.state_size = max(each.state_size for each in self.members)
         self.owners = ["", *(f"_{index}" for index in range(1, len(self.members))), "_shared"]
         self._policy_of_head = {
@@ -44,9 +45,13 @@ class SeveralPolicies(PolicyModel):
             for head in policy.observations.heads
         }
 
+    @property
+    def members(self) -> list[PolicyModel]:
+        return self._members
+
     def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
         # Shapes are static, so every policy sees every row. Only its own rows carry a gradient.
-        ran = [self._run(index, prepared, actor, critic) for index in range(len(self.members))]
+        ran = [m(self.inputs_of(i, prepared), actor, critic) for i, m in enumerate(self.members)]
         outputs, features = zip(*ran, strict=True)
         owned = [each[..., None] for each in self.ownership({TURN: prepared.context})]
 
@@ -72,6 +77,12 @@ class SeveralPolicies(PolicyModel):
     def of_policy(self, index: int) -> tuple[PolicyModel, NetworkParts]:
         return self.members[index].of_policy(0)
 
+    def acts_with(self, name: str) -> bool:
+        return self.members[0].acts_with(re.sub(r"^(\w+)_\d+/", r"\1/", name))
+
+    def columns_of(self, member: int) -> tuple[slice, ...]:
+        return self._roster.columns[member]
+
     def blocks(self) -> dict[str, Layers]:
         """The layers by name. Partitions are actor, actor_1, ...; critic alike."""
         return {
@@ -84,7 +95,7 @@ class SeveralPolicies(PolicyModel):
         members = []
         for index, member in enumerate(self.members):
             places = map(self._input_names.index, self._roster.head_names(index).values())
-            members.append(_NumpyMember(member, critic, list(places)))
+            members.append(_NumpyMember(member, critic, list(places), self.columns_of(index)[2]))
         return functools.partial(_run_in_numpy, members)
 
     def describe(self) -> list[str]:
@@ -94,14 +105,14 @@ class SeveralPolicies(PolicyModel):
             lines += [f"{policy.name}: {summary}", *(f"  {each}" for each in details)]
         return lines
 
-    def _run(self, index: int, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:
-        member, roster, mask = self.members[index], self._roster, prepared.mask
+    def inputs_of(self, member: int, prepared: NetworkInputs) -> NetworkInputs:
+        model, roster, mask = self.members[member], self._roster, prepared.mask
         if mask is not None:
-            mask = mask[..., roster.columns[index].logits] if mask.shape[-1] else None
-        own = prepared._replace(heads=roster.own_heads(index, prepared.heads), mask=mask)
+            mask = mask[..., roster.columns[member].logits] if mask.shape[-1] else None
+        own = prepared._replace(heads=roster.own_heads(member, prepared.heads), mask=mask)
         if prepared.history is not None:
-            own = own._replace(history=member.parts.spec.context.history(prepared.history))
-        return member(own.with_state(0, member.state_size), actor, critic)
+            own = own._replace(history=model.parts.spec.context.history(prepared.history))
+        return own.with_state(0, model.state_size)
 
 
 def _joined(splitters: list[Any], policies: list[Any], ops: Any) -> Any:
@@ -111,9 +122,9 @@ def _joined(splitters: list[Any], policies: list[Any], ops: Any) -> Any:
 
 
 class _NumpyMember:
-    def __init__(self, member: ActorCritic, critic: bool, inputs: list[int]) -> None:
-        """inputs: the places of its own heads among the joint ones."""
-        self.model, self.inputs = member.in_numpy(critic), inputs
+    def __init__(self, member: PolicyModel, critic: bool, inputs: list[int], logits: slice) -> None:
+        """inputs and logits: the places of its own heads and options among the joint ones."""
+        self.model, self.inputs, self.logits = member.in_numpy(critic), inputs, logits
         self.actions, self.state_size = member.parts.spec.actions, member.state_size
         self.value_size = member.parts.value_head_count if critic else 0
 
@@ -129,7 +140,8 @@ def _run_in_numpy(
         width = actions.logit_count + 2 * actions.number_count
         policies.append(np.zeros((rows, width), value.dtype))
         if (owns := turn[:, Turn.POLICY, None] == index).any():
-            own = member.model([inputs[i] for i in member.inputs], turn, state[:, :size], mask)
+            seen = [inputs[i] for i in member.inputs]
+            own = member.model(seen, turn, state[:, :size], mask[:, member.logits])
             for joint, result in zip((policies[-1], value, following[:, :size]), own, strict=True):
                 if joint.size:
                     np.copyto(joint, result, where=owns)

@@ -1,7 +1,6 @@
 """Keeps the pool of past versions: adds to it, tallies the games against it, and rates them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ class PoolKeeper(UpdateHook):
             records["points"] += np.bincount(played, points, len(records))
             self._pool.records = records
 
-    def before(self, batch: ExperienceBatch) -> dict[str, Any]:
+    def before(self) -> None:
         """Takes a snapshot if one is due. The sync after the update gives it to the workers."""
         with self._lock:
             records, step = self._pool.records, self._global_step()
@@ -48,12 +47,11 @@ class PoolKeeper(UpdateHook):
                 records[slot] = records["number"].max() + 1, step, live_rating(records), 0, 0
                 self._pool.store(int(slot))
                 self._pool.records = records
-        return {}
 
-    def after(self, batch: ExperienceBatch, metrics: Metrics) -> Metrics:
+    def metrics(self, batch: ExperienceBatch) -> Metrics:
         records = self._pool.records
         count = float(np.count_nonzero(records["number"]))
-        return metrics | {"self_play_rating": live_rating(records), "self_play_pool_size": count}
+        return {"self_play_rating": live_rating(records), "self_play_pool_size": count}
 
 
 def live_rating(records: np.ndarray) -> float:

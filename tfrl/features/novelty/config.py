@@ -38,13 +38,13 @@ class NoveltyConfig:
     split_values: bool = setting(
         True,
         "The critic has a head for each reward; otherwise one head learns their sum.",
-        traits=Trait.SHAPES_NETWORK,
+        traits=Trait.SHAPES_NETWORK | Trait.ON_POLICY,
     )
     extrinsic_coefficient: float = setting(2.0, "Weight of the extrinsic advantage.", NOT_NEGATIVE)
     intrinsic_coefficient: float = setting(1.0, "Weight of the intrinsic advantage.", NOT_NEGATIVE)
     intrinsic_gamma: float = setting(0.99, "The discount of the intrinsic return.", FRACTION)
     episodic_extrinsic_return: bool = setting(
-        True, "An episode's end ends the extrinsic return.", traits=Trait.FIXED
+        True, "An episode's end ends the extrinsic return.", traits=Trait.FIXED | Trait.ON_POLICY
     )
     episodic_intrinsic_return: bool = setting(
         False, "An episode's end ends the intrinsic return.", traits=Trait.FIXED
@@ -63,5 +63,5 @@ class NoveltyConfig:
         0,
         "Features that tell actor and critic how far the predictor's training has come.",
         NOT_NEGATIVE,
-        traits=Trait.SHAPES_NETWORK | Trait.SIZE,
+        traits=Trait.SHAPES_NETWORK | Trait.SIZE | Trait.ON_POLICY,
     )

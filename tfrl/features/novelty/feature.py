@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tfrl.algorithms.component import Losses
-from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.config import FRESH, LearningConfig
 from tfrl.algorithms.feature import Feature
 from tfrl.algorithms.learning.minibatch import Minibatch
-from tfrl.algorithms.loss_term import FRESH, BuiltInTerm, LossTerm
+from tfrl.algorithms.loss_term import BuiltInTerm, LossTerm
 from tfrl.config.learning import ValueHead
 from tfrl.features.novelty.config import NoveltyConfig
 from tfrl.features.novelty.networks import EpisodicNoveltyModel, NoveltyModel
@@ -46,16 +46,20 @@ class Novelty(Feature):
 
     def configure(self, config: LearningConfig) -> dict[str, Any]:
         own, gamma = self.own, config.returns.gamma
-        extrinsic = ValueHead(gamma, own.episodic_extrinsic_return, own.extrinsic_coefficient)
+        # A Q critic learns the sum of both rewards, until the episode ends.
+        is_summed = config.is_off_policy
+        is_episodic = own.episodic_extrinsic_return or is_summed
+        extrinsic = ValueHead(gamma, is_episodic, own.extrinsic_coefficient)
         intrinsic = ValueHead(
             own.intrinsic_gamma, own.episodic_intrinsic_return, own.intrinsic_coefficient
         )
         # The warm-up takes two rollouts, since only the second has standardised observations.
         rollout = config.batches.batch_size * config.run.environment_count
         needed = min(rollout * config.environment.repeats[-1] + 1, config.run.max_timestep)
+        is_split = own.split_values and not is_summed
         return {
             "reward_heads": (extrinsic, intrinsic),
-            "value_heads": (extrinsic, intrinsic) if own.split_values else (extrinsic,),
+            "value_heads": (extrinsic, intrinsic) if is_split else (extrinsic,),
             "warmup_steps": max(config.warmup_steps, needed),
             "counts_visits": self._is_episodic,
         }
@@ -63,11 +67,11 @@ class Novelty(Feature):
     def check_flags(self, config: LearningConfig) -> None:
         if not self.is_on:
             return
-        config.refuse_if_off_policy("intrinsic_reward", "it learns in on-policy updates")
-        if config.returns.episode_return:
-            raise UserError("Novelty is a reward for each step, so drop --episode_return.")
-        if not self.own.split_values and not self.own.extrinsic_coefficient:
-            raise UserError("--extrinsic_coefficient=0 needs --split_values.")
+        if len(config.value_heads) == 1 and not self.own.extrinsic_coefficient:
+            raise UserError(
+                "One value for both rewards counts in the extrinsic one's units, so "
+                "--extrinsic_coefficient=0 needs --split_values and an on-policy algorithm."
+            )
         for flag, head in zip(("gamma", "intrinsic_gamma"), config.reward_heads, strict=True):
             if head.gamma == 1 and not head.is_episodic:
                 raise UserError(f"A return that episodes do not end needs --{flag} below 1.")

@@ -118,6 +118,35 @@ class LayerMaker:
         )
 
 
+class NormalizedDense:
+    """A dense layer whose output is normalised, over its units or the batch, then activated."""
+
+    def __init__(self, make: LayerMaker, width: int, activation: str, kind: str) -> None:
+        """kind: layer or batch."""
+        self.dense, self.units, self._kind = make.dense(width, None), width, kind
+        self.activation = keras.activations.get(activation)
+        layers = keras.layers
+        normalization = layers.LayerNormalization if kind == "layer" else layers.BatchNormalization
+        self.normalization = normalization(dtype=make.dtype)
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        return [*self.dense.weights, *self.normalization.weights]
+
+    def build(self, shape: tuple[Any, ...]) -> None:
+        built([self.dense, self.normalization], shape[1:])
+
+    def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return None, self.units
+
+    def __call__(
+        self, features: tf.Tensor, batch_moments: bool, is_counted: tf.Tensor | None
+    ) -> tf.Tensor:
+        """is_counted: bool [N], the rows that batch moments count. None is all."""
+        options = {"training": batch_moments, "mask": is_counted} if self._kind == "batch" else {}
+        return self.activation(self.normalization(self.dense(features), **options))
+
+
 def _small_cnn(make: LayerMaker, height: int, width: int) -> Layers:
     return [make.convolution(16), make.convolution(16)]
 

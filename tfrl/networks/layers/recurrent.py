@@ -66,11 +66,13 @@ class RecurrentCore:
         state: tf.Tensor,
         restarts: tf.Tensor | None,
         memory: tf.Tensor | None = None,
+        burn_in: int = 0,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the outputs [T, B, size] and the state after each step, [T, B, state_size].
 
         features [T, B, F]; state [B, state_size]; restarts, bool [T, B], zeroes the state
         before a step, or sets it to that step's memory [T, B, state_size].
+        burn_in: the first steps, into which no gradient flows.
         """
         kernel, recurrent, bias = map(tf.convert_to_tensor, self.cell.weights)
         input_bias, recurrent_bias = self.split_bias(bias)
@@ -93,7 +95,8 @@ class RecurrentCore:
             recurrent_part = previous[:, : self.size] @ recurrent + recurrent_bias
             states = self._step(input_part[0], recurrent_part, previous)[None]
         else:
-            states = self._scan(state, keeps, restarted)(input_part, recurrent, recurrent_bias)
+            scan = self._scan(state, keeps, restarted, burn_in)
+            states = scan(input_part, recurrent, recurrent_bias)
         return states[..., : self.size], states
 
     def _step(
@@ -102,7 +105,7 @@ class RecurrentCore:
         return tf.concat(self.step(input_part, recurrent_part, previous, tf), axis=1)
 
     def _scan(
-        self, first: tf.Tensor, keeps: tf.Tensor, restarted: Callable[..., tf.Tensor]
+        self, first: tf.Tensor, keeps: tf.Tensor, restarted: Callable[..., tf.Tensor], burn_in: int
     ) -> Callable[..., tf.Tensor]:
         """The loop over time, with its own backward pass.
 
@@ -143,7 +146,9 @@ class RecurrentCore:
                     )
                     return (d_state + d_output) * keeps[time], tf.stack([d_input, d_recurrent])
 
-                rows = _loop(backward, tf.zeros_like(first), input_part.shape[0])[::-1]
+                rows = _loop(backward, tf.zeros_like(first), input_part.shape[0] - burn_in)[::-1]
+                if burn_in:
+                    rows = tf.pad(rows, [[burn_in, 0], [0, 0], [0, 0], [0, 0]])
                 d_recurrent = tf.reshape(rows[:, 1], (-1, input_part.shape[2]))
                 d_kernel = tf.matmul(outputs, d_recurrent, transpose_a=True)
                 return rows[:, 0], d_kernel, tf.reduce_sum(d_recurrent, 0)

@@ -56,21 +56,23 @@ class Tower:
 
     def __call__(self, prepared: NetworkInputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
         """Returns the encoder output, the last features, and any core's states [T, B, S]."""
-        if id(self.encoders) not in prepared.encoded:
-            prepared.encoded[id(self.encoders)] = self._encode(prepared)
-        features = encoded = prepared.encoded[id(self.encoders)]
+        features = encoded = self.encode(prepared)
         if prepared.history is not None:
             features = tf.concat([features, prepared.history], axis=1)
         states = None
         if self.core:
-            outputs, states = self.core.unroll(
-                prepared.unflattened(features), prepared.state, prepared.restarts, prepared.memory
-            )
+            outputs, states = self.core.unroll(prepared.unflattened(features), *prepared.recurrence)
             features = tf.reshape(outputs, (-1, self.core.size))
         if self.summary:
             summary = tf.tile(self.summary(prepared.training_state), (tf.shape(features)[0], 1))
             features = tf.concat([features, summary], axis=1)
         return encoded, apply(self.hidden, features), states
+
+    def encode(self, prepared: NetworkInputs) -> tf.Tensor:
+        """The encoders' output [N, E], computed once for these inputs."""
+        if id(self.encoders) not in prepared.encoded:
+            prepared.encoded[id(self.encoders)] = self._encode(prepared)
+        return prepared.encoded[id(self.encoders)]
 
     def _encode(self, prepared: NetworkInputs) -> tf.Tensor:
         if (layer := self.user_layer) is None:

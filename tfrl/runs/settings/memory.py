@@ -152,7 +152,8 @@ def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     rows = batches.batch_size * spec.turns_per_round * (batches.big_batch_size or environments)
     minibatch = batches.minibatch_size or rows
     if agent.is_off_policy:
-        sampled = config.off_policy.minibatch_count * minibatch * (config.returns.n_step or 1)
+        sequences = config.off_policy.minibatch_count * (minibatch // agent.window.length)
+        sampled = sequences * agent.window.size
         order = 0
     else:
         extra = sum(each.decisions_per_step() for each in agent.features)

@@ -13,7 +13,6 @@ from typing import Any
 import tomli_w
 
 from tfrl.algorithms.component import is_built_in
-from tfrl.algorithms.ppo import PPO
 from tfrl.algorithms.registry import ALGORITHMS, AlgorithmChoice, load_algorithm
 from tfrl.config.environment import EnvironmentConfig
 from tfrl.config.fields import (
@@ -27,7 +26,7 @@ from tfrl.config.fields import (
     settings_of,
     with_implied,
 )
-from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
+from tfrl.config.replay import OffPolicyConfig, ReplayConfig
 from tfrl.config.run import GENERAL_PRESET, RunConfig
 from tfrl.environment.opening import atari
 from tfrl.environment.spec import EnvironmentSpec
@@ -41,6 +40,8 @@ from tfrl.system.masking import MASK, is_masked, masked
 
 _NOT_FOR_PRESETS = set(flags_with(TrainConfig, Trait.NOT_IN_PRESETS))
 _EXTENDS = "extends"
+_READERS = {name: name for name in ("ppo", "sac", "dqn", "td3")} | {"targets": "td3, sac or dqn"}
+"""An algorithm's `flag_groups`, each with the built-in algorithms that read it."""
 _SECTIONS_OF_THE_TASK = ("environment", "multi_agent", "checkpoints", "statistics", "recording")
 
 
@@ -136,22 +137,21 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
     """Maps each given flag that has no effect in this run to the flag that would enable it."""
     config, settings = resolved.config, settings_of(TrainConfig)
     agent, values = config.agent, flatten_config(config)
-    owners = {kind.config_type: name for name, kind in ALGORITHMS.items() if kind.config_type}
-    owners[PPO.config_type] = "ppo"  # Rather than the last of the algorithms that share its flags.
+    reads_sequences = agent.network.network_has_internal_state or config.auxiliary.auxiliary_tasks
 
     def needed(flag: Setting) -> str | None:
         section = type(getattr(config, flag.section))
         if flag.name in agent.algorithm.defaults and not is_built_in(agent.algorithm):
             return None  # A user's algorithm may read any flag, and says so by its defaults.
-        if section in owners and section is not agent.algorithm.config_type:
-            return f"algorithm={owners[section]}"
+        if flag.section in _READERS and flag.section not in agent.algorithm.flag_groups:
+            return f"algorithm={_READERS[flag.section]}"
         if agent.is_off_policy and Trait.ON_POLICY in flag.traits:
             return "algorithm=ppo"
         is_off_policy_only = section is OffPolicyConfig or flag.name == "demonstration_share"
         if is_off_policy_only and not agent.is_off_policy:
             return "algorithm=td3, sac or dqn"
-        if section is TargetConfig and not agent.algorithm.has_target_networks:
-            return "algorithm=td3, sac or dqn"
+        if flag.name == "replay_sequence_length" and agent.is_off_policy and not reads_sequences:
+            return "network_has_internal_state"
         if section is ReplayConfig and not agent.has_store and flag.name != "replay_mean":
             return "replay_mean"
         subject, decays, _ = flag.name.rpartition("_decay_")
@@ -160,7 +160,7 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
         switch, _, wanted = (flag.needs or flag.name).partition("=")
         if switch != flag.name and (values[switch] != wanted if wanted else not values[switch]):
             return flag.needs
-        return agent.algorithm.unused_flags(agent).get(flag.name)
+        return agent.algorithm.unused_flags(agent.settings).get(flag.name)
 
     given = (name for name, origin in resolved.origins.items() if origin == "flags")
     return {name: switch for name in given if (switch := needed(settings[name]))}

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrl.algorithms.agent_config import AgentConfig, assemble_agent_config
-from tfrl.algorithms.dqn.algorithm import DQNConfig
 from tfrl.algorithms.feature import Feature
-from tfrl.algorithms.ppo import PPOConfig
 from tfrl.algorithms.registry import AlgorithmChoice
-from tfrl.algorithms.sac.algorithm import SACConfig
-from tfrl.algorithms.td3.algorithm import TD3Config
+from tfrl.config.algorithms import DQNConfig, PPOConfig, SACConfig, TD3Config
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.config.environment import EnvironmentConfig, MultiAgentConfig, real_opponents
 from tfrl.config.fields import flatten_config, settings_of

@@ -2,6 +2,9 @@
 
 import inspect
 
+from tfrl.algorithms.agent_config import AgentConfig
+from tfrl.algorithms.compatibility import check_combinations
+from tfrl.algorithms.component import explain_user_errors
 from tfrl.algorithms.registry import load_loss_term
 from tfrl.config.fields import check_name, flatten_config
 from tfrl.config.learning import OPTIMIZERS
@@ -18,7 +21,7 @@ def validate(config: TrainConfig) -> None:
     check_name("network_configuration", config.network.network_configuration, NETWORKS)
     _check_threads(config)
     _check_choice(config)
-    config.agent.algorithm.check_flags(config.agent)
+    _check_algorithm(config.agent)
     _check_learning(config)
     for feature in config.features:
         feature.check_flags(config.agent)
@@ -63,13 +66,10 @@ def _check_threads(config: TrainConfig) -> None:
         )
     if is_lagging and config.returns.episode_return:
         raise UserError("V-trace cannot correct --episode_return for lag. Train synchronously.")
-    if run.overlap and (config.agent.is_asynchronous or config.cluster.ray_address):
+    if run.overlap and config.cluster.ray_address:
         raise UserError(
-            "--overlap is for synchronous training on one machine. Asynchronous workers already "
-            "collect during updates, so choose one of the two."
+            "--overlap is for synchronous training on one machine. On Ray, give --asynchronous."
         )
-    if run.overlap and config.returns.episode_return:
-        raise UserError("--episode_return cannot be corrected for the lag of --overlap.")
     if run.process_count and config.cluster.ray_address:
         raise UserError(
             "Ray's workers are processes already. Give --worker_count, and --process_count=auto."
@@ -104,6 +104,17 @@ def _check_choice(config: TrainConfig) -> None:
     has_replay = config.replay.replay_mean or algorithm.off_policy
     if "replay_constraint" in choice.loss_terms and not has_replay:
         raise UserError("--loss_terms=replay_constraint needs replay. Add --replay_mean=1.")
+
+
+def _check_algorithm(agent: AgentConfig) -> None:
+    algorithm, settings = agent.algorithm, agent.settings
+    if algorithm.offline and not settings["demonstrations"]:
+        raise UserError(
+            f"{agent.name} clones --demonstrations. Give a rule, a dataset or a CSV file."
+        )
+    check_combinations(agent.name, algorithm, settings)
+    with explain_user_errors(algorithm, "check_flags"):
+        algorithm.check_flags(settings)
 
 
 def _check_learning(config: TrainConfig) -> None:

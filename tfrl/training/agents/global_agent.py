@@ -22,11 +22,18 @@ from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learning.learner import UNLOGGED, Learner
 from tfrl.algorithms.learning.minimizer import algorithm_partition
 from tfrl.algorithms.learning.normalization import batch_moments, merge_moments, start_reward_scale
-from tfrl.algorithms.learning.samples import Samples, lagging_samples, samples_of
+from tfrl.algorithms.learning.samples import (
+    Samples,
+    flattened,
+    lagging_samples,
+    samples_of,
+    sequences_of,
+)
+from tfrl.algorithms.learning.transitions import Draw
 from tfrl.algorithms.ops.schedules import Scheduled
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.experience.accumulator import minibatch_indices
-from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences, ValueEstimates
+from tfrl.experience.batch import ExperienceBatch, Reanalysis, Sequences
 from tfrl.networks.network import Network
 from tfrl.networks.opponent_pool import POOL
 from tfrl.networks.variables import Variables, Weights, assign, values_of
@@ -43,7 +50,7 @@ class Snapshot(NamedTuple):
 
 
 class GlobalAgent(Agent):
-    """Holds the trained weights. It learns on-policy, from fresh batches and any replayed ones."""
+    """Holds the trained weights, and learns from fresh batches and from replayed ones."""
 
     def __init__(self, config: AgentConfig, spec: EnvironmentSpec, compiler: Compiler) -> None:
         super().__init__(config, spec, compiler)
@@ -58,25 +65,50 @@ class GlobalAgent(Agent):
         self._update = compiler.compile("update", self.update_graph, own)
         self._replay = compiler.compile("replayed_update", self._replay_graph, own)
         self._observe = self.compile("observe", self._observe_graph)
-        self.held_out_losses = self.compile("held_out", self._held_out_graph)
+        self._update_aside = compiler.compile("side_update", self._aside_graph, own)
+        self.held_out_losses = compiler.compile("held_out", self._held_out_graph, own)
+        self.measure = compiler.compile("measure", self.learner.value_estimates, own)
+        """An off-policy algorithm's own estimates for some sequences."""
 
     def update(self, batch: ExperienceBatch, extras: Mapping[str, Any] | None = None) -> Metrics:
-        """Learns from a big batch. extras: arrays from the features' update hooks."""
+        """Learns from a big batch. extras: arrays from the features' samplers."""
+        if self.config.is_off_policy:
+            return self._take_in(batch)
         with self.lock:
             scheduled, order = self.scheduled(), self.minibatch_order(batch)
             metrics = self._update(batch, order, scheduled, extras or {})
             self.count_update(batch)
         return update_metrics(metrics, scheduled)
 
+    def _take_in(self, batch: ExperienceBatch) -> Metrics:
+        """The fresh update of an algorithm that learns from the steps only once they are stored."""
+        with self.lock:
+            metrics = self._update_aside(batch, self.scheduled()) if self.learner.side_terms else {}
+            self.observe(batch)
+        return unpack_scalars(metrics)
+
     def update_from_replay(
-        self, stored: Sequences, importance: np.ndarray
+        self, stored: Sequences, importance: np.ndarray, extras: Mapping[str, Any] | None = None
     ) -> tuple[Metrics, Reanalysis]:
         """Learns from N replayed sequences, with importance weights [1, N]."""
         with self.lock:
-            order = self.minibatch_order(stored)
-            metrics, reanalysis = self._replay(stored, importance, order, self.scheduled())
+            scheduled, is_off_policy = self.scheduled(), self.config.is_off_policy
+            random = self._noise(stored) if is_off_policy else self.minibatch_order(stored)
+            packed, reanalysis = self._replay(stored, importance, random, scheduled, extras or {})
             self.count_update(stored)
-        return unpack_scalars(metrics), reanalysis
+        metrics = unpack_scalars(packed)
+        if is_off_policy:  # A delayed loss is NaN if no step computed it.
+            metrics = {k: v for k, v in metrics.items() if not math.isnan(v)}
+            metrics |= logged_schedules(scheduled)
+        return metrics, reanalysis
+
+    def _noise(self, stored: Sequences) -> np.ndarray:
+        """A `Draw`'s noise, for all transitions of an update."""
+        config, numbers = self.config, stored.trajectory.action.numbers
+        generator = seeds.generator(config.run.seed, "smoothing", self.update_count)
+        rows, width = config.algorithm.noise_rows(config.settings), numbers.shape[1]
+        shape = rows, config.window.length * width, numbers.shape[2]
+        return generator.standard_normal(shape, numbers.dtype)
 
     def scheduled(self) -> Packed:
         """The current values of all schedules, such as the learning rate."""
@@ -91,7 +123,8 @@ class GlobalAgent(Agent):
     def initialize_from(self, weights: Weights) -> None:
         """Loads those of another run's weights whose names this agent has too."""
         variables = self.inheritable
-        fresh = [algorithm_partition(each) for each in self.learner.algorithm.not_inherited]
+        attributes, owners = self.learner.algorithm.not_inherited, self.network.model.owners
+        fresh = [algorithm_partition(each) + owner for each in attributes for owner in owners]
         names = [name for name in variables if name in weights and name.split("/")[0] not in fresh]
         assign({name: variables[name] for name in names}, weights)
         self.learner.refresh_frozen_policies()
@@ -154,21 +187,31 @@ class GlobalAgent(Agent):
         if not (config.is_asynchronous or config.run.overlap):
             return samples_of(batch, network, config)
         scores = self.score_graph(batch.trajectory)
-        if config.run.overlap and self.learner.algorithm.has_importance_ratio(config.own):
+        if config.run.overlap and self.learner.algorithm.has_importance_ratio(config.settings):
             # One update behind, clipping around the policy that acted learns better than V-trace.
             revalued = batch._replace(value=scores.value, final_value=scores.final_value)
             return samples_of(revalued, network, config)
         return lagging_samples(batch, scores, network, config)
 
     def _replay_graph(
-        self, stored: Sequences, importance: tf.Tensor, order: tf.Tensor, scheduled: Packed
+        self, stored: Sequences, importance: tf.Tensor, random: Any, scheduled: Packed, extras: Any
     ) -> tuple[Packed, Reanalysis]:
+        """random: the order of on-policy minibatches, or the noise of off-policy ones."""
+        learner, values = self.learner, in_graph(scheduled)
+        if self.config.is_off_policy:
+            drawn = Draw(stored, importance, random)
+            metrics, estimates = learner.update_from_transitions(drawn, values, extras)
+            return pack_scalars(metrics, tf.stack), Reanalysis(estimates)
         samples, reanalysis = self.reanalyze(stored, importance)
-        metrics = self.learner.update(samples, order, in_graph(scheduled), {})
-        return pack_scalars(metrics, tf.stack), reanalysis
+        return pack_scalars(learner.update(samples, random, values, extras), tf.stack), reanalysis
+
+    def _aside_graph(self, batch: ExperienceBatch, scheduled: Packed) -> Packed:
+        samples = flattened(sequences_of(batch, batch.value, True), self.network)
+        return pack_scalars(self.learner.update_side_terms(samples, in_graph(scheduled)), tf.stack)
 
     def _held_out_graph(self, stored: Sequences) -> dict[str, tf.Tensor]:
-        return self.learner.held_out_losses(self.unweighted_samples(stored))
+        data = stored if self.config.is_off_policy else self.unweighted_samples(stored)
+        return self.learner.held_out_losses(data)
 
     def _observe_graph(self, batch: ExperienceBatch) -> tuple[()]:
         merge_moments(self.network, batch_moments(self.network, batch))
@@ -196,49 +239,5 @@ def in_graph(scheduled: Packed) -> Scheduled:
     return Scheduled(names, vector)
 
 
-class OffPolicyAgent(GlobalAgent):
-    """A global agent whose gradient steps all use replayed transitions, as in SAC and DQN."""
-
-    def __init__(self, config: AgentConfig, spec: EnvironmentSpec, compiler: Compiler) -> None:
-        super().__init__(config, spec, compiler)
-        own = list(self.variables.values())
-        self._replay = compiler.compile("off_policy_update", self._transitions_graph, own)
-        self.measure = compiler.compile("measure", self.learner.value_estimates, own)
-        """The algorithm's own estimates for the first decisions of some sequences."""
-
-    def update(self, batch: ExperienceBatch, extras: Mapping[str, Any] | None = None) -> Metrics:
-        """Only updates the normalisers: fresh steps are learned from once they are stored."""
-        self.observe(batch)
-        return {}
-
-    def update_from_replay(
-        self, stored: Sequences, importance: np.ndarray
-    ) -> tuple[Metrics, Reanalysis]:
-        """Takes --minibatch_count gradient steps. importance [1, N]."""
-        with self.lock:
-            scheduled, numbers = self.scheduled(), stored.trajectory.action.numbers
-            generator = seeds.generator(self.config.run.seed, "smoothing", self.update_count)
-            rows = self.config.algorithm.noise_rows(self.config.returns)
-            noise = generator.standard_normal((rows, *numbers.shape[1:]), numbers.dtype)
-            packed, estimates = self._replay(stored, importance, noise, scheduled)
-            self.count_update(stored)
-        # A delayed loss is NaN if no step computed it.
-        metrics = {k: v for k, v in unpack_scalars(packed).items() if not math.isnan(v)}
-        no_state, is_stale = np.zeros((*importance.shape, 0)), np.zeros(importance.shape, bool)
-        return metrics | logged_schedules(scheduled), Reanalysis(estimates, no_state, is_stale)
-
-    def _transitions_graph(
-        self, stored: Sequences, importance: tf.Tensor, noise: tf.Tensor, scheduled: Packed
-    ) -> tuple[Packed, ValueEstimates]:
-        metrics, estimates = self.learner.update_from_transitions(
-            stored, importance, noise, in_graph(scheduled)
-        )
-        return pack_scalars(metrics, tf.stack), estimates
-
-    def _held_out_graph(self, stored: Sequences) -> dict[str, tf.Tensor]:
-        return self.learner.held_out_losses(stored)
-
-
 def make_global_agent(config: AgentConfig, spec: EnvironmentSpec) -> GlobalAgent:
-    kind = OffPolicyAgent if config.is_off_policy else GlobalAgent
-    return kind(config, spec, make_compiler(config, spec))
+    return GlobalAgent(config, spec, make_compiler(config, spec))

@@ -99,7 +99,7 @@ class AsynchronousAgent(LocalAgent):
         return update_metrics(metrics | applied, scheduled, lag)
 
     def update_from_replay(
-        self, stored: Sequences, importance: np.ndarray
+        self, stored: Sequences, importance: np.ndarray, extras: None = None
     ) -> tuple[Metrics, Reanalysis]:
         """Learns from N replayed sequences, with importance weights [1, N]."""
         scheduled = self.global_agent.scheduled()

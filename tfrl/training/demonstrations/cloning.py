@@ -14,7 +14,7 @@ from optree import tree_map
 
 from tfrl.algorithms.acting.compiler import Packed, pack_scalars, unpack_scalars
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.algorithms.bc import BehaviorCloning
+from tfrl.algorithms.built_in.bc import BehaviorCloning
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Metrics
 from tfrl.algorithms.learning.demonstration_samples import DemonstrationSamples, running_returns
@@ -41,6 +41,7 @@ from tfrl.training.agents.global_agent import (
 )
 from tfrl.training.demonstrations.source import DemonstrationSource
 from tfrl.training.monitor import Monitor
+from tfrl.training.replay import Replay
 
 _FEWEST_STEPS, _MOST_STEPS = 25, 200
 """The gradient steps of an epoch, which is otherwise one pass over the demonstrations."""
@@ -58,7 +59,7 @@ class Cloner:
     def __init__(self, agent: GlobalAgent, episodes: list[Demonstration]) -> None:
         self._agent, self._network = agent, agent.network
         self._config, self._learner = agent.config, agent.learner
-        if not agent.config.algorithm.only_clones:  # Its optimisers are kept for what follows.
+        if not agent.config.algorithm.offline:  # Its optimisers are kept for what follows.
             self._config = _for_warm_start(agent.config)
             self._learner = Learner(self._config, agent.network, warns=False)
         variables = list(learner_variables(agent.network, self._learner).values())
@@ -195,7 +196,12 @@ def fit_normalizers(
 
 
 class Cloning:
-    """Clones until the held-out loss stops falling, and again after each round of DAgger."""
+    """The `Source` of demonstrations. It clones until the held-out loss stops falling, and again
+    after each round of DAgger.
+    """
+
+    replay: Replay | None = None
+    awaits_report = False
 
     def __init__(
         self,
@@ -217,44 +223,45 @@ class Cloning:
     def state(self) -> State:
         return {"dagger_round": self._round, "best": self._cloner.best}
 
-    def run(self, monitor: Monitor) -> bool:
-        """The loop of `--algorithm=bc`. Returns whether it stopped before --max_timestep."""
-        agent, total = self._agent, self._agent.config.run.max_timestep
-        while agent.global_step < total and self._has_work():
-            if self._supervisor.is_stopping:
-                return False
-            start = time.perf_counter()
-            metrics = self._cloner.epoch(agent.global_step)
-            agent.global_step += self._cloner.steps_per_epoch
-            agent.update_count += 1
-            monitor.on_update(metrics, time.perf_counter() - start)
-            monitor.on_round(is_last=self._is_done)
-        if self._supervisor.is_stopping:
-            return False
-        self._conclude(agent.global_step)
-        if not self._is_done and agent.config.demonstrations.cloning_patience:
-            log.warning("The clone was still improving. Raise --max_timestep, and add --resume.")
-        return self._is_done
-
-    def warm_start(self) -> None:
-        """Clones without counting global steps."""
-        step = 0
-        while step < BehaviorCloning.defaults["max_timestep"] and self._has_work():
-            if self._supervisor.is_stopping:
-                raise Interrupted
-            self._cloner.epoch(step)
-            step += self._cloner.steps_per_epoch
-        self._conclude(step)
+    @property
+    def is_mid_round(self) -> bool:
+        return self.awaits_report
 
     @property
-    def _is_done(self) -> bool:
+    def is_exhausted(self) -> bool:
         rounds = self._agent.config.demonstrations.dagger_rounds
         return self._cloner.is_done and self._round >= rounds
 
-    def _has_work(self) -> bool:
-        if self._cloner.is_done and not self._is_done:
+    def advance(self, monitor: Monitor) -> None:
+        """Takes an epoch, or else a round of DAgger."""
+        if self._cloner.is_done:
             self._ask_the_rule()
-        return not self._is_done
+            return
+        agent, start = self._agent, time.perf_counter()
+        metrics = self._cloner.epoch(agent.global_step)
+        agent.global_step += self._cloner.steps_per_epoch
+        agent.update_count += 1
+        monitor.on_update(metrics, time.perf_counter() - start)
+        self.awaits_report = True
+
+    def finish(self) -> bool:
+        """Keeps the best epoch's weights. Returns whether it stopped before --max_timestep."""
+        self._conclude(self._agent.global_step)
+        if not self.is_exhausted and self._agent.config.demonstrations.cloning_patience:
+            log.warning("The clone was still improving. Raise --max_timestep, and add --resume.")
+        return self.is_exhausted
+
+    def warm_start(self) -> None:
+        """Clones before an on-policy run's first round, without counting global steps."""
+        step = 0
+        while step < BehaviorCloning.defaults["max_timestep"] and not self.is_exhausted:
+            if self._supervisor.is_stopping:
+                raise Interrupted
+            if self._cloner.is_done:
+                self._ask_the_rule()
+            self._cloner.epoch(step)
+            step += self._cloner.steps_per_epoch
+        self._conclude(step)
 
     def _ask_the_rule(self) -> None:
         """DAgger (Ross et al., 2011): the rule labels the states that the clone reaches."""

@@ -6,9 +6,8 @@ Both are PPO's loss without the clip, and take one gradient step on each big bat
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tfrl.algorithms.config import LearningConfig
-from tfrl.algorithms.ppo import PPO
-from tfrl.system.errors import UserError
+from tfrl.algorithms.built_in.ppo import PPO
+from tfrl.algorithms.toolkit import Settings, UserError
 
 
 class A2C(PPO):
@@ -25,14 +24,8 @@ class A2C(PPO):
     }
 
     @classmethod
-    def check_flags(cls, config: LearningConfig) -> None:
-        if config.run.asynchronous:
-            raise UserError("A2C is synchronous by definition. Use --algorithm=a3c.")
-        super().check_flags(config)
-
-    @classmethod
-    def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
-        has_several_steps = config.batches.minibatch_size or config.batches.epoch_count > 1
+    def unused_flags(cls, settings: Settings) -> dict[str, str]:
+        has_several_steps = settings["minibatch_size"] or settings["epoch_count"] > 1
         return {} if has_several_steps else {"target_kl": "algorithm=ppo"}
 
 
@@ -44,18 +37,17 @@ class A3C(PPO):
         "thread_count": 2,
         "environment_count": 16,
     }
-    is_asynchronous = True
     shares_gradients = True
 
     @classmethod
-    def check_flags(cls, config: LearningConfig) -> None:
-        if config.batches.epoch_count > 1 or config.batches.minibatch_size:
+    def check_flags(cls, settings: Settings) -> None:
+        if settings["epoch_count"] > 1 or settings["minibatch_size"]:
             raise UserError(
                 "A3C takes one gradient from each big batch. Drop --epoch_count and "
                 "--minibatch_size, or use --algorithm=ppo --asynchronous."
             )
-        super().check_flags(config)
+        super().check_flags(settings)
 
     @classmethod
-    def unused_flags(cls, config: LearningConfig) -> dict[str, str]:
+    def unused_flags(cls, settings: Settings) -> dict[str, str]:
         return {"target_kl": "algorithm=ppo"}

@@ -1,0 +1,126 @@
+"""The built-in algorithms use only what a user's file can, and that is documented."""
+
+import ast
+import inspect
+import re
+import shutil
+
+import pytest
+
+import tfrl
+from tests.support.q_values import SMALL_UPDATES
+from tests.support.rig import QUICK, ROOT
+from tests.support.weights import assert_same_weights
+from tfrl.algorithms import toolkit
+from tfrl.algorithms.built_in import sac
+from tfrl.algorithms.compatibility import ALGORITHM_KINDS, CONFLICTS, SEVERAL_AGENTS
+from tfrl.algorithms.registry import ALGORITHMS
+from tfrl.cli import compatibility_page
+from tfrl.runs.settings.resolve import resolve
+
+BUILT_IN = sorted((ROOT / "tfrl/algorithms/built_in").glob("*.py"))
+HANDED_IN = {"toolkit", "batch", "minibatch", "make", "view", "actions", "head"}
+OWN = """
+from tfrl.algorithms import toolkit
+from tfrl.algorithms.built_in.dqn import DQN
+
+class Nets(toolkit.Networks):
+    def __init__(self, make):
+        self.q = {declaration}
+
+    def policy(self, view):
+        return {policy}
+
+    def value(self, view, policy):
+        return policy[:, :1]
+
+class Mine(DQN):
+    network_type = Nets
+"""
+
+
+def test_a_copy_of_sacs_file_trains_to_the_same_weights(train, tmp_path):
+    copy = shutil.copy(inspect.getfile(sac), tmp_path / "copy.py")
+    flags = SMALL_UPDATES | {"env_type": "Pendulum-v1", "max_episode_steps": 6}
+    flags |= {"minibatch_count": 2, "compilation": "graph", "initial_temperature": 0.2}
+    copied = train("copied", **flags, algorithm=f"{copy}:SAC")
+    assert "temperature does nothing" not in train.output
+    assert_same_weights(train(**flags, algorithm="sac"), copied)
+    heir = train(
+        "heir", **QUICK | {"env_type": "Pendulum-v1"}, initialize_from=copied, trust_code=copy
+    )
+    assert tfrl.load_policy(heir, trust_code=[copy]).act([1, 0, 0]).shape == (1,)
+
+
+@pytest.mark.quick
+def test_the_built_in_algorithms_use_only_documented_members():
+    guide = "".join(path.read_text() for path in ROOT.glob("docs/extending*.md"))
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", guide))))
+    nodes = [node for path in BUILT_IN for node in ast.walk(ast.parse(path.read_text()))]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    used = {each.attr for each in attributes if getattr(each.value, "id", "") in HANDED_IN}
+    inherited = {name for name in dir(tfrl.Algorithm) if not name.startswith("_")}
+    assert not [each.attr for each in attributes if re.match(r"_[a-z]", each.attr)]
+    assert (used | inherited | set(toolkit.__all__)) - documented == set()
+
+
+@pytest.mark.parametrize(
+    ("declaration", "policy", "message"),
+    [
+        ("make.estimator('q', 2)", "self.q(view)", "Nets: Name an estimator as in"),
+        ("make.estimator('critic/q', 3)", "self.q(view)", "policy() must give [N, 2]"),
+        ("make.estimator('critic/q', 2)", "toolkit.tf.tanh(self.q(view))", "with view.ops"),
+        ("[make.estimator('critic/q', 2) for _ in 'ab']", "0", "Two estimators are called"),
+        ("make.estimator('critic/q', 2, normalization='x')", "0", "normalization is one of"),
+        ("make.estimator('critic/q', 2, width=3)", "0", "width"),
+    ],
+)
+def test_a_mistake_in_own_networks_is_named(command, tmp_path, declaration, policy, message):
+    (tmp_path / "own.py").write_text(OWN.format(declaration=declaration, policy=policy))
+    flags = QUICK | {"algorithm": f"{tmp_path}/own.py:Mine", "log_dir": tmp_path / "run"}
+    status, _, error = command("train", **flags)
+    assert status == 2 and message in error and not (tmp_path / "run").exists()
+
+
+def test_own_networks_must_be_importable_for_tests_and_exports(tmp_path):
+    class Local(sac.SAC):
+        pass
+
+    with pytest.raises(tfrl.UserError, match="Move it into a file"):
+        tfrl.train("Pendulum-v1", {"algorithm": Local, "log_dir": tmp_path / "run"})
+
+
+def test_the_table_of_what_works_with_what_is_current():
+    page = (ROOT / "docs/compatibility.md").read_text()
+    assert page == compatibility_page.markdown() + "\n", "run `make docs`"
+
+
+NO_FLAGS = {*ALGORITHM_KINDS, SEVERAL_AGENTS}
+VALUES = {"auxiliary_tasks": "pixel_control", "ensemble_repeats": "1,2", "action_repeat": 2}
+VALUES |= {"replay_mean": 1, "demonstrations": "random", "baselines": "random"}
+
+
+def flags_of(*options):
+    pairs = (each.partition("=") for each in options if each != SEVERAL_AGENTS)
+    return {"preset": "none", "use_GAE": False} | {k: v or VALUES.get(k, True) for k, _, v in pairs}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_flags_that_the_table_allows_are_accepted_and_the_others_refused(algorithm):
+    needed = ["demonstrations"] * (algorithm == "bc")
+    for option in compatibility_page.OPTIONS:
+        flags = flags_of(option, *needed) | {"algorithm": algorithm}
+        if conflict := compatibility_page.conflict_of(algorithm, option):
+            with pytest.raises(tfrl.UserError, match=re.escape(conflict.reason)):
+                resolve(flags)
+        else:
+            assert resolve(flags).config.choice.algorithm == algorithm
+
+
+@pytest.mark.parametrize(
+    "conflict", [each for each in CONFLICTS if each.first not in NO_FLAGS], ids=str
+)
+def test_options_that_exclude_each_other_are_refused_with_the_reason(conflict):
+    for option in conflict.options:
+        with pytest.raises(tfrl.UserError, match=re.escape(conflict.reason)):
+            resolve(flags_of(conflict.first, option))

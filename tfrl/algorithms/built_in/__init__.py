@@ -1,0 +1,1 @@
+"""The built-in algorithms. They use only `toolkit` and each other, as your own file can."""

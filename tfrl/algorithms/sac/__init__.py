@@ -1,1 +1,0 @@
-"""Soft actor-critic, and its networks."""
