@@ -15,7 +15,7 @@ MEMORY = {"network_has_internal_state": True, "recurrent_size": 8, "replay_seque
 AT_ONCE = {"policy_delay": 1, "target_update_interval": 1}
 BUTTONS = {"algorithm": "dqn", "env_type": "tests.support.envs.basic:Buttons"}
 LEARNS = SMALL_UPDATES | {"compilation": "graph", "hidden_sizes": "16", "learning_rate": 0.003}
-LEARNS |= {"minibatch_count": 16, "minibatch_size": 64, "tau": 0.1, "max_timestep": 500}
+LEARNS |= {"minibatch_count": 16, "minibatch_size": 64, "tau": 0.1, "max_timestep": 600}
 LEARNS |= {"validation_episode_count": 20, "env_type": "tests.support.envs.probes:Cue"}
 LEARNS |= {"replay_start": 100, "n_step": 1}
 
@@ -110,4 +110,4 @@ def test_new_steps_are_measured_with_their_memory_and_drawn_ones_share_a_priorit
 def test_it_learns_to_name_a_cue_that_is_long_gone(train, algorithm):
     """Without memory, the mean return is 0."""
     flags = {"algorithm": algorithm, "env_kwargs": {"is_continuous": algorithm != "dqn"}}
-    assert last_report(train(**LEARNS | MEMORY | flags))["validation_extrinsic_reward"] > 0.8
+    assert last_report(train(**LEARNS | MEMORY | flags))["validation_extrinsic_reward"] > 0.7

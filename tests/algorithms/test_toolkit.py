@@ -123,4 +123,5 @@ def test_the_flags_that_the_table_allows_are_accepted_and_the_others_refused(alg
 def test_options_that_exclude_each_other_are_refused_with_the_reason(conflict):
     for option in conflict.options:
         with pytest.raises(tfrl.UserError, match=re.escape(conflict.reason)):
-            resolve(flags_of(conflict.first, option))
+            own = {"algorithm": "dqn"} if conflict.first == "hindsight" else {}
+            resolve(flags_of(conflict.first, option) | own)

@@ -42,12 +42,11 @@ def test_targets_add_the_current_novelty_and_only_fresh_steps_train_it(algorithm
 
 @pytest.mark.parametrize("algorithm", ["sac", "dqn"])
 def test_novelty_climbs_a_ladder_that_chance_does_not(train, algorithm):
-    """Random play reaches the top once in 4,096 episodes, and this has under 800."""
-    flags = {"novelty": "rnd", "max_timestep": 1500, "minibatch_count": 8, "gamma": 0.9}
-    flags |= {"validation_episode_count": 0, "n_step": 1, "intrinsic_size": 16}
-    flags |= {"intrinsic_gamma": 0.5, "learning_rate": 0.003}
+    """Random play reaches the top in one of 2,000 episodes, and this has about 160."""
+    flags = {"novelty": "rnd", "max_timestep": 2200, "minibatch_count": 8, "gamma": 0.9}
+    flags |= {"validation_episode_count": 0, "learning_rate": 0.003, "final_epsilon": 0.2}
     episodes = training_episodes(train(**LEARNS | probe("Ladder", algorithm) | flags))
-    assert sum(each["extrinsic_reward"] for each in episodes) > 10
+    assert sum(each["extrinsic_reward"] for each in episodes) >= 3
 
 
 @pytest.mark.parametrize(("algorithm", "acting"), [("sac", "actor/policy"), ("dqn", "critic/q")])

@@ -106,20 +106,23 @@ class Cue(Base):
 
 
 class Ladder(Base):
-    """Only the top of twelve rungs pays. One action climbs, by turns, and the other ends it."""
+    """Only the top of twelve rungs pays. One action climbs, by turns, and the other falls down."""
 
-    observation_space = spaces.Discrete(13)
+    observation_space, limit = spaces.Discrete(13), 14
 
     def __init__(self, is_continuous=False):
         if is_continuous:
             self.action_space = ONE_NUMBER
 
+    def begin(self, options):
+        self.rung = 0
+
     def observe(self):
-        return self.t
+        return self.rung
 
     def act(self, action):
-        climbs = (np.ravel(action)[0] > 0) == self.t % 2
-        return float(climbs and self.t == 12), not climbs or self.t == 12
+        self.rung = (self.rung + 1) * int((np.ravel(action)[0] > 0) == self.rung % 2)
+        return float(self.rung == 12), self.rung == 12
 
 
 class FlipBits(Base):

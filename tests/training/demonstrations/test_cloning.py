@@ -166,7 +166,7 @@ def test_off_policy_algorithms_replay_them_in_half_of_each_update(train, monkeyp
 
     def counted(self, drawn, store):
         widths.add(("shown" if store is self._demonstrations else "own", drawn.ids.shape[1]))
-        relabel(self, drawn, store)
+        return relabel(self, drawn, store)
 
     monkeypatch.setattr(TransitionReplay, "_relabelled", counted)
     updates = {"replay_start": 8, "minibatch_count": 1, "minibatch_size": 4}

@@ -180,7 +180,8 @@ def fit_normalizers(
         if (moments := head.moments) is None:
             continue
         if not float(moments.count):
-            values = np.concatenate([each.observation[name][:-1] for each in episodes])
+            own = [e for e in episodes if _fills(network, name, e)] or episodes
+            values = np.concatenate([each.observation[name][:-1] for each in own])
             for part in np.array_split(values, 1 + values.nbytes // (16 << 20)):
                 moments.merge(head.batch_moments(tf.constant(part), tf.ones(len(part), tf.bool)))
             # What the teacher never varied would be magnified without limit once the agent does.
@@ -193,6 +194,12 @@ def fit_normalizers(
     if scale is not None and not float(scale.count) and episodes[0].has_rewards:
         returns = running_returns(episodes, config)[:, None]
         scale.merge(moments_of(tf.constant(returns), tf.ones(len(returns))))
+
+
+def _fills(network: Network, head: str, episode: Demonstration) -> bool:
+    """Whether the episode is of a policy that sees this observation head."""
+    rows = network.model.rows_with(head, episode.observation)
+    return rows is None or bool(rows[0])
 
 
 class Cloning:

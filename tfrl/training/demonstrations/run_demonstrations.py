@@ -27,7 +27,7 @@ class RunDemonstrations:
         is_resumed: bool,
     ) -> None:
         """Reads and checks them, and writes nothing. A resumed run takes its own copy."""
-        self._folder, self._supervisor = folder, supervisor
+        self._folder, self._spec, self._supervisor = folder, spec, supervisor
         if folder.demonstrations.exists() and not folder.is_run():
             raise UserError(f"Training would overwrite {folder.demonstrations}. Change --log_dir.")
         run, has_memory = config.run, config.network.network_has_internal_state
@@ -66,7 +66,7 @@ class RunDemonstrations:
             return
         for episode in self.episodes:
             seen = {name: each[:-1, None] for name, each in episode.observation.items()}
-            ranges.add(seen, np.ones((episode.length, 1), bool))
+            ranges.add_turns(self._spec, seen, np.ones((episode.length, 1), bool))
 
     def save(self) -> None:
         if not self._is_saved:
