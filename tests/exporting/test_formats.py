@@ -174,8 +174,10 @@ def test_inputs_of_other_shapes_are_never_valid(exported, kind):
         {"env_type": "PointReach-v0", "algorithm": "td3", "env_kwargs": {"agent_count": 2}}
         | SMALL_UPDATES,
         {"env_type": "Taxi-v4", "novelty": "rnd", "training_state_size": 2, "activation": "elu"},
+        {"env_type": "Pendulum-v1", "algorithm": "sac", "critic_normalization": "hyperspherical"}
+        | SMALL_UPDATES,
     ],
-    ids=["images", "ensemble", "groups", "categories and novelty"],
+    ids=["images", "ensemble", "groups", "categories and novelty", "hyperspherical"],
 )
 def test_each_kind_of_policy_passes_its_check(train, command, flags):
     run = train(**flags, max_episode_steps=20, max_timestep=16, validation_episode_count=0)

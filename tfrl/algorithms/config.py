@@ -72,6 +72,11 @@ class LearningConfig:
         return not all(head.is_episodic for head in self.value_heads)
 
     @property
+    def replays(self) -> bool:
+        """Whether it has replayed updates. Auxiliary tasks keep a store without any."""
+        return self.is_off_policy or self.replay.replay_mean > 0
+
+    @property
     def uses_composites(self) -> bool:
         return self.has_store or self.returns.episode_return
 

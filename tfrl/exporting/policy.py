@@ -83,7 +83,8 @@ def _one_policy(config: TrainConfig, whole: Agent, index: int) -> Agent:
     network = dataclasses.replace(config.network, separate_actor_from_critic=True)
     own = dataclasses.replace(config, network=network).agent
     agent = Agent(own, spec, make_compiler(own, spec))
-    acting = {k: v for k, v in agent.network.variables.items() if k.startswith(_ACTING)}
+    shared = agent.network.variables.keys() & trained.variables.keys()  # No auxiliary task's.
+    acting = {name: agent.network.variables[name] for name in shared if name.startswith(_ACTING)}
     assign(acting, values_of(trained.variables))
     if (own_novelty := agent.network.intrinsic) and trained.intrinsic:
         # The actor may read the predictor's last layer. The others read every policy's heads.

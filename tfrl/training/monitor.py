@@ -145,8 +145,7 @@ class Monitor:
         has_converged: it has stopped early, so a larger --max_timestep would change nothing.
         """
         config = self._global_agent.config
-        should_replay = config.replay.replay_mean or config.is_off_policy
-        if should_replay and not self._statistics.has_replayed:
+        if config.replays and not self._statistics.has_replayed:
             log.warning(
                 "Nothing was replayed. The store had less than --replay_start, or no step that "
                 "the --replay_only_* flags allow. It takes steps only as whole composite batches."

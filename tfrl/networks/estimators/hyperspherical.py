@@ -62,7 +62,7 @@ def _outputs(weights: list[Any], joined: Any, ops: Any, unit: Callable[[Any], An
     """ops: NumPy or TensorFlow. unit: scales each row to a length of 1."""
     embed, up, down, hidden, out, *scales, bias = weights[:_DISTRIBUTION_WEIGHTS]
     relu = functools.partial(np.maximum, 0) if ops is np else tf.nn.relu
-    shifted = ops.concat([joined, _SHIFT + 0 * joined[:, :1]], axis=1)
+    shifted = ops.concat([joined, _SHIFT * ops.ones_like(joined[:, :1])], axis=1)
     features = unit(unit(shifted) @ embed * scales[0])
     changed = unit(relu(features @ up * scales[1]) @ down)
     share = 0.5 + (scales[2] - 1) / math.sqrt(features.shape[1])

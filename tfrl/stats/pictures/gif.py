@@ -63,7 +63,8 @@ class GifFrames:
         self._right = _MARGIN
         self._lay_out()
         below = _TOP + _PANEL_HEIGHT + (50 if any(each.axes for each in heatmaps) else 30)
-        self._size = max(self._right, 560), below + _PLOT_HEIGHT + 28
+        text_end = _glyph(" ", 12).width * min(max(map(len, captions)), _MAX_TEXT_COLUMNS)
+        self._size = max(self._right, text_end + 2 * _MARGIN, 560), below + _PLOT_HEIGHT + 28
         self._plot = Box(_MARGIN + 40, below, self._size[0] - 2 * _MARGIN - 46, _PLOT_HEIGHT)
         with warnings.catch_warnings(action="ignore"):  # The font may lack letters of users' names.
             self._background = self._draw_background(title)
