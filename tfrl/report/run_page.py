@@ -93,7 +93,9 @@ class Report:
 
     def _continuous_actions(self) -> int:
         with contextlib.suppress(UserError):
-            return ActionSpec(read_spaces(self._folder).action).number_count
+            return sum(
+                ActionSpec(p.action).number_count for p in read_spaces(self._folder).policies
+            )
         return 0
 
 

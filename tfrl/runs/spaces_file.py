@@ -26,48 +26,32 @@ class StoredPolicy(NamedTuple):
     mask_source: str | None
 
 
-class StoredGame(NamedTuple):
-    """The agents and policies of a PettingZoo environment."""
-
-    agents: dict[str, int]
-    """Each agent's index in `policies`."""
-    policies: list[StoredPolicy]
-    state: spaces.Space | None
-
-    def roster(self, config: TrainConfig) -> Roster:
-        shared = self.state, config.environment, config.network.parameters_type
-        policies = tuple(
-            policy_spaces(*each[:3], *shared)._replace(mask_source=each.mask_source)
-            for each in self.policies
-        )
-        return Roster(tuple(self.agents), tuple(self.agents.values()), policies)
-
-
 class StoredSpaces(NamedTuple):
     """The contents of spaces.json: what a policy needs to know about its environment."""
 
-    observation: spaces.Space
-    action: spaces.Space
-    mask_source: str | None
+    policies: list[StoredPolicy]
+    agents: dict[str, int]
+    """Each agent's index in `policies`. Empty for a lone agent."""
+    state: spaces.Space | None
     reward_shape: tuple[int, ...]
     agent_count: int
     masks_force_bits: bool
-    game: StoredGame | None
 
     def spec(self, config: TrainConfig) -> EnvironmentSpec:
-        environment = config.environment
-        if self.game:
-            return config.agent.acting_in(game_spec(environment, False, self.game.roster(config)))
-        observations = observed(self.observation, environment, config.network.parameters_type)
-        actions = ActionSpec(self.action, self.masks_force_bits)
+        own, float_type = config.environment, config.network.parameters_type
+        if self.agents:
+            policies = tuple(
+                policy_spaces(*each[:3], self.state, own, float_type)._replace(
+                    mask_source=each.mask_source
+                )
+                for each in self.policies
+            )
+            roster = Roster(tuple(self.agents), tuple(self.agents.values()), policies)
+            return config.agent.acting_in(game_spec(own, False, roster))
+        _, observation, action, source = self.policies[0]
+        parts = observed(observation, own, float_type), ActionSpec(action, self.masks_force_bits)
         spec = EnvironmentSpec(
-            environment,
-            False,
-            observations,
-            actions,
-            self.mask_source,
-            reward_shape=self.reward_shape,
-            agent_count=self.agent_count,
+            own, False, *parts, source, reward_shape=self.reward_shape, agent_count=self.agent_count
         )
         return config.agent.acting_in(spec)
 
@@ -97,22 +81,23 @@ def _describe_policy(own: EnvironmentSpec | PolicySpaces) -> dict[str, Any]:
     }
 
 
-def _read_policy(stored: dict[str, Any]) -> tuple[spaces.Space, spaces.Space, str | None]:
-    return build_space(stored["observation"]), build_space(stored["action"]), stored["mask_source"]
+def _read_policy(stored: dict[str, Any]) -> StoredPolicy:
+    own = build_space(stored["observation"]), build_space(stored["action"])
+    return StoredPolicy(stored.get("name", ""), *own, stored["mask_source"])
 
 
 def read_spaces(folder: RunFolder) -> StoredSpaces:
     path = folder.spaces
     try:
         stored = migrated_spaces(json.loads(path.read_bytes()))
-        return StoredSpaces(
-            *_read_policy(stored),
-            tuple(stored["reward_shape"]),
-            stored["agent_count"],
-            stored["masks_force_bits"],
-            _read_game(stored) if "agents" in stored else None,
-        )
-    except (OSError, ValueError, LookupError, TypeError, AssertionError):
+        policies = [_read_policy(each) for each in stored.get("policies", [stored])]
+        agents = dict(stored.get("agents", {}))
+        if set(agents.values() or [0]) != set(range(len(policies))):
+            raise ValueError("The agents do not match the policies.")
+        state = build_space(stored["state"]) if stored.get("state") else None
+        rest = tuple(stored["reward_shape"]), stored["agent_count"], stored["masks_force_bits"]
+        return StoredSpaces(policies, agents, state, *rest)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, AssertionError):
         raise UserError(
             f"{path} is missing or damaged. Restore it; resuming the run also writes it anew."
         ) from None
@@ -187,14 +172,6 @@ def _meaning(spec: EnvironmentSpec, same_agents: bool) -> dict[str, tuple[Any, .
     if spec.mask_size and not spec.actions.masks_force_bits:
         parts["the action mask"] = ("one entry for each bit that may be set",)
     return parts
-
-
-def _read_game(stored: dict[str, Any]) -> StoredGame:
-    policies = [StoredPolicy(each["name"], *_read_policy(each)) for each in stored["policies"]]
-    if set(dict(stored["agents"]).values()) != set(range(len(policies))):
-        raise ValueError("The agents do not match the policies.")
-    state = build_space(stored["state"]) if stored["state"] else None
-    return StoredGame(dict(stored["agents"]), policies, state)
 
 
 def describe_space(space: spaces.Space) -> dict[str, Any]:

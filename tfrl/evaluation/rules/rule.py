@@ -19,7 +19,7 @@ from tfrl.exporting.policy import LoadedAgent, Policy
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings.named_code import check_code_is_trusted
-from tfrl.runs.spaces_file import StoredPolicy, StoredSpaces, read_spaces
+from tfrl.runs.spaces_file import read_spaces
 from tfrl.spaces import masks
 from tfrl.spaces.action_values import Misfit, check_legal, read_action
 from tfrl.spaces.actions import Action
@@ -205,8 +205,7 @@ class RuleEntry(NamedTuple):
             )
         if folder := self.run:
             # A run with one policy plays any agent of its spaces, whatever it called its own.
-            game = read_spaces(folder).game
-            own = agent if game and len(game.policies) > 1 else None
+            own = agent if len(read_spaces(folder).policies) > 1 else None
             loaded = load_opponent(folder, self.checkpoint, own, self.trusted)
             return AgentRule(entry, loaded, self.greedy)
         if entry.endswith(".py"):
@@ -274,12 +273,10 @@ def check_fits(
     """Refuses a run with other spaces. agent: whose policy is to act, if it has several."""
     stored, wrappers = read_spaces(folder), read_stored(folder).config.environment.env_wrappers
     check_same_layout(read_layout(folder.path), spec.config.table_layout)
-    theirs: StoredSpaces | StoredPolicy = stored
-    if stored.game and len(stored.game.policies) > 1:
-        if agent not in stored.game.agents:
-            named = "a single agent" if agent is None else agent
-            raise UserError(f"--{flag}: the run in {folder} has no policy for {named}.")
-        theirs = stored.game.policies[stored.game.agents[agent]]
+    if len(stored.policies) > 1 and agent not in stored.agents:
+        named = "a single agent" if agent is None else agent
+        raise UserError(f"--{flag}: the run in {folder} has no policy for {named}.")
+    theirs = stored.policies[stored.agents.get(agent or "", 0)]
     here = spec.observations.space, spec.actions.space
     if difference := space_difference((theirs.observation, theirs.action), here):
         hint = " It had --env_wrappers." if wrappers else ""
