@@ -8,8 +8,7 @@ from tfrl.algorithms.acting.agent import Agent
 from tfrl.algorithms.acting.pool_actor import PoolNoise, training_actor
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.replay_layout import composite_rules
-from tfrl.environment.backends.base import Backend
-from tfrl.environment.backends.choice import ORIGINALS, is_controllable, open_backend
+from tfrl.environment.backends.choice import ORIGINALS, is_controllable
 from tfrl.environment.backends.graph import GraphCollector
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.manager import EnvironmentManager
@@ -77,17 +76,13 @@ def make_worker(
             return GraphCollector(
                 spec, agent, shape, noise, config.has_non_episodic_head, source.calls
             )
-
-        def open_environments(episodes: EpisodeSource) -> Backend:
-            return open_backend(spec, backend, indices, episodes, supervisor)
-
         rollouts: RolloutSource
         if in_processes and backend == "gymnasium":
             policy = training_actor(agent, lambda each: NumpyPolicy(each.network, critic=False))
             rollouts = in_processes(policy, indices, source)
         else:
             actor = training_actor(agent, lambda each: each.actor(critic=False))
-            rollouts = LocalRollouts(spec, open_environments, source, actor, supervisor)
+            rollouts = LocalRollouts(spec, backend, indices, source, actor, supervisor)
             cleanup.callback(rollouts.release)
         return PythonCollector(rollouts, shape, noise, agent.network.dtype)
 

@@ -56,11 +56,10 @@ def open_backend(
     seed = spec.usable_seed(source.plan.start(indices[0]).seed)
     if backend == "subprocess":
         return SubprocessBackend(spec, indices, source, supervisor)
-    if backend == ORIGINALS:
-        return open_in_process(spec, indices, source)
     if backend == "envpool":
         return open_envpool(spec, len(indices), seed)
-    vector_form = open_vector_form(spec, len(indices), seed) if may_use_vector_form(spec) else None
+    may_imitate = backend != ORIGINALS and may_use_vector_form(spec)
+    vector_form = open_vector_form(spec, len(indices), seed) if may_imitate else None
     return vector_form or open_in_process(spec, indices, source)
 
 

@@ -1,11 +1,11 @@
 """The collector that produces rollouts from Python environments."""
 
-from collections.abc import Callable
 from typing import Any, Protocol, cast
 
 import numpy as np
 
 from tfrl.environment.backends.base import Backend, SeededBackend
+from tfrl.environment.backends.choice import open_backend
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
 from tfrl.environment.spec import EnvironmentSpec
@@ -79,20 +79,20 @@ class LocalRollouts:
     def __init__(
         self,
         spec: EnvironmentSpec,
-        open_backend: Callable[[EpisodeSource], Backend],
+        backend_name: str,
+        indices: range,
         source: EpisodeSource,
         actor: Actor,
         supervisor: Supervisor,
     ) -> None:
-        self._spec, self._open_backend, self._actor = spec, open_backend, actor
-        self._source, self._supervisor = source, supervisor
+        self._spec, self._kind, self._indices = spec, backend_name, indices
+        self._source, self._actor, self._supervisor = source, actor, supervisor
         self._backend: Backend | None = None
         self._decisions = 0
         self._open()
 
     def play(self, noise: np.ndarray) -> Rollout:
-        if self._backend is None:
-            self._open()
+        self._open()
         self._decisions += len(noise)
         self._actor.refresh()
         spec, loop, shape = self._spec, self._loop, noise.shape[:2]
@@ -148,16 +148,18 @@ class LocalRollouts:
         return backend is not None
 
     def control(self, call: EnvironmentCall) -> list[Any]:
-        if self._backend is None:
-            self._open()
+        self._open()
         answers = cast(SeededBackend, self._backend).control(call)
         self._source = self._source.with_call(call)
         return answers
 
     def _open(self) -> None:
-        self._backend = backend = self._open_backend(self._source.skipping(self._decisions))
+        if self._backend is not None:
+            return
+        source, supervisor = self._source.skipping(self._decisions), self._supervisor
+        self._backend = open_backend(self._spec, self._kind, self._indices, source, supervisor)
         try:
-            self._loop = open_acting_loop(self._spec, backend, self._actor, self._supervisor)
+            self._loop = open_acting_loop(self._spec, self._backend, self._actor, supervisor)
         except BaseException:
             self.release()
             raise

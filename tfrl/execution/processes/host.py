@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tfrl.environment.backends.base import Backend
-from tfrl.environment.backends.choice import open_backend
 from tfrl.environment.contract.generators import with_private_generators
 from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import EpisodeSource
@@ -45,14 +43,10 @@ class WorkerHost(contextlib.ExitStack):
     def open(self, policy: Actor, indices: range, among: range, source: EpisodeSource) -> None:
         """Opens training environments. among: those of the whole batch that they are part of."""
         spec, supervisor = self._spec, self._supervisor
-
-        def open_environments(episodes: EpisodeSource) -> Backend:
-            return open_backend(spec, "gymnasium", indices, episodes, supervisor)
-
         self.enter_context(seeded_globals(source.plan.start(indices[0]).seed))
         rows = slice(indices.start - among.start, indices.stop - among.start)
         self._actor = FixedRows(policy, spec, len(among), rows)
-        self._rollouts = LocalRollouts(spec, open_environments, source, self._actor, supervisor)
+        self._rollouts = LocalRollouts(spec, "gymnasium", indices, source, self._actor, supervisor)
         self.callback(self._rollouts.release)
 
     def collect(self, policy: Actor, noise: np.ndarray) -> Rollout:
