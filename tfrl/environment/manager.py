@@ -90,13 +90,11 @@ class EnvironmentManager:
         open_originals: given if the collector only imitates the environments, as a twin does.
         """
         self._open_originals, self._lock = open_originals, threading.Lock()
-        self._indices, self._value_check = indices, spec.value_check
+        self._spec, self._indices = spec, indices
         self.collector = collector
         self._scorer = scorer
         self._composer, self._visits = composer, visits
         self._regrouper = make_regrouper(spec, indices, joins_returns=composer is not None)
-        self._float_type = spec.observations.float_type
-        self._actions = spec.actions
         self._heads = reward_heads
         self._needs_reset_observation = not all(head.is_episodic for head in value_heads)
         self._manipulator = rewards.make_manipulator(spec.config.extrinsic_reward_manipulator)
@@ -242,7 +240,7 @@ class EnvironmentManager:
         ]
         return ExperienceBatch(
             trajectory=trajectory,
-            reward=reward.astype(self._float_type),
+            reward=reward.astype(self._spec.observations.float_type),
             return_so_far=np.stack(returns, -1),
             log_prob=self._regrouper.acting_log_prob(scores.log_prob),
             value=scores.value,
@@ -263,7 +261,7 @@ class EnvironmentManager:
         return Steps(
             observation=rollout.observation,
             action=rollout.action,
-            policy=self._actions.in_reward_units(scores.policy[played], scale[0]),
+            policy=self._spec.actions.in_reward_units(scores.policy[played], scale[0]),
             value=value[..., 0] * scale[0],
             raw_reward=result["raw_reward"],
             manipulated_reward=step_rewards.sum(-1),
@@ -298,11 +296,8 @@ class EnvironmentManager:
             summary = with_statistics(summary, ending.statistics)
             environment, step = self._indices[column], int(self._steps_taken[column])
             key = summary.get("seed", (environment << 80) | (step << 24) | time)
-            trace, past = (
-                traces.get((time, column)),
-                self._regrouper.past_version(rollout, (time, column)),
-            )
-            episodes.append(Episode(environment, summary, trace, key, past))
+            past = self._regrouper.past_version(rollout, (time, column))
+            episodes.append(Episode(environment, summary, traces.get((time, column)), key, past))
         self._totals += totals_by_step.sum(0)
         return episodes
 
@@ -315,11 +310,11 @@ class EnvironmentManager:
         def locate(row: Row) -> tuple[str, str]:
             return f"Environment {self._indices[row[1]]}", f" at its step {step_after(*row)}"
 
-        self._value_check.enforce(rollout.observation, locate, result["steps"] > 0)
+        self._spec.value_check.enforce(rollout.observation, locate, result["steps"] > 0)
         is_last = result["terminated"] | result["truncated"]
         is_last[-1] = True
         times, columns = is_last.nonzero()
-        self._value_check.enforce(
+        self._spec.value_check.enforce(
             {name: each[times, columns] for name, each in rollout.final_observation.items()},
             lambda row: locate((times[row] + 1, columns[row])),
             ~result["terminated"][times, columns],

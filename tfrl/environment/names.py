@@ -10,7 +10,7 @@ import gymnasium as gym
 from tfrl.environment.opening.raw_reward import layers_of
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.spaces.names import HeadNames, has_same_entries, read_names
-from tfrl.spaces.nesting import leaves, pick
+from tfrl.spaces.nesting import leaves
 from tfrl.system.errors import one_line
 from tfrl.system.messages import log
 
@@ -112,5 +112,5 @@ def _part(given: Any, path: tuple[Any, ...]) -> Any:
     for key in path:
         if given is None or (isinstance(given, Mapping) and key not in given):
             return None
-        given = pick(given, (key,))
+        given = given[key]
     return given

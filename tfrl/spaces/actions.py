@@ -224,9 +224,8 @@ class ActionSpec:
     def uniform(self, mask: np.ndarray, generator: np.random.Generator) -> Any:
         """As `random`, but bounded numbers are uniform, as Gymnasium samples them."""
         action = self._random_action(mask, generator)
-        for head in self.heads:
-            if isinstance(head, ContinuousHead) and head.is_bounded:
-                action.numbers[0, head.columns] = generator.uniform(-1, 1, len(head.centre))
+        if len(bounded := self.bounded_numbers):
+            action.numbers[0, bounded] = generator.uniform(-1, 1, len(bounded))
         return self.decode(action)[0]
 
     def _random_action(self, mask: np.ndarray, generator: np.random.Generator) -> Action:

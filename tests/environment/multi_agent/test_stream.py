@@ -44,7 +44,7 @@ def test_a_composite_is_one_agents_decisions_across_rollouts(length):
     with Rig(env_type=game("Bazaar"), compilation="graph", **flags) as rig:
         rollouts = collected(rig, 40 // length)
         manager = rig.workers[0].manager
-        truth = manager.collector._source._backend._runners[0].env.game.decisions
+        truth = manager.collector._source._backend.runners[0].env.game.decisions
     acted, episodes, found = {}, {}, composites(rollouts)
     for batch in reversed([each.batch for each in rollouts]):
         seen = batch.trajectory.observation

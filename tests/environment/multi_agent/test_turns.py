@@ -19,7 +19,7 @@ def test_each_decision_gets_its_own_reward_and_next_observation_once(seed, lengt
     with Rig(env_type=game("Bazaar"), environment_count=1, batch_size=length, seed=seed) as rig:
         batches = [rig.collect().batch for _ in range(60 // length)]
         backend = rig.workers[0].manager.collector._source._backend
-        truth = backend._runners[0].env.game.decisions
+        truth = backend.runners[0].env.game.decisions
     found = [each for batch in batches for each in decisions(batch)]
     assert sum(batch.step_count for batch in batches) == 180
     assert len({each[0] for each in found}) == len(found) >= 180 - 3

@@ -91,15 +91,11 @@ class NextStepBackend:
             self._lives = np.array(info["lives"])
         if GOOD_STEP in info:
             result["is_flagged"] = info[GOOD_STEP]
-        finals = {
-            column: (
-                {name: values[column] for name, values in view.observation.items()},
-                Ending(
-                    None, with_success(_statistics(info, column)) | self._info_sums.take(column)
-                ),
-            )
-            for column in self._is_resetting.nonzero()[0].tolist()
-        }
+        finals = {}
+        for column in self._is_resetting.nonzero()[0].tolist():
+            last = {name: values[column] for name, values in view.observation.items()}
+            statistics = with_success(_statistics(info, column)) | self._info_sums.take(column)
+            finals[column] = last, Ending(None, statistics)
         self._any_resets = bool(finals)
         return VectorStep(view, result, {}, finals)
 

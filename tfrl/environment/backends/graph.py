@@ -146,13 +146,10 @@ class GraphCollector:
             snapshot = before.astype(np.float64, order="C").view(np.uint8)
         if spec.mask_size:
             check_some_action_is_legal(spec.actions, masks[0])
-        endings = {
-            (time, column): Ending(
-                None,
-                with_success(numeric_fields({k: v[time, column] for k, v in statistics.items()})),
-            )
-            for time, column in np.argwhere(result["is_over"]).tolist()
-        }
+        endings = {}
+        for time, column in np.argwhere(result["is_over"]).tolist():
+            last = numeric_fields({name: each[time, column] for name, each in statistics.items()})
+            endings[time, column] = Ending(None, with_success(last))
         return Rollout(
             observation=seen[0],
             final_observation=seen[1],

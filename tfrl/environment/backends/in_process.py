@@ -41,20 +41,15 @@ class InProcessBackend:
         self._empty = np.empty((self.count, 0), bool)
         self._episode_counts = [0] * self.count
         self._is_playing = [False] * self.count
-        self._runners: list[EnvRunner] = []
+        self.runners: list[EnvRunner] = []
         self.given: list[Any] | None = None
         """Actions as the environments take them, which a rule has chosen in the policy's place."""
         try:
             for index in indices:
-                self._runners.append(self._open(index))
-                self._catch_up(self._runners[-1], index)
+                self._add_runner(index)
         except BaseException:
             self.close()
             raise
-
-    @property
-    def runners(self) -> list[EnvRunner]:
-        return self._runners
 
     def reset(self, skipped: list[int] | None = None, source: EpisodeSource | None = None) -> View:
         """Starts an episode in each environment. skipped: episodes to skip, after a restart."""
@@ -68,7 +63,7 @@ class InProcessBackend:
         outcomes: list[Any] = [
             runner.quick_step(decoded) if is_playing else None
             for runner, decoded, is_playing in zip(
-                self._runners, self.given or self._decode(action), self._is_playing, strict=True
+                self.runners, self.given or self._decode(action), self._is_playing, strict=True
             )
         ]
         others = {column: each for column, each in enumerate(outcomes) if type(each) is not float}
@@ -77,7 +72,7 @@ class InProcessBackend:
         for column, result in others.items():
             if result is None:
                 continue
-            runner = self._runners[column]
+            runner = self.runners[column]
             if runner.active is not None:
                 active[column] = runner.active
             if runner.events:
@@ -88,13 +83,13 @@ class InProcessBackend:
         return VectorStep(self._view(), results, active, finals, events)
 
     def control(self, call: EnvironmentCall) -> list[Any]:
-        return [apply_call(runner.env, call) for runner in self._runners]
+        return [apply_call(runner.env, call) for runner in self.runners]
 
     def call_for_dict(self, hook: str, *arguments: Any) -> dict[Any, Any]:
-        return dict(self._runners[0].call_for_dict(hook, *arguments))
+        return dict(self.runners[0].call_for_dict(hook, *arguments))
 
     def close(self) -> None:
-        for runner in self._runners:
+        for runner in self.runners:
             runner.close()
 
     def _records(self, outcomes: list[Any], others: dict[int, Any]) -> np.ndarray:
@@ -110,7 +105,7 @@ class InProcessBackend:
         return records
 
     def _decode_turns(self, action: Action) -> list[Any]:
-        return self._spec.lineup.decode(action, [each.agent for each in self._runners])
+        return self._spec.lineup.decode(action, [each.agent for each in self.runners])
 
     def _ending(self, runner: EnvRunner, result: StepResult) -> Ending:
         ending = runner.ending()
@@ -120,11 +115,11 @@ class InProcessBackend:
             ending = ending._replace(mask=runner.final_mask())
         return ending
 
-    def _open(self, index: int) -> EnvRunner:
+    def _add_runner(self, index: int) -> None:
         first = self.source.episode(index, 0)
         seed = first.start.seed if first else 0
         try:
-            return self._kind(
+            runner = self._kind(
                 self._spec, f"Environment {index}", self.source.renders(index), seed=seed
             )
         except CannotOpen as error:
@@ -133,10 +128,9 @@ class InProcessBackend:
             raise CannotOpen(
                 f"{error} If it allows only so many instances, lower --environment_count."
             ) from error.__cause__
-
-    def _catch_up(self, runner: EnvRunner, index: int) -> None:
-        """Repeats a hook's calls. They first came after a reset, and so may need one."""
-        if self.source.calls and (first := self.source.episode(index, 0)):
+        self.runners.append(runner)
+        # A hook's calls are repeated. They first came after a reset, and so may need one.
+        if self.source.calls and first:
             runner.reset(first.start)
             for call in self.source.calls:
                 apply_call(runner.env, call)
@@ -146,14 +140,14 @@ class InProcessBackend:
         self._episode_counts[column] += 1
         self._is_playing[column] = episode is not None
         if episode:
-            runner = self._runners[column]
+            runner = self.runners[column]
             runner.name = episode.name
             runner.reset(episode.start, episode.max_frames)
             if isinstance(runner, PlainRunner):
                 runner.attach(self._rows[column], self.source.step_cap)
 
     def _view(self) -> View:
-        runners = self._runners
+        runners = self.runners
         mask = np.array([each.mask for each in runners]) if self._spec.mask_source else self._empty
         snapshot = self._empty
         if self._spec.snapshot_size:

@@ -224,14 +224,14 @@ class Parallel(enum.Enum):
     EQUAL = enum.auto()
     DIFFERS = enum.auto()
     UNKNOWN = enum.auto()
-    """It does not repeat even alone, or an instance failed."""
+    """It does not repeat even alone."""
 
 
 def compare_in_parallel(spec: EnvironmentSpec, neighbours: Neighbours) -> Parallel:
     """Plays an episode while a second instance, on a thread or in a process, plays others.
 
     Instances that pass the survey, where they step in turn, may still share a scratch file or a
-    buffer within a step. spec: with the survey's findings.
+    buffer within a step. spec: with the survey's findings. An instance's failure is raised.
     """
     if spec.interference:
         return Parallel.DIFFERS
@@ -239,18 +239,13 @@ def compare_in_parallel(spec: EnvironmentSpec, neighbours: Neighbours) -> Parall
         is_apart = neighbours is Neighbours.OTHER_PROCESSES and not spec.reaches_out
         return Parallel.EQUAL if is_apart else Parallel.UNKNOWN
     kind = Player if neighbours is Neighbours.SAME_PROCESS else RemotePlayer
-    try:
-        with contextlib.closing(kind(spec, SURVEY_STEPS, seed=1)) as player:
-            alone = player.record()
-            for _ in range(2):  # One difference may be rare noise.
-                if _agrees_beside(player, alone, lambda: kind(spec, SURVEY_STEPS, seed=2)):
-                    return Parallel.EQUAL
-                if not all(is_same(alone, player.record()) for _ in range(4)):
-                    return Parallel.UNKNOWN
-    except EnvironmentHung:
-        raise
-    except (EnvironmentFailure, UserError):
-        return Parallel.UNKNOWN
+    with contextlib.closing(kind(spec, SURVEY_STEPS, seed=1)) as player:
+        alone = player.record()
+        for _ in range(2):  # One difference may be rare noise.
+            if _agrees_beside(player, alone, lambda: kind(spec, SURVEY_STEPS, seed=2)):
+                return Parallel.EQUAL
+            if not all(is_same(alone, player.record()) for _ in range(4)):
+                return Parallel.UNKNOWN
     return Parallel.DIFFERS
 
 

@@ -44,10 +44,7 @@ class ValueCheck:
 
     def __init__(self, observations: ObservationSpec, is_strict: bool) -> None:
         self._is_strict = is_strict
-        self._heads = {head.name: head for head in observations.all_heads}
-        self._limits: dict[str, tuple[np.ndarray, np.ndarray] | None] = {
-            head.name: _limits(head, head.low, head.high) for head in observations.all_heads
-        }
+        self._limits = {head: _limits(head, head.low, head.high) for head in observations.all_heads}
 
     def enforce(
         self,
@@ -73,12 +70,12 @@ class ValueCheck:
         is_used: bool [...]. The agent does not act on the other rows, so they need only be finite.
         """
         found: list[Fault] = []
-        for name, limits in self._limits.items():
+        for head, limits in self._limits.items():
             if limits:
-                values = observation[name]
+                values = observation[head.name]
                 is_inside = (values >= limits[0]) & (values <= limits[1])
                 if not is_inside.all():
-                    found += self._explain(self._heads[name], values, is_inside, is_used, label)
+                    found += self._explain(head, values, is_inside, is_used, label)
         return sorted(found)
 
     def _explain(
@@ -106,7 +103,7 @@ class ValueCheck:
                 what = f"a value outside its space in its {label}"
                 remedy = f"{allowed} The agent sees the value as it is."
             if not (is_fatal := is_category and self._is_strict):
-                self._limits[head.name] = _limits(head, np.array(-np.inf), np.array(np.inf))
+                self._limits[head] = _limits(head, np.array(-np.inf), np.array(np.inf))
             faults.append(Fault(tuple(row), head.name, what, remedy, is_fatal))
         return faults
 

@@ -103,12 +103,15 @@ def _describe(
         pays_late=play.pays_late,
         pool_share=own.self_play_pool_share if own.self_play and len(roster.seats) > 1 else 0.0,
     )
+    rate = env.metadata.get("render_fps")
+    if rate and roster.act_at_once:  # A frame lasts for a turn of each agent.
+        rate = rate * len(env.agents)
     return game_spec(
         config,
         training,
         roster,
         step_limit=env.step_limit * len(env.agents) if env.step_limit else None,
-        frames_per_second=_turns_per_second(env),
+        frames_per_second=rate,
         needs_short_seeds=needs_short_seeds,
         title=str(env.metadata.get("name") or type(env.game.unwrapped).__name__),
     )
@@ -125,7 +128,8 @@ def _declared_roster(env: TurnTaking, config: EnvironmentConfig, float_type: str
     policies = tuple(
         policy_spaces(name, *spaces[names.index(name)], state, config, float_type) for name in order
     )
-    return Roster(agents, tuple(map(order.index, names)), policies, _act_at_once(env))
+    act_at_once = env.is_parallel or bool(env.metadata.get("is_parallelizable"))
+    return Roster(agents, tuple(map(order.index, names)), policies, act_at_once)
 
 
 def _state_space(game: Any) -> gym.Space:
@@ -141,16 +145,6 @@ def _state_space(game: Any) -> gym.Space:
     if np.asarray(state).dtype.kind not in "biuf":
         raise UserError("--central_critic: declare a state_space, or return an array from state().")
     return gym.spaces.Box(-np.inf, np.inf, np.shape(state))
-
-
-def _turns_per_second(env: TurnTaking) -> float | None:
-    """Where all agents act at once, a frame lasts for a turn of each."""
-    rate = env.metadata.get("render_fps")
-    return rate * len(env.agents) if rate and _act_at_once(env) else rate
-
-
-def _act_at_once(env: TurnTaking) -> bool:
-    return env.is_parallel or bool(env.metadata.get("is_parallelizable"))
 
 
 class _OneAgent(gym.Env):

@@ -91,10 +91,8 @@ class TurnRegrouper(Regrouper):
         rows = concatenate([self._carried, new], axis=0)
         plans = [self._plan(rollout, column, rows[4]) for column in columns.tolist()]
         self._arrived = self._is_carried.nonzero()
-        self._is_carried, open_rows = (
-            np.zeros_like(self._is_carried),
-            np.zeros_like(rows[5][:count]),
-        )
+        self._is_carried[:] = False
+        open_rows = np.zeros(self._is_carried.shape, int)
         for column, plan in enumerate(plans):
             for agent, row in plan.cut_all(_WEIGHTLESS).items():
                 self._is_carried[agent, column], open_rows[agent, column] = True, row

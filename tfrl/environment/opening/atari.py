@@ -45,7 +45,7 @@ def make_preprocessed(
     source: EnvSpec, config: EnvironmentConfig, arguments: dict[str, Any]
 ) -> gym.Env:
     """The game with no-op starts, frame skip, max-pooling and 84x84 grey images."""
-    extras.import_modules_of(extras.ATARI, source.id)
+    extras.import_family(source.id, extras.ATARI)
     env = gym.make(source, disable_env_checker=True, **arguments | {"frameskip": 1})
     # The wrapper waits with action 0, which in Backgammon, for one, is a move.
     can_wait = isinstance(env.action_space, gym.spaces.Discrete)
@@ -87,17 +87,14 @@ def envpool_task(
         given.pop(name, None)
     frames = given.pop("max_num_frames_per_episode", 0)
     limits = [each for each in (limit, -(-frames // _frame_skip(config))) if each]
-    return (
-        task,
-        given
-        | {
-            "frame_skip": _frame_skip(config),
-            "stack_num": config.frame_stack,
-            "max_episode_steps": min(limits, default=10**8),  # It multiplies this, within 32 bits.
-            "use_fire_reset": False,
-            "noop_max": _MAX_NO_OPS if action_names[:1] == ("NOOP",) else 1,  # Its least.
-        },
-    )
+    preprocessing = {
+        "frame_skip": _frame_skip(config),
+        "stack_num": config.frame_stack,
+        "max_episode_steps": min(limits, default=10**8),  # It multiplies this, within 32 bits.
+        "use_fire_reset": False,
+        "noop_max": _MAX_NO_OPS if action_names[:1] == ("NOOP",) else 1,  # Its least.
+    }
+    return task, given | preprocessing
 
 
 def _frame_skip(config: EnvironmentConfig) -> int:

@@ -46,13 +46,10 @@ def family_of(env_id: str) -> Family | None:
     return next((family for family in _FAMILIES if re.match(family.ids, env_id)), None)
 
 
-def import_family(env_id: str) -> None:
+def import_family(env_id: str, family: Family | None = None) -> None:
     """Imports the packages that this id needs, which also registers its family's ids."""
-    if family := family_of(env_id):
-        import_modules_of(family, env_id)
-
-
-def import_modules_of(family: Family, env_id: str) -> None:
+    if not (family := family or family_of(env_id)):
+        return
     if family.extra in ("mujoco", "robotics"):
         _render_in_software_without_a_display()
     modules = [import_extra(module, family.extra, env_id) for module in family.modules]

@@ -54,19 +54,19 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
         return game
     extras.import_family(name)
     if name not in gym.registry and atari.names_a_game(env_type):
-        extras.import_modules_of(extras.ATARI, name)
+        extras.import_family(name, extras.ATARI)
     if name not in gym.registry:
         _register_from_plugins(name, location)
     if name in gym.registry:
         return gym.registry[name]
+    known = [each for ids in (gym.registry, *_game_registries().values()) for each in ids]
     if module is not None:
         raise UserError(
             f"--env_type: {location} neither defines nor registers '{name}'."
-            + suggestion(name, [*dir(module), *gym.registry, *_game_ids()])
+            + suggestion(name, [*dir(module), *known])
         )
-    similar = suggestion(name, [*gym.registry, *_game_ids()])
     raise UserError(
-        f"--env_type={env_type} is not a registered environment.{similar} "
+        f"--env_type={env_type} is not a registered environment.{suggestion(name, known)} "
         "For your own, use path/to/file.py:Class or module:Id."
     )
 
@@ -120,13 +120,6 @@ def _find_game(name: str) -> Callable[..., Any] | None:
         if game_id in registry:
             return functools.partial(_make_game, form, game_id)
     return None
-
-
-def _game_ids() -> list[str]:
-    """Those registered so far, for a suggestion."""
-    return list(
-        dict.fromkeys(each for registry in _game_registries().values() for each in registry)
-    )
 
 
 def _game_registries() -> dict[str, dict[str, Any]]:
