@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 import tfrl
+from tests.support.agents import last_report
 from tests.support.q_values import SMALL_UPDATES
 from tests.support.rig import QUICK, ROOT
 from tests.support.weights import assert_same_weights
@@ -43,6 +44,7 @@ def test_a_copy_of_sacs_file_trains_to_the_same_weights(train, tmp_path):
     copy = shutil.copy(inspect.getfile(sac), tmp_path / "copy.py")
     flags = SMALL_UPDATES | {"env_type": "Pendulum-v1", "max_episode_steps": 6}
     flags |= {"minibatch_count": 2, "compilation": "graph", "initial_temperature": 0.2}
+    flags |= {"process_count": 2}
     copied = train("copied", **flags, algorithm=f"{copy}:SAC")
     assert "temperature does nothing" not in train.output
     assert_same_weights(train(**flags, algorithm="sac"), copied)
@@ -59,9 +61,9 @@ def test_the_built_in_algorithms_use_only_documented_members():
     nodes = [node for path in BUILT_IN for node in ast.walk(ast.parse(path.read_text()))]
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     used = {each.attr for each in attributes if getattr(each.value, "id", "") in HANDED_IN}
-    inherited = {name for name in dir(tfrl.Algorithm) if not name.startswith("_")}
+    public = {name for name in (*dir(tfrl.Algorithm), *dir(toolkit)) if not name.startswith("_")}
     assert not [each.attr for each in attributes if re.match(r"_[a-z]", each.attr)]
-    assert (used | inherited | set(toolkit.__all__)) - documented == set()
+    assert (used | public) - documented == set()
 
 
 @pytest.mark.parametrize(
@@ -80,6 +82,16 @@ def test_a_mistake_in_own_networks_is_named(command, tmp_path, declaration, poli
     flags = QUICK | {"algorithm": f"{tmp_path}/own.py:Mine", "log_dir": tmp_path / "run"}
     status, _, error = command("train", **flags)
     assert status == 2 and message in error and not (tmp_path / "run").exists()
+
+
+def test_the_guides_example_learns_under_a_mask_and_with_memory(train, tmp_path):
+    guide = (ROOT / "docs/extending_toolkit.md").read_text()
+    (tmp_path / "twin_q.py").write_text(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
+    flags = SMALL_UPDATES | {"env_type": "tests.support.envs.probes:Narrowing", "gamma": 0}
+    flags |= {"network_has_internal_state": True, "recurrent_size": 4, "replay_sequence_length": 2}
+    flags |= {"compilation": "graph", "learning_rate": 0.03, "minibatch_count": 16}
+    folder = train(**flags, algorithm=f"{tmp_path}/twin_q.py:TwinQ", max_timestep=160)
+    assert last_report(folder)["validation_extrinsic_reward"] == 1 + 2
 
 
 def test_own_networks_must_be_importable_for_tests_and_exports(tmp_path):

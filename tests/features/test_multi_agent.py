@@ -154,6 +154,10 @@ def test_self_play_combines_with_the_loops_other_modes(train, flags):
         ({"algorithm": "dqn", "hindsight": True}, "--hindsight does not work with several agents"),
         ({"novelty": "rnd", "episodic_intrinsic_return": False}, "cannot go on past an episode"),
         ({"ensemble_repeats": "1,2"}, "--ensemble_repeats does not work with several"),
+        (
+            {"agent_policies": {"*": "*"}, "network_configuration": "tests.support.layers:Normed"},
+            "several policies' rows would be mixed",
+        ),
         ({"action_repeat": 2}, "--action_repeat does not work with several"),
         ({"env_wrappers": "gymnasium.wrappers:FlattenObservation"}, "--env_wrappers does not work"),
         ({"env_backend": "envpool"}, "does not support several agents"),

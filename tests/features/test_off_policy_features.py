@@ -105,6 +105,14 @@ def test_only_a_central_critic_reads_the_state():
     assert_numpy_acts_as_the_graph(rig)
 
 
+def test_your_own_layer_is_made_for_each_policy_and_a_critics_gets_the_state():
+    flags = {"network_configuration": "tests.support.layers:Joins", "central_critic": True}
+    rig = QRig(**game("Dials", "sac") | SEPARATE | flags, policy_delay=1)
+    kernels = ["actor/policy/user/0", "actor_1/policy/user/0", "critic_1/q_0/user/0"]
+    assert [rig.network.variables[name].shape[0] for name in kernels] == [2, 2, 3]
+    assert moved_by(rig.update, rig, kernels) == kernels
+
+
 def test_dqn_masters_nim_by_self_play(train):
     flags = {"self_play": True, "max_timestep": 1200, "minibatch_count": 8, "final_epsilon": 0.3}
     folder = train(**LEARNS | game("Nim", "dqn", pile=0) | flags, validation_episode_count=0)
@@ -114,6 +122,12 @@ def test_dqn_masters_nim_by_self_play(train):
     weights = last_weights(folder)
     acting = sum(each.size for name, each in weights.items() if name.startswith("critic"))
     assert acting <= weights["opponent_pool/0"].shape[1] < 2 * acting  # Without the target's.
+
+
+def test_the_general_preset_keeps_dqn_exploring_in_a_game(train):
+    flags = {"preset": "auto", "self_play": True}
+    folder = train(**SMALL_UPDATES | game("Nim", "dqn") | flags)
+    assert last_report(folder)["exploration_epsilon"] == 0.25 and "--n_step=1" in train.output
 
 
 def test_separate_policies_with_memory_each_recall_their_own_cue(train):

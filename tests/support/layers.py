@@ -21,6 +21,15 @@ class TakesDict(keras.layers.Layer):
         return tf.concat([inputs["seen/0"], inputs["seen/1"]], axis=1)
 
 
+class Joins(keras.layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.dense = keras.layers.Dense(4)
+
+    def call(self, inputs):
+        return self.dense(tf.concat(tf.nest.flatten(inputs), axis=1))
+
+
 class WrongRank(keras.layers.Layer):
     def call(self, inputs):
         return inputs[..., None]

@@ -47,8 +47,9 @@ def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     check_before_probing(config, trains=False)
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch():
-        spec = config.agent.acting_in(describe(config.environment, config.network.parameters_type))
-        return _check(fitting.fit_to_spaces(resolved, spec, flags).config, spec, supervisor)
+        spec = describe(config.environment, config.network.parameters_type)
+        config = fitting.fit_to_spaces(resolved, config.agent.acting_in(spec), flags).config
+        return _check(config, config.agent.acting_in(spec), supervisor)
 
 
 def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -> bool:

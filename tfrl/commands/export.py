@@ -207,7 +207,7 @@ def _write_checked(
 
 def _is_random(agent: Agent) -> bool:
     """Whether a user's layer gives another output at each call."""
-    return any(modes.is_unsteady for _, modes in agent.network.user_layers)
+    return any(modes.is_unsteady for _, modes, _ in agent.network.user_layers)
 
 
 def _check_is_free(output: Path, model: ModelFormat) -> None:

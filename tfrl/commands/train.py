@@ -169,6 +169,7 @@ def _fit_new_run(
 ) -> tuple[Resolved, EnvironmentSpec]:
     spec = environments.training_spec(resolved.config, supervisor)
     resolved = games.fit_to_game(fitting.fit_to_spaces(resolved, spec, flags), flags, spec)
+    spec = resolved.config.agent.acting_in(spec)  # The preset may have changed how it explores.
     spec, findings = _checked_spec(resolved.config, spec, supervisor)
     if findings and not resolved.config.run.initialize_from:
         resolved = fitting.fit_to_survey(resolved, flags, spec, findings)

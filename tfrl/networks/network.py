@@ -131,11 +131,10 @@ class Network:
 
     def update_layer_statistics(self, observation: Observation) -> None:
         """Lets batch normalisation and its like see observation [T, B, ...], where no loss does."""
-        layers = [layer for layer, modes in self.user_layers if modes.has_statistics]
-        if layers and not self.layers_may_differ:
-            inputs = user_input(self.prepare(observation).heads)
-            for layer in layers:
-                layer(inputs, training=True)
+        for layer, modes, names in self.user_layers:
+            if modes.has_statistics and not self.layers_may_differ:
+                heads = {name: self.inputs[name](observation[name]) for name in names}
+                layer(user_input(heads), training=True)
 
     def __call__(
         self,

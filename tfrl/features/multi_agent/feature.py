@@ -12,7 +12,6 @@ from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.networks.model import NetworkParts, PolicyModel
 from tfrl.networks.network import Network
 from tfrl.networks.opponent_pool import POOL, OpponentPool
-from tfrl.networks.plan import plan_network
 from tfrl.system.errors import UserError
 
 _SNAPSHOTS_IN_A_RUN = 40
@@ -49,13 +48,6 @@ class MultiAgent(Feature):
                 "absent from the next, or be an opponent in it. Give --episodic_extrinsic_return "
                 "and --episodic_intrinsic_return."
             )
-        for policy in roster.policies:
-            plan = plan_network(config.network, policy.observations)
-            if plan.user_layer and (roster.has_several_policies or self.own.central_critic):
-                raise UserError(
-                    f"--network_configuration={plan.user_layer} is built for one set of inputs, so "
-                    "it works neither with several policies nor with --central_critic."
-                )
         for flag in ("self_play", "validation_opponents"):
             if config.settings[flag] and len(roster.seats) < 2:
                 raise UserError(f"--{flag} needs two sides, and there is only {roster.agents[0]}.")

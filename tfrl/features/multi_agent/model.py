@@ -21,6 +21,7 @@ from tfrl.networks.model import (
 )
 from tfrl.networks.plan import plan_network
 from tfrl.spaces.observations import Observation
+from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
 
 
@@ -37,6 +38,11 @@ class SeveralPolicies(PolicyModel):
             plan = plan_network(parts.config, spec.observations)
             own = parts._replace(spec=spec, plan=plan, inputs=inputs)
             self._members.append(parts.make_policy(own))
+        if any(modes.has_statistics for _, modes, _ in parts.make.user_layers):
+            raise UserError(
+                f"--network_configuration={parts.plan.user_layer} keeps statistics of each batch, "
+                "where several policies' rows would be mixed. Use LayerNormalization."
+            )
         self.state_size = max(each.state_size for each in self.members)
         self.owners = ["", *(f"_{index}" for index in range(1, len(self.members))), "_shared"]
         self._policy_of_head = {

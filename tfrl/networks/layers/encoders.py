@@ -83,8 +83,8 @@ class LayerMaker:
     def __init__(self, generator: np.random.Generator, dtype: str) -> None:
         self._generator = generator
         self.dtype = dtype
-        self.user_layers: list[tuple[keras.Layer, Any]] = []
-        """The instances of the user's layer that were made with it, and their `LayerModes`."""
+        self.user_layers: list[tuple[keras.Layer, Any, list[str]]] = []
+        """Each instance of the user's layer that it made, its `LayerModes`, and its heads."""
 
     def seed(self) -> int:
         return int(self._generator.integers(2**31))

@@ -15,13 +15,13 @@ class Tower:
     def __init__(self, parts: NetworkParts, summary: keras.Layer | None, history_size: int) -> None:
         """summary: a built layer, whose output joins the features ahead of the dense layers."""
         plan, config, inputs, make = parts.plan, parts.config, parts.inputs, parts.make
-        self.summary = summary
+        self.summary, self._head_names = summary, list(inputs)
         self.user_layer: keras.Layer | None = None
         self.encoders: dict[str, Layers] = {}
         sizes = plan.hidden_sizes
         if plan.user_layer:
             self.user_layer, width, self._modes = make_user_layer(plan.user_layer, inputs, make)
-            make.user_layers.append((self.user_layer, self._modes))
+            make.user_layers.append((self.user_layer, self._modes, list(inputs)))
         else:
             for name, head in inputs.items():
                 self.encoders[name] = make_encoder(head, sizes[0], plan.activation, make)
@@ -78,7 +78,7 @@ class Tower:
         if (layer := self.user_layer) is None:
             encoded = [apply(own, prepared.heads[name]) for name, own in self.encoders.items()]
             return tf.concat(encoded, axis=1)
-        inputs = user_input(prepared.heads)
+        inputs = user_input({name: prepared.heads[name] for name in self._head_names})
         output = layer(inputs, training=prepared.training)
         if prepared.layer_losses is not None and layer.trainable:
             if self._modes.has_training_losses and not prepared.training:

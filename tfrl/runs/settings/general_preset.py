@@ -30,7 +30,7 @@ def general_settings(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, An
         case "bc":
             return _network(config, spec)
         case "sac" | "dqn" | "td3" | "ddpg":
-            return _off_policy(config)
+            return _q_learner(config, spec)
     return {}
 
 
@@ -106,7 +106,17 @@ def _several_agents(config: TrainConfig, spec: EnvironmentSpec, decisions: float
     return settings
 
 
-def _off_policy(config: TrainConfig) -> dict[str, Any]:
+def _q_learner(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     """Their own defaults suit most tasks, but would spend much of a tiny budget on random play."""
     decisions = config.run.max_timestep // config.environment.repeats[0]
-    return {"replay_start": min(config.replay.replay_start, decisions // 10)}
+    settings: dict[str, Any] = {"replay_start": min(config.replay.replay_start, decisions // 10)}
+    if spec.turns_per_round > 1:
+        settings["gamma"] = 0.95
+    if not _is_game(config, spec):
+        return settings
+    if dense := _network(config, spec):
+        settings |= dense | {"activation": "relu", "hidden_sizes": (128, 128)}
+    if config.choice.algorithm == "dqn":
+        # Random moves show it other lines of play, and a longer return would count their losses.
+        settings |= {"final_epsilon": 0.25, "n_step": 1, "learning_rate_schedule": "linear"}
+    return settings

@@ -89,7 +89,9 @@ class AsynchronousAgent(LocalAgent):
             False: compile_("exchange", functools.partial(self._exchange_graph, False)),
             True: compile_("replayed_exchange", functools.partial(self._exchange_graph, True)),
         }
-        self.held_out_losses = self.compile("held_out", self._held_out_graph)
+        self.held_out_losses = compile_(
+            "own_held_out", lambda stored: learner.held_out_losses(self.unweighted_samples(stored))
+        )
 
     def update(self, batch: ExperienceBatch, extras: Mapping[str, Any] | None = None) -> Metrics:
         scheduled = self.global_agent.scheduled()
@@ -164,9 +166,6 @@ class AsynchronousAgent(LocalAgent):
         for name, count in self._counts_at_sync.items():
             count.assign(self.global_agent.variables[name])
         return super()._sync_graph()
-
-    def _held_out_graph(self, stored: Sequences) -> dict[str, tf.Tensor]:
-        return self.learner.held_out_losses(self.unweighted_samples(stored))
 
     def _contribute(
         self, samples: Samples, order: tf.Tensor, scheduled: Packed, extras: Any
