@@ -46,8 +46,7 @@ class RenderProcess:
     def draw_curve(self, title: str) -> Path:
         metrics, returns = self._report.metrics.refresh(), self._report.returns.refresh()
         baselines = last_json_line(self._folder.baselines).get("baselines", {})
-        levels = {name: each["extrinsic_reward"] for name, each in baselines.items()}
-        draw_learning_curve(self._folder.curve, title, metrics, returns, levels)
+        draw_learning_curve(self._folder.curve, title, metrics, returns, baselines)
         return self._folder.curve
 
     def write_report(self) -> None:

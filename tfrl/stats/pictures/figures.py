@@ -15,12 +15,14 @@ from tfrl.system.files import atomic_file
 
 
 def draw_learning_curve(
-    path: Path, title: str, metrics: Digest, returns: Digest, baselines: dict[str, float]
+    path: Path, title: str, metrics: Digest, returns: Digest, baselines: dict[str, Any]
 ) -> None:
+    """baselines: each one's statistics in validation, by its name."""
     figure = Figure(figsize=(8, 4.2), dpi=110, layout="constrained")
     axes = figure.subplots()
     if len(metrics.series("validation_rating").step):
         _plot_rating(axes, metrics)
+        _mark_levels(axes, baselines, "rating")
     else:
         _plot_returns(axes, metrics, returns, baselines)
     axes.set_title(title, loc="left", color=style.INK, parse_math=False)
@@ -53,6 +55,13 @@ def save_figure(figure: Figure, path: Path) -> None:
         figure.savefig(file, format=path.suffix[1:])
 
 
+def _mark_levels(axes: Axes, baselines: dict[str, Any], measure: str) -> None:
+    for name, level in ((k, v[measure]) for k, v in baselines.items() if measure in v):
+        axes.axhline(level, color=style.MUTED, linestyle="--", linewidth=1)
+        text = axes.text(0.99, level, name, color=style.MUTED, size=8, parse_math=False)
+        text.set(transform=axes.get_yaxis_transform(), ha="right", va="bottom")
+
+
 def _plot_rating(axes: Axes, metrics: Digest) -> None:
     rating, low, high = (metrics.series(f"validation_rating{end}") for end in ("", "_low", "_high"))
     axes.fill_between(
@@ -67,9 +76,7 @@ def _plot_rating(axes: Axes, metrics: Digest) -> None:
     axes.set_ylabel("Elo rating", color=style.MUTED)
 
 
-def _plot_returns(
-    axes: Axes, metrics: Digest, returns: Digest, baselines: dict[str, float]
-) -> None:
+def _plot_returns(axes: Axes, metrics: Digest, returns: Digest, baselines: dict[str, Any]) -> None:
     steps, mean, std, lowest, highest, _ = returns.series("extrinsic_reward")
     low, high = np.maximum(mean - std, lowest), np.minimum(mean + std, highest)
     validations = metrics.series("validation_extrinsic_reward")
@@ -85,10 +92,7 @@ def _plot_returns(
         if len(validations.step):
             points = validations.step, validations.mean
             axes.plot(*points, "o", color=style.HIGHLIGHT, markersize=5, label="validation")
-        for name, level in baselines.items():
-            axes.axhline(level, color=style.MUTED, linestyle="--", linewidth=1)
-            text = axes.text(0.99, level, name, color=style.MUTED, size=8, parse_math=False)
-            text.set(transform=axes.get_yaxis_transform(), ha="right", va="bottom")
+        _mark_levels(axes, baselines, "extrinsic_reward")
         axes.legend(frameon=False, fontsize=9, labelcolor=style.INK)
     else:
         axes.plot(rates.step, rates.mean, ".-", color=style.ACCENT)
