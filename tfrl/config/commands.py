@@ -3,26 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tfrl.config.environment import env_timeout_setting
-from tfrl.config.fields import POSITIVE, Bounds, Trait, lower_case, setting
-from tfrl.config.outputs import (
-    RecordingConfig,
-    baselines_setting,
-    episode_count_setting,
-    greedy_setting,
-    step_cap_setting,
-)
-from tfrl.config.run import (
-    SEEDS,
-    TestClusterConfig,
-    device_setting,
-    process_count_setting,
-    trust_code_setting,
-)
-
-
-def _checkpoint_setting() -> Any:
-    return setting("latest", "latest, best or a step.", normalize=lower_case)
+from tfrl.config.environment import EnvironmentConfig
+from tfrl.config.fields import POSITIVE, Bounds, Trait, lower_case, setting, shared
+from tfrl.config.outputs import CheckpointConfig, RecordingConfig, baselines_setting
+from tfrl.config.run import SEEDS, RunConfig, TestClusterConfig
 
 
 @dataclass(frozen=True)
@@ -47,7 +31,7 @@ class ExportConfig:
     """Export."""
 
     log_dir: str | None = setting(None, "The run to export; auto is the newest under logs/.")
-    checkpoint: str = _checkpoint_setting()
+    checkpoint: str = setting("latest", "latest, best or a step.", normalize=lower_case)
     output: str | None = setting(
         None,
         "The model's folder, where it replaces an older export; auto is export/, export_onnx/ or "
@@ -62,7 +46,7 @@ class ExportConfig:
     format: str = setting(
         "savedmodel", "The runtime that the model is for.", choices=("savedmodel", "onnx", "litert")
     )
-    trust_code: tuple[str, ...] = trust_code_setting()
+    trust_code: tuple[str, ...] = shared(RunConfig, "trust_code")
 
 
 @dataclass(frozen=True)
@@ -72,10 +56,10 @@ class TesterConfig:
     log_dir: str | None = setting(
         None, "The run to test, or the folder of several seeds; auto is the newest under logs/."
     )
-    checkpoint: str = _checkpoint_setting()
-    episode_count: int | None = episode_count_setting()
-    greedy: bool = greedy_setting()
-    episode_step_cap: int | None = step_cap_setting()
+    checkpoint: str = shared(ExportConfig, "checkpoint")
+    episode_count: int | None = shared(CheckpointConfig, "episode_count")
+    greedy: bool = shared(CheckpointConfig, "greedy")
+    episode_step_cap: int | None = shared(CheckpointConfig, "episode_step_cap")
     baselines: tuple[str, ...] | None = baselines_setting(None)
     opponent: tuple[str, ...] | None = setting(
         None,
@@ -103,10 +87,10 @@ class TesterConfig:
     strict_contract: bool | None = setting(
         None, "Refuse an environment that would make results wrong; auto is the run's."
     )
-    env_timeout: float | None = env_timeout_setting(None)
-    trust_code: tuple[str, ...] = trust_code_setting()
-    process_count: int | None = process_count_setting()
-    device: str = device_setting()
+    env_timeout: float | None = shared(EnvironmentConfig, "env_timeout", default=None)
+    trust_code: tuple[str, ...] = shared(RunConfig, "trust_code")
+    process_count: int | None = shared(RunConfig, "process_count")
+    device: str = shared(RunConfig, "device")
     redo: bool = setting(
         False, "Overwrite an earlier test with these settings, even if its results differ."
     )
@@ -126,17 +110,17 @@ class RecordConfig:
     log_dir: str | None = setting(
         None, "The run whose policy plays, in its environment; auto is the newest under logs/."
     )
-    checkpoint: str = _checkpoint_setting()
-    greedy: bool = greedy_setting()
+    checkpoint: str = shared(ExportConfig, "checkpoint")
+    greedy: bool = shared(CheckpointConfig, "greedy")
     rule: str = setting("", "random or file.py:function, which plays in place of a run's policy.")
     output: str = setting("", "A new folder for the dataset.")
     dataset_id: str = setting(
         "", "In place of --output: an id such as shop/my-rule-v0, among Minari's own datasets."
     )
     episode_count: int = setting(100, "Episodes to record.", Bounds(1, 1_000_000))
-    episode_step_cap: int | None = step_cap_setting()
+    episode_step_cap: int | None = shared(CheckpointConfig, "episode_step_cap")
     seed: int = setting(1, "Seeds the episodes. None is one that a run tests on.", SEEDS)
-    trust_code: tuple[str, ...] = trust_code_setting()
+    trust_code: tuple[str, ...] = shared(RunConfig, "trust_code")
 
 
 @dataclass(frozen=True)

@@ -92,15 +92,6 @@ class RepeatSwitching(Protocol):
         """Returns the next member, then the next state. Arrays [B, 1]; `ops`: NumPy or tf."""
 
 
-def env_timeout_setting(default: float | None) -> Any:
-    return setting(
-        default,
-        "Seconds after which an environment that does not answer has hung; 0 waits for ever.",
-        NOT_NEGATIVE,
-        traits=Trait.MACHINE_SPECIFIC,
-    )
-
-
 def _json_text(text: str) -> str:
     return text.removeprefix(BYTE_ORDER_MARK).strip()
 
@@ -133,7 +124,12 @@ class EnvironmentConfig:
     use_vector_form: bool = setting(
         True, "The gymnasium back end uses an environment's own vector form, if it has one."
     )
-    env_timeout: float = env_timeout_setting(3600.0)
+    env_timeout: float = setting(
+        3600.0,
+        "Seconds after which an environment that does not answer has hung; 0 waits for ever.",
+        NOT_NEGATIVE,
+        traits=Trait.MACHINE_SPECIFIC,
+    )
     env_restarts: int = setting(
         0,
         "How often an environment that raises, exits or hangs is restarted: in all, or on Ray "

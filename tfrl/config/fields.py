@@ -103,6 +103,12 @@ def setting(default: Any, description: str, bounds: Bounds | None = None, **rule
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def shared(section: Any, name: str, **changes: Any) -> Any:
+    """A field for a flag that another section declares. changes: other fields of its `Setting`."""
+    declared = section.__dataclass_fields__[name].metadata[Setting]
+    return setting(**vars(declared) | changes)
+
+
 @dataclasses.dataclass(frozen=True)
 class Setting:
     """One flag. A default of None reads 'auto'."""

@@ -14,33 +14,6 @@ from tfrl.config.fields import (
 )
 
 
-def episode_count_setting() -> Any:
-    return setting(
-        None,
-        "Episodes in a test; auto is 100, or every item of a data set.",
-        POSITIVE,
-        traits=Trait.SIZE,
-    )
-
-
-def greedy_setting() -> Any:
-    return setting(
-        True,
-        "Take the likeliest action when evaluating; otherwise sample one.",
-        traits=Trait.SHAPES_SCORE,
-    )
-
-
-def step_cap_setting() -> Any:
-    return setting(
-        None,
-        "Stops an evaluated episode and marks it as capped; auto is 30,000 steps where the "
-        "environment has no limit.",
-        POSITIVE,
-        traits=Trait.SHAPES_SCORE,
-    )
-
-
 def baselines_setting(default: tuple[()] | None) -> Any:
     return setting(
         default,
@@ -85,9 +58,24 @@ class CheckpointConfig:
         traits=Trait.SHAPES_SCORE,
     )
     test_after_saving: bool = setting(False, "Test every checkpoint during training.")
-    episode_count: int | None = episode_count_setting()
-    greedy: bool = greedy_setting()
-    episode_step_cap: int | None = step_cap_setting()
+    episode_count: int | None = setting(
+        None,
+        "Episodes in a test; auto is 100, or every item of a data set.",
+        POSITIVE,
+        traits=Trait.SIZE,
+    )
+    greedy: bool = setting(
+        True,
+        "Take the likeliest action when evaluating; otherwise sample one.",
+        traits=Trait.SHAPES_SCORE,
+    )
+    episode_step_cap: int | None = setting(
+        None,
+        "Stops an evaluated episode and marks it as capped; auto is 30,000 steps where the "
+        "environment has no limit.",
+        POSITIVE,
+        traits=Trait.SHAPES_SCORE,
+    )
 
 
 @dataclass(frozen=True)

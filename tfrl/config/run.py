@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from tfrl.config.fields import (
     NOT_NEGATIVE,
@@ -28,33 +27,6 @@ def _ray_address(text: str) -> str:
     if not re.fullmatch(r"|local|auto|[^/\s]+:\d{1,5}", lower_case(text)):
         raise ValueError("give local, auto, or a head node's host:port.")
     return lower_case(text)
-
-
-def device_setting() -> Any:
-    return setting(
-        "auto",
-        "cpu, gpu or gpu:N; auto takes a GPU, if any, for large networks.",
-        normalize=_device,
-    )
-
-
-def process_count_setting() -> Any:
-    return setting(
-        None,
-        "Processes that step Python environments; 0 is none, and auto is one for each core if "
-        "that pays. It changes no result.",
-        NOT_NEGATIVE,
-        traits=Trait.MACHINE_SPECIFIC | Trait.NOT_COMPARED | Trait.SIZE,
-    )
-
-
-def trust_code_setting() -> Any:
-    return setting(
-        (),
-        "Files or folders from which a stored run may import code, besides the current folder and "
-        "Python's import path.",
-        traits=Trait.NOT_STORED | Trait.NOT_IN_PRESETS,
-    )
 
 
 def _preset_name(text: str) -> str:
@@ -87,7 +59,12 @@ class RunConfig:
         "A run, or one of its checkpoint files, whose weights this new run starts from.",
         traits=Trait.FIXED | Trait.NOT_IN_PRESETS,
     )
-    trust_code: tuple[str, ...] = trust_code_setting()
+    trust_code: tuple[str, ...] = setting(
+        (),
+        "Files or folders from which a stored run may import code, besides the current folder and "
+        "Python's import path.",
+        traits=Trait.NOT_STORED | Trait.NOT_IN_PRESETS,
+    )
     preset: str = setting(
         "auto",
         "Tuned settings: general (by the spaces and the budget), a preset's name, a TOML file or "
@@ -120,7 +97,13 @@ class RunConfig:
     thread_count: int = setting(
         1, "Threads that share the environments.", POSITIVE, traits=Trait.SIZE
     )
-    process_count: int | None = process_count_setting()
+    process_count: int | None = setting(
+        None,
+        "Processes that step Python environments; 0 is none, and auto is one for each core if "
+        "that pays. It changes no result.",
+        NOT_NEGATIVE,
+        traits=Trait.MACHINE_SPECIFIC | Trait.NOT_COMPARED | Trait.SIZE,
+    )
     overlap: bool = setting(
         False,
         "Collect the next rollouts during the update, with weights that are one update old.",
@@ -129,7 +112,11 @@ class RunConfig:
     environment_count: int = setting(
         8, "Environments in all.", POSITIVE, traits=Trait.SIZE | Trait.SHAPES_LOOP_STATE
     )
-    device: str = device_setting()
+    device: str = setting(
+        "auto",
+        "cpu, gpu or gpu:N; auto takes a GPU, if any, for large networks.",
+        normalize=_device,
+    )
     compilation: str = setting(
         "auto",
         "How TensorFlow runs the agent; auto is XLA, but plain graphs for convolutions on a CPU. "
