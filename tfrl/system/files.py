@@ -105,10 +105,6 @@ def json_line(row: Mapping[str, Any]) -> str:
         return json.dumps(jsonable(row)) + "\n"
 
 
-def append_text(path: Path, text: str) -> None:
-    append_bytes(path, text.encode())
-
-
 def append_bytes(path: Path, data: bytes) -> None:
     """Appends all of the data or, if the disk is full, none of it."""
     with path.open("ab", buffering=0) as file:

@@ -19,7 +19,7 @@ from tfrl.stats.pictures.heatmaps import Heatmap
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_plane import plane_heatmap
 from tfrl.system.errors import UserError
-from tfrl.system.files import append_text, drop_last_rows, json_line, last_json_line
+from tfrl.system.files import append_bytes, drop_last_rows, json_line, last_json_line
 
 _PROBE_STEPS = 50
 _LONGEST_SIDE = 48
@@ -83,7 +83,7 @@ class ValueMaps:
         }
         # A step that is saved twice may have other weights the second time.
         drop_last_rows(self._path, lambda each: each.get("global_step") != global_step)
-        append_text(self._path, json_line(row))
+        append_bytes(self._path, json_line(row).encode())
 
     def _heatmap(self, critic: Inspector, ranges: Ranges, dimensions: tuple[int, ...]) -> Heatmap:
         episode, masks, frame = self._probe_episode

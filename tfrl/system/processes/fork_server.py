@@ -7,8 +7,6 @@ The standard library's fork server runs the user's main script again in every ch
 would need a `__main__` guard. `benchmarks/system/processes.py` shows that, and what forking saves.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import socket
