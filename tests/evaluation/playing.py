@@ -4,7 +4,7 @@ from tests.support.rig import spec_of
 from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
-from tfrl.evaluation.rules.rule import open_rule
+from tfrl.evaluation.rules.rule import RuleEntry
 from tfrl.system.seeds import split_episode_seed
 
 
@@ -13,7 +13,7 @@ def play_rule(entry, world="Corridor", seed=0, **flags):
     with RulePlayer(spec, Supervisor(spec.config)) as player:
         run_seed, purpose, index = split_episode_seed(seed)
         plan = EpisodePlan(run_seed, purpose, first_index=index - 4)
-        return list(player.play(open_rule(entry, "baselines", spec), plan, 4))
+        return list(player.play(RuleEntry(entry, "baselines").open_team(spec), plan, 4))
 
 
 def rewards_of(steps):

@@ -23,7 +23,7 @@ from tfrl.environment.probe import describe
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
-from tfrl.evaluation.rules.rule import open_rule
+from tfrl.evaluation.rules.rule import RuleEntry
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder, check_writable
@@ -56,7 +56,8 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
             remedy = "Record the run in its own environment, or give a --rule for this one."
             check_spaces_of_run(RunFolder(Path(entry)), config.for_acting(), spec, remedy)
         flag = "rule" if options.rule else "log_dir"
-        rule = open_rule(entry, flag, spec, options.greedy, options.trust_code, options.checkpoint)
+        named = RuleEntry(entry, flag, options.greedy, options.trust_code, options.checkpoint)
+        rule = named.open_team(spec)
         plan, returns = demonstration_plan(spec, options.seed), []
         log.info(
             f"Recording {options.episode_count} episodes of {entry}, on {spec.config.env_type}"

@@ -11,11 +11,10 @@ from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import FixedRows
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.episode import EvalEpisode, Rows, StepLog, evaluation_statistics
+from tfrl.evaluation.episode import EvalEpisode, EvalPolicy, Rows, StepLog, evaluation_statistics
 from tfrl.evaluation.plan import EvalPlan, batch_width
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
-from tfrl.evaluation.rules.rule import RuleFailure, Team, open_rule
-from tfrl.evaluation.worker import EvalPolicy
+from tfrl.evaluation.rules.rule import RuleEntry, RuleFailure, Team
 from tfrl.runs.figures import game_statistics
 from tfrl.spaces.observations import stack_observations
 from tfrl.system.errors import UserError
@@ -30,7 +29,7 @@ def open_baselines(
     for entry in entries:
         if entries.count(entry) > 1:
             raise UserError(f"--baselines names {entry} twice. Each needs a name of its own.")
-    return [open_rule(each, "baselines", spec, greedy, trusted) for each in entries]
+    return [RuleEntry(each, "baselines", greedy, trusted).open_team(spec) for each in entries]
 
 
 class Baselines:
@@ -97,8 +96,7 @@ def _play_episode(
     """The episode's row, and what builds its trace if an agent has watched it."""
     spec, log = player.spec, StepLog()
     actor = FixedRows(agent.actor, spec, batch_width(spec), slice(1)) if agent else None
-    novelty = agent.intrinsic_rewards(spec) if agent and agent.intrinsic_rewards else None
-    episode = EvalEpisode(spec, number, log, 0, None, bool(agent), novelty)
+    episode = EvalEpisode(spec, number, log, 0, None, bool(agent), agent)
     for step in player.play(rule, plan.episodes, number, plan.step_cap, actor):
         log.add(step.decision)
         if agent:
@@ -106,8 +104,7 @@ def _play_episode(
     final, ending = step.decision.step.finals[0]
     ending = ending._replace(test_result=player.runner.call_hook("get_test_result"))
     manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
-    gamma, scale = (agent.gamma, agent.reward_scale) if agent else (1.0, 1.0)
-    return episode.finish(final, ending, manipulator, gamma, scale)
+    return episode.finish(final, ending, manipulator)
 
 
 def paired_difference(leads: np.ndarray) -> dict[str, Any]:

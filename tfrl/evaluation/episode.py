@@ -1,11 +1,12 @@
 """Records one evaluation episode, and turns it into a row of results and a trace."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from optree import tree_map
 
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.environment.backends.base import VectorStep, step_components
 from tfrl.environment.contract.values import non_finite_error
 from tfrl.environment.episodes import (
@@ -17,7 +18,7 @@ from tfrl.environment.episodes import (
 )
 from tfrl.environment.rewards import Manipulator, Visits, discount_repeats, manipulate
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.acting import Decision
+from tfrl.environment.stepping.acting import Actor, Decision
 from tfrl.environment.summaries import episode_summary, with_statistics
 from tfrl.spaces.actions import Action
 from tfrl.spaces.context import MEMORY
@@ -118,6 +119,29 @@ class IntrinsicRewards:
                 self.rewards()
 
 
+class EvalPolicy(NamedTuple):
+    """What an evaluation needs of an agent."""
+
+    actor: Actor
+    gamma: float
+    reward_scale: float
+    intrinsic_rewards: Callable[[EnvironmentSpec], IntrinsicRewards] | None
+    """Makes one for each episode."""
+
+    @classmethod
+    def of(cls, agent: Agent) -> "EvalPolicy":
+        """With the agent's current weights."""
+        network, gamma = agent.network, agent.config.returns.gamma
+
+        def intrinsic(spec: EnvironmentSpec) -> IntrinsicRewards:
+            return IntrinsicRewards(
+                spec, agent.intrinsic_reward, network.make_visits(spec.turns_per_round)
+            )
+
+        actor, scale = agent.actor(critic=True), float(network.reward_scale())
+        return cls(actor, gamma, scale, intrinsic if network.intrinsic else None)
+
+
 class EvalEpisode:
     def __init__(
         self,
@@ -127,13 +151,17 @@ class EvalEpisode:
         column: int,
         noise: np.random.Generator | None,
         is_traced: bool,
-        intrinsic: IntrinsicRewards | None,
+        agent: EvalPolicy | None,
     ) -> None:
-        """It starts with the log's next row. noise: samples its actions; None for greedy ones."""
+        """It starts with the log's next row. noise: samples its actions; None for greedy ones.
+        agent: None where a rule plays unwatched.
+        """
         self.number, self.noise, self.is_traced = number, noise, is_traced
         self.name = f"The environment of episode {number}"
         self.start, self._log, self._column = log.length, log, column
-        self._intrinsic, self._actions = intrinsic, spec.actions
+        self._agent, self._actions = agent, spec.actions
+        make_intrinsic = agent.intrinsic_rewards if agent else None
+        self._intrinsic = make_intrinsic(spec) if make_intrinsic else None
         self._trace_limit = evaluated_steps_limit(spec.observations.bytes_per_step)
         self._traced: list[tuple[Observation, Action, np.ndarray]] = []
 
@@ -154,16 +182,12 @@ class EvalEpisode:
             self._intrinsic.add(seen, decision.step, self._column)
 
     def finish(
-        self,
-        final: Observation,
-        ending: Ending,
-        manipulator: Manipulator,
-        gamma: float,
-        reward_scale: float,
+        self, final: Observation, ending: Ending, manipulator: Manipulator
     ) -> tuple[dict[str, Any], Callable[[], EpisodeTrace]]:
         """Returns the episode's row of results, and a function that builds its trace."""
         assert ending.start is not None
-        column = self._column
+        column, agent = self._column, self._agent
+        gamma, reward_scale = (agent.gamma, agent.reward_scale) if agent else (1.0, 1.0)
         results, values = self._log.since(self.start, column)
         raw, steps = results["raw_reward"].copy(), results["steps"]
         if not (is_finite := np.isfinite(raw)).all():

@@ -13,10 +13,10 @@ from tfrl.environment.contract.generators import ALL_GENERATORS, with_private_ge
 from tfrl.environment.episodes import EpisodeTrace
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.evaluation.baselines import Baselines
-from tfrl.evaluation.episode import Rows, evaluation_statistics
+from tfrl.evaluation.episode import EvalPolicy, Rows, evaluation_statistics
 from tfrl.evaluation.plan import EvalPlan, batch_width, plan_of_test
+from tfrl.evaluation.remote import EvalWorkerLike
 from tfrl.evaluation.rules.rule import RuleFailure
-from tfrl.evaluation.worker import EvalPolicy, EvalWorkerLike
 from tfrl.networks.variables import Weights
 from tfrl.runs.figures import game_statistics
 from tfrl.runs.folder import RunFolder
@@ -82,21 +82,21 @@ class Tester:
 
     def evaluate(
         self, weights: Weights, plan: EvalPlan, showing: Showing
-    ) -> tuple[list[dict[str, Any]], dict[str, float]]:
+    ) -> tuple[Rows, dict[str, float]]:
         """Plays the plan's episodes. Returns their rows, in order, and their statistics."""
-        self._agent.load(weights)
+        self._load(weights)
         if self.spec.depends_on_history:
             self.close()
         before = global_states()
-        rows, selector = self._play(weights, plan, showing.samples)
+        rows, selector = self._play(plan, showing.samples)
         if global_states() != before and self.spec.shared_generators != ALL_GENERATORS:
             # An environment drew from a global generator, too rarely for the survey to see it.
             self.close()
             self.spec = with_private_generators(self.spec)
             self._workers = self._make_workers()
-            rows, selector = self._play(weights, plan, showing.samples)
+            rows, selector = self._play(plan, showing.samples)
         if isinstance(selector, EpisodeCandidates):
-            self._show_ranked(weights, plan, rows, selector, showing.pictures)
+            self._show_ranked(plan, rows, selector, showing.pictures)
         score = self._workers[0].score_dataset
         statistics = self._no_success | evaluation_statistics(rows, score)
         self._no_success = without_success(statistics)
@@ -134,15 +134,14 @@ class Tester:
         played = baselines()
         line = record.write(rows, statistics, played.compare(rows))
         if is_last:
-            self.show_largest_losses(weights, plan, rows, played)
+            self.show_largest_losses(plan, rows, played)
         return line
 
-    def show_largest_losses(
-        self, weights: Weights, plan: EvalPlan, rows: Rows, baselines: Baselines
-    ) -> None:
+    def show_largest_losses(self, plan: EvalPlan, rows: Rows, baselines: Baselines) -> None:
         """Records, beside the baseline's own, the episode that the agent loses to it by most.
 
         That is for the strongest baseline, and for each other one that wins an episode.
+        plan, rows: of the latest evaluation.
         """
         leads = {name: baselines.leads(name, rows) for name in baselines.rules}
         if self._recorder.config.show_episodes == "none" or not leads:
@@ -151,7 +150,7 @@ class Tester:
         for name, own in leads.items():
             if name == strongest or own.min() < 0:
                 try:
-                    self._show_pair(weights, plan, int(own.argmin()), name, baselines)
+                    self._show_pair(plan, int(own.argmin()), name, baselines)
                 except RuleFailure as error:  # A picture is no reason to lose the results.
                     log.warning(str(error))
 
@@ -161,11 +160,16 @@ class Tester:
 
     def show_one(self, weights: Weights, plan: EvalPlan, number: int) -> dict[str, Any]:
         """Plays and records one of the plan's episodes. Returns its row."""
-        self._agent.load(weights)
+        self._load(weights)
         trace = self._trace(plan, number)
         if self._recorder.config.show_episodes != "none":
-            self._show(self.spec, weights, plan, trace, {"source": "replay"})
+            self._show(self.spec, plan, trace, {"source": "replay"})
         return {k: v for k, v in trace.summary.items() if k not in ("source", "settings")}
+
+    def _load(self, weights: Weights) -> None:
+        """The weights that play, and with which the recorder explains the episodes."""
+        self._agent.load(weights)
+        self._weights = weights
 
     def _trace(self, plan: EvalPlan, number: int) -> EpisodeTrace:
         """Plays one episode, with its frames if they cannot be had later."""
@@ -179,7 +183,6 @@ class Tester:
     def _show(
         self,
         spec: EnvironmentSpec,
-        weights: Weights,
         plan: EvalPlan,
         trace: EpisodeTrace,
         about: dict[str, Any],
@@ -187,11 +190,10 @@ class Tester:
     ) -> None:
         source = {"source": plan.episodes.purpose.name.lower(), "settings": plan.settings}
         trace.summary = trace.summary | source | about
-        self._recorder.show_picked(spec, trace, weights, pictures)
+        self._recorder.show_picked(spec, trace, self._weights, pictures)
 
     def _show_ranked(
         self,
-        weights: Weights,
         plan: EvalPlan,
         rows: Rows,
         candidates: EpisodeCandidates,
@@ -212,22 +214,20 @@ class Tester:
             # One that was played again may have gone differently.
             if np.isclose(trace.summary["extrinsic_reward"], returns[number]):
                 ranks = [name for name in _RANKS if numbers[name] == number]
-                self._show(self.spec, weights, plan, trace, {"kept_as": ranks}, wanted)
+                self._show(self.spec, plan, trace, {"kept_as": ranks}, wanted)
             else:
                 warn_once("The median episode is not kept: it went differently when played again.")
 
-    def _show_pair(
-        self, weights: Weights, plan: EvalPlan, number: int, name: str, baselines: Baselines
-    ) -> None:
+    def _show_pair(self, plan: EvalPlan, number: int, name: str, baselines: Baselines) -> None:
         recorder, about = self._recorder, {"compared_with": name}
-        self._show(self.spec, weights, plan, self._trace(plan, number), about)
+        self._show(self.spec, plan, self._trace(plan, number), about)
         if self.spec.interference:
             self.close()
         max_frames = recorder.config.max_gif_frames if recorder.captures_live else 0
         trace = baselines.trace(name, plan, number, EvalPolicy.of(self._agent), max_frames)
-        self._show(baselines.spec, weights, plan, trace, about | {"source": "baseline"})
+        self._show(baselines.spec, plan, trace, about | {"source": "baseline"})
 
-    def _selector(self, weights: Weights, plan: EvalPlan, samples: bool) -> EpisodeSelector | None:
+    def _selector(self, plan: EvalPlan, samples: bool) -> EpisodeSelector | None:
         if not (recorder := self._given_recorder):
             return None
         if recorder.config.show_episodes == "best":
@@ -235,13 +235,11 @@ class Tester:
             return EpisodeCandidates(recorder.config, recorder.captures_live, step_bytes)
         if recorder.config.show_episodes == "none" or not samples:
             return None
-        source = plan.episodes.purpose.name.lower()
-        return recorder.selector(self.spec, source, lambda: (weights, {"settings": plan.settings}))
+        source, about = plan.episodes.purpose.name.lower(), {"settings": plan.settings}
+        return recorder.selector(self.spec, source, lambda: (self._weights, about))
 
-    def _play(
-        self, weights: Weights, plan: EvalPlan, samples: bool
-    ) -> tuple[list[dict[str, Any]], EpisodeSelector | None]:
-        selector = self._selector(weights, plan, samples)
+    def _play(self, plan: EvalPlan, samples: bool) -> tuple[Rows, EpisodeSelector | None]:
+        selector = self._selector(plan, samples)
         shares: dict[EvalWorkerLike, list[int]] = {}
         for number in range(plan.episode_count):
             turn, row = divmod(number, self._width)

@@ -1,71 +1,27 @@
-"""Plays one share of an evaluation, with the same back ends and loop as training.
+"""Plays one share of an evaluation, with the same back ends and loop as training."""
 
-A worker in another process gets an `EvalRequest`, and sends back the episodes to show.
-"""
-
-import copy
-import functools
 import operator
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
-from tfrl.algorithms.acting.agent import Agent
-from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.backends.base import SeededBackend
 from tfrl.environment.backends.choice import open_seeded_backend
 from tfrl.environment.contract.values import Row
-from tfrl.environment.episodes import EpisodeSource, EpisodeTrace, evaluation_step_cap
+from tfrl.environment.episodes import EpisodeSource, evaluation_step_cap
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.stepping.acting import Actor, FixedRows
+from tfrl.environment.stepping.acting import FixedRows
 from tfrl.environment.stepping.parts import open_acting_loop
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.episode import EvalEpisode, IntrinsicRewards, StepLog
+from tfrl.evaluation.episode import EvalEpisode, EvalPolicy, StepLog
 from tfrl.evaluation.plan import EvalEpisodes, EvalPlan, batch_width, split_among_environments
-from tfrl.stats.episode_selector import MAX_CAPTURED_LIVE, EpisodeCandidates, EpisodeSelector
+from tfrl.stats.episode_selector import MAX_CAPTURED_LIVE, EpisodeSelector
 from tfrl.system import seeds
 
-
-class EvalPolicy(NamedTuple):
-    """What an evaluation needs of an agent."""
-
-    actor: Actor
-    gamma: float
-    reward_scale: float
-    intrinsic_rewards: Callable[[EnvironmentSpec], IntrinsicRewards] | None
-    """Makes one for each episode."""
-
-    @classmethod
-    def of(cls, agent: Agent) -> "EvalPolicy":
-        """With the agent's current weights."""
-        network, gamma = agent.network, agent.config.returns.gamma
-
-        def intrinsic(spec: EnvironmentSpec) -> IntrinsicRewards:
-            return IntrinsicRewards(
-                spec, agent.intrinsic_reward, network.make_visits(spec.turns_per_round)
-            )
-
-        actor, scale = agent.actor(critic=True), float(network.reward_scale())
-        return cls(actor, gamma, scale, intrinsic if network.intrinsic else None)
-
-
-class EvalWorkerLike(Protocol):
-    """The interface of an `EvalWorker`, which its proxy on Ray shares."""
-
-    def play(
-        self,
-        numbers: list[int],
-        plan: EvalPlan,
-        selector: EpisodeSelector | None,
-        failed: threading.Event,
-    ) -> dict[int, dict[str, Any]]: ...
-
-    def score_dataset(self, results: list[Any]) -> dict[str, Any]: ...
-
-    def close(self) -> None: ...
+RowsByNumber = dict[int, dict[str, Any]]
 
 
 class EvalWorker:
@@ -78,7 +34,7 @@ class EvalWorker:
         max_environments: int,
         supervisor: Supervisor,
     ) -> None:
-        self._policy, self.spec, self._supervisor = policy, spec, supervisor
+        self._policy, self._spec, self._supervisor = policy, spec, supervisor
         self._max_environments, self._width = max_environments, batch_width(spec)
         self._manipulator = make_manipulator(spec.config.extrinsic_reward_manipulator)
         self._backend: SeededBackend | None = None
@@ -90,15 +46,15 @@ class EvalWorker:
         plan: EvalPlan,
         selector: EpisodeSelector | None,
         failed: threading.Event,
-    ) -> dict[int, dict[str, Any]]:
+    ) -> RowsByNumber:
         """Plays the episodes, and returns their rows by number. It stops once `failed` is set."""
-        policy, actions = self._policy(), self.spec.actions
+        policy, actions = self._policy(), self._spec.actions
         # The episodes whose steps are kept, because they may be shown.
         traced = {n for n in numbers if selector and selector.is_candidate(plan.seed_of(n))}
         source = self._source(numbers, plan, traced, selector)
         batch_rows = np.zeros(source.environment_count, int)
-        actor = FixedRows(policy.actor, self.spec, self._width, batch_rows)
-        loop = open_acting_loop(self.spec, self._open(source), actor, self._supervisor)
+        actor = FixedRows(policy.actor, self._spec, self._width, batch_rows)
+        loop = open_acting_loop(self._spec, self._open(source), actor, self._supervisor)
         noise = np.zeros(
             (len(batch_rows), actions.logit_count + actions.number_count), loop.state.dtype
         )
@@ -117,9 +73,8 @@ class EvalWorker:
             is_running[column] = number is not None
             if number is not None:
                 drawn = None if plan.greedy else seeds.generator(plan.seed_of(number), "actions")
-                novelty = policy.intrinsic_rewards(self.spec) if policy.intrinsic_rewards else None
                 running[column] = EvalEpisode(
-                    self.spec, number, log, column, drawn, number in traced, novelty
+                    self._spec, number, log, column, drawn, number in traced, policy
                 )
                 batch_rows[column] = number % self._width
 
@@ -127,7 +82,7 @@ class EvalWorker:
             begin(column)
         while running and not failed.is_set():
             seen = loop.view.observation
-            self.spec.value_check.enforce(seen, locate, is_running)
+            self._spec.value_check.enforce(seen, locate, is_running)
             if not plan.greedy:
                 for column, episode in running.items():
                     assert episode.noise is not None
@@ -139,9 +94,7 @@ class EvalWorker:
                     episode.add(seen, decision)
             for column, (final, ending) in decision.step.finals.items():
                 episode = running.pop(column)
-                row, trace = episode.finish(
-                    final, ending, self._manipulator, policy.gamma, policy.reward_scale
-                )
+                row, trace = episode.finish(final, ending, self._manipulator)
                 rows[episode.number] = row
                 if selector and episode.is_traced:
                     selector.offer({"global_step": plan.global_step, **row}, -episode.number, trace)
@@ -171,7 +124,7 @@ class EvalWorker:
             plan.episodes,
             len(shares),
             max_frames=selector.config.max_gif_frames if selector else 0,
-            step_cap=evaluation_step_cap(plan.step_cap, self.spec.step_limit),
+            step_cap=evaluation_step_cap(plan.step_cap, self._spec.step_limit),
             numbers=shares,
             captured=frozenset(captured),
         )
@@ -181,53 +134,7 @@ class EvalWorker:
         fits = len(renders) == len(self._renders) and all(map(operator.le, renders, self._renders))
         if self._backend is None or not fits:
             self.close()
-            self._backend = open_seeded_backend(self.spec, source, self._supervisor)
+            self._backend = open_seeded_backend(self._spec, source, self._supervisor)
             self._renders = renders
         self._backend.source = source
         return self._backend
-
-
-class EvalRequest(NamedTuple):
-    numbers: list[int]
-    plan: EvalPlan
-    recording: tuple[RecordingConfig, bool] | None
-    """What the other process needs to pick episodes as the caller's selector would."""
-
-    @classmethod
-    def of(
-        cls, numbers: list[int], plan: EvalPlan, selector: EpisodeSelector | None
-    ) -> "EvalRequest":
-        return cls(numbers, plan, (selector.config, selector.captures_live) if selector else None)
-
-
-class EvalResults(NamedTuple):
-    rows: dict[int, dict[str, Any]]
-    traces: list[EpisodeTrace]
-
-
-def play_for_sending(worker: EvalWorker, request: EvalRequest) -> EvalResults:
-    traces: list[EpisodeTrace] = []
-    selector: EpisodeSelector | None = None
-    if request.recording and request.recording[0].show_episodes == "best":
-        selector = EpisodeCandidates(*request.recording, worker.spec.observations.bytes_per_step)
-    elif request.recording:
-        selector = EpisodeSelector(*request.recording, "", lambda trace, _: traces.append(trace))
-    try:
-        rows = worker.play(request.numbers, request.plan, selector, threading.Event())
-    except BaseException:
-        worker.close()
-        raise
-    return EvalResults(
-        rows, selector.traces() if isinstance(selector, EpisodeCandidates) else traces
-    )
-
-
-def offer_traces(
-    results: EvalResults, selector: EpisodeSelector | None
-) -> dict[int, dict[str, Any]]:
-    """Passes the traces on to the selector, and returns the rows."""
-    for trace in results.traces:
-        assert selector is not None
-        summary = {name: each for name, each in trace.summary.items() if name != "source"}
-        selector.offer(summary, -summary["episode"], functools.partial(copy.copy, trace))
-    return results.rows

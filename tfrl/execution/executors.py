@@ -12,8 +12,10 @@ from tfrl.config.run import split_evenly
 from tfrl.environment.backends.choice import may_use_vector_form
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
+from tfrl.evaluation.episode import EvalPolicy
 from tfrl.evaluation.plan import EvalPlan
-from tfrl.evaluation.worker import EvalPolicy, EvalWorker, EvalWorkerLike
+from tfrl.evaluation.remote import EvalWorkerLike
+from tfrl.evaluation.worker import EvalWorker
 from tfrl.execution.processes.count import trains_in_processes
 from tfrl.execution.processes.pool import (
     ProcessEvalWorker,

@@ -135,7 +135,7 @@ class CheckpointManager:
         self._keep_if_best(checkpoint, statistics, [row["extrinsic_reward"] for row in rows])
         self._evaluations.write_baselines(self._folder, step, rows)
         if is_last and (baselines := self._evaluations.validation_baselines):
-            validator.show_largest_losses(checkpoint.weights, plan, rows, baselines)
+            validator.show_largest_losses(plan, rows, baselines)
         return statistics
 
     def _test(self, checkpoint: Checkpoint, tester: Tester) -> None:

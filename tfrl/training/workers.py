@@ -20,7 +20,7 @@ from tfrl.environment.stepping.collector import (
     RolloutSource,
 )
 from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.worker import EvalWorkerLike
+from tfrl.evaluation.remote import EvalWorkerLike
 from tfrl.experience.composite import Composer
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.networks.numpy_policy import NumpyPolicy

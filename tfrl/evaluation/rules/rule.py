@@ -169,13 +169,20 @@ def names_a_rule(entry: str) -> bool:
     return is_named or RunFolder(user_path(entry)).is_run()
 
 
+class Team(NamedTuple):
+    """A rule for each of an environment's agents."""
+
+    name: str
+    rules: list[Rule]
+
+
 class RuleEntry(NamedTuple):
     """What an entry of a flag names. It is an `Opponent`, which each process opens for itself."""
 
     name: str
     flag: str
-    greedy: bool
-    trusted: tuple[str, ...]
+    greedy: bool = True
+    trusted: tuple[str, ...] = ()
     checkpoint: str = "latest"
 
     @property
@@ -190,6 +197,22 @@ class RuleEntry(NamedTuple):
             check_fits(folder, self.flag, spec, agent)
         else:
             self.open_player(spec, agent)
+
+    def open_team(self, spec: EnvironmentSpec) -> Team:
+        """The rule in the place of every agent."""
+        agents = agents_of(spec)
+        if folder := self.run:
+            for agent in agents:
+                self.check(*agent)
+            _check_wrappers(folder, self.flag, spec, self.trusted)
+        rules = [self.open_player(*agent) for agent in agents]
+        memories = [id(each.memory) for each in rules if each.memory is not None]
+        if len(set(memories)) < len(memories):
+            raise UserError(
+                f"--{self.flag}: {self.name} is one object with a reset(), whose memory the agents "
+                "would share. Give its class, so that each gets an instance."
+            )
+        return Team(self.name, rules)
 
     def open_player(self, spec: EnvironmentSpec, agent: str | None) -> Rule:
         """spec: that of the agent's policy. agent: its name, if it is one of several."""
@@ -228,37 +251,6 @@ class RuleEntry(NamedTuple):
             if key in rules and (key == agent or fnmatchcase(agent, key)):
                 return rules[key]
         raise UserError(f"--{self.flag}: the dict {self.name} has no rule for {agent}. Add one.")
-
-
-class Team(NamedTuple):
-    """A rule for each of an environment's agents."""
-
-    name: str
-    rules: list[Rule]
-
-
-def open_rule(
-    entry: str,
-    flag: str,
-    spec: EnvironmentSpec,
-    greedy: bool = True,
-    trusted: tuple[str, ...] = (),
-    checkpoint: str = "latest",
-) -> Team:
-    """The rule that an entry of `flag` names. The last three arguments are for a run's folder."""
-    named, agents = RuleEntry(entry, flag, greedy, trusted, checkpoint), agents_of(spec)
-    if folder := named.run:
-        for agent in agents:
-            named.check(*agent)
-        _check_wrappers(folder, flag, spec, trusted)
-    rules = [named.open_player(*agent) for agent in agents]
-    memories = [id(each.memory) for each in rules if each.memory is not None]
-    if len(set(memories)) < len(memories):
-        raise UserError(
-            f"--{flag}: {entry} is one object with a reset(), whose memory the agents would share. "
-            "Give its class, so that each gets an instance."
-        )
-    return Team(entry, rules)
 
 
 def agents_of(spec: EnvironmentSpec) -> list[tuple[EnvironmentSpec, str | None]]:

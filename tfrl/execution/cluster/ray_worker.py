@@ -1,9 +1,7 @@
 """The actor's side of a Ray worker: the same `Worker` and `EvalWorker` that a thread has."""
 
-import contextlib
 import copy
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import ray
@@ -12,22 +10,14 @@ from tfrl.algorithms.acting.agent import Agent
 from tfrl.algorithms.acting.compiler import load_tensorflow, make_compiler
 from tfrl.algorithms.learning.replay_layout import measures_new_steps
 from tfrl.environment.contract.generators import with_private_generators
-from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.episodes import Ending, EpisodeTrace, is_sampled
 from tfrl.environment.manager import Collected, Episode
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.environment.supervisor import Supervisor
-from tfrl.evaluation.worker import (
-    EvalPolicy,
-    EvalRequest,
-    EvalResults,
-    EvalWorker,
-    play_for_sending,
-)
+from tfrl.evaluation.episode import EvalPolicy
+from tfrl.evaluation.remote import EvalHost, EvalRequest, EvalResults
 from tfrl.execution.cluster.code_bundle import CodeBundle
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.global_generators import seeded_globals
-from tfrl.system.tensorflow_setup import take_over_process
 from tfrl.system.watchdog import exit_if_gil_is_stuck
 from tfrl.training.workers import WorkerAssignment, make_worker
 
@@ -50,7 +40,7 @@ class SentTrace(NamedTuple):
         return self.trace
 
 
-class RayWorker(contextlib.ExitStack):
+class RayWorker(EvalHost):
     """Collects rollouts and plays evaluations in an actor, with the weights the driver sends."""
 
     def __init__(
@@ -61,23 +51,18 @@ class RayWorker(contextlib.ExitStack):
         assignment: WorkerAssignment | None,
     ) -> None:
         """Without an assignment, it only evaluates."""
-        super().__init__()
-        take_over_process()
+        super().__init__(spec)
         self._bundle, self._recording = bundle, config.recording
         spec = self._with_local_paths(spec)
         run = dataclasses.replace(config.run, thread_count=1, device="cpu")
         agent_config = dataclasses.replace(config, run=run, environment=spec.config).agent
-        self._supervisor = Supervisor(spec.config)
-        self.enter_context(self._supervisor.watch())
         load_tensorflow(agent_config, spec)
         self._agent = Agent(agent_config, spec, make_compiler(agent_config, spec))
         self._version: int | None = None
-        self._eval_workers: dict[bool, EvalWorker] = {}
-        """Keyed by whether they play the training split."""
         if assignment:
             first = assignment.source.plan.start(assignment.environments[0])
             self.enter_context(seeded_globals(first.seed))
-            self._manager = make_worker(self._agent, assignment, self._supervisor, self).manager
+            self.manager = make_worker(self._agent, assignment, self._supervisor, self).manager
         # Shipped composite batches reach the store's actor by reference, bypassing the driver.
         driver_reads_them = config.returns.episode_return or config.off_policy.update_at_episode_end
         driver_reads_them = driver_reads_them or measures_new_steps(agent_config)
@@ -88,45 +73,20 @@ class RayWorker(contextlib.ExitStack):
     def collect(self, weights: VersionedWeights) -> tuple[Collected, int]:
         """Returns one rollout, and the worker's `uncomposed_steps`."""
         self._load(weights)
-        collected = self._manager.collect()
+        collected = self.manager.collect()
         collected = collected._replace(episodes=self._for_sending(collected.episodes))
         if self._ships_composites:
             collected = collected._replace(composites=[ray.put(collected.composites)])  # type: ignore[list-item]
-        return collected, self._manager.uncomposed_steps
-
-    def control(self, call: EnvironmentCall) -> list[Any]:
-        return self._manager.control(call)
-
-    def state(self) -> dict[str, Any] | None:
-        return self._manager.state()
+        return collected, self.manager.uncomposed_steps
 
     def restore(self, state: dict[str, Any]) -> int:
-        self._manager.restore(copy.deepcopy(state))  # Arrays from the object store are read-only.
-        return self._manager.uncomposed_steps
+        self.manager.restore(copy.deepcopy(state))  # Arrays from the object store are read-only.
+        return self.manager.uncomposed_steps
 
-    def evaluate(
-        self,
-        weights: VersionedWeights,
-        spec: EnvironmentSpec,
-        max_environments: int,
-        request: EvalRequest,
-    ) -> EvalResults:
+    def evaluate(self, weights: VersionedWeights, request: EvalRequest) -> EvalResults:
         self._load(weights)
-        return play_for_sending(self._eval_worker(spec, max_environments), request)
-
-    def score_dataset(
-        self, spec: EnvironmentSpec, max_environments: int, results: list[Any]
-    ) -> dict[str, Any]:
-        return self._eval_worker(spec, max_environments).score_dataset(results)
-
-    def _eval_worker(self, spec: EnvironmentSpec, max_environments: int) -> EvalWorker:
-        if spec.training not in self._eval_workers:
-            local = with_private_generators(self._with_local_paths(spec))
-            policy = functools.partial(EvalPolicy.of, self._agent)
-            worker = EvalWorker(policy, local, max_environments, self._supervisor)
-            self._eval_workers[spec.training] = worker
-            self.callback(worker.close)
-        return self._eval_workers[spec.training]
+        local = with_private_generators(self._with_local_paths(request.spec))
+        return self._play(EvalPolicy.of(self._agent), request._replace(spec=local))
 
     def _load(self, weights: VersionedWeights) -> None:
         if weights.version != self._version:

@@ -16,11 +16,11 @@ from tfrl.environment.control import EnvironmentCall
 from tfrl.environment.manager import Collected
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import FAULTS, Supervisor
+from tfrl.evaluation.remote import EvalProxy
 from tfrl.execution.cluster.code_bundle import CodeBundle
 from tfrl.execution.cluster.ray_worker import RayWorker, VersionedWeights
 from tfrl.execution.cluster.remote_store import RemoteStore, StoreHost
 from tfrl.execution.cluster.restarting_actor import RestartingActor, close_actors
-from tfrl.execution.eval_proxy import EvalProxy
 from tfrl.networks.variables import values_of
 from tfrl.runs.loop_state import State
 from tfrl.runs.settings.schema import TrainConfig
@@ -131,14 +131,14 @@ class RemoteManager:
         return collected
 
     def control(self, call: EnvironmentCall) -> list[Any]:
-        answers, first = self._actor.call("control", call), self._first_assignment
+        answers, first = self._actor.call("manager.control", call), self._first_assignment
         self._first_assignment = first._replace(source=first.source.with_call(call))
         return answers
 
     def state(self) -> State | None:
         """The worker's state. None if its actor has failed or is in an abandoned rollout."""
         try:
-            return self._actor.call("state") if self._is_idle else None
+            return self._actor.call("manager.state") if self._is_idle else None
         except (*FAULTS, Interrupted):
             return None
 

@@ -16,7 +16,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.stepping.rollout import Rollout, side_by_side
 from tfrl.environment.supervisor import FAULTS, Supervisor
-from tfrl.execution.eval_proxy import EvalProxy
+from tfrl.evaluation.remote import EvalProxy
 from tfrl.execution.processes.host import WorkerHost
 from tfrl.system import watchdog
 from tfrl.system.errors import Interrupted
@@ -98,11 +98,11 @@ class ProcessRollouts:
         return side_by_side(call_together(self._workers, "collect", arguments))
 
     def release(self) -> bool:
-        return any(call_together(self._workers, "release", [()] * len(self._workers)))
+        return any(call_together(self._workers, "rollouts.release", [()] * len(self._workers)))
 
     def control(self, call: EnvironmentCall) -> list[Any]:
         # One by one, so that an error in the first leaves no other with an unread answer.
-        return [answer for worker in self._workers for answer in worker.call("control", call)]
+        return [answer for each in self._workers for answer in each.call("rollouts.control", call)]
 
 
 class ProcessEvalWorker(EvalProxy):

@@ -4,6 +4,7 @@ A `Host` builds the object and calls its methods. Errors and log messages travel
 """
 
 import logging
+import operator
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -42,9 +43,10 @@ class Host:
         self._failure, self.hosted = _attempt(build)
 
     def call(self, method: str, *arguments: Any) -> Answer:
+        """method: the object's own, or a public part's as in "manager.state"."""
         if self._failure:
             return Answer(self._failure)
-        return _attempt(getattr(self.hosted, method), *arguments)
+        return _attempt(operator.attrgetter(method)(self.hosted), *arguments)
 
     def close(self) -> None:
         if hasattr(self.hosted, "close"):

@@ -12,7 +12,7 @@ from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.playing import RulePlayer
-from tfrl.evaluation.rules.rule import RANDOM, agents_of, open_rule
+from tfrl.evaluation.rules.rule import RANDOM, RuleEntry, agents_of
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError
 from tfrl.system.messages import log
@@ -229,7 +229,7 @@ class _AgentLog:
 
 def _ending(spec: EnvironmentSpec, most_steps: int) -> tuple[int, str]:
     """The length of a random episode, and how it ended, if it did."""
-    rule, plan = open_rule(RANDOM, "", spec), EpisodePlan(1, Purpose.PROBE, spec.items)
+    rule, plan = RuleEntry(RANDOM, "").open_team(spec), EpisodePlan(1, Purpose.PROBE, spec.items)
     with RulePlayer(spec, Supervisor(spec.config)) as player:
         for step in player.play(rule, plan, 0, max(most_steps, 1)):
             (result,) = step.decision.step.result

@@ -12,7 +12,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.playing import Played, RulePlayer
-from tfrl.evaluation.rules.rule import names_a_rule, open_rule
+from tfrl.evaluation.rules.rule import RuleEntry, names_a_rule
 from tfrl.experience.batch import concatenate
 from tfrl.experience.demonstration import Demonstration
 from tfrl.spaces.observations import stack_observations
@@ -93,7 +93,7 @@ class DemonstrationSource:
     def play(self, dagger_round: int, driver: Actor | None) -> list[Demonstration]:
         """Episodes of the rule, or of a greedy driver whose states the rule labels."""
         config = self._config
-        rule = open_rule(config.demonstrations, _FLAG, self._spec, trusted=self._trusted)
+        rule = RuleEntry(config.demonstrations, _FLAG, trusted=self._trusted).open_team(self._spec)
         count = config.demonstration_count or _USUAL_EPISODES
         enough = np.inf if config.demonstration_count else _USUAL_DECISIONS
         plan = demonstration_plan(self._spec, self._seed, dagger_round)
