@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrl.algorithms.base import Algorithm
-from tfrl.algorithms.compatibility import check_combinations
 from tfrl.algorithms.component import explain_user_errors, is_built_in
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Feature
@@ -93,7 +92,6 @@ class AgentConfig(LearningConfig):
         return terms
 
     def check_environment(self, spec: EnvironmentSpec) -> None:
-        check_combinations(self.name, self.algorithm, self.settings, bool(spec.roster))
         for feature in self.features:
             feature.check_environment(self, spec)
         with explain_user_errors(self.network_type or self.algorithm, "__init__"):

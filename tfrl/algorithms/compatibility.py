@@ -131,24 +131,26 @@ CONFLICTS = (
 )
 
 
-def check_combinations(
-    name: str, algorithm: type[Algorithm], settings: Settings, has_several_agents: bool = False
-) -> None:
-    """Refuses a run that has both sides of a conflict. name: the algorithm's, for the message."""
-
-    def is_on(option: str) -> bool:
-        if option in ALGORITHM_KINDS:
-            return ALGORITHM_KINDS[option](algorithm, settings)
-        if option == SEVERAL_AGENTS:
-            return has_several_agents
-        flag, _, value = option.partition("=")
-        if flag == "action_repeat":
-            return settings[flag] > 1
-        return value in settings[flag] if value else bool(settings[flag])
-
+def check_combinations(name: str, algorithm: type[Algorithm], settings: Settings) -> None:
+    """Refuses flags that are on both sides of a conflict. name: the algorithm's, for messages."""
     for first, options, reason, remedy in CONFLICTS:
-        for option in filter(is_on, options if is_on(first) else ()):
-            sides = name if first in ALGORITHM_KINDS else f"--{first}", f"--{option}"
-            if first == SEVERAL_AGENTS:
-                sides = sides[1], first
-            raise UserError(f"{sides[0]} does not work with {sides[1]}: {reason}. {remedy}")
+        if first in ALGORITHM_KINDS:
+            applies, subject = ALGORITHM_KINDS[first](algorithm, settings), name
+        else:
+            applies, subject = first != SEVERAL_AGENTS and _is_on(first, settings), f"--{first}"
+        for option in (each for each in options if applies and _is_on(each, settings)):
+            raise UserError(f"{subject} does not work with --{option}: {reason}. {remedy}")
+
+
+def check_game(settings: Settings) -> None:
+    """Refuses flags that conflict with several agents."""
+    for first, options, reason, remedy in CONFLICTS:
+        for option in (k for k in options if first == SEVERAL_AGENTS and _is_on(k, settings)):
+            raise UserError(f"--{option} does not work with {first}: {reason}. {remedy}")
+
+
+def _is_on(option: str, settings: Settings) -> bool:
+    flag, _, value = option.partition("=")
+    if flag == "action_repeat":
+        return settings[flag] > 1
+    return value in settings[flag] if value else bool(settings[flag])

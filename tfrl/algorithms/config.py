@@ -40,7 +40,7 @@ class LearningConfig:
     entropy: EntropyConfig
     optimizer: OptimizerConfig
     replay: ReplayConfig
-    off_policy: OffPolicyConfig
+    updates: OffPolicyConfig
     demonstrations: DemonstrationConfig
     settings: Mapping[str, Any]
     """Every flag by name, as algorithms read them."""

@@ -193,5 +193,5 @@ class PolicyModel(abc.ABC):
         return None
 
     def of_policy(self, index: int) -> tuple[PolicyModel, NetworkParts]:
-        """One of a roster's policies as a model of its own, and what it was built from."""
+        """One of a game's policies as a model of its own, and what it was built from."""
         return self, self.parts

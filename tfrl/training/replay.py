@@ -200,14 +200,14 @@ class TransitionReplay(Replay):
         if measures_new_steps(self._config):
             composites = [self._measured(each) for each in composites]
         super().add(composites)
-        if self._config.off_policy.update_at_episode_end:
+        if self._config.updates.update_at_episode_end:
             self._ended_episodes += sum(each.ends_episode for each in composites)
 
     def plan(self, global_step: int) -> None:
         config, ended, self._ended_episodes = self._config, self._ended_episodes, 0
         if self._store.added_count >= config.replay.replay_start:
             self._generator = seeds.generator(config.run.seed, "replay", global_step)
-            self._due = ended if config.off_policy.update_at_episode_end else 1
+            self._due = ended if config.updates.update_at_episode_end else 1
 
     def update(self, global_step: int) -> Metrics | None:
         self._due -= 1
@@ -224,25 +224,25 @@ class TransitionReplay(Replay):
             self._store.write_back(ids, reanalysis, priority)
             return metrics
 
-        metrics = with_extras(self._samplers, config.off_policy.minibatch_count, learn)
+        metrics = with_extras(self._samplers, config.updates.minibatch_count, learn)
         metrics["replay_skipped_steps"] = metrics.pop("skipped_steps")
         metrics |= {"replay_size": len(self._store), "replay_importance": float(importance.mean())}
         return metrics | self._held_out_losses(self._size)
 
     def draw(self) -> Sequences | None:
         """Samples and relabels the sequences of one update. None if the store has none to give."""
-        off_policy = self._config.off_policy
-        count = off_policy.minibatch_count * (self._own_count - self._newest_count)
+        steps = self._config.updates.minibatch_count
+        count = steps * (self._own_count - self._newest_count)
         drawn = self._store.draw(count, self._length, self._generator, margins=self._margins)
         if drawn and self._newest_count:
-            newest = self._draw_newest(off_policy.minibatch_count * self._newest_count)
+            newest = self._draw_newest(steps * self._newest_count)
             drawn = concatenate([drawn, newest], axis=1) if newest else None
         if not drawn:
             return None
         drawn = self._relabelled(drawn, self._store)
         if self._demonstrations is None or not self._demonstrated_count:
             return drawn
-        count = off_policy.minibatch_count * self._demonstrated_count
+        count = steps * self._demonstrated_count
         shown = self._draw_uniformly(self._demonstrations, count)
         assert shown is not None
         shown = self._relabelled(shown, self._demonstrations)
@@ -251,7 +251,7 @@ class TransitionReplay(Replay):
 
     def _relabelled(self, drawn: Sequences, store: ReplayStore) -> Sequences:
         generator, width = self._generator, drawn.ids.shape[1]
-        if self._config.off_policy.floating_n:
+        if self._config.updates.floating_n:
             horizon = generator.integers(1, self._config.window.after + 2, (1, width))
             drawn = drawn._replace(horizon=horizon.astype(np.int32))
         chances = generator.random(width)  # Even without a relabeler: seeded runs depend on it.

@@ -148,7 +148,7 @@ class Learner:
 
         The estimates are those of each sequence's learned rows, [length, sequences].
         """
-        count, window = self._config.off_policy.minibatch_count, self._config.window
+        count, window = self._config.updates.minibatch_count, self._config.window
 
         def by_step(values: tf.Tensor) -> tf.Tensor:
             rows, width, *rest = values.shape

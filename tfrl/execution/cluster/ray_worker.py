@@ -64,7 +64,7 @@ class RayWorker(EvalHost):
             self.enter_context(seeded_globals(first.seed))
             self.manager = make_worker(self._agent, assignment, self._supervisor, self).manager
         # Shipped composite batches reach the store's actor by reference, bypassing the driver.
-        driver_reads_them = config.returns.episode_return or config.off_policy.update_at_episode_end
+        driver_reads_them = config.returns.episode_return or config.updates.update_at_episode_end
         driver_reads_them = driver_reads_them or measures_new_steps(agent_config)
         self._ships_composites = config.cluster.ray_replay_actor and not driver_reads_them
         if spec.config.env_timeout:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from tfrl.algorithms.compatibility import check_game
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.feature import Feature, HookContext, UpdateHook
 from tfrl.config.environment import EnvironmentConfig, MultiAgentConfig
@@ -42,6 +43,7 @@ class MultiAgent(Feature):
                         "Gymnasium one."
                     )
             return
+        check_game(config.settings)
         if not all(head.is_episodic for head in config.reward_heads):
             raise UserError(
                 "With several agents, a return cannot go on past an episode: an agent may be "

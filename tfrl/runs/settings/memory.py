@@ -152,7 +152,7 @@ def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     rows = batches.batch_size * spec.turns_per_round * (batches.big_batch_size or environments)
     minibatch = batches.minibatch_size or rows
     if agent.is_off_policy:
-        sequences = config.off_policy.minibatch_count * (minibatch // agent.window.length)
+        sequences = config.updates.minibatch_count * (minibatch // agent.window.length)
         sampled = sequences * agent.window.size
         order = 0
     else:

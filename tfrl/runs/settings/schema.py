@@ -48,7 +48,7 @@ class TrainConfig:
     optimizer: OptimizerConfig
     ppo: PPOConfig
     replay: ReplayConfig
-    off_policy: OffPolicyConfig
+    updates: OffPolicyConfig
     targets: TargetConfig
     td3: TD3Config
     sac: SACConfig

@@ -123,7 +123,7 @@ def _check_learning(config: TrainConfig) -> None:
         raise UserError("--n_step is an alternative to GAE. Add --nouse_GAE.")
     if returns.episode_return and (returns.use_GAE or returns.n_step):
         raise UserError("--episode_return is an alternative to GAE and --n_step. Add --nouse_GAE.")
-    if is_off_policy and config.off_policy.floating_n and (returns.n_step or 1) == 1:
+    if is_off_policy and config.updates.floating_n and (returns.n_step or 1) == 1:
         raise UserError("--floating_n needs --n_step=2 or more.")
     values = flatten_config(config)
     for name, shape in schedule_shapes(config).items():
