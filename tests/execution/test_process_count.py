@@ -47,8 +47,8 @@ def test_auto_leaves_a_python_callers_own_code_in_its_process(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ({"overlap": True, "asynchronous": True}, "synchronous training"),
-        ({"overlap": True, "episode_return": True}, "lag of --overlap"),
+        ({"overlap": True, "asynchronous": True}, "--asynchronous does not work with"),
+        ({"overlap": True, "episode_return": True}, "corrected for the lag"),
         ({"process_count": 1, "thread_count": 2}, "Each thread needs a process"),
         ({"process_count": 2, "ray_address": "local"}, "worker_count"),
     ],
