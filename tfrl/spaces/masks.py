@@ -90,6 +90,14 @@ def check_some_action_is_legal(actions: ActionSpec, mask: np.ndarray) -> None:
     )
 
 
+def usable_after(actions: ActionSpec, following: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The masks after decisions, for a bootstrap. One that leaves some choice no option yields to
+    the decision's own. All are bool [..., logit_count].
+    """
+    has_option = np.logical_or.reduceat(following, actions.choice_offsets, axis=-1)
+    return np.where(has_option.all(-1, keepdims=True), following, mask)
+
+
 def read_active(actions: ActionSpec, given: Any) -> np.ndarray:
     """Converts `info["active_actions"]` to bool [component_count]: choices first, then numbers.
 

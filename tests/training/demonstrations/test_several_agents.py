@@ -7,7 +7,9 @@ from optree import tree_map
 
 import tfrl
 from tests.support.game_runs import PERFECT, UNSEEN, game, solved_nim
+from tests.support.rig import Rig
 from tests.training.demonstrations.loading import assert_same, from_text, load
+from tfrl.algorithms.learning.demonstration_samples import make_demonstration_store
 from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.runs.demonstrations_file import read_demonstrations
 from tfrl.runs.folder import RunFolder
@@ -81,6 +83,18 @@ def test_a_recording_equals_the_rules_own_play(command, tmp_path, name, rule, fl
     assert {int(x.infos["agent"][0]) for x in minari.MinariDataset(tmp_path / "data")} == {0, 1}
     read, played = load(tmp_path, game(name), **flags), load(rule, game(name), 3, **flags)
     assert_same(decisions(read), decisions(played))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("flags", [{}, SEPARATE])
+def test_a_truncated_agent_without_a_legal_move_bootstraps_under_its_last_mask(flags):
+    """PettingZoo's board games allow nothing to an agent whose turn it is not."""
+    rig = Rig(env_type=game("Nim"), algorithm="dqn", validation_opponents="none", **flags)
+    episode = load(PERFECT, game("Nim"), 1, **flags)[0]
+    episode.terminated[-1] = False
+    episode.mask[-1, rig.spec.lineup.columns[0].logits] = False
+    store = make_demonstration_store([episode], rig.config, rig.spec)
+    assert store.storage.steps.final_mask[episode.length - 1].tolist() == episode.mask[-2].tolist()
 
 
 @pytest.mark.quick

@@ -13,7 +13,8 @@ from tfrl.experience.batch import concatenate
 from tfrl.experience.composite import CompositeBatch, StoredSteps
 from tfrl.experience.demonstration import Demonstration
 from tfrl.experience.replay.store import ReplayStore
-from tfrl.spaces.actions import Action
+from tfrl.spaces.actions import Action, ActionSpec
+from tfrl.spaces.masks import usable_after
 from tfrl.system.errors import UserError
 
 
@@ -152,7 +153,7 @@ def make_demonstration_store(
         ends = np.flatnonzero(episode.terminated[:-1]) + 1  # Lost lives end a return too.
         for rows in np.split(np.arange(_transition_count(episode)), ends):
             if len(rows):
-                store.add(_composite(episode, rows, number, blank, config))
+                store.add(_composite(episode, rows, number, blank, config, spec.actions))
     return store
 
 
@@ -166,14 +167,14 @@ def _composite(
     number: int,
     blank: StoredSteps,
     config: LearningConfig,
+    actions: ActionSpec,
 ) -> CompositeBatch:
     reward, components = learned_rewards(episode, config)
     empty = tree_map(lambda each: np.zeros((len(rows), *each.shape), each.dtype), blank)
-    terminated, following = episode.terminated[rows], episode.mask[rows + 1]
-    following[~following.any(1)] = True
+    terminated, mask = episode.terminated[rows], episode.mask[rows]
     steps = empty._replace(
         observation=tree_map(lambda values: values[rows], episode.observation),
-        mask=episode.mask[rows],
+        mask=mask,
         action=tree_map(lambda values: values[rows], episode.action),
         active=episode.active[rows],
         steps=episode.steps[rows],
@@ -182,7 +183,7 @@ def _composite(
         reward=reward[rows],
         is_good=~empty.is_good,
         components=components[rows] if components.size else (),
-        final_mask=following if following.size else (),
+        final_mask=usable_after(actions, episode.mask[rows + 1], mask) if mask.size else (),
     )
     beyond = tree_map(lambda values: values[rows[-1:] + 1], episode.observation)
     return CompositeBatch(steps, beyond, np.ones(len(rows)), number)

@@ -8,6 +8,7 @@ from tfrl.environment.rewards import ReturnFilter
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.rollout import Rollout
 from tfrl.experience.batch import Trajectory
+from tfrl.spaces.masks import usable_after
 
 
 class Decisions(NamedTuple):
@@ -81,8 +82,4 @@ class Regrouper:
         """Drops what it holds of the running episodes."""
 
     def _usable(self, final_mask: np.ndarray, mask: np.ndarray) -> Any:
-        """The masks after the decisions. One that leaves no action yields to the one before it."""
-        if not final_mask.size:
-            return ()
-        has_option = np.logical_or.reduceat(final_mask, self._spec.actions.choice_offsets, axis=-1)
-        return np.where(has_option.all(-1, keepdims=True), final_mask, mask)
+        return usable_after(self._spec.actions, final_mask, mask) if final_mask.size else ()
