@@ -9,7 +9,8 @@ import pytest
 
 import tfrl
 from tests.support.agents import last_report
-from tests.support.q_values import SMALL_UPDATES
+from tests.support.game_runs import game
+from tests.support.q_values import SMALL_UPDATES, QRig
 from tests.support.rig import QUICK, ROOT
 from tests.support.weights import assert_same_weights
 from tfrl.algorithms import toolkit
@@ -92,6 +93,49 @@ def test_the_guides_example_learns_under_a_mask_and_with_memory(train, tmp_path)
     flags |= {"compilation": "graph", "learning_rate": 0.03, "minibatch_count": 16}
     folder = train(**flags, algorithm=f"{tmp_path}/twin_q.py:TwinQ", max_timestep=160)
     assert last_report(folder)["validation_extrinsic_reward"] == 1 + 2
+
+
+class LateTargets(toolkit.Networks):
+    """The first critic has no target, and the second has the actor's name."""
+
+    def __init__(self, make):
+        self.v = make.estimator("critic/v", 1)
+        self.q, self.pi = (make.estimator(f"{side}/main", 2) for side in ("critic", "actor"))
+        self.target_q, self.target_pi = make.target(self.q), make.target(self.pi)
+
+    def policy(self, view):
+        return self.pi(view)
+
+    def value(self, view, policy):
+        return self.v(view)
+
+
+class Plain(toolkit.Algorithm):
+    off_policy = True
+
+    def loss(self, batch):
+        return -batch.log_prob
+
+
+class WithLateTargets(Plain):
+    network_type = LateTargets
+
+
+@pytest.mark.quick
+def test_any_estimator_may_have_a_target_under_memory():
+    flags = {"env_type": "CartPole-v1", "network_has_internal_state": True, "recurrent_size": 4}
+    batch = QRig(**flags, algorithm=f"{__name__}:WithLateTargets").transitions()
+    networks, view = batch.networks, batch.view
+    for online, target in ((networks.q, networks.target_q), (networks.pi, networks.target_pi)):
+        assert online(view).numpy().tolist() == target(view).numpy().tolist()
+
+
+@pytest.mark.quick
+def test_one_instance_for_several_policies_gets_the_actions_of_all():
+    flags = {"env_type": game("Nim"), "agent_policies": {"*": "*"}, "validation_opponents": "none"}
+    batch = QRig(**flags, algorithm=f"{__name__}:Plain").transitions()
+    assert batch.taken.choices.numpy().tolist() == batch.actions.choices[0].numpy().tolist()
+    assert batch.active_choices.numpy().sum(1).tolist() == [1] * 16
 
 
 def test_own_networks_must_be_importable_for_tests_and_exports(tmp_path):

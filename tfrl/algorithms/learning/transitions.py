@@ -88,19 +88,19 @@ class TransitionMinibatch(Minibatch):
     @property
     def taken(self) -> Action:
         """The learning policy's own part of the actions: choices [B, C] and numbers [B, D]."""
-        choices, numbers, _ = self.network.model.columns_of(self._member)
+        choices, numbers, _ = self._columns
         return Action(self.actions.choices[0, :, choices], self.actions.numbers[0, :, numbers])
 
     @property
     def active_choices(self) -> tf.Tensor:
         """Bool [B, C]: those of the `taken` choices that took effect."""
         active = self.samples.active[0, :, : self.actions.choices.shape[-1]]
-        return active[:, self.network.model.columns_of(self._member)[0]]
+        return active[:, self._columns[0]]
 
     @property
     def noise(self) -> tf.Tensor:
         """[rows, B, D]: standard normal, and decided by --seed."""
-        return self._draw.noise[..., self.network.model.columns_of(self._member)[1]]
+        return self._draw.noise[..., self._columns[1]]
 
     @property
     def reward_scale(self) -> tf.Tensor:
@@ -182,6 +182,11 @@ class TransitionMinibatch(Minibatch):
 
     def renewed(self, **changes: Any) -> Self:
         return type(self)(self._draw, self.inputs._replace(**changes), self.extras)
+
+    @property
+    def _columns(self) -> tuple[slice, ...]:
+        """The learning policy's choices, numbers and logits. All, if it learns for every policy."""
+        return self.network.model.columns_of(self._member) if self.networks else (slice(None),) * 3
 
     def _transitions(self, values: tf.Tensor) -> tf.Tensor:
         """From [L, S, ...] to [N, B, ...]. What a sequence has once, each transition gets."""

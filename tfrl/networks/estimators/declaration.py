@@ -1,4 +1,4 @@
-"""How an algorithm declares networks of its own. docs/extending.md is the guide.
+"""How an algorithm declares networks of its own. docs/extending_toolkit.md is the guide.
 
 A declaration holds no weights. So it is checked before TensorFlow loads, and the same object runs
 in a graph, in NumPy and in a worker process.
@@ -114,6 +114,8 @@ class NetworkMaker:
     def target(self, original: Estimator) -> Estimator:
         """Declares a copy that no gradient trains, and that `update_targets` moves."""
         name = f"target/{original.name.partition('/')[2]}"
+        if name in self.estimators and self.estimators[name].side != original.side:
+            name = f"target/{original.name}"
         return self._add(original._replace(name=name, original=original))
 
     def groups(self, labels: tuple[int, ...]) -> list[Group]:
@@ -155,8 +157,11 @@ class Declaration:
 
     def __init__(self, kind: type[Networks], make: NetworkMaker) -> None:
         self.networks, self.estimators = kind(make), make.estimators
+        # The first target of a side copies the core too, so its original must hold that.
+        followed = [each.original for each in self.estimators.values() if each.original]
+        holders = [*followed, *self.estimators.values()]
         self.core_owners = {
-            name: next(filter(each.shares_core_with, self.estimators.values())).name
+            name: next(filter(each.shares_core_with, holders)).name
             for name, each in self.estimators.items()
         }
         """For each estimator, the one that holds its recurrent core, if the agent has memory."""

@@ -94,8 +94,6 @@ class EstimatorModel(PolicyModel):
         for name, each in self.declared.estimators.items():
             if each.original:
                 copies, originals = self.layers[name].blocks, self.layers[each.original.name].blocks
-                if copies.keys() != originals.keys():
-                    raise UserError(f"Declare the targets in their originals' order: see {name}.")
                 pairs += zip(_weights(copies), _weights(originals), strict=True)
         for target, original in pairs:
             target.assign(original)
