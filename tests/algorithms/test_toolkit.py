@@ -138,6 +138,50 @@ def test_one_instance_for_several_policies_gets_the_actions_of_all():
     assert batch.active_choices.numpy().sum(1).tolist() == [1] * 16
 
 
+class OnePolicy(toolkit.Networks):
+    def __init__(self, make):
+        size = make.actions.logit_count + 2 * make.actions.number_count
+        self.pi, self.v = make.estimator("actor/pi", size), make.estimator("critic/v", 1)
+
+    def policy(self, view):
+        return self.pi(view)
+
+    def value(self, view, policy):
+        return self.v(view)
+
+
+class InItsOwnSpaces(Plain):
+    network_type = OnePolicy
+
+    def build(self):
+        self.frozen = self.frozen_policy()
+
+    def loss(self, batch):
+        own = batch.networks.pi(batch.view)[None]
+        for policy in (batch.policy, self.frozen(batch), batch.next.policy):
+            flat = toolkit.tf.concat([policy.logits, policy.means, policy.log_stds], -1)
+            assert flat.shape == own.shape
+        assert batch.actions.choices[0].shape == batch.taken.choices.shape
+        assert batch.actions.numbers[0].shape == batch.taken.numbers.shape
+        assert list(batch.observation) == list(batch.next.observation) == ["observation"]
+        joint = batch.renewed(is_joint=True)
+        gap = toolkit.tf.abs(batch.log_prob - joint.log_prob)
+        return {"loss": -batch.log_prob, "gap": gap}
+
+
+class InJointSpaces(tfrl.LossTerm):
+    def loss(self, minibatch):
+        assert minibatch.policy.logits.shape[-1] and minibatch.policy.means.shape[-1]
+        return minibatch.policy.entropy()
+
+
+@pytest.mark.quick
+def test_each_policys_instance_sees_its_own_spaces_and_a_term_the_joint_ones():
+    flags = {"algorithm": f"{__name__}:InItsOwnSpaces", "loss_terms": f"{__name__}:InJointSpaces"}
+    rig = QRig(**flags, env_type=game("Unequal"), validation_opponents="none")
+    assert rig.update()["gap"] < 1e-6
+
+
 def test_own_networks_must_be_importable_for_tests_and_exports(tmp_path):
     class Local(sac.SAC):
         pass

@@ -33,8 +33,7 @@ class FrozenPolicy:
 
     def __call__(self, minibatch: NetworkView) -> ActionDistribution:
         """Its distribution over the actions, at the minibatch's observations."""
-        policy = tf.stop_gradient(self._outputs(minibatch).policy)
-        return ActionDistribution(self._copy.spec.actions, policy, minibatch.samples.active)
+        return minibatch.distribution_of(tf.stop_gradient(self._outputs(minibatch).policy))
 
     def values(self, minibatch: NetworkView) -> tf.Tensor:
         """Its critic's values, [T, B, value heads]."""

@@ -38,6 +38,8 @@ class UpdateInputs(NamedTuple):
     """With several policies, the one that learns. None is all at once."""
     is_training: bool = True
     """False where losses are only measured."""
+    is_joint: bool = False
+    """Whether a member's minibatch keeps the spaces of all policies, as loss terms need."""
 
 
 class Excerpt(NamedTuple):
@@ -59,10 +61,14 @@ class NetworkView:
         member: int = 0,
         excerpt: Excerpt | None = None,
         burn_in: int = 0,
+        is_own: bool = False,
     ) -> None:
-        """member: the policy whose own networks `view` is for."""
+        """member: the policy whose own networks `view` is for. is_own: observations, actions and
+        policies are in that one's spaces, and not in the joint ones.
+        """
         self.samples, self.network, self._training = samples, network, training
         self._member, self._excerpt, self._burn_in = member, excerpt, burn_in
+        self._is_own = is_own
 
     def unroll(self, network: Network, training: bool = False) -> tuple[Outputs, ActorActivations]:
         """Runs this or another network, such as a frozen copy, on these observations."""
@@ -97,6 +103,9 @@ class NetworkView:
     def observation(self) -> dict[str, tf.Tensor]:
         """[T, B, ...] by head: standardised, scaled or one-hot, as the encoders see it."""
         prepared = self.network.prepare(self.samples.observation)
+        if self._is_own:
+            prepared = prepared._replace(state=self.samples.initial_state[0])
+            prepared = self.network.model.inputs_of(self._member, prepared)
         return tree_map(prepared.unflattened, prepared.heads)
 
     @property
@@ -107,8 +116,21 @@ class NetworkView:
     @cached_property
     def policy(self) -> ActionDistribution:
         """The current policy's distribution over actions, at each of [T, B] observations."""
-        policy = self._unrolled[0].policy
-        return ActionDistribution(self.network.spec.actions, policy, self.samples.active)
+        return self.distribution_of(self._unrolled[0].policy)
+
+    def distribution_of(self, policy: tf.Tensor) -> ActionDistribution:
+        """The distribution for a network's joint output [T, B, P] at these observations."""
+        model, actions, active = self.network.model, self.network.spec.actions, self.samples.active
+        if not self._is_own:
+            return ActionDistribution(actions, policy, active)
+        choices, numbers, logits = model.columns_of(self._member)
+        parts = zip(actions.split_policy(policy), (logits, numbers, numbers), strict=True)
+        count = actions.choice_count
+        return ActionDistribution(
+            model.members[self._member].parts.spec.actions,
+            tf.concat([each[..., columns] for each, columns in parts], -1),
+            tf.concat([active[..., :count][..., choices], active[..., count:][..., numbers]], -1),
+        )
 
     @property
     def values(self) -> tf.Tensor:
@@ -121,7 +143,8 @@ class Minibatch(NetworkView):
 
     def __init__(self, samples: Samples, inputs: UpdateInputs, extras: Any = ()) -> None:
         """extras: arrays [L, N, ...] from features' samplers, by feature."""
-        super().__init__(samples, inputs.network, inputs.is_training, inputs.member or 0)
+        member, is_own = inputs.member or 0, inputs.member is not None and not inputs.is_joint
+        super().__init__(samples, inputs.network, inputs.is_training, member, is_own=is_own)
         self.inputs, self.extras = inputs, extras
 
     @property
@@ -159,7 +182,11 @@ class Minibatch(NetworkView):
 
     @property
     def actions(self) -> Action:
-        return self.samples.action
+        action = self.samples.action
+        if not self._is_own:
+            return action
+        choices, numbers, _ = self.network.model.columns_of(self._member)
+        return Action(action.choices[..., choices], action.numbers[..., numbers])
 
     @cached_property
     def log_prob(self) -> tf.Tensor:

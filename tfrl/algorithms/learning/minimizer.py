@@ -169,8 +169,10 @@ def total_loss(
     figures = _losses_of(algorithm, loss, minibatch)
     logged: list[tf.Tensor] = [figures["loss"]]
     unlogged: list[tf.Tensor] = []
+    # One instance of a term serves all policies, so its shapes must be the same for each.
+    joint = minibatch if minibatch.inputs.member is None else minibatch.renewed(is_joint=True)
     for term in terms:
-        own = _losses_of(term, term.loss, minibatch)
+        own = _losses_of(term, term.loss, joint)
         value = own.pop("loss")
         if isinstance(term, BuiltInTerm) and not term.is_in_logged_loss:
             unlogged.append(term.weight * value)

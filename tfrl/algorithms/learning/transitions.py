@@ -88,13 +88,13 @@ class TransitionMinibatch(Minibatch):
     @property
     def taken(self) -> Action:
         """The learning policy's own part of the actions: choices [B, C] and numbers [B, D]."""
-        choices, numbers, _ = self._columns
-        return Action(self.actions.choices[0, :, choices], self.actions.numbers[0, :, numbers])
+        action, (choices, numbers, _) = self.samples.action, self._columns
+        return Action(action.choices[0, :, choices], action.numbers[0, :, numbers])
 
     @property
     def active_choices(self) -> tf.Tensor:
         """Bool [B, C]: those of the `taken` choices that took effect."""
-        active = self.samples.active[0, :, : self.actions.choices.shape[-1]]
+        active = self.samples.active[0, :, : self.samples.action.choices.shape[-1]]
         return active[:, self._columns[0]]
 
     @property
@@ -216,8 +216,8 @@ class TransitionMinibatch(Minibatch):
             observation=tree_map(choose, decisions.observation, decisions.next_observation),
             mask=choose(decisions.mask, final_mask_of(trajectory)),
         )
-        excerpt = self._excerpt_of(choose, training)
-        return NetworkView(samples, self.network, training, self._member, excerpt)
+        excerpt, is_own = self._excerpt_of(choose, training), self._is_own
+        return NetworkView(samples, self.network, training, self._member, excerpt, is_own=is_own)
 
     def _excerpt_of(self, choose: Choice, training: bool) -> Excerpt | None:
         if not self.network.state_size:
