@@ -11,7 +11,7 @@ import tfrl
 from tests.support.agents import last_report
 from tests.support.game_runs import game
 from tests.support.q_values import SMALL_UPDATES, QRig
-from tests.support.rig import QUICK, ROOT
+from tests.support.rig import QUICK, ROOT, Rig
 from tests.support.weights import assert_same_weights
 from tfrl.algorithms import toolkit
 from tfrl.algorithms.built_in import sac
@@ -19,6 +19,7 @@ from tfrl.algorithms.compatibility import ALGORITHM_KINDS, CONFLICTS, SEVERAL_AG
 from tfrl.algorithms.registry import ALGORITHMS
 from tfrl.cli import compatibility_page
 from tfrl.runs.settings.resolve import resolve
+from tfrl.training.worker_group import WorkerGroup
 
 BUILT_IN = sorted((ROOT / "tfrl/algorithms/built_in").glob("*.py"))
 HANDED_IN = {"toolkit", "batch", "minibatch", "make", "view", "actions", "head"}
@@ -180,6 +181,27 @@ def test_each_policys_instance_sees_its_own_spaces_and_a_term_the_joint_ones():
     flags = {"algorithm": f"{__name__}:InItsOwnSpaces", "loss_terms": f"{__name__}:InJointSpaces"}
     rig = QRig(**flags, env_type=game("Unequal"), validation_opponents="none")
     assert rig.update()["gap"] < 1e-6
+
+
+class SharesGradients(toolkit.Algorithm):
+    network_type, shares_gradients = OnePolicy, True
+
+    def build(self):
+        self.level = toolkit.keras.Variable(1.0)
+
+    def loss(self, batch):
+        return batch.mean(self.level * (batch.networks.v(batch.view)[0, 0] - 100) ** 2)
+
+
+@pytest.mark.quick
+def test_shared_gradients_train_each_policys_own_networks():
+    flags = {"algorithm": f"{__name__}:SharesGradients", "asynchronous": True}
+    rig = Rig(**flags, env_type=game("Unequal"), validation_opponents="none")
+    variables = rig.network.variables | rig.global_agent.learner.own_variables
+    before = {name: each.numpy() for name, each in variables.items()}
+    WorkerGroup(rig.global_agent, rig.workers, None).update(rig.collect().batch)
+    moved = {k.split("/")[0] for k, each in variables.items() if (each.numpy() != before[k]).any()}
+    assert moved >= {"critic", "critic_1", "algorithm_level", "algorithm_level_1"}
 
 
 def test_own_networks_must_be_importable_for_tests_and_exports(tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from optree import tree_map
@@ -121,11 +121,15 @@ class Learner:
     ) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
         """One gradient from all samples, for `apply_gradients`, and the metrics."""
         batch = self._begin_update(Minibatch(samples, self._inputs(scheduled), extras))
-        minimizer = self._minimizer
-        terms, plan = minimizer.terms_for(batch.is_replayed), minimizer.plan(batch.is_replayed)
-        gradients, metrics = minimizer.gradients(self.algorithm.loss, terms, batch, plan)
+        minimizer, found = self._minimizer, []
+        terms = minimizer.terms_for(batch.is_replayed)
+        for algorithm, part in self._parts(batch):
+            plan = minimizer.plan(batch.is_replayed, member=part.inputs.member)
+            found.append(minimizer.gradients(algorithm.loss, terms, part, plan))
         self._after_update(batch)
-        return gradients, metrics | _explained_variance(samples)
+        gradients, rows = zip(*found, strict=True)
+        summed = [tf.add_n(each) for each in zip(*gradients, strict=True)]
+        return summed, _over_policies(rows) | _explained_variance(samples)
 
     def apply_gradients(
         self, gradients: list[tf.Tensor], scheduled: Scheduled, is_replayed: bool
@@ -229,9 +233,7 @@ class Learner:
                 if not isinstance(metrics, Mapping) or "skipped_steps" not in metrics:
                     raise UserError("update() must call self.minimize(), and return its metrics.")
             rows.append(mean_metrics(checked_metrics(algorithm, "update", metrics, batch), batch))
-        if len(rows) == 1:
-            return rows[0]
-        return summarize_steps({name: tf.stack([each[name] for each in rows]) for name in rows[0]})
+        return _over_policies(rows)
 
     def _build_components(self) -> Variables:
         """Attaches and builds each component. Returns the variables of their frozen policies."""
@@ -285,6 +287,13 @@ class Learner:
         return {
             f"{name}/{i}": each for name, found in blocks.items() for i, each in enumerate(found)
         }
+
+
+def _over_policies(rows: Sequence[dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
+    """The metrics of all instances of the algorithm as one row."""
+    if len(rows) == 1:
+        return rows[0]
+    return summarize_steps({name: tf.stack([each[name] for each in rows]) for name in rows[0]})
 
 
 def _by_owner(batch: Minibatch, found: list[Any]) -> Any:

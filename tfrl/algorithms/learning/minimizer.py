@@ -121,10 +121,11 @@ class Minimizer:
         sides = [k for k in names if k in SIDES and not (k == "critic" and is_critic_fixed)]
         # Each of several policies has a clip of its own.
         owners = self._network.model.owners
-        owner = "" if member is None else owners[member]
-        main = [[k + o for k in sides] for o in (owners if member is None else (owners[-1], owner))]
+        trained = owners if member is None else [owners[-1], owners[member]]
+        main = [[k + owner for k in sides] for owner in trained]
         # "critic" also names an algorithm's own `self.critic`, and likewise for the actor.
-        main[-1] += [algorithm_partition(k) + owner for k in names if k in self.own_partitions]
+        own = [algorithm_partition(k) for k in names if k in self.own_partitions]
+        main[-1] += [each + owner for each in own for owner in trained]
         return StepPlan(main, side)
 
 
