@@ -1,4 +1,7 @@
-"""The replay store's time and memory as it grows. novelty_and_replay.py runs this."""
+"""The replay store's time and memory as it grows.
+
+python -m benchmarks.experience.store_costs
+"""
 
 import statistics
 import time
@@ -42,7 +45,7 @@ def draw_milliseconds(store: ReplayStore, generator: np.random.Generator) -> flo
     return 10 * (time.perf_counter() - start)
 
 
-def report_store_costs() -> None:
+def main() -> None:
     print("\n| Steps of | ms at 100k | At 1M | Ratio | Bytes a step | Given | Ratio |")
     print("|---|---|---|---|---|---|---|")
     for env_type in ("CartPole-v1", "MiniGrid-KeyCorridorS3R2-v0"):
@@ -54,3 +57,7 @@ def report_store_costs() -> None:
             f"| {env_type} | {few:.2f} | {many:.2f} | {many / few:.2f} "
             f"| {used:.1f} | {given:.1f} | {used / given:.2f} |"
         )
+
+
+if __name__ == "__main__":
+    main()

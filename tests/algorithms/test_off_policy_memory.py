@@ -103,7 +103,7 @@ def test_new_steps_are_measured_with_their_memory_and_drawn_ones_share_a_priorit
     rig.update()
     assert_allclose(storage.steps.value[rows], values, atol=1e-5)
     mixed = 0.9 * errors.max(1) + 0.1 * errors.mean(1) + MIN_PRIORITY
-    assert_allclose(storage.priority[rows], mixed[:, None].repeat(3, 1), 1e-4)
+    assert_allclose(storage.priority[rows[:, 0]], mixed, 1e-4)
 
 
 @pytest.mark.parametrize("algorithm", ["sac", "td3", "dqn"])

@@ -204,6 +204,21 @@ def test_shared_gradients_train_each_policys_own_networks():
     assert moved >= {"critic", "critic_1", "algorithm_level", "algorithm_level_1"}
 
 
+class ValuesByTarget(sac.SoftActorCritic):
+    def value(self, view, policy):
+        return self.targets[0](view, policy[:, : self.size])
+
+
+class ActsOnTarget(sac.SAC):
+    network_type = ValuesByTarget
+
+
+def test_with_memory_a_target_network_cannot_act():
+    flags = {"algorithm": f"{__name__}:ActsOnTarget", "network_has_internal_state": True}
+    with pytest.raises(tfrl.UserError, match="cannot run a target network with memory"):
+        Rig(**flags, env_type="Pendulum-v1")
+
+
 def test_own_networks_must_be_importable_for_tests_and_exports(tmp_path):
     class Local(sac.SAC):
         pass

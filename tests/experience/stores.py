@@ -67,4 +67,4 @@ def check_sequences(drawn, trajectories=None):
     for column in ids.T if trajectories else ():
         (own,) = [each for each in trajectories if column[0] in each]
         assert set(column[column >= 0]) <= set(own)
-        assert (column >= 0).sum() == min(len(own), len(column))
+        assert (column >= 0).sum() == min(max(own) + 1 - column[0], len(column))

@@ -155,6 +155,16 @@ def test_all_steps_count_alike_wherever_they_lie(length):
     assert_allclose(totals / totals.mean(), 1, atol=0.1)
 
 
+def test_where_a_return_bootstraps_does_not_depend_on_when_the_episode_will_end():
+    """Or a wrong critic would favour, or punish, the actions that lead to an ending."""
+    for size in (7, 30):
+        store = store_of()
+        add(store, [1] * size)
+        drawn = store.draw(100_000, 4, rng())
+        by_row = (drawn.weight * (drawn.ids == 5)).sum(1)
+        assert_allclose(by_row / by_row.sum(), 1 / 4, atol=0.02)
+
+
 def test_held_out_steps_keep_their_share_when_the_lowest_go():
     store = store_of(replay_eviction="lowest", replay_hold_out=0.1, replay_buffer_size=400)
     for turn in range(2000):
@@ -180,7 +190,8 @@ def test_steps_that_are_not_good_are_masked_and_kept():
     store = store_of()
     add(store, [1] * 4, is_good=[0, 1, 1, 0])
     assert drawn_ids(store) == {1, 2} and len(store) == 4
-    assert store.draw(1, 4, rng()).weight[:, 0].tolist() == [0, 1, 1, 0]
+    drawn = store.draw(20, 4, rng())
+    assert_array_equal(drawn.weight > 0, np.isin(drawn.ids, [1, 2]))
 
 
 def test_even_draws_of_all_steps_the_newest_and_the_held_out():

@@ -52,6 +52,7 @@ def test_a_config_of_format_1_gets_the_behaviour_and_the_entries_that_it_lacks()
     run = read_stored(stored("format_1_grid"))
     earlier = {"strict_contract": False, "strict_tables": False, "held_out_share": 0}
     earlier |= {"advantage_scale": "minibatch", "test_env_kwargs": None}
+    earlier |= {"replay_lookahead": 0, "replay_trace_limit": 1.0}
     assert earlier.items() <= flatten_config(run.config).items()
     assert (run.code, run.working_folder, run.changes) == ({}, "", [])
     assert ROOT in run.starts

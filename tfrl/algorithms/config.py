@@ -23,6 +23,8 @@ from tfrl.networks.estimators.declaration import Declaration, NetworkMaker, Netw
 from tfrl.networks.plan import plan_network
 
 FRESH, REPLAYED = "fresh", "replayed"
+_LONGEST_LOOKAHEAD = 48
+"""At the default discount and trace decay, a reward so far ahead has a twentieth of its weight."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,9 @@ class LearningConfig:
         """The rows that a draw from the replay store reads."""
         length = self.replay.replay_sequence_length
         if not self.is_off_policy:
-            return Window(length)
+            ahead = self.replay.replay_lookahead
+            usual = min(self.batches.batch_size // 2, _LONGEST_LOOKAHEAD)
+            return Window(length, after=usual if ahead is None else ahead)
         length = length if self.network.network_has_internal_state else 1
         return Window(length, before=length // 2, after=(self.returns.n_step or 1) - 1)
 

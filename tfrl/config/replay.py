@@ -39,6 +39,20 @@ class ReplayConfig:
         POSITIVE,
         traits=Trait.SIZE | Trait.SHAPES_LOOP_STATE,
     )
+    replay_lookahead: int | None = setting(
+        None,
+        "Decisions after a drawn sequence that only its returns use; auto is half a batch, and at "
+        "most 48.",
+        NOT_NEGATIVE,
+        traits=Trait.SIZE | Trait.SHAPES_LOOP_STATE | Trait.ON_POLICY,
+    )
+    replay_trace_limit: float = setting(
+        8.0,
+        "The most that probability ratios may magnify a later reward in a replayed return; 1 is "
+        "V-trace.",
+        Bounds(1, 1000),
+        traits=Trait.ON_POLICY,
+    )
     train_critic_when_replaying: bool = setting(
         True, "Replay trains the critic too.", traits=Trait.ON_POLICY
     )

@@ -118,7 +118,7 @@ class Window(NamedTuple):
     before: int = 0
     """The burn-in, over which a recurrent network catches up from its stored state."""
     after: int = 0
-    """What the last row's n-step return needs."""
+    """What only the returns of the learned rows need."""
 
     @property
     def size(self) -> int:

@@ -51,6 +51,8 @@ def migrated(flags: Stored) -> Stored:
         "strict_tables": False,
         "held_out_share": 0.0,
         "advantage_scale": "minibatch",
+        "replay_lookahead": 0,
+        "replay_trace_limit": 1.0,
         "test_env_kwargs": flags.get("validation_env_kwargs") or None,
     }
     if flags.get("max_episode_steps"):

@@ -134,7 +134,7 @@ class SequenceReplay(Replay):
 
     def update(self, global_step: int) -> Metrics | None:
         count = min(self._due, self._accumulator.room)
-        drawn = self._store.draw(count, self._length, self._generator, self._taken)
+        drawn = self._store.draw(count, self._length, self._generator, self._taken, self._margins)
         self._due = self._due - count if drawn else 0
         if not drawn or not (big_batch := self._accumulator.add(drawn)):
             return None
@@ -156,12 +156,14 @@ class SequenceReplay(Replay):
         importance = self._importance(stored, global_step)
         metrics, reanalysis = self._learner.update_from_replay(stored, importance)
         priority = priorities_of(self._config.replay.replay_priority, reanalysis.estimates.priority)
-        self._store.write_back(stored.ids, reanalysis, priority * ~reanalysis.is_stale)
-        is_live = stored.ids >= 0
+        rows = self._config.window.learned
+        ids, value, weight = stored.ids[rows], stored.value[rows], stored.weight[rows]
+        self._store.write_back(ids, reanalysis, priority * ~reanalysis.is_stale)
+        is_live = ids >= 0
         metrics |= {
             "importance": float(importance.mean()),
-            "value_drift": float(np.abs(reanalysis.estimates.value - stored.value)[is_live].mean()),
-            "masked_share": float(((stored.weight == 0) | reanalysis.is_stale)[is_live].mean()),
+            "value_drift": float(np.abs(reanalysis.estimates.value - value)[is_live].mean()),
+            "masked_share": float(((weight == 0) | reanalysis.is_stale)[is_live].mean()),
             "size": len(self._store),
         }
         return {f"replay_{name}": value for name, value in metrics.items()}

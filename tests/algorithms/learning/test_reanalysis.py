@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.support.agents import RAW, replayed_update, tensors
 from tests.support.rig import ReplayRig
 from tfrl.algorithms.learning.samples import Correction, returns_of
+from tfrl.algorithms.ops.returns import limited_ratios
 from tfrl.training.replay import SequenceReplay
 
 
@@ -64,14 +65,33 @@ def test_reanalysis_corrects_for_the_old_policy_and_clips_around_the_new():
     assert (metrics["kl"], metrics["clip_frequency"]) == (0, 0)
 
 
-def test_a_trace_passes_an_old_action_only_by_its_ratio():
-    flags = {"env_type": "tests.support.envs.basic:Counter", "gamma": 0.5, "gae_lambda": 1}
-    rig = shifted_rig(**flags)
+COUNTER = {"env_type": "tests.support.envs.basic:Counter", "gamma": 0.5, "gae_lambda": 1}
+
+
+@pytest.mark.parametrize(("limit", "likelier"), [(1, 1), (8, 1.8)])
+def test_a_trace_passes_an_old_action_by_its_ratio_up_to_the_limit(limit, likelier):
+    rig = shifted_rig(**COUNTER, replay_trace_limit=limit)
     rig.network.model.value_head.kernel.assign(0 * rig.network.model.value_head.kernel)
-    _, samples, _ = reanalyzed(rig, length=3)
-    _, second, third = np.reshape(samples.correction.ratio, (3, 8))
-    assert second.min() < 0.3 and third.min() < 0.3
-    assert_allclose(samples.returns[0, :8, 0], 1 + second * (2 + third * 3 / 2) / 2, 1e-5)
+    drawn, samples, _ = reanalyzed(rig, count=30, length=3)
+    _, second, third = np.where(drawn.trajectory.action.choices[..., 0], likelier, 0.2)
+    is_whole = drawn.reward[0] == 1
+    found = samples.returns.numpy()[0, :30, 0]
+    assert_allclose(found[is_whole], (1 + second * (2 + third * 3 / 2) / 2)[is_whole], 0.02)
+
+
+def test_no_product_of_consecutive_ratios_passes_the_limit():
+    ratios = limited_ratios(tf.math.log([[2.0], [3], [2], [0.1], [5], [9]]), limit=4)
+    assert_allclose(ratios[:, 0], [2, 2, 1, 0.1, 4, 1], 1e-5)
+
+
+@pytest.mark.parametrize(("lookahead", "first_return"), [(0, 1), (1, 2), (None, 2.75)])
+def test_a_return_looks_past_the_steps_that_are_learned_from(lookahead, first_return):
+    flags = {"replay_sequence_length": 1, "replay_lookahead": lookahead, "learning_rate": 0}
+    rig = ReplayRig(**RAW | COUNTER | flags, initial_value_gain=0).fill()
+    steps = rig.store.storage.steps
+    steps.target[:] = 0
+    replay_every_step(rig)
+    assert_allclose(steps.target[steps.reward == 1], first_return, 1e-5)
 
 
 @pytest.mark.parametrize("policy_loss", ["ppo", "vanilla"])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from optree import tree_map
+
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.normalization import return_moments
 from tfrl.algorithms.learning.samples import (
@@ -13,6 +15,7 @@ from tfrl.algorithms.learning.samples import (
     returns_of,
     sequences_of,
 )
+from tfrl.algorithms.ops.returns import limited_ratios
 from tfrl.experience.batch import ExperienceBatch, Reanalysis, Scores, Sequences, ValueEstimates
 from tfrl.experience.replay.priorities import measured_size
 from tfrl.networks.network import Network
@@ -46,7 +49,7 @@ def reanalyze(
     network: Network,
     config: LearningConfig,
 ) -> tuple[Samples, Reanalysis]:
-    """Turns replayed sequences into V-trace samples, and into estimates to write back.
+    """Turns the learned rows of replayed sequences into samples, and estimates to write back.
 
     scores: the stored trajectory's, under the current weights. importance [1, N].
     """
@@ -59,14 +62,18 @@ def reanalyze(
     ratio = tf.exp(tf.minimum(log_ratio, 0))
     max_log_ratio = math.log(_MAX_CLEAN_RATIO) if config.replay.replay_cleaning else math.inf
     is_stale = tf.abs(log_ratio) > max_log_ratio
-    returns = returns_of(batch, network, config, ratio, stored.is_cut)
+    trace = limited_ratios(log_ratio, config.replay.replay_trace_limit)
+    returns = returns_of(batch, network, config, trace, stored.is_cut)
     samples = sequences_of(batch, returns, bool(network.inverse))._replace(
         weight=stored.weight * tf.cast(~is_stale, network.dtype),
         correction=Correction(ratio, tf.broadcast_to(importance, ratio.shape)),
     )
+    samples, reward, state, is_stale = tree_map(
+        lambda rows: rows[config.window.learned], (samples, stored.reward, scores.state, is_stale)
+    )
     source = config.replay.replay_priority
-    estimates = estimates_of(samples, stored.reward, network, source, network.reward_scale())
-    return flattened(samples, network), Reanalysis(estimates, scores.state, is_stale)
+    estimates = estimates_of(samples, reward, network, source, network.reward_scale())
+    return flattened(samples, network), Reanalysis(estimates, state, is_stale)
 
 
 def estimates_of(

@@ -6,6 +6,7 @@ observation. No window crosses an episode's end.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from tfrl.system.lazy import tf
@@ -72,11 +73,26 @@ def n_step_returns(steps: Transitions, n: int) -> tf.Tensor:
 
 
 def off_policy(steps: Transitions, ratio: tf.Tensor) -> Transitions:
-    """Applies V-trace, for ratio = min(1, pi / mu). The result's returns are V_t + A_t.
+    """Applies V-trace, for ratios such as min(1, pi / mu). The result's returns are V_t + A_t.
 
     v_t - V_t = ratio_t A_t, so A_t = delta_t + gamma lambda ratio_{t+1} A_{t+1}.
     """
     return steps._replace(continues=steps.continues * _shifted(ratio, 1))
+
+
+def limited_ratios(log_ratio: tf.Tensor, limit: float) -> tf.Tensor:
+    """pi / mu [T, B], lowered where a product of consecutive ones would pass the limit.
+
+    A limit of 1 gives V-trace's min(1, pi / mu). Those average below 1, so each step shortens the
+    return, and a critic that is still wrong decides the advantages.
+    """
+
+    def largest_product(before: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(tf.maximum(before, 0) + own, math.log(limit))
+
+    start = tf.zeros_like(log_ratio[0])
+    products = tf.scan(largest_product, log_ratio, start)
+    return tf.exp(products - tf.maximum(tf.concat([start[None], products[:-1]], 0), 0))
 
 
 def _shifted(values: tf.Tensor, rows: int) -> tf.Tensor:

@@ -305,29 +305,30 @@ class ReplayStore:
         generator: np.random.Generator,
         margins: tuple[int, int],
     ) -> Sequences:
-        """Reads a sequence at a random shift around each step, to replay what led to it too."""
+        """Reads a sequence at a random shift around each step, to replay what led to it too.
+
+        A sequence may hang over its trajectory's end. Moved inside, it would bootstrap later for
+        the actions that end an episode, and a critic's error would count for or against them.
+        """
         entries = self.storage.trajectories.entries[index]
         before, size = margins[0], length + sum(margins)
         if length == 1:
             return self.storage.read(entries, offset - before, size)
-        first = offset - generator.integers(length, size=len(offset))
-        first = np.maximum(np.minimum(first, entries["length"] - length), 0)
+        first = np.maximum(offset - generator.integers(length, size=len(offset)), 0)
         sequences = self.storage.read(entries, first - before, size)
-        offsets = first + np.arange(length)[:, None]
-        sequences.weight[before:][:length] *= length / _coverage(offsets, entries["length"], length)
+        sequences.weight[before:][:length] *= _row_weights(first, entries["length"], length)
         return sequences
 
 
-def _coverage(offset: np.ndarray, size: np.ndarray, length: int) -> np.ndarray:
-    """How many sequences hold a step, on average, if each of a trajectory's steps is drawn once.
+def _row_weights(first: np.ndarray, size: np.ndarray, length: int) -> np.ndarray:
+    """Weights [L, N] under which all steps count alike, however soon their trajectory ends.
 
-    Unweighted, short episodes and the ends of long ones, where rewards lie, would count for less.
+    first, size [N]: where each sequence starts, and the length of its trajectory.
     """
-    last_start = size - length
-    starts = np.minimum(offset, last_start) - np.maximum(offset - length + 1, 0) + 1
-    # Sequences that would hang over an end are moved inside, onto the first or the last start.
-    moved = (length - 1) / 2 * ((offset < length).astype(int) + (offset >= last_start))
-    return np.where(last_start > 0, starts + moved, size)
+    rows = np.arange(length)[:, None]
+    # How many of a step's shifts give this sequence: all that reach back past the start do.
+    shifts = np.where(first == 0, length - rows, 1) * (first + rows < size)
+    return length * shifts / shifts.sum(0)
 
 
 def _check_priorities(priority: np.ndarray) -> None:

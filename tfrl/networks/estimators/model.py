@@ -43,6 +43,11 @@ class EstimatorModel(PolicyModel):
                 self.state_columns[name] = slice(first, self.state_size)
         if parts.plan.state_heads and any(k.startswith("critic") for k in declared.acting):
             raise UserError("The policy runs a critic, so under --central_critic it could not act.")
+        if self.state_size and any(declared.estimators[k].original for k in declared.valuing):
+            raise UserError(
+                "policy() and value() cannot run a target network with memory, since it keeps no "
+                "state between decisions. Run its original."
+            )
         self._copy_targets()
 
     def __call__(self, prepared: NetworkInputs, actor: bool, critic: bool) -> ModelOutputs:

@@ -142,8 +142,10 @@ class GlobalAgent(Agent):
 
     def minibatch_order(self, batch: ExperienceBatch | Sequences, thread: int = 0) -> np.ndarray:
         """The shuffled sample indices of an update, int32 [gradient steps, minibatch size]."""
-        is_newest = batch.mass[0] == 0 if isinstance(batch, Sequences) else None
-        return self.shuffled_minibatches(batch.log_prob.shape, self.update_count, thread, is_newest)
+        shape, is_newest = batch.log_prob.shape, None
+        if isinstance(batch, Sequences):
+            shape, is_newest = batch.ids[self.config.window.learned].shape, batch.mass[0] == 0
+        return self.shuffled_minibatches(shape, self.update_count, thread, is_newest)
 
     def shuffled_minibatches(
         self,

@@ -1,9 +1,9 @@
-"""Reproduces the tables in docs/features/novelty.md and docs/features/replay.md.
+"""Reproduces the table in docs/features/novelty.md.
 
-python -m benchmarks.features.novelty_and_replay [--only rooms,store] [--jobs 2] [--tune]
+python -m benchmarks.features.novelty [--only rooms,mountain_car] [--jobs 2] [--tune]
 
 --tune tries each task's candidates, the same for every side, on other seeds. `chosen` holds the
-winners. The store's times need an idle machine.
+winners.
 """
 
 import argparse
@@ -14,21 +14,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tfrl
-from benchmarks.experience.store_costs import report_store_costs
 from benchmarks.harness import lines_of
 
 SEEDS = (101, 102, 103, 104, 105)
 NOVELTY = {"with novelty": {"intrinsic_reward": True}, "without": {}}
 EPISODIC = {"episodic": {"novelty": "episodic"}, "without": {}}
-# The last two sides both take four times the gradient steps of the first.
-REPLAY = {
-    "PPO": {"epoch_count": 4},
-    "with replay": {"epoch_count": 4, "replay_mean": 3},
-    "with as many extra epochs": {"epoch_count": 16},
-}
-QUICK, QUICKER, SLOW = ({"learning_rate": each} for each in (1e-3, 3e-3, 3e-4))
+QUICK, QUICKER = ({"learning_rate": each} for each in (1e-3, 3e-3))
 EXPLORING = [QUICK, QUICK | {"entropy_coefficient": 0.03}, QUICKER]
-RACING = [QUICK, QUICKER, SLOW, QUICK | {"batch_size": 128}]
 
 
 class Task(NamedTuple):
@@ -38,8 +30,6 @@ class Task(NamedTuple):
     chosen: tuple[int, ...]
     """Each side's candidate."""
     metric: str = "extrinsic_reward"
-    goal: float | None = None
-    """With one, the figure is the steps until validation reaches it; otherwise the final test."""
     seeds: tuple[int, ...] = SEEDS
     tuning: dict | None = None
     """A shorter budget for --tune."""
@@ -47,11 +37,6 @@ class Task(NamedTuple):
 
 def minigrid(name: str, steps: int) -> dict:
     return {"env_type": f"MiniGrid-{name}-v0", "env_backend": "envpool", "max_timestep": steps}
-
-
-def race(env_type: str) -> dict:
-    shapes = {"environment_count": 8, "batch_size": 32, "save_interval_step": 1024}
-    return {"env_type": env_type, "max_timestep": 100_000, "validation_episode_count": 16} | shapes
 
 
 TASKS = {
@@ -75,19 +60,12 @@ TASKS = {
         (0, 0),
         seeds=SEEDS[:2],
     ),
-    "cartpole": Task(race("CartPole-v1"), REPLAY, RACING, (2, 0, 2), goal=495),
-    "acrobot": Task(race("Acrobot-v1"), REPLAY, RACING, (0, 1, 0), goal=-85),
 }
 
 
 def figure(task: Task, flags: dict) -> float:
-    """A race that is never won counts as its budget."""
     with tempfile.TemporaryDirectory() as folder:
         flags = task.flags | flags | {"log_dir": folder, "show_episodes": "none"}
-        if task.goal is not None:
-            return tfrl.train(
-                None, flags, callback=lambda v: v.score >= task.goal, isolate=True
-            ).global_step
         once = {"save_interval_step": 10**9, "validation_episode_count": 0}
         tfrl.train(None, flags | once | {"test_after_saving": True}, isolate=True)
         return lines_of(Path(folder, "test_statistics.log"))[-1][task.metric]
@@ -100,16 +78,14 @@ def trials(task: Task, tunes: bool) -> list[tuple[str, dict, tuple[int, ...]]]:
         for candidate in task.candidates if tunes else [task.candidates[chosen]]:
             label = " ".join([side, *(f"--{k}={v}" for k, v in candidate.items())])
             if tunes:
-                found.append(
-                    (label, flags | candidate | (task.tuning or {}), (1, 2) if task.goal else (1,))
-                )
+                found.append((label, flags | candidate | (task.tuning or {}), (1,)))
             else:
                 found.append((label, flags | candidate, task.seeds))
     return found
 
 
 def main() -> None:
-    known = [*TASKS, "store"]
+    known = list(TASKS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default=",".join(known), help="among " + ", ".join(known))
     parser.add_argument("--jobs", type=int, default=1)
@@ -123,15 +99,12 @@ def main() -> None:
         pending = [
             (name, label, [pool.submit(figure, TASKS[name], flags | {"seed": s}) for s in seeds])
             for name in names
-            if name in TASKS
             for label, flags, seeds in trials(TASKS[name], options.tune)
         ]
         for name, label, futures in pending:
             figures = [each.result() for each in futures]
             listed = ", ".join(f"{each:.6g}" for each in figures)
             print(f"| {name} | {label} | {listed} | {statistics.mean(figures):.5g} |", flush=True)
-    if "store" in names:
-        report_store_costs()
 
 
 if __name__ == "__main__":
