@@ -23,6 +23,7 @@ TASKS = {
     "general_pendulum": (GENERAL, "Pendulum-v1", -250),
     "general_lunar_lander": (GENERAL, "LunarLander-v3", 100),
     "general_hopper": (GENERAL, "Hopper-v5", 1000),
+    "general_hopper_longer": (GENERAL | {"max_timestep": 300_000}, "Hopper-v5", 1000),
 }
 """Each one's flags, its environment, and the score to reach."""
 
@@ -30,7 +31,7 @@ TASKS = {
 def steps_to_score(name: str, replay_mean: int, seed: int) -> int:
     """A run that never reaches it counts as its budget."""
     flags, env_type, score = TASKS[name]
-    flags = flags | {"max_timestep": 100_000, "replay_mean": replay_mean, "seed": seed}
+    flags = {"max_timestep": 100_000} | flags | {"replay_mean": replay_mean, "seed": seed}
     with tempfile.TemporaryDirectory() as folder:
         flags |= {"log_dir": folder, "show_episodes": "none"}
         run = tfrl.train(env_type, flags, callback=lambda each: each.score >= score, isolate=True)
