@@ -1,7 +1,10 @@
 """Ray's workers get the files that a run names, and none that may hold a secret."""
 
 import os
+import sys
+import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -45,3 +48,17 @@ def test_hidden_code_beside_the_users_is_not_sent(tmp_path):
     files = pack(resolve({"env_type": f"{tmp_path}/world.py:World"}).config, ()).files
     sent = sorted(Path(each).name for each in files if each.startswith(str(tmp_path)))
     assert sent == ["__init__.py", "rules.py", "world.py"]
+
+
+@pytest.mark.parametrize(("is_the_users", "sent"), [(False, []), (True, ["made.py", "other.py"])])
+def test_a_generated_module_does_not_send_the_temporary_folder(
+    tmp_path, monkeypatch, is_the_users, sent
+):
+    for name in ("made.py", "other.py"):
+        (tmp_path / name).write_text("")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "made", SimpleNamespace(__file__=str(tmp_path / "made.py")))
+    if is_the_users:
+        monkeypatch.syspath_prepend(tmp_path)
+    files = pack(resolve({}).config, ()).files
+    assert sorted(Path(each).name for each in files if each.startswith(str(tmp_path))) == sent

@@ -10,6 +10,7 @@ import re
 import site
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,6 +119,10 @@ def _code(settings: dict[str, Any]) -> Iterator[Path]:
             imports.load_module(location, flag)
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
     imported = {Path(each) for each in files if isinstance(each, str) and os.path.isabs(each)}
+    # Libraries such as AutoGraph generate modules there, beside files that are anyone's.
+    temporary = Path(tempfile.gettempdir())
+    if temporary.resolve() not in (Path(each).resolve() for each in sys.path):
+        imported = {path for path in imported if path.parent != temporary}
     for folder in (each for each in {path.parent for path in imported} if not _is_installed(each)):
         if (folder / "__init__.py").exists():
             yield from visible_files(folder, "*.py")
