@@ -16,6 +16,7 @@ from tfrl.runs.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.episode_folders import read_summary
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.loop_state import state_settings
 from tfrl.runs.migrations import former_defaults, migrated, migrated_wandb_notes
 from tfrl.runs.search_file import Search, read_search, write_search
 from tfrl.runs.spaces_file import read_spaces, stored_fingerprint
@@ -52,7 +53,6 @@ def test_a_config_of_format_1_gets_the_behaviour_and_the_entries_that_it_lacks()
     run = read_stored(stored("format_1_grid"))
     earlier = {"strict_contract": False, "strict_tables": False, "held_out_share": 0}
     earlier |= {"advantage_scale": "minibatch", "test_env_kwargs": None}
-    earlier |= {"replay_lookahead": 0, "replay_trace_limit": 1.0}
     assert earlier.items() <= flatten_config(run.config).items()
     assert (run.code, run.working_folder, run.changes) == ({}, "", [])
     assert ROOT in run.starts
@@ -132,8 +132,18 @@ def test_a_best_checkpoint_without_its_returns_has_none(tmp_path):
     assert checkpoints.best().collected_step == 9
 
 
-def test_a_loop_state_from_before_overlap_had_none():
-    assert Checkpoints(stored("format_2_hindsight")).latest().state["shape"]["overlap"] is False
+@pytest.mark.parametrize("name", ["format_2_hindsight", "format_2_ensemble", "format_2_game"])
+def test_a_stored_loop_state_names_every_setting_that_shapes_it(name):
+    shape = Checkpoints(stored(name)).latest().state["shape"]
+    assert shape == state_settings(read_stored(stored(name)).config)
+
+
+@pytest.mark.parametrize(
+    ("name", "returns"), [("format_1_replay", (0, 1)), ("format_1_grid", (None, 8))]
+)
+def test_only_a_run_that_replayed_keeps_its_short_returns(name, returns):
+    replay = read_stored(stored(name)).config.replay
+    assert (replay.replay_lookahead, replay.replay_trace_limit) == returns
 
 
 @pytest.mark.parametrize(("curiosity", "priority"), [([0, 0], [2, 3]), ([0, 7], [0, 7])])

@@ -92,13 +92,21 @@ class LearningConfig:
         return REPLAYED if self.is_off_policy else FRESH
 
     @property
+    def lookahead(self) -> int:
+        """--replay_lookahead as it takes effect. Past a trajectory's end, there is only padding."""
+        if self.is_off_policy or not self.replays:
+            return 0
+        ahead = self.replay.replay_lookahead
+        usual = min(self.batches.batch_size // 2, _LONGEST_LOOKAHEAD)
+        room = max(0, self.composite_length - self.replay.replay_sequence_length)
+        return min(usual if ahead is None else ahead, room)
+
+    @property
     def window(self) -> Window:
         """The rows that a draw from the replay store reads."""
         length = self.replay.replay_sequence_length
         if not self.is_off_policy:
-            ahead = self.replay.replay_lookahead
-            usual = min(self.batches.batch_size // 2, _LONGEST_LOOKAHEAD)
-            return Window(length, after=usual if ahead is None else ahead)
+            return Window(length, after=self.lookahead)
         length = length if self.network.network_has_internal_state else 1
         return Window(length, before=length // 2, after=(self.returns.n_step or 1) - 1)
 

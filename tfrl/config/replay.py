@@ -41,16 +41,18 @@ class ReplayConfig:
     )
     replay_lookahead: int | None = setting(
         None,
-        "Decisions after a drawn sequence that only its returns use; auto is half a batch, and at "
-        "most 48.",
+        "Decisions after a drawn sequence that only its returns use, up to the end of the stored "
+        "trajectory; auto is half a batch, and at most 48.",
         NOT_NEGATIVE,
-        traits=Trait.SIZE | Trait.SHAPES_LOOP_STATE | Trait.ON_POLICY,
+        needs="replay_mean",
+        traits=Trait.SIZE | Trait.ON_POLICY,
     )
     replay_trace_limit: float = setting(
         8.0,
         "The most that probability ratios may magnify a later reward in a replayed return; 1 is "
         "V-trace.",
         Bounds(1, 1000),
+        needs="replay_mean",
         traits=Trait.ON_POLICY,
     )
     train_critic_when_replaying: bool = setting(

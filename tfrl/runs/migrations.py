@@ -51,10 +51,10 @@ def migrated(flags: Stored) -> Stored:
         "strict_tables": False,
         "held_out_share": 0.0,
         "advantage_scale": "minibatch",
-        "replay_lookahead": 0,
-        "replay_trace_limit": 1.0,
         "test_env_kwargs": flags.get("validation_env_kwargs") or None,
     }
+    if flags.get("replay_mean"):
+        earlier |= {"replay_lookahead": 0, "replay_trace_limit": 1.0}
     if flags.get("max_episode_steps"):
         earlier["lift_step_limits"] = False
     if atari.is_short_id(env_type.rpartition(":")[2]):
@@ -89,6 +89,7 @@ def migrate_checkpoint(header: Stored, arrays: dict[str, np.ndarray], path: Path
     match header.setdefault("state", {}):
         case {"dict": {"shape": {"dict": shape}}}:
             shape.setdefault("overlap", False)
+            shape.setdefault("replay_lookahead", 0)
     _replace_curiosity(header["state"], arrays)
 
 

@@ -15,6 +15,7 @@ from tests.support.rig import QUICK, ReplayRig, rows
 from tests.support.weights import last_weights
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.settings.resolve import resolve, unused_flags
 
 RECALL = {"env_type": "tests.support.envs.basic:Recall", "batch_size": 6, "environment_count": 4}
 RECALL |= {"network_has_internal_state": True, "recurrent_size": 8, "replay_mean": 1}
@@ -129,6 +130,17 @@ def test_the_sequence_length_and_the_stores_size_decide_what_is_drawn(monkeypatc
     rig.replay_due()
     assert {each.shape for each in drawn} == {(7, 4)}
     assert np.min(drawn, where=np.array(drawn) >= 0, initial=99) > rig.store.added_count - 12
+
+
+def test_the_lookahead_ends_with_the_stored_trajectory():
+    flags = {"replay_mean": 1, "composite_batch_size": 40, "replay_lookahead": 10**6}
+    assert resolve(flags).config.agent.window.after == 24
+
+
+@pytest.mark.parametrize("flag", ["replay_lookahead", "replay_trace_limit"])
+def test_the_flags_of_returns_do_nothing_for_an_auxiliary_tasks_store(flag):
+    resolved = resolve({"auxiliary_tasks": "value_replay", flag: 3})
+    assert unused_flags(resolved) == {flag: "replay_mean"}
 
 
 def test_novelty_and_replay_learn_with_memory_masks_and_mixed_heads(train):
