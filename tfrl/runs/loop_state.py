@@ -31,6 +31,7 @@ def state_settings(config: TrainConfig) -> State:
     """The settings that must be unchanged for a saved loop state to be restored."""
     values = flatten_config(config)
     shape = {name: values[name] for name in flags_with(TrainConfig, Trait.SHAPES_LOOP_STATE)}
+    # Not the flag's value, since other flags decide how many rows a waiting sequence has too.
     shape["replay_lookahead"] = config.agent.lookahead
     return jsonable(shape | {"replay": config.agent.has_store, "thread_count": config.worker_count})
 

@@ -158,7 +158,7 @@ def _training_bytes(config: TrainConfig, spec: EnvironmentSpec) -> int:
     else:
         extra = sum(each.decisions_per_step() for each in agent.features)
         sampled = extra * batches.epoch_count * max(1, rows // minibatch)
-        sampled += agent.replays * rows * agent.window.after // agent.window.length
+        sampled += rows * agent.lookahead // agent.window.length
         is_recurrent = config.network.network_has_internal_state
         order = 4 * batches.epoch_count * (rows // batches.batch_size if is_recurrent else rows)
     update = (rows + sampled) * _decision_bytes(config, spec) + order
