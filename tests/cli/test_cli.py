@@ -23,9 +23,9 @@ pytestmark = pytest.mark.quick
         ("--env_type=tests/support/envs/basic.py:Coridor", "Did you mean Corridor?"),
         ("--env_type=nowhere:Env", "no module 'nowhere'"),
         ("--env_type=builtins:object", "gymnasium.Env"),
-        ("--env_type=tests.support.envs.basic:OldStyle", "terminated, truncated"),
+        ("--env_type=tests.support.envs.faulty:OldStyle", "terminated, truncated"),
         (
-            '--env_type=tests.support.envs.basic:Faulty --env_kwargs={"fault":"shape","at":0}',
+            '--env_type=tests.support.envs.faulty:Faulty --env_kwargs={"fault":"shape","at":0}',
             "declares shape (1,)",
         ),
         ('--env_kwargs={"size":3}', "unexpected keyword argument 'size'"),

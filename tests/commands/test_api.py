@@ -9,6 +9,7 @@ import pytest
 
 import tfrl
 from tests.support.envs import basic as envs
+from tests.support.envs.faulty import Faulty
 from tests.support.rig import QUICK, ROOT, player_data, rows
 from tfrl.commands import isolation
 from tfrl.system import threads
@@ -96,7 +97,7 @@ def test_an_isolated_run_has_its_own_process_and_the_callers_registry_and_folder
     assert len({first["pid"], second["pid"], os.getpid()}) == 3 and first["step"] == 2
     isolation._server.close()  # The next run starts another.
     with pytest.raises(tfrl.EnvironmentFailure, match="the simulator broke"):
-        tfrl.train(lambda: envs.Faulty("raise"), SMALL, isolate=True)
+        tfrl.train(lambda: Faulty("raise"), SMALL, isolate=True)
 
 
 def test_a_closure_reaches_subprocesses(tmp_path):

@@ -32,7 +32,7 @@ def test_check_describes_a_sound_environment(command):
 )
 def test_check_finds_faults(command, fault, findings):
     status, output, _ = command(
-        "check", env_type="tests.support.envs.basic:Faulty", env_kwargs={"fault": fault}
+        "check", env_type="tests.support.envs.faulty:Faulty", env_kwargs={"fault": fault}
     )
     assert status == 1 and all(finding in output for finding in findings)
 
@@ -40,7 +40,7 @@ def test_check_finds_faults(command, fault, findings):
 def test_check_survives_a_renderer_that_crashes(command):
     assert (
         "Rendering failed"
-        in command("check", env_type="tests.support.envs.basic:CrashingRenderer")[1]
+        in command("check", env_type="tests.support.envs.faulty:CrashingRenderer")[1]
     )
 
 
@@ -54,7 +54,7 @@ def test_check_survives_a_renderer_that_crashes(command):
     ],
 )
 def test_an_environments_slips_fail_with_their_cause(command, tmp_path, slip, advice):
-    flags = {"env_type": "tests.support.envs.basic:Sloppy", "env_kwargs": {"slip": slip}}
+    flags = {"env_type": "tests.support.envs.faulty:Sloppy", "env_kwargs": {"slip": slip}}
     for status, _, error in (
         command("train", log_dir=tmp_path, **QUICK | flags),
         command("check", **flags),

@@ -61,7 +61,7 @@ def test_seeds_stop_together_finish_later_and_are_tested_together(command, train
 
 @pytest.mark.parametrize("fault", ["raise", "exit"])
 def test_one_seeds_failure_leaves_the_others(command, tmp_path, fault):
-    unlucky = {"env_type": "tests.support.envs.basic:Unlucky", "env_kwargs": {"fault": fault}}
+    unlucky = {"env_type": "tests.support.envs.faulty:Unlucky", "env_kwargs": {"fault": fault}}
     status, _, err = command("train", log_dir=tmp_path, seeds="1,2", **QUICK | unlucky)
     cause = "the simulator broke" if fault == "raise" else "status 7"
     assert status == 1 and "seed 2: " in err and cause in err

@@ -121,12 +121,12 @@ def test_an_environment_that_raises_shows_its_traceback_and_the_run_is_saved(
     command, tmp_path, mode
 ):
     flags = {
-        "env_type": "tests.support.envs.basic:Faulty",
+        "env_type": "tests.support.envs.faulty:Faulty",
         "env_kwargs": {"fault": "raise", "at": 20},
         "max_timestep": 999,
     }
     status, _, error = command("train", log_dir=tmp_path, **QUICK | flags | mode)
-    assert status == 1 and "RuntimeError: the simulator broke" in error and "basic.py" in error
+    assert status == 1 and "RuntimeError: the simulator broke" in error and "faulty.py" in error
     assert Checkpoints(RunFolder(tmp_path)).latest().global_step >= 16
 
 

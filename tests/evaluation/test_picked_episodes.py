@@ -25,7 +25,7 @@ def ranks_of(step, returns):
     return {(step, "worst"): ordered[0], (step, "median"): ordered[3], (step, "best"): ordered[6]}
 
 
-@pytest.mark.parametrize("env_type", [DIALS["env_type"], "tests.support.envs.basic:Unseeded"])
+@pytest.mark.parametrize("env_type", [DIALS["env_type"], "tests.support.envs.faulty:Unseeded"])
 def test_every_validation_keeps_its_true_best_median_and_worst(train, env_type):
     run = train(env_type=env_type, **RECORDED, validation_episode_count=7, save_interval_step=16)
     validations = rows(run / "validations.jsonl")

@@ -239,7 +239,7 @@ def test_local_ray_stays_on_this_machine_and_ends_with_the_run(command, tmp_path
 
     after(monkeypatch, WorkerGroup, "update", look)
     flags = {
-        "env_type": "tests.support.envs.basic:Faulty",
+        "env_type": "tests.support.envs.faulty:Faulty",
         "env_kwargs": {"fault": "raise", "at": 20},
     }
     flags |= {"ray_address": "LOCAL", "worker_count": 1, "max_timestep": 99}

@@ -80,7 +80,7 @@ def test_a_tests_result_does_not_depend_on_the_processes(train):
 )
 def test_a_fault_in_a_process_is_named_and_the_run_saved(fault, cause, command, tmp_path):
     flags = {
-        "env_type": "tests.support.envs.basic:Faulty",
+        "env_type": "tests.support.envs.faulty:Faulty",
         "env_kwargs": {"fault": fault, "at": 20},
     }
     flags |= {"process_count": 2, "max_timestep": 1000, "env_timeout": 1, "log_dir": tmp_path}

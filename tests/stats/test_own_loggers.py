@@ -32,7 +32,7 @@ def test_a_failing_logger_costs_one_warning_and_not_the_run(train):
 
 def test_a_logger_is_closed_when_the_run_fails(command, tmp_path):
     flags = {
-        "env_type": "tests.support.envs.basic:Faulty",
+        "env_type": "tests.support.envs.faulty:Faulty",
         "env_kwargs": {"fault": "raise", "at": 20},
     }
     flags |= {"loggers": own("Transcript"), "max_timestep": 99, "log_dir": tmp_path}

@@ -59,8 +59,8 @@ def test_the_log_holds_each_step_as_it_was_decided(train):
     "flags",
     [
         {},
-        {"env_type": "tests.support.envs.basic:Unseeded"},
-        {"env_type": "tests.support.envs.basic:Unseeded", "env_backend": "subprocess"},
+        {"env_type": "tests.support.envs.faulty:Unseeded"},
+        {"env_type": "tests.support.envs.faulty:Unseeded", "env_backend": "subprocess"},
     ],
     ids=str,
 )
@@ -77,7 +77,7 @@ def test_all_gifs_show_the_very_episodes_of_their_logs(train, command, flags):
 
 def test_a_replay_that_goes_astray_is_not_shown_and_live_capture_mends_it(train):
     flags = {
-        "env_type": "tests.support.envs.basic:DriftsLater",
+        "env_type": "tests.support.envs.faulty:DriftsLater",
         "env_kwargs": {"limit": 100},
         "show_episodes": "all",
     }
@@ -127,14 +127,14 @@ def test_the_disk_budget_keeps_the_best(train):
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("Counter", "get_screen()"),
-        ("BrokenRenderer", "pip install"),
-        ("CrashingRenderer", "pip install"),
+        ("basic:Counter", "get_screen()"),
+        ("faulty:BrokenRenderer", "pip install"),
+        ("faulty:CrashingRenderer", "pip install"),
     ],
 )
 def test_without_a_renderer_training_goes_on_with_one_warning(train, name, advice):
     flags = {"show_episodes": "all", "max_timestep": 16, "validation_episode_count": 0}
-    run = train(env_type=f"tests.support.envs.basic:{name}", env_kwargs={"limit": 5}, **flags)
+    run = train(env_type=f"tests.support.envs.{name}", env_kwargs={"limit": 5}, **flags)
     assert train.output.count("warning:") == 1 and advice in train.output
     assert len(list(run.glob("episodes/*/episode.gif"))) == len(training_episodes(run)) == 2
 
@@ -149,7 +149,7 @@ CART_POLE = {"env_type": "CartPole-v1", "max_episode_steps": 5}
         (CART_POLE | {"env_backend": "gymnasium"}, "train"),
         (CART_POLE | {"env_backend": "envpool"}, "validation"),
         ({"env_type": "tests.support.layers:CounterWorld"}, "train"),
-        ({"env_type": "tests.support.envs.basic:Unseeded"}, "validation"),
+        ({"env_type": "tests.support.envs.faulty:Unseeded"}, "validation"),
     ],
     ids=["twin", "vector form", "envpool", "graph world", "not repeatable"],
 )

@@ -24,7 +24,7 @@ sys.exit(main(["train", *sys.argv[1:]]))
 
 
 def faulty(fault, at=20, **flags):
-    own = {"env_type": "tests.support.envs.basic:Faulty", "env_kwargs": {"fault": fault, "at": at}}
+    own = {"env_type": "tests.support.envs.faulty:Faulty", "env_kwargs": {"fault": fault, "at": at}}
     stop_timeout = 1 if "hang" in fault else 30  # A busy machine must not pass for a hang.
     return QUICK | own | {"max_timestep": 96, "env_timeout": stop_timeout} | flags
 
@@ -75,7 +75,7 @@ def test_a_hung_thread_is_left_behind(command, tmp_path, asynchronous, monkeypat
     # The check at the start would meet the hang before training does.
     monkeypatch.setattr("tfrl.commands.startup.contract.ParallelCheck.check_flags", lambda *_: None)
     flags = {
-        "env_type": "tests.support.envs.basic:HangsOffMain",
+        "env_type": "tests.support.envs.faulty:HangsOffMain",
         "thread_count": 2,
         "env_timeout": 0.5,
     }
@@ -87,7 +87,7 @@ def test_a_hung_thread_is_left_behind(command, tmp_path, asynchronous, monkeypat
 
 def test_a_hang_in_the_check_of_threads_is_reported(command, tmp_path):
     flags = {
-        "env_type": "tests.support.envs.basic:HangsOffMain",
+        "env_type": "tests.support.envs.faulty:HangsOffMain",
         "thread_count": 2,
         "env_timeout": 0.5,
     }
@@ -138,7 +138,7 @@ def test_a_lost_episode_is_cut_and_bootstrapped_where_it_was_last_seen():
 def test_a_renderer_that_hangs_costs_only_the_screens(train, monkeypatch):
     monkeypatch.setattr(watchdog, "SECONDS_TO_START", 1)
     flags = {"show_episodes": "best", "env_timeout": 1, "validation_episode_count": 0}
-    folder = train(env_type="tests.support.envs.basic:HangingRenderer", **flags)
+    folder = train(env_type="tests.support.envs.faulty:HangingRenderer", **flags)
     assert "no answer" in train.output and list(folder.glob("episodes/*/episode.gif"))
 
 
@@ -157,7 +157,7 @@ def test_a_stuck_command_ends_and_leaves_no_orphan(tmp_path, fault, flags, signa
     flags = faulty(
         fault,
         environment_count=1,
-        env_type="tests.support.envs.basic:WithSimulator",
+        env_type="tests.support.envs.faulty:WithSimulator",
         env_kwargs=own,
         **flags,
     )

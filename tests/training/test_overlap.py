@@ -66,7 +66,7 @@ def test_a_fault_in_the_rollout_ahead_is_reported(command, tmp_path, monkeypatch
 
     monkeypatch.setattr(WorkerGroup, "update", after_the_rollout_ahead)
     flags = {
-        "env_type": "tests.support.envs.basic:Faulty",
+        "env_type": "tests.support.envs.faulty:Faulty",
         "env_kwargs": {"fault": "raise", "at": 20},
     }
     flags |= {"overlap": True, "max_timestep": 1000, "log_dir": tmp_path}

@@ -73,7 +73,7 @@ def test_subprocesses_are_free_of_tensorflow_and_end_with_the_run(fresh_processe
 )
 def test_a_subprocess_that_fails_gives_its_cause(fault, text):
     flags = {
-        "env_type": "tests.support.envs.basic:Faulty",
+        "env_type": "tests.support.envs.faulty:Faulty",
         "env_kwargs": {"fault": fault},
         "env_backend": "subprocess",
     }

@@ -42,7 +42,7 @@ def test_independent_instances_are_not_refused(name):
 
 
 def test_an_unseeded_environment_is_not_taken_for_a_shared_one():
-    spec = spec_of("tests.support.envs.basic:Unseeded")
+    spec = spec_of("tests.support.envs.faulty:Unseeded")
     findings = survey(spec, Neighbours.SAME_PROCESS)
     assert not findings.interference
     assert "does not repeat" in next(verdict.warnings_of(spec, findings))

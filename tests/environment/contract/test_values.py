@@ -66,7 +66,7 @@ def test_a_number_outside_its_box_warns_once_and_is_passed_on(caplog):
 
 @pytest.mark.parametrize("field", ["observation", "reward"])
 def test_a_non_finite_number_names_environment_step_and_field(field):
-    rig = Rig(env_type="tests.support.envs.basic:Faulty", env_kwargs={"fault": field, "at": 12})
+    rig = Rig(env_type="tests.support.envs.faulty:Faulty", env_kwargs={"fault": field, "at": 12})
     rig.collect()
     with pytest.raises(
         UserError, match=f"Environment 0 gave a NaN or infinite {field} at its step 12"
