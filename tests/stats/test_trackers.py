@@ -48,15 +48,19 @@ def test_trackers_get_one_run_across_a_resume_and_a_test(train, command, monkeyp
     variables = {"MLFLOW_EXPERIMENT_NAME": "mine", "MLFLOW_TRACKING_TOKEN": SECRET}
     variables |= {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db"}
     variables |= {"WANDB_MODE": "offline", "WANDB_API_KEY": SECRET}
-    variables |= {f"WANDB_{each}DIR": str(tmp_path) for each in ("", "CACHE_", "CONFIG_", "DATA_")}
+    variables |= {f"WANDB_{each}DIR": str(tmp_path) for each in ("CACHE_", "CONFIG_", "DATA_")}
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     client = mlflow.MlflowClient()
     experiment = client.create_experiment("mine", (tmp_path / "artifacts").as_uri())
+    # W&B names a session's folder by the second, which these quick sessions may share.
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path / "session_1"))
     run = train(**FLAGS, loggers="mlflow,wandb")
     assert "--loggers=mlflow is" not in train.output and "--loggers=wandb is" not in train.output
     (run / "checkpoints/step_000000032.npz").unlink()  # So the steps go back.
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path / "session_2"))
     train(**FLAGS, resume=True, max_timestep=48)
+    monkeypatch.setenv("WANDB_DIR", str(tmp_path / "session_3"))
     assert command("test", log_dir=run, episode_count=1)[::2] == (0, "")
     (test,) = rows(run / "test_statistics.log")
 
@@ -77,7 +81,7 @@ def test_trackers_get_one_run_across_a_resume_and_a_test(train, command, monkeyp
     assert len(client.list_artifacts(run_id, "heatmaps")) == 3
 
     (wandb_id,) = json.loads((run / "wandb_run.json").read_text())["ids"]
-    sessions = sorted(tmp_path.glob(f"wandb/offline-run-*-{wandb_id.split('/')[2]}"))
+    sessions = sorted(tmp_path.glob(f"session_*/wandb/offline-run-*-{wandb_id.split('/')[2]}"))
     first, second, third = (next(each.glob("*.wandb")).read_bytes() for each in sessions)
     assert b"max_timestep" in first and b"policy_loss" in second and b"test_extrinsic" in third
     assert wandb_run._allowed(MARKUP).encode() in first
