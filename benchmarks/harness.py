@@ -1,4 +1,4 @@
-"""Runs tfrl as users do: each command in a process of its own."""
+"""Runs tfrl as users do, each command in a process of its own, and installs its peers."""
 
 import json
 import os
@@ -9,6 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PEER_INSTALLS = {
+    "sb3": [
+        ["torch==2.13.0"],
+        ["stable-baselines3", "sb3-contrib", "ale-py", "opencv-python-headless"],
+        ["gymnasium[box2d,mujoco]", "minigrid", "onnx"],
+        ["pettingzoo", "mpe2", "supersuit"],
+    ],
+    "sbx": [["torch==2.13.0"], ["sbx-rl"], ["gymnasium[box2d,mujoco]"]],
+    "rejax": [["rejax", "gymnax<1"]],
+    "sample_factory": [["torch==2.13.0", "sample-factory"]],
+}
 
 
 @dataclass(frozen=True)
@@ -17,9 +28,12 @@ class Finished:
     peak_bytes: int
 
 
+def arguments_of(flags: dict) -> list[str]:
+    return [f"--{k}={json.dumps(v) if isinstance(v, dict) else v}" for k, v in flags.items()]
+
+
 def tfrl(command: str, flags: dict, variables: dict[str, str] | None = None) -> Finished:
-    arguments = [f"--{k}={json.dumps(v) if isinstance(v, dict) else v}" for k, v in flags.items()]
-    start = time.perf_counter()
+    arguments, start = arguments_of(flags), time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, ROOT / f"{command}.py", *arguments],
         stdout=subprocess.DEVNULL,
@@ -40,3 +54,16 @@ def tested(folder: Path) -> dict:
     """The statistics of a default test of the run's last checkpoint."""
     tfrl("test", {"log_dir": folder, "show_episodes": "none"})
     return lines_of(folder / "test_statistics.log")[-1]
+
+
+def peer_python(peer: str) -> Path:
+    folder = ROOT / "benchmarks/.peers" / peer
+    installed, wanted = folder / "installed", json.dumps(PEER_INSTALLS[peer])
+    if not installed.exists() or installed.read_text() != wanted:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        for packages in PEER_INSTALLS[peer]:
+            subprocess.run(
+                [folder / "bin/python", "-m", "pip", "install", "-q", *packages], check=True
+            )
+        installed.write_text(wanted)
+    return folder / "bin/python"

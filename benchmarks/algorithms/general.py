@@ -19,8 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import ROOT, lines_of, tested, tfrl
-from benchmarks.training.speed import peer_python
+from benchmarks.harness import ROOT, lines_of, peer_python, tested, tfrl
 from tfrl.report.comparison import interquartile_mean
 
 STEPS = 100_000

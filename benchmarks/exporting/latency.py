@@ -15,8 +15,7 @@ import numpy as np
 import onnxruntime
 
 import tfrl
-from benchmarks.harness import ROOT
-from benchmarks.training.speed import peer_python
+from benchmarks.harness import ROOT, peer_python
 from tfrl.commands.export import FORMATS
 
 FLAGS = {"preset": "none", "max_timestep": 2000, "show_episodes": "none", "compilation": "graph"}

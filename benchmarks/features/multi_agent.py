@@ -15,8 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import ROOT, lines_of, tfrl
-from benchmarks.training.speed import peer_python
+from benchmarks.harness import ROOT, lines_of, peer_python, tfrl
 
 SEEDS = (1, 2, 3, 4, 5)
 """The preset was tuned on other seeds."""

@@ -15,21 +15,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import ROOT, lines_of, tested, tfrl
+from benchmarks.harness import ROOT, lines_of, peer_python, tested, tfrl
 from benchmarks.training.speed_table import print_table
 
 PEERS = ROOT / "benchmarks/peers"
 PEER_SCRIPTS = {"sb3": "sb3", "rejax": "rejax_ppo", "sample_factory": "sample_factory_appo"}
-PEER_INSTALLS = {
-    "sb3": [
-        ["torch==2.13.0"],
-        ["stable-baselines3", "sb3-contrib", "ale-py", "opencv-python-headless"],
-        ["gymnasium[box2d,mujoco]", "minigrid", "onnx"],
-        ["pettingzoo", "mpe2", "supersuit"],
-    ],
-    "rejax": [["rejax", "gymnax<1"]],
-    "sample_factory": [["torch==2.13.0", "sample-factory"]],
-}
 SHAPES = {"environment_count": 8, "batch_size": 128, "epoch_count": 4, "minibatch_size": 256}
 WIDE = SHAPES | {"environment_count": 64, "minibatch_size": 2048}
 # The peers clip gradients, scale each minibatch's advantages, and normalise nothing else.
@@ -50,19 +40,6 @@ PLAIN_SAC = ON_PENDULUM | {"algorithm": "sac", "critic_normalization": "none", "
 PLAIN_DQN = {"algorithm": "dqn", "env_type": "CartPole-v1", "batch_size": 128, "n_step": 1}
 PLAIN_DQN |= {"minibatch_count": 32, "minibatch_size": 128}
 PLAIN_DQN |= {"dueling": False, "double_q": False, "layer_normalization": False}
-
-
-def peer_python(peer: str) -> Path:
-    folder = ROOT / "benchmarks/.peers" / peer
-    installed, wanted = folder / "installed", json.dumps(PEER_INSTALLS[peer])
-    if not installed.exists() or installed.read_text() != wanted:
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        for packages in PEER_INSTALLS[peer]:
-            subprocess.run(
-                [folder / "bin/python", "-m", "pip", "install", "-q", *packages], check=True
-            )
-        installed.write_text(wanted)
-    return folder / "bin/python"
 
 
 class Bench:
