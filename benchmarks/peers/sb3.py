@@ -6,9 +6,11 @@ Arguments: a JSON description of the work, and the thread count. It prints one n
 import json
 import sys
 import time
+from types import ModuleType
 
+import stable_baselines3
 import torch
-from stable_baselines3 import DQN, PPO, SAC, TD3
+from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -16,7 +18,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 
 def training_speed(model: BaseAlgorithm, steps: int) -> float:
-    model.learn(1)  # One update warms up.
+    model.learn(1).learn(1, reset_num_timesteps=False)  # Two updates compile and warm up.
     start, first = time.perf_counter(), model.num_timesteps
     model.learn(steps, reset_num_timesteps=False)
     return (model.num_timesteps - first) / (time.perf_counter() - start)
@@ -62,8 +64,8 @@ def pong(work: dict) -> float:
     return training_speed(PPO("CnnPolicy", games, **shapes(work)), work["steps"])
 
 
-def off_policy(work: dict) -> float:
-    model = {"td3": TD3, "sac": SAC, "dqn": DQN}[work["algorithm"]](
+def off_policy(work: dict, library: ModuleType = stable_baselines3) -> float:
+    model = getattr(library, work["algorithm"].upper())(
         "MlpPolicy",
         work["env_type"],
         policy_kwargs={"net_arch": [work["width"]] * 2},

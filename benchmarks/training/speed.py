@@ -19,7 +19,8 @@ from benchmarks.harness import ROOT, lines_of, peer_python, tested, tfrl
 from benchmarks.training.speed_table import print_table
 
 PEERS = ROOT / "benchmarks/peers"
-PEER_SCRIPTS = {"sb3": "sb3", "rejax": "rejax_ppo", "sample_factory": "sample_factory_appo"}
+PEER_SCRIPTS = {"sb3": "sb3", "sbx": "sbx_off_policy", "rejax": "rejax_ppo"}
+PEER_SCRIPTS["sample_factory"] = "sample_factory_appo"
 SHAPES = {"environment_count": 8, "batch_size": 128, "epoch_count": 4, "minibatch_size": 256}
 WIDE = SHAPES | {"environment_count": 64, "minibatch_size": 2048}
 # The peers clip gradients, scale each minibatch's advantages, and normalise nothing else.
@@ -35,7 +36,7 @@ VECTOR_FORM = {"env_backend": "gymnasium"}
 SINGLY = VECTOR_FORM | {"use_vector_form": False}
 ON_PENDULUM = {"env_type": "Pendulum-v1", "batch_size": 32, "minibatch_count": 32}
 ON_PENDULUM |= {"minibatch_size": 256, "n_step": 1}
-# The textbook forms, which are SB3's.
+# The textbook forms, which are the peers'.
 PLAIN_SAC = ON_PENDULUM | {"algorithm": "sac", "critic_normalization": "none", "policy_delay": 1}
 PLAIN_DQN = {"algorithm": "dqn", "env_type": "CartPole-v1", "batch_size": 128, "n_step": 1}
 PLAIN_DQN |= {"minibatch_count": 32, "minibatch_size": 128}
@@ -121,16 +122,16 @@ class Bench:
         }
 
     def td3(self):
-        return self._off_policy("td3", ON_PENDULUM | {"algorithm": "td3"}, 64, 20_000, 3000)
+        return self._off_policy("td3", ON_PENDULUM | {"algorithm": "td3"}, 64, 20_000, 6000)
 
     def sac(self):
-        return self._off_policy("sac", PLAIN_SAC, 64, 16_000, 2000)
+        return self._off_policy("sac", PLAIN_SAC, 64, 16_000, 6000)
 
     def sac_large(self):
-        return self._off_policy("sac_large", PLAIN_SAC, 256, 6400, 1200)
+        return self._off_policy("sac_large", PLAIN_SAC, 256, 6400, 2000)
 
     def dqn(self):
-        return self._off_policy("dqn", PLAIN_DQN, 64, 150_000, 20_000)
+        return self._off_policy("dqn", PLAIN_DQN, 64, 150_000, 40_000)
 
     def process(self):
         """Whole training processes with tuned settings, then tests of what they learned."""
@@ -184,7 +185,7 @@ class Bench:
         flags |= {"huber_delta": 1, "max_gradient_norm": 10} if name == "dqn" else {}
         ours = self._speed(steps, hidden_sizes=f"{width},{width}", epoch_count=None, **flags)
         theirs = work | {"job": "off_policy", "width": width, "steps": their_steps}
-        return {name: ours, f"sb3_{name}": self._peer("sb3", theirs)}
+        return {name: ours, f"sbx_{name}": self._peer("sbx", theirs)}
 
     def _speed(self, steps: int, **flags: object) -> float:
         return self._train(steps, **flags)[0]

@@ -6,10 +6,11 @@ import math
 
 from tfrl.networks.model import leading_sizes
 from tfrl.spaces.actions import MASKED_LOGIT, Action, ActionSpec
-from tfrl.system.lazy import tf, tfp
+from tfrl.system.lazy import tf
 
 _LARGEST_SQUASHED = 1 - 1e-6
 """tanh rounds to 1, whose inverse is infinite."""
+_LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 
 
 class ActionDistribution:
@@ -45,42 +46,48 @@ class ActionDistribution:
         """The action's log-probability [...], summed over its active parts."""
         parts = []
         if self._actions.choice_count:
-            parts.append(self._categorical().log_prob(action.choices))
+            parts.append(self.choice_log_probs(action))
         if self._actions.form.is_squashed:
             raw = tf.atanh(tf.clip_by_value(action.numbers, -_LARGEST_SQUASHED, _LARGEST_SQUASHED))
-            parts.append(self._gaussian().log_prob(raw) - _log_tanh_slope(raw))
+            parts.append(self._log_density(raw) - _log_tanh_slope(raw))
         elif self._actions.number_count:
-            parts.append(self._gaussian().log_prob(action.numbers))
+            parts.append(self._log_density(action.numbers))
         return self._sum(parts)
 
     def entropy(self) -> tf.Tensor:
         parts = []
         if self._actions.choice_count:
-            parts.append(self._categorical().entropy())
+            table = self._log_table()
+            parts.append(-tf.reduce_sum(tf.exp(table) * table, -1))
         if self._actions.number_count:
-            parts.append(self._gaussian().entropy())
+            parts.append(self.log_stds + (_LOG_ROOT_TAU + 0.5))
         return self._sum(parts)
 
     def kl_divergence(self, other: ActionDistribution) -> tf.Tensor:
         """KL(self || other), [...], summed over the active parts."""
         parts = []
         if self._actions.choice_count:
-            parts.append(self._categorical().kl_divergence(other._categorical()))
+            table = self._log_table()
+            parts.append(tf.reduce_sum(tf.exp(table) * (table - other._log_table()), -1))
         if self._actions.number_count:
-            parts.append(self._gaussian().kl_divergence(other._gaussian()))
+            gap = self.log_stds - other.log_stds
+            shift = (self.means - other.means) * tf.exp(-other.log_stds)
+            parts.append((tf.square(shift) + tf.math.expm1(2 * gap)) / 2 - gap)
         return self._sum(parts)
 
     def choice_log_probs(self, action: Action) -> tf.Tensor:
         """The log-probability of each discrete choice, [..., choices]."""
         if not self._actions.choice_count:
             return self.logits
-        return self._categorical().log_prob(action.choices)
+        table = self._log_table()
+        is_taken = tf.equal(action.choices[..., None], tf.range(table.shape[-1]))
+        return tf.reduce_sum(tf.where(is_taken, table, tf.zeros((), table.dtype)), -1)
 
     def distance(self, action: Action) -> tf.Tensor:
         """Half the squared distance of the probabilities and means from the action, [...]."""
         parts = [tf.square(self._squashed(self.means) - action.numbers)]
         if self._actions.choice_count:
-            probabilities = self._categorical().probs_parameter()
+            probabilities = tf.exp(self._log_table())
             taken = tf.one_hot(action.choices, probabilities.shape[-1], dtype=probabilities.dtype)
             parts.insert(0, tf.reduce_sum(tf.square(probabilities - taken), -1))
         return self._sum(parts) / 2
@@ -118,11 +125,13 @@ class ActionDistribution:
             joined *= tf.cast(self._active, joined.dtype)
         return tf.reduce_sum(joined, -1)
 
-    def _categorical(self) -> tfp.distributions.Categorical:
-        return tfp.distributions.Categorical(by_choice(self._actions, self.logits))
+    def _log_table(self) -> tf.Tensor:
+        """Each option's log-probability, [..., choices, largest size]."""
+        return tf.nn.log_softmax(by_choice(self._actions, self.logits))
 
-    def _gaussian(self) -> tfp.distributions.Normal:
-        return tfp.distributions.Normal(self.means, tf.exp(self.log_stds))
+    def _log_density(self, numbers: tf.Tensor) -> tf.Tensor:
+        """The Gaussians' log-densities at numbers [..., numbers]."""
+        return _gaussian_log_density((numbers - self.means) * tf.exp(-self.log_stds), self.log_stds)
 
 
 def by_choice(actions: ActionSpec, logits: tf.Tensor) -> tf.Tensor:
@@ -141,8 +150,13 @@ def squashed_sample(
     noise is standard normal. Unlike `log_prob`, this stays exact where the tanh rounds to 1.
     """
     raw = means + tf.exp(log_stds) * noise
-    gaussian = -tf.square(noise) / 2 - log_stds - math.log(2 * math.pi) / 2
+    gaussian = _gaussian_log_density(noise, log_stds)
     return tf.tanh(raw), tf.reduce_sum(gaussian - _log_tanh_slope(raw), -1)
+
+
+def _gaussian_log_density(noise: tf.Tensor, log_stds: tf.Tensor) -> tf.Tensor:
+    """The log-density of mean + std * noise."""
+    return -tf.square(noise) / 2 - log_stds - _LOG_ROOT_TAU
 
 
 def _log_tanh_slope(raw: tf.Tensor) -> tf.Tensor:

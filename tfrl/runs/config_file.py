@@ -28,7 +28,7 @@ from tfrl.system.masking import masked, secrets_in
 from tfrl.system.version import __version__
 
 NOT_STORED = flags_with(TrainConfig, Trait.NOT_STORED)
-_PACKAGES = ("tensorflow", "tensorflow-probability", "keras", "gymnasium", "numpy")
+_PACKAGES = ("tensorflow", "keras", "gymnasium", "numpy")
 
 
 class StoredConfig(NamedTuple):

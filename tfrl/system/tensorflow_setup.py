@@ -12,8 +12,17 @@ from tfrl.system import compile_cache
 from tfrl.system.errors import UserError
 from tfrl.system.installing import install_command
 from tfrl.system.messages import log, without_tensorflow_noise
+from tfrl.system.stand_ins import deferred_imports
 
 NVIDIA_DRIVER = "/dev/nvidiactl"
+_UNUSED = (
+    "keras.src.visualization",
+    "keras.visualization",
+    "keras.wrappers",
+    "scipy.io.wavfile",
+    "scipy.signal",
+)
+"""Keras's tools for plots, scikit-learn and audio, which would take a third of the import."""
 
 _has_started, _owns_process = threading.Event(), threading.Event()
 _is_device_claimed = threading.Event()
@@ -72,18 +81,15 @@ def import_tensorflow(is_small: bool = False, device: str = "auto", thread_count
 
 @functools.cache
 def import_modules() -> None:
-    """Imports TensorFlow and TFP without starting any threads, so the process may still fork."""
+    """Imports TensorFlow without starting any threads, so the process may still fork."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else it takes all the memory.
     compile_cache.enable()
-    with without_tensorflow_noise(), _without_garbage_collection():
+    with without_tensorflow_noise(), _without_garbage_collection(), deferred_imports(*_UNUSED):
         import tensorflow as tf
 
         if _owns_process.is_set():
             tf.get_logger().setLevel(logging.ERROR)
-        import tensorflow_probability as tfp
-
-        tfp.distributions.Normal  # noqa: B018 (it loads on first use)
 
 
 def _choose_device(device: str) -> None:
