@@ -50,6 +50,7 @@ def migrated(flags: Stored) -> Stored:
         "strict_contract": False,
         "strict_tables": False,
         "held_out_share": 0.0,
+        "product_type": "float32",
         "advantage_scale": "minibatch",
         "test_env_kwargs": flags.get("validation_env_kwargs") or None,
     }

@@ -6,8 +6,9 @@ import importlib.metadata
 import os
 import platform
 import re
-import sys
 from pathlib import Path
+
+from tfrl.system.machine import processor_features
 
 _MAX_CACHED_PROGRAMS = 300
 _ENTRIES = "xla_compile_cache_*.pb"
@@ -43,10 +44,6 @@ def clear() -> bool:
 
 def _machine_key() -> str:
     """A hash of TensorFlow's version and the processor type, since machines may share a home."""
-    if sys.platform == "darwin":
-        features = [platform.node()]
-    else:
-        features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
     version = importlib.metadata.version("tensorflow")
-    parts = [version, os.environ.get("XLA_FLAGS", ""), *features[:1]]
+    parts = [version, os.environ.get("XLA_FLAGS", ""), processor_features() or platform.node()]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:12]

@@ -1,7 +1,9 @@
-"""The cores and the memory that this process may use."""
+"""The processor, and the cores and the memory that this process may use."""
 
 import contextlib
+import functools
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -13,6 +15,19 @@ def core_count() -> int:
     if sys.platform == "darwin":
         return os.cpu_count() or 1
     return len(os.sched_getaffinity(0))
+
+
+@functools.cache
+def processor_features() -> str:
+    """Its line in /proc/cpuinfo. Empty on macOS."""
+    if sys.platform == "darwin":
+        return ""
+    found = re.search(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.M)
+    return found[0] if found else ""
+
+
+def has_bfloat16() -> bool:
+    return "avx512_bf16" in processor_features().split()
 
 
 def machine_memory() -> float:

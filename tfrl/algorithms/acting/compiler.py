@@ -17,12 +17,13 @@ from optree import tree_leaves, tree_map
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.networks.layers.dense import cpu_products
 from tfrl.networks.plan import plan_network
 from tfrl.networks.variables import tf_variable
 from tfrl.system import compile_cache
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import keras, tf
-from tfrl.system.machine import core_count
+from tfrl.system.machine import core_count, has_bfloat16
 from tfrl.system.tensorflow_setup import import_tensorflow
 
 _WIDE_MINIBATCH = 1024
@@ -50,12 +51,18 @@ def computing_threads(config: LearningConfig) -> int:
 
 
 def make_compiler(config: LearningConfig, spec: EnvironmentSpec) -> Compiler:
-    mode = config.run.compilation
+    mode, is_on_cpu = config.run.compilation, not tf.config.get_visible_devices("GPU")
     if mode == "auto":
         # On a CPU, TensorFlow's own convolutions beat XLA's: see docs/performance.md.
         convolves = plan_network(config.network, spec.observations).has_convolutions
-        mode = "graph" if convolves and not tf.config.get_visible_devices("GPU") else "xla"
-    return Compiler(mode)
+        mode = "graph" if convolves and is_on_cpu else "xla"
+    return Compiler(mode, _product_type(config) if mode == "xla" and is_on_cpu else None)
+
+
+def _product_type(config: LearningConfig) -> str:
+    wanted, own = config.run.product_type, config.network.parameters_type
+    rounds = wanted == "bfloat16" or (wanted == "auto" and has_bfloat16())
+    return "bfloat16" if rounds and own == "float32" else own
 
 
 class _Trace(NamedTuple):
@@ -69,9 +76,9 @@ class _Trace(NamedTuple):
 class Compiler:
     """Traces each function once for each input shape, and shares the graph among agents."""
 
-    def __init__(self, mode: str) -> None:
-        """mode: xla, graph or eager."""
-        self.mode = mode
+    def __init__(self, mode: str, product_type: str | None = None) -> None:
+        """mode: xla, graph or eager. product_type: given under XLA on a CPU."""
+        self.mode, self._product_type = mode, product_type
         self.trace_counts: collections.Counter[str] = collections.Counter()
         self._traces: dict[Any, _Trace] = {}
         self._retried: set[Any] = set()
@@ -140,7 +147,8 @@ class Compiler:
         def flat_function(*tensors: tf.Tensor) -> list[tf.Tensor]:
             remaining = iter(tensors)
             given = tree_map(lambda x: next(remaining) if x.size else tf.constant(x), arguments)
-            result = function(*given)
+            with cpu_products(self._product_type):
+                result = function(*given)
             leaves, structure = optree.tree_flatten(result)
             layouts.append(([_empty_array(each) for each in leaves], structure))
             return [each for each in leaves if _empty_array(each) is None]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.network import NormalizerConfig
+from tfrl.networks.layers.dense import Dense, unrounded
 from tfrl.networks.moments import Moments, RunningMoments, moments_of
 from tfrl.networks.plan import HeadPlan
 from tfrl.spaces.observations import Observation, ObservationHead
@@ -92,10 +93,8 @@ class LayerMaker:
     def orthogonal(self, gain: float = 1.0) -> keras.Initializer:
         return keras.initializers.Orthogonal(gain, self.seed())
 
-    def dense(self, width: int, activation: str | None, gain: float = _HIDDEN_GAIN) -> keras.Layer:
-        return keras.layers.Dense(
-            width, activation, kernel_initializer=self.orthogonal(gain), dtype=self.dtype
-        )
+    def dense(self, width: int, activation: str | None, gain: float = _HIDDEN_GAIN) -> Dense:
+        return Dense(width, activation, self.orthogonal(gain), self.dtype)
 
     def convolution(
         self,
@@ -239,9 +238,10 @@ class Embedding:
 
     def __call__(self, *observations: Observation) -> tf.Tensor:
         """Maps observations, each [..., *head.shape], to [N, sizes[-1]]."""
-        encoded = [
-            apply(layers, self._inputs[name](observation[name]))
-            for observation in observations
-            for name, layers in self._encoders.items()
-        ]
-        return apply(self._dense, tf.concat(encoded, axis=1))
+        with unrounded():
+            encoded = [
+                apply(layers, self._inputs[name](observation[name]))
+                for observation in observations
+                for name, layers in self._encoders.items()
+            ]
+            return apply(self._dense, tf.concat(encoded, axis=1))
