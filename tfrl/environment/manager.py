@@ -62,7 +62,8 @@ class Collected(NamedTuple):
 
 class Scorer(Protocol):
     score: Callable[[Trajectory], Scores]
-    estimate_values: Callable[[ExperienceBatch], ValueEstimates]
+    estimate_values: Callable[[ExperienceBatch], ValueEstimates] | None
+    """None if the algorithm makes its own targets and priorities."""
 
 
 class EnvironmentManager:
@@ -159,7 +160,7 @@ class EnvironmentManager:
             self._composer.reward_scale = float(scores.reward_scale[0])
             composites = self._composer.add(
                 batch._replace(trajectory=decisions.unbroken),
-                self._scorer.estimate_values(batch),
+                self._estimates(batch, scores),
                 trajectory.observation.get(MEMORY, scores.state),
                 decisions.is_flagged,
                 decisions.snapshot,
@@ -224,6 +225,12 @@ class EnvironmentManager:
         self._check_values(rollout, step_rewards.sum(-1))
         self._steps_taken += result["steps"].sum(0)
         return step_rewards, components
+
+    def _estimates(self, batch: ExperienceBatch, scores: Scores) -> ValueEstimates:
+        if self._scorer.estimate_values:
+            return self._scorer.estimate_values(batch)
+        value = scores.value[..., 0] * scores.reward_scale[0]
+        return ValueEstimates(value, value, np.zeros_like(value))
 
     def _discounted(self, step_rewards: np.ndarray) -> np.ndarray:
         return rewards.discount_repeats(step_rewards, np.array([self._heads[0].gamma]))

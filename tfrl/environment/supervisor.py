@@ -3,8 +3,8 @@
 import functools
 import itertools
 import threading
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from tfrl.config.environment import EnvironmentConfig
@@ -20,6 +20,7 @@ from tfrl.system.messages import log
 from tfrl.system.processes.parent import ChildProcess
 from tfrl.system.signals import exit_at_once
 from tfrl.system.tensorflow_setup import owns_process
+from tfrl.system.threads import one_blas_thread
 
 FAULTS = (EnvironmentFailure, UserError)
 """The errors that a restart can survive. A wrongly shaped observation raises `UserError`."""
@@ -44,9 +45,14 @@ class Supervisor:
     def is_stopping(self) -> bool:
         return self.interrupt.is_set() or self.failed.is_set()
 
-    def watch(self) -> watchdog.Watchdog:
-        """Watches the environments that run in this process."""
-        return watchdog.Watchdog(self.timeout, self.interrupt, self.failed, report_hang)
+    @contextmanager
+    def watch(self) -> Iterator[watchdog.Watchdog]:
+        """Watches the environments that run in this process. They get the single BLAS thread that
+        they would have in a worker process.
+        """
+        watching = watchdog.Watchdog(self.timeout, self.interrupt, self.failed, report_hang)
+        with one_blas_thread(), watching:
+            yield watching
 
     def count_restart(self, name: str, fault: Exception, remedy: str = "It is restarted") -> None:
         """Counts a restart against --env_restarts, or raises the fault if none is left."""

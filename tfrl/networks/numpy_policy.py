@@ -75,11 +75,21 @@ def numpy_dense(layers: Layers) -> ArrayFunction:
 
 def _step(layer: Any) -> tuple[Any, Any, ArrayFunction | None]:
     if isinstance(layer, NormalizedDense):
-        norm = layer.normalization
-        weights, activation = map(value_of, norm.weights), _ACTIVATIONS[layer.activation.__name__]
-        after: Any = partial(_normalized, activation, norm.epsilon, list(weights))
-        return value_of(layer.dense.kernel), value_of(layer.dense.bias), after
+        return _normalized_step(layer)
     return value_of(layer.kernel), value_of(layer.bias), _ACTIVATIONS[layer.activation.__name__]
+
+
+def _normalized_step(layer: NormalizedDense) -> tuple[Any, Any, ArrayFunction | None]:
+    """As much of the normalisation as is linear goes into the kernel and the bias."""
+    kernel, bias = map(value_of, layer.dense.weights)
+    scale, offset, *moving = map(value_of, layer.normalization.weights)
+    activation, epsilon = _ACTIVATIONS[layer.activation.__name__], layer.normalization.epsilon
+    if moving:
+        scale = scale / np.sqrt(moving[1] + epsilon)
+        return kernel * scale, (bias - moving[0]) * scale + offset, activation
+    root = len(bias) ** 0.5
+    after = partial(_standardized_rows, activation, epsilon * len(bias), scale * root, offset)
+    return kernel - kernel.mean(1, keepdims=True), bias - bias.mean(), after
 
 
 def numpy_cell(core: RecurrentCore) -> Cell:
@@ -112,10 +122,9 @@ def _dense(steps: list[tuple[Any, Any, ArrayFunction | None]], x: np.ndarray) ->
     return x
 
 
-def _normalized(activation: Any, epsilon: float, weights: list[Any], x: np.ndarray) -> np.ndarray:
-    scale, offset, *moving = weights
-    mean, variance = moving or (x.mean(1, keepdims=True), x.var(1, keepdims=True))
-    return activation((x - mean) / np.sqrt(variance + epsilon) * scale + offset)
+def _standardized_rows(activation: Any, floor: float, scale: Any, offset: Any, x: Any) -> Any:
+    """x [N, units]: each row has a mean of 0."""
+    return activation(x / np.sqrt(np.vecdot(x, x, keepdims=True) + floor) * scale + offset)
 
 
 def _cell(

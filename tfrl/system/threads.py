@@ -4,13 +4,19 @@ The threads are daemons, unlike the standard pool's, so one that hangs can be le
 """
 
 import contextlib
+import functools
+import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
+import threadpoolctl
+
 from tfrl.system.watchdog import current_watchdog
+
+BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 
 Job = Callable[[], None]
 Result = TypeVar("Result")
@@ -80,6 +86,18 @@ def start_future(function: Callable[[], Result]) -> Future[Result]:
         lambda error: settle(future.set_exception, error),
     )
     return future
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[object]:
+    """Keeps NumPy's products on the calling thread, unless the user has set a number of threads.
+
+    A policy's are too small to divide: on a busy machine, each would wait for a second core.
+    """
+    is_chosen = any(name in os.environ for name in BLAS_VARIABLES)
+    return contextlib.nullcontext() if is_chosen else _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
 
 
 def _serve(inbox: queue.SimpleQueue[Job]) -> None:

@@ -41,9 +41,11 @@ class Agent:
         self.compiler = compiler
         self.network = network or config.make_network(spec)
         self.score: Callable[[Trajectory], Scores] = self.compile("score", self.score_graph)
-        self.estimate_values = self.compile(
-            "estimate_values", lambda batch: estimate_values(batch, self.network, config)
-        )
+        self.estimate_values: Callable[..., Any] | None = None
+        if not config.is_off_policy:
+            self.estimate_values = self.compile(
+                "estimate_values", lambda batch: estimate_values(batch, self.network, config)
+            )
         self.intrinsic_reward = self.compile("intrinsic_reward", self.network.intrinsic_reward)
 
     def compile(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:

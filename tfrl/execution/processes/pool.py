@@ -21,8 +21,7 @@ from tfrl.execution.processes.host import WorkerHost
 from tfrl.system import watchdog
 from tfrl.system.errors import Interrupted
 from tfrl.system.processes import parent as processes
-
-_ONE_THREAD = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
+from tfrl.system.threads import BLAS_VARIABLES
 
 
 class WorkerProcess:
@@ -30,7 +29,7 @@ class WorkerProcess:
 
     def __init__(self, spec: EnvironmentSpec, number: int, supervisor: Supervisor) -> None:
         # The processes fill the cores between them, so more threads would only compete.
-        variables = {name: "1" for name in _ONE_THREAD if name not in os.environ}
+        variables = {name: "1" for name in BLAS_VARIABLES if name not in os.environ}
         launcher = functools.partial(processes.spawn, variables=variables)
         self.child = processes.ChildProcess(WorkerHost, spec, launcher=launcher)
         self.lock = threading.Lock()

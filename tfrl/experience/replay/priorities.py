@@ -55,6 +55,15 @@ def importance_weights(mass: np.ndarray, config: ReplayConfig, progress: float) 
     return np.maximum((least / np.maximum(mass, least)) ** beta, config.replay_importance_floor)
 
 
+def search_in_order(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value [N], how many of the sorted bounds are at most that. Sorting the values first
+    makes their searches several times quicker.
+    """
+    order, found = values.argsort(), np.empty(len(values), np.int64)
+    found[order] = np.searchsorted(bounds, values[order], "right")
+    return found
+
+
 class SumTree:
     """A tree of partial sums. They are recomputed, never adjusted, so errors do not accumulate."""
 
@@ -63,6 +72,8 @@ class SumTree:
         while len(self._levels[-1]) > 1:
             self._levels.append(np.zeros((-(-len(self._levels[-1]) // _FAN_OUT), _FAN_OUT)))
         self._pending: list[np.ndarray] = []
+        self._extent = _FAN_OUT
+        """The leaves from here on have never been set."""
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         return self._levels[0].reshape(-1)[indices]
@@ -80,14 +91,19 @@ class SumTree:
 
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The leaf at each fraction [N] of the total mass. It is never a leaf of mass 0."""
-        rest, nodes = shares * self.total, np.zeros(len(shares), np.int64)
-        for level in reversed(self._levels):
-            # Where draws outnumber the nodes that they have reached, each is summed only once.
-            reached = int(nodes.max(initial=0)) + 1
-            is_crowded = reached < len(nodes)
-            masses = level[:reached] if is_crowded else level[nodes]
+        self._update_sums()
+        # A level with few sums beside the draws is searched as a whole, and those above skipped.
+        counts = [-(-self._extent // _FAN_OUT**depth) for depth in range(len(self._levels))]
+        depth = next(i for i, n in enumerate(counts) if n <= _FAN_OUT * max(len(shares) // 4, 1))
+        masses = self._levels[depth].reshape(-1)[: counts[depth]]
+        ends = masses.cumsum(dtype=float)
+        rest = np.minimum(shares * ends[-1], np.nextafter(ends[-1], 0))
+        nodes = search_in_order(ends, rest)
+        rest -= ends[nodes] - masses[nodes]
+        first = np.arange(len(nodes)) * _FAN_OUT
+        for level in reversed(self._levels[:depth]):
+            masses = level.take(nodes, 0)
             ends = masses.cumsum(1, dtype=float).ravel()
-            first = (nodes if is_crowded else np.arange(len(nodes))) * _FAN_OUT
             # Rounding must not pass the end.
             rest = np.minimum(np.maximum(rest, 0), np.nextafter(ends[first + (_FAN_OUT - 1)], 0))
             place = first.copy()
@@ -101,6 +117,7 @@ class SumTree:
         if not self._pending:
             return
         nodes, self._pending = np.concatenate(self._pending), []
+        self._extent = max(self._extent, (int(nodes.max(initial=0)) + 1) * _FAN_OUT)
         for below, level in zip(self._levels, self._levels[1:], strict=False):
             nodes = np.unique(nodes)
             level.reshape(-1)[nodes] = below[nodes].sum(1, dtype=float)

@@ -14,6 +14,7 @@ from optree import tree_leaves, tree_map
 
 from tfrl.experience.batch import Sequences, Trajectory
 from tfrl.experience.composite import CompositeBatch, StoredSteps
+from tfrl.experience.replay.priorities import search_in_order
 from tfrl.spaces.actions import Action
 
 ENTRY = np.dtype(
@@ -56,9 +57,9 @@ class TrajectoryIndex:
         entries = self.entries
         if not len(entries):
             return np.full(values.shape, -1), np.zeros_like(values)
-        index = np.searchsorted(entries[field], values, "right") - 1
-        offset = values - entries[field][index]
-        return np.where(offset < entries["length"][index], index, -1), offset
+        index = search_in_order(entries[field], values) - 1
+        offset = values - entries[field].take(index)
+        return np.where(offset < entries["length"].take(index), index, -1), offset
 
     def _reallocate(self, entries: np.ndarray) -> None:
         self._buffer = np.zeros(len(entries) * 9 // 8 + 16, ENTRY)
@@ -174,7 +175,7 @@ class RingStorage:
         """A head's observations [L, N, ...] at offsets [L, N] in N trajectories."""
         values = self.steps.observation[head]
         if head not in self.earlier_frames:
-            return values[(entries["start"] + offsets) % self.size]
+            return values.take((entries["start"] + offsets) % self.size, 0)
         frames = offsets[..., None] + np.arange(1 - self.stack_size, 1)
         stacks = values[(entries["start"][:, None] + frames) % self.size]
         for column in np.flatnonzero((frames < 0).any((0, 2)) & (entries["length"] > 0)):
@@ -192,7 +193,11 @@ class RingStorage:
         held, offsets, steps = np.minimum(np.maximum(offsets, 0), last), offsets[:-1], self.steps
         rows = (entries["start"] + held[:-1]) % self.size
         is_live = (offsets >= 0) & (offsets < entries["length"])
-        terminated, truncated = steps.terminated[rows] & is_live, steps.truncated[rows] & is_live
+
+        def of(values: np.ndarray) -> np.ndarray:
+            return values.take(rows, 0)  # Indexing is slower.
+
+        terminated, truncated = of(steps.terminated) & is_live, of(steps.truncated) & is_live
         is_cut = (offsets == entries["length"] - 1) & ~terminated & ~truncated
         is_cut[-1] = False  # The last row bootstraps in any case.
         seen = {name: self.observations(name, entries, held) for name in steps.observation}
@@ -200,10 +205,10 @@ class RingStorage:
         trajectory = Trajectory(
             observation={name: values[:-1] for name, values in seen.items()},
             final_observation={name: values[1:] for name, values in seen.items()},
-            mask=steps.mask[rows],
-            action=Action(steps.action.choices[rows].astype(np.int32), steps.action.numbers[rows]),
-            active=steps.active[rows],
-            steps=steps.steps[rows].astype(np.int32) * is_live,
+            mask=of(steps.mask),
+            action=Action(of(steps.action.choices).astype(np.int32), of(steps.action.numbers)),
+            active=of(steps.active),
+            steps=of(steps.steps).astype(np.int32) * is_live,
             terminated=terminated,
             truncated=truncated | is_cut,
             initial_state=steps.state[rows[:1]],
@@ -212,17 +217,17 @@ class RingStorage:
                 for name, values in steps.observation.items()
                 if self.end_rows > 1
             },
-            final_mask=tree_map(lambda values: values[rows], steps.final_mask),
+            final_mask=tree_map(of, steps.final_mask),
         )
         return Sequences(
             trajectory,
-            reward=steps.reward[rows] * is_live,
-            log_prob=steps.log_prob[rows],
+            reward=of(steps.reward) * is_live,
+            log_prob=of(steps.log_prob),
             is_cut=is_cut,
-            weight=(is_live & steps.is_good[rows].all(-1)).astype(steps.reward.dtype),
+            weight=(is_live & of(steps.is_good).all(-1)).astype(steps.reward.dtype),
             ids=np.where(is_live, entries["first_id"] + offsets, -1),
-            value=steps.value[rows],
+            value=of(steps.value),
             mass=np.zeros((1, len(entries))),
-            components=tree_map(lambda values: values[rows], steps.components),
-            is_first_visit=tree_map(lambda values: values[rows], steps.is_first_visit),
+            components=tree_map(of, steps.components),
+            is_first_visit=tree_map(of, steps.is_first_visit),
         )

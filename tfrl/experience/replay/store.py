@@ -310,7 +310,7 @@ class ReplayStore:
         A sequence may hang over its trajectory's end. Moved inside, it would bootstrap later for
         the actions that end an episode, and a critic's error would count for or against them.
         """
-        entries = self.storage.trajectories.entries[index]
+        entries = self.storage.trajectories.entries.take(index)
         before, size = margins[0], length + sum(margins)
         if length == 1:
             return self.storage.read(entries, offset - before, size)

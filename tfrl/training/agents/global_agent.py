@@ -132,7 +132,8 @@ class GlobalAgent(Agent):
     def observe(self, batch: ExperienceBatch) -> None:
         """Updates the normalisers and the global step, without learning."""
         with self.lock:
-            self._observe(batch)
+            if self.network.normalizers:
+                self._observe(batch)
             self.global_step += batch.step_count
 
     def count_update(self, batch: ExperienceBatch | Sequences) -> None:
