@@ -26,7 +26,7 @@ from tfrl.evaluation.plan import EvalPlan, find_episode, plan_of_test
 from tfrl.evaluation.rules.opponents import with_opponents
 from tfrl.evaluation.tester import Tester
 from tfrl.execution.executors import open_executor
-from tfrl.execution.processes.count import choose_process_count, evaluation_steps
+from tfrl.execution.processes.count import Processes, choose_process_count, evaluation_steps
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.networks.variables import Weights
 from tfrl.report.recording import open_recorder
@@ -183,7 +183,7 @@ def _test(
         open_recorder(
             folder, config.recording, config.agent.make_network, spec, supervisor
         ) as recorder,
-        open_executor(config, spec, supervisor, process_count) as executor,
+        open_executor(config, spec, supervisor, Processes(process_count)) as executor,
     ):
         recorder.on_file = track
         rules = open_baselines(options.baselines or (), spec, options.greedy, options.trust_code)

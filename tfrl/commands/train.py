@@ -11,21 +11,17 @@ from typing import Any
 from tfrl.algorithms.acting.compiler import load_tensorflow
 from tfrl.commands.startup import contract, environments, fitting, games, preflight
 from tfrl.commands.startup.contract import ParallelCheck
+from tfrl.commands.startup.processes import training_processes
 from tfrl.commands.startup.same_task import TaskChange, check_same_demonstrations, find_change
 from tfrl.config.fields import Trait, flatten_config, format_value
 from tfrl.config.outputs import RecordingConfig
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
-from tfrl.environment.contract.survey import Findings, Neighbours
+from tfrl.environment.contract.survey import Findings
 from tfrl.environment.probe import with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.execution.executors import open_executor
-from tfrl.execution.processes.count import (
-    choose_process_count,
-    evaluation_steps,
-    trains_in_processes,
-)
 from tfrl.exporting.opponent import pinned_opponents
 from tfrl.report.recording import open_recorder, write_report
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
@@ -95,8 +91,10 @@ def train(
         # Prepare all else that may refuse the run. Nothing is written yet.
         test_spec = environments.test_spec(config, spec, supervisor)
         _announce(folder, resolved, spec, backend, resumed)
-        if process_count := _process_count(config, spec, backend, resumed, parallel):
-            log.info(f"  Worker processes: {process_count}")
+        processes = training_processes(config, spec, backend, resumed, parallel)
+        if processes.number:
+            purpose = ", for validation" if processes.only_evaluate else ""
+            log.info(f"  Worker processes: {processes.number}{purpose}")
         if resumed:
             preflight.warn_of_edits(folder, config)
         _load_tensorflow_for_stored_rules(config, spec, validation_spec.opponent_names)
@@ -125,7 +123,7 @@ def train(
         outputs = Outputs(folder, checkpoints, loggers, recorder, value_maps, caller.listener)
 
         # Train.
-        executor = cleanup.enter_context(open_executor(config, spec, supervisor, process_count))
+        executor = cleanup.enter_context(open_executor(config, spec, supervisor, processes))
         trainer = Trainer(config, spec, supervisor, initial, demonstrations, outputs)
         with folder.locked(), trainer:
             trainer.open(executor, backend, evaluations, caller.hook)
@@ -222,31 +220,6 @@ def _load_tensorflow_for_stored_rules(
     entries = (config.demonstrations.demonstrations, *config.checkpoints.baselines, *opponents)
     if any(entry and RunFolder(user_path(entry)).is_run() for entry in entries):
         load_tensorflow(config.agent, spec)
-
-
-def _process_count(
-    config: TrainConfig,
-    spec: EnvironmentSpec,
-    backend: str,
-    resumed: Checkpoint | None,
-    parallel: ParallelCheck,
-) -> int:
-    run = config.run
-    if run.environment_count > 1:
-        parallel.check_flags(config.cluster, run.thread_count, run.process_count or 0)
-    if config.cluster.ray_address:
-        return 0
-    left = run.max_timestep - (resumed.global_step if resumed else 0)
-    episodes = config.checkpoints.validation_episode_count * -(-left // config.save_interval)
-    steps = evaluation_steps(spec, episodes)
-    collects = not config.agent.algorithm.offline
-    if collects and backend == "gymnasium" and trains_in_processes(spec, run):
-        steps += left
-    wanted = run.process_count
-    count = choose_process_count(wanted, config.agent, spec, steps, run.environment_count)
-    if wanted is None and count > 1 and not parallel.allows(Neighbours.OTHER_PROCESSES):
-        return 0
-    return max(count, run.thread_count) if count else 0
 
 
 def _value_maps(

@@ -15,7 +15,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.evaluation.baselines import Baselines
 from tfrl.evaluation.episode import EvalPolicy, Rows, evaluation_statistics
 from tfrl.evaluation.plan import EvalPlan, batch_width, plan_of_test
-from tfrl.evaluation.remote import EvalWorkerLike
+from tfrl.evaluation.remote import EvalProxy, EvalWorkerLike
 from tfrl.evaluation.rules.rule import RuleFailure
 from tfrl.networks.variables import Weights
 from tfrl.runs.figures import game_statistics
@@ -80,6 +80,11 @@ class Tester:
         assert self._given_recorder
         return self._given_recorder
 
+    @property
+    def plays_elsewhere(self) -> bool:
+        """Whether its environments are in other processes."""
+        return isinstance(self._workers[0], EvalProxy)
+
     def evaluate(
         self, weights: Weights, plan: EvalPlan, showing: Showing
     ) -> tuple[Rows, dict[str, float]]:
@@ -89,7 +94,8 @@ class Tester:
             self.close()
         before = global_states()
         rows, selector = self._play(plan, showing.samples)
-        if global_states() != before and self.spec.shared_generators != ALL_GENERATORS:
+        has_drawn = not self.plays_elsewhere and global_states() != before
+        if has_drawn and self.spec.shared_generators != ALL_GENERATORS:
             # An environment drew from a global generator, too rarely for the survey to see it.
             self.close()
             self.spec = with_private_generators(self.spec)

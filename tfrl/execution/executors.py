@@ -16,7 +16,7 @@ from tfrl.evaluation.episode import EvalPolicy
 from tfrl.evaluation.plan import EvalPlan
 from tfrl.evaluation.remote import EvalWorkerLike
 from tfrl.evaluation.worker import EvalWorker
-from tfrl.execution.processes.count import trains_in_processes
+from tfrl.execution.processes.count import Processes, trains_in_processes
 from tfrl.execution.processes.pool import (
     ProcessEvalWorker,
     ProcessRollouts,
@@ -34,13 +34,13 @@ from tfrl.training.workers import Executor, Worker, WorkerAssignment, make_worke
 
 @contextlib.contextmanager
 def open_executor(
-    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor, process_count: int
+    config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor, processes: Processes
 ) -> Iterator[Executor]:
     """Opens the executor and loads TensorFlow, on Ray once connected. Threads never import Ray."""
     cluster = config.cluster
     if not cluster.ray_address:
         with ThreadExecutor(supervisor) as executor:
-            executor.start_processes(spec, process_count)  # They start during the import.
+            executor.start_processes(spec, processes)  # They start during the import.
             load_tensorflow(config.agent, spec)
             yield executor
         return
@@ -66,19 +66,21 @@ class ThreadExecutor(contextlib.ExitStack):
 
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__()
-        self._supervisor = supervisor
+        self._supervisor, self.only_evaluates_elsewhere = supervisor, False
         self._processes: list[WorkerProcess] = []
         self.callback(close_processes, self._processes, supervisor)
 
-    def start_processes(self, spec: EnvironmentSpec, count: int) -> None:
-        for number in range(count):
+    def start_processes(self, spec: EnvironmentSpec, processes: Processes) -> None:
+        self.only_evaluates_elsewhere = processes.only_evaluate
+        for number in range(processes.number):
             self._processes.append(WorkerProcess(spec, number, self._supervisor))
 
     def make_workers(
         self, global_agent: GlobalAgent, assignments: list[WorkerAssignment]
     ) -> list[Worker]:
         workers = []
-        shares = split_evenly(range(len(self._processes)), len(assignments))
+        count = 0 if self.only_evaluates_elsewhere else len(self._processes)
+        shares = split_evenly(range(count), len(assignments))
         for each, share in zip(assignments, shares, strict=True):
             agent = _agent_for(global_agent, each.thread, len(assignments))
             processes = self._processes[share.start : share.stop][: len(each.environments)]

@@ -94,7 +94,9 @@ def one_blas_thread() -> contextlib.AbstractContextManager[object]:
     A policy's are too small to divide: on a busy machine, each would wait for a second core.
     """
     is_chosen = any(name in os.environ for name in BLAS_VARIABLES)
-    return contextlib.nullcontext() if is_chosen else _thread_pools().limit(limits=1, user_api="blas")
+    return (
+        contextlib.nullcontext() if is_chosen else _thread_pools().limit(limits=1, user_api="blas")
+    )
 
 
 _thread_pools = functools.cache(threadpoolctl.ThreadpoolController)

@@ -3,9 +3,11 @@
 import functools
 import math
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from tfrl.environment.supervisor import FAULTS, Supervisor
+from tfrl.evaluation.episode import Rows
 from tfrl.evaluation.tester import Showing, Tester
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
@@ -20,9 +22,13 @@ from tfrl.stats.pictures.value_maps import ValueMaps
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.system.errors import one_line, suggestion
 from tfrl.system.messages import WarnOnce, log
+from tfrl.system.threads import start_future
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.caller import Listener
 from tfrl.training.evaluations import Evaluations, Testers
+
+Playing = Future[tuple[Rows, dict[str, float]]]
+"""A validation that is under way in a worker process."""
 
 
 def score_of(metric: str, statistics: Mapping[str, float]) -> float:
@@ -67,6 +73,7 @@ class CheckpointManager:
         self._saved: tuple[int, int] | None = None
         self._replay_file: str | None = None
         self.saved_step = self.validated_step = global_agent.global_step
+        self._begun_step = 0
         self._warnings = WarnOnce()
         self._best_score = -math.inf
         best = self._checkpoints.best_if_intact()
@@ -75,8 +82,8 @@ class CheckpointManager:
 
     @property
     def is_due(self) -> bool:
-        interval = self._interval
-        return self._global_agent.global_step // interval > self.validated_step // interval
+        interval, latest = self._interval, max(self.validated_step, self._begun_step)
+        return self._global_agent.global_step // interval > latest // interval
 
     def save(self, progress: dict[str, Any], state: State, is_interim: bool) -> Checkpoint:
         """Saves the agent, loop state and replay store. is_interim: replay updates are pending."""
@@ -94,11 +101,23 @@ class CheckpointManager:
         self.saved_step, self._saved = step, (step, updates)
         return checkpoint
 
-    def validate(self, checkpoint: Checkpoint, showing: Showing, is_last: bool) -> dict[str, float]:
+    def begin_validation(self, checkpoint: Checkpoint, showing: Showing) -> Playing | None:
+        """Has the episodes played while training goes on, if it can. `validate` takes them."""
+        if not self._testers.can_play_during_training:
+            return None
+        self._begun_step, validator = checkpoint.global_step, self._testers.validation
+        plan = self._evaluations.validation_plan(checkpoint.global_step)
+        return start_future(lambda: validator.evaluate(checkpoint.weights, plan, showing))
+
+    def validate(
+        self, checkpoint: Checkpoint, showing: Showing, is_last: bool, begun: Playing | None = None
+    ) -> dict[str, float]:
         """Validates and tests. Returns the validation's statistics."""
         statistics: dict[str, float] = {}
         try:
-            if self._config.validation_episode_count:
+            if begun:
+                statistics = self._judge(checkpoint, *begun.result())
+            elif self._config.validation_episode_count:
                 statistics = self._testers.in_turn(
                     self._play_validation, checkpoint, showing, is_last
                 )
@@ -131,11 +150,18 @@ class CheckpointManager:
         validator, step = self._testers.validation, checkpoint.global_step
         plan = self._evaluations.validation_plan(step)
         rows, statistics = validator.evaluate(checkpoint.weights, plan, showing)
-        log_validation(self._folder, step, plan.settings, rows)
-        self._keep_if_best(checkpoint, statistics, [row["extrinsic_reward"] for row in rows])
-        self._evaluations.write_baselines(self._folder, step, rows)
+        self._judge(checkpoint, rows, statistics)
         if is_last and (baselines := self._evaluations.validation_baselines):
             validator.show_largest_losses(plan, rows, baselines)
+        return statistics
+
+    def _judge(
+        self, checkpoint: Checkpoint, rows: Rows, statistics: dict[str, float]
+    ) -> dict[str, float]:
+        step = checkpoint.global_step
+        log_validation(self._folder, step, self._evaluations.validation_plan(step).settings, rows)
+        self._keep_if_best(checkpoint, statistics, [row["extrinsic_reward"] for row in rows])
+        self._evaluations.write_baselines(self._folder, step, rows)
         return statistics
 
     def _test(self, checkpoint: Checkpoint, tester: Tester) -> None:

@@ -90,12 +90,21 @@ class Testers:
         test: Tester | None,
         release_environments: Callable[[], None] | None,
         takes_turns: bool,
+        has_own_processes: bool,
     ) -> None:
         """release_environments: closes those of training until its next rollout, if training pauses
         for checkpoints. takes_turns: it is known that they cannot be open together.
+        has_own_processes: training has no use for those in which they play, and need not wait.
         """
         self.validation, self.test = validation, test
         self._release_environments, self._takes_turns = release_environments, takes_turns
+        self._has_own_processes, self._has_played = has_own_processes, False
+
+    @property
+    def can_play_during_training(self) -> bool:
+        """Only after a first validation has shown that their environments open beside those."""
+        is_alone = self._has_own_processes and self.validation.plays_elsewhere and not self.test
+        return is_alone and self._has_played and not self._takes_turns
 
     def close(self) -> None:
         self.validation.close()
@@ -103,6 +112,7 @@ class Testers:
             self.test.close()
 
     def in_turn(self, evaluate: Callable[..., Any], *arguments: Any) -> Any:
+        self._has_played = True
         if not self._takes_turns or not self._release_environments:
             try:
                 return evaluate(*arguments)

@@ -5,12 +5,13 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrl.config.outputs import StatisticsConfig
 from tfrl.environment.manager import Collected, Episode
+from tfrl.environment.supervisor import FAULTS
 from tfrl.evaluation.tester import FIRST, Showing
 from tfrl.experience.batch import Trajectory
 from tfrl.networks.variables import Weights
@@ -20,12 +21,12 @@ from tfrl.runs.loop_state import State
 from tfrl.runs.training_logs import EpisodeRows, drop_lost_rows
 from tfrl.stats.recorder import Pictures
 from tfrl.stats.statistics import TrainingStatistics
-from tfrl.system.errors import UserError
+from tfrl.system.errors import Interrupted, UserError
 from tfrl.system.files import drop_last_rows, last_json_line
 from tfrl.system.messages import WarnOnce, log
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.caller import HookRunner
-from tfrl.training.checkpoint_manager import CheckpointManager, Outputs
+from tfrl.training.checkpoint_manager import CheckpointManager, Outputs, Playing
 
 SECONDS_BETWEEN_REPORTS = 1.0
 SECONDS_BETWEEN_PICTURES = 10.0
@@ -36,9 +37,22 @@ _SECONDS_BETWEEN_PAGES = 3.0
 _MAX_NON_FINITE_UPDATES = 5
 _TINY_REWARD = 1e-3
 
+Row = tuple[int, dict[str, float]]
+"""A global step, and what is logged at it."""
+
 
 class Diverged(UserError):
     """Gradients were not finite in several updates in a row, so no checkpoint is saved."""
+
+
+class _Validating(NamedTuple):
+    """A checkpoint whose row waits for its validation, while training goes on."""
+
+    playing: Playing
+    checkpoint: Checkpoint
+    showing: Showing
+    row: Row
+    draws: bool
 
 
 class Monitor:
@@ -75,7 +89,7 @@ class Monitor:
         self._selector = recorder.selector(global_agent.spec, "train", self._current_weights)
         self._ranges = recorder.input_ranges
         self._warnings = WarnOnce()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._saving = threading.Lock()
         self._non_finite_updates = {"fresh": 0, "replayed": 0}
         self._had_showable = False
@@ -85,6 +99,7 @@ class Monitor:
         self._start_time = now - progress.get("wall_time", 0.0)
         self._reported = now, global_agent.global_step
         self._page_time = -math.inf
+        self._validating: _Validating | None = None
         recorder.refresh_report()
 
     def on_rollout(self, thread: int, collected: Collected, global_step: int) -> None:
@@ -130,14 +145,16 @@ class Monitor:
                 self._statistics.add_own(logged)
         if is_last or self._global_agent.global_step >= self._global_agent.config.run.max_timestep:
             return  # `finish` reports and saves, once all threads have stopped.
+        if self._validating and self._validating.playing.done():
+            self._await_validation()
         # Other threads train on while one saves.
         if self._checkpoints.is_due and self._saving.acquire(blocking=False):
             try:
                 self._checkpoint(is_last=False)
             finally:
                 self._saving.release()
-        elif time.monotonic() - self._reported[0] >= SECONDS_BETWEEN_REPORTS:
-            self._report({})
+        elif not self._validating and self._is_report_due:  # That one's row comes first.
+            self._report()
 
     def finish(self, has_converged: bool = False) -> None:
         """Saves and validates the final checkpoint, and marks the run as finished.
@@ -157,10 +174,28 @@ class Monitor:
 
     def save_now(self) -> None:
         """Saves and reports the latest steps of an interrupted run, without validating."""
+        self.settle_validation()
         if self._global_agent.global_step > self._checkpoints.saved_step:
             self._save()
         if self._global_agent.global_step > self._reported[1]:
-            self._report({}, is_last=True)
+            self._report(is_last=True)
+
+    def settle_validation(self) -> None:
+        """As a run fails or stops: records a validation under way, unless that is cut off too."""
+        with contextlib.suppress(*FAULTS, Interrupted, OSError):
+            self._await_validation()
+
+    def _await_validation(self) -> None:
+        if not self._validating:
+            return
+        (playing, checkpoint, showing, row, draws), self._validating = self._validating, None
+        validation = {}
+        try:
+            validation = self._checkpoints.validate(checkpoint, showing, False, playing)
+        finally:
+            self._log(row, validation, is_last=False)
+        if draws:
+            self._recorder.draw_curve(self._title)
 
     def _add_inputs_and_actions(self, trajectory: Trajectory) -> None:
         is_live, spec = trajectory.steps > 0, self._global_agent.spec
@@ -211,6 +246,7 @@ class Monitor:
 
     def _checkpoint(self, is_last: bool) -> None:
         start = time.perf_counter()
+        self._await_validation()
         checkpoint = self._save()
         self._check_reward_scale()
         # Drawing at every checkpoint of a quick run would take as long as the run.
@@ -227,9 +263,14 @@ class Monitor:
             pictures["best"] = Pictures.GIF
         showing = Showing(pictures, samples=not self._had_showable)
         self._had_showable = False
+        if not is_last and (begun := self._checkpoints.begin_validation(checkpoint, showing)):
+            self._count_as_recording(start)
+            self._validating = _Validating(begun, checkpoint, showing, self._take_row(), draws)
+            return
         validation = self._checkpoints.validate(checkpoint, showing, is_last)
         self._count_as_recording(start)
-        self._report({f"validation_{name}": each for name, each in validation.items()}, is_last)
+        with self._lock:
+            self._log(self._take_row(), validation, is_last)
         if draws:
             self._recorder.draw_curve(self._title)
         self._checkpoints.notify_listener(checkpoint.global_step, validation)
@@ -279,7 +320,15 @@ class Monitor:
         if checkpoints.is_due or step >= self._global_agent.config.run.max_timestep:
             drop_last_rows(folder.metrics, lambda row: row["global_step"] < step)
 
-    def _report(self, extra: dict[str, float], is_last: bool = False) -> None:
+    @property
+    def _is_report_due(self) -> bool:
+        return time.monotonic() - self._reported[0] >= SECONDS_BETWEEN_REPORTS
+
+    def _report(self, is_last: bool = False) -> None:
+        with self._lock:
+            self._log(self._take_row(), {}, is_last)
+
+    def _take_row(self) -> Row:
         with self._lock:
             now, step = time.monotonic(), self._global_agent.global_step
             own = {
@@ -288,9 +337,14 @@ class Monitor:
                 "update_count": self._global_agent.update_count,
             }
             self._reported = now, step
-            report = own | self._statistics.take_report() | extra | own
+            return step, own | self._statistics.take_report() | own
+
+    def _log(self, row: Row, validation: dict[str, float], is_last: bool) -> None:
+        with self._lock:
             self._episode_rows.flush()
-            self._loggers.log(step, report)
-            if now - self._page_time >= _SECONDS_BETWEEN_PAGES and not is_last:
-                self._page_time = now
+            self._loggers.log(
+                row[0], row[1] | {f"validation_{k}": v for k, v in validation.items()}
+            )
+            if time.monotonic() - self._page_time >= _SECONDS_BETWEEN_PAGES and not is_last:
+                self._page_time = time.monotonic()
                 self._recorder.refresh_report()

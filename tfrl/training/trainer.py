@@ -84,7 +84,7 @@ class Trainer(contextlib.ExitStack):
             self._groups = self._group(executor.make_workers(agent, assignments), store)
             self._restore_loop(state)
         self._write_start(evaluations, collected_step)
-        testers = self._open_testers(executor, evaluations)
+        testers = self._open_testers(executor, evaluations, backend)
         self._checkpoints = CheckpointManager(
             agent, store, config.save_interval, outputs, evaluations, testers, self._supervisor
         )
@@ -108,6 +108,7 @@ class Trainer(contextlib.ExitStack):
                 raise Interrupted
             self._monitor.finish(has_converged)
         except Diverged:
+            self._monitor.settle_validation()
             raise
         except (*FAULTS, Interrupted, KeyboardInterrupt, OSError) as error:
             self._supervisor.failed.set()
@@ -139,7 +140,7 @@ class Trainer(contextlib.ExitStack):
         mark_undone(folder, step, collected_step)
         set_aside_tests_after(folder, step)
 
-    def _open_testers(self, executor: Executor, evaluations: Evaluations) -> Testers:
+    def _open_testers(self, executor: Executor, evaluations: Evaluations, backend: str) -> Testers:
         config, agent = self._config, self._global_agent
         evaluated = Agent(agent.config, agent.spec, agent.compiler)
 
@@ -155,11 +156,14 @@ class Trainer(contextlib.ExitStack):
                     worker.manager.release_environments()
 
         never_pauses = len(self._groups) > 1 or config.cluster.ray_address or config.run.overlap
+        # A graph world resumes exactly, so a stop must not cut off a validation that lags behind.
+        may_lag = len(self._groups) == 1 and backend != "graph" and not self._outputs.listener
         testers = Testers(
             tester(evaluations.validation_spec),
             tester(evaluations.test_spec) if evaluations.test_spec else None,
             None if never_pauses else release_environments,
             takes_turns=bool(agent.spec.interference),
+            has_own_processes=may_lag and executor.only_evaluates_elsewhere,
         )
         self.callback(testers.close)
         if self._cloning:

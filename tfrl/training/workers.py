@@ -112,6 +112,9 @@ def make_worker(
 class Executor(Protocol):
     """Hides from training and tests whether workers run on threads or on a Ray cluster."""
 
+    only_evaluates_elsewhere: bool
+    """Whether its worker processes take no part in training."""
+
     def make_workers(
         self, global_agent: GlobalAgent, assignments: list[WorkerAssignment]
     ) -> list[Worker]: ...

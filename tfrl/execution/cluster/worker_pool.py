@@ -32,6 +32,8 @@ from tfrl.training.workers import Worker, WorkerAssignment
 class RayWorkerPool:
     """An `Executor` of Ray actors."""
 
+    only_evaluates_elsewhere = False
+
     def __init__(
         self,
         config: TrainConfig,

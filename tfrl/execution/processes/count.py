@@ -1,5 +1,7 @@
 """Resolves --process_count."""
 
+from typing import NamedTuple
+
 import psutil
 
 from tfrl.algorithms.config import LearningConfig
@@ -20,8 +22,18 @@ PROCESS_BYTES = 100_000_000
 """The most that a worker process takes, besides its environments."""
 _WORTHWHILE_SECONDS = 10.0
 """Less does not repay their start. It is at the survey's pace, a few times below training's."""
+_WORTHWHILE_VALIDATION = 0.5
+"""In seconds. A process that validates during training holds nothing up, so it pays sooner."""
 _TYPICAL_EPISODE = 200
 _LIBRARIES = ("gymnasium", "gymnasium_robotics", "minigrid", "tfrl")
+
+
+class Processes(NamedTuple):
+    """A command's worker processes."""
+
+    number: int = 0
+    only_evaluate: bool = False
+    """Whether training steps in none of them, so that they can validate meanwhile."""
 
 
 def choose_process_count(
@@ -30,24 +42,37 @@ def choose_process_count(
     """steps: about how many Python steps the command takes. most: its environments at a time."""
     if wanted == 0:
         return 0
-    obstacle = _obstacle(config.network, spec)
     if wanted is not None:
-        if obstacle:
+        if obstacle := _obstacle(config.network, spec):
             raise UserError(
                 f"--process_count={wanted} does not work with {obstacle}. "
                 "Give --process_count=auto."
             )
         return min(wanted, most)
-    if obstacle or spec.uses_tensorflow or steps * spec.step_seconds < _WORTHWHILE_SECONDS:
+    if steps * spec.step_seconds < _WORTHWHILE_SECONDS:
+        return 0
+    count = min(_most_processes(config, spec), most)
+    return count if count > 1 or config.run.overlap else 0
+
+
+def validation_pays_for_a_process(
+    config: LearningConfig, spec: EnvironmentSpec, steps: int
+) -> bool:
+    """For a run that `auto` gives no others. steps: about how many all its validations take."""
+    is_long = steps * spec.step_seconds >= _WORTHWHILE_VALIDATION
+    return is_long and _most_processes(config, spec) > 1
+
+
+def _most_processes(config: LearningConfig, spec: EnvironmentSpec) -> int:
+    """How many `auto` may start."""
+    if _obstacle(config.network, spec) or spec.uses_tensorflow:
         return 0
     # A Python caller may watch or steer its own code, which a copy elsewhere would not notice.
     if not owns_process() and runs_users_code(spec.config):
         return 0
     if is_child() or config.run.compilation == "eager":  # Other seeds' runs; or debugging.
         return 0
-    affordable = psutil.virtual_memory().available // (4 * PROCESS_BYTES)
-    count = min(core_count(), most, affordable)
-    return count if count > 1 or config.run.overlap else 0
+    return min(core_count(), psutil.virtual_memory().available // (4 * PROCESS_BYTES))
 
 
 def trains_in_processes(spec: EnvironmentSpec, run: RunConfig) -> bool:
