@@ -181,6 +181,33 @@ def _is_encoder(partition: str) -> bool:
     return partition.startswith(("actor", "critic")) and partition.endswith(_ENCODER)
 
 
+@functools.cache
+def _fused_adam() -> type[keras.Optimizer]:
+    class Adam(keras.optimizers.Adam):  # Not at the top, where it would import TensorFlow.
+        """Keras's, as one operation for each variable, which is far quicker to trace and compile."""
+
+        def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
+            index, dtype = self._get_variable_index(variable), variable.dtype
+            owned = variable, self._momentums[index], self._velocities[index]
+            weight, m, v = (tf_variable(each).handle for each in owned)
+            step = tf.cast(self.iterations.value, dtype) + 1
+            beta1, beta2 = tf.constant(self.beta_1, dtype), tf.constant(self.beta_2, dtype)
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight,
+                m=m,
+                v=v,
+                beta1_power=beta1**step,
+                beta2_power=beta2**step,
+                lr=tf.cast(learning_rate, dtype),
+                beta1=beta1,
+                beta2=beta2,
+                epsilon=self.epsilon,
+                grad=gradient,
+            )
+
+    return Adam
+
+
 def _make_optimizer(config: OptimizerConfig) -> keras.Optimizer:
     name = config.optimizer
     in_keras, arguments = _BUILT_IN.get(name, ("", {}))
@@ -189,6 +216,8 @@ def _make_optimizer(config: OptimizerConfig) -> keras.Optimizer:
         raise UserError(f"--optimizer={name} must be a subclass of keras.Optimizer.")
     if config.weight_decay or kind is keras.optimizers.AdamW:
         arguments = arguments | {"weight_decay": config.weight_decay}
+    if name == "adam" and not config.optimizer_kwargs.get("amsgrad"):
+        kind = _fused_adam()
     try:
         return kind(learning_rate=config.learning_rate, **arguments | config.optimizer_kwargs)
     except (TypeError, ValueError) as error:

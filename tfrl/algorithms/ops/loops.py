@@ -25,16 +25,26 @@ def repeat(
     may_stop = False
 
     # One packed row for each step costs less than an array for each name.
-    def body(index: tf.Tensor, _: tf.Tensor, rows: tf.TensorArray) -> tuple[Any, ...]:
+    def packed_step(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         nonlocal may_stop
         results = step(index)
         shapes.update({name: each.shape for name, each in results.items()})
         row = tf.concat([tf.reshape(results[name], [-1]) for name in shapes], 0)
         may_stop = (is_last := stops(results)) is not None
-        following = tf.where(is_last, count, index + 1) if may_stop else index + 1
+        return tf.where(is_last, count, index + 1) if may_stop else index + 1, row
+
+    # Traced beforehand, since XLA translates a loop twice if it must find out the rows' shape.
+    run, row_shape = packed_step, None
+    if not tf.executing_eagerly():
+        function = tf.function(packed_step, autograph=False)
+        run = traced = function.get_concrete_function(tf.TensorSpec((), tf.int32))
+        row_shape = traced.output_shapes[1]
+
+    def body(index: tf.Tensor, _: tf.Tensor, rows: tf.TensorArray) -> tuple[Any, ...]:
+        following, row = run(index)
         return following, index + 1, rows.write(index, row)
 
-    start = tf.constant(0), tf.constant(0), tf.TensorArray(dtype, count)
+    start = tf.constant(0), tf.constant(0), tf.TensorArray(dtype, count, element_shape=row_shape)
     _, done, written = tf.while_loop(lambda index, *_: index < count, body, start)
     rows = written.stack()
     if may_stop:

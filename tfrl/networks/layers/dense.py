@@ -58,7 +58,7 @@ class Dense:
             product = _product(features, kernel, product_type == "bfloat16" and is_large)
         else:
             product = features @ kernel
-        return self.activation(tf.nn.bias_add(product, self.bias.value))
+        return self.activation(product + self.bias.value)
 
 
 def _product(left: tf.Tensor, right: tf.Tensor, rounds: bool) -> tf.Tensor:
