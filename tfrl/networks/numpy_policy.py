@@ -124,7 +124,7 @@ def _dense(steps: list[tuple[Any, Any, ArrayFunction | None]], x: np.ndarray) ->
 
 def _standardized_rows(activation: Any, floor: float, scale: Any, offset: Any, x: Any) -> Any:
     """x [N, units]: each row has a mean of 0."""
-    return activation(x / np.sqrt(np.vecdot(x, x, keepdims=True) + floor) * scale + offset)
+    return activation(x / np.sqrt(np.vecdot(x, x)[:, None] + floor) * scale + offset)
 
 
 def _cell(

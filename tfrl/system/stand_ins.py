@@ -39,5 +39,5 @@ def deferred_imports(*names: str) -> Iterator[None]:
 
 
 def _withdraw(stand_in: StandIn) -> None:
-    if sys.modules.get(stand_in._name) is stand_in:  # type: ignore[comparison-overlap]
+    if sys.modules.get(stand_in._name) is stand_in:
         del sys.modules[stand_in._name]

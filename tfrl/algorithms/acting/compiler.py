@@ -26,6 +26,8 @@ from tfrl.system.lazy import keras, tf
 from tfrl.system.machine import core_count, has_bfloat16
 from tfrl.system.tensorflow_setup import import_tensorflow
 
+_MANY_POLICIES = 8
+"""From here on, XLA compiles for long and then is no quicker."""
 _WIDE_MINIBATCH = 1024
 _LARGE_PRODUCT = 256**3
 """Multiplications in one layer's matrix product, from which a second thread pays."""
@@ -55,7 +57,8 @@ def make_compiler(config: LearningConfig, spec: EnvironmentSpec) -> Compiler:
     if mode == "auto":
         # On a CPU, TensorFlow's own convolutions beat XLA's: see docs/performance.md.
         convolves = plan_network(config.network, spec.observations).has_convolutions
-        mode = "graph" if convolves and is_on_cpu else "xla"
+        has_many_policies = len(spec.policy_names) >= _MANY_POLICIES
+        mode = "graph" if (convolves or has_many_policies) and is_on_cpu else "xla"
     return Compiler(mode, _product_type(config) if mode == "xla" and is_on_cpu else None)
 
 

@@ -184,7 +184,7 @@ def _is_encoder(partition: str) -> bool:
 @functools.cache
 def _fused_adam() -> type[keras.Optimizer]:
     class Adam(keras.optimizers.Adam):  # Not at the top, where it would import TensorFlow.
-        """Keras's, as one operation for each variable, which is far quicker to trace and compile."""
+        """Keras's, as one operation for each variable, which is quicker to trace and compile."""
 
         def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
             index, dtype = self._get_variable_index(variable), variable.dtype

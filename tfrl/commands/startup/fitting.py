@@ -1,33 +1,34 @@
 """Fits a new run's settings to its environment. What the user has chosen always comes first."""
 
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from tfrl.commands.startup import games, preflight
+from tfrl.commands.startup import contract, games, preflight
 from tfrl.config.network import NormalizerConfig
+from tfrl.config.run import GENERAL_PRESET
 from tfrl.environment.contract import verdict
-from tfrl.environment.contract.survey import Findings
+from tfrl.environment.contract.survey import Findings, Neighbours
 from tfrl.environment.spec import EnvironmentSpec
+from tfrl.runs.settings.general_preset import with_more_environments
 from tfrl.runs.settings.memory import check_before_probing, check_fits_memory
 from tfrl.runs.settings.resolve import Resolved, with_general_preset
 from tfrl.runs.settings.schema import TrainConfig
+from tfrl.runs.settings.validation import validate
+from tfrl.system.errors import UserError
 from tfrl.system.seeds import Purpose
 
 _MOST_VALIDATION_EPISODES = 1000
+_SHAPE_ROLLOUTS = frozenset(("environment_count", "batch_size", "big_batch_size"))
 
 
 def fit_to_spaces(
     resolved: Resolved, spec: EnvironmentSpec, flags: Collection[str] = ()
 ) -> Resolved:
     """Applies the general preset, if the run takes it. flags: those that the user gave."""
-
-    def check(config: TrainConfig) -> None:
-        preflight.check_compatible(config, spec)
-        check_before_probing(config)
-        check_fits_memory(config, spec)
-
+    check = functools.partial(_check, spec=spec)
     return with_general_preset(games.fit_novelty(resolved, flags, spec), spec, check)
 
 
@@ -42,7 +43,35 @@ def fit_to_survey(
         wanted["validation_episode_count"] = count
     chosen = {*flags, *(k for k, v in resolved.origins.items() if not v.endswith("'s defaults"))}
     changes = {name: value for name, value in wanted.items() if name not in chosen}
-    return resolved.with_flags("the environment's scale", changes)
+    resolved = resolved.with_flags("the environment's scale", changes)
+    return _with_more_environments(resolved, flags, spec)
+
+
+def _with_more_environments(
+    resolved: Resolved, flags: Collection[str], spec: EnvironmentSpec
+) -> Resolved:
+    """The part of the general preset that must wait for the survey."""
+    config, general = resolved.config, f"preset {GENERAL_PRESET}"
+    given = {k for k, v in resolved.origins.items() if v != general and "'s defaults" not in v}
+    # A simulator that does not repeat, or that writes or waits, may be one real thing.
+    is_independent = spec.is_repeatable and not (spec.interference or spec.reaches_out)
+    is_compared = contract.training_neighbours(config) is not Neighbours.NONE
+    is_free = resolved.is_general and _SHAPE_ROLLOUTS.isdisjoint({*flags, *given})
+    if not (is_free and is_independent and is_compared):
+        return resolved
+    changed = resolved.with_flags(general, with_more_environments(config, spec))
+    try:
+        _check(changed.config, spec)
+    except UserError:
+        return resolved
+    return changed
+
+
+def _check(config: TrainConfig, spec: EnvironmentSpec) -> None:
+    validate(config)
+    preflight.check_compatible(config, spec)
+    check_before_probing(config)
+    check_fits_memory(config, spec)
 
 
 def _for_scales(own: NormalizerConfig, spec: EnvironmentSpec, findings: Findings) -> dict[str, Any]:

@@ -14,8 +14,12 @@ from tfrl.runs.settings.schema import TrainConfig
 _SHORT_RUN = 300_000
 """In decisions. Up to here, steps are scarcer than time, so each is used more often."""
 _TINY_RUN, _FEW_AGENTS = 50_000, 4
+_SHORTEST_QUICK_RUN = 100_000
+"""In decisions. From here on, SAC and DQN spend steps to save time."""
 _SHORTEST_BATCH, _LONGEST_BATCH = 16, 256
 _FEWEST_UPDATES = 40
+_LEAST_FOR_SEVERAL = 10_000
+"""In decisions. A shorter run would end few episodes in each of several environments."""
 _LARGEST_DENSE_GRID = 512
 """In entries. Up to here, a short run is better spent on dense layers than on convolutions."""
 
@@ -34,6 +38,21 @@ def general_settings(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, An
     return {}
 
 
+def with_more_environments(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
+    """Flags for an environment whose instances have proved independent. One call of the policy
+    serves them all. config: with `general_settings`.
+    """
+    count, length = config.run.environment_count, config.batches.batch_size
+    if not _is_plain(config, spec):
+        return {}
+    match config.choice.algorithm:
+        case "sac" | "dqn" if _decisions(config) > _LEAST_FOR_SEVERAL:
+            return {"environment_count": 4 * count, "batch_size": length // 4}
+        case "ppo" if not _is_short(config) and config.ppo.policy_loss == "ppo":
+            return {"environment_count": 2 * count, "batch_size": length}
+    return {}
+
+
 def _actor_critic(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     settings: dict[str, Any] = {"initial_value_gain": 0.0, "learning_rate_schedule": "linear"}
     if spec.actions.number_count:
@@ -45,7 +64,21 @@ def _actor_critic(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
 
 
 def _is_short(config: TrainConfig) -> bool:
-    return config.run.max_timestep / config.environment.repeats[0] <= _SHORT_RUN
+    return _decisions(config) <= _SHORT_RUN
+
+
+def _decisions(config: TrainConfig) -> int:
+    return config.run.max_timestep // config.environment.repeats[0]
+
+
+def _is_plain(config: TrainConfig, spec: EnvironmentSpec) -> bool:
+    """Whether it is the kind of run for which the quicker settings were found: one agent with a
+    dense network, which learns from its own steps and the task's reward alone.
+    """
+    agent, is_dense = config.agent, plan_network(config.network, spec.observations).is_dense
+    has_more_data = config.demonstrations.demonstrations or agent.has_store != agent.is_off_policy
+    has_more = has_more_data or agent.reward_heads[1:] or agent.settings["hindsight"]
+    return is_dense and not (has_more or spec.roster or config.network.network_has_internal_state)
 
 
 def _is_game(config: TrainConfig, spec: EnvironmentSpec) -> bool:
@@ -71,7 +104,7 @@ def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     has_convolutions = plan_network(config.network, spec.observations).has_convolutions
     if (has_convolutions and not settings) or config.ppo.policy_loss != "ppo":
         return settings
-    decisions, is_short = config.run.max_timestep / config.environment.repeats[0], _is_short(config)
+    decisions, is_short = _decisions(config), _is_short(config)
     big_batch = 2048 if is_short else 4096
     while big_batch > 256 and decisions / big_batch < _FEWEST_UPDATES:
         big_batch //= 2
@@ -84,7 +117,7 @@ def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
         "batch_size": min(max(big_batch // batch_count, _SHORTEST_BATCH), _LONGEST_BATCH),
         "minibatch_size": max(big_batch // 8, 64),
         "epoch_count": 15 if is_short else 10,
-        "learning_rate": 1e-3 if is_short else 5e-4,
+        "learning_rate": 1e-3 if is_short else 1.5e-3 if _is_plain(config, spec) else 5e-4,
     }
     return settings | (_several_agents(config, spec, decisions) if spec.roster else {})
 
@@ -108,8 +141,10 @@ def _several_agents(config: TrainConfig, spec: EnvironmentSpec, decisions: float
 
 def _q_learner(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     """Their own defaults suit most tasks, but would spend much of a tiny budget on random play."""
-    decisions = config.run.max_timestep // config.environment.repeats[0]
+    decisions = _decisions(config)
     settings: dict[str, Any] = {"replay_start": min(config.replay.replay_start, decisions // 10)}
+    if decisions >= _SHORTEST_QUICK_RUN and _is_plain(config, spec):
+        settings |= _quick_q_learner(config)
     if spec.turns_per_round > 1:
         settings["gamma"] = 0.95
     if not _is_game(config, spec):
@@ -120,3 +155,19 @@ def _q_learner(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
         # Random moves show it other lines of play, and a longer return would count their losses.
         settings |= {"final_epsilon": 0.25, "n_step": 1, "learning_rate_schedule": "linear"}
     return settings
+
+
+def _quick_q_learner(config: TrainConfig) -> dict[str, Any]:
+    """Long gradient steps that shrink, and for SAC half as many of them."""
+    settings: dict[str, Any] = {"learning_rate": 2e-3}
+    if config.optimizer.learning_rate_schedule == "constant":
+        settings |= {"learning_rate_schedule": "linear", "learning_rate_decay_rate": 0.1}
+    match config.choice.algorithm:
+        case "dqn":
+            return settings | {"epsilon_decay_steps": config.run.max_timestep // 20}
+        case "sac":
+            # With longer returns and less exploration, a poor gait often stays.
+            settings |= {"n_step": 1, "initial_temperature": 0.1}
+            settings["replay_start"] = min(_decisions(config) // 40, 5000)
+            return settings | ({"batch_size": 64} if config.run.environment_count == 1 else {})
+    return {}

@@ -54,10 +54,12 @@ class Resolved:
     """Where each setting that is not a default came from."""
     explicit: frozenset[str] | None = None
     """The flags that the general preset must leave alone. None unless it is still to be applied."""
+    is_general: bool = False
+    """Whether the run takes the general preset."""
 
     def with_flags(self, origin: str, values: Mapping[str, Any]) -> "Resolved":
         origins = self.origins | dict.fromkeys(values, origin)
-        return Resolved(self.config.with_flags(**values), origins)
+        return Resolved(self.config.with_flags(**values), origins, is_general=self.is_general)
 
 
 def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -> Resolved:
@@ -95,7 +97,7 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     explicit = frozenset(of_preset).union(*later)
     is_general = _uses_general(choice, preset, of_preset)
     origins = {k: v for k, v in origins.items() if k in notable}
-    return Resolved(config, origins, explicit if is_general else None)
+    return Resolved(config, origins, explicit if is_general else None, is_general)
 
 
 def with_general_preset(
@@ -103,7 +105,7 @@ def with_general_preset(
 ) -> Resolved:
     """Adds the general preset's settings, except those that are given or would get the run refused.
 
-    check: raises `UserError` for a config that does not suit the environment or the machine.
+    check: raises `UserError` for an invalid config, or one that the task or machine rules out.
     """
     if resolved.explicit is None:
         return resolved
@@ -113,7 +115,6 @@ def with_general_preset(
         if name not in resolved.explicit and value != values[name]:
             with contextlib.suppress(UserError):
                 tried = resolved.config.with_flags(**accepted, **{name: value})
-                validate(tried)
                 check(tried)
                 accepted[name] = value
     return resolved.with_flags(f"preset {GENERAL_PRESET}", accepted)
@@ -178,7 +179,7 @@ def write_preset(
     choice = flags.get("preset", RunConfig.preset)
     if "env_type" in flags or choice.lower() != "auto":
         resolved = resolve(flags)
-        config, is_general = resolved.config, resolved.explicit is not None
+        config, is_general = resolved.config, resolved.is_general
         base = _find_preset("auto" if for_search else choice, flags)
     else:
         config, base, is_general = _resolve_for_any_environment(flags), None, False
