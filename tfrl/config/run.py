@@ -125,7 +125,7 @@ class RunConfig:
     )
     product_type: str = setting(
         "auto",
-        "What the learner multiplies in, in layers of 128 units or more, under XLA on a CPU; auto "
+        "What the learner multiplies in, in layers of 256 units or more, under XLA on a CPU; auto "
         "is bfloat16 if the processor has it. Weights and acting keep --parameters_type.",
         choices=("auto", "float32", "bfloat16"),
     )

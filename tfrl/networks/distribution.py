@@ -80,7 +80,7 @@ class ActionDistribution:
         if not self._actions.choice_count:
             return self.logits
         table = self._log_table()
-        is_taken = tf.equal(action.choices[..., None], tf.range(table.shape[-1]))
+        is_taken = tf.equal(tf.expand_dims(action.choices, -1), tf.range(table.shape[-1]))
         return tf.reduce_sum(tf.where(is_taken, table, tf.zeros((), table.dtype)), -1)
 
     def distance(self, action: Action) -> tf.Tensor:

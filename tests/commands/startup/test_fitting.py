@@ -5,8 +5,9 @@ import pytest
 import tfrl
 from tests.support.rig import QUICK, TINY, rows, spec_of
 from tests.support.task_runs import env
-from tfrl.commands.startup.fitting import fit_to_survey
+from tfrl.commands.startup.fitting import fit_to_spaces, fit_to_survey
 from tfrl.environment.contract.survey import Neighbours, survey
+from tfrl.environment.contract.verdict import with_findings
 from tfrl.runs.settings.resolve import resolve
 
 pytestmark = pytest.mark.quick
@@ -21,6 +22,29 @@ def test_a_validation_affords_a_quarter_of_the_steps_between_two(length, flags, 
     spec = spec_of(**flags)
     fitted = fit_to_survey(resolve(flags), flags, spec, survey(spec, Neighbours.NONE))
     assert fitted.config.checkpoints.validation_episode_count == count
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "shape"),
+    [
+        ("basic:Corridor", {}, (4, 32)),
+        ("basic:Corridor", {"algorithm": "ppo", "max_timestep": 10**6}, (16, 256)),
+        ("basic:Corridor", {"algorithm": "ppo", "max_timestep": 10**5}, (8, 256)),
+        ("basic:Corridor", {"preset": "none"}, (1, 128)),
+        ("basic:Corridor", {"environment_count": 1}, (1, 128)),
+        ("basic:Corridor", {"batch_size": 20}, (1, 20)),
+        ("basic:Corridor", {"validation_episode_count": 0}, (1, 128)),  # None were compared.
+        ("contract:ClassState", {}, (1, 128)),
+        ("faulty:Unseeded", {}, (1, 128)),
+    ],
+)
+def test_the_general_preset_adds_environments_that_have_proved_independent(name, flags, shape):
+    flags = {"env_type": f"tests.support.envs.{name}", "algorithm": "dqn"} | flags
+    spec = spec_of(flags["env_type"], algorithm=flags["algorithm"])
+    findings = survey(spec, Neighbours.SAME_PROCESS)
+    resolved = fit_to_spaces(resolve(flags), spec, flags)
+    config = fit_to_survey(resolved, flags, with_findings(spec, findings), findings).config
+    assert (config.run.environment_count, config.batches.batch_size) == shape
 
 
 def test_very_short_episodes_are_validated_in_numbers(tmp_path):

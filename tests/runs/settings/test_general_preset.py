@@ -42,7 +42,16 @@ def test_it_follows_the_spaces_the_algorithm_and_the_budget():
     assert chosen(algorithm="dqn", max_timestep=3000) == {"replay_start": 300}
     tiny, short, long = (chosen(max_timestep=each) for each in (10_000, 100_000, 10**7))
     assert tiny["batch_size"] < short["batch_size"]
-    assert long["learning_rate"] < short["learning_rate"]
+    assert long["epoch_count"] < short["epoch_count"]
+
+
+@pytest.mark.parametrize(("algorithm", "env_type"), [("sac", CONTINUOUS), ("dqn", DISCRETE)])
+def test_a_plain_q_learner_with_steps_to_spare_takes_longer_gradient_steps(algorithm, env_type):
+    def has_them(**flags):
+        return "learning_rate" in chosen(env_type, algorithm=algorithm, **flags)
+
+    assert has_them() and not has_them(max_timestep=50_000)
+    assert not has_them(network_has_internal_state=True) and not has_them(intrinsic_reward=True)
 
 
 @pytest.mark.parametrize(("shape", "is_dense"), [([7, 7, 3], True), ([84, 84, 3], False)])

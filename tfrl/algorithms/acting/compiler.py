@@ -81,7 +81,7 @@ class Compiler:
 
     def __init__(self, mode: str, product_type: str | None = None) -> None:
         """mode: xla, graph or eager. product_type: given under XLA on a CPU."""
-        self.mode, self._product_type = mode, product_type
+        self.mode, self.product_type = mode, product_type
         self.trace_counts: collections.Counter[str] = collections.Counter()
         self._traces: dict[Any, _Trace] = {}
         self._retried: set[Any] = set()
@@ -150,7 +150,7 @@ class Compiler:
         def flat_function(*tensors: tf.Tensor) -> list[tf.Tensor]:
             remaining = iter(tensors)
             given = tree_map(lambda x: next(remaining) if x.size else tf.constant(x), arguments)
-            with cpu_products(self._product_type):
+            with cpu_products(self.product_type):
                 result = function(*given)
             leaves, structure = optree.tree_flatten(result)
             layouts.append(([_empty_array(each) for each in leaves], structure))

@@ -191,16 +191,15 @@ def _fused_adam() -> type[keras.Optimizer]:
             owned = variable, self._momentums[index], self._velocities[index]
             weight, m, v = (tf_variable(each).handle for each in owned)
             step = tf.cast(self.iterations.value, dtype) + 1
-            beta1, beta2 = tf.constant(self.beta_1, dtype), tf.constant(self.beta_2, dtype)
             tf.raw_ops.ResourceApplyAdam(
                 var=weight,
                 m=m,
                 v=v,
-                beta1_power=beta1**step,
-                beta2_power=beta2**step,
+                beta1_power=tf.cast(self.beta_1, dtype) ** step,
+                beta2_power=tf.cast(self.beta_2, dtype) ** step,
                 lr=tf.cast(learning_rate, dtype),
-                beta1=beta1,
-                beta2=beta2,
+                beta1=self.beta_1,
+                beta2=self.beta_2,
                 epsilon=self.epsilon,
                 grad=gradient,
             )

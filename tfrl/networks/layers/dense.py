@@ -10,8 +10,8 @@ from typing import Any
 
 from tfrl.system.lazy import keras, tf
 
-_FEWEST_ROUNDED_ROWS, _NARROWEST_ROUNDED = 64, 128
-"""Smaller products gain nothing from bfloat16. So evaluations, with their 16 rows, never round."""
+_FEWEST_ROUNDED_ROWS, _NARROWEST_ROUNDED = 64, 256
+"""Smaller products gain little from bfloat16. So evaluations, with their 16 rows, never round."""
 
 _product_type = contextvars.ContextVar[str | None]("product_type", default=None)
 
@@ -31,62 +31,60 @@ def unrounded() -> contextlib.AbstractContextManager[None]:
     return cpu_products(_product_type.get() and "float32")
 
 
-class Dense:
-    """As Keras's, with the same weights."""
+@functools.cache
+def dense_type() -> type[keras.Layer]:
+    class Dense(keras.layers.Dense):  # Not at the top, where it would import TensorFlow.
+        def call(self, inputs: tf.Tensor) -> tf.Tensor:
+            """From [..., F] to [..., units]."""
+            product_type = _product_type.get()
+            if not (product_type and inputs.shape.rank == 2 and inputs.shape.is_fully_defined()):
+                return super().call(inputs)
+            is_large = inputs.shape[0] >= _FEWEST_ROUNDED_ROWS
+            is_large &= min(self.kernel.shape) >= _NARROWEST_ROUNDED
+            times = _rounded_product if product_type == "bfloat16" and is_large else _product
+            return self.activation(times(inputs, tf.convert_to_tensor(self.kernel)) + self.bias)
 
-    def __init__(
-        self, units: int, activation: str | None, initializer: keras.Initializer, dtype: str
-    ) -> None:
-        self.units, self.activation = units, keras.activations.get(activation)
-        self._initializer, self._dtype = initializer, dtype
-
-    def build(self, shape: tuple[Any, ...]) -> None:
-        self.kernel = keras.Variable(self._initializer, (shape[-1], self.units), self._dtype)
-        self.bias = keras.Variable("zeros", (self.units,), self._dtype)
-        self.weights = [self.kernel, self.bias]
-
-    def compute_output_shape(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        return *shape[:-1], self.units
-
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        """From [..., F] to [..., units]."""
-        features, kernel = tf.cast(features, self._dtype), tf.convert_to_tensor(self.kernel.value)
-        product_type = _product_type.get()
-        if product_type and features.shape.rank == 2 and features.shape.is_fully_defined():
-            is_large = features.shape[0] >= _FEWEST_ROUNDED_ROWS
-            is_large &= min(kernel.shape) >= _NARROWEST_ROUNDED
-            product = _product(features, kernel, product_type == "bfloat16" and is_large)
-        else:
-            product = features @ kernel
-        return self.activation(product + self.bias.value)
+    return Dense
 
 
-def _product(left: tf.Tensor, right: tf.Tensor, rounds: bool) -> tf.Tensor:
-    """left [N, F] @ right [F, U]. rounds: its factors, and its gradients', are bfloat16."""
-    times = functools.partial(_product, rounds=True) if rounds else tf.matmul
+def _product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """left [N, F] @ right [F, U], whose gradient for `right` transposes the narrower factor."""
 
     @tf.custom_gradient
     def multiply(left: tf.Tensor, right: tf.Tensor) -> Any:
         def gradients(slope: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             if left.shape[1] <= slope.shape[1]:
-                of_right = times(_kept(tf.transpose(left)), slope)
-            else:  # The narrower factor is quicker to transpose.
-                of_right = tf.transpose(_kept(times(_kept(tf.transpose(slope)), left)))
-            backwards = tf.transpose(right)
-            return times(slope, _kept(backwards) if rounds else backwards), of_right
+                of_right = _kept(tf.transpose(left)) @ slope
+            else:
+                of_right = tf.transpose(_kept(_kept(tf.transpose(slope)) @ left))
+            return tf.matmul(slope, right, transpose_b=True), of_right
 
-        if not rounds:
-            return left @ right, gradients
-        factors = tf.cast(left, tf.bfloat16), tf.cast(right, tf.bfloat16)
-        return tf.matmul(*factors, output_type=tf.float32), gradients
+        return left @ right, gradients
+
+    return multiply(left, right)
+
+
+def _rounded_product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """left [N, F] @ right [F, U]. Its factors, and its gradients', are rounded to bfloat16."""
+
+    @tf.custom_gradient
+    def multiply(left: tf.Tensor, right: tf.Tensor) -> Any:
+        def gradients(slope: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            of_left = _rounded_product(slope, tf.transpose(right))
+            return of_left, _rounded_product(tf.transpose(left), slope)
+
+        first, second = (_kept(tf.cast(each, tf.bfloat16)) for each in (left, right))
+        return _kept(tf.matmul(first, second, output_type=tf.float32)), gradients
 
     return multiply(left, right)
 
 
 def _kept(values: tf.Tensor) -> tf.Tensor:
-    """Keeps XLA from folding a transposition into a product, whose kernel is then far slower."""
+    """Keeps XLA from folding a transposition into a product. Its kernel for that is far slower in
+    float32, and missing in bfloat16.
+    """
     from tensorflow.compiler.tf2xla.python import xla
 
-    # Flat, since XLA has no bfloat16 kernel for an array that it still knows as transposed.
     barrier = tf.grad_pass_through(lambda each: xla.optimization_barrier(each)[0])
+    # Flat, so that XLA also forgets a transposed layout.
     return tf.reshape(barrier(tf.reshape(values, [-1])), values.shape)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.config.network import NormalizerConfig
-from tfrl.networks.layers.dense import Dense, unrounded
+from tfrl.networks.layers.dense import dense_type, unrounded
 from tfrl.networks.moments import Moments, RunningMoments, moments_of
 from tfrl.networks.plan import HeadPlan
 from tfrl.spaces.observations import Observation, ObservationHead
@@ -93,8 +93,10 @@ class LayerMaker:
     def orthogonal(self, gain: float = 1.0) -> keras.Initializer:
         return keras.initializers.Orthogonal(gain, self.seed())
 
-    def dense(self, width: int, activation: str | None, gain: float = _HIDDEN_GAIN) -> Dense:
-        return Dense(width, activation, self.orthogonal(gain), self.dtype)
+    def dense(self, width: int, activation: str | None, gain: float = _HIDDEN_GAIN) -> keras.Layer:
+        return dense_type()(
+            width, activation, kernel_initializer=self.orthogonal(gain), dtype=self.dtype
+        )
 
     def convolution(
         self,
