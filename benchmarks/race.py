@@ -8,6 +8,7 @@ idle machine. docs/performance.md describes the method.
 """
 
 import argparse
+import compileall
 import contextlib
 import json
 import math
@@ -41,6 +42,8 @@ class Task(NamedTuple):
     trial_steps: int
     """Enough to tell which thread count is a peer's best."""
     is_long: bool = False
+    last_step: int | None = None
+    """Where a peer's trial ends."""
 
 
 TASKS = {
@@ -60,31 +63,28 @@ class Result(NamedTuple):
     """reached, missed (the budget ran out) or stopped."""
 
 
-def run_tfrl(task: Task, seed: int, has_preset: bool = False, **flags: object) -> Result:
-    """As a user's first run: with an empty compile cache, and with its pictures and report."""
+def run_tfrl(task: Task, seed: int, has_preset: bool, cache: str) -> Result:
+    """With its pictures, its report and its checkpoints."""
     with tempfile.TemporaryDirectory() as scratch:
         source = {"env_type": task.env_type}
         if not has_preset:
             factory = f"{ROOT}/benchmarks/environment/own.py:make"
             source = {"env_type": factory, "env_kwargs": {"name": task.env_type}}
-        flags |= source | {"algorithm": task.algorithm, "max_timestep": task.budget, "seed": seed}
+        flags = source | {"algorithm": task.algorithm, "max_timestep": task.budget, "seed": seed}
         flags |= {"save_interval_step": task.budget // VALIDATIONS}
         flags |= {"validation_episode_count": EPISODES, "log_dir": f"{scratch}/run"}
         command = [sys.executable, ROOT / "train.py", *arguments_of(flags)]
-        rows, cache = Path(scratch, "run/metrics.jsonl"), {"TFRL_CACHE_DIR": f"{scratch}/cache"}
-        return watch(command, rows, task.score, stdout=subprocess.DEVNULL, env=os.environ | cache)
+        rows, variables = Path(scratch, "run/metrics.jsonl"), os.environ | {"TFRL_CACHE_DIR": cache}
+        return watch(command, rows, task.score, stdout=subprocess.DEVNULL, env=variables)
 
 
-def run_peer(peer: str, task: Task, seed: int, threads: int, limit: float = math.inf) -> Result:
+def run_peer(peer: str, task: Task, seed: int, threads: int, cache: str, limit: float) -> Result:
     work = task._asdict() | {"peer": peer, "seed": seed, "episodes": EPISODES}
-    work["interval"] = TASKS_BY_ID[task.env_type].budget // VALIDATIONS
+    work |= {"interval": task.budget // VALIDATIONS, "cache": cache}
     script = ROOT / "benchmarks/peers/race_entry.py"
     with tempfile.NamedTemporaryFile() as rows:
         command = [peer_python(peer), script, json.dumps(work), str(threads)]
         return watch(command, Path(rows.name), task.score, limit, stdout=rows)
-
-
-TASKS_BY_ID = {each.env_type: each for each in TASKS.values()}
 
 
 def watch(command: list, rows: Path, score: float, limit: float = math.inf, **options) -> Result:
@@ -116,8 +116,12 @@ def watch(command: list, rows: Path, score: float, limit: float = math.inf, **op
 
 
 def best_threads(peer: str, task: Task) -> int:
-    trial = task._replace(budget=task.trial_steps, score=math.inf)
-    return min({1, os.cpu_count()}, key=lambda count: run_peer(peer, trial, 1, count).seconds)
+    def seconds(threads: int) -> float:
+        with tempfile.TemporaryDirectory() as cache:
+            return run_peer(peer, trial, 1, threads, cache, math.inf).seconds
+
+    trial = task._replace(last_step=task.trial_steps, score=math.inf)
+    return min({1, os.cpu_count()}, key=seconds)
 
 
 def median_of(lines: list[dict]) -> tuple[float, bool]:
@@ -127,8 +131,11 @@ def median_of(lines: list[dict]) -> tuple[float, bool]:
     return statistics.median(times), statistics.median(at_worst) > statistics.median(times)
 
 
-def measure(name: str, entrants: list[str], seeds: list[int], results: Path) -> None:
-    """On a long task, tfrl runs first, since its median sets the peers' limit."""
+def measure(name: str, entrants: list[str], seeds: list[int], results: Path, caches: str) -> None:
+    """On a long task, tfrl runs first, since its median sets the peers' limit.
+
+    caches: an empty folder, for each entrant's compile cache.
+    """
     task = TASKS[name]
     runs = [(each, seed) for seed in seeds[: 3 if task.is_long else None] for each in entrants]
     if task.is_long:
@@ -138,14 +145,14 @@ def measure(name: str, entrants: list[str], seeds: list[int], results: Path) -> 
         own = [each for each in lines if each["entrant"] == entrant]
         if any(each["seed"] == seed for each in own):
             continue
-        line = {"task": name, "entrant": entrant, "seed": seed}
+        line, cache = {"task": name, "entrant": entrant, "seed": seed}, f"{caches}/{entrant}"
         if entrant in OURS:
-            result = run_tfrl(task, seed, has_preset=entrant == "preset")
+            result = run_tfrl(task, seed, entrant == "preset", cache)
         else:
             ours = [each for each in lines if each["entrant"] == "tfrl"]
             limit = PATIENCE * median_of(ours)[0] if task.is_long and ours else math.inf
             line["threads"] = own[0]["threads"] if own else best_threads(entrant, task)
-            result = run_peer(entrant, task, seed, line["threads"], limit)
+            result = run_peer(entrant, task, seed, line["threads"], cache, limit)
         print(text := json.dumps(line | result._asdict()), flush=True)
         with results.open("a") as file:
             file.write(text + "\n")
@@ -184,8 +191,10 @@ def main() -> None:
     seeds = list(map(int, options.seeds.split(",")))
     options.results.parent.mkdir(exist_ok=True)
     options.results.touch()
+    compileall.compile_dir(ROOT / "tfrl", quiet=1)  # As pip has done for the peers.
     for name in names:
-        measure(name, entrants, seeds, options.results)
+        with tempfile.TemporaryDirectory() as caches:
+            measure(name, entrants, seeds, options.results, caches)
     lines = [each for each in lines_of(options.results) if each["seed"] in seeds]
     print_table(names, entrants, lines)
 

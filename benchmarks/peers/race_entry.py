@@ -6,6 +6,7 @@ line of JSON, as in tfrl's metrics.jsonl.
 
 import importlib
 import json
+import math
 import os
 import sys
 
@@ -54,6 +55,8 @@ ZOO = {
 def race(work: dict, threads: int) -> None:
     if work["peer"] == "sbx":  # XLA sizes its thread pool by the cores that the process may use.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = work["cache"]  # As tfrl has one.
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     import torch
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_vec_env
@@ -77,7 +80,7 @@ def race(work: dict, threads: int) -> None:
                 self.done, (score, _) = due, evaluate_policy(model, validation, episodes)
                 row = {"global_step": self.num_timesteps, "validation_extrinsic_reward": score}
                 print(json.dumps(row, default=float), flush=True)
-            return True
+            return self.num_timesteps < (work["last_step"] or math.inf)
 
     model.learn(work["budget"], Validate())
 

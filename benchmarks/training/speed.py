@@ -152,6 +152,33 @@ class Bench:
             "sb3_test": self._peer("sb3", work | {"job": "evaluation", "episodes": 1000}),
         }
 
+    def auto(self):
+        counts = {f"processes_{n}": n for n in ("auto", 0, os.cpu_count())}
+        found = {k: self._speed(400_000, **SINGLY, process_count=n) for k, n in counts.items()}
+        return {
+            "processes_auto": found.pop("processes_auto"),
+            "processes_best": max(found.values()),
+        }
+
+    def script(self):
+        """Seconds for the same run, from a script and from the command line."""
+        flags = {"env_type": "Acrobot-v1", "env_backend": "gymnasium", "algorithm": "dqn"}
+        flags |= {"max_timestep": 40_000, "seed": self.seed}
+        code = f"import tfrl; tfrl.train(None, {flags | {'log_dir': str(self._folder())}})"
+        command_seconds = tfrl("train", flags | {"log_dir": self._folder()}).seconds
+        return {"command_seconds": command_seconds, "script_seconds": _seconds_of(code)}
+
+    def start(self):
+        """Seconds for a run of 512 steps, with an empty compile cache and then with its own."""
+        flags = {"env_type": "CartPole-v1", "env_backend": "gymnasium", "max_timestep": 512}
+        cache, imported = {"TFRL_CACHE_DIR": str(self._folder())}, _seconds_of("import tensorflow")
+        cold, warm = (tfrl("train", flags | {"log_dir": self._folder()}, cache) for _ in range(2))
+        return {
+            "import_seconds": imported,
+            "cold_beyond_import": cold.seconds - imported,
+            "warm_beyond_import": warm.seconds - imported,
+        }
+
     def scaling(self):
         shorter, short = self._train(400_000)
         longer, long = self._train(4_000_000)
@@ -219,6 +246,12 @@ class Bench:
 
     def _folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
+
+
+def _seconds_of(code: str) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, cwd=ROOT)
+    return time.perf_counter() - start
 
 
 MEASUREMENTS = [name for name in vars(Bench) if not name.startswith("_")]

@@ -42,6 +42,8 @@ ROWS = [
     Row("Overlap: Hopper / SB3", "hopper_overlap", "sb3_hopper", None, "hopper_limit"),
     Row("Overlap: vector form / SB3", "gymnasium_overlap", "sb3", None, "vector_form_limit"),
     Row("Asynchronous PPO on graph CartPole, two threads / one", "asynchronous", "graph"),
+    Row("--process_count=auto / the best fixed count", "processes_auto", "processes_best", 0.97),
+    Row("Seconds of the command / of a script", "command_seconds", "script_seconds", 0.95),
     Row("Default recording / none", "graph", "unrecorded", 0.95),
     Row("A worker's MB / 100", "worker_megabytes", "allowed_megabytes", 1, at_most=True),
     Row("Peak MB, ten times the steps", "megabytes_longer", "megabytes", 1.1, at_most=True),

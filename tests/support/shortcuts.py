@@ -4,6 +4,8 @@ import gc
 import math
 import os
 
+import threadpoolctl
+
 from tests.support import warm_processes
 from tfrl.system import telemetry
 from tfrl.system.processes import fork_server, parent
@@ -22,6 +24,9 @@ def take_shortcuts():
         "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
         "--xla_cpu_parallel_codegen_split_count=1"
     )
+    # Workers are forked with NumPy loaded, too late for the variable that gives them one thread.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpoolctl.threadpool_limits(1, "blas")
     take_over_process()
     import_tensorflow(is_small=True)
     hurry_tensorflow()

@@ -24,6 +24,7 @@ from tfrl.environment.screens.frame_capture import Frame
 from tfrl.stats.pictures import style
 from tfrl.stats.pictures.heatmaps import Axis, Heatmap
 from tfrl.stats.pictures.style import Colouring
+from tfrl.system.threads import map_on_cores
 
 _PANEL_HEIGHT, _WIDEST_PANEL = 288, 448
 _MARGIN, _TOP, _COLOUR_BAR_ROOM, _AXIS_ROOM, _PLOT_HEIGHT = 18, 66, 74, 52, 56
@@ -68,6 +69,9 @@ class GifFrames:
         self._plot = Box(_MARGIN + 40, below, self._size[0] - 2 * _MARGIN - 46, _PLOT_HEIGHT)
         with warnings.catch_warnings(action="ignore"):  # The font may lack letters of users' names.
             self._background = self._draw_background(title)
+
+    def __len__(self) -> int:
+        return len(self._frames)
 
     def __iter__(self) -> Iterator[Image.Image]:
         return map(self.frame, range(len(self._frames)))
@@ -200,7 +204,10 @@ def write_gif(path: Path, frames: GifFrames, seconds_per_frame: float, compress:
     """All frames share one palette."""
     strip = Image.fromarray(frames.colour_sample()[None])
     palette = strip.quantize(48 if compress else 255, Image.Quantize.FASTOCTREE)
-    first, *rest = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in frames)
+    first, *rest = map_on_cores(
+        lambda index: frames.frame(index).quantize(palette=palette, dither=Image.Dither.NONE),
+        range(len(frames)),
+    )
     first.save(
         path,
         save_all=True,
