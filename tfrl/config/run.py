@@ -119,8 +119,8 @@ class RunConfig:
     )
     compilation: str = setting(
         "auto",
-        "How TensorFlow runs the agent; auto is XLA, but plain graphs for convolutions on a CPU. "
-        "Eager is for debugging.",
+        "How TensorFlow runs the agent; auto is XLA, but on a CPU plain graphs for convolutions "
+        "or many policies. Eager is for debugging.",
         choices=("auto", "xla", "graph", "eager"),
     )
     product_type: str = setting(
