@@ -3,8 +3,8 @@
 python -m benchmarks.race [--only cartpole,hopper] [--entrants tfrl,preset,sb3,sbx]
 
 A time is that of the whole process, up to the first validation that reaches the score. Each run's
-result is added to --results, and a run that is there already is not repeated. Start this on an
-idle machine. docs/performance.md describes the method.
+result is added to --results, and a run that is there already is not repeated, so delete that
+file after a change. Start this on an idle machine. docs/performance.md describes the method.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from benchmarks.harness import ROOT, arguments_of, lines_of, peer_python
 
 VALIDATIONS, EPISODES = 20, 10
 SEEDS = (201, 202, 203, 204, 205)
-"""The defaults were tuned on other seeds."""
+"""The defaults were tuned on other seeds, of these tasks among others."""
 OURS, PEERS = ("tfrl", "preset"), ("sb3", "sbx")
 PATIENCE = 5
 """On a long task, a peer is stopped at this many times tfrl's median."""
@@ -39,20 +39,18 @@ class Task(NamedTuple):
     algorithm: str
     budget: int
     score: float
-    trial_steps: int
-    """Enough to tell which thread count is a peer's best."""
+    trial: tuple[int, int]
+    """The steps between which a peer is timed, to find its best thread count."""
     is_long: bool = False
-    last_step: int | None = None
-    """Where a peer's trial ends."""
 
 
 TASKS = {
-    "cartpole": Task("CartPole-v1", "ppo", 100_000, 475, 10_000),
-    "acrobot": Task("Acrobot-v1", "dqn", 100_000, -100, 3000),
-    "pendulum": Task("Pendulum-v1", "sac", 20_000, -200, 1000),
-    "lunar_lander": Task("LunarLander-v3", "ppo", 1_000_000, 200, 50_000),
-    "hopper": Task("Hopper-v5", "sac", 300_000, 2000, 11_500, is_long=True),
-    "half_cheetah": Task("HalfCheetah-v5", "sac", 300_000, 5000, 11_500, is_long=True),
+    "cartpole": Task("CartPole-v1", "ppo", 100_000, 475, (1024, 8192)),
+    "acrobot": Task("Acrobot-v1", "dqn", 100_000, -100, (500, 2000)),
+    "pendulum": Task("Pendulum-v1", "sac", 20_000, -200, (300, 800)),
+    "lunar_lander": Task("LunarLander-v3", "ppo", 1_000_000, 200, (16_400, 32_784)),
+    "hopper": Task("Hopper-v5", "sac", 300_000, 2000, (10_200, 10_700), is_long=True),
+    "half_cheetah": Task("HalfCheetah-v5", "sac", 300_000, 5000, (10_200, 10_700), is_long=True),
 }
 
 
@@ -78,12 +76,16 @@ def run_tfrl(task: Task, seed: int, has_preset: bool, cache: str) -> Result:
         return watch(command, rows, task.score, stdout=subprocess.DEVNULL, env=variables)
 
 
-def run_peer(peer: str, task: Task, seed: int, threads: int, cache: str, limit: float) -> Result:
-    work = task._asdict() | {"peer": peer, "seed": seed, "episodes": EPISODES}
-    work |= {"interval": task.budget // VALIDATIONS, "cache": cache}
+def peer_command(peer: str, task: Task, threads: int, **work: object) -> list:
+    work |= task._asdict() | {"peer": peer, "episodes": EPISODES}
+    work["interval"] = task.budget // VALIDATIONS
     script = ROOT / "benchmarks/peers/race_entry.py"
+    return [peer_python(peer), script, json.dumps(work), str(threads)]
+
+
+def run_peer(peer: str, task: Task, seed: int, threads: int, cache: str, limit: float) -> Result:
+    command = peer_command(peer, task, threads, job="race", seed=seed, cache=cache)
     with tempfile.NamedTemporaryFile() as rows:
-        command = [peer_python(peer), script, json.dumps(work), str(threads)]
         return watch(command, Path(rows.name), task.score, limit, stdout=rows)
 
 
@@ -117,10 +119,9 @@ def watch(command: list, rows: Path, score: float, limit: float = math.inf, **op
 
 def best_threads(peer: str, task: Task) -> int:
     def seconds(threads: int) -> float:
-        with tempfile.TemporaryDirectory() as cache:
-            return run_peer(peer, trial, 1, threads, cache, math.inf).seconds
+        command = peer_command(peer, task, threads, job="trial", seed=1, cache=None)
+        return float(subprocess.check_output(command))
 
-    trial = task._replace(last_step=task.trial_steps, score=math.inf)
     return min({1, os.cpu_count()}, key=seconds)
 
 
@@ -142,6 +143,7 @@ def measure(name: str, entrants: list[str], seeds: list[int], results: Path, cac
         runs.sort(key=lambda run: run[0] != "tfrl")
     for entrant, seed in runs:
         lines = [each for each in lines_of(results) if each["task"] == name]
+        lines = [each for each in lines if each["seed"] in seeds]
         own = [each for each in lines if each["entrant"] == entrant]
         if any(each["seed"] == seed for each in own):
             continue

@@ -1,14 +1,14 @@
 """Stable-Baselines3's and SBX's side of `race.py`, run in the peer's own environment.
 
-Arguments: a JSON description of the work, and the thread count. After each validation it prints a
-line of JSON, as in tfrl's metrics.jsonl.
+Arguments: a JSON description of the work, and the thread count. A race prints a line of JSON after
+each validation, as in tfrl's metrics.jsonl. A trial prints its seconds.
 """
 
 import importlib
 import json
-import math
 import os
 import sys
+import time
 
 # RL Zoo 2.9's hyperparameters. SBX takes the same ones.
 MUJOCO = {"learning_starts": 10_000}
@@ -55,7 +55,8 @@ ZOO = {
 def race(work: dict, threads: int) -> None:
     if work["peer"] == "sbx":  # XLA sizes its thread pool by the cores that the process may use.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = work["cache"]  # As tfrl has one.
+    if work["cache"]:  # As tfrl has one.
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = work["cache"]
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     import torch
     from stable_baselines3.common.callbacks import BaseCallback
@@ -80,9 +81,20 @@ def race(work: dict, threads: int) -> None:
                 self.done, (score, _) = due, evaluate_policy(model, validation, episodes)
                 row = {"global_step": self.num_timesteps, "validation_extrinsic_reward": score}
                 print(json.dumps(row, default=float), flush=True)
-            return self.num_timesteps < (work["last_step"] or math.inf)
+            return True
 
-    model.learn(work["budget"], Validate())
+    class Time(BaseCallback):
+        start = None
+
+        def _on_step(self) -> bool:
+            first, last = work["trial"]
+            if self.start is None and self.num_timesteps >= first:
+                self.start = time.perf_counter()
+            if self.num_timesteps >= last:
+                print(time.perf_counter() - self.start)
+            return self.num_timesteps < last
+
+    model.learn(work["budget"], Validate() if work["job"] == "race" else Time())
 
 
 if __name__ == "__main__":

@@ -81,6 +81,11 @@ def test_a_validation_that_is_cut_off_is_made_up_for_on_resuming(
     assert (first, last) == (48, 192) and 96 < made_up <= 160
 
 
+def test_a_run_that_could_not_use_the_process_starts_none(train):
+    train(novelty="rnd")
+    assert "Worker processes" not in train.output
+
+
 def test_a_callback_sees_each_validation_before_training_goes_on(tmp_path):
     flags = QUICK | FLAGS | {"log_dir": tmp_path / "run", "env_type": "Acrobot-v1"}
     flags |= {"env_backend": "gymnasium", "episode_step_cap": 5}

@@ -51,7 +51,13 @@ def test_a_plain_q_learner_with_steps_to_spare_takes_longer_gradient_steps(algor
         return "learning_rate" in chosen(env_type, algorithm=algorithm, **flags)
 
     assert has_them() and not has_them(max_timestep=50_000)
-    assert not has_them(network_has_internal_state=True) and not has_them(intrinsic_reward=True)
+    assert not has_them(network_has_internal_state=True) and not has_them(novelty="rnd")
+    assert not has_them(auxiliary_tasks="reward_prediction")
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_sacs_share_of_gradient_steps_does_not_go_by_the_environments(count):
+    assert chosen(CONTINUOUS, algorithm="sac", environment_count=count)["batch_size"] == 64 // count
 
 
 @pytest.mark.parametrize(("shape", "is_dense"), [([7, 7, 3], True), ([84, 84, 3], False)])

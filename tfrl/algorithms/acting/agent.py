@@ -15,6 +15,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
 from tfrl.experience.batch import Reanalysis, Scores, Sequences, Trajectory
 from tfrl.networks.distribution import ActionDistribution
+from tfrl.networks.layers.dense import unrounded
 from tfrl.networks.network import Network
 from tfrl.networks.numpy_policy import NumpyPolicy, runs_in_numpy
 from tfrl.networks.variables import Weights, assign
@@ -62,7 +63,8 @@ class Agent:
         self, observation: Observation, mask: tf.Tensor, state: tf.Tensor, noise: tf.Tensor
     ) -> tuple[Action, tf.Tensor]:
         """Samples an action inside a graph, and returns the next state too. Arguments: [B, ...]."""
-        policy, _, state = self.forward(observation, mask, state, critic=False)
+        with unrounded():
+            policy, _, state = self.forward(observation, mask, state, critic=False)
         return ActionDistribution(self.spec.actions, policy).sample(noise), state
 
     def forward(

@@ -27,7 +27,7 @@ from tfrl.system.machine import core_count, has_bfloat16
 from tfrl.system.tensorflow_setup import import_tensorflow
 
 _MANY_POLICIES = 8
-"""From here on, XLA compiles for long and then is no quicker."""
+"""From here on, XLA takes long to compile and is then no quicker."""
 _WIDE_MINIBATCH = 1024
 _LARGE_PRODUCT = 256**3
 """Multiplications in one layer's matrix product, from which a second thread pays."""

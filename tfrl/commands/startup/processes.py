@@ -37,7 +37,9 @@ def training_processes(
         return Processes()
     if count:
         return Processes(max(count, run.thread_count), only_evaluate=not trains)
-    is_wanted = wanted is None and backend != "graph" and collects and not agent.is_asynchronous
+    # Novelty is measured in TensorFlow, so such a run validates in its own process.
+    must_wait = backend == "graph" or agent.is_asynchronous or agent.settings["intrinsic_reward"]
+    is_wanted = wanted is None and collects and not must_wait
     if not (is_wanted and validation_pays_for_a_process(agent, spec, validated)):
         return Processes()
     # Unless it reaches out, it shares nothing with an instance in another process.

@@ -27,7 +27,7 @@ def cpu_products(product_type: str | None) -> Iterator[None]:
 
 
 def unrounded() -> contextlib.AbstractContextManager[None]:
-    """For layers whose small differences are the result, as a novelty's are."""
+    """For acting, and for layers whose small differences are the result, as a novelty's are."""
     return cpu_products(_product_type.get() and "float32")
 
 

@@ -18,6 +18,13 @@ _SHORTEST_QUICK_RUN = 100_000
 """In decisions. From here on, SAC and DQN spend steps to save time."""
 _SHORTEST_BATCH, _LONGEST_BATCH = 16, 256
 _FEWEST_UPDATES = 40
+_NOT_PLAIN = (
+    "auxiliary_tasks",
+    "demonstrations",
+    "hindsight",
+    "intrinsic_reward",
+    "network_has_internal_state",
+)
 _LEAST_FOR_SEVERAL = 10_000
 """In decisions. A shorter run would end few episodes in each of several environments."""
 _LARGEST_DENSE_GRID = 512
@@ -76,9 +83,8 @@ def _is_plain(config: TrainConfig, spec: EnvironmentSpec) -> bool:
     dense network, which learns from its own steps and the task's reward alone.
     """
     agent, is_dense = config.agent, plan_network(config.network, spec.observations).is_dense
-    has_more_data = config.demonstrations.demonstrations or agent.has_store != agent.is_off_policy
-    has_more = has_more_data or agent.reward_heads[1:] or agent.settings["hindsight"]
-    return is_dense and not (has_more or spec.roster or config.network.network_has_internal_state)
+    has_more = any(agent.settings[each] for each in _NOT_PLAIN) or spec.roster
+    return is_dense and not has_more and agent.replays == agent.is_off_policy
 
 
 def _is_game(config: TrainConfig, spec: EnvironmentSpec) -> bool:
@@ -169,5 +175,5 @@ def _quick_q_learner(config: TrainConfig) -> dict[str, Any]:
             # With longer returns and less exploration, a poor gait often stays.
             settings |= {"n_step": 1, "initial_temperature": 0.1}
             settings["replay_start"] = min(_decisions(config) // 40, 5000)
-            return settings | ({"batch_size": 64} if config.run.environment_count == 1 else {})
+            return settings | {"batch_size": max(64 // config.run.environment_count, 8)}
     return {}
