@@ -1,11 +1,16 @@
 """The modes of --compilation, and the type of the parameters."""
 
+import types
+
 import numpy as np
 import pytest
+import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from tests.support.rig import Rig
+from tests.support.rig import TINY, Rig, spec_of
 from tfrl.algorithms.acting import agent
+from tfrl.algorithms.acting.compiler import Compiler, make_compiler
+from tfrl.runs.settings.resolve import resolve
 from tfrl.system.errors import UserError
 
 
@@ -44,3 +49,25 @@ def test_a_layer_that_xla_cannot_compile_points_to_plain_graphs():
         Rig(**flags, compilation="xla").learn()
     metrics = Rig(**flags, compilation="graph").learn()
     assert metrics["entropy"] == pytest.approx(np.log(2), 1e-3) and not metrics["skipped_steps"]
+
+
+@pytest.mark.quick
+def test_a_graphs_name_and_so_its_place_in_the_cache_do_not_go_by_earlier_tensors():
+    def number_after(tensor_count):
+        for _ in range(tensor_count):
+            tf.convert_to_tensor(np.zeros(2))
+        compiler = Compiler("graph")
+        compiler.compile("double", lambda x: 2 * x, [])(np.ones(2))
+        (trace,) = compiler._traces.values()
+        return int(trace.graph.name.rpartition(b"_")[2])
+
+    first, second, third = map(number_after, (0, 1, 50))
+    assert third - second == second - first > 0
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("count", "mode"), [(7, "xla"), (8, "graph")])
+def test_many_policies_run_as_plain_graphs(count, mode):
+    spec = spec_of(TINY["env_type"])
+    many = types.SimpleNamespace(observations=spec.observations, policy_names=range(count))
+    assert make_compiler(resolve(TINY | {"compilation": "auto"}).config.agent, many).mode == mode

@@ -1,17 +1,25 @@
 """Caches XLA's compiled programs between runs. `TFRL_CACHE_DIR` sets the folder, or is `off`."""
 
 import contextlib
+import contextvars
+import functools
 import hashlib
 import importlib.metadata
+import itertools
 import os
 import platform
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from tfrl.system.machine import processor_features
 
 _MAX_CACHED_PROGRAMS = 300
 _ENTRIES = "xla_compile_cache_*.pb"
+_FIRST_OWN_NUMBER = 10**15
+"""Beyond any of TensorFlow's, since names must stay unique."""
+
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
 
 
 def enable() -> None:
@@ -30,6 +38,28 @@ def enable() -> None:
             escaped = re.sub(r'(["\\])', r"\\\1", str(folder))  # As XLA reads double quotes.
             flag = f'--tf_xla_persistent_cache_directory="{escaped}"'
             os.environ["TF_XLA_FLAGS"] = f"{os.environ.get('TF_XLA_FLAGS', '')} {flag}".strip()
+
+
+@contextlib.contextmanager
+def repeatable_names() -> Iterator[None]:
+    """For tracing. A program's key includes its functions' names, which end in a number.
+
+    TensorFlow's own number counts every tensor so far, on any thread, so runs would seldom agree.
+    """
+    _replace_numbering()
+    token = _is_tracing.set(True)
+    try:
+        yield
+    finally:
+        _is_tracing.reset(token)
+
+
+@functools.cache
+def _replace_numbering() -> None:
+    from tensorflow.python.framework import ops
+
+    usual, own = ops.uid, itertools.count(_FIRST_OWN_NUMBER)
+    ops.uid = lambda: next(own) if _is_tracing.get() else usual()
 
 
 def clear() -> bool:

@@ -164,7 +164,8 @@ class Compiler:
                 compiled = tf.function(
                     flat_function, jit_compile=self.mode == "xla", autograph=False
                 )
-                graph = compiled.get_concrete_function(*specs)
+                with compile_cache.repeatable_names():
+                    graph = compiled.get_concrete_function(*specs)
                 self._traces[key] = _Trace(graph, variables, *layouts[-1])
                 self.trace_counts[key[0]] += 1
             return self._traces[key]
