@@ -1,7 +1,25 @@
-"""A process whose environment never gives the interpreter back."""
+"""The watchdog's sampling, and a process whose environment never gives the interpreter back."""
 
+import gc
 import subprocess
 import sys
+import threading
+
+from tfrl.system.watchdog import Watchdog
+
+
+def test_no_collection_runs_while_other_threads_frames_are_read(monkeypatch):
+    current_frames, seen, has_looked = sys._current_frames, [], threading.Event()
+
+    def look():
+        seen.append(gc.isenabled())
+        has_looked.set()
+        return current_frames()
+
+    monkeypatch.setattr(sys, "_current_frames", look)
+    with Watchdog(60, threading.Event(), threading.Event(), print):
+        assert has_looked.wait(60)
+    assert not seen[0] and gc.isenabled()
 
 
 def test_a_worker_that_native_code_has_frozen_exits():

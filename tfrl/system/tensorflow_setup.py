@@ -1,18 +1,17 @@
 """Imports TensorFlow quietly, and sets up its threads, its device and its compile cache."""
 
-import contextlib
 import functools
 import gc
 import logging
 import os
 import threading
-from collections.abc import Iterator
 
 from tfrl.system import compile_cache
 from tfrl.system.errors import UserError
 from tfrl.system.installing import install_command
 from tfrl.system.messages import log, without_tensorflow_noise
 from tfrl.system.stand_ins import deferred_imports
+from tfrl.system.watchdog import paused_garbage_collection
 
 NVIDIA_DRIVER = "/dev/nvidiactl"
 _UNUSED = (
@@ -85,11 +84,13 @@ def import_modules() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Else it takes all the memory.
     compile_cache.enable()
-    with without_tensorflow_noise(), _without_garbage_collection(), deferred_imports(*_UNUSED):
+    # The collector would keep visiting the import's million lasting objects.
+    with without_tensorflow_noise(), paused_garbage_collection(), deferred_imports(*_UNUSED):
         import tensorflow as tf
 
         if _owns_process.is_set():
             tf.get_logger().setLevel(logging.ERROR)
+            gc.freeze()
 
 
 def _choose_device(device: str) -> None:
@@ -119,17 +120,3 @@ def _unused_gpu() -> str:
         " This machine has an NVIDIA GPU that it cannot use, most likely for lack of the CUDA "
         f"libraries. Run: {install_command('gpu')}"
     )
-
-
-@contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Pauses garbage collection, which would keep visiting the import's million lasting objects."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if _owns_process.is_set():
-            gc.freeze()
-        if was_enabled:
-            gc.enable()

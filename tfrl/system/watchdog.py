@@ -5,6 +5,7 @@ samples rather than the clock, so a suspended process does not look hung when it
 """
 
 import contextlib
+import gc
 import faulthandler
 import signal
 import sys
@@ -118,10 +119,13 @@ class Watchdog(contextlib.ExitStack):
         waits: dict[FrameType, float] = {}
         signalled: dict[FrameType, tuple[float, EnvironmentHung]] = {}
         while not self._closed.wait(TICK):
-            tops = sys._current_frames()
+            # In Python 3.11, a collection here may let a thread free the frame that is being read.
+            with paused_garbage_collection():
+                tops = sys._current_frames()
+                calls = {thread: _watched_call(tops.get(thread)) for thread in list(self._threads)}
             before, waits = waits, {}
             for thread, on_hang in list(self._threads.items()):
-                if not (call := _watched_call(tops.get(thread))):
+                if not (call := calls.get(thread)):
                     continue
                 waited = waits[call] = before.get(call, 0.0) + TICK
                 if call in signalled:
@@ -138,7 +142,7 @@ class Watchdog(contextlib.ExitStack):
                     else:
                         waits[call] = -float("inf")
                         on_hang(error)
-            del tops  # Frames hold their variables.
+            del tops, calls  # Frames hold their variables.
 
     def _limit(self, call: FrameType) -> float:
         limit = self._timeout + _extra_seconds[call.f_code]
@@ -154,6 +158,17 @@ class Watchdog(contextlib.ExitStack):
     def _raise_if_stuck(self, _: int, top: FrameType | None) -> None:
         if self._stuck and _watched_call(top) is self._stuck[0]:
             raise self._stuck[1]
+
+
+@contextlib.contextmanager
+def paused_garbage_collection() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _watched_call(frame: FrameType | None) -> FrameType | None:
