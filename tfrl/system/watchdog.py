@@ -5,8 +5,8 @@ samples rather than the clock, so a suspended process does not look hung when it
 """
 
 import contextlib
-import gc
 import faulthandler
+import gc
 import signal
 import sys
 import threading
