@@ -45,7 +45,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "cartpole": Task("CartPole-v1", "ppo", 100_000, 475, (1024, 8192)),
+    "cartpole": Task("CartPole-v1", "ppo", 100_000, 475, (1024, 51_200)),
     "acrobot": Task("Acrobot-v1", "dqn", 100_000, -100, (500, 2000)),
     "pendulum": Task("Pendulum-v1", "sac", 20_000, -200, (300, 800)),
     "lunar_lander": Task("LunarLander-v3", "ppo", 1_000_000, 200, (16_400, 32_784)),
