@@ -14,9 +14,10 @@ from tfrl.algorithms.registry import AlgorithmChoice, load_algorithm, load_loss_
 from tfrl.config.learning import ValueHead
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.actor_critic import ActorCritic
+from tfrl.networks.entities.inputs import make_input
 from tfrl.networks.estimators.model import EstimatorModel
 from tfrl.networks.inverse import InverseModel
-from tfrl.networks.layers.encoders import HeadInput, LayerMaker
+from tfrl.networks.layers.encoders import LayerMaker
 from tfrl.networks.model import NetworkParts, PolicyModel
 from tfrl.networks.network import Network
 from tfrl.networks.plan import plan_network
@@ -48,7 +49,7 @@ class AgentConfig(LearningConfig):
         plan = plan_network(self.network, spec.observations)
         make = LayerMaker(seeds.generator(self.run.seed, "weights"), dtype)
         heads = plan.heads + plan.state_heads
-        inputs = {each.head.name: HeadInput(each, self.normalizers, dtype) for each in heads}
+        inputs = {each.head.name: make_input(each, self.normalizers, dtype) for each in heads}
         intrinsic = _first(each.intrinsic_reward(self, plan) for each in self.features)
         given = spec, plan, inputs, make, len(self.value_heads), intrinsic, self._make_policy
         parts = NetworkParts(self.network, *given)

@@ -92,6 +92,12 @@ CONFLICTS = (
         "Terminate that agent in the environment.",
     ),
     Conflict(
+        "action_entities",
+        ("history_input", "replay_priority=curiosity", "auxiliary_tasks=pixel_control"),
+        "an index means another entity at each step, so no weight can belong to one",
+        "Drop the second flag.",
+    ),
+    Conflict(
         "hindsight",
         (*_REPEATS, "history_input"),
         "it recomputes one step's reward, and not those that are summed or shown to the agent",

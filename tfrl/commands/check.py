@@ -28,6 +28,7 @@ from tfrl.runs.opening import check_environment_is_named
 from tfrl.runs.settings.memory import check_agent_fits, check_before_probing
 from tfrl.runs.settings.resolve import resolve
 from tfrl.runs.settings.schema import TrainConfig
+from tfrl.spaces.pointers import naming_hint
 from tfrl.system.errors import EnvironmentFailure, last_line
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
@@ -74,6 +75,7 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
     in_training = contract.training_faults(config, spec)
     faults = [*play.faults.values(), in_training]
     remarks = play.remarks(config) + games.remarks(config, spec)
+    remarks += filter(None, (naming_hint(each.actions) for each in spec.lineup.policies))
     if findings:
         faults += [verdict.normalization_fault(findings), *verdict.input_faults(spec, findings)]
         remarks += verdict.warnings_of(spec, findings)
@@ -98,7 +100,7 @@ class _RandomPlay:
 
     def __init__(self, spec: EnvironmentSpec) -> None:
         self._spec = spec
-        self._largest = dict.fromkeys(spec.observations.heads, 0.0)
+        self._largest = dict.fromkeys(spec.observations.arrays, 0.0)
         self._rewards: list[float] = []
         self._has_ended = False
         self._values = ValueCheck(spec.observations, is_strict=True)
@@ -113,7 +115,7 @@ class _RandomPlay:
     def remarks(self, config: TrainConfig) -> list[str]:
         remarks = []
         for plan in plan_network(config.network, self._spec.observations).heads:
-            head, largest = plan.head, self._largest[plan.head]
+            head, largest = plan.head, self._largest.get(plan.head, 0)
             is_odd = largest > _LARGE or 0 < largest < _TINY
             if head.kind == "number" and not plan.is_pixels and is_odd:
                 remarks.append(

@@ -28,6 +28,7 @@ from tfrl.exporting.formats import (
     Signature,
     can_restore_variables,
 )
+from tfrl.exporting.greedy_policy import shape_text
 from tfrl.exporting.policy import LoadedAgent, load_agent
 from tfrl.runs.checkpoints import describe_choice
 from tfrl.runs.config_file import read_stored
@@ -112,7 +113,7 @@ def _for_folder(name: str) -> str:
 def _announce(model: ModelFormat, signature: Signature, checked: dict[str, Any] | None) -> None:
     for side, tensors in signature.items():
         for name, each in tensors.items():
-            shape = ", ".join(str(size if size is not None else "batch") for size in each["shape"])
+            shape = shape_text(each["shape"])
             keys = "".join(f"[{key!r}]" for key in each.get("path", ()))
             place = f", for {name.partition('_')[0]}{keys}" if keys else ""
             log.info(f"  {side[:-1].title():7}{name}: {each['dtype']} [{shape}]{place}")

@@ -225,7 +225,7 @@ def _load_tensorflow_for_stored_rules(
 def _value_maps(
     folder: RunFolder, recording: RecordingConfig, spec: EnvironmentSpec, supervisor: Supervisor
 ) -> ValueMaps | None:
-    if recording.show_episodes == "none":
+    if recording.show_episodes == "none" or not spec.of_policy(0).observations.arrays:
         return None
     if not (episode := supervisor.attempt(play_probe_episode, spec)):
         return None

@@ -173,6 +173,17 @@ class EnvironmentConfig:
         "The parts of a Dict or Tuple observation to use, as key or key/inner; empty is all.",
         traits=Trait.SHAPES_NETWORK,
     )
+    action_entities: tuple[str, ...] = setting(
+        (),
+        "A Discrete action is an index into this set or graph of the observation. Give its key, "
+        "or observation for the whole, or action:key for each of several actions.",
+        traits=Trait.SHAPES_NETWORK,
+    )
+    ordered_sequences: bool = setting(
+        True,
+        "The agent sees each entity's place in a Sequence. Off makes it a plain set.",
+        traits=Trait.SHAPES_NETWORK,
+    )
     image_layout: str = setting(
         "auto",
         "Axes of image observations: height, width, channels and stacked frames.",

@@ -25,6 +25,15 @@ class NetworkConfig:
         POSITIVE,
         traits=Trait.SIZE,
     )
+    entity_size: int = setting(
+        32,
+        "Width of the layers that each entity of a set or a graph passes through.",
+        Bounds(2, 4096),
+        traits=Trait.SIZE,
+    )
+    entity_attention: bool = setting(
+        False, "The entities of a set attend to each other, at a cost that grows with its square."
+    )
     activation: str = setting(
         "auto",
         "The dense layers' activation; auto is relu with convolutions, otherwise tanh.",

@@ -99,7 +99,10 @@ def _names(env: gym.Env, side: str, heads: Sequence[Any], known: Any) -> dict[st
             if is_intact and (names := _part(given, head.path)) is not None:
                 layout = getattr(head, "layout", "")
                 channels = head.shape[layout.index("c")] if "c" in layout else 0
-                found[head.name] = read_names(names, head.name, outer[head.path], channels)
+                named = outer[head.path]
+                if entities := getattr(head, "entities", None):  # The names are of its features.
+                    named = gym.spaces.Box(0, 1, (entities.nodes.width,))
+                found[head.name] = read_names(names, head.name, named, channels)
     except Exception as error:
         if owner:  # A user's subclass of a known environment may have other spaces.
             log.warning(f"{hook}() is left out. {one_line(error)}")

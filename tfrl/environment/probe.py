@@ -1,6 +1,5 @@
 """Finds an environment's spaces, hooks and limits by running it briefly."""
 
-import copy
 import dataclasses
 import inspect
 import sys
@@ -20,11 +19,11 @@ from tfrl.environment.items import Items
 from tfrl.environment.names import with_names
 from tfrl.environment.opening.factory import has_splits
 from tfrl.environment.opening.raw_reward import layers_of, wrappers_of
-from tfrl.environment.spec import EnvironmentSpec, observed
+from tfrl.environment.spec import EnvironmentSpec, agent_spaces
 from tfrl.environment.stepping.parts import describer_of, open_runner
 from tfrl.environment.stepping.runner import EnvRunner, StepResult, reset_with
 from tfrl.spaces import masks
-from tfrl.spaces.actions import ActionSpec
+from tfrl.spaces.pointers import check_sets_exist
 from tfrl.system import seeds
 from tfrl.system.errors import UserError
 from tfrl.system.global_generators import GlobalGenerators
@@ -101,11 +100,15 @@ def _declared(
     limits = [
         w._max_episode_steps for w in wrappers_of(env) if isinstance(w, gym.wrappers.TimeLimit)
     ]
+    observations, actions = agent_spaces(
+        config, env.observation_space, env.action_space, float_type
+    )
+    check_sets_exist(config.action_entities, [observations])
     return EnvironmentSpec(
         config,
         training,
-        observed(env.observation_space, config, float_type),
-        ActionSpec(copy.deepcopy(env.action_space)),  # Its own may change in place.
+        observations,
+        actions,
         step_limit=min(limits, default=None),
         frames_per_second=env.metadata.get("render_fps"),
         is_graph_world=isinstance(getattr(env.unwrapped, "world", None), GraphWorld),
@@ -141,13 +144,13 @@ def _with_first_step(spec: EnvironmentSpec, env: gym.Env) -> EnvironmentSpec:
     )
     has_bits = any(isinstance(head.space, gym.spaces.MultiBinary) for head in spec.actions.heads)
     if source and has_bits and spec.config.strict_contract and not _masks_force_bits(runner):
-        return dataclasses.replace(spec, actions=ActionSpec(spec.actions.space, False))
+        return dataclasses.replace(spec, actions=spec.actions.with_free_bits())
     return spec
 
 
 def _masks_force_bits(runner: EnvRunner) -> bool:
     """Whether MultiBinary masks are in Gymnasium's form. Without a 2, it would leave no choice."""
-    lenient = ActionSpec(runner.spec.actions.space, masks_force_bits=False)
+    lenient = runner.spec.actions.with_free_bits()
     hook = masks.find_hook(runner.env, "action_masks")
     try:
         for result in play_randomly(runner, 0, _PROBE_STEPS):

@@ -1,5 +1,6 @@
 """The description of an environment that the rest of tfrl works from."""
 
+import copy
 import functools
 import math
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from tfrl.environment.multi_agent.turns import TURN, Turn
 from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.context import CONTEXT, Context
 from tfrl.spaces.observations import Observation, ObservationSpec
+from tfrl.spaces.pointers import named_sets, with_pointers
 from tfrl.system.lazy import tf
 from tfrl.system.seeds import short_seed
 
@@ -30,6 +32,7 @@ class EnvironmentSpec:
     observations: ObservationSpec
     actions: ActionSpec
     mask_source: str | None = None
+    """Where the environment gives a mask of its own."""
     items: Items | None = None
     """If the environment is a data set."""
     description: tuple[str, ...] = ()
@@ -117,7 +120,7 @@ class EnvironmentSpec:
             observations=observations,
             actions=actions.with_form(self.actions.form),
             mask_source=mask_source,
-            keeps_final_mask=self.keeps_final_mask and bool(mask_source),
+            keeps_final_mask=self.keeps_final_mask and bool(mask_source or actions.named_pointers),
             roster=None,
         )
 
@@ -194,9 +197,11 @@ class EnvironmentSpec:
     def usable_seed(self, seed: int) -> int:
         return short_seed(seed) if self.needs_short_seeds and seed >> 31 else seed
 
-    @property
+    @functools.cached_property
     def mask_size(self) -> int:
-        return self.actions.logit_count if self.mask_source else 0
+        """0 unless the environment has masks, or the length of a set limits the options."""
+        has_pointers = any(each.actions.named_pointers for each in self.lineup.policies)
+        return self.actions.logit_count if self.mask_source or has_pointers else 0
 
     @property
     def value_mask_size(self) -> int:
@@ -207,4 +212,13 @@ class EnvironmentSpec:
 def observed(space: gym.Space, config: EnvironmentConfig, float_type: str) -> ObservationSpec:
     """The observation space as the agent sees it under these settings."""
     shaping = config.observation_keys, config.frame_stack, config.image_layout
-    return ObservationSpec(space, float_type, config.refuse, *shaping)
+    of_sets = named_sets(config.action_entities), config.ordered_sequences
+    return ObservationSpec(space, float_type, config.refuse, *shaping, *of_sets)
+
+
+def agent_spaces(
+    config: EnvironmentConfig, observation: gym.Space, action: gym.Space, float_type: str
+) -> tuple[ObservationSpec, ActionSpec]:
+    observations = observed(observation, config, float_type)
+    actions = ActionSpec(copy.deepcopy(action))  # The environment's own may change in place.
+    return observations, with_pointers(actions, observations, config.action_entities)

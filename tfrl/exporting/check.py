@@ -1,5 +1,6 @@
 """Checks an export: its runtime must decide as `load_policy` does, on the same episodes."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
+from tfrl.exporting.entity_inputs import EntityInputs
 from tfrl.exporting.formats import Arrays, Signature
 from tfrl.exporting.greedy_policy import VALID
 from tfrl.exporting.policy import LoadedAgent, Policy
@@ -139,8 +141,8 @@ def random_episodes(loaded: LoadedAgent) -> Episodes:
     spec, generator = loaded.spec, seeds.generator(0, "export")
 
     def next_turn(*_: Any) -> _Turn:
-        mask = generator.random(spec.mask_size) < 0.7
-        mask[spec.actions.choice_offsets if spec.mask_size else []] = True
+        mask = generator.random(spec.mask_size if spec.mask_source else 0) < 0.7
+        mask[spec.actions.choice_offsets if mask.size else []] = True
         seen = assemble(spec.observations.space, _random_parts(spec, generator))
         return seen, mask, generator.normal()
 
@@ -166,9 +168,13 @@ def _decide(
 
 def _random_parts(spec: EnvironmentSpec, generator: np.random.Generator) -> Iterator[Any]:
     heads = {head.path: head for head in spec.observations.heads}
-    for path, _ in leaves(spec.observations.space):
+    for path, leaf in leaves(spec.observations.space):
         if (head := heads.get(path)) is None:
             yield None
+            continue
+        if head.entities:
+            (own := copy.deepcopy(leaf)).seed(int(generator.integers(1 << 30)))
+            yield own.sample()
             continue
         low, high = (head.frames(end[None])[0, 0].astype(float) for end in (head.low, head.high))
         is_wide = ~(high - low < 1e6)
@@ -204,19 +210,27 @@ def largest_difference(
     for number, episode in enumerate(episodes):
         state = None
         for step, sample in enumerate(episode):
-            inputs = _inputs(sample, signature, state)
+            inputs = _inputs(spec, sample, signature, state)
             outputs = run(inputs)
             checked.append((inputs, sample))
             if not compare(outputs, 0, sample, f"at step {step} of episode {number}"):
                 break  # It broke a tie the other way, and may remember that action.
             state = outputs.get("next_state")
-    batch = {name: np.concatenate([each[name] for each, _ in checked]) for name in checked[0][0]}
+    batch = {name: _batched([each[name] for each, _ in checked]) for name in checked[0][0]}
     outputs = run(batch)
     for row, (_, sample) in enumerate(checked):
         compare(outputs, row, sample, f"in row {row} of a batch")
     if VALID in outputs:
         _check_guards(run, checked[0][0])
     return worst
+
+
+def _batched(rows: list[np.ndarray]) -> np.ndarray:
+    """Joins arrays [1, ...]. Those of a set are padded to the longest."""
+    batch = np.zeros((len(rows), *np.max([each.shape for each in rows], 0)[1:]), rows[0].dtype)
+    for index, each in enumerate(rows):
+        batch[(index, *map(slice, each.shape[1:]))] = each[0]
+    return batch
 
 
 def _check_guards(run: Callable[[Arrays], Arrays], row: Arrays) -> None:
@@ -228,14 +242,19 @@ def _check_guards(run: Callable[[Arrays], Arrays], row: Arrays) -> None:
                 raise Mismatch(f"It calls a row valid whose '{name}' is not.")
 
 
-def _inputs(sample: Sample, signature: Signature, state: np.ndarray | None) -> Arrays:
-    inputs = {}
+def _inputs(
+    spec: EnvironmentSpec, sample: Sample, signature: Signature, state: np.ndarray | None
+) -> Arrays:
+    inputs, of_sets = {}, {}
+    for head in spec.observations.sets:
+        of_sets |= EntityInputs(head).arrays(sample.observation)
     for name, declared in signature["inputs"].items():
-        shape = (1, *declared["shape"][1:])
+        shape = (1, *(size or -1 for size in declared["shape"][1:]))
         if name.startswith("observation"):
-            value = pick(sample.observation, declared.get("path", ()))
+            path = tuple(declared.get("path", ()))
+            value = of_sets[path] if path in of_sets else pick(sample.observation, path)
         else:
-            memory = np.zeros(shape) if state is None else state
+            memory = np.zeros(shape) if name == "state" and state is None else state
             value = {MASK_KEY: sample.mask, "reward": sample.reward, "state": memory}[name]
         inputs[name] = np.array(value, declared["dtype"]).reshape(shape)
     return inputs

@@ -16,6 +16,7 @@ import numpy as np
 from anyascii import anyascii
 
 from tfrl.algorithms.acting.agent import Agent
+from tfrl.exporting import entity_inputs
 from tfrl.networks.distribution import by_choice
 from tfrl.spaces.actions import CategoricalHead, ContinuousHead
 from tfrl.spaces.nesting import LeafPath, leaves
@@ -43,13 +44,17 @@ class GreedyPolicy:
         observations = agent.spec.observations
         self._dtype = tf.as_dtype(agent.network.dtype)
         self._reward_scale = float(agent.network.reward_scale())
-        self.input_names = tensor_names("observation", (head.path for head in observations.heads))
-        self.output_names = tensor_names("action", (head.path for head in agent.spec.actions.heads))
+        self._sets = {head.name: entity_inputs.EntityInputs(head) for head in observations.sets}
         declared: dict[LeafPath, Any] = dict(leaves(observations.space))
-        shapes = {
-            self.input_names[head.path]: (head.frame_shape, dtype_of(declared[head.path].dtype))
-            for head in observations.heads
-        }
+        by_path: dict[LeafPath, Any] = {}
+        for head in observations.heads:
+            if head.entities:
+                by_path |= self._sets[head.name].shapes()
+            else:
+                by_path[head.path] = head.frame_shape, declared[head.path].dtype
+        self.input_names = tensor_names("observation", by_path)
+        self.output_names = tensor_names("action", (head.path for head in agent.spec.actions.heads))
+        shapes = {self.input_names[k]: (shape, dtype_of(x)) for k, (shape, x) in by_path.items()}
         # The state vector: recurrent state, context, an "episode has begun" flag, frame stacks.
         stacks = [head.size for head in observations.heads] if observations.frame_stack > 1 else []
         context_size = agent.spec.context.size
@@ -59,8 +64,9 @@ class GreedyPolicy:
             shapes["reward"] = (), self._dtype
         if sum(self._state_parts):
             shapes["state"] = (sum(self._state_parts),), self._dtype
-        if agent.spec.mask_size:
-            shapes[MASK_KEY] = (agent.spec.mask_size,), tf.bool
+        if agent.spec.mask_source:
+            entity_inputs.check_mask_can_be_split(actions := agent.spec.actions)
+            shapes[MASK_KEY] = (None if actions.named_pointers else actions.logit_count,), tf.bool
         self.inputs = {
             name: tf.TensorSpec((None, *shape), dtype, name)
             for name, (shape, dtype) in shapes.items()
@@ -84,7 +90,9 @@ class GreedyPolicy:
             for name, each in inputs.items()
             if each.dtype.is_floating
         ]
-        for head in self._spec.observations.heads:
+        for own in self._sets.values():
+            guards += map(Guard._make, own.guards(self._by_path(inputs)))
+        for head in self._spec.observations.arrays:
             if head.kind != "number":
                 name = self.input_names[head.path]
                 values = tf.cast(_flat(inputs[name]), tf.int64)
@@ -94,8 +102,12 @@ class GreedyPolicy:
         if MASK_KEY in inputs:
             sizes = self._spec.actions.choice_sizes
             members = np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, 0)
-            is_open = tf.reduce_min(tf.cast(inputs[MASK_KEY], tf.float32) @ members, 1) > 0
+            is_open = tf.reduce_min(tf.cast(self._mask(inputs), tf.float32) @ members, 1) > 0
             guards.append(Guard(is_open, f"{MASK_KEY} forbids every option of a choice."))
+            for pointer in self._spec.actions.named_pointers:
+                count = self._sets[pointer.entities.name].count(self._by_path(inputs))
+                width = entity_inputs.pointer_mask_width(self._spec.actions, inputs[MASK_KEY])
+                guards.append(Guard(count <= width, f"{MASK_KEY} is shorter than the set."))
         return guards
 
     def shape_guards(self, inputs: Tensors) -> list[Guard]:
@@ -104,11 +116,14 @@ class GreedyPolicy:
         for name, each in inputs.items():
             sizes = self.inputs[name].shape[1:].as_list()
             # LiteRT's converter folds a plain comparison with [rows, *sizes] into true.
-            excess = tf.shape(each) - [0, *sizes] - rows * ([1] + [0] * len(sizes))
+            wanted = [0, *(size or 0 for size in sizes)] + rows * ([1] + [0] * len(sizes))
+            excess = tf.shape(each) - wanted
+            if None in sizes:
+                excess *= [1, *(int(size is not None) for size in sizes)]
             fits = tf.reduce_all(tf.equal(excess, 0))
             if not sizes:  # A shape of one entry is broadcast against any other.
                 fits &= tf.equal(tf.size(each), rows)
-            shape = ", ".join(map(str, ["batch", *sizes]))
+            shape = shape_text([None, *sizes])
             complaint = f"For one batch size in all inputs, {name} must be [{shape}]."
             guards.append(Guard(fits, complaint))
         return guards
@@ -139,7 +154,7 @@ class GreedyPolicy:
             if rules.has_members and memory is not None:
                 memory *= tf.cast(tf.equal(rules.member(before), rules.member(after)), self._dtype)
         policy, value, following = self._forward(
-            rules.add_to(frames, context), inputs.get(MASK_KEY), memory
+            rules.add_to(frames, context), self._mask(inputs), memory
         )
         actions = self._decode(policy)
         value = tf.reshape(_columns(value, slice(0, 1)), (-1,)) * self._reward_scale
@@ -161,10 +176,22 @@ class GreedyPolicy:
             outputs["next_state"] = tf.concat(parts, axis=1)
         return outputs
 
+    def _by_path(self, inputs: Tensors) -> dict[LeafPath, tf.Tensor]:
+        return {path: inputs[name] for path, name in self.input_names.items()}
+
+    def _mask(self, inputs: Tensors) -> tf.Tensor | None:
+        """Bool [B, logits]."""
+        if not self._spec.actions.named_pointers:
+            return inputs.get(MASK_KEY)
+        counts = {name: own.count(self._by_path(inputs)) for name, own in self._sets.items()}
+        return entity_inputs.pointer_mask(self._spec.actions, counts, inputs.get(MASK_KEY))
+
     def _forward(self, seen: Observation, mask: Any, memory: Any) -> list[tf.Tensor]:
         """Policy, value and next memory, [B, ...]. Converters merge reshapes, but not slices."""
 
-        def as_one_step(each: tf.Tensor) -> tf.Tensor:
+        def as_one_step(each: Any) -> Any:
+            if isinstance(each, list):  # A set's tables.
+                return [tf.expand_dims(table, 0) for table in each]
             return tf.reshape(each, (1, -1, *each.shape[1:]))
 
         state = tf.zeros((1, 0), self._dtype) if memory is None else memory
@@ -178,6 +205,9 @@ class GreedyPolicy:
         """Casts the observation, and pushes it onto the stacks [B, entries] of the state."""
         spec, observation = self._spec.observations, {}
         for head, stack in itertools.zip_longest(spec.heads, stacks):
+            if own := self._sets.get(head.name):
+                observation[head.name] = own.tables(self._by_path(inputs), self._dtype)
+                continue
             dtype = tf.int32 if head.kind == "category" else self._dtype
             seen = tf.cast(inputs[self.input_names[head.path]], dtype)
             if stack is not None:
@@ -231,6 +261,10 @@ def tensor_names(root: str, paths: Iterable[LeafPath]) -> dict[LeafPath, str]:
     return {path: names[path] for path in texts}
 
 
+def shape_text(shape: list[int | None]) -> str:
+    return ", ".join(["batch", *("any" if size is None else str(size) for size in shape[1:])])
+
+
 def _plain(text: str) -> str:
     return re.sub(r"[^a-z0-9]", "_", anyascii(text).lower())
 
@@ -250,6 +284,8 @@ def _inwards(bound: np.ndarray, dtype: np.dtype, towards: float) -> np.ndarray:
 def _is_finite(values: tf.Tensor) -> tf.Tensor:
     """Bool [B]. A sum carries any NaN or infinity along, and takes few operations."""
     wide = tf.cast(values, tf.float32) if values.dtype.size < 4 else values
+    if None in wide.shape[1:].as_list():
+        wide = tf.reduce_sum(wide, 1)
     return tf.abs(tf.reduce_sum(_flat(wide), 1)) <= wide.dtype.max
 
 

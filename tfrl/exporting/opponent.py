@@ -69,7 +69,7 @@ class StoredOpponent:
             )
         if spec.context.size:
             raise UserError(f"The run in {folder} observes rewards, which opponents never get.")
-        trained = spec.observations.space, spec.actions.space
+        trained = spec.observations.space, spec.actions.declared_space
         if difference := space_difference(trained, (game.observation_space, game.action_space)):
             raise UserError(f"The run in {folder} was trained on other spaces. It {difference}")
 

@@ -100,7 +100,7 @@ class Policy:
         self._spec, self._actor, self._generator = loaded.spec, loaded.actor, generator
         self._variables = loaded.agent.network.variables
         self.observation_space: gym.Space[Any] = loaded.spec.observations.space
-        self.action_space: gym.Space[Any] = loaded.spec.actions.space
+        self.action_space: gym.Space[Any] = loaded.spec.actions.declared_space
         self.global_step: int = loaded.global_step
         self.reset()
 
@@ -134,15 +134,14 @@ class Policy:
         observations, actions = self._spec.observations, self._spec.actions
         if isinstance(observation, TableObservation):
             check_same_layout(self._spec.config.table_layout, observation.layout)
-        legal = self._read_mask(observation, mask)
         try:
             frame = observations.read(observation)
         except UserError as error:
             space = f"{observations.space!s:.200}"
             raise UserError(f"The observation does not fit {space}. {error}") from None
-        stacked = observations.stack(frame, self._seen)
+        legal, stacked = self._read_mask(observation, mask), observations.stack(frame, self._seen)
         for name, values in frame.items():
-            if not np.isfinite(values).all():
+            if not values.dtype.hasobject and not np.isfinite(values).all():
                 raise UserError(f"The '{name}' given to the policy is NaN or infinite.")
         self._spec.value_check.enforce(stacked, lambda _: ("The policy's caller", ""))
         if self._spec.context.size and self._seen is not None:
@@ -198,6 +197,6 @@ class Policy:
             raise UserError(f"This policy was trained with masks. Pass the {source} as `mask`.")
         if not actions.choice_count:
             return np.ones(0, bool)
-        legal = masks.read_mask(actions, mask)
+        legal = masks.legal_options(actions, mask, observation)
         masks.check_some_action_is_legal(actions, legal)
         return legal

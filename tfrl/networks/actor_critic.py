@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.networks.entities.pointers import PointerHead, dense_outputs
 from tfrl.networks.layers.encoders import Layers, built
 from tfrl.networks.layers.tower import Tower
 from tfrl.networks.model import (
@@ -19,7 +20,7 @@ from tfrl.networks.model import (
     Outputs,
     PolicyModel,
 )
-from tfrl.networks.numpy_policy import ArrayFunction, numpy_cell, numpy_dense
+from tfrl.networks.numpy_policy import ArrayFunction, NumpyTower, numpy_dense
 from tfrl.networks.variables import value_of
 from tfrl.spaces.actions import MASKED_LOGIT
 from tfrl.system.lazy import keras, tf
@@ -42,12 +43,14 @@ class ActorCritic(PolicyModel):
         if parts.plan.is_separate:
             self.towers.append(_make_tower(parts, is_critic=True))
         self.state_size = sum(tower.state_size for tower in self.towers)
-        # A small gain starts the policy near uniform.
-        self.policy_head = make.dense(actions.logit_count + actions.number_count, None, gain=0.01)
+        size, gain = actions.logit_count + actions.number_count, 0.01  # It starts near uniform.
+        self.policy_head = make.dense(dense_outputs(actions, size), None, gain)
         self.value_head = make.dense(parts.value_head_count, None, parts.config.initial_value_gain)
         built([self.policy_head], (self.towers[0].width,))
         built([self.value_head], (self.towers[-1].width,))
-        self.log_std = None
+        self.pointers = self.log_std = None
+        if actions.pointers:
+            self.pointers = PointerHead(parts, size, self.towers[0].width, gain)
         if actions.number_count:
             self.log_std = LogStd(actions.number_count, parts.config.initial_log_std, make.dtype)
 
@@ -56,6 +59,8 @@ class ActorCritic(PolicyModel):
         sides = zip(("actor", "critic"), self.towers, strict=False)
         blocks = {f"{side}/{k}": v for side, tower in sides for k, v in tower.blocks.items() if v}
         blocks["actor/head"] = [self.policy_head, *([self.log_std] if self.log_std else [])]
+        if self.pointers:
+            blocks["actor/pointers"] = [self.pointers]
         return blocks | {"critic/head": [self.value_head]}
 
     def in_numpy(self, critic: bool) -> NumpyModel:
@@ -85,7 +90,10 @@ class ActorCritic(PolicyModel):
         nothing = tf.zeros((*map(abs, prepared.shape), 0), last[0].dtype)
         policy = value = following = nothing
         if actor:
-            policy = self._policy(prepared.unflattened(self.policy_head(last[0])), prepared.mask)
+            output = self.policy_head(last[0])
+            if self.pointers:
+                output = self.pointers(output, last[0], self.towers[0].embedded(prepared))
+            policy = self._policy(prepared.unflattened(output), prepared.mask)
         if critic:
             value = prepared.unflattened(self.value_head(last[-1]))
         if self.towers[0].core:
@@ -128,16 +136,21 @@ class _NumpyActorCritic:
     def __init__(self, model: ActorCritic, critic: bool) -> None:
         self._history_size, intrinsic = model.parts.spec.context.history_size, model.parts.intrinsic
         towers = model.towers if critic or model.state_size else model.towers[:1]
-        self._towers = [_NumpyTower(tower) for tower in towers]
+        self._towers = [NumpyTower(tower) for tower in towers]
         self._state_size = towers[0].state_size
-        self._policy = _head_function(towers[0], model.policy_head, intrinsic)
-        self._value = _head_function(towers[-1], model.value_head, intrinsic) if critic else None
+        self._hidden = _hidden_function(towers[0], [], intrinsic)
+        self._policy = numpy_dense([model.policy_head])
+        self._pointers = model.pointers and model.pointers.in_numpy(numpy_dense)
+        self._value = (
+            _hidden_function(towers[-1], [model.value_head], intrinsic) if critic else None
+        )
         self._log_std = value_of(model.log_std.weights[0])[None] if model.log_std else None
 
     def __call__(
         self, inputs: list[np.ndarray], context: Any, state: np.ndarray, mask: np.ndarray
     ) -> list[np.ndarray]:
-        features = [tower.encode(inputs) for tower in self._towers]
+        encoded = [tower.encode(inputs) for tower in self._towers]
+        features = [each[0] for each in encoded]
         if context is not None and self._history_size:
             history = context[:, : self._history_size]
             features = [np.concatenate([each, history], axis=1) for each in features]
@@ -148,17 +161,19 @@ class _NumpyActorCritic:
             ]
             features = [each[:, : self._towers[0].core_size] for each in states]
             state = np.concatenate(states, axis=1)
-        policy = self._policy(features[0])
+        policy = self._policy(hidden := self._hidden(features[0]))
+        if self._pointers:
+            policy = self._pointers(policy, hidden, encoded[0][1])
         if self._log_std is not None:
             policy = np.concatenate([policy, self._log_std.repeat(len(policy), 0)], axis=1)
         return [policy, self._value(features[-1]) if self._value else state, state]
 
 
-def _head_function(
-    tower: Tower, head: keras.Layer, intrinsic: IntrinsicReward | None
+def _hidden_function(
+    tower: Tower, further: Layers, intrinsic: IntrinsicReward | None
 ) -> ArrayFunction:
-    """The function from a tower's features, after its core, to a head's output."""
-    dense = numpy_dense([*tower.hidden, head])
+    """From a tower's features, after its core, through its hidden layers and any further ones."""
+    dense = numpy_dense([*tower.hidden, *further])
     if not (tower.summary and intrinsic):
         return dense
     summary = numpy_dense([tower.summary])(np.asarray(intrinsic.training_state()))
@@ -167,17 +182,3 @@ def _head_function(
 
 def _with_summary(dense: ArrayFunction, summary: np.ndarray, x: np.ndarray) -> np.ndarray:
     return dense(np.concatenate([x, summary.repeat(len(x), 0)], axis=1))
-
-
-class _NumpyTower:
-    def __init__(self, tower: Tower) -> None:
-        self._encoders = [numpy_dense(layers) for layers in tower.encoders.values()]
-        if tower.core:
-            self.cell = numpy_cell(tower.core)
-            self.core_size = tower.core.size
-
-    def encode(self, inputs: list[np.ndarray]) -> np.ndarray:
-        """The actor's tower has no encoders for the last inputs, if those are the state's."""
-        if len(self._encoders) == 1:
-            return self._encoders[0](inputs[0])
-        return np.concatenate([f(x) for f, x in zip(self._encoders, inputs, strict=False)], axis=1)

@@ -39,7 +39,7 @@ class NetworkInputs(NamedTuple):
     training: bool
     training_state: tf.Tensor | None
     """[1, F]: from `IntrinsicReward.training_state`, if the towers use it."""
-    encoded: dict[int, tf.Tensor]
+    encoded: dict[Any, Any]
     """A cache that the towers fill, so that a shared encoder runs once."""
     layer_losses: dict[int, list[tf.Tensor]] | None = None
     """In a loss, the towers put the `losses` of each instance of the user's layer here."""
@@ -60,6 +60,8 @@ class NetworkInputs(NamedTuple):
         return self.state, self.restarts, self.memory, self.burn_in
 
     def unflattened(self, rows: tf.Tensor) -> tf.Tensor:
+        if None in rows.shape[1:].as_list():  # An export's entities, for its single step.
+            return tf.expand_dims(rows, 0)
         return tf.reshape(rows, (*self.shape, *rows.shape[1:]))
 
     def with_state(self, first: int, size: int) -> NetworkInputs:
@@ -158,7 +160,7 @@ class PolicyModel(abc.ABC):
 
     @abc.abstractmethod
     def in_numpy(self, critic: bool) -> NumpyModel:
-        """A NumPy copy with the current weights. Only dense networks are asked for one."""
+        """A NumPy copy with the current weights. It is asked for only if `runs_in_numpy`."""
 
     @abc.abstractmethod
     def describe(self) -> list[str]:

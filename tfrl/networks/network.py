@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from optree import tree_map
+from optree import tree_leaves, tree_map
 
 from tfrl.environment.rewards import Visits
 from tfrl.networks.inverse import InverseModel
@@ -110,7 +110,7 @@ class Network:
 
     def prepare(self, observation: Observation, training: bool = False) -> NetworkInputs:
         """Preprocesses observation [T, B, ...] for the model."""
-        shape, context = leading_sizes(next(iter(observation.values())), 2), self.spec.context
+        shape, context = leading_sizes(tree_leaves(observation)[0], 2), self.spec.context
         heads = {name: each(observation[name]) for name, each in self.inputs.items()}
         history = training_state = None
         if context.history_size:

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.networks.entities.encoder import Entities, SetEncoder
+from tfrl.networks.entities.inputs import EntityInput
 from tfrl.networks.layers.encoders import HeadInput, Layers, NormalizedDense
 from tfrl.networks.layers.recurrent import RecurrentCore, sigmoid
+from tfrl.networks.layers.tower import Tower
 from tfrl.networks.network import Network
 from tfrl.networks.variables import value_of
 from tfrl.spaces.actions import ActionSpec
@@ -23,7 +26,7 @@ Cell = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def runs_in_numpy(network: Network) -> bool:
-    return network.plan.is_dense
+    return network.plan.runs_in_numpy
 
 
 class NumpyPolicy:
@@ -54,7 +57,38 @@ class NumpyPolicy:
         return policy, value if self._critic else None, state
 
 
+class NumpyTower:
+    """A tower's encoders and any core."""
+
+    def __init__(self, tower: Tower) -> None:
+        self._encoders: dict[str, Any] = {
+            name: own[0].in_numpy(numpy_dense)
+            if isinstance(own[0], SetEncoder)
+            else numpy_dense(own)
+            for name, own in tower.encoders.items()
+        }
+        if tower.core:
+            self.cell = numpy_cell(tower.core)
+            self.core_size = tower.core.size
+
+    def encode(self, inputs: list[Any]) -> tuple[np.ndarray, dict[str, Entities]]:
+        """The encoders' output, and the embeddings of each set's entities.
+
+        The actor's tower has no encoders for the last inputs, if those are the state's.
+        """
+        parts, embedded = [], {}
+        for (name, encoder), values in zip(self._encoders.items(), inputs, strict=False):
+            if type(values) is Entities:
+                embedded[name] = encoder.embed(values)
+                parts.append(encoder.pool(embedded[name]))
+            else:
+                parts.append(encoder(values))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1), embedded
+
+
 def numpy_input(head: HeadInput) -> ArrayFunction:
+    if isinstance(head, EntityInput):
+        return head.in_numpy()
     dtype = np.dtype(head.dtype)
     if head.plan.head.kind == "category":
         return partial(_one_hot, head.entries, head.categories, dtype)

@@ -24,17 +24,21 @@ class HeadPlan:
 
     head: ObservationHead
     encoder: str
-    """mlp or a CNN's name. For a user's layer, it says how the input is prepared."""
+    """mlp, entities or a CNN's name. For a user's layer, it says how the input is prepared."""
     is_pixels: bool
     """If true, it is divided by 255 and never standardised."""
+    entity_size: int = 0
+    has_attention: bool = False
 
     @property
     def keeps_grid(self) -> bool:
-        return self.encoder != "mlp"
+        return self.encoder in _CONVOLUTION_WIDTHS
 
     def feature_count(self, frame_stack: int, probed_stack: int) -> int:
         """The input width of its encoder's dense layer. `head` has `probed_stack` frames."""
         head = self.head
+        if head.entities:
+            return 2 * self.entity_size
         if head.kind == "category":
             return int(np.sum(head.high - head.low + 1)) // probed_stack * frame_stack
         if not self.keeps_grid:
@@ -62,8 +66,17 @@ class NetworkPlan:
         return any(each.keeps_grid for each in self.heads + self.state_heads)
 
     @property
-    def is_dense(self) -> bool:
+    def has_sets(self) -> bool:
+        return any(each.head.entities for each in self.heads + self.state_heads)
+
+    @property
+    def runs_in_numpy(self) -> bool:
         return not self.has_convolutions and not self.user_layer
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether all inputs are vectors that go into dense layers."""
+        return self.runs_in_numpy and not self.has_sets
 
     @property
     def is_small(self) -> bool:
@@ -73,7 +86,12 @@ class NetworkPlan:
 def plan_network(config: NetworkConfig, observations: ObservationSpec) -> NetworkPlan:
     user_layer = config.network_configuration if ":" in config.network_configuration else None
     wanted = "auto" if user_layer else config.network_configuration.lower()
-    heads = tuple(_plan_head(head, wanted) for head in observations.heads)
+    if user_layer and (sets := observations.layouts):
+        raise UserError(
+            f"--network_configuration={user_layer} takes arrays of a fixed size, and "
+            f"'{next(iter(sets))}' is a set. Drop the flag."
+        )
+    heads = tuple(_plan_head(head, wanted, config) for head in observations.heads)
     widths = [_CONVOLUTION_WIDTHS[each.encoder] for each in heads if each.keeps_grid]
     if wanted in _CONVOLUTION_WIDTHS and not widths:
         raise UserError(
@@ -88,7 +106,7 @@ def plan_network(config: NetworkConfig, observations: ObservationSpec) -> Networ
         hidden_sizes = (max(widths),) * min(len(heads), 2) if widths else (64, 64)
     automatic = "relu" if widths else "tanh"
     separate = config.separate_actor_from_critic
-    state_heads = tuple(_plan_head(head, wanted) for head in observations.state_heads)
+    state_heads = tuple(_plan_head(head, wanted, config) for head in observations.state_heads)
     return NetworkPlan(
         heads,
         user_layer,
@@ -99,7 +117,9 @@ def plan_network(config: NetworkConfig, observations: ObservationSpec) -> Networ
     )
 
 
-def _plan_head(head: ObservationHead, wanted: str) -> HeadPlan:
+def _plan_head(head: ObservationHead, wanted: str, config: NetworkConfig) -> HeadPlan:
+    if head.entities:
+        return HeadPlan(head, "entities", False, config.entity_size, config.entity_attention)
     if not head.layout:
         return HeadPlan(head, "mlp", is_pixels=False)
     is_large = min(head.image_shape[:2]) > _LARGEST_BOARD

@@ -28,6 +28,7 @@ _SCRIPTS = {
         "colours",
         "maps",
         "inputs",
+        "entities",
         "rules",
         "plots",
         "episode",

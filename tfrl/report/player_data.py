@@ -17,6 +17,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.report.gallery import PLAYER_FILE, THUMBNAIL_FILE, VALUE_PLOT_FILE
 from tfrl.report.pages import compact, image_url
 from tfrl.report.player_actions import action_data
+from tfrl.report.player_entities import entity_data
 from tfrl.report.player_inputs import input_data, shown_inputs
 from tfrl.stats.episode_log import members_of
 from tfrl.stats.explanation.episode import Explanation
@@ -52,6 +53,7 @@ def episode_data(
         "repeats": spec.config.repeats,
         **action_data(spec.actions, steps, explanation.rules, shown),
         **input_data(spec.observations, steps.observation, frame_steps, explanation, shown),
+        "entities": entity_data(spec, steps),
         "infos": [_brief(each) for each in captured.infos] if any(captured.infos) else [],
         **screen_data(frames),
         "heatmaps": [_heatmap(each) for each in heatmaps],

@@ -66,6 +66,8 @@ def _input(
     key = head.name if head.path and entry is not None and names.size > 1 else None
     if entry is None:
         return {"name": names.title, "key": key}
+    if head.entities:  # Its values are in the table of entities.
+        return {"name": names.entry(entry), "key": head.name if head.path else None}
     values = head.frames(observation[head.name])[:, -1, entry]
     own = usual.of_entry(entry)
     return {

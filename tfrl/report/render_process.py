@@ -22,6 +22,7 @@ from tfrl.report.run_page import Report
 from tfrl.runs.episode_folders import EpisodeFolders
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.test_log import shown_settings
+from tfrl.spaces.observations import ObservationHead
 from tfrl.stats.episode_log import OBSERVATIONS_FILE
 from tfrl.stats.explanation.agents import AgentEpisode
 from tfrl.stats.pictures.figures import draw_learning_curve
@@ -84,7 +85,7 @@ class RenderProcess:
                 _write_arrays(folder / OBSERVATIONS_FILE, content.large_observations)
             try:
                 content.write_player_files(folder, _decision_seconds(spec))
-                if has_gif and content.heatmaps:
+                if has_gif and (content.heatmaps or spec.observations.sets):
                     title, captions = _title(spec, trace.summary), content.captions()
                     frames = GifFrames(
                         title, captured.frames, content.heatmaps, content.values, captions
@@ -172,8 +173,10 @@ def _sees_the_same(runner: EnvRunner, trace: EpisodeTrace, step: int) -> bool:
     expected = trace.observation_at(step) or {}
     # Graph twins compute in float32, and Gymnasium in float64.
     tolerance = 1e-2 if trace.has_states else 1e-6
-    return all(
-        np.allclose(runner.observation[head.name], expected[head.name], tolerance, tolerance)
-        for head in runner.spec.observations.heads
-        if expected
-    )
+
+    def is_same(head: ObservationHead) -> bool:
+        both = [each[head.name] for each in (runner.observation, expected)]
+        both = list(map(head.entities.digest, both)) if head.entities else both
+        return np.allclose(both[0], both[1], tolerance, tolerance)
+
+    return not expected or all(map(is_same, runner.spec.observations.heads))

@@ -12,6 +12,7 @@ import numpy as np
 from tfrl.config.fields import Trait, flags_with, flatten_config
 from tfrl.experience.batch import ExperienceBatch, Sequences, Trajectory
 from tfrl.experience.composite import CompositeBatch, StoredSteps, WaitingRows
+from tfrl.runs import cells
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.spaces.actions import Action
 from tfrl.system.files import jsonable
@@ -38,7 +39,9 @@ def state_settings(config: TrainConfig) -> State:
 
 def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """Converts a state to JSON values, moving its arrays into `arrays` under generated names."""
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return {"cells": [pack(each, arrays) for each in cells.flattened(value)]}
+    if isinstance(value, np.ndarray):
         name = f"state/{len(arrays)}"
         arrays[name] = value
         return {"array": name}
@@ -66,6 +69,8 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
     match packed:
         case {"array": name}:
             return arrays[name]
+        case {"cells": parts}:
+            return cells.restored(*unpack(parts, arrays))
         case {"record": name, "fields": fields}:
             return _RECORDS[name](**{key: unpack(each, arrays) for key, each in fields.items()})
         case {"dict": items}:

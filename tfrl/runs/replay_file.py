@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from tfrl.experience.replay.ring_storage import ENTRY, RingStorage, TrajectoryIndex, spans
+from tfrl.runs import cells
 from tfrl.runs.migrations import FORMAT_VERSION, check_format
 
 
@@ -27,6 +28,8 @@ def write_store(store: Any, file: IO[bytes]) -> None:
         }
         used = storage.next_place
         arrays: dict[str, Any] = {k: v[:used] for k, v in _named_arrays(storage).items()}
+        for name in [name for name, values in arrays.items() if values.dtype.hasobject]:
+            arrays[name], arrays[f"{name}/cells"] = cells.flattened(arrays[name])
         for name in ENTRY.names or ():
             arrays[f"trajectory/{name}"] = storage.trajectories.entries[name]
         for index, earlier in _earlier_frames(storage).items():
@@ -64,6 +67,10 @@ def read_store(store: Any, path: Path) -> None:
                 frames = frames[:, :-1]
             earlier.update(zip(entries["first_id"].tolist(), map(np.copy, frames), strict=True))
         for name, values in _named_arrays(storage).items():
+            if values.dtype.hasobject:
+                rows = source if is_same_size else np.arange(len(source))
+                values[rows] = cells.restored(stored[name], stored[f"{name}/cells"])[source]
+                continue
             member = stored.zip.open(f"{name}.npy")
             _read_rows(member, values, source, is_same_size, name in whole_stacks)
         storage.trajectories = TrajectoryIndex(entries)

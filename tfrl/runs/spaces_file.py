@@ -9,12 +9,13 @@ from gymnasium import spaces
 
 from tfrl.environment.multi_agent.probe import game_spec, policy_spaces
 from tfrl.environment.multi_agent.roster import PolicySpaces, Roster
-from tfrl.environment.spec import EnvironmentSpec, observed
+from tfrl.environment.spec import EnvironmentSpec, agent_spaces
 from tfrl.environment.table_layout import write_layout
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.migrations import migrated_spaces
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.spaces.actions import ActionSpec
+from tfrl.spaces.entities import MAX_ENTITIES
+from tfrl.spaces.pointers import open_ended
 from tfrl.system.errors import UserError
 from tfrl.system.files import jsonable, write_text
 
@@ -38,18 +39,20 @@ class StoredSpaces(NamedTuple):
     masks_force_bits: bool
 
     def spec(self, config: TrainConfig) -> EnvironmentSpec:
+        """Its pointers take sets of any size."""
         own, float_type = config.environment, config.network.parameters_type
         if self.agents:
+            read = (policy_spaces(*each[:3], self.state, own, float_type) for each in self.policies)
             policies = tuple(
-                policy_spaces(*each[:3], self.state, own, float_type)._replace(
-                    mask_source=each.mask_source
-                )
-                for each in self.policies
+                each._replace(actions=open_ended(each.actions), mask_source=stored.mask_source)
+                for each, stored in zip(read, self.policies, strict=True)
             )
             roster = Roster(tuple(self.agents), tuple(self.agents.values()), policies)
             return config.agent.acting_in(game_spec(own, False, roster))
         _, observation, action, source = self.policies[0]
-        parts = observed(observation, own, float_type), ActionSpec(action, self.masks_force_bits)
+        observations, actions = agent_spaces(own, observation, action, float_type)
+        actions = actions if self.masks_force_bits else actions.with_free_bits()
+        parts = observations, open_ended(actions)
         spec = EnvironmentSpec(
             own, False, *parts, source, reward_shape=self.reward_shape, agent_count=self.agent_count
         )
@@ -159,17 +162,23 @@ def _meaning(spec: EnvironmentSpec, same_agents: bool) -> dict[str, tuple[Any, .
         return parts
     heads = spec.observations.heads
     parts = {}
-    for head in heads:
+    for name, layout in spec.observations.layouts.items():
+        columns = [(table.names, table.categories) for table in layout.tables]
+        parts[f"'{name}'"] = f"a {layout.describe()}", columns
+    for head in spec.observations.arrays:
         is_pixels = bool(head.layout) and bool(np.all(head.high == 255))
         has_range = head.kind != "number" or is_pixels
         span = f" from {head.low.min():g} to {head.high.max():g}" if has_range else ""
         bounds = (_pack(head.low), _pack(head.high)) if has_range else ()
         parts[f"'{head.name}'"] = f"{head.kind} {head.shape}{span}", *bounds
     parts["the order of the observation's parts"] = (", ".join(head.name for head in heads),)
-    actions = describe_space(spec.actions.space)
-    parts["the action space"] = " ".join(str(build_space(actions)).split()), actions
-    parts["the action mask"] = ("given" if spec.mask_size else "missing",)
-    if spec.mask_size and not spec.actions.masks_force_bits:
+    actions = describe_space(open_ended(spec.actions).space)
+    text = " ".join(str(build_space(actions)).split())
+    if spec.actions.named_pointers:
+        text = text.replace(f"Discrete({MAX_ENTITIES}", "Discrete(any")
+    parts["the action space"] = text, actions
+    parts["the action mask"] = ("given" if spec.mask_source else "missing",)
+    if spec.mask_source and not spec.actions.masks_force_bits:
         parts["the action mask"] = ("one entry for each bit that may be set",)
     return parts
 
@@ -181,6 +190,11 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
         return {"kind": "Dict", "parts": parts}
     if isinstance(space, spaces.Tuple):
         return {"kind": "Tuple", "parts": [describe_space(each) for each in space.spaces]}
+    if isinstance(space, spaces.Sequence):
+        return {"kind": "Sequence", "of": describe_space(space.feature_space), "stack": space.stack}
+    if isinstance(space, spaces.Graph):
+        edges = None if space.edge_space is None else describe_space(space.edge_space)
+        return {"kind": "Graph", "nodes": describe_space(space.node_space), "edges": edges}
     typed = {"shape": jsonable(space.shape), "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         return {"kind": "Box", **typed, "low": _pack(space.low), "high": _pack(space.high)}
@@ -203,6 +217,11 @@ def build_space(stored: dict[str, Any]) -> spaces.Space:
             return spaces.Dict([(key, build_space(each)) for key, each in stored["parts"]])
         case "Tuple":
             return spaces.Tuple(map(build_space, stored["parts"]))
+        case "Sequence":
+            return spaces.Sequence(build_space(stored["of"]), stack=stored["stack"])
+        case "Graph":
+            parts = (each and build_space(each) for each in (stored["nodes"], stored["edges"]))
+            return spaces.Graph(*parts)
         case "Box":
             return spaces.Box(array("low"), array("high"), dtype=stored["dtype"])
         case "Discrete":

@@ -22,6 +22,7 @@ from tfrl.spaces.nesting import (
     option_counts,
     path_name,
 )
+from tfrl.spaces.observations import ObservationHead
 from tfrl.system.errors import UserError
 
 MASKED_LOGIT = -1e8
@@ -95,6 +96,15 @@ class ContinuousHead:
         return ops.minimum(ops.maximum(scaled, self.low), self.high)
 
 
+class Pointer(NamedTuple):
+    """A Discrete action with an option for each entity of a set."""
+
+    action: CategoricalHead
+    entities: ObservationHead
+    is_named: bool
+    """By --action_entities. Otherwise the options may mean anything, and none is masked."""
+
+
 class ActionSpec:
     """Describes an action space as flat heads, and samples and decodes its actions in NumPy."""
 
@@ -103,6 +113,10 @@ class ActionSpec:
         where 0 and 1 force the bit and 2 leaves it free. Otherwise 1 means that it may be set.
         """
         self.space, self.masks_force_bits = space, masks_force_bits
+        self.declared_space = space
+        """The environment's own, where `space` has been opened to sets of any size."""
+        self.pointers: tuple[Pointer, ...] = ()
+        self.named_pointers: tuple[Pointer, ...] = ()
         self.form = PolicyForm()
         self.heads: list[CategoricalHead | ContinuousHead] = []
         self.choice_sizes: tuple[int, ...] = ()
@@ -126,6 +140,12 @@ class ActionSpec:
     def with_form(self, form: PolicyForm) -> "ActionSpec":
         changed = copy.copy(self)
         changed.form = form
+        return changed
+
+    def with_free_bits(self) -> "ActionSpec":
+        """With `masks_force_bits` off."""
+        changed = copy.copy(self)
+        changed.masks_force_bits = False
         return changed
 
     @property

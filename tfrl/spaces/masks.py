@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfrl.spaces.actions import ActionSpec, CategoricalHead
-from tfrl.spaces.nesting import pick
+from tfrl.spaces.actions import ActionSpec, CategoricalHead, Pointer
+from tfrl.spaces.nesting import option_counts, pick
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError
 
@@ -38,7 +38,23 @@ def find_mask_source(env: gym.Env, observation: Any, info: dict[str, Any]) -> st
 def current_mask(
     actions: ActionSpec, hook: Callable[[], Any] | None, observation: Any, info: dict[str, Any]
 ) -> np.ndarray:
-    return read_mask(actions, given_mask(hook, observation, info))
+    return legal_options(actions, given_mask(hook, observation, info), observation)
+
+
+def legal_options(actions: ActionSpec, given: Any, observation: Any) -> np.ndarray:
+    """Bool [logit_count]: what the given mask allows, of the options whose entities are present.
+
+    An empty set leaves its first option, since the environment must be given some action.
+    """
+    if not actions.named_pointers:
+        return read_mask(actions, given)
+    counts = {each.action: _entity_count(each, observation) for each in actions.named_pointers}
+    mask = read_mask(actions, given, counts)
+    for head, count in counts.items():
+        own = mask[head.logits]
+        own[count:] = False
+        own[0] |= not count
+    return mask
 
 
 def given_mask(hook: Callable[[], Any] | None, observation: Any, info: dict[str, Any]) -> Any:
@@ -49,24 +65,34 @@ def given_mask(hook: Callable[[], Any] | None, observation: Any, info: dict[str,
     return holder.get(MASK_KEY)
 
 
-def read_mask(actions: ActionSpec, given: Any) -> np.ndarray:
-    """Converts a mask, flat or nested like the action space, to bool [logit_count]."""
+def read_mask(
+    actions: ActionSpec, given: Any, counts: Mapping[CategoricalHead, int] | None = None
+) -> np.ndarray:
+    """Converts a mask, flat or nested like the action space, to bool [logit_count].
+
+    counts: the entities that each pointer has. Its mask need cover only those.
+    """
     if given is None:
         return np.ones(actions.logit_count, bool)
     heads = [head for head in actions.heads if isinstance(head, CategoricalHead)]
     try:
         if actions.heads[0].path and not is_flat(given):
-            mask = np.concatenate([_head_mask(actions, h, pick(given, h.path)) for h in heads])
+            parts = [_head_mask(actions, h, pick(given, h.path)) for h in heads]
         elif len(heads) == 1:
-            mask = _head_mask(actions, heads[0], given)
+            parts = [_head_mask(actions, heads[0], given)]
         else:
-            mask = _is_allowed(_flatten(given))
+            parts = [_is_allowed(_flatten(given))]
+            parts = _by_head(actions, heads, parts[0]) if counts else parts
+        if counts:
+            parts = [_widened(h, x, counts.get(h)) for h, x in zip(heads, parts, strict=True)]
+        mask = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if mask.size != actions.logit_count:
             raise ValueError(f"it has {mask.size}")
     except (LookupError, TypeError, ValueError) as error:
+        options = "option and entity" if counts else f"of the {actions.logit_count} options"
         raise UserError(
-            f"The action mask needs one entry for each of the {actions.logit_count} options, flat "
-            f"or nested like the action space: {error}."
+            f"The action mask needs one entry for each {options}, flat or nested like the action "
+            f"space: {error}."
         ) from None
     return mask
 
@@ -127,6 +153,36 @@ def is_flat(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return all(np.isscalar(item) for item in given)
     return isinstance(given, np.ndarray)
+
+
+def _entity_count(pointer: Pointer, observation: Any) -> int:
+    action, head, _ = pointer
+    assert head.entities is not None
+    if (count := head.entities.count(pick(observation, head.path))) > action.sizes[0]:
+        raise UserError(
+            f"'{head.name}' has {count} entities, and '{action.name}' only {action.sizes[0]} "
+            "options. Make the Discrete as large as the set can get."
+        )
+    return count
+
+
+def _by_head(actions: ActionSpec, heads: list[CategoricalHead], flat: np.ndarray) -> list[Any]:
+    """Splits a flat mask by the declared sizes. A lone pointer takes whatever the others leave."""
+    sizes = [sum(option_counts(pick(actions.declared_space, head.path))) for head in heads]
+    pointer, *others = actions.named_pointers
+    if not others:
+        sizes[heads.index(pointer.action)] += len(flat) - sum(sizes)
+    if sum(sizes) != len(flat) or min(sizes) < 0:
+        raise ValueError(f"it is flat and has {len(flat)}")
+    return np.split(flat, np.cumsum(sizes)[:-1])
+
+
+def _widened(head: CategoricalHead, mask: np.ndarray, count: int | None) -> np.ndarray:
+    if count is None:
+        return mask
+    if len(mask) < count:
+        raise ValueError(f"it has {len(mask)} for {count} entities")
+    return np.concatenate([mask[:count], np.zeros(head.sizes[0] - count, bool)])
 
 
 def _flatten(given: Any) -> np.ndarray:

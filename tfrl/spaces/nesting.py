@@ -42,6 +42,10 @@ def path_name(path: LeafPath, root: str) -> str:
     return "/".join(map(str, path)) or root
 
 
+def is_text(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind == "U")
+
+
 def option_counts(space: Any) -> list[int]:
     """For each entry of one of `CHOICES`. Empty for any other space."""
     if isinstance(space, spaces.MultiBinary):

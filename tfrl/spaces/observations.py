@@ -8,8 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.spaces.entities import VARYING, EntityLayout
 from tfrl.spaces.names import HeadNames
-from tfrl.spaces.nesting import CHOICES, LeafPath, bounds, leaves, path_name, pick
+from tfrl.spaces.nesting import CHOICES, LeafPath, bounds, is_text, leaves, path_name, pick
+from tfrl.spaces.padding import padded
 from tfrl.system.errors import UserError, suggestion
 
 Observation = dict[str, Any]
@@ -21,6 +23,7 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 """The heads of a goal environment, by Gymnasium-Robotics' convention."""
 _MAX_CHANNELS_LAST = 4
 _MAX_TABLE_ENTRIES = 64
+_TYPICAL_ENTITIES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +32,7 @@ class ObservationHead:
 
     name: str
     path: LeafPath
-    kind: Literal["number", "bit", "category"]
+    kind: Literal["number", "bit", "category", "set"]
     frame_shape: tuple[int, ...]
     """As the environment gives it."""
     shape: tuple[int, ...]
@@ -42,9 +45,14 @@ class ObservationHead:
     """One letter for each axis of a grid or an image, as in --image_layout; '' for the rest."""
     refuse: Callable[[str, str], None]
     """`EnvironmentConfig.refuse`."""
+    entities: EntityLayout | None = None
+    """Given for a set or a graph, whose array holds cells."""
 
     @property
     def size(self) -> int:
+        """Its entries. For a set that is only a guess, good for budgets."""
+        if self.entities:
+            return _TYPICAL_ENTITIES * sum(each.columns for each in self.entities.tables)
         return math.prod(self.shape)
 
     @property
@@ -76,6 +84,8 @@ class ObservationHead:
 
         is_used: false, for all or along the leading axes, where no agent will see the values.
         """
+        if self.entities:
+            return self.entities.read(given)
         values = np.asarray(given)
         source, target = values.dtype, self.dtype
         if source == target or (target.kind == "f" and source.kind != "c"):
@@ -108,8 +118,13 @@ class ObservationSpec:
         keys: tuple[str, ...] = (),
         frame_stack: int = 1,
         image_layout: str = "auto",
+        named_sets: Sequence[str] = (),
+        are_ordered: bool = True,
     ) -> None:
-        """refuse: raises or warns, given a broken contract and its details."""
+        """refuse: raises or warns, given a broken contract and its details.
+
+        named_sets: heads that are sets even if they are a Box. are_ordered: of Sequences.
+        """
         self.space, self.float_type, self.frame_stack = space, float_type, frame_stack
         self.heads: list[ObservationHead] = []
         self.state_heads: list[ObservationHead] = []
@@ -117,15 +132,34 @@ class ObservationSpec:
         self.state_space: spaces.Space | None = None
         self.text_leaves: list[str] = []
         for path, leaf in _chosen_leaves(space, keys):
+            name = path_name(path, "observation")
+            is_table = name in named_sets and isinstance(leaf, spaces.Box) and len(leaf.shape) > 1
             if is_text(leaf):
-                self.text_leaves.append(path_name(path, "observation"))
+                self.text_leaves.append(name)
+            elif is_table or isinstance(leaf, VARYING):
+                layout = EntityLayout(name, leaf, float_type, are_ordered)
+                self.heads.append(_set_head(path, layout, frame_stack, refuse))
             else:
                 self.heads.append(_head(path, leaf, float_type, frame_stack, image_layout, refuse))
         if not self.heads:
             raise UserError(
                 "The observation holds no numbers to learn from. Add a Box or a Discrete."
             )
-        self.names = {h.name: HeadNames(h.name, math.prod(h.frame_shape)) for h in self.heads}
+        self.names = {head.name: _plain_names(head) for head in self.heads}
+
+    @property
+    def arrays(self) -> list[ObservationHead]:
+        """The heads of a fixed size."""
+        return [head for head in self.heads if not head.entities]
+
+    @property
+    def sets(self) -> list[ObservationHead]:
+        return [head for head in self.heads if head.entities]
+
+    @property
+    def layouts(self) -> dict[str, EntityLayout]:
+        """Of all sets by name, with those that only a critic sees."""
+        return {head.name: head.entities for head in self.all_heads if head.entities}
 
     @property
     def all_heads(self) -> list[ObservationHead]:
@@ -148,9 +182,11 @@ class ObservationSpec:
                 if value.shape != head.frame_shape:
                     value = _with_unit_axes(value, head.frame_shape)
             except (LookupError, TypeError, ValueError) as error:
+                kind = f"a {head.entities.describe()}" if head.entities else ""
                 raise UserError(
                     f"The environment's '{head.name}' does not fit its observation space, which "
-                    f"declares shape {head.frame_shape}: {error}. Correct one of the two."
+                    f"declares {kind or f'shape {head.frame_shape}'}: {error}. "
+                    "Correct one of the two."
                 ) from None
             frame[head.name] = value
         return frame
@@ -172,6 +208,11 @@ class ObservationSpec:
         kept = stack[(slice(None),) * axis + (slice(size, None),)] if axis else stack[size:]
         return ops.concat([kept, frame], axis)
 
+    def padded(self, observation: Observation) -> Observation:
+        """With numbers in the place of each set's cells, for a network that is called directly."""
+        layouts = self.layouts
+        return {k: padded(layouts[k], v) if k in layouts else v for k, v in observation.items()}
+
     def zeros(self, *leading: int) -> Observation:
         return {h.name: np.zeros((*leading, *h.shape), h.dtype) for h in self.all_heads}
 
@@ -184,10 +225,6 @@ def _with_unit_axes(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if value.squeeze().shape != tuple(size for size in shape if size != 1):
         raise ValueError(f"its shape is {value.shape}")
     return value.reshape(shape)
-
-
-def is_text(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind == "U")
 
 
 def _chosen_leaves(space: spaces.Space, keys: tuple[str, ...]) -> list[tuple[LeafPath, Any]]:
@@ -205,6 +242,26 @@ def _chosen_leaves(space: spaces.Space, keys: tuple[str, ...]) -> list[tuple[Lea
                 + suggestion(key, named)
             )
     return [found for name, found in named.items() if any(covers(key, name) for key in keys)]
+
+
+def _plain_names(head: ObservationHead) -> HeadNames:
+    if head.entities:
+        return HeadNames(head.name, head.entities.nodes.width, tuple(head.entities.nodes.names))
+    return HeadNames(head.name, math.prod(head.frame_shape))
+
+
+def _set_head(
+    path: LeafPath, layout: EntityLayout, frame_stack: int, refuse: Any
+) -> ObservationHead:
+    name, shape, unused = layout.name, layout.shape, np.zeros(layout.shape)
+    if frame_stack > 1:
+        raise UserError(
+            f"--frame_stack cannot stack '{name}', whose entities come and go. Give the agent "
+            "memory instead, with --network_has_internal_state."
+        )
+    return ObservationHead(
+        name, path, "set", shape, shape, np.dtype(object), unused, unused, "", refuse, layout
+    )
 
 
 def _head(

@@ -10,6 +10,7 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.summaries import INTRINSIC
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec, CategoricalHead, ContinuousHead
 from tfrl.spaces.context import CONTEXT
+from tfrl.spaces.entities import EntityLayout
 from tfrl.spaces.observations import Observation, ObservationSpec
 from tfrl.system.files import as_json
 
@@ -57,7 +58,7 @@ def newest_frames(spec: ObservationSpec, observation: Observation) -> dict[str, 
     is_stacked = spec.frame_stack > 1
     return {
         h.name: observation[h.name][:, -1] if is_stacked else observation[h.name]
-        for h in spec.heads
+        for h in spec.arrays
     }
 
 
@@ -73,9 +74,22 @@ def _observations(spec: ObservationSpec, observation: Observation) -> list[Any]:
         name: [OBSERVATIONS_FILE] * len(values) if name in large else as_json(values)
         for name, values in newest_frames(spec, observation).items()
     }
+    sets = {h.name: _entities(h.entities, observation[h.name]) for h in spec.heads if h.entities}
+    columns = {head.name: (columns | sets)[head.name] for head in spec.heads}
     if not spec.heads[0].path:
         return columns["observation"]
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _entities(layout: EntityLayout, cells: np.ndarray) -> list[Any]:
+    """At each step, a row of features for each entity. A graph has its edges too."""
+    nodes = list(map(as_json, layout.split(cells)))
+    if not layout.edges:
+        return nodes
+    return [
+        {"nodes": own, "edges": as_json(x[:, :-2]), "edge_links": x[:, -2:].astype(int).tolist()}
+        for own, x in zip(nodes, layout.split(cells, 1), strict=True)
+    ]
 
 
 def _masks(head: CategoricalHead | ContinuousHead, policy: np.ndarray) -> list[Any]:
@@ -141,6 +155,12 @@ def probabilities(head: CategoricalHead, policy: np.ndarray) -> list[np.ndarray]
     """The action probabilities [L, options] of each categorical choice, from policy [L, P]."""
     weights = [np.exp(each - each.max(1, keepdims=True)) for each in _logits(head, policy)]
     return [each / each.sum(1, keepdims=True) for each in weights]
+
+
+def option_ratings(actions: ActionSpec, head: CategoricalHead, policy: np.ndarray) -> np.ndarray:
+    """A Discrete's probabilities or Q-values [L, options], from policy [L, P]. NaN if illegal."""
+    (values,) = (q_values if actions.has_q_values else probabilities)(head, policy)
+    return np.where(legal_options(head, policy)[0], values, np.nan)
 
 
 def _logits(head: CategoricalHead, policy: np.ndarray) -> list[np.ndarray]:

@@ -20,7 +20,7 @@ _FAR = 0.25
 
 
 class Range(NamedTuple):
-    """A head's statistics, each [entries of a frame]."""
+    """A head's statistics, each [entries of a frame], or for a set [features of an entity]."""
 
     low: np.ndarray
     high: np.ndarray
@@ -96,6 +96,11 @@ class InputRanges:
         ranges = self.ranges.copy()
         for head in (each for each in self._spec.heads if each.name in observation):
             values = observation[head.name]
+            if head.entities:
+                if sample is not None and len(rows := head.entities.rows(values[is_live])[0]):
+                    own, earlier = Range.of(rows), ranges.get(head.name)
+                    ranges[head.name] = earlier.merged(own) if earlier else own
+                continue
             values = values if count == is_live.size else values[is_live][:, None]
             frames = head.frames(values.reshape(count, -1))[:, -1]
             # Over time first: NumPy reduces a long, narrow array slowly.
@@ -154,11 +159,14 @@ def read_ranges(path: Path) -> StoredRanges:
 
 def with_episode_for_unknown(ranges: Ranges, spec: ObservationSpec, episode: Observation) -> Ranges:
     """The ranges, with the episode's own for heads of which training recorded none."""
-    return {
-        head.name: ranges.get(head.name)
-        or Range.of(_spread(head.frames(episode[head.name])[:, -1]))
-        for head in spec.heads
-    }
+
+    def of_episode(head: ObservationHead) -> Range:
+        if not head.entities:
+            return Range.of(_spread(head.frames(episode[head.name])[:, -1]))
+        rows = head.entities.rows(episode[head.name])[0]
+        return Range.of(_spread(rows) if len(rows) else np.zeros((1, rows.shape[1])))
+
+    return {head.name: ranges.get(head.name) or of_episode(head) for head in spec.heads}
 
 
 def _spread(values: np.ndarray) -> np.ndarray:

@@ -70,7 +70,9 @@ class EpisodeRecorder:
         self.on_file: Callable[[Path], None] = lambda _: None
         """Called with each finished picture, on the recorder's thread."""
         self._make_renderer = make_renderer
-        self._inspector = functools.cache(lambda: Inspector(make_network(spec)))
+        self._make_network = make_network
+        self._inspectors: dict[tuple[int, ...], Inspector] = {}
+        """By the sizes of the choices, since an evaluation's sets may be longer than training's."""
         self.config = config
         self._supervisor = supervisor
         self.captures_live = config.episode_capture == "live"
@@ -224,7 +226,9 @@ class EpisodeRecorder:
         has_maps: bool,
     ) -> list[AgentEpisode]:
         axes = PlaneAxes.of_run(self._folder, self.config.heatmap_dimensions)
-        critic, ranges = self._inspector().load(weights), self.input_ranges.ranges
+        if (sizes := spec.actions.choice_sizes) not in self._inspectors:
+            self._inspectors[sizes] = Inspector(self._make_network(spec))
+        critic, ranges = self._inspectors[sizes].load(weights), self.input_ranges.ranges
         agents, of_policy = split_by_agent(spec, trace, captured), functools.cache(critic.of_policy)
         for index, each in enumerate(agents[:MAX_EXPLAINED]):
             own_ranges = spec.lineup.own_heads(each.policy, ranges)

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from tfrl.algorithms.acting.agent import Agent
+from tfrl.algorithms.acting.compiler import make_compiler
 from tfrl.environment.control import Calls, EnvironmentCall
 from tfrl.environment.episodes import EpisodePlan, EpisodeSource
 from tfrl.environment.spec import EnvironmentSpec
@@ -145,10 +146,10 @@ class Trainer(contextlib.ExitStack):
         evaluated = Agent(agent.config, agent.spec, agent.compiler)
 
         def tester(spec: EnvironmentSpec) -> Tester:
-            counts = config.worker_count, config.run.environment_count
-            return Tester(
-                evaluated, spec, *counts, executor.make_eval_workers, self._outputs.recorder
-            )
+            counts, own = (config.worker_count, config.run.environment_count), evaluated
+            if spec.actions.choice_sizes != agent.spec.actions.choice_sizes:  # Longer sets.
+                own = Agent(agent.config, spec, make_compiler(agent.config, spec))
+            return Tester(own, spec, *counts, executor.make_eval_workers, self._outputs.recorder)
 
         def release_environments() -> None:
             for group in self._groups:

@@ -20,6 +20,8 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.layers.dense import cpu_products
 from tfrl.networks.plan import plan_network
 from tfrl.networks.variables import tf_variable
+from tfrl.spaces.entities import EntityLayout
+from tfrl.spaces.padding import Padding
 from tfrl.system import compile_cache
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import keras, tf
@@ -59,7 +61,8 @@ def make_compiler(config: LearningConfig, spec: EnvironmentSpec) -> Compiler:
         convolves = plan_network(config.network, spec.observations).has_convolutions
         has_many_policies = len(spec.policy_names) >= _MANY_POLICIES
         mode = "graph" if (convolves or has_many_policies) and is_on_cpu else "xla"
-    return Compiler(mode, _product_type(config) if mode == "xla" and is_on_cpu else None)
+    product_type = _product_type(config) if mode == "xla" and is_on_cpu else None
+    return Compiler(mode, product_type, spec.observations.layouts)
 
 
 def _product_type(config: LearningConfig) -> str:
@@ -79,9 +82,17 @@ class _Trace(NamedTuple):
 class Compiler:
     """Traces each function once for each input shape, and shares the graph among agents."""
 
-    def __init__(self, mode: str, product_type: str | None = None) -> None:
-        """mode: xla, graph or eager. product_type: given under XLA on a CPU."""
-        self.mode, self.product_type = mode, product_type
+    def __init__(
+        self,
+        mode: str,
+        product_type: str | None = None,
+        layouts: Mapping[str, EntityLayout] | None = None,
+    ) -> None:
+        """mode: xla, graph or eager. product_type: given under XLA on a CPU.
+
+        layouts: of the observation's sets, which it pads on their way into a graph.
+        """
+        self.mode, self.product_type, self._layouts = mode, product_type, layouts
         self.trace_counts: collections.Counter[str] = collections.Counter()
         self._traces: dict[Any, _Trace] = {}
         self._retried: set[Any] = set()
@@ -100,6 +111,19 @@ class Compiler:
         Arguments and results are arrays nested in tuples and dicts. With `substitutes`, the graph
         uses those in place of `variables`.
         """
+        compiled = self._compile(name, function, variables, substitutes)
+        if not self._layouts:
+            return compiled
+        pad = Padding(self._layouts)
+        return lambda *arguments: compiled(*pad(arguments))
+
+    def _compile(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        variables: Sequence[keras.Variable],
+        substitutes: Sequence[tf.Variable] | None,
+    ) -> Callable[..., Any]:
         if self.mode == "eager":
             return lambda *arguments: tree_map(
                 np.array, function(*tree_map(tf.convert_to_tensor, arguments))

@@ -34,7 +34,7 @@ class QNetwork(toolkit.Networks):
         self.description = f"a {'dueling ' * self.is_dueling}Q network and its target"
         size = actions.logit_count + int(self.is_dueling)
         kind = "layer" if make.settings["layer_normalization"] else "none"
-        self.online = make.estimator("critic/q", size, normalization=kind)
+        self.online = make.estimator("critic/q", size, normalization=kind, has_options=True)
         self.target = make.target(self.online)
         sizes = actions.choice_sizes
         self.members = np.repeat(np.eye(len(sizes), dtype=make.dtype), sizes, 0)

@@ -33,6 +33,7 @@ from tfrl.experience.batch import ExperienceBatch
 from tfrl.experience.replay.ring_storage import ENTRY, RingStorage
 from tfrl.networks.network import Network
 from tfrl.networks.variables import Variables, tf_variable
+from tfrl.spaces.padding import Padding
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import keras, tf
 
@@ -195,7 +196,7 @@ class DryRun:
         length = config.window.size if config.is_off_policy else _LENGTH
         storage = RingStorage(blank_step(config, network.spec), size=1, end_rows=1)
         blank = storage.read(np.zeros(_WIDTH, ENTRY), np.zeros(_WIDTH, np.int64), length)
-        stored = tree_map(tf.constant, blank)
+        stored = tree_map(tf.constant, Padding(network.spec.observations.layouts)(blank))
         ones = tf.ones_like(stored.reward)
         if config.is_off_policy:
             rows = self._algorithm.noise_rows(config.settings)

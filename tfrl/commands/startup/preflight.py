@@ -29,7 +29,7 @@ def check_compatible(config: TrainConfig, spec: EnvironmentSpec) -> None:
     )  # First, since it names what the others would stumble over.
     for own in map(spec.of_policy, range(len(spec.policy_names))):
         plan_network(config.network, own.observations)
-        if repeat_filler(own) is None and own.mask_source and own.config.repeats[-1] > 1:
+        if repeat_filler(own) is None and own.mask_size and own.config.repeats[-1] > 1:
             raise UserError(
                 "Repeats would take actions that the mask has since forbidden. "
                 "Give an action that is always legal as --repeat_filler."
@@ -84,12 +84,15 @@ def _describe_policy(config: TrainConfig, spec: EnvironmentSpec) -> list[str]:
         subject = f"Observes {head.name}"
         if each not in plan.heads:
             subject = f"Its critic also reads {head.name.removeprefix('#')}"
-        lines.append(f"{subject}: {head.kind} {head.shape}{layout}{scaling}, into {encoder}")
+        kind = f"{head.kind} {head.shape}{layout}{scaling}, into {encoder}"
+        lines.append(f"{subject}: {head.entities.describe() if head.entities else kind}")
     lines += [f"Leaves out {name}, which is text" for name in spec.observations.text_leaves]
     for action in spec.actions.heads:
         algorithm, is_discrete = config.agent.algorithm, isinstance(action, CategoricalHead)
         kind = algorithm.policy_name or ("categorical" if is_discrete else "Gaussian")
         lines.append(f"Acts on {action.name}: {kind}, {' '.join(str(action.space).split())[:80]}")
+    for action, entities, _ in spec.actions.named_pointers:
+        lines.append(f"Its {action.name} is an index into {entities.name}, among those present")
     lines.append(f"Action masks: {spec.mask_source or 'none'}")
     masked = [head for head in spec.actions.heads if isinstance(head, CategoricalHead)]
     if spec.mask_source and len(masked) > 1:

@@ -95,6 +95,8 @@ def _why_not_graph(spec: EnvironmentSpec) -> str | None:
     config = spec.config
     if not spec.is_graph_world and config.env_type not in TWINS:
         return f"{config.env_type}, which has no graph twin (these do: {', '.join(TWINS)})"
+    if spec.observations.sets:
+        return "sets or graphs"
     flags = ("env_wrappers", "frame_stack", "terminal_on_life_loss")
     return _first_changed(config, flags if spec.is_graph_world else ("env_kwargs", *flags))
 
@@ -103,6 +105,8 @@ def _why_not_batched(spec: EnvironmentSpec) -> str | None:
     """What rules out vector forms and EnvPool, by needing each environment stepped on its own."""
     if spec.turns_per_round > 1:
         return "several agents"
+    if spec.observations.sets:
+        return "sets or graphs"
     if spec.mask_source or spec.items:
         return "action masks" if spec.mask_source else "a data set"
     if spec.reward_shape:

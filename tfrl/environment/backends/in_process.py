@@ -148,7 +148,7 @@ class InProcessBackend:
 
     def _view(self) -> View:
         runners = self.runners
-        mask = np.array([each.mask for each in runners]) if self._spec.mask_source else self._empty
+        mask = np.array([each.mask for each in runners]) if self._spec.mask_size else self._empty
         snapshot = self._empty
         if self._spec.snapshot_size:
             snapshot = np.array([each.snapshot() for each in runners])

@@ -66,6 +66,7 @@ class Player:
         for count, result in enumerate(self._episodes(first=1), 1):
             for head in heads:
                 given = runner.raw_head(head)
+                given = head.entities.digest(head.convert(given)) if head.entities else given
                 seen[head.name].append(np.array(given, np.float64).ravel())
             is_over = bool(result and result.is_over)
             rewards = (result.raw_reward, sum(result.step_rewards)) if result else (0, 0)

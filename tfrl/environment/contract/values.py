@@ -1,12 +1,13 @@
 """Cheap checks during play: that observations fit their space, and that the action space stays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.opening.raw_reward import wrappers_of
+from tfrl.spaces.entities import EntityLayout
 from tfrl.spaces.nesting import leaves
 from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.system.errors import UserError
@@ -15,6 +16,7 @@ from tfrl.system.messages import log
 _SLACK = 1e-6
 """Relative, for float64 values in a float32 space."""
 _FIX_IT = "Fix the environment; `tfrl check` may find the cause."
+_RESIZE = "Correct the space's size or its `start`."
 
 Row = tuple[int, ...]
 Locate = Callable[[Row], tuple[str, str]]
@@ -44,7 +46,9 @@ class ValueCheck:
 
     def __init__(self, observations: ObservationSpec, is_strict: bool) -> None:
         self._is_strict = is_strict
-        self._limits = {head: _limits(head, head.low, head.high) for head in observations.all_heads}
+        arrays = (head for head in observations.all_heads if not head.entities)
+        self._limits = {head: _limits(head, head.low, head.high) for head in arrays}
+        self._layouts = observations.layouts
 
     def enforce(
         self,
@@ -76,6 +80,8 @@ class ValueCheck:
                 is_inside = (values >= limits[0]) & (values <= limits[1])
                 if not is_inside.all():
                     found += self._explain(head, values, is_inside, is_used, label)
+        for name, layout in self._layouts.items():
+            found += _entity_faults(name, layout, observation[name], is_used, label)
         return sorted(found)
 
     def _explain(
@@ -98,7 +104,7 @@ class ValueCheck:
             allowed = f"{place} {head.low.flat[entry]:.6g} to {head.high.flat[entry]:.6g}."
             if is_category := head.kind != "number":
                 what = f"an unknown category in its {label}"
-                remedy = f"{allowed} Correct the space's size or its `start`."
+                remedy = f"{allowed} {_RESIZE}"
             else:
                 what = f"a value outside its space in its {label}"
                 remedy = f"{allowed} The agent sees the value as it is."
@@ -106,6 +112,29 @@ class ValueCheck:
                 self._limits[head] = _limits(head, np.array(-np.inf), np.array(np.inf))
             faults.append(Fault(tuple(row), head.name, what, remedy, is_fatal))
         return faults
+
+
+def _entity_faults(
+    name: str, layout: EntityLayout, cells: np.ndarray, is_used: np.ndarray | bool, label: str
+) -> Iterator[Fault]:
+    """As `ValueCheck.faults`, for a set. Its numbers are taken as they are, whatever the bounds."""
+    leading = cells.shape[:-2]
+    label = label if name == "observation" else f"{label} '{name}'"
+    for index, table in enumerate(layout.tables):
+        rows, counts = layout.rows(cells, index)
+        if np.isfinite(rows).all() and not table.categories:
+            continue
+        owners = np.arange(len(counts)).repeat(counts)
+        is_unknown = (
+            table.has_unknown_category(rows) & np.broadcast_to(is_used, leading).flat[owners]
+        )
+        for is_wrong, what, remedy in (
+            (~np.isfinite(rows).all(1), f"a NaN or infinite {label}", _FIX_IT),
+            (is_unknown, f"an unknown category in its {label}", _RESIZE),
+        ):
+            for owner in owners[is_wrong][:1]:
+                row = tuple(map(int, np.unravel_index(owner, leading)))
+                yield Fault(row, name, what, remedy, True)
 
 
 def non_finite_error(environment: str, field: str, step: int) -> UserError:

@@ -1,6 +1,5 @@
 """Finds a PettingZoo environment's agents, spaces and masks by playing it briefly."""
 
-import copy
 import dataclasses
 import functools
 from typing import Any
@@ -16,10 +15,10 @@ from tfrl.environment.multi_agent.adapters import AgentView, Progress, TurnTakin
 from tfrl.environment.multi_agent.roster import PolicySpaces, Roster, assign_policies
 from tfrl.environment.multi_agent.turns import STATE
 from tfrl.environment.names import with_names
-from tfrl.environment.spec import EnvironmentSpec, observed
+from tfrl.environment.spec import EnvironmentSpec, agent_spaces
 from tfrl.spaces import masks
-from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import MASK_KEY, ObservationSpec
+from tfrl.spaces.pointers import check_sets_exist
 from tfrl.system import seeds
 from tfrl.system.errors import UserError
 from tfrl.system.watchdog import SECONDS_TO_START, watched
@@ -66,8 +65,7 @@ def policy_spaces(
     float_type: str,
 ) -> PolicySpaces:
     try:
-        observations = observed(observation, config, float_type)
-        actions = ActionSpec(copy.deepcopy(action))
+        observations, actions = agent_spaces(config, observation, action, float_type)
     except UserError as error:
         raise UserError(f"For the policy {name}: {error}") from None
     if state is not None:
@@ -128,6 +126,7 @@ def _declared_roster(env: TurnTaking, config: EnvironmentConfig, float_type: str
     policies = tuple(
         policy_spaces(name, *spaces[names.index(name)], state, config, float_type) for name in order
     )
+    check_sets_exist(config.action_entities, [each.observations for each in policies])
     act_at_once = env.is_parallel or bool(env.metadata.get("is_parallelizable"))
     return Roster(agents, tuple(map(order.index, names)), policies, act_at_once)
 

@@ -298,7 +298,7 @@ class GameRunner(EnvRunner):
                 f"{self.roster.agents[turn.agent]} has an {masks.INFO} that its first turns "
                 "lacked, too late to be used. Give it on every turn, or in the observation."
             )
-        if self.spec.mask_source:
+        if self.spec.mask_size:
             self.mask = self._mask_of(turn, must_allow=True)
 
     def _mask_of(self, view: AgentView, must_allow: bool = False) -> np.ndarray:
@@ -306,7 +306,7 @@ class GameRunner(EnvRunner):
         policy = self.roster.policy_of[view.agent]
         _, _, actions, source = self.roster.policies[policy]
         own: Any = True
-        if source:
+        if source or actions.named_pointers:
             own = masks.current_mask(actions, None, view.observation, view.info)
             try:
                 if must_allow:

@@ -33,7 +33,7 @@ class PlainRunner(EnvRunner):
         self._keys = (
             KEYS_OF_NOTE | {"active_actions"} | ({MASK_KEY} if self.expects_no_mask else set())
         )
-        self._has_mask = self.spec.mask_source is not None
+        self._has_mask = self.spec.mask_size > 0
 
     def attach(self, row: Observation, step_cap: float) -> None:
         """Call it after each reset. row: its place in each head of the batch."""

@@ -28,6 +28,7 @@ from tfrl.spaces import masks
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
+from tfrl.spaces.pointers import naming_hint
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
 from tfrl.system.watchdog import watched
 
@@ -221,9 +222,8 @@ class EnvRunner:
             raise UserError(f"{self.name}, at step {self.step_count}: {error}") from error.__cause__
         if isinstance(error, EnvironmentHung):
             raise error
-        raise EnvironmentFailure(
-            f"{self.name} failed at step {self.step_count} of an episode."
-        ) from error
+        failure = f"{self.name} failed at step {self.step_count} of an episode."
+        raise EnvironmentFailure(f"{failure} {naming_hint(self.spec.actions)}".strip()) from error
 
     def _begin_episode(self, start: EpisodeStart) -> None:
         """start: as planned. `self.start` holds the seed that the environment takes."""
@@ -344,7 +344,7 @@ class EnvRunner:
             self.read_mask()
 
     def read_mask(self) -> None:
-        if self.spec.mask_source is None:
+        if not self.spec.mask_size:
             return
         self.mask = masks.current_mask(
             self.spec.actions, self._action_masks, self.raw_observation, self.info

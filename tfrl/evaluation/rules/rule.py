@@ -153,7 +153,7 @@ def copied(value: Any) -> Any:
 
 def own_mask(turn: AgentTurn) -> Any:
     """The mask in the environment's own shape or nesting, as bools where it is one array."""
-    if not turn.spec.mask_source:
+    if not turn.spec.mask_size:
         return None
     hook = masks.find_hook(turn.env, "action_masks")
     given = masks.given_mask(hook, turn.raw_observation, turn.info)

@@ -86,7 +86,7 @@ def evaluation_steps(spec: EnvironmentSpec, episodes: int) -> int:
 
 def _obstacle(network: NetworkConfig, spec: EnvironmentSpec) -> str | None:
     """What keeps the environments in the learner's process, for a message; None if nothing does."""
-    if not plan_network(network, spec.observations).is_dense:
+    if not plan_network(network, spec.observations).runs_in_numpy:
         return "convolutions or your own layer, which act through TensorFlow"
     if spec.is_graph_world:
         return "a graph world"

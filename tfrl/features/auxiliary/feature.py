@@ -164,7 +164,8 @@ def _make_task(
 def _example_steps(network: Network, length: int) -> AuxiliarySteps:
     """Two blank sequences of this length."""
     actions, shape = network.spec.actions, (length, 2)
-    observation = tree_map(tf.constant, network.spec.blank_observation(length + 1, 2))
+    blank = network.spec.blank_observation(length + 1, 2)
+    observation = tree_map(tf.constant, network.spec.observations.padded(blank))
     outputs, activations = network.unroll(
         observation, tf.zeros((2, network.state_size), network.dtype)
     )

@@ -13,6 +13,7 @@ import numpy as np
 
 from tfrl.config.network import NormalizerConfig
 from tfrl.features.novelty.config import NoveltyConfig
+from tfrl.networks.entities.inputs import make_input
 from tfrl.networks.layers.encoders import Embedding, HeadInput, LayerMaker
 from tfrl.networks.moments import RunningMoments
 from tfrl.networks.plan import NetworkPlan
@@ -31,7 +32,7 @@ class NoveltyModel:
         size = config.intrinsic_size
         own = NormalizerConfig(False, config.intrinsic_observation_clip, variance_floor)
         self._config = config
-        self.inputs = {each.head.name: HeadInput(each, own, make.dtype) for each in plan.heads}
+        self.inputs = {each.head.name: make_input(each, own, make.dtype) for each in plan.heads}
         self.normalizers = {}
         for index, head in enumerate(self.inputs.values()):
             # Each entry is standardised alone, even pixels and categories, so rare ones stand out.
@@ -85,7 +86,9 @@ class EpisodicNoveltyModel(NoveltyModel):
         parts = []
         for name, head in sorted(self.inputs.items()):
             values = observation[name]
-            if head.plan.head.dtype.kind == "f":  # Whole numbers repeat exactly.
+            if entities := head.plan.head.entities:
+                values = np.array([entities.digest(each) for each in values])
+            elif head.plan.head.dtype.kind == "f":  # Whole numbers repeat exactly.
                 widths = cell_widths(_variances(head), self._config.novelty_resolution)
                 values = np.rint(values / widths) * widths + 0.0  # Adding 0 turns -0 into 0.
             parts.append(np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8))

@@ -57,6 +57,8 @@ class Estimator(NamedTuple):
     normalization: str = "none"
     has_excess: bool = False
     has_joint_layer: bool = False
+    has_options: bool = False
+    """Its outputs begin with one for each option, so that those of a set can be its entities'."""
     group: Group | None = None
     original: Estimator | None = None
     """Set in a target network: the estimator that it follows."""
@@ -94,7 +96,7 @@ class NetworkMaker:
         self.name, self.settings, self.actions, self._spec = name, settings, spec.actions, spec
         self.dtype = spec.observations.float_type
         self.is_dense = is_dense
-        """Whether all inputs are vectors, which neither convolutions nor a user's layer encode."""
+        """Whether all inputs are vectors: no set, and none for convolutions or a user's layer."""
         self.estimators: dict[str, Estimator] = {}
 
     def estimator(self, name: str, size: int, **options: Any) -> Estimator:
@@ -169,6 +171,11 @@ class Declaration:
         width = actions.logit_count + 2 * actions.number_count
         policy = _checked("policy", self.networks.policy(trial), width)
         self.acting = list(dict.fromkeys(trial.names))
+        if actions.named_pointers and not any(self.estimators[k].has_options for k in self.acting):
+            raise UserError(
+                f"{make.name} cannot choose among entities. Declare the estimator that gives its "
+                "logits with has_options=True, or use PPO or DQN."
+            )
         _checked("value", self.networks.value(trial, policy), 1)
         self.valuing = list(dict.fromkeys(trial.names))
         """Those that `policy` and `value` run between them."""

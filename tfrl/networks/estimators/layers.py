@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tfrl.environment.groups import Group
+from tfrl.networks.entities.pointers import PointerHead, dense_outputs
 from tfrl.networks.estimators.declaration import Estimator
 from tfrl.networks.estimators.hyperspherical import HypersphericalBody
 from tfrl.networks.layers.encoders import HeadInput, Layers, NormalizedDense, built
@@ -32,8 +36,14 @@ class DenseBody:
             else NormalizedDense(make, each, activation, kind)
             for each in sizes
         ]
-        self.head = make.dense(estimator.size, None, estimator.gain)
+        actions, size = parts.spec.actions, estimator.size
+        has_pointers = estimator.has_options and actions.pointers
+        own = dense_outputs(actions, size) if has_pointers else size
+        self.head = make.dense(own, None, estimator.gain)
         built([*self.hidden, self.head], (width,))
+        self.pointers = None
+        if has_pointers:
+            self.pointers = PointerHead(parts, size, (width, *sizes)[-1], estimator.gain)
 
     def __call__(
         self, features: tf.Tensor, batch_moments: bool, is_counted: tf.Tensor | None
@@ -45,13 +55,23 @@ class DenseBody:
             found.append(layer(found[-1], *options))
         return [*found, self.head(found[-1])]
 
-    def in_numpy(self) -> ArrayFunction:
-        return numpy_dense([*self.hidden, self.head])
+    def in_numpy(self) -> Callable[..., np.ndarray]:
+        """It takes the features and, if it has pointers, the embeddings of the entities."""
+        if not self.pointers:
+            return numpy_dense([*self.hidden, self.head])
+        parts = numpy_dense(self.hidden), numpy_dense([self.head])
+        return functools.partial(_with_pointers, *parts, self.pointers.in_numpy(numpy_dense))
+
+
+def _with_pointers(
+    hidden: ArrayFunction, head: ArrayFunction, pointers: PointerHead, x: np.ndarray, embedded: Any
+) -> np.ndarray:
+    return pointers(head(x := hidden(x)), x, embedded)
 
 
 class EstimatorLayers:
     """Vectors go straight to the body, since goals and actions matter only beside the state.
-    Images and a user's layer get a tower first. Either also bypasses any recurrent core.
+    Images, sets and a user's layer get a tower first. Either also bypasses any recurrent core.
     """
 
     def __init__(self, parts: NetworkParts, estimator: Estimator, holds_core: bool) -> None:
@@ -87,6 +107,10 @@ class EstimatorLayers:
         )
 
     @property
+    def pointers(self) -> PointerHead | None:
+        return self.body.pointers if isinstance(self.body, DenseBody) else None
+
+    @property
     def blocks(self) -> dict[str, Layers]:
         """The layers by their names in checkpoints."""
         body, blocks = self.body, self.tower.blocks if self.tower else {}
@@ -96,6 +120,7 @@ class EstimatorLayers:
             blocks |= {"hidden": body.hidden, "head": [body.head]}
         else:
             blocks = {"encoder_0": body.hidden[:1], "hidden": body.hidden[1:], "head": [body.head]}
+        blocks["pointers"] = [self.pointers] if self.pointers else []
         blocks["core"] = [self.core.cell] if self.core else []
         return {name: layers for name, layers in blocks.items() if layers}
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from optree import tree_map
 
 from tfrl.networks.estimators.declaration import NUMPY, Declaration, Estimator
 from tfrl.networks.estimators.hyperspherical import HypersphericalBody
@@ -21,7 +22,7 @@ from tfrl.networks.model import (
     Outputs,
     PolicyModel,
 )
-from tfrl.networks.numpy_policy import numpy_cell
+from tfrl.networks.numpy_policy import NumpyTower, numpy_cell
 from tfrl.spaces.actions import MASKED_LOGIT, ActionSpec
 from tfrl.system.errors import UserError
 from tfrl.system.lazy import tf
@@ -138,6 +139,9 @@ class GraphView:
     def run(self, estimator: Estimator, action: Any, batch_moments: bool) -> tf.Tensor:
         own = self._model.layers[estimator.name]
         *found, output = own.body(self._joined(estimator, action), batch_moments, self.is_counted)
+        if own.tower and own.pointers:
+            embedded = tree_map(self._picked, own.tower.embedded(self._prepared))
+            output = own.pointers(output, found[-1], embedded)
         encoded = own.tower.encode(self._prepared) if own.tower else found[:2][-1]
         self.features.append(Features(encoded, found[-1]))
         return output
@@ -165,9 +169,14 @@ class GraphView:
         parts = model.layers[estimator.name].read(prepared)
         if model.state_size:
             parts.append(_rows(self.unrolled(model.declared.core_owners[estimator.name])[0]))
-        if self._pick:
-            parts = [_rows(self._pick(prepared.unflattened(each))) for each in parts]
+        parts = [self._picked(each) for each in parts]
         return tf.concat(parts if action is None else [*parts, action], axis=1)
+
+    def _picked(self, rows: tf.Tensor) -> tf.Tensor:
+        """The excerpt's own, of rows [T * B, ...]."""
+        if not self._pick:
+            return rows
+        return tf.reshape(self._pick(self._prepared.unflattened(rows)), (-1, *rows.shape[1:]))
 
 
 def _rows(values: tf.Tensor) -> tf.Tensor:
@@ -188,6 +197,8 @@ class _NumpyEstimators:
             name: ([places.index(head) for head in layers[name].head_names], layers[name].columns)
             for name in (*needed, *model.state_columns)
         }
+        self.towers = {k: NumpyTower(tower) for k in self.inputs if (tower := layers[k].tower)}
+        self.pointing = {name for name in needed if layers[name].pointers}
         self.cores = {
             name: (numpy_cell(core), core.size, columns)
             for name, columns in model.state_columns.items()
@@ -216,6 +227,7 @@ class _NumpyView:
         self._model, self._heads, size = model, inputs, model.history_size
         self._history = [context[:, :size].astype(inputs[0].dtype)] if size else []
         self.mask = mask if model.has_mask and mask.size else None
+        self._encoded: dict[str, Any] = {}
         self._remembered, states = {}, []
         for name, (cell, width, columns) in model.cores.items():
             states.append(cell(_joined(self._read(name)), state[:, columns]))
@@ -226,11 +238,19 @@ class _NumpyView:
         model, parts = self._model, self._read(estimator.name)
         if self._remembered:
             parts.append(self._remembered[model.core_owners[estimator.name]])
-        return model.bodies[estimator.name](_joined(parts if action is None else [*parts, action]))
+        features = _joined(parts if action is None else [*parts, action])
+        if estimator.name in model.pointing:
+            return model.bodies[estimator.name](features, self._encoded[estimator.name][1])
+        return model.bodies[estimator.name](features)
 
     def _read(self, name: str) -> list[np.ndarray]:
         places, columns = self._model.inputs[name]
-        seen = _joined([self._heads[each] for each in places])
+        heads = [self._heads[each] for each in places]
+        if tower := self._model.towers.get(name):
+            if name not in self._encoded:
+                self._encoded[name] = tower.encode(heads)
+            return [self._encoded[name][0], *self._history]
+        seen = _joined(heads)
         return [seen if columns is None else seen[:, columns], *self._history]
 
 

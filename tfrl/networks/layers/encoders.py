@@ -61,6 +61,14 @@ class HeadInput:
         columns = tf.reshape(self.unnormalized(values), (-1, self.moments.mean.shape[0]))
         return moments_of(columns, tf.repeat(is_live, columns.shape[0] // is_live.shape[0]))
 
+    def make_encoder(self, width: int, activation: str, make: LayerMaker) -> Layers:
+        """The built layers for the head: any convolutions, then a dense layer of this width."""
+        layers = []
+        if self.plan.keeps_grid:
+            layers += _CONVOLUTIONS[self.plan.encoder](make, *self.shape[:2])
+            layers.append(keras.layers.Flatten("channels_last", dtype=make.dtype))
+        return built([*layers, make.dense(width, activation)], self.shape)
+
     def unnormalized(self, values: tf.Tensor) -> tf.Tensor:
         head = self.plan.head
         if head.kind == "category":
@@ -197,15 +205,6 @@ _CONVOLUTIONS: dict[str, Callable[[LayerMaker, int, int], Layers]] = {
 }
 
 
-def make_encoder(head: HeadInput, width: int, activation: str, make: LayerMaker) -> Layers:
-    """The built layers for one head: any convolutions, then a dense layer of this width."""
-    layers = []
-    if head.plan.keeps_grid:
-        layers += _CONVOLUTIONS[head.plan.encoder](make, *head.shape[:2])
-        layers.append(keras.layers.Flatten("channels_last", dtype=make.dtype))
-    return built([*layers, make.dense(width, activation)], head.shape)
-
-
 def built(layers: Layers, input_shape: tuple[int, ...]) -> Layers:
     """Builds a chain of layers for this input shape, without the batch axis, and returns it."""
     shape = (None, *input_shape)
@@ -233,7 +232,7 @@ class Embedding:
         """sizes: the encoders' width, then each layer's. views: observations for each call."""
         first, *hidden, last = sizes
         self._inputs = inputs
-        self._encoders = {k: make_encoder(each, first, "relu", make) for k, each in inputs.items()}
+        self._encoders = {k: each.make_encoder(first, "relu", make) for k, each in inputs.items()}
         dense = [*(make.dense(size, "relu") for size in hidden), make.dense(last, None)]
         self._dense = built(dense, (first * len(inputs) * views,))
         self.layers: Layers = [each for part in (*self._encoders.values(), dense) for each in part]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tfrl.networks.layers.encoders import Layers, apply, built, make_encoder
+from tfrl.networks.entities.encoder import Entities
+from tfrl.networks.layers.encoders import Layers, apply, built
 from tfrl.networks.layers.recurrent import RecurrentCore
 from tfrl.networks.layers.user_layer import make_user_layer, user_input
 from tfrl.networks.model import NetworkInputs, NetworkParts
@@ -24,7 +25,7 @@ class Tower:
             make.user_layers.append((self.user_layer, self._modes, list(inputs)))
         else:
             for name, head in inputs.items():
-                self.encoders[name] = make_encoder(head, sizes[0], plan.activation, make)
+                self.encoders[name] = head.make_encoder(sizes[0], plan.activation, make)
             width, sizes = sizes[0] * len(inputs), sizes[1:]
         width += history_size
         self.core = None
@@ -74,9 +75,20 @@ class Tower:
             prepared.encoded[id(self.encoders)] = self._encode(prepared)
         return prepared.encoded[id(self.encoders)]
 
+    def embedded(self, prepared: NetworkInputs) -> dict[str, Entities]:
+        """The embeddings of each set's entities, computed once for these inputs."""
+        if (key := (id(self.encoders), "entities")) not in prepared.encoded:
+            sets = (name for name in self.encoders if isinstance(prepared.heads[name], Entities))
+            prepared.encoded[key] = {k: self.encoders[k][0].embed(prepared.heads[k]) for k in sets}
+        return prepared.encoded[key]
+
     def _encode(self, prepared: NetworkInputs) -> tf.Tensor:
         if (layer := self.user_layer) is None:
-            encoded = [apply(own, prepared.heads[name]) for name, own in self.encoders.items()]
+            sets = self.embedded(prepared)
+            encoded = [
+                own[0].pool(sets[name]) if name in sets else apply(own, prepared.heads[name])
+                for name, own in self.encoders.items()
+            ]
             return tf.concat(encoded, axis=1)
         inputs = user_input({name: prepared.heads[name] for name in self._head_names})
         output = layer(inputs, training=prepared.training)

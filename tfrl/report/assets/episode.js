@@ -54,7 +54,8 @@ class EpisodeView {
     this.painters = [];
     const plots = new EpisodePlots(data, goTo), inputs = data.inputs && new InputsView(data, goTo);
     const rules = data.actions.filter((action) => action.rule).map((action) => new RuleView(action, data.inputs));
-    this.parts = [plots, ...(inputs ? [inputs] : []), ...rules];
+    const sets = (data.entities ?? []).map((table) => new EntitiesView(table));
+    this.parts = [plots, ...sets, ...(inputs ? [inputs] : []), ...rules];
     const screens = [this.screen(), ...data.heatmaps.map((map, i) => this.heatmap(map, other?.heatmaps[i])), this.text()];
     this.node = make("article.episode", {},
       make("header", {},
@@ -68,12 +69,13 @@ class EpisodeView {
           close && make("button.close", { onclick: close }, "Close"))),
       make("div.stage", {},
         make("div.screens", {}, screens, data.images?.map((image) => this.image(image))),
-        !screens.some(Boolean) && make("p.hint", {}, "No pictures were drawn of this episode."),
+        !screens.some(Boolean) && !sets.length && make("p.hint", {}, "No pictures were drawn of this episode."),
         data.isPastLiveCapture && make("p.hint", {},
           "This episode has no screens: they are captured live, and only in an evaluation's first episodes."),
         this.status,
         playedBy && make("p.hint", {}, "The opponent chose this action. Values, probabilities, effects and rules are this run's, had it been in this seat."),
         data.infos.length > 0 && this.info,
+        sets.map((each) => each.node),
         inputs?.why,
         inputs?.node ?? make("p.hint.unrecorded", {}, "This episode was recorded without its observations and masks."),
         !data.isWhole && make("p.hint", {}, `Only the first ${figure(this.length)} decisions were kept.`),

@@ -10,7 +10,7 @@ from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.observations import ObservationHead, ObservationSpec
 from tfrl.stats.input_ranges import Range, Ranges
 from tfrl.stats.pictures.heatmaps import FrameInputs
-from tfrl.stats.pictures.inspector import Inspector
+from tfrl.stats.pictures.inspector import Inspector, work_of
 
 MAX_INPUTS = 1024
 MEMORY, HISTORY = "memory", "last action and reward"
@@ -25,7 +25,7 @@ _WORTH_AN_AXIS = 0.2
 
 
 class Input(NamedTuple):
-    """One entry of the observation, or a whole image."""
+    """One entry of the observation, a whole image, or one feature of all of a set's entities."""
 
     head: str
     entry: int | None
@@ -97,9 +97,9 @@ class Questioner:
         self.heads = {head.name: head for head in spec.observations.heads}
         self.history_size = spec.context.history_size
         self.decisions, self.episode, self.masks, self.critic = decisions, episode, masks, critic
-        self.row_budget = min(
-            _MAX_ROWS, _MAX_ELEMENTS // sum(head.size for head in self.heads.values())
-        )
+        self.row_budget = min(_MAX_ROWS, _MAX_ELEMENTS // work_of(spec.observations))
+        self.pointers = [each.action.columns.start for each in spec.actions.named_pointers]
+        """The components that choose among entities."""
 
     def spaced_steps(self, most: int) -> np.ndarray:
         length = len(self.masks)
@@ -115,6 +115,9 @@ class Questioner:
         """The decisions [N, logits + numbers] at steps [N], with each change's values [N, ...]."""
         observation, state = self.episode.take(steps)
         for (name, entry), values in changes.items():
+            if layout := self.heads[name].entities:
+                observation[name] = layout.with_feature(observation[name], entry or 0, values)
+                continue
             frames = self.heads[name].frames(observation[name])
             frames[..., slice(None) if entry is None else entry] = values[:, None]
         if cleared == HISTORY:
@@ -145,7 +148,8 @@ def measure_effects(questioner: Questioner, inputs: list[Input], ranges: Ranges)
     distance, actual = questioner.decisions.distance, questioner.ask(steps, {})
     effects = []
     for each, values in zip(inputs, usual, strict=True):
-        seen = questioner.heads[each.head].frames(questioner.episode.observation[each.head][steps])
+        head, seen = questioner.heads[each.head], questioner.episode.observation[each.head][steps]
+        seen = head.entities.rows(seen)[0][None] if head.entities else head.frames(seen)
         if ((seen if each.entry is None else seen[..., each.entry]) == values[:, None, None]).all():
             effects.append(distance(actual, actual))  # Exactly 0, however the network rounds.
             continue
@@ -162,12 +166,14 @@ def measure_effects(questioner: Questioner, inputs: list[Input], ranges: Ranges)
 
 def _usual_values(head: ObservationHead, entry: int | None, own: Range) -> np.ndarray:
     """[values], or [values, entries] for an image. Categories have no order, so any may matter."""
-    if head.kind == "category":
+    if head.kind == "category" or (head.entities and entry in head.entities.nodes.categories):
         count = int(own.high[entry] - own.low[entry]) + 1
         chosen = np.random.default_rng(0).choice(count, min(count, _MAX_CATEGORIES), replace=False)
         return own.low[entry] + chosen
     own = own if entry is None else own.of_entry(entry)
     values = np.array([own.around_mean(each) for each in _USUAL])
+    if head.entities:
+        return values
     return (values if head.dtype.kind == "f" else values.round()).astype(head.dtype)
 
 
@@ -185,8 +191,10 @@ class RuleMap(NamedTuple):
 
 def rule_maps(questioner: Questioner, effects: Effects, ranges: Ranges) -> list[RuleMap]:
     """The other inputs are those of some of the episode's steps, over which it averages."""
-    is_entry = np.array([each.entry is not None for each in effects.inputs])
+    heads = questioner.heads
+    is_entry = [each.entry is not None and not heads[each.head].entities for each in effects.inputs]
     importances = effects.values.mean(0).T * is_entry
+    importances[questioner.pointers] = 0  # An index means another entity at each step.
     maps = []
     for component in np.flatnonzero(importances.max(1) > 0)[:MAX_RULES].tolist():
         own = importances[component]

@@ -58,13 +58,16 @@ def explain(
     decisions = Decisions(spec.actions, steps.policy)
     questioner = Questioner(spec, critic, decisions, decided, masks)
     effects = measure_effects(questioner, inputs_of(spec.observations), ranges)
+    maps = _heatmaps(spec, whole, frames, critic, ranges, axes) if frames else []
+    if frames and spec.actions.named_pointers:
+        maps.insert(0, heatmaps.entity_heatmap(spec.actions, steps, frames))
     return Explanation(
         ranges,
         bool(training_ranges),
         critic.values(*decided) if trace.summary.get("source") == "train" else steps.value,
         effects,
         rule_maps(questioner, effects, ranges),
-        _heatmaps(spec, whole, frames, critic, ranges, axes) if frames else [],
+        maps,
     )
 
 
@@ -80,6 +83,8 @@ def _heatmaps(
     supplied = None if axes.are_chosen else heatmaps.environment_heatmap(frames)
     steps, seen = [frame.step for frame in frames], episode.observation
     views = episode.take(steps)
+    if not spec.observations.arrays:  # A set has no axes to sweep.
+        return [supplied] if supplied else []
 
     def heatmap_of(field: ScalarField, views: FrameInputs, dimensions: tuple[int, ...]) -> Heatmap:
         if not axes.are_chosen and (cell_heatmap := heatmaps.map_heatmap(frames, views, field)):

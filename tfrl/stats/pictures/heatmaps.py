@@ -1,5 +1,6 @@
 """Chooses and computes an episode's heatmaps: one grid of numbers for each frame."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -7,9 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from optree import tree_map
 
+from tfrl.environment.episodes import Steps
 from tfrl.environment.screens.frame_capture import Frame, MapCells
 from tfrl.experience.batch import concatenate
+from tfrl.spaces.actions import ActionSpec
 from tfrl.spaces.observations import Observation, ObservationHead
+from tfrl.stats.episode_log import option_ratings
 from tfrl.stats.input_ranges import Range
 
 _SALIENCY = "Input saliency"
@@ -83,6 +87,23 @@ def environment_heatmap(frames: list[Frame]) -> Heatmap | None:
     if len(grids) < len(frames) or len({grid.shape for grid in grids}) != 1:
         return None
     return Heatmap("Heatmap", np.stack(grids))
+
+
+def entity_heatmap(actions: ActionSpec, steps: Steps, frames: list[Frame]) -> Heatmap:
+    """How the first pointer rated each entity, laid out in rows, with a marker on its choice."""
+    head = actions.named_pointers[0].action
+    times = np.minimum([frame.step for frame in frames], len(steps.policy) - 1)
+    ratings = option_ratings(actions, head, steps.policy[times])
+    count = int(np.isfinite(ratings).any(0).nonzero()[0].max(initial=0)) + 1
+    columns = math.ceil(math.sqrt(count))
+    rows = -(-count // columns)
+    grids = np.full((len(frames), rows * columns), np.nan, np.float32)
+    grids[:, :count] = ratings[:, :count]
+    row, column = np.divmod(steps.action.choices[times, head.columns.start], columns)
+    markers = np.stack([(column + 0.5) / columns, (row + 0.5) / rows], axis=1)
+    title = f"{'Q-value' if actions.has_q_values else 'Probability'} of each entity"
+    labels = tuple(map(str, range(count)))
+    return Heatmap(title, grids.reshape(-1, rows, columns), markers, labels=labels)
 
 
 def map_heatmap(frames: list[Frame], views: FrameInputs, critic: ScalarField) -> Heatmap | None:

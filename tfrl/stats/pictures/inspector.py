@@ -12,11 +12,12 @@ from tfrl.networks.numpy_policy import NumpyPolicy, runs_in_numpy
 from tfrl.networks.variables import Weights, assign
 from tfrl.spaces.actions import MASKED_LOGIT
 from tfrl.spaces.context import CONTEXT
-from tfrl.spaces.observations import Observation
+from tfrl.spaces.observations import Observation, ObservationSpec
 from tfrl.stats.pictures.heatmaps import FrameInputs, ScalarField
 from tfrl.system.lazy import tf
 
 _CHUNK_ELEMENTS = 1 << 21
+_WORK_OF_A_SET = 32
 
 
 class Inspector:
@@ -28,8 +29,7 @@ class Inspector:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        inputs = sum(head.size for head in network.spec.observations.heads)
-        self._rows = max(1, _CHUNK_ELEMENTS // max(inputs, 128))
+        self._rows = max(1, _CHUNK_ELEMENTS // max(work_of(network.spec.observations), 128))
         self.feature_map_titles = list(network.feature_maps)
         # One policy of several lacks the others' heads, which novelty reads too.
         self.has_intrinsic_reward = network.intrinsic is not None and (
@@ -85,7 +85,7 @@ class Inspector:
     def _unroll(self, observation: Observation, restarts: np.ndarray, states: np.ndarray) -> None:
         """Fills states [T + 1, S] from its first row. restarts: bool [T]."""
         for rows in self._chunks(len(restarts)):
-            sequence = {name: tf.constant(each[rows, None]) for name, each in observation.items()}
+            sequence = _tensors(self._network, observation, (rows, None))
             first, resets = tf.constant(states[rows.start][None]), tf.constant(restarts[rows, None])
             outputs = self._network(sequence, first, restarts=resets, actor=False)
             states[1:][rows] = outputs.states[:, 0]
@@ -113,7 +113,7 @@ class Inspector:
                 seen = {name: each[rows] for name, each in observation.items()}
                 return policy(seen, mask[rows], state[rows])[critic]
             legal = tf.constant(mask[None, rows]) if mask.size else None
-            step, memory = _one_step(observation, rows), tf.constant(state[rows])
+            step, memory = _one_step(self._network, observation, rows), tf.constant(state[rows])
             return self._network(step, memory, legal, actor=not critic, critic=critic)[critic][0]
 
         return np.concatenate([of_rows(rows) for rows in self._chunks(len(state))])
@@ -137,7 +137,7 @@ class Inspector:
         """The sum of the outputs' gradients by one head. outputs: of one step, for these rows."""
         parts = []
         for rows in self._chunks(len(seen[head])):
-            step = _one_step(seen, rows)
+            step = _one_step(self._network, seen, rows)
             image = step[head] = tf.cast(step[head], self._network.dtype)
             with tf.GradientTape(persistent=True) as tape:
                 tape.watch(image)
@@ -153,7 +153,9 @@ class Inspector:
         """The heatmap [N, rows, columns] that an optional feature has added under `title`."""
         maps = []
         for rows in self._chunks(len(state)):
-            _, trunk = self._network.unroll(_one_step(observation, rows), tf.constant(state[rows]))
+            _, trunk = self._network.unroll(
+                _one_step(self._network, observation, rows), tf.constant(state[rows])
+            )
             maps.append(self._network.feature_maps[title](trunk.features))
         return np.concatenate(maps)
 
@@ -177,7 +179,10 @@ class _IntrinsicField:
     def values(self, observation: Observation, state: np.ndarray) -> np.ndarray:
         steps, parts = state[:, 0].astype(int), []
         for rows in self._inspector._chunks(len(steps)):
-            before, after = _one_step(self._episode, steps[rows]), _one_step(observation, rows)
+            before, after = (
+                _one_step(self._network, self._episode, steps[rows]),
+                _one_step(self._network, observation, rows),
+            )
             parts.append(self._network.intrinsic_reward(before, after))
         if not self._intrinsic.is_episodic:
             return np.concatenate(parts)
@@ -192,8 +197,18 @@ class _IntrinsicField:
         )
 
 
-def _one_step(observation: Observation, rows: slice | np.ndarray) -> Observation:
-    return {name: tf.constant(values[None, rows]) for name, values in observation.items()}
+def work_of(observations: ObservationSpec) -> int:
+    """One observation's cost, in entries. Each of a set's entities has hidden layers of its own."""
+    return sum(head.size * (_WORK_OF_A_SET if head.entities else 1) for head in observations.heads)
+
+
+def _tensors(network: Network, observation: Observation, index: Any) -> Observation:
+    part = {name: values[index] for name, values in observation.items()}
+    return {k: tf.constant(v) for k, v in network.spec.observations.padded(part).items()}
+
+
+def _one_step(network: Network, observation: Observation, rows: slice | np.ndarray) -> Observation:
+    return _tensors(network, observation, (None, rows))
 
 
 def _unit_peak(gradient: tf.Tensor) -> np.ndarray:

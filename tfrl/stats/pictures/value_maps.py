@@ -102,7 +102,7 @@ class ValueMaps:
     def _usual_ends(self, ranges: Ranges) -> Observation:
         """Two observations, between which nearly all of training's lie."""
         ends = {}
-        for head in self._spec.observations.heads:
+        for head in self._spec.observations.arrays:
             values = np.array([ranges[head.name].around_mean(each) for each in (-3, 3)])
             values = values if head.dtype.kind == "f" else values.round()
             frames = values[:, None].repeat(self._spec.observations.frame_stack, 1)

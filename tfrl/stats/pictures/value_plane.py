@@ -193,7 +193,7 @@ def _most_influential(
 
 
 def _entries(spec: ObservationSpec) -> list[tuple[ObservationHead, int]]:
-    return [(head, entry) for head in spec.heads for entry in range(math.prod(head.frame_shape))]
+    return [(head, entry) for head in spec.arrays for entry in range(math.prod(head.frame_shape))]
 
 
 def _dimension(

@@ -183,7 +183,8 @@ def fit_normalizers(
             own = [e for e in episodes if _fills(network, name, e)] or episodes
             values = np.concatenate([each.observation[name][:-1] for each in own])
             for part in np.array_split(values, 1 + values.nbytes // (16 << 20)):
-                moments.merge(head.batch_moments(tf.constant(part), tf.ones(len(part), tf.bool)))
+                seen = tf.constant(network.spec.observations.padded({name: part})[name])
+                moments.merge(head.batch_moments(seen, tf.ones(len(part), tf.bool)))
             # What the teacher never varied would be magnified without limit once the agent does.
             mean, variance = moments.mean.numpy(), moments.variance.numpy()
             is_constant = (variance <= 1e-12 * mean**2) & freezes

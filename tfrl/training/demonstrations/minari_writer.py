@@ -17,8 +17,8 @@ from tfrl.environment.backends.base import step_components
 from tfrl.environment.opening.extras import require_extra
 from tfrl.evaluation.rules.playing import Played, RulePlayer
 from tfrl.evaluation.rules.rule import agents_of
-from tfrl.spaces.nesting import CHOICES, assemble, leaves, pick
-from tfrl.spaces.observations import MASK_KEY, is_text
+from tfrl.spaces.nesting import CHOICES, assemble, is_text, leaves, pick
+from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError
 from tfrl.system.masking import masked, secrets_in
 from tfrl.training.demonstrations.minari_dataset import AGENT_KEY, import_minari, places_of_agents

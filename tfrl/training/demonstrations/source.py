@@ -69,6 +69,11 @@ class DemonstrationSource:
                 f"--central_critic reads the environment's state(), which {entry} does not hold. "
                 "Drop that, or give a rule."
             )
+        if sets := self._spec.observations.sets:
+            raise UserError(
+                f"'{sets[0].name}' is a set, which {entry} cannot hold in columns of a fixed "
+                "number. Give a rule or a run's folder."
+            )
         if entry.endswith(".npz"):
             raise UserError(f"{entry} is no CSV file. For a run's own copy, name its source again.")
         logged: Iterable[LoggedEpisode]
