@@ -169,3 +169,15 @@ def test_a_games_report_shows_the_rating_the_rates_and_whose_turn_it_is(page, tr
     expect(page.locator(".turn")).to_contain_text("the end")
     page.locator(".agent", has_text=log[1]["agent"]).click()
     expect(page.locator("#scrubber")).to_have_value("1")
+
+
+def test_the_table_of_entities_follows_the_step_and_marks_the_choice(page, train):
+    dispatch = {"env_type": "examples/dispatch.py:Dispatch", "action_entities": "observation"}
+    run = train(**dispatch, show_episodes="best")
+    open_report(page, run)
+    log = rows(open_episode(page, run) / "episode.log")
+    for step in (0, 30):
+        page.locator("#scrubber").fill(str(step))
+        expect(page.locator(".entities tbody tr")).to_have_count(len(log[step]["observation"]))
+        expect(page.locator(".entities .chosen td").first).to_have_text(str(log[step]["action"]))
+    expect(page.locator(".entities th").last).to_have_text("weight")

@@ -91,7 +91,9 @@ def train(
         # Prepare all else that may refuse the run. Nothing is written yet.
         test_spec = environments.test_spec(config, spec, supervisor)
         _announce(folder, resolved, spec, backend, resumed)
-        processes = training_processes(config, spec, backend, resumed, parallel)
+        processes = training_processes(
+            config, spec, backend, resumed, parallel, bool(caller.listener)
+        )
         if processes.number:
             purpose = ", for validation" if processes.only_evaluate else ""
             log.info(f"  Worker processes: {processes.number}{purpose}")

@@ -16,7 +16,7 @@ from tfrl.evaluation.episode import EvalPolicy
 from tfrl.evaluation.plan import EvalPlan
 from tfrl.evaluation.remote import EvalWorkerLike
 from tfrl.evaluation.worker import EvalWorker
-from tfrl.execution.processes.count import Processes, trains_in_processes
+from tfrl.execution.processes.count import Processes
 from tfrl.execution.processes.pool import (
     ProcessEvalWorker,
     ProcessRollouts,
@@ -85,9 +85,7 @@ class ThreadExecutor(contextlib.ExitStack):
             agent = _agent_for(global_agent, each.thread, len(assignments))
             processes = self._processes[share.start : share.stop][: len(each.environments)]
             if processes and may_use_vector_form(agent.spec):
-                processes = (
-                    processes[:1] if trains_in_processes(agent.spec, agent.config.run) else []
-                )
+                processes = processes[:1]
             elsewhere = functools.partial(ProcessRollouts, processes) if processes else None
             workers.append(make_worker(agent, each, self._supervisor, self, elsewhere))
             workers[-1].sync()

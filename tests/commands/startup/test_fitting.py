@@ -47,6 +47,27 @@ def test_the_general_preset_adds_environments_that_have_proved_independent(name,
     assert (config.run.environment_count, config.batches.batch_size) == shape
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({}, (0.9, 0.5, 32)),
+        ({"gamma": 0.99, "environment_count": 2}, (0.99, 0.5, 2)),
+        ({"env_kwargs": {"arrivals": 200}}, (0.99, 0.95, 32)),
+    ],
+)
+def test_short_episodes_that_choose_among_entities_get_a_short_horizon(flags, expected):
+    task = {"env_type": "examples/dispatch.py:Dispatch", "action_entities": "observation"} | flags
+    spec = spec_of(**task)
+    findings = survey(spec, Neighbours.SAME_PROCESS)
+    resolved = fit_to_spaces(resolve(task), spec, task)
+    config = fit_to_survey(resolved, task, with_findings(spec, findings), findings).config
+    assert (
+        config.returns.gamma,
+        config.returns.gae_lambda,
+        config.run.environment_count,
+    ) == expected
+
+
 def test_very_short_episodes_are_validated_in_numbers(tmp_path):
     flags = {k: v for k, v in QUICK.items() if k != "validation_episode_count"}
     flags |= env("Wage", length=1) | {"save_interval_step": 160}

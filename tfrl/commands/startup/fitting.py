@@ -8,16 +8,18 @@ import numpy as np
 
 from tfrl.commands.startup import contract, games, preflight
 from tfrl.config.network import NormalizerConfig
-from tfrl.config.run import GENERAL_PRESET
 from tfrl.environment.contract import verdict
 from tfrl.environment.contract.survey import Findings, Neighbours
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.runs.settings.general_preset import with_more_environments
+from tfrl.runs.settings.general_preset import (
+    for_short_episodes,
+    general_settings,
+    with_more_environments,
+)
 from tfrl.runs.settings.memory import check_before_probing, check_fits_memory
 from tfrl.runs.settings.resolve import Resolved, with_general_preset
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.settings.validation import validate
-from tfrl.system.errors import UserError
 from tfrl.system.seeds import Purpose
 
 _MOST_VALIDATION_EPISODES = 1000
@@ -28,8 +30,10 @@ def fit_to_spaces(
     resolved: Resolved, spec: EnvironmentSpec, flags: Collection[str] = ()
 ) -> Resolved:
     """Applies the general preset, if the run takes it. flags: those that the user gave."""
-    check = functools.partial(_check, spec=spec)
-    return with_general_preset(games.fit_novelty(resolved, flags, spec), spec, check)
+    resolved, check = games.fit_novelty(resolved, flags, spec), functools.partial(_check, spec=spec)
+    if resolved.explicit is None:
+        return resolved
+    return with_general_preset(resolved, general_settings(resolved.config, spec), check)
 
 
 def fit_to_survey(
@@ -44,27 +48,28 @@ def fit_to_survey(
     chosen = {*flags, *(k for k, v in resolved.origins.items() if not v.endswith("'s defaults"))}
     changes = {name: value for name, value in wanted.items() if name not in chosen}
     resolved = resolved.with_flags("the environment's scale", changes)
-    return _with_more_environments(resolved, flags, spec)
+    general = _general_after_survey(resolved, spec, findings)
+    return with_general_preset(resolved, general, functools.partial(_check, spec=spec))
 
 
-def _with_more_environments(
-    resolved: Resolved, flags: Collection[str], spec: EnvironmentSpec
-) -> Resolved:
+def _general_after_survey(
+    resolved: Resolved, spec: EnvironmentSpec, findings: Findings
+) -> dict[str, Any]:
     """The part of the general preset that must wait for the survey."""
-    config, general = resolved.config, f"preset {GENERAL_PRESET}"
-    given = {k for k, v in resolved.origins.items() if v != general and "'s defaults" not in v}
+    config, outcome = resolved.config, findings.recording.outcome
+    paid_share = np.count_nonzero(outcome[:, 1]) / len(outcome)
+    settings = for_short_episodes(config, spec, _episode_lengths(findings), paid_share)
     # A simulator that does not repeat, or that writes or waits, may be one real thing.
     is_independent = spec.is_repeatable and not (spec.interference or spec.reaches_out)
     is_compared = contract.training_neighbours(config) is not Neighbours.NONE
-    is_free = resolved.is_general and _SHAPE_ROLLOUTS.isdisjoint({*flags, *given})
-    if not (is_free and is_independent and is_compared):
-        return resolved
-    changed = resolved.with_flags(general, with_more_environments(config, spec))
-    try:
-        _check(changed.config, spec)
-    except UserError:
-        return resolved
-    return changed
+    is_free = _SHAPE_ROLLOUTS.isdisjoint(resolved.explicit or ())
+    may_add = is_free and is_independent and is_compared
+    return settings | (with_more_environments(config, spec) if may_add else {})
+
+
+def _episode_lengths(findings: Findings) -> np.ndarray:
+    ends = np.flatnonzero(findings.recording.outcome[:, 2])
+    return np.diff(ends, prepend=-1) - 1  # Each episode has a row for its reset too.
 
 
 def _check(config: TrainConfig, spec: EnvironmentSpec) -> None:
@@ -92,8 +97,7 @@ def _validation_episodes(config: TrainConfig, spec: EnvironmentSpec, findings: F
 
     A handful of them would miss a rare large loss, and so choose the policy that risks it.
     """
-    ends = np.flatnonzero(findings.recording.outcome[:, 2])
-    lengths = np.diff(ends, prepend=-1) - 1  # Each episode has a row for its reset too.
+    lengths = _episode_lengths(findings)
     if len(lengths) < 4 or np.ptp(lengths) or config.agent.algorithm.offline:
         return 0
     affordable = config.save_interval // (4 * int(lengths[0]))

@@ -1,6 +1,5 @@
 """What a command settles and says only where several agents play."""
 
-import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -23,8 +22,7 @@ def fit_novelty(resolved: Resolved, flags: Collection[str], spec: EnvironmentSpe
     episodic = "episodic_intrinsic_return"
     if not (spec.roster and resolved.config.novelty.intrinsic_reward) or episodic in flags:
         return resolved
-    fitted = resolved.with_flags("the game", {episodic: True})
-    return dataclasses.replace(fitted, explicit=resolved.explicit)
+    return resolved.with_flags("the game", {episodic: True})
 
 
 def fit_to_game(resolved: Resolved, flags: Collection[str], spec: EnvironmentSpec) -> Resolved:

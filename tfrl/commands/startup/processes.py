@@ -20,7 +20,9 @@ def training_processes(
     backend: str,
     resumed: Checkpoint | None,
     parallel: ParallelCheck,
+    has_listener: bool,
 ) -> Processes:
+    """has_listener: a callback waits for each validation's score."""
     run, agent, wanted = config.run, config.agent, config.run.process_count
     if run.environment_count > 1:
         parallel.check_flags(config.cluster, run.thread_count, wanted or 0)
@@ -39,6 +41,7 @@ def training_processes(
         return Processes(max(count, run.thread_count), only_evaluate=not trains)
     # Novelty is measured in TensorFlow, so such a run validates in its own process.
     must_wait = backend == "graph" or agent.is_asynchronous or agent.settings["intrinsic_reward"]
+    must_wait = must_wait or has_listener or config.checkpoints.test_after_saving
     is_wanted = wanted is None and collects and not must_wait
     if not (is_wanted and validation_pays_for_a_process(agent, spec, validated)):
         return Processes()

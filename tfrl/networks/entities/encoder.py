@@ -78,7 +78,7 @@ class SetEncoder(Layered):
         ops, features = ops_for(embedded.features), embedded.features
         count = ops.reduce_sum(embedded.is_present, 1)
         mean = ops.reduce_sum(features, 1) / ops.maximum(count, 1)
-        parts = [mean, ops.reduce_max(features, 1), ops.math.log1p(count)]
+        parts = [mean, ops.reduce_max(features, 1), ops.math.log(1 + count)]
         return self.layers["summary"](ops.concat(parts, 1))
 
     def _attend(self, rows: Any, is_present: Any) -> Any:
@@ -107,7 +107,7 @@ class SetEncoder(Layered):
         edges = ops.concat([forward, backward], 0)
         has_edge = ops.abs(edges[:, -1:])
         degree = ops.math.unsorted_segment_sum(has_edge, receivers, batch * nodes)
-        rows = self.layers["first"](ops.concat([flat(graph.features), ops.math.log1p(degree)], 1))
+        rows = self.layers["first"](ops.concat([flat(graph.features), ops.math.log(1 + degree)], 1))
         for index in range(MESSAGE_ROUNDS):
             sent = ops.gather(self.layers[f"send_{index}"](rows), senders, axis=0)
             sent = ops.maximum(sent + self.layers[f"edge_{index}"](edges), 0) * has_edge

@@ -6,6 +6,8 @@ docs/presets.md gives the reasons, and benchmarks/algorithms/general.py measures
 
 from typing import Any
 
+import numpy as np
+
 from tfrl.config.run import RunConfig
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.networks.plan import plan_network
@@ -27,6 +29,8 @@ _NOT_PLAIN = (
 )
 _LEAST_FOR_SEVERAL = 10_000
 """In decisions. A shorter run would end few episodes in each of several environments."""
+_OFTEN_PAID = 0.25
+"""The share of steps with a reward, from which a decision's effect is taken to show soon."""
 _LARGEST_DENSE_GRID = 512
 """In entries. Up to here, a short run is better spent on dense layers than on convolutions."""
 
@@ -50,14 +54,36 @@ def with_more_environments(config: TrainConfig, spec: EnvironmentSpec) -> dict[s
     serves them all. config: with `general_settings`.
     """
     count, length = config.run.environment_count, config.batches.batch_size
+    if _is_ppo_on_sets(config, spec) and not spec.roster and length >= 4 * _SHORTEST_BATCH:
+        return {"batch_size": length // 4, "environment_count": 4 * count}
     if not _is_plain(config, spec):
         return {}
     match config.choice.algorithm:
         case "sac" | "dqn" if _decisions(config) > _LEAST_FOR_SEVERAL:
-            return {"environment_count": 4 * count, "batch_size": length // 4}
+            return {"batch_size": length // 4, "environment_count": 4 * count}
         case "ppo" if not _is_short(config) and config.ppo.policy_loss == "ppo":
             return {"environment_count": 2 * count, "batch_size": length}
     return {}
+
+
+def for_short_episodes(
+    config: TrainConfig, spec: EnvironmentSpec, lengths: np.ndarray, paid_share: float
+) -> dict[str, Any]:
+    """Flags for choosing among entities, where episodes are short and rewards frequent.
+
+    Later arrivals and choices then add far more noise to a return than a decision has effect, so
+    its horizon becomes ten decisions. lengths: of the episodes that the survey saw end.
+    """
+    is_pointing = _is_ppo_on_sets(config, spec) and spec.actions.named_pointers and not spec.roster
+    if is_pointing and paid_share >= _OFTEN_PAID and lengths.max(initial=0) > 1:
+        return {"gamma": 0.9, "gae_lambda": 0.5}
+    return {}
+
+
+def _is_ppo_on_sets(config: TrainConfig, spec: EnvironmentSpec) -> bool:
+    plan = plan_network(config.network, spec.observations)
+    is_ppo = config.choice.algorithm == "ppo" and config.ppo.policy_loss == "ppo"
+    return is_ppo and plan.has_sets and plan.runs_in_numpy
 
 
 def _actor_critic(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
@@ -101,17 +127,17 @@ def _network(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     may_flatten = _is_short(config) or _is_game(config, spec)
     if grids and are_small and config.network.network_configuration == "auto" and may_flatten:
         return {"activation": "silu", "network_configuration": "mlp"}
-    return {"activation": "silu"} if plan.is_dense else {}
+    return {"activation": "silu"} if plan.runs_in_numpy else {}
 
 
 def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     # With convolutions, more epochs would multiply the time of a run that its updates already fill.
     settings = _network(config, spec)
-    has_convolutions = plan_network(config.network, spec.observations).has_convolutions
-    if (has_convolutions and not settings) or config.ppo.policy_loss != "ppo":
+    plan = plan_network(config.network, spec.observations)
+    if (plan.has_convolutions and not settings) or config.ppo.policy_loss != "ppo":
         return settings
     decisions, is_short = _decisions(config), _is_short(config)
-    big_batch = 2048 if is_short else 4096
+    big_batch = 2048 if is_short or plan.has_sets else 4096
     while big_batch > 256 and decisions / big_batch < _FEWEST_UPDATES:
         big_batch //= 2
     environments = config.run.environment_count
@@ -125,6 +151,10 @@ def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
         "epoch_count": 15 if is_short else 10,
         "learning_rate": 1e-3 if is_short else 1.5e-3 if _is_plain(config, spec) else 5e-4,
     }
+    if plan.has_sets:  # An epoch costs more, and its entities all teach the same small network.
+        settings |= {"epoch_count": 10 if decisions <= _TINY_RUN else 3, "learning_rate": 3e-3}
+        if spec.actions.choice_count and config.entropy.entropy_schedule == "constant":
+            settings["entropy_coefficient"] = 0.003
     return settings | (_several_agents(config, spec, decisions) if spec.roster else {})
 
 

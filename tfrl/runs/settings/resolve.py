@@ -29,8 +29,6 @@ from tfrl.config.fields import (
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig
 from tfrl.config.run import GENERAL_PRESET, RunConfig
 from tfrl.environment.opening import atari
-from tfrl.environment.spec import EnvironmentSpec
-from tfrl.runs.settings.general_preset import general_settings
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.settings.validation import schedule_shapes, validate
 from tfrl.system.errors import UserError, suggestion
@@ -53,13 +51,11 @@ class Resolved:
     origins: dict[str, str]
     """Where each setting that is not a default came from."""
     explicit: frozenset[str] | None = None
-    """The flags that the general preset must leave alone. None unless it is still to be applied."""
-    is_general: bool = False
-    """Whether the run takes the general preset."""
+    """The flags that the general preset must leave alone. None if the run does not take it."""
 
     def with_flags(self, origin: str, values: Mapping[str, Any]) -> "Resolved":
         origins = self.origins | dict.fromkeys(values, origin)
-        return Resolved(self.config.with_flags(**values), origins, is_general=self.is_general)
+        return Resolved(self.config.with_flags(**values), origins, self.explicit)
 
 
 def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -> Resolved:
@@ -97,13 +93,13 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     explicit = frozenset(of_preset).union(*later)
     is_general = _uses_general(choice, preset, of_preset)
     origins = {k: v for k, v in origins.items() if k in notable}
-    return Resolved(config, origins, explicit if is_general else None, is_general)
+    return Resolved(config, origins, explicit if is_general else None)
 
 
 def with_general_preset(
-    resolved: Resolved, spec: EnvironmentSpec, check: Callable[[TrainConfig], None]
+    resolved: Resolved, settings: Mapping[str, Any], check: Callable[[TrainConfig], None]
 ) -> Resolved:
-    """Adds the general preset's settings, except those that are given or would get the run refused.
+    """Adds settings of the general preset, unless they are given or would get the run refused.
 
     check: raises `UserError` for an invalid config, or one that the task or machine rules out.
     """
@@ -111,7 +107,7 @@ def with_general_preset(
         return resolved
     values = flatten_config(resolved.config)
     accepted: dict[str, Any] = {}
-    for name, value in general_settings(resolved.config, spec).items():
+    for name, value in settings.items():
         if name not in resolved.explicit and value != values[name]:
             with contextlib.suppress(UserError):
                 tried = resolved.config.with_flags(**accepted, **{name: value})
@@ -179,7 +175,7 @@ def write_preset(
     choice = flags.get("preset", RunConfig.preset)
     if "env_type" in flags or choice.lower() != "auto":
         resolved = resolve(flags)
-        config, is_general = resolved.config, resolved.is_general
+        config, is_general = resolved.config, resolved.explicit is not None
         base = _find_preset("auto" if for_search else choice, flags)
     else:
         config, base, is_general = _resolve_for_any_environment(flags), None, False
