@@ -1,4 +1,4 @@
-"""Dispatch: a queue of jobs whose length changes, and one machine. See docs/sets.md.
+"""Dispatch: a queue of jobs whose length changes, and one machine. See docs/features/sets.md.
 
 tfrl train --env_type=examples/dispatch.py:Dispatch --action_entities=observation
 """

@@ -6,8 +6,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from examples.dispatch import Dispatch
-
 
 class Tour(gym.Env):
     """Visit random cities in the unit square and return. It shows those that are left."""
@@ -73,8 +71,3 @@ class NextHop(gym.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         return self.graph, float(self.right[action]), True, False, {}
-
-
-def long_dispatch() -> gym.Env:
-    """A queue of 50 jobs at most, and at the start."""
-    return Dispatch(backlog=50, arrivals=0)

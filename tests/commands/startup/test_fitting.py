@@ -50,8 +50,8 @@ def test_the_general_preset_adds_environments_that_have_proved_independent(name,
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ({}, (0.9, 0.5, 32)),
-        ({"gamma": 0.99, "environment_count": 2}, (0.99, 0.5, 2)),
+        ({}, (0.94, 0.6, 32)),
+        ({"gamma": 0.99, "environment_count": 2}, (0.99, 0.6, 2)),
         ({"env_kwargs": {"arrivals": 200}}, (0.99, 0.95, 32)),
     ],
 )

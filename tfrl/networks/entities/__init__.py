@@ -1,1 +1,1 @@
-"""The input, the encoder and the head for sets and graphs. docs/sets.md describes them."""
+"""The input, the encoder and the head for sets and graphs. See docs/features/sets.md."""

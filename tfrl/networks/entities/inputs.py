@@ -19,6 +19,9 @@ from tfrl.spaces.entities import EntityLayout, Table
 from tfrl.spaces.padding import padded
 from tfrl.system.lazy import tf
 
+_ORDER_SCALE = 0.2
+"""Adam moves useless weights too. Small inputs keep that drift from deciding among entities."""
+
 Scaling = tuple[Any, Any, float] | None
 """The mean and the scale of the nodes' columns and then the edges', and the clip."""
 
@@ -116,10 +119,10 @@ def _features(table: Table, rows: Any, scaling: Scaling, first: int) -> list[Any
 
 
 def _order_features(place: Any, count: Any) -> list[Any]:
-    """Each [N, entities, 1]. They stay between 0 and 1 however long the sequence is."""
+    """Each [N, entities, 1]. They keep their range however long the sequence is."""
     ops = ops_for(place)
     ends = ops.maximum(place, 1), ops.maximum(count + 1 - place, 1)
     found = [1 / each for each in ends] + [ops.maximum(2 - each, 0) for each in ends]
     found.append(place / ops.maximum(count, 1))
     assert len(found) == ORDER_FEATURES
-    return found
+    return [_ORDER_SCALE * each for each in found]

@@ -55,7 +55,10 @@ def with_more_environments(config: TrainConfig, spec: EnvironmentSpec) -> dict[s
     """
     count, length = config.run.environment_count, config.batches.batch_size
     if _is_ppo_on_sets(config, spec) and not spec.roster and length >= 4 * _SHORTEST_BATCH:
-        return {"batch_size": length // 4, "environment_count": 4 * count}
+        return {
+            "batch_size": length // (4 if _is_short(config) else 2),
+            "environment_count": 4 * count,
+        }
     if not _is_plain(config, spec):
         return {}
     match config.choice.algorithm:
@@ -72,11 +75,11 @@ def for_short_episodes(
     """Flags for choosing among entities, where episodes are short and rewards frequent.
 
     Later arrivals and choices then add far more noise to a return than a decision has effect, so
-    its horizon becomes ten decisions. lengths: of the episodes that the survey saw end.
+    its horizon is shortened. lengths: of the episodes that the survey saw end.
     """
     is_pointing = _is_ppo_on_sets(config, spec) and spec.actions.named_pointers and not spec.roster
     if is_pointing and paid_share >= _OFTEN_PAID and lengths.max(initial=0) > 1:
-        return {"gamma": 0.9, "gae_lambda": 0.5}
+        return {"gamma": 0.94, "gae_lambda": 0.6}
     return {}
 
 
@@ -137,7 +140,7 @@ def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
     if (plan.has_convolutions and not settings) or config.ppo.policy_loss != "ppo":
         return settings
     decisions, is_short = _decisions(config), _is_short(config)
-    big_batch = 2048 if is_short or plan.has_sets else 4096
+    big_batch = 2048 if is_short else 4096
     while big_batch > 256 and decisions / big_batch < _FEWEST_UPDATES:
         big_batch //= 2
     environments = config.run.environment_count
@@ -152,9 +155,8 @@ def _ppo(config: TrainConfig, spec: EnvironmentSpec) -> dict[str, Any]:
         "learning_rate": 1e-3 if is_short else 1.5e-3 if _is_plain(config, spec) else 5e-4,
     }
     if plan.has_sets:  # An epoch costs more, and its entities all teach the same small network.
-        settings |= {"epoch_count": 10 if decisions <= _TINY_RUN else 3, "learning_rate": 3e-3}
-        if spec.actions.choice_count and config.entropy.entropy_schedule == "constant":
-            settings["entropy_coefficient"] = 0.003
+        epochs = 10 if decisions <= _TINY_RUN else 4 if is_short else 2
+        settings |= {"epoch_count": epochs, "learning_rate": 3e-3}
     return settings | (_several_agents(config, spec, decisions) if spec.roster else {})
 
 
