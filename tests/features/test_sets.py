@@ -138,8 +138,22 @@ def test_check_suggests_the_flag_and_so_does_a_failure(command):
     hint = "give --action_entities=observation"
     status, out, err = command("check", env_type=f"{ENVS}:Pick")
     assert status == 0 and hint in out + err
-    status, out, err = command("check", env_type="examples/dispatch.py:Dispatch")
-    assert status and hint in out + err
+    for failing in ("examples/dispatch.py:Dispatch", f"{ENVS}:NotFirst", f"{ENVS}:Hands"):
+        status, out, err = command("check", env_type=failing)
+        assert status and hint in out + err
+
+
+def test_a_rule_gets_a_mask_as_long_as_the_set_and_a_run_plays_other_sizes(train, picker):
+    rules = f"{ENVS}:largest_allowed,{picker}"
+    train(env_type=f"{ENVS}:NotFirst", **NAMED, env_kwargs={"most": 9}, baselines=rules)
+    assert train.output.count("Baseline ") == 2
+    assert train.output.count("a value outside its space") >= 1
+
+
+def test_recording_a_set_is_refused_before_any_play(command, tmp_path):
+    flags = {"env_type": "examples/dispatch.py:Dispatch", "rule": "random"}
+    status, _, err = command("record", **flags, output=tmp_path / "data")
+    assert status and "Minari cannot store a Sequence" in err
 
 
 def test_a_nan_in_a_set_is_refused(command, picker, tmp_path):

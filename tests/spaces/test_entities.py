@@ -90,6 +90,12 @@ def test_the_length_and_the_users_mask_both_apply(count, given, expected):
         (LIST, np.zeros((3, 2)), r"an entity has the shape \(2,\)"),
         (GRAPH, ([[0]], [[0]], [[0, 1]]), "names a node that is not among the 1"),
         (GRAPH, ([[0]], [[0], [0]], [[0, 0]]), "2 edges and 1 edge_links"),
+        (GRAPH, ([[0]], [[0]], None), "edge_links has the shape"),
+        (GRAPH, ([[0]], None, [[0, 0]]), "must come as an array"),
+        (GRAPH, ([[0], [0]], [[0]], [[0, 0.5]]), "names a node"),
+        (GRAPH, {}, "a dict, not a GraphInstance"),
+        (spaces.Sequence(spaces.Dict(size=NUMBER)), [{}], "each has 'size'"),
+        (spaces.Sequence(spaces.Discrete(10**9)), (), "limit is 4,096"),
         (spaces.Sequence(LIST), (), "holds a Sequence space"),
     ],
 )

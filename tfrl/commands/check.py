@@ -28,7 +28,6 @@ from tfrl.runs.opening import check_environment_is_named
 from tfrl.runs.settings.memory import check_agent_fits, check_before_probing
 from tfrl.runs.settings.resolve import resolve
 from tfrl.runs.settings.schema import TrainConfig
-from tfrl.spaces.pointers import naming_hint
 from tfrl.system.errors import EnvironmentFailure, last_line
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
@@ -75,7 +74,7 @@ def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -
     in_training = contract.training_faults(config, spec)
     faults = [*play.faults.values(), in_training]
     remarks = play.remarks(config) + games.remarks(config, spec)
-    remarks += filter(None, (naming_hint(each.actions) for each in spec.lineup.policies))
+    remarks += filter(None, (each.actions.naming_hint for each in spec.lineup.policies))
     if findings:
         faults += [verdict.normalization_fault(findings), *verdict.input_faults(spec, findings)]
         remarks += verdict.warnings_of(spec, findings)

@@ -36,7 +36,7 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.messages import log
 from tfrl.training.demonstrations.minari_dataset import folder_of_id
-from tfrl.training.demonstrations.minari_writer import DatasetWriter
+from tfrl.training.demonstrations.minari_writer import DatasetWriter, check_is_storable
 from tfrl.training.demonstrations.source import demonstration_plan
 
 
@@ -48,7 +48,8 @@ def record(flags: Mapping[str, Any], interrupt: threading.Event) -> None:
     folder, dataset_id = _destination(options)
     supervisor = Supervisor(config.environment, interrupt)
     with supervisor.watch(), pinned_opponents():
-        spec = step_by_step(describe(config.environment, config.network.parameters_type))
+        float_type = config.network.parameters_type
+        spec = step_by_step(describe(config.environment, float_type, check=check_is_storable))
         spec = dataclasses.replace(
             with_opponents(spec, (), ""), keeps_final_mask=spec.mask_size > 0
         )

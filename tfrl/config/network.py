@@ -28,7 +28,7 @@ class NetworkConfig:
     entity_size: int = setting(
         32,
         "Width of the layers that each entity of a set or a graph passes through.",
-        Bounds(2, 4096),
+        POSITIVE,
         traits=Trait.SIZE,
     )
     entity_attention: bool = setting(

@@ -33,11 +33,17 @@ from tfrl.system.watchdog import watched
 _PROBE_STEPS = 50
 
 
-def describe(config: EnvironmentConfig, float_type: str, training: bool = True) -> EnvironmentSpec:
-    """Opens the environment, takes a step, and returns its `EnvironmentSpec`."""
+def describe(
+    config: EnvironmentConfig,
+    float_type: str,
+    training: bool = True,
+    check: Callable[[gym.Env], object] = lambda _: None,
+) -> EnvironmentSpec:
+    """Opens the environment, takes a step, and returns its spec. check: may refuse it first."""
     had_tensorflow = "tensorflow" in sys.modules
     env, draws_when_made = make_seeded(config, training, render=False, seed=0)
     with closing(env):
+        check(env)
         spec = describer_of(env, _describe_single)(env, config, float_type, training)
         uses_tensorflow = "tensorflow" in sys.modules and (
             not had_tensorflow or _names_tensorflow(env)

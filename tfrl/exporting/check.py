@@ -229,7 +229,7 @@ def _batched(rows: list[np.ndarray]) -> np.ndarray:
     """Joins arrays [1, ...]. Those of a set are padded to the longest."""
     batch = np.zeros((len(rows), *np.max([each.shape for each in rows], 0)[1:]), rows[0].dtype)
     for index, each in enumerate(rows):
-        batch[(index, *map(slice, each.shape[1:]))] = each[0]
+        batch[index : index + 1][tuple(slice(size) for size in each.shape)] = each
     return batch
 
 
@@ -245,7 +245,7 @@ def _check_guards(run: Callable[[Arrays], Arrays], row: Arrays) -> None:
 def _inputs(
     spec: EnvironmentSpec, sample: Sample, signature: Signature, state: np.ndarray | None
 ) -> Arrays:
-    inputs, of_sets = {}, {}
+    inputs, of_sets = {}, dict[Any, np.ndarray]()
     for head in spec.observations.sets:
         of_sets |= EntityInputs(head).arrays(sample.observation)
     for name, declared in signature["inputs"].items():

@@ -54,7 +54,7 @@ class EntityInputs:
         """Each table [B, rows, columns + 1] as `padding` lays it out. A further row of padding
         lets an input have none.
         """
-        found = []
+        found: list[tf.Tensor] = []
         for own in self._tables:
             rows, is_present = _rows(own, inputs, dtype)
             if own.links:  # A bad row must not fail the whole batch.

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +13,8 @@ from tfrl.exporting.policy import LoadedAgent, Policy, load_agent
 from tfrl.runs.checkpoints import Checkpoints, weights_digest
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.spaces_file import describe_space
+from tfrl.spaces.actions import Pointer
+from tfrl.spaces.nesting import LeafPath, leaves
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
 from tfrl.system.processes.child import is_child
@@ -70,7 +72,8 @@ class StoredOpponent:
         if spec.context.size:
             raise UserError(f"The run in {folder} observes rewards, which opponents never get.")
         trained = spec.observations.space, spec.actions.declared_space
-        if difference := space_difference(trained, (game.observation_space, game.action_space)):
+        here = game.observation_space, game.action_space
+        if difference := space_difference(trained, here, spec.actions.named_pointers):
             raise UserError(f"The run in {folder} was trained on other spaces. It {difference}")
 
     def new_game(self) -> Callable[[Any, np.ndarray, np.random.Generator], Any]:
@@ -79,10 +82,27 @@ class StoredOpponent:
 
 
 def space_difference(
-    trained: tuple[gym.Space, gym.Space], here: tuple[gym.Space, gym.Space]
+    trained: tuple[gym.Space, gym.Space],
+    here: tuple[gym.Space, gym.Space],
+    pointers: Sequence[Pointer],
 ) -> str:
-    """Completes "The run ..." with the observation or action space that differs, if one does."""
-    for side, old, new in zip(("observation", "action"), trained, here, strict=True):
-        if describe_space(old) != describe_space(new):
+    """Completes "The run ..." with the observation or action space that differs, if one does.
+
+    pointers: the run's, whose sets and actions may have any number of entities.
+    """
+    paths = [each.entities.path for each in pointers], [each.action.path for each in pointers]
+    for side, old, new, free in zip(("observation", "action"), trained, here, paths, strict=True):
+        if _described(old, free) != _described(new, free):
             return f"has the {side} space {old!s:.120}, and this environment has {new!s:.120}."
     return ""
+
+
+def _described(space: gym.Space, free: list[LeafPath]) -> list[Any]:
+    """Each leaf with its path. free: those whose number of entities is left out."""
+    found = []
+    for path, leaf in leaves(space):
+        own = describe_space(leaf)
+        if path in free:
+            own |= {"n": None, "low": None, "high": None, "shape": (leaf.shape or ())[1:]}
+        found.append((path, own))
+    return found

@@ -25,7 +25,6 @@ from tfrl.stats.pictures import style
 from tfrl.stats.pictures.heatmaps import Heatmap
 from tfrl.stats.pictures.style import Colouring
 from tfrl.system.files import jsonable
-from tfrl.system.threads import map_on_cores
 
 _MAX_READABLE_CELLS = 2500
 _LONGEST_INFO = 400
@@ -63,9 +62,7 @@ def episode_data(
 def screen_data(frames: list[Frame]) -> dict[str, Any]:
     return {
         "frameSteps": [frame.step for frame in frames],
-        "screens": map_on_cores(
-            lambda each: None if each.rgb is None else image_url(each.rgb), frames
-        ),
+        "screens": [None if each.rgb is None else image_url(each.rgb) for each in frames],
         "texts": [frame.text for frame in frames],
     }
 

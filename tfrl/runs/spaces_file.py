@@ -220,8 +220,10 @@ def build_space(stored: dict[str, Any]) -> spaces.Space:
         case "Sequence":
             return spaces.Sequence(build_space(stored["of"]), stack=stored["stack"])
         case "Graph":
-            parts = (each and build_space(each) for each in (stored["nodes"], stored["edges"]))
-            return spaces.Graph(*parts)
+            nodes, edges = (
+                each and build_space(each) for each in (stored["nodes"], stored["edges"])
+            )
+            return spaces.Graph(nodes, edges)
         case "Box":
             return spaces.Box(array("low"), array("high"), dtype=stored["dtype"])
         case "Discrete":

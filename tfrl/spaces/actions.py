@@ -117,6 +117,8 @@ class ActionSpec:
         """The environment's own, where `space` has been opened to sets of any size."""
         self.pointers: tuple[Pointer, ...] = ()
         self.named_pointers: tuple[Pointer, ...] = ()
+        self.naming_hint = ""
+        """Suggests --action_entities, where an action may be an index into a set."""
         self.form = PolicyForm()
         self.heads: list[CategoricalHead | ContinuousHead] = []
         self.choice_sizes: tuple[int, ...] = ()

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from tfrl.spaces.nesting import CHOICES, bounds, is_text, leaves, path_name, pick
 from tfrl.system.errors import UserError
 
-MAX_ENTITIES, MAX_EDGES = 4096, 65_536
+MAX_ENTITIES, MAX_EDGES, _MAX_CATEGORIES = 4096, 65_536, 4096
 VARYING = spaces.Sequence | spaces.Graph
 
 
@@ -40,6 +40,13 @@ class Table:
                 if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                     self.categories[len(self.names)] = range(low[index], high[index] + 1)
                 self.names.append(path_name(path, "feature") + f"[{index}]" * (len(low) > 1))
+        if (count := sum(map(len, self.categories.values()))) > _MAX_CATEGORIES:
+            raise UserError(
+                f"An entity of '{name}' has {count:,} categories, and the limit is "
+                f"{_MAX_CATEGORIES:,}. Leave out what only identifies it."
+            )
+        ends = [np.reshape(bounds(leaf), (2, -1)) for _, leaf in self.fields]
+        self.low, self.high = np.hstack([np.empty((2, 0)), *ends])
         self.width = len(self.names)
         self.columns = self.width + links
         self.row_bytes = self.columns * self.dtype.itemsize
@@ -48,11 +55,16 @@ class Table:
         """[entities, width], from arrays with a row for each, or else from a list of entities."""
         parts = []
         for path, leaf in self.fields:
-            own = pick(given, path) if is_stacked else [pick(each, path) for each in given]
-            values, size = np.asarray(own, self.dtype), math.prod(leaf.shape)
-            if values.size != len(values) * size:
+            try:
+                own = pick(given, path) if is_stacked else [pick(each, path) for each in given]
+                count, values = len(own), np.asarray(own, self.dtype)
+            except (LookupError, TypeError):
+                form = "an array with a row for each" if is_stacked else "a tuple of them"
+                part = f", and each has '{path_name(path, '')}'" if path else ""
+                raise ValueError(f"its entities must come as {form}{part}") from None
+            if values.size != count * (size := math.prod(leaf.shape)):
                 raise ValueError(f"an entity has the shape {values.shape[1:]}, not {leaf.shape}")
-            parts.append(values.reshape(len(values), size))
+            parts.append(values.reshape(count, size))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
 
     def rows(self, cells: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +88,7 @@ class EntityLayout:
         self.is_ordered = is_ordered and isinstance(space, spaces.Sequence)
         self.is_stacked = getattr(space, "stack", True)
         if isinstance(space, spaces.Box):
-            entity = spaces.Box(space.low.min(0), space.high.max(0), dtype=space.dtype)  # type: ignore[arg-type]
+            entity = spaces.Box(space.low.min(0), space.high.max(0), dtype=space.dtype)
         else:
             entity = space.node_space if self.is_graph else space.feature_space
         self.nodes = Table(name, entity, dtype)
@@ -99,6 +111,8 @@ class EntityLayout:
 
     def read(self, given: Any) -> np.ndarray:
         """The head's cells, from the environment's own observation."""
+        if self.is_graph and not isinstance(given, tuple):
+            raise ValueError(f"it is a {type(given).__name__}, not a GraphInstance")
         cells = np.empty(self.shape, object)
         nodes = self.nodes.read(given[0] if self.is_graph else given, self.is_stacked)
         self._check_size(len(nodes), MAX_ENTITIES, "entities")
@@ -131,11 +145,11 @@ class EntityLayout:
 
     def _read_edges(self, table: Table, given: Any, links: Any, node_count: int) -> np.ndarray:
         ends = np.asarray(() if links is None else links, table.dtype)
-        if not ends.size:
+        if not ends.size and (given is None or not table.width or not len(table.read(given, True))):
             return ends
         if ends.shape[1:] != (2,):
             raise ValueError(f"edge_links has the shape {ends.shape}, not (edges, 2)")
-        if not 0 <= ends.min() <= ends.max() < node_count:
+        if not 0 <= ends.min(initial=0) <= ends.max(initial=0) < node_count or (ends % 1).any():
             raise ValueError(f"edge_links names a node that is not among the {node_count}")
         self._check_size(len(ends), MAX_EDGES, "edges")
         if not table.width:

@@ -92,7 +92,7 @@ def read_mask(
         options = "option and entity" if counts else f"of the {actions.logit_count} options"
         raise UserError(
             f"The action mask needs one entry for each {options}, flat or nested like the action "
-            f"space: {error}."
+            f"space: {error}. {actions.naming_hint}".strip()
         ) from None
     return mask
 

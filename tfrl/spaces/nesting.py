@@ -43,6 +43,8 @@ def path_name(path: LeafPath, root: str) -> str:
 
 
 def is_text(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Sequence):
+        return all(is_text(leaf) for _, leaf in leaves(space.feature_space))
     return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind == "U")
 
 

@@ -33,10 +33,12 @@ def with_pointers(
             raise UserError(f"{_FLAG} names the action '{head.name}' twice. Give it one set.")
         pointers[head.name] = Pointer(head, sets[key], is_named=True)
     if not pointers and len(sets) == len(choices) == 1:
-        pointers = {name: Pointer(head, *sets.values(), False) for name, head in choices.items()}
+        pointers = {k: Pointer(head, observations.sets[0], False) for k, head in choices.items()}
     changed = copy.copy(actions)
     changed.pointers = tuple(pointers[name] for name in choices if name in pointers)
     changed.named_pointers = tuple(each for each in changed.pointers if each.is_named)
+    if sets and choices and not changed.named_pointers:
+        changed.naming_hint = _naming_hint(list(choices), list(sets))
     return changed
 
 
@@ -70,12 +72,11 @@ def open_ended(actions: ActionSpec) -> ActionSpec:
     return opened
 
 
-def naming_hint(actions: ActionSpec) -> str:
-    """Suggests the flag where an action may be an index into a set; otherwise empty."""
-    for action, entities, _ in (each for each in actions.pointers if not each.is_named):
-        entry = f"{action.name}:{entities.name}" if action.path else entities.name
-        return f"If '{action.name}' is an index into '{entities.name}', give {_FLAG}={entry}."
-    return ""
+def _naming_hint(choices: list[str], sets: list[str]) -> str:
+    if len(choices) == len(sets) == 1:
+        return f"If '{choices[0]}' is an index into '{sets[0]}', give {_FLAG}={sets[0]}."
+    entry = sets[0] if len(choices) == 1 else f"{choices[0]}:{sets[0]}"
+    return f"If an action is an index into {' or '.join(sets)}, name them, as in {_FLAG}={entry}."
 
 
 def _pair(entry: str) -> tuple[str, str]:

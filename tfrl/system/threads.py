@@ -8,17 +8,15 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
 import threadpoolctl
 
-from tfrl.system.machine import core_count
 from tfrl.system.watchdog import current_watchdog
 
 BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
-_MOST_USEFUL_THREADS = 4
 
 Job = Callable[[], None]
 Result = TypeVar("Result")
@@ -88,12 +86,6 @@ def start_future(function: Callable[[], Result]) -> Future[Result]:
         lambda error: settle(future.set_exception, error),
     )
     return future
-
-
-def map_on_cores(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-    """For work that releases the interpreter's lock, as Pillow's does."""
-    with ThreadPoolExecutor(min(core_count(), _MOST_USEFUL_THREADS)) as pool:
-        return list(pool.map(function, items))
 
 
 def one_blas_thread() -> contextlib.AbstractContextManager[object]:

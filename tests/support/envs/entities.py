@@ -34,7 +34,7 @@ def answer(task, items):
 
 
 def largest(observation, mask, generator):
-    assert mask.tolist() == [i < len(observation) for i in range(len(mask))]
+    assert mask is None
     return answer("largest", observation)
 
 
@@ -114,6 +114,20 @@ class Mean(Pick):
 
     def step(self, action):
         return self.items, -abs(float(action[0] - self.items.mean())), True, False, {}
+
+
+class NotFirst(Pick):
+    """With a mask as long as the list, and numbers outside their bounds."""
+
+    def reset(self, *, seed=None, options=None):
+        return 9 * super().reset(seed=seed)[0], {}
+
+    def action_masks(self):
+        return np.arange(len(self.items)) > 0
+
+
+def largest_allowed(observation, mask, generator):
+    return np.where(mask, observation[:, 0], -np.inf).argmax()
 
 
 class Spoilt(Pick):

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfrl.environment.opening.raw_reward import wrappers_of
-from tfrl.spaces.entities import EntityLayout
+from tfrl.spaces.entities import Table
 from tfrl.spaces.nesting import leaves
 from tfrl.spaces.observations import Observation, ObservationHead, ObservationSpec
 from tfrl.system.errors import UserError
@@ -17,6 +17,7 @@ _SLACK = 1e-6
 """Relative, for float64 values in a float32 space."""
 _FIX_IT = "Fix the environment; `tfrl check` may find the cause."
 _RESIZE = "Correct the space's size or its `start`."
+_AS_IT_IS = "The agent sees the value as it is."
 
 Row = tuple[int, ...]
 Locate = Callable[[Row], tuple[str, str]]
@@ -47,8 +48,10 @@ class ValueCheck:
     def __init__(self, observations: ObservationSpec, is_strict: bool) -> None:
         self._is_strict = is_strict
         arrays = (head for head in observations.all_heads if not head.entities)
-        self._limits = {head: _limits(head, head.low, head.high) for head in arrays}
+        self._limits = {head: _limits(head.dtype, head.low, head.high) for head in arrays}
         self._layouts = observations.layouts
+        tables = (table for each in self._layouts.values() for table in each.tables)
+        self._entity_limits: dict[Table, Any] = {x: _limits(x.dtype, x.low, x.high) for x in tables}
 
     def enforce(
         self,
@@ -81,8 +84,36 @@ class ValueCheck:
                 if not is_inside.all():
                     found += self._explain(head, values, is_inside, is_used, label)
         for name, layout in self._layouts.items():
-            found += _entity_faults(name, layout, observation[name], is_used, label)
+            for table in range(len(layout.tables)):
+                found += self._of_entities(name, table, observation[name], is_used, label)
         return sorted(found)
+
+    def _of_entities(
+        self, name: str, table: int, cells: np.ndarray, is_used: np.ndarray | bool, label: str
+    ) -> Iterator[Fault]:
+        own, (rows, counts) = (
+            self._layouts[name].tables[table],
+            self._layouts[name].rows(cells, table),
+        )
+        rows, (low, high) = rows[:, : own.width], self._entity_limits[own]
+        is_inside = (rows >= low) & (rows <= high)
+        if is_inside.all() and not own.categories:
+            return
+        leading, owners = cells.shape[:-2], np.arange(len(counts)).repeat(counts)
+        counts_here = np.broadcast_to(is_used, leading).flat[owners]
+        label = label if name == "observation" else f"{label} '{name}'"
+        is_finite, is_unknown = np.isfinite(rows).all(1), own.has_unknown_category(rows)
+        is_outside = is_finite & ~is_unknown & ~is_inside.all(1) & counts_here
+        for is_wrong, what, remedy in (
+            (~is_finite, f"a NaN or infinite {label}", _FIX_IT),
+            (is_unknown & counts_here, f"an unknown category in its {label}", _RESIZE),
+            (is_outside, f"a value outside its space in its {label}", _AS_IT_IS),
+        ):
+            for owner in owners[is_wrong][:1]:
+                row = tuple(map(int, np.unravel_index(owner, leading)))
+                yield Fault(row, name, what, remedy, is_wrong is not is_outside)
+        if is_outside.any():
+            self._entity_limits[own] = _limits(own.dtype, np.array(-np.inf), np.array(np.inf))
 
     def _explain(
         self,
@@ -107,34 +138,11 @@ class ValueCheck:
                 remedy = f"{allowed} {_RESIZE}"
             else:
                 what = f"a value outside its space in its {label}"
-                remedy = f"{allowed} The agent sees the value as it is."
+                remedy = f"{allowed} {_AS_IT_IS}"
             if not (is_fatal := is_category and self._is_strict):
-                self._limits[head] = _limits(head, np.array(-np.inf), np.array(np.inf))
+                self._limits[head] = _limits(head.dtype, np.array(-np.inf), np.array(np.inf))
             faults.append(Fault(tuple(row), head.name, what, remedy, is_fatal))
         return faults
-
-
-def _entity_faults(
-    name: str, layout: EntityLayout, cells: np.ndarray, is_used: np.ndarray | bool, label: str
-) -> Iterator[Fault]:
-    """As `ValueCheck.faults`, for a set. Its numbers are taken as they are, whatever the bounds."""
-    leading = cells.shape[:-2]
-    label = label if name == "observation" else f"{label} '{name}'"
-    for index, table in enumerate(layout.tables):
-        rows, counts = layout.rows(cells, index)
-        if np.isfinite(rows).all() and not table.categories:
-            continue
-        owners = np.arange(len(counts)).repeat(counts)
-        is_unknown = (
-            table.has_unknown_category(rows) & np.broadcast_to(is_used, leading).flat[owners]
-        )
-        for is_wrong, what, remedy in (
-            (~np.isfinite(rows).all(1), f"a NaN or infinite {label}", _FIX_IT),
-            (is_unknown, f"an unknown category in its {label}", _RESIZE),
-        ):
-            for owner in owners[is_wrong][:1]:
-                row = tuple(map(int, np.unravel_index(owner, leading)))
-                yield Fault(row, name, what, remedy, True)
 
 
 def non_finite_error(environment: str, field: str, step: int) -> UserError:
@@ -142,11 +150,11 @@ def non_finite_error(environment: str, field: str, step: int) -> UserError:
 
 
 def _limits(
-    head: ObservationHead, low: np.ndarray, high: np.ndarray
+    dtype: np.dtype, low: np.ndarray, high: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Finite bounds in the head's type, which NaN fails too. None if nothing can fail them."""
-    is_float = head.dtype.kind == "f"
-    widest = np.finfo(head.dtype) if is_float else np.iinfo(head.dtype)
+    """Finite bounds in this type, which NaN fails too. None if nothing can fail them."""
+    is_float = dtype.kind == "f"
+    widest = np.finfo(dtype) if is_float else np.iinfo(dtype)
     if not is_float and np.all(low <= widest.min) and np.all(high >= widest.max):
         return None
 
@@ -154,7 +162,7 @@ def _limits(
         with np.errstate(over="ignore", invalid="ignore"):
             wide = bound.astype(np.float64)
             wide = np.where(np.isinf(wide), wide, wide + direction * _SLACK * is_float * abs(wide))
-        return np.clip(wide, widest.min, widest.max).astype(head.dtype)
+        return np.clip(wide, widest.min, widest.max).astype(dtype)
 
     return finite(low, -1), finite(high, 1)
 

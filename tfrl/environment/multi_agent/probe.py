@@ -20,7 +20,7 @@ from tfrl.spaces import masks
 from tfrl.spaces.observations import MASK_KEY, ObservationSpec
 from tfrl.spaces.pointers import check_sets_exist
 from tfrl.system import seeds
-from tfrl.system.errors import UserError
+from tfrl.system.errors import UserError, one_line
 from tfrl.system.watchdog import SECONDS_TO_START, watched
 
 _FIRST_EPISODES, _FIRST_TURNS = 8, 600
@@ -86,7 +86,12 @@ def _describe(
     if needs_short_seeds := not succeeds(lambda: env.reset(seed=first)):  # Other causes recur.
         env.reset(seed=seeds.short_seed(first))
     roster = _declared_roster(env, config, float_type)
-    own, play = config.multi_agent, RandomPlay(env, roster)
+    try:
+        own, play = config.multi_agent, RandomPlay(env, roster)
+    except LookupError as error:
+        for hint in filter(None, (each.actions.naming_hint for each in roster.policies)):
+            raise UserError(f"Random play failed with {one_line(error)}. {hint}") from None
+        raise
     if training and not own.validation_opponents and len(roster.seats) > 1:
         play.settle_kind_of_game()  # It decides how checkpoints are compared.
     policies = tuple(

@@ -84,7 +84,7 @@ class FrameCapture:
         self._renders = env.render_mode in ("rgb_array", "ansi")
         if self._get_screen is None and not self._renders:
             self.captured.problem = (
-                "The environment has no renderer, so GIFs show the heatmap alone. "
+                "The environment has no renderer, so GIFs lack the screen. "
                 "Give it an rgb_array render mode or a get_screen() method."
             )
         with _render_lock:

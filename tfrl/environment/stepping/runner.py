@@ -28,7 +28,6 @@ from tfrl.spaces import masks
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.nesting import assemble, leaves, pick
 from tfrl.spaces.observations import MASK_KEY, Observation, ObservationHead
-from tfrl.spaces.pointers import naming_hint
 from tfrl.system.errors import EnvironmentFailure, EnvironmentHung, UserError
 from tfrl.system.watchdog import watched
 
@@ -223,7 +222,7 @@ class EnvRunner:
         if isinstance(error, EnvironmentHung):
             raise error
         failure = f"{self.name} failed at step {self.step_count} of an episode."
-        raise EnvironmentFailure(f"{failure} {naming_hint(self.spec.actions)}".strip()) from error
+        raise EnvironmentFailure(f"{failure} {self.spec.actions.naming_hint}".strip()) from error
 
     def _begin_episode(self, start: EpisodeStart) -> None:
         """start: as planned. `self.start` holds the seed that the environment takes."""

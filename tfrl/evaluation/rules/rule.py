@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from tfrl.environment.spec import EnvironmentSpec
+from tfrl.environment.spec import EnvironmentSpec, agent_spaces
 from tfrl.environment.stepping.runner import AgentTurn, repeat_filler
 from tfrl.environment.table_layout import check_same_layout, read_layout
 from tfrl.exporting.opponent import load_opponent, space_difference
@@ -138,7 +138,9 @@ class AgentRule(Rule):
         self._reward += turn.reward
         if turn.step_count < self._next_decision:
             return self._action if self._filler is None else self._filler
-        mask = turn.mask if turn.spec.mask_source else np.ones(turn.spec.actions.logit_count)
+        mask = turn.mask if turn.spec.mask_source or self._loaded.spec.mask_source else None
+        if mask is not None and not mask.size:
+            mask = np.ones(turn.spec.actions.logit_count)
         self._action: Any = self._policy.act(
             turn.raw_observation, mask, greedy=self._greedy, reward=self._reward
         )
@@ -153,12 +155,14 @@ def copied(value: Any) -> Any:
 
 def own_mask(turn: AgentTurn) -> Any:
     """The mask in the environment's own shape or nesting, as bools where it is one array."""
-    if not turn.spec.mask_size:
+    if not turn.spec.mask_source:
         return None
     hook = masks.find_hook(turn.env, "action_masks")
     given = masks.given_mask(hook, turn.raw_observation, turn.info)
     if given is None or masks.is_flat(given):
         is_alike = np.size(given) == turn.mask.size
+        if given is not None and not is_alike and turn.spec.actions.named_pointers:
+            return np.array(given, bool)  # As long as the set.
         return turn.mask.reshape(np.shape(given) if is_alike else -1).copy()
     return copy.deepcopy(given)
 
@@ -263,15 +267,19 @@ def check_fits(
     folder: RunFolder, flag: str, spec: EnvironmentSpec, agent: str | None = None
 ) -> None:
     """Refuses a run with other spaces. agent: whose policy is to act, if it has several."""
-    stored, wrappers = read_spaces(folder), read_stored(folder).config.environment.env_wrappers
+    stored, config = read_spaces(folder), read_stored(folder).config
     check_same_layout(read_layout(folder.path), spec.config.table_layout)
     if len(stored.policies) > 1 and agent not in stored.agents:
         named = "a single agent" if agent is None else agent
         raise UserError(f"--{flag}: the run in {folder} has no policy for {named}.")
     theirs = stored.policies[stored.agents.get(agent or "", 0)]
-    here = spec.observations.space, spec.actions.space
-    if difference := space_difference((theirs.observation, theirs.action), here):
-        hint = " It had --env_wrappers." if wrappers else ""
+    here, trained = (
+        (spec.observations.space, spec.actions.space),
+        (theirs.observation, theirs.action),
+    )
+    pointers = agent_spaces(config.environment, *trained, "float32")[1].named_pointers
+    if difference := space_difference(trained, here, pointers):
+        hint = " It had --env_wrappers." if config.environment.env_wrappers else ""
         raise UserError(f"--{flag}: the run in {folder} {difference}{hint}")
 
 

@@ -192,7 +192,7 @@ class _NumpyEstimators:
         self.networks, self.critic, self.core_owners = model.networks, critic, declared.core_owners
         self.history_size = model.parts.spec.context.history_size
         self.has_mask = bool(model.parts.spec.mask_size)
-        self.bodies = {name: layers[name].body.in_numpy() for name in needed}
+        self.bodies: dict[str, Any] = {name: layers[name].body.in_numpy() for name in needed}
         self.inputs = {
             name: ([places.index(head) for head in layers[name].head_names], layers[name].columns)
             for name in (*needed, *model.state_columns)

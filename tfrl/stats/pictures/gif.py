@@ -24,7 +24,6 @@ from tfrl.environment.screens.frame_capture import Frame
 from tfrl.stats.pictures import style
 from tfrl.stats.pictures.heatmaps import Axis, Heatmap
 from tfrl.stats.pictures.style import Colouring
-from tfrl.system.threads import map_on_cores
 
 _PANEL_HEIGHT, _WIDEST_PANEL = 288, 448
 _MARGIN, _TOP, _COLOUR_BAR_ROOM, _AXIS_ROOM, _PLOT_HEIGHT = 18, 66, 74, 52, 56
@@ -204,10 +203,7 @@ def write_gif(path: Path, frames: GifFrames, seconds_per_frame: float, compress:
     """All frames share one palette."""
     strip = Image.fromarray(frames.colour_sample()[None])
     palette = strip.quantize(48 if compress else 255, Image.Quantize.FASTOCTREE)
-    first, *rest = map_on_cores(
-        lambda index: frames.frame(index).quantize(palette=palette, dither=Image.Dither.NONE),
-        range(len(frames)),
-    )
+    first, *rest = (each.quantize(palette=palette, dither=Image.Dither.NONE) for each in frames)
     first.save(
         path,
         save_all=True,

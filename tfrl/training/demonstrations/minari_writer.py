@@ -116,13 +116,19 @@ def _format_for(spaces: list[gym.Space]) -> str:
     return "arrow"
 
 
+def check_is_storable(env: gym.Env) -> None:
+    """Refuses a single agent's observations that Minari has no place for."""
+    if space := getattr(env, "observation_space", None):
+        _storable(space)
+
+
 def _storable(space: gym.Space) -> gym.Space:
     """Minari knows only some of Gymnasium's spaces, so keys and MiniGrid's missions become text."""
     if isinstance(space, gym.spaces.Dict):
         return gym.spaces.Dict([(str(key), _storable(each)) for key, each in space.items()])
     if isinstance(space, gym.spaces.Tuple):
         return gym.spaces.Tuple(map(_storable, space))
-    if is_text(space) and not isinstance(space, gym.spaces.Text):
+    if is_text(space) and not isinstance(space, gym.spaces.Text | gym.spaces.Sequence):
         return gym.spaces.Text(_LONGEST_TEXT, min_length=0, charset=string.printable)
     if not isinstance(space, CHOICES | gym.spaces.Box | gym.spaces.Text):
         raise UserError(
