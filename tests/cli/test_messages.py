@@ -83,9 +83,9 @@ def test_every_choice_that_a_message_names_exists():
 
 def test_advice_for_training_says_so_under_another_command(command):
     status, _, error = command(
-        "record", rule="random", output="unwritten", env_type="tests.support.envs.exchange:Listed"
+        "record", rule="random", output="unwritten", env_type="tests.support.envs.exchange:listed"
     )
-    assert status == 2 and "tfrl record takes no --observation_keys" in error
+    assert status == 2 and "tfrl record takes no --environment_count" in error
     assert note_on_foreign_flags("Give --seed, since the run has --gamma=1.", "x", ["seed"]) == ""
 
 

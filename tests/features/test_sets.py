@@ -150,8 +150,9 @@ def test_a_rule_gets_a_mask_as_long_as_the_set_and_a_run_plays_other_sizes(train
     assert train.output.count("a value outside its space") >= 1
 
 
-def test_recording_a_set_is_refused_before_any_play(command, tmp_path):
-    flags = {"env_type": "examples/dispatch.py:Dispatch", "rule": "random"}
+@pytest.mark.parametrize("env_type", ["examples/dispatch.py:Dispatch", f"{ENVS}:Hands"])
+def test_recording_a_set_is_refused_before_any_play(command, tmp_path, env_type):
+    flags = {"env_type": env_type, "rule": "random"}
     status, _, err = command("record", **flags, output=tmp_path / "data")
     assert status and "Minari cannot store a Sequence" in err
 

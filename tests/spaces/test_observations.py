@@ -37,7 +37,7 @@ def test_text_and_masks_are_left_out_and_keys_can_be_picked():
 
 @pytest.mark.parametrize("side", ["observation", "action"])
 def test_an_unsupported_leaf_is_named_by_its_path(side):
-    with pytest.raises(UserError, match=f"{side} 'inner/list' is a Sequence"):
+    with pytest.raises(UserError, match=f"{side} 'inner/list' is a OneOf"):
         spec_of("tests.support.envs.odd:unsupported", env_kwargs={"side": side})
 
 

@@ -78,8 +78,8 @@ class TwoMasks(Sampled):
         return {"x": self.number(), "action_mask": (np.int8([0, 1]), np.int8([1, 0, 1]))}
 
 
-class Listed(Sampled):
-    observation_space = spaces.Sequence(UNIT)
+def listed():
+    return [Sampled()]
 
 
 class Mirrored(gym.ObservationWrapper):

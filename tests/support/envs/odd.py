@@ -7,7 +7,7 @@ from tests.support.envs.basic import Base, Spaced
 
 
 def unsupported(side):
-    odd = spaces.Dict({"inner": spaces.Dict({"list": spaces.Sequence(spaces.Discrete(2))})})
+    odd = spaces.Dict({"inner": spaces.Dict({"list": spaces.OneOf([spaces.Discrete(2)])})})
     return (
         Spaced(odd, spaces.Discrete(2))
         if side == "observation"

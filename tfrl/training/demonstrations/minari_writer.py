@@ -117,9 +117,12 @@ def _format_for(spaces: list[gym.Space]) -> str:
 
 
 def check_is_storable(env: gym.Env) -> None:
-    """Refuses a single agent's observations that Minari has no place for."""
-    if space := getattr(env, "observation_space", None):
-        _storable(space)
+    """Refuses observations that Minari has no place for."""
+    if isinstance(env, TurnTaking):
+        for agent in env.game.possible_agents:
+            _storable(env.game.observation_space(agent))
+    else:
+        _storable(env.observation_space)
 
 
 def _storable(space: gym.Space) -> gym.Space:
