@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium.vector.utils import create_empty_array
 
 from tfrl.environment.backends.base import step_components
+from tfrl.environment.multi_agent.adapters import TurnTaking
 from tfrl.environment.opening.extras import require_extra
 from tfrl.evaluation.rules.playing import Played, RulePlayer
 from tfrl.evaluation.rules.rule import agents_of
