@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from tests.support.rig import QUICK, TINY, spec_of
+from tfrl.config.fields import Trait, flags_with, settings_of
 from tfrl.environment.probe import describe
 from tfrl.runs.settings import memory
 from tfrl.runs.settings.resolve import resolve
+from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
 
 pytestmark = pytest.mark.quick
@@ -111,3 +113,8 @@ def test_the_memory_check_counts_a_tests_subprocesses(monkeypatch):
     memory.check_test_fits(100, 8, 32)
     with pytest.raises(UserError, match="--thread_count=8 would need"):
         memory.check_test_fits(100, 8, 32, in_subprocesses=True)
+
+
+def test_every_size_may_be_lowered_to_one_in_the_search_for_a_remedy():
+    for name in flags_with(TrainConfig, Trait.SIZE):
+        assert settings_of(TrainConfig)[name].parse(1) in (1, (1,))

@@ -1,5 +1,6 @@
 """Fits a new run's settings to its environment. What the user has chosen always comes first."""
 
+import contextlib
 import functools
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -20,6 +21,7 @@ from tfrl.runs.settings.memory import check_before_probing, check_fits_memory
 from tfrl.runs.settings.resolve import Resolved, with_general_preset
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.settings.validation import validate
+from tfrl.system.errors import UserError
 from tfrl.system.seeds import Purpose
 
 _MOST_VALIDATION_EPISODES = 1000
@@ -63,8 +65,11 @@ def _general_after_survey(
     is_independent = spec.is_repeatable and not (spec.interference or spec.reaches_out)
     is_compared = contract.training_neighbours(config) is not Neighbours.NONE
     is_free = _SHAPE_ROLLOUTS.isdisjoint(resolved.explicit or ())
-    may_add = is_free and is_independent and is_compared
-    return settings | (with_more_environments(config, spec) if may_add else {})
+    if is_free and is_independent and is_compared:
+        with contextlib.suppress(UserError):  # One without the other would change the batch.
+            _check(config.with_flags(**(more := with_more_environments(config, spec))), spec)
+            settings |= more
+    return settings
 
 
 def _episode_lengths(findings: Findings) -> np.ndarray:

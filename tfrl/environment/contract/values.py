@@ -91,22 +91,20 @@ class ValueCheck:
     def _of_entities(
         self, name: str, table: int, cells: np.ndarray, is_used: np.ndarray | bool, label: str
     ) -> Iterator[Fault]:
-        own, (rows, counts) = (
-            self._layouts[name].tables[table],
-            self._layouts[name].rows(cells, table),
-        )
+        own = self._layouts[name].tables[table]
+        rows, counts = self._layouts[name].rows(cells, table)
         rows, (low, high) = rows[:, : own.width], self._entity_limits[own]
         is_inside = (rows >= low) & (rows <= high)
         if is_inside.all() and not own.categories:
             return
         leading, owners = cells.shape[:-2], np.arange(len(counts)).repeat(counts)
-        counts_here = np.broadcast_to(is_used, leading).flat[owners]
+        is_seen = np.broadcast_to(is_used, leading).flat[owners]
         label = label if name == "observation" else f"{label} '{name}'"
         is_finite, is_unknown = np.isfinite(rows).all(1), own.has_unknown_category(rows)
-        is_outside = is_finite & ~is_unknown & ~is_inside.all(1) & counts_here
+        is_outside = is_finite & ~is_unknown & ~is_inside.all(1) & is_seen
         for is_wrong, what, remedy in (
             (~is_finite, f"a NaN or infinite {label}", _FIX_IT),
-            (is_unknown & counts_here, f"an unknown category in its {label}", _RESIZE),
+            (is_unknown & is_seen, f"an unknown category in its {label}", _RESIZE),
             (is_outside, f"a value outside its space in its {label}", _AS_IT_IS),
         ):
             for owner in owners[is_wrong][:1]:

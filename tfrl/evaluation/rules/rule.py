@@ -138,9 +138,9 @@ class AgentRule(Rule):
         self._reward += turn.reward
         if turn.step_count < self._next_decision:
             return self._action if self._filler is None else self._filler
-        mask = turn.mask if turn.spec.mask_source or self._loaded.spec.mask_source else None
-        if mask is not None and not mask.size:
-            mask = np.ones(turn.spec.actions.logit_count)
+        mask = turn.mask if turn.spec.mask_source else None
+        if mask is None and self._loaded.spec.mask_source:
+            mask = np.ones(turn.spec.actions.logit_count, bool)
         self._action: Any = self._policy.act(
             turn.raw_observation, mask, greedy=self._greedy, reward=self._reward
         )
@@ -273,10 +273,8 @@ def check_fits(
         named = "a single agent" if agent is None else agent
         raise UserError(f"--{flag}: the run in {folder} has no policy for {named}.")
     theirs = stored.policies[stored.agents.get(agent or "", 0)]
-    here, trained = (
-        (spec.observations.space, spec.actions.space),
-        (theirs.observation, theirs.action),
-    )
+    here = spec.observations.space, spec.actions.space
+    trained = theirs.observation, theirs.action
     pointers = agent_spaces(config.environment, *trained, "float32")[1].named_pointers
     if difference := space_difference(trained, here, pointers):
         hint = " It had --env_wrappers." if config.environment.env_wrappers else ""

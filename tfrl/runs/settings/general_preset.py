@@ -55,10 +55,8 @@ def with_more_environments(config: TrainConfig, spec: EnvironmentSpec) -> dict[s
     """
     count, length = config.run.environment_count, config.batches.batch_size
     if _is_ppo_on_sets(config, spec) and not spec.roster and length >= 4 * _SHORTEST_BATCH:
-        return {
-            "batch_size": length // (4 if _is_short(config) else 2),
-            "environment_count": 4 * count,
-        }
+        share = 4 if _is_short(config) else 2
+        return {"batch_size": length // share, "environment_count": 4 * count}
     if not _is_plain(config, spec):
         return {}
     match config.choice.algorithm:
