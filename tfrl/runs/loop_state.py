@@ -12,8 +12,8 @@ import numpy as np
 from tfrl.config.fields import Trait, flags_with, flatten_config
 from tfrl.experience.batch import ExperienceBatch, Sequences, Trajectory
 from tfrl.experience.composite import CompositeBatch, StoredSteps, WaitingRows
-from tfrl.runs import cells
 from tfrl.runs.settings.schema import TrainConfig
+from tfrl.spaces import cells
 from tfrl.spaces.actions import Action
 from tfrl.system.files import jsonable
 

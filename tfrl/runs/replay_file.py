@@ -9,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 
 from tfrl.experience.replay.ring_storage import ENTRY, RingStorage, TrajectoryIndex, spans
-from tfrl.runs import cells
 from tfrl.runs.migrations import FORMAT_VERSION, check_format
+from tfrl.spaces import cells
 
 
 @functools.singledispatch

@@ -6,12 +6,12 @@ needs. A set's head has the shape (1, 1). A graph's has (1, 2): its nodes, then 
 """
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from tfrl.spaces.cells import flattened
 from tfrl.spaces.nesting import CHOICES, bounds, is_text, leaves, path_name, pick
 from tfrl.system.errors import UserError
 
@@ -67,11 +67,10 @@ class Table:
             parts.append(values.reshape(count, size))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
 
-    def rows(self, cells: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+    def rows(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The entities of N cells together, [entities, columns], and their counts [N]."""
-        held = [each or b"" for each in cells]  # np.zeros fills an array of objects with 0.
-        counts = np.fromiter(map(len, held), np.int64, len(held)) // self.row_bytes
-        return np.frombuffer(b"".join(held), self.dtype).reshape(-1, self.columns), counts
+        lengths, data = flattened(cells)
+        return data.view(self.dtype).reshape(-1, self.columns), lengths.ravel() // self.row_bytes
 
     def has_unknown_category(self, rows: np.ndarray) -> np.ndarray:
         """Bool [entities]."""
@@ -123,7 +122,7 @@ class EntityLayout:
 
     def rows(self, cells: np.ndarray, table: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """As `Table.rows`, for cells [..., *shape]."""
-        return self.tables[table].rows(cells[..., table].ravel().tolist())
+        return self.tables[table].rows(cells[..., table])
 
     def split(self, cells: np.ndarray, table: int = 0) -> list[np.ndarray]:
         """The entities [count, columns] of each of N observations."""

@@ -25,7 +25,6 @@ class PointerHead(Layered):
         """size: the number of outputs, which begin with one for each option."""
         pointers, width, make = parts.spec.actions.pointers, parts.config.entity_size, parts.make
         self._pointers = [(x.action.logits, x.entities.name, x.is_named) for x in pointers]
-        self.set_names = list(dict.fromkeys(each.entities.name for each in pointers))
         self._size, self.layers = size, {}
         for index in range(len(pointers)):
             for name, inputs, scale in (
