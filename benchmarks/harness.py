@@ -18,6 +18,7 @@ PEER_INSTALLS = {
     ],
     "sbx": [["torch==2.13.0"], ["sbx-rl"], ["gymnasium[box2d,mujoco]"]],
     "rejax": [["rejax", "gymnax<1"]],
+    "d3rlpy": [["torch==2.13.0"], ["d3rlpy"], ["mujoco", "imageio"]],
     "sample_factory": [["torch==2.13.0", "sample-factory"]],
 }
 

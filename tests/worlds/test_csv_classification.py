@@ -9,7 +9,7 @@ import pytest
 from tests.worlds.table_files import summary
 from tfrl.system.errors import UserError
 from tfrl.worlds.csv_classification import CsvClassification
-from tfrl.worlds.tables import csv_reader
+from tfrl.worlds.tables import csv_reader, reader
 
 pytestmark = pytest.mark.quick
 
@@ -91,7 +91,7 @@ def test_a_process_reads_the_file_once(path):
 
 
 def test_a_file_beyond_the_memory_is_refused_unread(path, monkeypatch):
-    monkeypatch.setattr(csv_reader, "machine_memory", lambda: 1000)
+    monkeypatch.setattr(reader, "machine_memory", lambda: 1000)
     monkeypatch.delattr(csv_reader, "read_text")
     with pytest.raises(UserError, match=r"items\.csv is over the limit"):
         CsvClassification(path)

@@ -75,7 +75,7 @@ class AgentConfig(LearningConfig):
     def make_terms(self) -> list[LossTerm]:
         """The core's loss terms, then the features', then those of --loss_terms."""
         terms: list[LossTerm] = []
-        if not (self.is_off_policy or self.algorithm.offline):
+        if not (self.is_off_policy or self.is_offline):
             terms += [EntropyBonus(), *[ReplayConstraint()] * self.replay.constraining_replay]
         if self.has_store and self.replay.replay_priority == "curiosity":
             terms.append(InverseLoss())
@@ -116,16 +116,18 @@ def assemble_agent_config(
     burns_in = algorithm.off_policy and sections["network"].network_has_internal_state
     sequences = (8 if burns_in else 2) * replay.replay_sequence_length
     composite_length = max(batches.batch_size, sequences, 4 * longest_return)
+    is_offline = algorithm.learns_offline(settings)
     config = AgentConfig(
         **{f.name: sections[f.name] for f in dataclasses.fields(AgentConfig) if f.name in sections},
         name=sections["choice"].name,
         settings=settings,
         network_type=algorithm.network_type,
         is_off_policy=algorithm.off_policy,
+        is_offline=is_offline,
         is_asynchronous=run.asynchronous or algorithm.shares_gradients,
-        has_store=algorithm.off_policy or replay.replay_mean > 0,
+        has_store=not is_offline and (algorithm.off_policy or replay.replay_mean > 0),
         fine_tunes=bool(sections["demonstrations"].demonstrations)
-        and not (algorithm.off_policy or algorithm.offline),
+        and not (algorithm.off_policy or is_offline),
         reward_heads=heads,
         value_heads=heads,
         composite_length=replay.composite_batch_size or composite_length,

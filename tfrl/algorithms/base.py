@@ -32,13 +32,14 @@ class Algorithm(Component):
     off_policy: ClassVar[bool] = False
     """If true, `update` gets minibatches of replayed transitions in place of fresh batches."""
     offline: ClassVar[bool] = False
-    """If true, it learns from --demonstrations alone, and takes no steps in an environment."""
+    """If true, it learns from --demonstrations alone, and takes no steps in an environment. If it
+    is off-policy too, it does take steps where --initialize_from fine-tunes it."""
     shares_gradients: ClassVar[bool] = False
     """If true, each thread applies one gradient of `loss` when it has one, as in A3C."""
     network_type: ClassVar[type[Networks] | None] = None
     """Networks of its own, in place of tfrl's actor-critic. Each policy then has an instance."""
     flag_groups: ClassVar[tuple[str, ...]] = ()
-    """The built-in algorithms' flags that it reads too: ppo, sac, dqn, td3, targets."""
+    """The built-in algorithms' flags that it reads too: ppo, sac, dqn, td3, iql, td3_bc, targets."""
     policy_name: ClassVar[str] = ""
     """What the start-up summary calls its policy, if not categorical or Gaussian."""
     exploration_flag: ClassVar[str] = "entropy_coefficient"
@@ -91,6 +92,11 @@ class Algorithm(Component):
         """The losses [T, B] of each supervised head, on held-out episodes."""
         values = batch.values if self.off_policy else batch.old_values
         return {"value_loss": tf.reduce_sum(tf.square(batch.returns - values), -1)}
+
+    @classmethod
+    def learns_offline(cls, settings: Settings) -> bool:
+        """Whether this run takes no steps in an environment."""
+        return cls.offline and not (cls.off_policy and settings["initialize_from"])
 
     @classmethod
     def check_flags(cls, settings: Settings) -> None:

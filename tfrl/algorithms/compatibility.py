@@ -20,7 +20,7 @@ class Conflict(NamedTuple):
 
 
 ALGORITHM_KINDS: dict[str, Callable[[type[Algorithm], Settings], bool]] = {
-    "offline": lambda kind, _: kind.offline,
+    "offline": lambda kind, settings: kind.learns_offline(settings),
     "on-policy": lambda kind, _: not kind.off_policy,
     "off-policy": lambda kind, _: kind.off_policy,
     "greedy on Q": lambda kind, settings: kind.policy_form(settings).epsilon is not None,
@@ -37,7 +37,7 @@ CONFLICTS = (
         "offline",
         (*_FROM_ROLLOUTS, "hindsight", "self_play", "asynchronous", "overlap"),
         "it collects no steps",
-        "Try PPO.",
+        "Drop the flag, or try PPO.",
     ),
     Conflict("offline", ("ensemble_repeats",), _NO_MEMBER, "Drop the flag."),
     Conflict(

@@ -50,6 +50,8 @@ class LearningConfig:
     # These follow from the algorithm and the features.
     network_type: type[Networks] | None
     is_off_policy: bool
+    is_offline: bool
+    """Whether it learns from demonstrations alone."""
     is_asynchronous: bool
     has_store: bool
     fine_tunes: bool
@@ -76,7 +78,7 @@ class LearningConfig:
     @property
     def replays(self) -> bool:
         """Whether it has replayed updates. Auxiliary tasks keep a store without any."""
-        return self.is_off_policy or self.replay.replay_mean > 0
+        return self.has_store and (self.is_off_policy or self.replay.replay_mean > 0)
 
     @property
     def uses_composites(self) -> bool:

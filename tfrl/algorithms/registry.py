@@ -8,9 +8,11 @@ from tfrl.algorithms.base import Algorithm
 from tfrl.algorithms.built_in.a2c import A2C, A3C
 from tfrl.algorithms.built_in.bc import BehaviorCloning
 from tfrl.algorithms.built_in.dqn import DQN
+from tfrl.algorithms.built_in.iql import IQL
 from tfrl.algorithms.built_in.ppo import PPO
 from tfrl.algorithms.built_in.sac import SAC
 from tfrl.algorithms.built_in.td3 import DDPG, TD3
+from tfrl.algorithms.built_in.td3_bc import TD3BC
 from tfrl.algorithms.loss_term import EntropyBonus, LossTerm, ReplayConstraint
 from tfrl.config.fields import NOT_NEGATIVE, Trait, name_or_code, setting
 from tfrl.networks.estimators.declaration import Networks
@@ -28,7 +30,10 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "sac": SAC,
     "dqn": DQN,
     "bc": BehaviorCloning,
+    "iql": IQL,
+    "td3_bc": TD3BC,
 }
+DEFAULT_FOR_LOGS = "iql"
 LOSS_TERMS: dict[str, type[LossTerm]] = {
     "entropy": EntropyBonus,
     "replay_constraint": ReplayConstraint,
@@ -41,7 +46,8 @@ class AlgorithmChoice:
 
     algorithm: str = setting(
         "ppo",
-        f"The learning rule: {', '.join(ALGORITHMS)}, or a tfrl.Algorithm as file.py:Class.",
+        f"The learning rule: {', '.join(ALGORITHMS)}, or a tfrl.Algorithm as file.py:Class. "
+        f"With a log and no environment, the default is {DEFAULT_FOR_LOGS}.",
         traits=Trait.FIXED | Trait.POLICY_CODE | Trait.TAKES_CLASSES,
         normalize=name_or_code,
     )
@@ -62,7 +68,7 @@ class AlgorithmChoice:
     def name(self) -> str:
         """For messages and pages: PPO, or the name of the user's class."""
         if self.algorithm in ALGORITHMS:
-            return self.algorithm.upper()
+            return self.algorithm.upper().replace("_", "+")
         return class_name(self.algorithm)
 
     def for_acting(self) -> "AlgorithmChoice":

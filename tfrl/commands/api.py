@@ -22,6 +22,7 @@ from tfrl.commands.train import train as train_here
 from tfrl.config.commands import ExportConfig, TestConfig
 from tfrl.config.fields import parse_values, settings_of
 from tfrl.environment.opening.sources import PythonFactory
+from tfrl.exporting.column_policy import ColumnPolicy
 from tfrl.exporting.policy import Policy, load_agent
 from tfrl.runs.checkpoints import Checkpoints
 from tfrl.runs.opening import find_run, plan_run
@@ -76,6 +77,8 @@ class TestResult:
     """The rows of the test's results file."""
     baselines: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Each baseline's statistics, with the agent's `difference` from it and the `verdict`."""
+    estimate: Mapping[str, Any] = field(default_factory=dict)
+    """Of a test on a log: its `verdict`, intervals and checks."""
 
 
 @fixed_working_folder()
@@ -165,6 +168,7 @@ def test(
         statistics,
         episodes,
         line.get("baselines", {}),
+        line.get("estimate", {}),
     )
 
 
@@ -183,7 +187,8 @@ def load_policy(
     """
     trusted = settings_of(ExportConfig)["trust_code"].parse(trust_code)
     loaded = load_agent(find_run(log_dir), checkpoint, trusted, name=agent)
-    return Policy(loaded, np.random.default_rng(seed))
+    kind = ColumnPolicy if loaded.spec.config.columns else Policy
+    return kind(loaded, np.random.default_rng(seed))
 
 
 @fixed_working_folder()

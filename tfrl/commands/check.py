@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrl.algorithms.acting.compiler import load_tensorflow
 from tfrl.algorithms.agent_config import AgentConfig
-from tfrl.commands.startup import contract, fitting, games, preflight
+from tfrl.commands.startup import contract, fitting, games, logs, preflight
 from tfrl.config.fields import parse_values
 from tfrl.environment.backends.choice import choose_backend
 from tfrl.environment.contract import verdict
@@ -23,10 +23,14 @@ from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.opponents import with_opponents
+from tfrl.experience.log import Part
 from tfrl.networks.plan import plan_network
+from tfrl.offline.estimation.estimator import Estimator
+from tfrl.offline.estimation.evidence import Evidence
+from tfrl.offline.reading.source import describe_parts
 from tfrl.runs.opening import check_environment_is_named
 from tfrl.runs.settings.memory import check_agent_fits, check_before_probing
-from tfrl.runs.settings.resolve import resolve
+from tfrl.runs.settings.resolve import Resolved, resolve
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import EnvironmentFailure, last_line
 from tfrl.system.files import user_path
@@ -46,10 +50,25 @@ def check(flags: Mapping[str, Any], interrupt: threading.Event) -> bool:
     check_environment_is_named(parse_values(TrainConfig, flags), config)
     check_before_probing(config, trains=False)
     supervisor = Supervisor(config.environment, interrupt)
+    if config.environment.is_absent:
+        return _check_log(resolved, flags, supervisor)
     with supervisor.watch():
         spec = describe(config.environment, config.network.parameters_type)
         config = fitting.fit_to_spaces(resolved, config.agent.acting_in(spec), flags).config
         return _check(config, config.agent.acting_in(spec), supervisor)
+
+
+def _check_log(resolved: Resolved, flags: Mapping[str, Any], supervisor: Supervisor) -> bool:
+    log.info(resolved.config.demonstrations.demonstrations)
+    resolved, data, spec = logs.fit_new_run(resolved, flags, supervisor)
+    config = resolved.config
+    lines = [] if spec.config.columns else preflight.describe_heads(config, spec)
+    for line in (*lines, describe_parts(data), *_describe_network(config.agent, spec)):
+        log.info(f"  {line}")
+    if doubt := Estimator(Evidence(data, Part.TEST, spec, config.returns.gamma), 0, 0, "").doubt:
+        log.info(f"Note: The log cannot tell whether a policy would do better: {doubt}.")
+    log.info("No faults found.")
+    return True
 
 
 def _check(config: TrainConfig, spec: EnvironmentSpec, supervisor: Supervisor) -> bool:

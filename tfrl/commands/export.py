@@ -33,6 +33,7 @@ from tfrl.exporting.policy import LoadedAgent, load_agent
 from tfrl.runs.checkpoints import describe_choice
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import SIGNATURE_FILE, RunFolder
+from tfrl.runs.log_file import read_log
 from tfrl.runs.opening import find_run
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.schema import TrainConfig
@@ -102,6 +103,15 @@ def export_run(
         shutil.rmtree(target, ignore_errors=True)
         written.rename(target)
     _announce(model, signature, result)
+    if columns := loaded.spec.config.columns:
+        for side, group in zip(("observation", "action"), columns, strict=True):
+            for kind, places in group.parts.items():
+                name = (
+                    f"{side}_{kind}"
+                    if f"{side}_{kind}" in {*signature["inputs"], *signature["outputs"]}
+                    else side
+                )
+                log.info(f"  Order  {name}: {', '.join(group.names[each] for each in places)}")
     log.info(f"  Model  {output}")
     return output
 
@@ -133,6 +143,8 @@ def _about(loaded: LoadedAgent) -> dict[str, Any]:
     about = {"global_step": loaded.global_step} | {k: settings[k] for k in _SETTINGS_CALLER_APPLIES}
     if layout := loaded.spec.config.table_layout:
         about["table"] = layout.describe()
+    if columns := loaded.spec.config.columns:
+        about["columns"] = columns.describe()
     if loaded.agent_name is not None:
         about["agent"] = loaded.agent_name
     if steps := atari.describe_preprocessing(loaded.spec.config):
@@ -153,6 +165,10 @@ def _episodes(
     env_type: the environment that the user has named, which must then work.
     """
     if options.check_on == "random":
+        return check.random_episodes(loaded), _RANDOM
+    if config.environment.is_absent and not env_type:
+        if data := read_log(folder):
+            return check.logged_episodes(loaded, data), "decisions of the log"
         return check.random_episodes(loaded), _RANDOM
     environment = config.with_environment(
         env_type=env_type or config.environment.env_type,

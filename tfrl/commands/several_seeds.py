@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tfrl.commands.isolation import finish_run, start_run, stop_run
 from tfrl.commands.startup.environments import shared_environment
+from tfrl.commands.startup.same_task import check_same_demonstrations
 from tfrl.commands.test import test_run
 from tfrl.commands.train import is_finished, train
 from tfrl.config.fields import Trait, flatten_config, parse_values
@@ -124,12 +125,17 @@ def _plan(flags: dict[str, Any], interrupt: threading.Event) -> _Plan:
             finished.append(f"seed {seed}: The run in {folder} is finished.")
         else:
             waiting.append(seed_flags | {"start_over": False})
-    with shared_environment(config, interrupt) as environment:
-        # New seeds must not join those of another task either.
-        others = [flags | {"log_dir": str(each)} for each in begun[:1]]
-        for each in () if config.run.resume else stored or others:
-            environment.check_is_unchanged(each)
-        is_parallel = len(waiting) > 1 and environment.allows_runs_at_once()
+    # New seeds must not join those of another task either.
+    earlier = stored or [flags | {"log_dir": str(each)} for each in begun[:1]]
+    if config.environment.is_absent:
+        for folder, resolved in map(plan_run, earlier):
+            check_same_demonstrations(folder, resolved.config, is_finished=True)
+        is_parallel = True
+    else:
+        with shared_environment(config, interrupt) as environment:
+            for each in () if config.run.resume else earlier:
+                environment.check_is_unchanged(each)
+            is_parallel = len(waiting) > 1 and environment.allows_runs_at_once()
     for line in finished:
         log.info(line)
     return _Plan(parent, waiting, 2 * core_count() if is_parallel else 1)  # More would fill memory.

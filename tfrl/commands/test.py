@@ -9,6 +9,7 @@ from typing import Any
 
 from tfrl.algorithms.acting.agent import Agent
 from tfrl.algorithms.acting.compiler import make_compiler
+from tfrl.commands.estimate import estimate_run
 from tfrl.commands.startup import contract, preflight
 from tfrl.commands.startup.contract import ParallelCheck
 from tfrl.commands.startup.same_task import plays_differently
@@ -88,6 +89,8 @@ def test_run(
     supervisor = Supervisor(config.environment, interrupt)
     claim_device(options.device)
     with supervisor.watch(), pinned_opponents():
+        if config.environment.is_absent:
+            return estimate_run(folder, config, options, checkpoint, supervisor)
         return _test(stored, config, options, checkpoint, supervisor)
 
 

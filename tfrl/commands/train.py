@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
+import functools
 import shlex
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from tfrl.algorithms.acting.agent import Agent
 from tfrl.algorithms.acting.compiler import load_tensorflow
-from tfrl.commands.startup import contract, environments, fitting, games, preflight
+from tfrl.commands.startup import contract, environments, fitting, games, logs, preflight
 from tfrl.commands.startup.contract import ParallelCheck
 from tfrl.commands.startup.processes import training_processes
 from tfrl.commands.startup.same_task import TaskChange, check_same_demonstrations, find_change
@@ -22,7 +24,11 @@ from tfrl.environment.probe import with_snapshots
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.execution.executors import open_executor
+from tfrl.execution.processes.count import Processes
 from tfrl.exporting.opponent import pinned_opponents
+from tfrl.offline.reading.source import describe_parts, log_of_run
+from tfrl.offline.run_log import RunLog
+from tfrl.offline.validation import LogValidator
 from tfrl.report.recording import open_recorder, write_report
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.config_file import write_config
@@ -46,6 +52,27 @@ from tfrl.training.checkpoint_manager import Outputs
 from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
 from tfrl.training.evaluations import TAKING_TURNS, Evaluations
 from tfrl.training.trainer import Trainer
+from tfrl.training.validation import Validator
+
+
+class _Start(NamedTuple):
+    folder: RunFolder
+    flags: Mapping[str, Any]
+    resumed: Checkpoint | None
+    is_done: bool
+    supervisor: Supervisor
+
+
+class _Task(NamedTuple):
+    """What a run learns from, and what judges it."""
+
+    config: TrainConfig
+    spec: EnvironmentSpec
+    backend: str
+    processes: Processes
+    demonstrations: RunDemonstrations | None
+    evaluations: Evaluations | Callable[[Agent], Validator]
+    change: TaskChange | None = None
 
 
 def train(
@@ -69,44 +96,14 @@ def train(
     claim_device(config.run.device)
 
     with supervisor.watch() as watchdog, pinned_opponents(), contextlib.ExitStack() as cleanup:
-        # Get to know the environment. A new run adapts to it, and a stored one is held to its task.
-        check_before_probing(config)
-        if resumed:
-            spec = _spec_of_resumed_run(folder, config, supervisor)
+        start = _Start(folder, flags, resumed, is_done, supervisor)
+        if config.environment.is_absent:
+            task = _prepare_log(start, resolved)
         else:
-            resolved, spec = _fit_new_run(resolved, flags, supervisor)
-            config = resolved.config
-        parallel = ParallelCheck(spec, supervisor)
-        spec = parallel.with_safe_pictures(config.recording)
-        backend = choose_backend(spec)
-        validation_spec = environments.validation_spec(config, spec, supervisor)
-        change = None
-        if resumed:
-            check_same_demonstrations(folder, config, is_done)
-            change = find_change(folder, config, spec, validation_spec, resumed, supervisor)
-            if is_done:
-                _confirm_finished(folder, config, spec, resumed, change)
-                return folder.path
-
-        # Prepare all else that may refuse the run. Nothing is written yet.
-        test_spec = environments.test_spec(config, spec, supervisor)
-        _announce(folder, resolved, spec, backend, resumed)
-        processes = training_processes(
-            config, spec, backend, resumed, parallel, bool(caller.listener)
-        )
-        if processes.number:
-            purpose = ", for validation" if processes.only_evaluate else ""
-            log.info(f"  Worker processes: {processes.number}{purpose}")
-        if resumed:
-            preflight.warn_of_edits(folder, config)
-        _load_tensorflow_for_stored_rules(config, spec, validation_spec.opponent_names)
-        demonstrations = None
-        if config.demonstrations.demonstrations:
-            shown_in = environments.against_opponents(config, spec)
-            demonstrations = RunDemonstrations(folder, config, shown_in, supervisor, bool(resumed))
-        evaluations = Evaluations(config.checkpoints, config.run.seed, validation_spec, test_spec)
-        if config.checkpoints.baselines:
-            evaluations.play_baselines(config.run.trust_code, supervisor)
+            task = _prepare_environment(start, resolved, bool(caller.listener))
+        if not task:
+            return folder.path
+        config, spec, backend, processes, demonstrations, evaluations, change = task
 
         # Open the outputs. The loggers close last, since pictures and the report follow training.
         if change:
@@ -133,9 +130,79 @@ def train(
             loggers.start(settings, folder.path, trainer.global_step)
             trainer.run(watchdog)
 
-    evaluations.conclude()
+    if isinstance(evaluations, Evaluations):
+        evaluations.conclude()
     _say_where_to_look(folder, config, recorder)
     return folder.path
+
+
+def _prepare_environment(start: _Start, resolved: Resolved, has_listener: bool) -> _Task | None:
+    """Does all that may refuse the run, and writes nothing. None if it is finished already."""
+    (folder, flags, resumed, is_done, supervisor), config = start, resolved.config
+    # A new run adapts to the environment, and a stored one is held to its task.
+    check_before_probing(config)
+    if resumed:
+        spec = _spec_of_resumed_run(folder, config, supervisor)
+    else:
+        resolved, spec = _fit_new_run(resolved, flags, supervisor)
+        config = resolved.config
+    parallel = ParallelCheck(spec, supervisor)
+    spec = parallel.with_safe_pictures(config.recording)
+    backend = choose_backend(spec)
+    validation_spec = environments.validation_spec(config, spec, supervisor)
+    change = None
+    if resumed:
+        check_same_demonstrations(folder, config, is_done)
+        change = find_change(folder, config, spec, validation_spec, resumed, supervisor)
+        if is_done:
+            _confirm_finished(
+                folder,
+                config,
+                resumed,
+                functools.partial(change.apply, folder, config, spec) if change else None,
+            )
+            return None
+
+    test_spec = environments.test_spec(config, spec, supervisor)
+    _announce(folder, resolved, resumed)
+    _describe_environment(resolved, spec, backend)
+    processes = training_processes(config, spec, backend, resumed, parallel, has_listener)
+    if processes.number:
+        purpose = ", for validation" if processes.only_evaluate else ""
+        log.info(f"  Worker processes: {processes.number}{purpose}")
+    if resumed:
+        preflight.warn_of_edits(folder, config)
+    _load_tensorflow_for_stored_rules(config, spec, validation_spec.opponent_names)
+    demonstrations = None
+    if config.demonstrations.demonstrations:
+        shown_in = environments.against_opponents(config, spec)
+        demonstrations = RunDemonstrations(folder, config, shown_in, supervisor, bool(resumed))
+    evaluations = Evaluations(config.checkpoints, config.run.seed, validation_spec, test_spec)
+    if config.checkpoints.baselines:
+        evaluations.play_baselines(config.run.trust_code, supervisor)
+    return _Task(config, spec, backend, processes, demonstrations, evaluations, change)
+
+
+def _prepare_log(start: _Start, resolved: Resolved) -> _Task | None:
+    """As `_prepare_environment`."""
+    (folder, flags, resumed, is_done, supervisor), config = start, resolved.config
+    if resumed:
+        check_same_demonstrations(folder, config, is_done)
+        logs.check_same_reward(folder, config)
+        if is_done:
+            _confirm_finished(folder, config, resumed)
+            return None
+        data, spec = log_of_run(folder, config, lambda: supervisor.is_stopping)
+    else:
+        log.info(f"Reading {config.demonstrations.demonstrations}")
+        resolved, data, spec = logs.fit_new_run(resolved, flags, supervisor)
+        config = resolved.config
+    _announce(folder, resolved, resumed)
+    log.info(f"  {describe_parts(data)}")
+    demonstrations = RunLog(data, folder, config, spec, supervisor, bool(resumed))
+    is_validated = config.checkpoints.validation_episode_count > 0
+    validator = functools.partial(LogValidator, data, folder, is_validated)
+    return _Task(config, spec, "", Processes(), demonstrations, validator)
 
 
 def is_finished(latest: Checkpoint | None, config: TrainConfig) -> bool:
@@ -185,16 +252,15 @@ def _fit_new_run(
 def _confirm_finished(
     folder: RunFolder,
     config: TrainConfig,
-    spec: EnvironmentSpec,
     latest: Checkpoint,
-    change: TaskChange | None,
+    apply_change: Callable[[], None] | None = None,
 ) -> None:
     """Trains nothing. Under --resume, the run's tests and exports go by the new settings."""
     preflight.warn_of_edits(folder, config)
     if config.run.resume:
         with folder.locked():
-            if change:
-                change.apply(folder, config, spec)
+            if apply_change:
+                apply_change()
             else:
                 write_config(folder, config, latest.global_step)
     write_report(folder)
@@ -227,37 +293,36 @@ def _load_tensorflow_for_stored_rules(
 def _value_maps(
     folder: RunFolder, recording: RecordingConfig, spec: EnvironmentSpec, supervisor: Supervisor
 ) -> ValueMaps | None:
-    if recording.show_episodes == "none" or not spec.of_policy(0).observations.arrays:
+    has_no_states = spec.config.is_absent or not spec.of_policy(0).observations.arrays
+    if recording.show_episodes == "none" or has_no_states:
         return None
     if not (episode := supervisor.attempt(play_probe_episode, spec)):
         return None
     return ValueMaps(folder.value_maps, spec, episode, recording.heatmap_dimensions)
 
 
-def _announce(
-    folder: RunFolder,
-    resolved: Resolved,
-    spec: EnvironmentSpec,
-    backend: str,
-    resumed: Checkpoint | None,
-) -> None:
+def _announce(folder: RunFolder, resolved: Resolved, resumed: Checkpoint | None) -> None:
     config = resolved.config
     start = f"Resuming at step {resumed.global_step:,}:" if resumed else "Training"
-    log.info(f"{start} {config.choice.name} on {config.environment.env_type}, in {folder}")
+    log.info(f"{start} {config.choice.name} on {config.task_name}, in {folder}")
     values = flatten_config(config)
     by_origin: dict[str, list[str]] = {}
     for name, origin in resolved.origins.items():
         by_origin.setdefault(origin, []).append(f"--{name}={format_value(values[name])}")
     for origin, settings in by_origin.items():
         log.info(f"  From {origin}: {' '.join(settings)}")
+    for name, switch in unused_flags(resolved).items():
+        log.warning(f"--{name} does nothing without --{switch}.")
+
+
+def _describe_environment(resolved: Resolved, spec: EnvironmentSpec, backend: str) -> None:
+    config = resolved.config
     if backend == "graph" and not spec.is_graph_world:
         backend = "graph, on the compiled twin; validation and tests use the Gymnasium original"
     for line in [f"Back end: {backend}", *preflight.describe_heads(config, spec)]:
         log.info(f"  {line}")
     if spec.interference:
         log.info(f"  The environment {spec.interference}. {TAKING_TURNS}")
-    for name, switch in unused_flags(resolved).items():
-        log.warning(f"--{name} does nothing without --{switch}.")
     if config.cluster.ray_address and resolved.origins.get("thread_count") == "flags":
         log.warning("--thread_count does nothing on Ray. Give --worker_count.")
 

@@ -128,3 +128,28 @@ class DQNConfig:
         "The TD error beyond which the loss is linear, so that Q tends to a median; 0 is off.",
         NOT_NEGATIVE,
     )
+
+
+@dataclass(frozen=True)
+class IQLConfig:
+    """IQL."""
+
+    expectile: float = setting(
+        0.7,
+        "Which of the logged actions a state's value follows: 0.5 their mean, and 1 the best.",
+        Bounds(0.5, 0.999),
+    )
+    advantage_exponent: float = setting(
+        3.0,
+        "An action that is one deviation better is cloned e to this power times as much; 0 is BC.",
+        Bounds(0, 100),
+    )
+
+
+@dataclass(frozen=True)
+class TD3BCConfig:
+    """TD3+BC."""
+
+    q_coefficient: float = setting(
+        2.5, "The weight of Q, over its mean size, beside the cloning loss; 0 is BC.", NOT_NEGATIVE
+    )

@@ -17,7 +17,7 @@ class DemonstrationConfig:
     demonstrations: str = setting(
         "",
         "Decisions to learn from: a rule as file.py:function, a run's folder, a Minari dataset's "
-        "id or folder, or a CSV file.",
+        "id or folder, or a CSV or Parquet file.",
         traits=Trait.FIXED | Trait.TRAINING_CODE | Trait.TAKES_RULES,
     )
     demonstration_count: int | None = setting(
@@ -30,7 +30,7 @@ class DemonstrationConfig:
     demonstration_format: dict[str, Any] = setting(
         {},
         "JSON that says how to read a CSV file: encoding, separator, decimal, header_line, "
-        "ignore, actions.",
+        "ignore, actions. Without an environment, also time, episode, categories and missing.",
         traits=Trait.FIXED,
     )
     held_out_fraction: float = setting(

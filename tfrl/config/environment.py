@@ -18,7 +18,7 @@ from tfrl.config.fields import (
 from tfrl.system.errors import UserError
 from tfrl.system.messages import warn_once
 
-NO_OPPONENT = "none"
+NO_OPPONENT = NO_ENVIRONMENT = "none"
 MAZE = "KeyDoorMaze-v0"
 ROOMS = "Rooms-v0"
 FORAGING = "Foraging-v0"
@@ -109,7 +109,8 @@ class EnvironmentConfig:
     env_type: str = setting(
         MAZE,
         "A Gymnasium id, module:Id, or a built-in world. Or module:name or path/to/file.py:name of "
-        "a class or function that makes a Gymnasium or PettingZoo environment.",
+        "a class or function that makes a Gymnasium or PettingZoo environment. With a log as "
+        "--demonstrations, the default is none.",
         traits=Trait.FIXED | Trait.ENVIRONMENT_CODE,
     )
     env_kwargs: dict[str, Any] = setting(
@@ -164,7 +165,7 @@ class EnvironmentConfig:
     held_out_share: float = setting(
         0.1,
         "The share of a data set's training items that is kept for validation. As many again are "
-        "kept for tests if the environment has no test split.",
+        "kept for tests if the environment has no test split. Likewise of a log's rows.",
         Bounds(0, 0.3),
         traits=Trait.FIXED | Trait.NOT_COMPARED,
     )
@@ -241,6 +242,9 @@ class EnvironmentConfig:
     """Not a flag: a Python caller's `PythonFactory`, which replaces `env_type`."""
     table_layout: Any = field(default=None, compare=False, repr=False)
     """Not a flag: the `Layout` of the run's table, which any table is then matched to."""
+    columns: Any = field(default=None, compare=False, repr=False)
+    """Not a flag: the `ColumnLayout` of the log that the weights began with, to which the
+    environment is adapted."""
     switching: RepeatSwitching | None = field(default=None, repr=False)
     """Not a flag: the ensemble sets it."""
     multi_agent: MultiAgentConfig = field(default_factory=MultiAgentConfig, repr=False)
@@ -251,6 +255,11 @@ class EnvironmentConfig:
         if self.strict_contract:
             raise UserError(f"{fault}{detail} To go on regardless, give --nostrict_contract.")
         warn_once(f"This run's results cannot be trusted. {fault}")
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether the run has only a log."""
+        return self.env_type == NO_ENVIRONMENT
 
     @property
     def repeats(self) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
+from tfrl.experience.log import Log
 from tfrl.exporting.entity_inputs import EntityInputs
 from tfrl.exporting.formats import Arrays, Signature
 from tfrl.exporting.greedy_policy import VALID
@@ -149,6 +150,27 @@ def random_episodes(loaded: LoadedAgent) -> Episodes:
     return _decide(loaded, next_turn, _RANDOM_EPISODE)
 
 
+def logged_episodes(loaded: LoadedAgent, log: Log) -> Episodes:
+    """The starts of a few stretches of the run's log."""
+    observations, rows = loaded.spec.observations, iter(range(0))
+    names = {head.path: head.name for head in observations.heads}
+
+    def next_turn(number: int, action: Any) -> _Turn | None:
+        nonlocal rows
+        if action is None:
+            start, length = log.stretches[number % len(log.stretches)][["start", "length"]]
+            rows = iter(range(start, start + length))
+        if (row := next(rows, None)) is None:
+            return None
+        parts = (
+            log.observation[names[x]][row] if x in names else None
+            for x, _ in leaves(observations.space)
+        )
+        return assemble(observations.space, parts), log.mask[row], float(log.reward[row - 1])
+
+    return _decide(loaded, next_turn, _LONGEST_EPISODE)
+
+
 def _decide(
     loaded: LoadedAgent, next_turn: Callable[[int, Any], _Turn | None], longest: int
 ) -> Episodes:
@@ -264,8 +286,9 @@ def _actions(
     outputs: Arrays, sample: Sample, signature: Signature
 ) -> Iterator[tuple[str, Any, Any]]:
     """Each head's name, the export's action and the policy's, in the order of the heads."""
+    has_parts = any(name.startswith("action_") for name in signature["outputs"])
     for name, declared in signature["outputs"].items():
-        if name.startswith("action"):
+        if name.startswith("action_" if has_parts else "action"):
             theirs = pick(sample.action, declared.get("path", ()))
             yield name, np.ravel(outputs[name]).astype(float), np.ravel(theirs).astype(float)
 

@@ -19,6 +19,7 @@ from tfrl.algorithms.acting.agent import Agent
 from tfrl.exporting import entity_inputs
 from tfrl.networks.distribution import by_choice
 from tfrl.spaces.actions import CategoricalHead, ContinuousHead
+from tfrl.spaces.columns import ColumnGroup
 from tfrl.spaces.nesting import LeafPath, leaves
 from tfrl.spaces.observations import MASK_KEY, Observation
 from tfrl.system.lazy import tf
@@ -161,6 +162,8 @@ class GreedyPolicy:
         # A central critic needs the environment's state, which a deployed agent does not have.
         has_value = self._spec.observations.state_space is None
         outputs = actions | ({"value": value} if has_value else {})
+        if (columns := self._spec.config.columns) and "action" not in actions:
+            outputs["action"] = self._in_units(columns.acted, list(actions.values()))
         if rules.has_members:
             # Not a lookup, which a bad row's index would make fail for the whole batch.
             repeats = self._spec.config.repeats
@@ -175,6 +178,18 @@ class GreedyPolicy:
             parts += [_flat(tf.cast(each, self._dtype)) for each in frames.values() if stacks]
             outputs["next_state"] = tf.concat(parts, axis=1)
         return outputs
+
+    def _in_units(self, group: ColumnGroup, heads: list[tf.Tensor]) -> tf.Tensor:
+        """[B, columns]: the action as a log has it, with a text's place among its options."""
+        dtype, found = self._dtype_of(np.dtype(np.float64)), {}
+        for places, head in zip(group.parts.values(), heads, strict=True):
+            for index, place in enumerate(places):
+                own, values = group.columns[place], tf.reshape(head, (-1, len(places)))
+                found[place] = tf.cast(values[:, index : index + 1], dtype)
+                if own.needs_lookup:
+                    is_chosen = tf.equal(found[place], np.arange(len(own.options), dtype=dtype))
+                    found[place] = tf.cast(is_chosen, dtype) @ np.array(own.options, dtype)[:, None]
+        return tf.concat([found[place] for place in sorted(found)], 1)
 
     def _by_path(self, inputs: Tensors) -> dict[LeafPath, tf.Tensor]:
         return {path: inputs[name] for path, name in self.input_names.items()}

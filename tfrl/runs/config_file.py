@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tfrl.config.fields import Trait, build_config, flags_with, flatten_config
 from tfrl.environment.table_layout import read_layout
+from tfrl.runs.columns_file import read_columns
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.migrations import FORMAT_VERSION, check_format, migrated_config
 from tfrl.runs.settings.named_code import (
@@ -51,13 +52,14 @@ class StoredConfig(NamedTuple):
 
     def located(self) -> TrainConfig:
         """The config, with paths that lead from the current folder to the run's files, and with
-        the layout of its table.
+        the layout of its table or its log.
         """
         values = flatten_config(self.config)
         for start in self.starts:
             values = relocated(values, start)
-        layout = read_layout(self.folder.path)
-        return build_config(TrainConfig, values).with_environment(table_layout=layout)
+        layouts: dict[str, Any] = {"table_layout": read_layout(self.folder.path)}
+        layouts["columns"] = read_columns(self.folder)
+        return build_config(TrainConfig, values).with_environment(**layouts)
 
     def same_paths(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The stored spelling of those values that name the same files by other paths."""

@@ -56,6 +56,9 @@ class RunFolder:
         self.table = self.path / LAYOUT_FILE
         self.checkpoints = self.path / "checkpoints"
         self.demonstrations = self.path / "demonstrations.npz"
+        self.log = self.path / "log.npz"
+        self.columns = self.path / "columns.json"
+        self.proposals = self.path / "proposals.json"
         self.metrics = self.path / "metrics.jsonl"
         self.performance = self.path / "performance"
         self.events = self.path / "events"
@@ -133,7 +136,8 @@ class RunFolder:
     def in_the_way(self) -> list[Path]:
         """The entries that a new run would overwrite."""
         logs = self.metrics, self.checkpoints, self.episodes, self.performance, self.events
-        return [path for path in (*logs, self.spaces, self.table, self.value_maps) if path.exists()]
+        others = self.spaces, self.table, self.value_maps, self.log, self.columns, self.proposals
+        return [path for path in (*logs, *others) if path.exists()]
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Finds a run's folder, decides between a new and a resumed run, and clears it for --start_over."""
 
+import dataclasses
 import datetime
 import os
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.algorithms.ops.schedules import Budget, Schedule
-from tfrl.config.environment import MAZE, EnvironmentConfig
+from tfrl.config.environment import MAZE, NO_ENVIRONMENT, EnvironmentConfig
 from tfrl.config.fields import (
     PRESET_FOLDER,
     Trait,
@@ -23,9 +24,10 @@ from tfrl.config.fields import (
 )
 from tfrl.config.run import RunConfig
 from tfrl.runs.checkpoints import Checkpoints
+from tfrl.runs.columns_file import read_columns
 from tfrl.runs.config_file import NOT_STORED, read_stored
 from tfrl.runs.folder import CONFIG_FILE, INDEX, RunFolder, check_writable
-from tfrl.runs.initialization import inherited_settings
+from tfrl.runs.initialization import inherited_settings, source_folder
 from tfrl.runs.search_file import BEST_FILE, SEARCH_ENTRIES, SEARCH_FILE, is_search
 from tfrl.runs.settings.named_code import check_code_is_trusted
 from tfrl.runs.settings.resolve import Resolved, algorithm_defaults, read_settings_file, resolve
@@ -105,7 +107,14 @@ def _run_in(folder: RunFolder, flags: dict[str, Any]) -> Resolved:
 def _new_run(flags: dict[str, Any]) -> Resolved:
     resolved = resolve(flags, inherited_settings(flags))
     check_environment_is_named(flags, resolved.config)
-    return resolved
+    source = resolved.config.run.initialize_from
+    return _with_columns_of(source_folder(source), resolved) if source else resolved
+
+
+def _with_columns_of(folder: RunFolder, resolved: Resolved) -> Resolved:
+    """Weights that began with a log see any environment as its columns."""
+    config = resolved.config.with_environment(columns=read_columns(folder))
+    return dataclasses.replace(resolved, config=config)
 
 
 def _check_needs_nothing_in(folder: RunFolder, config: TrainConfig) -> None:
@@ -127,8 +136,9 @@ def _check_is_complete(folder: RunFolder, resolved: Resolved) -> None:
     runs = [folder] if folder.is_run() else folder.seeds()
     old = read_stored(runs[0]).config.environment.env_type if runs else "..."
     if old != resolved.config.environment.env_type:
+        task = "--demonstrations" if old == NO_ENVIRONMENT else f"--env_type={old}"
         raise UserError(
-            f"--start_over keeps none of the settings in {folder}. Give --env_type={old} and any "
+            f"--start_over keeps none of the settings in {folder}. Give {task} and any "
             "other flags again."
         )
 
@@ -138,7 +148,8 @@ def _relies_on_stored(folder: RunFolder, flags: dict[str, Any]) -> bool:
     if not folder.config.exists():
         return False
     env_type = read_stored(folder).config.environment.env_type
-    is_partial = "env_type" not in flags and env_type != EnvironmentConfig.env_type
+    names_the_task = "demonstrations" if env_type == NO_ENVIRONMENT else "env_type"
+    is_partial = names_the_task not in flags and env_type != EnvironmentConfig.env_type
     return bool(flags.get("resume")) or is_partial or flags.keys() <= set(NOT_STORED)
 
 
@@ -188,11 +199,11 @@ def _resumed(folder: RunFolder, flags: dict[str, Any]) -> Resolved:
     defaults = flatten_config(build_config(TrainConfig, {}))
     special = algorithm_defaults(config.choice.algorithm)
     origins = {k: "the run" for k, v in stored.items() if v != defaults[k] or k in special}
-    return Resolved(config, origins | dict.fromkeys(changed, "flags"))
+    return _with_columns_of(folder, Resolved(config, origins | dict.fromkeys(changed, "flags")))
 
 
 def new_folder(config: TrainConfig, kind: str = "") -> Path:
-    name = re.sub(r"[^\w.-]+", "_", config.environment.env_type.rpartition(":")[2])
+    name = re.sub(r"[^\w.-]+", "_", config.task_name.rpartition(":")[2])
     algorithm = re.sub(r"\W+", "_", class_name(config.choice.algorithm))
     time = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
     token = secrets.token_hex(3)  # Runs may start in the same second.

@@ -11,6 +11,7 @@ from tfrl.environment.multi_agent.probe import game_spec, policy_spaces
 from tfrl.environment.multi_agent.roster import PolicySpaces, Roster
 from tfrl.environment.spec import EnvironmentSpec, agent_spaces
 from tfrl.environment.table_layout import write_layout
+from tfrl.runs.columns_file import write_columns
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.migrations import migrated_spaces
 from tfrl.runs.settings.schema import TrainConfig
@@ -62,6 +63,8 @@ class StoredSpaces(NamedTuple):
 def write_spaces(folder: RunFolder, spec: EnvironmentSpec) -> None:
     if spec.config.table_layout:
         write_layout(folder.path, spec.config.table_layout)
+    if spec.config.columns:
+        write_columns(folder, spec.config.columns)
     stored = _describe_policy(spec) | {
         "reward_shape": spec.reward_shape,
         "agent_count": spec.agent_count,

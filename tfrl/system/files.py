@@ -43,6 +43,13 @@ def read_text(path: Path, encoding: str | None = None, remedy: str = "Save it as
     return text.removeprefix("\ufeff")
 
 
+def open_text(path: Path, encoding: str | None = None) -> IO[str]:
+    """Opens a file that is too large for `read_text`, in the same encoding."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    return path.open(encoding=_MARKED.get(json.detect_encoding(start), encoding or "UTF-8"))
+
+
 @contextlib.contextmanager
 def atomic_file(path: Path, is_private: bool = False) -> Iterator[IO[bytes]]:
     """Opens a file for an atomic write: even after a kill, readers see all of it or the old one.

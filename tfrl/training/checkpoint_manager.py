@@ -3,32 +3,24 @@
 import functools
 import math
 from collections.abc import Mapping
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from tfrl.environment.supervisor import FAULTS, Supervisor
-from tfrl.evaluation.episode import Rows
-from tfrl.evaluation.tester import Showing, Tester
+from tfrl.config.outputs import CheckpointConfig
+from tfrl.evaluation.tester import Showing
 from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.checkpoints import Checkpoint, Checkpoints
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.loop_state import State
-from tfrl.runs.test_log import describe_test
-from tfrl.runs.training_logs import log_validation
 from tfrl.stats.input_ranges import Ranges
 from tfrl.stats.loggers.base import Logger
 from tfrl.stats.pictures.inspector import Inspector
 from tfrl.stats.pictures.value_maps import ValueMaps
 from tfrl.stats.recorder import EpisodeRecorder
 from tfrl.system.errors import one_line, suggestion
-from tfrl.system.messages import WarnOnce, log
-from tfrl.system.threads import start_future
+from tfrl.system.messages import WarnOnce
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.caller import Listener
-from tfrl.training.evaluations import Evaluations, Testers
-
-Playing = Future[tuple[Rows, dict[str, float]]]
-"""A validation that is under way in a worker process."""
+from tfrl.training.validation import Playing, Validator
 
 
 def score_of(metric: str, statistics: Mapping[str, float]) -> float:
@@ -57,17 +49,15 @@ class CheckpointManager:
         store: ReplayStore | None,
         interval: int,
         outputs: Outputs,
-        evaluations: Evaluations,
-        testers: Testers,
-        supervisor: Supervisor,
+        config: CheckpointConfig,
+        validator: Validator,
     ) -> None:
         """interval: the steps between checkpoints."""
         self._global_agent, self._store, self._interval = global_agent, store, interval
         self._folder, self._checkpoints, self._loggers, _, self._value_maps, self._listener = (
             outputs
         )
-        self._evaluations, self._testers, self._supervisor = evaluations, testers, supervisor
-        self._config = config = evaluations.config
+        self._config, self._validator = config, validator
         agent_config, spec = global_agent.config, global_agent.spec
         self._inspector = functools.cache(lambda: Inspector(agent_config.make_network(spec)))
         self._saved: tuple[int, int] | None = None
@@ -103,32 +93,16 @@ class CheckpointManager:
 
     def begin_validation(self, checkpoint: Checkpoint, showing: Showing) -> Playing | None:
         """Has the episodes played while training goes on, if it can. `validate` takes them."""
-        if not self._testers.can_play_during_training:
-            return None
-        self._begun_step, validator = checkpoint.global_step, self._testers.validation
-        plan = self._evaluations.validation_plan(checkpoint.global_step)
-        return start_future(lambda: validator.evaluate(checkpoint.weights, plan, showing))
+        if begun := self._validator.begin(checkpoint, showing):
+            self._begun_step = checkpoint.global_step
+        return begun
 
     def validate(
         self, checkpoint: Checkpoint, showing: Showing, is_last: bool, begun: Playing | None = None
     ) -> dict[str, float]:
         """Validates and tests. Returns the validation's statistics."""
-        statistics: dict[str, float] = {}
-        try:
-            if begun:
-                statistics = self._judge(checkpoint, *begun.result())
-            elif self._config.validation_episode_count:
-                statistics = self._testers.in_turn(
-                    self._play_validation, checkpoint, showing, is_last
-                )
-            if self._testers.test:
-                self._testers.in_turn(self._test, checkpoint, self._testers.test)
-        except FAULTS as fault:
-            # No retry: its seeds are fixed, so it would likely fail again.
-            self._supervisor.count_restart(
-                "An evaluated environment", fault, "Its episodes are skipped"
-            )
-            self._testers.close()
+        judge = functools.partial(self._keep_if_best, checkpoint)
+        statistics = self._validator.validate(checkpoint, showing, is_last, begun, judge)
         self.validated_step = checkpoint.global_step
         return statistics
 
@@ -143,35 +117,6 @@ class CheckpointManager:
     def notify_listener(self, global_step: int, statistics: dict[str, float]) -> None:
         if self._listener and statistics:
             self._listener(global_step, self._score(statistics), statistics)
-
-    def _play_validation(
-        self, checkpoint: Checkpoint, showing: Showing, is_last: bool
-    ) -> dict[str, float]:
-        validator, step = self._testers.validation, checkpoint.global_step
-        plan = self._evaluations.validation_plan(step)
-        rows, statistics = validator.evaluate(checkpoint.weights, plan, showing)
-        self._judge(checkpoint, rows, statistics)
-        if is_last and (baselines := self._evaluations.validation_baselines):
-            validator.show_largest_losses(plan, rows, baselines)
-        return statistics
-
-    def _judge(
-        self, checkpoint: Checkpoint, rows: Rows, statistics: dict[str, float]
-    ) -> dict[str, float]:
-        step = checkpoint.global_step
-        log_validation(self._folder, step, self._evaluations.validation_plan(step).settings, rows)
-        self._keep_if_best(checkpoint, statistics, [row["extrinsic_reward"] for row in rows])
-        self._evaluations.write_baselines(self._folder, step, rows)
-        return statistics
-
-    def _test(self, checkpoint: Checkpoint, tester: Tester) -> None:
-        step, played = checkpoint.global_step, self._evaluations.test_baselines
-        settings = self._evaluations.test_settings(tester.spec)
-        is_last = step >= self._global_agent.config.run.max_timestep
-        baselines = (lambda: played) if played else None
-        line = tester.test(self._folder, checkpoint.weights, step, settings, baselines, is_last)
-        self._loggers.log_file(self._folder.results_of(line))
-        log.info(f"Test at step {step:,}: {describe_test(line)}")
 
     def _score(self, statistics: dict[str, float]) -> float:
         metric = self._config.best_metric

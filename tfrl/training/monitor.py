@@ -26,7 +26,8 @@ from tfrl.system.files import drop_last_rows, last_json_line
 from tfrl.system.messages import WarnOnce, log
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.caller import HookRunner
-from tfrl.training.checkpoint_manager import CheckpointManager, Outputs, Playing
+from tfrl.training.checkpoint_manager import CheckpointManager, Outputs
+from tfrl.training.validation import Playing
 
 SECONDS_BETWEEN_REPORTS = 1.0
 SECONDS_BETWEEN_PICTURES = 10.0

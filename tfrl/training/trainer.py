@@ -1,6 +1,7 @@
 """Builds the parts of a training run, restores them from a checkpoint, and saves on failure."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from tfrl.algorithms.acting.agent import Agent
@@ -30,10 +31,12 @@ from tfrl.training.agents.global_agent import Snapshot, make_global_agent
 from tfrl.training.caller import Hook, HookRunner
 from tfrl.training.checkpoint_manager import CheckpointManager, Outputs
 from tfrl.training.demonstrations.cloning import Cloning
+from tfrl.training.demonstrations.fitting import Fitting
 from tfrl.training.demonstrations.run_demonstrations import RunDemonstrations
 from tfrl.training.evaluations import Evaluations, Testers
 from tfrl.training.loop import train
 from tfrl.training.monitor import Diverged, Monitor
+from tfrl.training.validation import EpisodeValidator, Validator
 from tfrl.training.worker_group import WorkerGroup
 from tfrl.training.workers import Executor, Worker, WorkerAssignment
 
@@ -54,7 +57,7 @@ class Trainer(contextlib.ExitStack):
         super().__init__()
         self._config, self._supervisor, self._outputs = config, supervisor, outputs
         self._demonstrations = demonstrations
-        self._cloning: Cloning | None = None
+        self._offline: Cloning | Fitting | None = None
         self._groups: list[WorkerGroup] = []
         self._is_initialized = initial is not None
         self._global_agent = agent = make_global_agent(config.agent, spec)
@@ -66,28 +69,38 @@ class Trainer(contextlib.ExitStack):
             log.info(f"  Weights from step {initial.global_step:,} of {source}.{note}")
 
     def open(
-        self, executor: Executor, backend: str, evaluations: Evaluations, hook: Hook | None
+        self,
+        executor: Executor,
+        backend: str,
+        evaluations: Evaluations | Callable[[Agent], Validator],
+        hook: Hook | None,
     ) -> None:
         """Restores the latest checkpoint, starts the workers and writes the run's config.
 
         Call it with the folder locked: another trainer may have saved since the run was planned.
+        evaluations: without an environment, what makes a validator for a spare agent.
         """
         config, agent, outputs = self._config, self._global_agent, self._outputs
         store = executor.make_store(agent.config, agent.spec) if agent.config.has_store else None
         resumed = self._restore_agent(store)
         collected_step, state = (resumed.collected_step, resumed.state) if resumed else (0, {})
         if self._demonstrations:
-            self._cloning = self._demonstrations.prepare(agent, resumed, self._is_initialized)
+            self._offline = self._demonstrations.prepare(agent, resumed, self._is_initialized)
             self._demonstrations.add_to(outputs.recorder.input_ranges)
         runner = HookRunner(hook, self._control, state)
-        if not self._cloning:
+        if not self._offline:
             assignments = self._assignments(backend, collected_step, runner.calls)
             self._groups = self._group(executor.make_workers(agent, assignments), store)
             self._restore_loop(state)
-        self._write_start(evaluations, collected_step)
-        testers = self._open_testers(executor, evaluations, backend)
+        self._write_start(collected_step)
+        evaluated = Agent(agent.config, agent.spec, agent.compiler)
+        validator = (
+            self._open_testers(executor, evaluations, evaluated, backend)
+            if isinstance(evaluations, Evaluations)
+            else evaluations(evaluated)
+        )
         self._checkpoints = CheckpointManager(
-            agent, store, config.save_interval, outputs, evaluations, testers, self._supervisor
+            agent, store, config.save_interval, outputs, config.checkpoints, validator
         )
         self._monitor = Monitor(
             config.statistics, agent, outputs, self._checkpoints, runner, self._loop_state, resumed
@@ -129,21 +142,22 @@ class Trainer(contextlib.ExitStack):
             checkpoints.load_replay(resumed, store)
         return resumed
 
-    def _write_start(self, evaluations: Evaluations, collected_step: int) -> None:
+    def _write_start(self, collected_step: int) -> None:
         """Writes what the run starts from, and sets aside whatever came after that."""
         folder, step = self._outputs.folder, self.global_step
         folder.with_disk_space(lambda: write_config(folder, self._config, step))
         folder.with_disk_space(lambda: write_spaces(folder, self._global_agent.spec))
         if self._demonstrations:
             self._demonstrations.save()
-        evaluations.write_baselines(folder, step)
         self._outputs.checkpoints.set_aside_after(step)
         mark_undone(folder, step, collected_step)
         set_aside_tests_after(folder, step)
 
-    def _open_testers(self, executor: Executor, evaluations: Evaluations, backend: str) -> Testers:
-        config, agent = self._config, self._global_agent
-        evaluated = Agent(agent.config, agent.spec, agent.compiler)
+    def _open_testers(
+        self, executor: Executor, evaluations: Evaluations, evaluated: Agent, backend: str
+    ) -> Validator:
+        config, agent, outputs = self._config, self._global_agent, self._outputs
+        evaluations.write_baselines(outputs.folder, self.global_step)
 
         def tester(spec: EnvironmentSpec) -> Tester:
             counts, own = (config.worker_count, config.run.environment_count), evaluated
@@ -167,13 +181,14 @@ class Trainer(contextlib.ExitStack):
             has_own_processes=may_lag and executor.only_evaluates_elsewhere,
         )
         self.callback(testers.close)
-        if self._cloning:
-            self._cloning.before_playing = testers.close
-        return testers
+        if isinstance(self._offline, Cloning):
+            self._offline.before_playing = testers.close
+        given = outputs.folder, outputs.loggers, self._supervisor, config.run.max_timestep
+        return EpisodeValidator(evaluations, testers, *given)
 
     def _train(self) -> bool:
         """Returns whether it stopped early, for lack of progress."""
-        agent, cloning, supervisor = self._global_agent, self._cloning, self._supervisor
+        agent, offline, supervisor = self._global_agent, self._offline, self._supervisor
         while self._groups and agent.global_step < agent.config.warmup_steps:
             if supervisor.is_stopping:
                 break
@@ -181,12 +196,14 @@ class Trainer(contextlib.ExitStack):
                 group.warm_up(self._monitor)
             for group in self._groups:
                 group.sync()
-        train(agent, [cloning] if cloning else self._groups, self._monitor, supervisor)
-        return bool(cloning and not supervisor.is_stopping and cloning.finish())
+        train(agent, [offline] if offline else self._groups, self._monitor, supervisor)
+        return bool(offline and not supervisor.is_stopping and offline.finish())
 
     def _control(self, call: EnvironmentCall) -> list[Any]:
         if not self._groups:
-            raise UserError("BC has no training environments for a hook to reach.")
+            raise UserError(
+                f"{self._config.choice.name} has no training environments for a hook to reach."
+            )
         return [answer for group in self._groups for answer in group.control(call)]
 
     def _assignments(
@@ -225,8 +242,8 @@ class Trainer(contextlib.ExitStack):
 
         The state is empty in asynchronous training, whose workers never all pause at the same time.
         """
-        if self._cloning:
-            return {"cloning": self._cloning.state()}, False
+        if self._offline:
+            return {"cloning": self._offline.state()}, False
         if self._global_agent.config.is_asynchronous:
             return {}, False
         (group,) = self._groups

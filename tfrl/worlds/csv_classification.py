@@ -21,8 +21,8 @@ from tfrl.environment.table_layout import (
 )
 from tfrl.system.errors import UserError
 from tfrl.system.files import WrongEncoding, user_path
-from tfrl.worlds.tables.csv_reader import read_table
 from tfrl.worlds.tables.labelled import Roles, Values, read_labelled
+from tfrl.worlds.tables.reader import read_table
 from tfrl.worlds.tables.split import DataSet, split
 from tfrl.worlds.tables.table import Table, TableFormat
 

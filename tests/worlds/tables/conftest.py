@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfrl.worlds.tables import csv_reader
+from tfrl.worlds.tables import reader
 from tfrl.worlds.tables.labelled import Roles, read_labelled
 from tfrl.worlds.tables.table import TableFormat
 
@@ -13,6 +13,6 @@ def read(tmp_path):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         roles = Roles(**{key: options.pop(key) for key in vars(Roles()) if key in options})
-        return read_labelled(csv_reader.read_table(path, TableFormat(**options)), roles)
+        return read_labelled(reader.read_table(path, TableFormat(**options)), roles)
 
     return run

@@ -1,4 +1,4 @@
-"""What the algorithms with Q critics and target networks share: DDPG, TD3, SAC and DQN."""
+"""What the algorithms with Q critics and target networks share."""
 
 from __future__ import annotations
 
@@ -63,6 +63,21 @@ class QLearner(toolkit.Algorithm):
             batch.update_targets(tau)
 
 
+LOG_DEFAULTS: Mapping[str, Any] = {
+    **QLearner.defaults,
+    "hidden_sizes": (128, 128),
+    "batch_size": 100,
+    "minibatch_count": 100,
+    "minibatch_size": 256,
+    "learning_rate": 1e-3,
+    "learning_rate_schedule": "linear",
+    "max_gradient_norm": 0.0,
+    "normalize_rewards": True,
+    "tau": 0.02,
+}
+"""Of the algorithms that learn from a log."""
+
+
 class QActorCritic(QLearner):
     """A `QLearner` whose actor follows the critics' gradient along the action."""
 
@@ -109,6 +124,7 @@ def require_bounded_numbers(make: toolkit.NetworkMaker) -> None:
     for head in make.actions.heads:
         if isinstance(head, toolkit.CategoricalHead):
             others = "ppo" if make.actions.number_count else "ppo or dqn"
+            others = "iql" if make.settings["algorithm"] == "td3_bc" else others
             raise UserError(
                 f"{make.name} follows the critic's gradient along the action, and "
                 f"'{head.name}' is discrete. Use --algorithm={others}."

@@ -22,7 +22,8 @@ from tfrl.algorithms.toolkit import Losses, Settings, TransitionMinibatch, UserE
 class GroupNetworks:
     """One group of agents' actor and critics, their targets, and any attention network."""
 
-    def __init__(self, make: toolkit.NetworkMaker, name: str, group: Any) -> None:
+    def __init__(self, make: toolkit.NetworkMaker, name: str, group: Any, kind: str) -> None:
+        """kind: the critics' normalisation."""
         settings, size, count = make.settings, len(group.numbers), group.objectives.shape[1]
         self.numbers, self.objectives = group.numbers, group.objectives.astype(make.dtype)
         self.weights = np.array(settings["objective_weights"] or [1] * count, make.dtype)
@@ -35,7 +36,7 @@ class GroupNetworks:
         declare = functools.partial(make.estimator, group=group, has_joint_layer=True)
         self.actor = declare(f"actor/{name}/policy", size, gain=0.01)
         self.critics = [
-            declare(f"critic/{name}/q_{index}", count, action_size=size)
+            declare(f"critic/{name}/q_{index}", count, action_size=size, normalization=kind)
             for index in range(1 + settings["twin_critics"])
         ]
         self.target_actor, *self.target_critics = map(make.target, [self.actor, *self.critics])
@@ -48,11 +49,12 @@ class DeterministicNetworks(toolkit.Networks):
     """Deterministic actors, as a Gaussian policy with the exploration noise's deviation."""
 
     description = "actors and Q critics"
+    critic_normalization = "none"
 
     def __init__(self, make: toolkit.NetworkMaker) -> None:
         require_bounded_numbers(make)
-        groups = make.groups(make.settings["agent_groups"])
-        self.groups = [GroupNetworks(make, f"group_{i}", each) for i, each in enumerate(groups)]
+        groups, kind = make.groups(make.settings["agent_groups"]), self.critic_normalization
+        self.groups = [GroupNetworks(make, f"group_{i}", x, kind) for i, x in enumerate(groups)]
         self.order = np.argsort(np.concatenate([each.numbers for each in groups]))
         """Reorders the groups' concatenated actions into the environment's."""
         self.log_std = math.log(make.settings["action_noise_scale"])
@@ -118,15 +120,18 @@ class DDPG(QActorCritic):
 
     def actor_loss(self, batch: TransitionMinibatch) -> Losses:
         """The actors' loss: minus the weighted sum of each group's first critic's Q values."""
-        now, losses = batch.view, []
-        for group in batch.networks.groups:
-            action, weights = tf.tanh(group.actor(now)), group.weights
-            if group.attention:
-                weights = weights * toolkit.attention_weights(group.attention(now, action))
-            losses.append(-tf.reduce_sum(group.critics[0](now, action) * weights, 1))
+        now, groups = batch.view, batch.networks.groups
+        losses = [-self.weighted_q(each, now, tf.tanh(each.actor(now))) for each in groups]
         # A scalar gets no importance weights, which only correct the critic's regression.
         loss = batch.mean(tf.add_n(losses))
         return {"loss": loss, "policy_loss": loss}
+
+    def weighted_q(self, group: GroupNetworks, view: View, action: tf.Tensor) -> tf.Tensor:
+        """[B]: the first critic's Q of action [B, numbers], summed over weighted objectives."""
+        weights = group.weights
+        if group.attention:
+            weights = weights * toolkit.attention_weights(group.attention(view, action))
+        return tf.reduce_sum(group.critics[0](view, action) * weights, 1)
 
     @classmethod
     def check_flags(cls, settings: Settings) -> None:

@@ -91,7 +91,7 @@ class Learner:
         self._advantage_scale = None
         returns = config.returns
         is_running = returns.normalize_advantages and returns.advantage_scale == "running"
-        if is_running and not (config.is_off_policy or config.algorithm.offline):
+        if is_running and not (config.is_off_policy or config.is_offline):
             self._advantage_scale = RunningAdvantageScale(network)
             self.variables["advantage_scale"] = self._advantage_scale.sums
 

@@ -103,7 +103,7 @@ def _validation_episodes(config: TrainConfig, spec: EnvironmentSpec, findings: F
     A handful of them would miss a rare large loss, and so choose the policy that risks it.
     """
     lengths = _episode_lengths(findings)
-    if len(lengths) < 4 or np.ptp(lengths) or config.agent.algorithm.offline:
+    if len(lengths) < 4 or np.ptp(lengths) or config.agent.is_offline:
         return 0
     affordable = config.save_interval // (4 * int(lengths[0]))
     most = spec.items.count(Purpose.VALIDATION) if spec.items else _MOST_VALIDATION_EPISODES

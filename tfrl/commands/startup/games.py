@@ -8,8 +8,8 @@ from tfrl.environment.episodes import Ending
 from tfrl.environment.multi_agent.results import RATING, return_name
 from tfrl.environment.multi_agent.roster import listing
 from tfrl.environment.spec import EnvironmentSpec
-from tfrl.evaluation.rules.rule import RANDOM
 from tfrl.runs.search_file import SearchSpace
+from tfrl.runs.settings.named_code import RANDOM
 from tfrl.runs.settings.resolve import Resolved
 from tfrl.runs.settings.schema import TrainConfig
 

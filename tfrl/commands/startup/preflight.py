@@ -56,7 +56,11 @@ def check_trainable(config: TrainConfig, spec: EnvironmentSpec) -> None:
 
 def _warn_of_timing(config: TrainConfig) -> None:
     run, batches, optimizer = config.run, config.batches, config.optimizer
-    if config.agent.is_off_policy and config.replay.replay_start >= run.max_timestep:
+    if (
+        config.agent.is_off_policy
+        and config.agent.has_store
+        and config.replay.replay_start >= run.max_timestep
+    ):
         log.warning("The run ends before it learns. Raise --max_timestep above --replay_start.")
     group_size = run.environment_count // (config.worker_count if config.threads_learn else 1)
     decisions = batches.batch_size * (batches.big_batch_size or group_size)

@@ -31,7 +31,7 @@ def training_processes(
     left = run.max_timestep - (resumed.global_step if resumed else 0)
     episodes = config.checkpoints.validation_episode_count * -(-left // config.save_interval)
     validated = evaluation_steps(spec, episodes)
-    collects = not agent.algorithm.offline
+    collects = not agent.is_offline
     trains = collects and backend == "gymnasium" and trains_in_processes(spec, run)
     steps = validated + left * trains
     count = choose_process_count(wanted, agent, spec, steps, run.environment_count)

@@ -132,6 +132,11 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     # Before the environment runs, since it may change the current folder.
     space_path = user_path(space_file).absolute() if space_file else None
     check_environment_is_named(flags, config)
+    if config.environment.is_absent:
+        raise UserError(
+            "A search needs an --env_type. On a log, it would pick the trial whose estimate errs "
+            "the most."
+        )
     if not config.checkpoints.validation_episode_count:
         raise UserError("Trials are scored by their validations. Raise --validation_episode_count.")
     if config.tests_on_validation_data:

@@ -120,5 +120,7 @@ def _why_not_batched(spec: EnvironmentSpec) -> str | None:
 
 
 def _first_changed(config: EnvironmentConfig, flags: tuple[str, ...]) -> str | None:
+    if config.columns:
+        return "a policy that began with a log's columns"
     plain = EnvironmentConfig()
     return next((f"--{f}" for f in flags if getattr(config, f) != getattr(plain, f)), None)

@@ -14,6 +14,7 @@ from tfrl.config.environment import EnvironmentConfig
 from tfrl.environment.graph_world import GraphWorld
 from tfrl.environment.multi_agent.adapters import adapt, is_pettingzoo, lengthen_episodes
 from tfrl.environment.opening import atari
+from tfrl.environment.opening.column_adapter import ColumnAdapter
 from tfrl.environment.opening.raw_reward import add_raw_reward_meter, wrappers_of
 from tfrl.environment.opening.sources import find_source, load_entry
 from tfrl.environment.table_layout import OPENING
@@ -35,6 +36,8 @@ def make_environment(config: EnvironmentConfig, training: bool, render: bool = F
         for reference in config.env_wrappers:
             env = load_object(reference, "env_wrappers")(env)
             _check_is_environment(env, f"--env_wrappers: {reference}")
+        if config.columns:
+            env = ColumnAdapter(env, config.columns)
     except UserError:
         raise
     except (gym.error.DependencyNotInstalled, ImportError) as error:

@@ -34,6 +34,8 @@ def find_source(config: EnvironmentConfig) -> EnvSpec | Callable[..., Any]:
     if config.factory:
         extras.import_family(env_type)
         return config.factory.open()
+    if config.is_absent:
+        raise UserError("This needs an environment, and there is only a log. Give --env_type.")
     if env_type.startswith(UNNAMED):
         raise UserError(
             "This run's environment came from a Python function that cannot be imported. "

@@ -18,7 +18,7 @@ from tfrl.exporting.opponent import load_opponent, space_difference
 from tfrl.exporting.policy import LoadedAgent, Policy
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.settings.named_code import check_code_is_trusted
+from tfrl.runs.settings.named_code import RANDOM, check_code_is_trusted
 from tfrl.runs.spaces_file import read_spaces
 from tfrl.spaces import masks
 from tfrl.spaces.action_values import Misfit, check_legal, read_action
@@ -30,8 +30,6 @@ from tfrl.system.imports import ClassReference, is_available, load_object
 from tfrl.system.messages import warn_once
 from tfrl.system.processes.portable import UNNAMED
 from tfrl.system.watchdog import watched
-
-RANDOM = "random"
 
 
 class RuleFailure(UserError):
@@ -165,12 +163,6 @@ def own_mask(turn: AgentTurn) -> Any:
             return np.array(given, bool)  # As long as the set.
         return turn.mask.reshape(np.shape(given) if is_alike else -1).copy()
     return copy.deepcopy(given)
-
-
-def names_a_rule(entry: str) -> bool:
-    is_code = ":" in entry and not user_path(entry).exists()
-    is_named = is_code or entry.lower() == RANDOM or entry.endswith(".py")
-    return is_named or RunFolder(user_path(entry)).is_run()
 
 
 class Team(NamedTuple):

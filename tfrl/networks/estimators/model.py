@@ -11,7 +11,7 @@ from optree import tree_map
 
 from tfrl.networks.estimators.declaration import NUMPY, Declaration, Estimator
 from tfrl.networks.estimators.hyperspherical import HypersphericalBody
-from tfrl.networks.estimators.layers import EstimatorLayers
+from tfrl.networks.estimators.layers import DenseBody, EstimatorLayers
 from tfrl.networks.layers.encoders import Layers
 from tfrl.networks.model import (
     Features,
@@ -85,6 +85,13 @@ class EstimatorModel(PolicyModel):
             if not self.declared.estimators[name].original:
                 own.share(other.layers[name], blocks)
         self._copy_targets()
+
+    def start_values_at(self, level: float) -> None:
+        """Sets the bias of each critic that has one output, and of its target."""
+        for name, each in self.declared.estimators.items():
+            body = self.layers[name].body
+            if each.side == "critic" and each.size == 1 and isinstance(body, DenseBody):
+                body.head.bias.assign([level])
 
     def view(self, prepared: NetworkInputs) -> GraphView:
         return GraphView(self, prepared)

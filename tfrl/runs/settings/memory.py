@@ -50,6 +50,8 @@ _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
 
 def check_before_probing(config: TrainConfig, trains: bool = True) -> None:
     """Checks memory before `describe`, which allocates a full frame stack and action repeat."""
+    if config.environment.is_absent:
+        return
     if max(config.environment.frame_stack, config.environment.action_repeat) > _SAFE_PROBE_SIZE:
         single = dataclasses.replace(config.environment, frame_stack=1, action_repeat=1)
         spec = describe(single, config.network.parameters_type)

@@ -23,6 +23,13 @@ from tfrl.system.errors import UserError
 from tfrl.system.files import start_folder, user_path
 
 _PATH_FLAGS = ("preset", "initialize_from")
+RANDOM = "random"
+
+
+def names_a_rule(entry: str) -> bool:
+    is_code = ":" in entry and not user_path(entry).exists()
+    is_named = is_code or entry.lower() == RANDOM or entry.endswith(".py")
+    return is_named or RunFolder(user_path(entry)).is_run()
 
 
 def check_code_is_trusted(

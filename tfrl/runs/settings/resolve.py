@@ -13,8 +13,8 @@ from typing import Any
 import tomli_w
 
 from tfrl.algorithms.component import is_built_in
-from tfrl.algorithms.registry import ALGORITHMS, AlgorithmChoice, load_algorithm
-from tfrl.config.environment import EnvironmentConfig
+from tfrl.algorithms.registry import ALGORITHMS, DEFAULT_FOR_LOGS, AlgorithmChoice, load_algorithm
+from tfrl.config.environment import NO_ENVIRONMENT, EnvironmentConfig
 from tfrl.config.fields import (
     PRESET_FOLDER,
     Setting,
@@ -29,6 +29,7 @@ from tfrl.config.fields import (
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig
 from tfrl.config.run import GENERAL_PRESET, RunConfig
 from tfrl.environment.opening import atari
+from tfrl.runs.settings.named_code import names_a_rule
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.runs.settings.validation import schedule_shapes, validate
 from tfrl.system.errors import UserError, suggestion
@@ -38,9 +39,18 @@ from tfrl.system.masking import MASK, is_masked, masked
 
 _NOT_FOR_PRESETS = set(flags_with(TrainConfig, Trait.NOT_IN_PRESETS))
 _EXTENDS = "extends"
-_READERS = {name: name for name in ("ppo", "sac", "dqn", "td3")} | {"targets": "td3, sac or dqn"}
+_READERS = {name: name for name in ("ppo", "sac", "dqn", "td3", "iql", "td3_bc")}
+_READERS["targets"] = "td3, sac or dqn"
 """An algorithm's `flag_groups`, each with the built-in algorithms that read it."""
-_SECTIONS_OF_THE_TASK = ("environment", "multi_agent", "checkpoints", "statistics", "recording")
+_FOR_COLLECTING = ("batch_size", "update_at_episode_end", "floating_n", "demonstration_share")
+_SECTIONS_OF_THE_TASK = (
+    "environment",
+    "multi_agent",
+    "offline",
+    "checkpoints",
+    "statistics",
+    "recording",
+)
 
 
 @dataclass(frozen=True)
@@ -65,13 +75,15 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     """
     flags, inherited = parse_values(TrainConfig, given), inherited or {}
     choice = flags.get("preset", RunConfig.preset)
-    preset = _find_preset(choice, inherited | flags)
+    of_log = _defaults_for_a_log(choice, inherited | flags)
+    preset = _find_preset(choice, of_log | inherited | flags)
     shared = _preset_values(preset, None)
-    algorithm = (shared | inherited | flags).get("algorithm", AlgorithmChoice.algorithm)
+    algorithm = (of_log | shared | inherited | flags).get("algorithm", AlgorithmChoice.algorithm)
     if preset and algorithm != shared.get("algorithm", algorithm):
         _check_suits_other_algorithms(preset, shared, algorithm)
     layers = {
         f"{class_name(algorithm)}'s defaults": algorithm_defaults(algorithm),
+        "a log's defaults": of_log,
         f"preset {preset.stem if preset else ''}": shared | _preset_values(preset, algorithm),
         "the initial run": inherited,
         "flags": flags,
@@ -89,11 +101,27 @@ def resolve(given: Mapping[str, Any], inherited: dict[str, Any] | None = None) -
     validate(config)
     settings = settings_of(TrainConfig)
     notable = {k for layer in layers.values() for k, v in layer.items() if v != settings[k].default}
-    _, of_preset, *later = layers.values()
+    _, _, of_preset, *later = layers.values()
     explicit = frozenset(of_preset).union(*later)
     is_general = _uses_general(choice, preset, of_preset)
     origins = {k: v for k, v in origins.items() if k in notable}
     return Resolved(config, origins, explicit if is_general else None)
+
+
+def _defaults_for_a_log(preset: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Empty unless the settings name a log, and no environment."""
+    of_file = {} if preset == "auto" else _preset_values(_find_preset(preset, given), None)
+    source = (of_file | dict(given)).get("demonstrations")
+    has_environment = (of_file | dict(given)).get("env_type", NO_ENVIRONMENT) != NO_ENVIRONMENT
+    if not source or has_environment or names_a_rule(source):
+        return {}
+    return {
+        "env_type": NO_ENVIRONMENT,
+        "algorithm": DEFAULT_FOR_LOGS,
+        "held_out_share": 0.15,
+        "best_metric": "lower_bound",
+        "observation_variance_floor": 1e-30,  # The whole log's moments are known from the start.
+    }
 
 
 def with_general_preset(
@@ -149,6 +177,11 @@ def unused_flags(resolved: Resolved) -> dict[str, str]:
             return "algorithm=td3, sac or dqn"
         if flag.name == "replay_sequence_length" and agent.is_off_policy and not reads_sequences:
             return "network_has_internal_state"
+        if agent.is_offline and agent.is_off_policy:
+            if flag.name in _FOR_COLLECTING:
+                return "initialize_from"
+            if section is ReplayConfig:
+                return None if flag.name == "replay_sequence_length" else "initialize_from"
         if section is ReplayConfig and not agent.has_store and flag.name != "replay_mean":
             return "replay_mean"
         subject, decays, _ = flag.name.rpartition("_decay_")

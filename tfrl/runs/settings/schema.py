@@ -4,17 +4,26 @@ import collections
 import dataclasses
 import functools
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from tfrl.algorithms.agent_config import AgentConfig, assemble_agent_config
 from tfrl.algorithms.feature import Feature
 from tfrl.algorithms.registry import AlgorithmChoice
-from tfrl.config.algorithms import DQNConfig, PPOConfig, SACConfig, TD3Config
+from tfrl.config.algorithms import (
+    DQNConfig,
+    IQLConfig,
+    PPOConfig,
+    SACConfig,
+    TD3BCConfig,
+    TD3Config,
+)
 from tfrl.config.demonstrations import DemonstrationConfig
 from tfrl.config.environment import EnvironmentConfig, MultiAgentConfig, real_opponents
 from tfrl.config.fields import flatten_config, settings_of
 from tfrl.config.learning import BatchConfig, EntropyConfig, OptimizerConfig, ReturnConfig
 from tfrl.config.network import NetworkConfig, NormalizerConfig
+from tfrl.config.offline import OfflineConfig
 from tfrl.config.outputs import CheckpointConfig, RecordingConfig, StatisticsConfig
 from tfrl.config.replay import OffPolicyConfig, ReplayConfig, TargetConfig
 from tfrl.config.run import ClusterConfig, RunConfig, split_evenly
@@ -53,7 +62,10 @@ class TrainConfig:
     td3: TD3Config
     sac: SACConfig
     dqn: DQNConfig
+    iql: IQLConfig
+    td3_bc: TD3BCConfig
     demonstrations: DemonstrationConfig
+    offline: OfflineConfig
     novelty: NoveltyConfig
     auxiliary: AuxiliaryConfig
     ensemble: EnsembleConfig
@@ -101,6 +113,12 @@ class TrainConfig:
     def for_acting(self) -> "TrainConfig":
         """A copy without the user's classes that only learning needs, for tests and export."""
         return dataclasses.replace(self, choice=self.choice.for_acting())
+
+    @property
+    def task_name(self) -> str:
+        """The environment or, without one, the log."""
+        own = self.environment
+        return PurePath(self.demonstrations.demonstrations).name if own.is_absent else own.env_type
 
     @property
     def validation_environment(self) -> EnvironmentConfig:

@@ -6,14 +6,20 @@ from tfrl.algorithms.agent_config import AgentConfig
 from tfrl.algorithms.compatibility import check_combinations
 from tfrl.algorithms.component import explain_user_errors
 from tfrl.algorithms.registry import load_loss_term
-from tfrl.config.fields import check_name, flatten_config
+from tfrl.config.fields import check_name, flatten_config, settings_of
 from tfrl.config.learning import OPTIMIZERS
 from tfrl.config.network import NETWORKS
 from tfrl.config.outputs import RecordingConfig
+from tfrl.runs.settings.named_code import names_a_rule
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
 
 _IN_PROCESS = ("gymnasium", "envpool")
+_NEED_AN_ENVIRONMENT = (
+    *("env_kwargs", "env_wrappers", "max_episode_steps", "action_repeat", "terminal_on_life_loss"),
+    *("baselines", "dagger_rounds", "test_after_saving", "validation_env_kwargs", "greedy"),
+    *("test_env_kwargs", "validation_opponents", "central_critic", "ray_address"),
+)
 
 
 def validate(config: TrainConfig) -> None:
@@ -21,6 +27,7 @@ def validate(config: TrainConfig) -> None:
     check_name("network_configuration", config.network.network_configuration, NETWORKS)
     _check_threads(config)
     _check_choice(config)
+    _check_log(config)
     _check_algorithm(config.agent)
     _check_learning(config)
     for feature in config.features:
@@ -106,11 +113,43 @@ def _check_choice(config: TrainConfig) -> None:
         raise UserError("--loss_terms=replay_constraint needs replay. Add --replay_mean=1.")
 
 
+def _check_log(config: TrainConfig) -> None:
+    """Some flags need an environment, and some need there to be none."""
+    values, settings = flatten_config(config), settings_of(TrainConfig)
+    given = [name for name, value in values.items() if value != settings[name].default]
+    if not config.environment.is_absent:
+        for name in (each for each in given if settings[each].section == "offline"):
+            raise UserError(
+                f"--{name} is for a log in --demonstrations, with no --env_type. Train on that "
+                "first. Then give --env_type to tfrl test, or to a run with --initialize_from."
+            )
+        return
+    if config.run.initialize_from:
+        raise UserError(
+            "--initialize_from needs an --env_type to fine-tune in. On a log, the test's part may "
+            "be what those weights have learned from, so train a new run on all of it."
+        )
+    if not (source := config.demonstrations.demonstrations) or names_a_rule(source):
+        raise UserError("Without an environment, --demonstrations must name a log.")
+    if not config.agent.is_offline:
+        raise UserError(
+            f"{config.choice.name} learns by acting in an environment, and none is named. Add "
+            "--env_type. To learn from the log alone, use --algorithm=iql, td3_bc or bc."
+        )
+    for name in (each for each in given if each in _NEED_AN_ENVIRONMENT):
+        raise UserError(f"--{name} needs an environment. Drop it, or add --env_type.")
+    if config.offline.reward_column and config.offline.reward_function:
+        raise UserError("Give either --reward_column or --reward_function.")
+    if config.returns.gamma == 1:
+        raise UserError("A log's estimates need a horizon. Give a --gamma below 1.")
+
+
 def _check_algorithm(agent: AgentConfig) -> None:
     algorithm, settings = agent.algorithm, agent.settings
-    if algorithm.offline and not settings["demonstrations"]:
+    if agent.is_offline and not settings["demonstrations"]:
+        verb = "learns from" if agent.is_off_policy else "clones"
         raise UserError(
-            f"{agent.name} clones --demonstrations. Give a rule, a dataset or a CSV file."
+            f"{agent.name} {verb} --demonstrations. Give a rule, a dataset or a CSV file."
         )
     check_combinations(agent.name, algorithm, settings)
     with explain_user_errors(algorithm, "check_flags"):

@@ -116,5 +116,7 @@ class ConsoleLogger(Logger):
         if not metrics["episode_count"] and "held_out_cloning_loss" in metrics:
             return f"step {step:,} | held-out loss {metrics['held_out_cloning_loss']:.4g}"
         left = tqdm.format_interval(max(self._total - step, 0) / speed) if speed else "?"
+        if not metrics["episode_count"] and "rollout_reward_per_step" not in metrics:
+            return f"step {step:,} | {speed:,.0f} steps/s | {left} left"
         progress = f"return {reward}" if self._rating is None else f"rating {self._rating:+.0f}"
         return f"step {step:,} | {progress} | {speed:,.0f} steps/s | {left} left"

@@ -49,7 +49,7 @@ _MOST_BYTES = 256 << 20
 _LEAST_GAIN = 0.002
 """A held-out loss that is lower by less than this share does not count as progress."""
 _MEASURED_AT_ONCE = 2048
-_FROZEN_COUNT = 1e18
+FROZEN_COUNT = 1e18
 """No run takes enough steps to move a normaliser that has seen this many."""
 
 
@@ -59,7 +59,7 @@ class Cloner:
     def __init__(self, agent: GlobalAgent, episodes: list[Demonstration]) -> None:
         self._agent, self._network = agent, agent.network
         self._config, self._learner = agent.config, agent.learner
-        if not agent.config.algorithm.offline:  # Its optimisers are kept for what follows.
+        if not agent.config.is_offline:  # Its optimisers are kept for what follows.
             self._config = _for_warm_start(agent.config)
             self._learner = Learner(self._config, agent.network, warns=False)
         variables = list(learner_variables(agent.network, self._learner).values())
@@ -190,7 +190,7 @@ def fit_normalizers(
             is_constant = (variance <= 1e-12 * mean**2) & freezes
             moments.variance.assign(np.where(is_constant, 1, variance))
         if freezes:
-            moments.count.assign(_FROZEN_COUNT)
+            moments.count.assign(FROZEN_COUNT)
     scale = network.return_moments
     if scale is not None and not float(scale.count) and episodes[0].has_rewards:
         returns = running_returns(episodes, config)[:, None]

@@ -10,21 +10,21 @@ from tfrl.worlds.tables.table import Column, Table
 
 FORMAT_FLAG = "--demonstration_format"
 _IGNORE = f'list the column under "ignore" in {FORMAT_FLAG}'
-_ID = "(id|ids|number|num|no|nr|index|idx)"
-_EPISODE = f"(episodes?|ep|trajectory|trajectories|traj|rollout){_ID}?|eps{_ID}"
-_STREAM = f"(env|environment|worker){_ID}|env"
-_STEP = f"(time|episode)?steps?{_ID}?"
+ID = "(id|ids|number|num|no|nr|index|idx)"
+EPISODE = f"(episodes?|ep|trajectory|trajectories|traj|rollout){ID}?|eps{ID}"
+STREAM = f"(env|environment|worker){ID}|env"
+STEP = f"(time|episode)?steps?{ID}?"
 _FLAG = "(is|was)?(episode)?({})s?(flags?)?"
-_ENDINGS = {
+ENDINGS = {
     "terminated": _FLAG.format("terminated|termination|terminal|terminate"),
     "truncated": _FLAG.format("truncated|truncation|truncate|timeout|timedout|timelimittruncated"),
     "done": _FLAG.format("done") + "|islast|episodeend(s|ed)?|endofepisode",
     "first": "isfirst|episodestarts?",
 }
-_GOES_ON = "(is)?(notdone|nonterminal|notterminal|notterminated)s?"
+GOES_ON = "(is)?(notdone|nonterminal|notterminal|notterminated)s?"
 _END_WORDS = ("done", "last", "end", "ended", "terminal", "terminated", "finished", "over")
-_CLOCK = r"t|ts|(date)?time|timestamp\w*|date|(created|logged)at|index|unnamed0|column1"
-_MAYBE_A_CLOCK = r".*(time|date|stamp|clock|tick|turn|frame).*"
+CLOCK = r"t|ts|(date)?time|timestamp\w*|date|(created|logged)at|index|unnamed0|column1"
+MAYBE_A_CLOCK = r".*(time|date|stamp|clock|tick|turn|frame).*"
 _SECOND, _SUCCESSOR = "(s|state|obs|observation)2", "(next|successor).*"
 _SERIES = "(game|run|trial|session|match|patient|seed)s?(number|no|name)?"
 _DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})(.*)")
@@ -38,24 +38,24 @@ class Episodes:
         self._table, self._columns, self._takes_turns = table, columns, takes_turns
         self.flags = {
             name: np.any([self._flags(each, name) for each in found], axis=0)
-            for name, pattern in _ENDINGS.items()
+            for name, pattern in ENDINGS.items()
             if (found := columns.unread(pattern))
         }
-        """Bool [rows], for each of `_ENDINGS` that the file has."""
+        """Bool [rows], for each of `ENDINGS` that the file has."""
         if not self.flags.keys() & {"terminated", "done"}:
-            for column in columns.unread(_GOES_ON):
+            for column in columns.unread(GOES_ON):
                 if (goes_on := as_flags(column)) is not None:
                     table.note(column, "done where it is false")
                     self.flags["done"] = ~goes_on & ~column.is_in([""])
         self._never = np.zeros(len(table.lines), bool)
         self.ends = np.any([self._never, *(v for k, v in self.flags.items() if k != "first")], 0)
-        self.label, self._step = self._take(_EPISODE, "episode"), self._take(_STEP, "step")
+        self.label, self._step = self._take(EPISODE, "episode"), self._take(STEP, "step")
         self.steps = columns.numbers(self._step) if self._step else np.zeros(len(table.lines))
         if self._step:
             table.refuse_any(self._step, np.isnan(self.steps), "is no step's number.")
         places = np.unique(_codes(self.label, self._never) + 1j * self.steps)
         is_placed = self.label and self._step and len(places) == len(self.steps)
-        self.stream = None if is_placed else self._take(_STREAM, "environment")
+        self.stream = None if is_placed else self._take(STREAM, "environment")
         self._names = np.zeros(len(table.lines), object)
 
     @property
@@ -187,13 +187,13 @@ class _Doubts:
 
     def check_order(self, has_labels: bool) -> None:
         """For a log that only the order of its rows puts in order."""
-        for column in self._columns.unread(f"{_CLOCK}|{_MAYBE_A_CLOCK}"):
+        for column in self._columns.unread(f"{CLOCK}|{MAYBE_A_CLOCK}"):
             times = self._times(column)
             falls = (each[self._after] < each[self._before] for each in times)
             fewest = min(falls, key=np.sum, default=np.zeros(0, bool))
             # Another kind of time, such as the time left, may fall too, but not all the way down.
             is_reversed = any(len(each) > 4 and (each[1:] < each[:-1]).all() for each in times)
-            if re.fullmatch(_CLOCK, plain_name(column.name)) or is_reversed:
+            if re.fullmatch(CLOCK, plain_name(column.name)) or is_reversed:
                 complaint = (
                     "is earlier than the row above. If it counts each episode's steps, name "
                 )

@@ -1,4 +1,4 @@
-"""Reads logged decisions from a CSV file, one to a row. See docs/features/demonstrations.md."""
+"""Reads logged decisions from a table, one to a row. See docs/features/demonstrations.md."""
 
 import itertools
 import math
@@ -12,7 +12,8 @@ from tfrl.environment.episodes import EpisodePlan
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.playing import RulePlayer
-from tfrl.evaluation.rules.rule import RANDOM, RuleEntry, agents_of
+from tfrl.evaluation.rules.rule import RuleEntry, agents_of
+from tfrl.runs.settings.named_code import RANDOM
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError
 from tfrl.system.messages import log
@@ -21,12 +22,12 @@ from tfrl.training.demonstrations.csv_agents import split_by_agent
 from tfrl.training.demonstrations.csv_columns import Columns
 from tfrl.training.demonstrations.csv_episodes import FORMAT_FLAG, Episodes
 from tfrl.training.demonstrations.logged import LoggedEpisode
-from tfrl.worlds.tables.csv_reader import read_table
+from tfrl.worlds.tables.reader import read_table
 from tfrl.worlds.tables.table import Column, Table, TableFormat
 
 MOST_BYTES = 256 << 20
 _FORMAT_KEYS = ("encoding", "separator", "decimal", "header_line")
-_NEXT = ("next_{}", "{}_next", "{}_prime", "{}_tp1", "{}_after")
+NEXT_FORMS = ("next_{}", "{}_next", "{}_prime", "{}_tp1", "{}_after")
 
 
 def read_log(
@@ -40,12 +41,9 @@ def read_log(
 
     given: --demonstration_format. has_memory: whether the network is recurrent.
     """
-    if unknown := given.keys() - {*_FORMAT_KEYS, "ignore", "actions"}:
-        keys = f"{', '.join(_FORMAT_KEYS)}, ignore and actions"
-        raise UserError(f'{FORMAT_FLAG} has no "{min(unknown)}". It takes {keys}.')
+    stated = table_format(given, ("ignore", "actions"))
     if (form := given.get("actions")) not in (None, "names", "indices"):
         raise UserError(f'"actions" must be "names" or "indices", not {form!r}.')
-    stated = TableFormat(FORMAT_FLAG, **{key: given[key] for key in _FORMAT_KEYS if key in given})
     table = read_table(path, stated, MOST_BYTES)
     if not len(table.lines):
         raise UserError(f"{path} holds no decisions.")
@@ -62,6 +60,15 @@ def read_log(
             log.info(f"  {line}")
         logs.append(part.episodes(index))
     return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*logs)))
+
+
+def table_format(given: Mapping[str, Any], other_keys: tuple[str, ...]) -> TableFormat:
+    """From --demonstration_format. other_keys: those that the caller reads itself."""
+    *keys, last = *_FORMAT_KEYS, *other_keys
+    if unknown := given.keys() - {*keys, last}:
+        takes = f"{', '.join(keys)} and {last}"
+        raise UserError(f'{FORMAT_FLAG} has no "{min(unknown)}". It takes {takes}.')
+    return TableFormat(FORMAT_FLAG, **{key: given[key] for key in _FORMAT_KEYS if key in given})
 
 
 class _AgentLog:
@@ -96,7 +103,7 @@ class _AgentLog:
         reward = columns.find(["rewards", "reward", "rew"], spec.component_count or 1, "reward")
         following = {}
         for name, (names, size) in heads.items():
-            forms = (*_NEXT, "new_{}") if name == "observation" else _NEXT  # Not new_price.
+            forms = (*NEXT_FORMS, *["new_{}"] * (name == "observation"))  # Not new_price.
             names = [form.format(x) for x in names for form in forms]
             if found[name] and not set(names) & heads.keys():
                 following[name] = columns.find(names, size, f"the next {name}")

@@ -1,5 +1,6 @@
 """Finds and reads Minari datasets, which must be of the environment's own spaces."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import numpy as np
 from tfrl.environment.opening.extras import import_extra
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.evaluation.rules.rule import agents_of
-from tfrl.spaces.masks import OBSERVATION, read_mask
+from tfrl.spaces.masks import INFO, OBSERVATION, read_mask
 from tfrl.spaces.nesting import LeafPath, bounds, leaves, path_name, pick
 from tfrl.spaces.observations import MASK_KEY
 from tfrl.system.errors import UserError, one_line
@@ -46,7 +47,8 @@ def _data_folder(folder: Path) -> Path | None:
     return next((each for each in (folder / "data", folder) if (each / _METADATA).is_file()), None)
 
 
-def read_dataset(entry: str, spec: EnvironmentSpec) -> Iterator[LoggedEpisode]:
+@contextlib.contextmanager
+def _opened(entry: str) -> Iterator[Any]:
     """entry: a dataset's folder, or the id of one on this machine. Nothing is downloaded."""
     storage = import_minari().dataset.minari_storage.MinariStorage
     if not (folder := _data_folder(user_path(entry)) or _data_folder(folder_of_id(entry))):
@@ -58,7 +60,24 @@ def read_dataset(entry: str, spec: EnvironmentSpec) -> Iterator[LoggedEpisode]:
         # Without these, Minari would import and run whichever environment the file names.
         if not storage.read_raw_metadata(folder).keys() >= {"observation_space", "action_space"}:
             raise UserError(f"The Minari dataset {entry} does not state its spaces.")
-        dataset = import_minari().MinariDataset(folder)
+        yield import_minari().MinariDataset(folder)
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise UserError(f"Minari cannot read {entry}. {one_line(error)}") from None
+
+
+def declared_spaces(entry: str) -> tuple[gym.Space, gym.Space, str | None]:
+    """The dataset's observation space and action space, and where it holds any masks."""
+    with _opened(entry) as dataset:
+        first = next(dataset.iterate_episodes(), None)
+        holders = {INFO: first.infos, OBSERVATION: first.observations} if first else {}
+        found = (k for k, v in holders.items() if isinstance(v, dict) and MASK_KEY in v)
+        return dataset.observation_space, dataset.action_space, next(found, None)
+
+
+def read_dataset(entry: str, spec: EnvironmentSpec) -> Iterator[LoggedEpisode]:
+    with _opened(entry) as dataset:
         specs, places = [own for own, _ in agents_of(spec)], places_of_agents(spec)
         for place, own in dict(zip(places, specs, strict=True)).items():
             _check_spaces(entry, dataset, place, own)
@@ -71,10 +90,6 @@ def read_dataset(entry: str, spec: EnvironmentSpec) -> Iterator[LoggedEpisode]:
                 )
                 part = dataclasses.replace(episode, observations=seen, actions=done)
                 yield _logged(name, part, specs[agent])._replace(agent=agent)
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:
-        raise UserError(f"Minari cannot read {entry}. {one_line(error)}") from None
 
 
 def places_of_agents(spec: EnvironmentSpec) -> list[LeafPath]:

@@ -2,9 +2,15 @@
 
 import numpy as np
 
-from tfrl.algorithms.learning.demonstration_samples import check_transitions
+from tfrl.algorithms.config import LearningConfig
+from tfrl.algorithms.learning.demonstration_samples import (
+    check_transitions,
+    make_demonstration_store,
+)
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.supervisor import Supervisor
+from tfrl.experience.demonstration import Demonstration
+from tfrl.experience.replay.store import ReplayStore
 from tfrl.runs.checkpoints import Checkpoint
 from tfrl.runs.demonstrations_file import read_demonstrations, write_demonstrations
 from tfrl.runs.folder import RunFolder
@@ -14,6 +20,7 @@ from tfrl.system.errors import UserError
 from tfrl.system.messages import log
 from tfrl.training.agents.global_agent import GlobalAgent
 from tfrl.training.demonstrations.cloning import Cloning, fit_normalizers
+from tfrl.training.demonstrations.fitting import Fitting, fit_to_returns
 from tfrl.training.demonstrations.source import DemonstrationSource, describe_demonstrations
 
 
@@ -34,19 +41,19 @@ class RunDemonstrations:
         self._source = DemonstrationSource(
             config.demonstrations, spec, run.seed, run.trust_code, supervisor, has_memory
         )
-        stored = read_demonstrations(folder) if is_resumed else None
-        self.episodes, self._is_saved = stored or self._source.load(), stored is not None
-        if config.agent.is_off_policy:
-            check_transitions(self.episodes, config.agent.name, spec)
-        log.info(f"  {describe_demonstrations(self.episodes)}")
+        self.episodes, self._is_saved = self._load(config, is_resumed)
 
     def prepare(
         self, agent: GlobalAgent, resumed: Checkpoint | None, is_initialized: bool
-    ) -> Cloning | None:
-        """Warm-starts a new agent, unless it has another run's weights. Returns the `Cloning` if
-        that is all that the run does.
+    ) -> Cloning | Fitting | None:
+        """Warm-starts a new agent, unless it has another run's weights. Returns the loop's source
+        if the run learns from them alone.
         """
         config, is_new = agent.config, not (resumed or is_initialized)
+        if config.is_offline and config.is_off_policy:
+            if is_new:
+                fit_to_returns(agent.network, self.episodes, config)
+            return Fitting(agent, self._make_store(config))
         if is_new:
             fit_normalizers(agent.network, self.episodes, config, not config.is_off_policy)
         if config.is_off_policy or (config.fine_tunes and not is_new):
@@ -71,6 +78,18 @@ class RunDemonstrations:
     def save(self) -> None:
         if not self._is_saved:
             self._write()
+
+    def _load(self, config: TrainConfig, is_resumed: bool) -> tuple[list[Demonstration], bool]:
+        """The episodes, and whether they are the run's own copy."""
+        stored = read_demonstrations(self._folder) if is_resumed else None
+        episodes = stored or self._source.load()
+        if config.agent.is_off_policy:
+            check_transitions(episodes, config.agent.name, self._spec)
+        log.info(f"  {describe_demonstrations(episodes)}")
+        return episodes, stored is not None
+
+    def _make_store(self, config: LearningConfig) -> ReplayStore:
+        return make_demonstration_store(self.episodes, config, self._spec)
 
     def _write(self) -> None:
         self._folder.with_disk_space(lambda: write_demonstrations(self._folder, self.episodes))

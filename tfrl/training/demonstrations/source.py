@@ -12,9 +12,10 @@ from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.playing import Played, RulePlayer
-from tfrl.evaluation.rules.rule import RuleEntry, names_a_rule
+from tfrl.evaluation.rules.rule import RuleEntry
 from tfrl.experience.batch import concatenate
 from tfrl.experience.demonstration import Demonstration
+from tfrl.runs.settings.named_code import names_a_rule
 from tfrl.spaces.observations import stack_observations
 from tfrl.system.errors import UserError
 from tfrl.system.files import user_path
@@ -87,7 +88,7 @@ class DemonstrationSource:
         else:
             raise UserError(
                 f"--{_FLAG}: there is no file or Minari dataset {entry}. Give file.py:function, a "
-                "run's folder, a dataset's folder or id, or a CSV file."
+                "run's folder, a dataset's folder or id, or a CSV or Parquet file."
             )
         converted = (to_demonstration(each, self._spec) for each in logged)
         episodes = self._collected(itertools.islice(converted, count))

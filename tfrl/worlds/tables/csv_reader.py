@@ -1,28 +1,60 @@
 """Reads a CSV file into a `Table`, in the forms that spreadsheets and data libraries save."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfrl.system.errors import UserError
-from tfrl.system.files import read_text
-from tfrl.system.machine import machine_memory
+from tfrl.system.files import open_text, read_text
 from tfrl.worlds.tables import csv_header
 from tfrl.worlds.tables.csv_header import Row, split_rows, tidy_text
 from tfrl.worlds.tables.table import Column, Table, TableFormat
 
-_MEMORY_PER_BYTE = 16
+PART_SIZE = 1 << 25
+"""In characters."""
+_MOST_LINES_IN_A_CELL = 1000
 _STAND_IN = "\x1f"
 """Replaces a separator beyond ASCII, which Arrow does not take."""
 
 
-def read_table(path: Path, given: TableFormat, most_bytes: float = np.inf) -> Table:
-    text, hint = _text(path, given, most_bytes), None
+def read_csv(path: Path, given: TableFormat) -> Table:
+    text = read_text(path, given.encoding, _encoding_remedy(given))
+    return next(_tables(path, given, iter([text.replace("\r\n", "\n").replace("\r", "\n")])))
+
+
+def read_csv_in_parts(path: Path, given: TableFormat) -> Iterator[Table]:
+    """Consecutive rows under the same header, so that memory need not hold all their text."""
+    return _tables(path, given, _parts_of_text(path, given))
+
+
+def _parts_of_text(path: Path, given: TableFormat) -> Iterator[str]:
+    with contextlib.suppress(UnicodeError), open_text(path, given.encoding) as file:
+        text = file.read(PART_SIZE).removeprefix("\ufeff")
+        while "\0" not in text:
+            lines = [text, file.readline()]
+            quote_count = text.count('"') + lines[1].count('"')
+            while quote_count % 2 and len(lines) < _MOST_LINES_IN_A_CELL:
+                lines.append(file.readline())
+                quote_count += lines[-1].count('"')
+            yield "".join(lines)
+            if not (text := file.read(PART_SIZE)):
+                return
+    read_text(path, given.encoding, _encoding_remedy(given))  # Its error names the line.
+
+
+def _encoding_remedy(given: TableFormat) -> str:
+    return f'Save it as UTF-8 CSV, or give its "encoding" in {given.flag}, such as "cp1252".'
+
+
+def _tables(path: Path, given: TableFormat, texts: Iterator[str]) -> Iterator[Table]:
+    """texts: consecutive whole lines of the file."""
+    text, hint = next(texts), None
     if found := re.match(r'"?sep=(.)"?.*', text):  # Excel's first line.
         hint, text = found[1], text[found.end() :]
     if not (start := csv_header.find_separator(path, text, given.separator or hint)):
@@ -36,46 +68,32 @@ def read_table(path: Path, given: TableFormat, most_bytes: float = np.inf) -> Ta
     header = csv_header.find_header(path, sample, given)
     width = max(csv_header.usual_width(sample), _named_count(header))
     has_quoted_start = re.match(rf'(.*\n){{{header.line}}}\s*"', text) is not None
-    cells, lines, others = _parse(path, text, separator, width, given)
-    del text
+    first_line = 1
+    while text := text.rstrip("\x1a"):
+        cells, lines, others = _parse(path, text, first_line, separator, width, given)
+        first_line += text.count("\n")
+        del text
 
-    # Arrow's rows are data, unless they are above the header or start as other rows do.
-    is_odd = np.asarray(pc.or_(pc.starts_with(cells[0], "#"), pc.equal(cells[0], header.cells[0])))
-    is_odd = is_odd | (lines <= header.line)
-    odd = zip(*(each.filter(is_odd).to_pylist() for each in cells), strict=True)
-    others += [Row.of(line, row, separator) for line, row in zip(lines[is_odd], odd, strict=True)]
-    others = [row for row in sorted(others) if _is_data(path, row, header, width, given)]
-    is_filled = np.any([np.asarray(pc.not_equal(each, "")) for each in cells], axis=0)
-    kept = np.append(np.flatnonzero(is_filled & ~is_odd), len(lines) + np.arange(len(others)))
-    lines = np.append(lines, np.array([row.line for row in others], int))
-    kept = kept[np.argsort(lines[kept], kind="stable")]
-    for index, each in enumerate(cells):
-        more = pa.array(["".join(row.cells[index : index + 1]) for row in others], each.type)
-        cells[index] = pa.concat_arrays([each, more]).take(kept)
-    columns = _named(path, header, cells, has_quoted_start, given)
-    return Table(path, given, separator, header.line, columns, lines[kept])
-
-
-def _text(path: Path, given: TableFormat, most_bytes: float) -> str:
-    memory, process = machine_memory(), psutil.Process()
-    if (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:  # Arrow cannot recover from it.
-        memory = min(memory, addresses - process.memory_info().vms)
-    most = min(most_bytes, memory / _MEMORY_PER_BYTE)
-    remedy = f'Save it as UTF-8 CSV, or give its "encoding" in {given.flag}, such as "cp1252".'
-    try:
-        if path.stat().st_size > most:
-            more = ", or allow more memory (see `ulimit -v`)" if most < most_bytes else ""
-            raise UserError(
-                f"{path} is over the limit of {most / 2**20:,.0f} MB. Use fewer rows{more}."
-            )
-        text = read_text(path, given.encoding, remedy)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    return text.rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+        # Arrow's rows are data, unless they are above the header or start as other rows do.
+        starts = pc.or_(pc.starts_with(cells[0], "#"), pc.equal(cells[0], header.cells[0]))
+        is_odd = np.asarray(starts) | (lines <= header.line)
+        odd = zip(*(each.filter(is_odd).to_pylist() for each in cells), strict=True)
+        others += [Row.of(n, row, separator) for n, row in zip(lines[is_odd], odd, strict=True)]
+        others = [row for row in sorted(others) if _is_data(path, row, header, width, given)]
+        is_filled = np.any([np.asarray(pc.not_equal(each, "")) for each in cells], axis=0)
+        kept = np.append(np.flatnonzero(is_filled & ~is_odd), len(lines) + np.arange(len(others)))
+        lines = np.append(lines, np.array([row.line for row in others], int))
+        kept = kept[np.argsort(lines[kept], kind="stable")]
+        for index, each in enumerate(cells):
+            more = pa.array(["".join(row.cells[index : index + 1]) for row in others], each.type)
+            cells[index] = pa.concat_arrays([each, more]).take(kept)
+        columns = _named(path, header, cells, has_quoted_start, given)
+        yield Table(path, given, separator, header.line, columns, lines[kept])
+        text = next(texts, "")
 
 
 def _parse(
-    path: Path, text: str, separator: str, width: int, given: TableFormat
+    path: Path, text: str, first_line: int, separator: str, width: int, given: TableFormat
 ) -> tuple[list[pa.Array], np.ndarray, list[Row]]:
     """The columns and the lines of the rows with `width` cells, and the rows of other widths."""
     delimiter = separator if separator.isascii() else _STAND_IN
@@ -115,7 +133,7 @@ def _parse(
             spanning[place] = spanning.get(place, "") + cell
     heights = np.ones(len(places) + len(ragged), int)
     heights[[*spanning]] += np.array([each.count("\n") for each in spanning.values()], int)
-    lines = np.cumsum(heights) - heights + 1
+    lines = np.cumsum(heights) - heights + first_line
     for place, quoted in sorted(spanning.items()):
         # Rows that a stray quote has swallowed bring their separators with them.
         if quoted.count(delimiter) >= (width - 1) * (len(re.findall(r"\n[^\n#]", quoted)) or 1):
@@ -128,7 +146,7 @@ def _parse(
     cells = parsed.columns
     del parsed  # So that each column is freed as it is replaced.
     for index, each in enumerate(cells):
-        cells[index] = _tidied(pc.replace_substring(each, _STAND_IN, separator).combine_chunks())
+        cells[index] = tidied(pc.replace_substring(each, _STAND_IN, separator).combine_chunks())
     return cells, lines[places], others
 
 
@@ -139,7 +157,7 @@ def _stray_quote(path: Path, line: int) -> str:
     )
 
 
-def _tidied(cells: pa.Array) -> pa.Array:
+def tidied(cells: pa.Array) -> pa.Array:
     if not pc.any(pc.match_substring_regex(cells, "[^ -~]|^ | $|  ")).as_py():
         return cells
     encoded = cells.dictionary_encode()

@@ -115,6 +115,7 @@ class Table:
     path: Path
     format: TableFormat
     separator: str
+    """Empty for Parquet."""
     header_line: int
     columns: list[Column]
     lines: np.ndarray
@@ -175,7 +176,12 @@ class Table:
         return f"{self.place(row, column.name)}: '{column.text(row)[:60]}' {complaint}"
 
     def place(self, row: int, name: str) -> str:
-        return f"{self.path}, line {self.lines[row]}{self.name_row(row)} column '{name}'"
+        return f"{self.path}, {self.unit} {self.lines[row]}{self.name_row(row)} column '{name}'"
+
+    @property
+    def unit(self) -> str:
+        """What `lines` count."""
+        return "line" if self.separator else "row"
 
     def note(self, column: Column, reading: str) -> None:
         """Records what a column was read as, for `describe`."""
@@ -195,8 +201,9 @@ class Table:
         for column in filter(self._readings.__contains__, self.columns):
             comma = ", with a decimal comma" if self._marks.get(column) == "," else ""
             groups.setdefault(self._readings[column] + comma, []).append(column.name)
+        split = f", split at {self.separator!r}" if self.separator else ""
         return [
-            f"Table: {len(self.lines):,} rows of {self.path.name}, split at {self.separator!r}",
+            f"Table: {len(self.lines):,} rows of {self.path.name}{split}",
             *(f"  Read as {reading}: {listed(names)}" for reading, names in groups.items()),
             f"  Ignored: {listed([each.name for each in self.unread])}",
         ]

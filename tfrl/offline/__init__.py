@@ -1,0 +1,1 @@
+"""Learning from a log with no environment, and estimating how well that went."""

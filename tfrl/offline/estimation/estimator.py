@@ -1,0 +1,197 @@
+"""Estimates a policy's reward beside the log's own, and decides what may be claimed."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from tfrl.algorithms.acting.compiler import Compiler
+from tfrl.environment.rewards import ReturnFilter
+from tfrl.offline.estimation import fitted_q
+from tfrl.offline.estimation.evidence import MOST_INPUTS, PER_STEP, Evidence
+from tfrl.offline.estimation.support import Support
+from tfrl.runs.figures import percent
+from tfrl.spaces.actions import Action
+from tfrl.system import seeds
+
+UNKNOWN = "cannot tell"
+MOST_OUTSIDE = 0.2
+FIT_COUNT, GRADIENT_STEPS = 8, 6000
+_FEWEST_DECISIONS, _FEWEST_UNITS = 200, 5
+_CONFIDENCE = 0.95
+_CHECK_TOLERANCE = 0.25
+"""Of the deviation of the log's own returns, on top of the check's interval."""
+
+Estimate = dict[str, Any]
+"""docs/features/logs.md lists its fields."""
+
+
+class Estimator:
+    """Holds what all estimates on one part of a log share, such as the resamples."""
+
+    def __init__(self, evidence: Evidence, fit_count: int, seed: int, compilation: str) -> None:
+        self.evidence, self._fit_count, self._seed = evidence, fit_count, seed
+        compiler = Compiler("xla" if compilation in ("auto", "xla") else "graph")
+        self._fit = compiler.compile("fitted_q", fitted_q.fit, [])
+        # The log's own policy is known only where it has acted, so both fits leave out the rest.
+        has_next = np.append(evidence.is_decision[1:], False)[: len(evidence.rows)]
+        self._rows = np.flatnonzero(evidence.is_decision & (has_next | evidence.terminated))
+
+    @property
+    def lack(self) -> str:
+        """Why no policy can be estimated here; empty if one can."""
+        evidence, count = self.evidence, len(self._rows)
+        if evidence.is_too_wide:
+            return f"its observations have over {MOST_INPUTS:,} numbers"
+        units = len(np.unique(evidence.unit[evidence.is_start]))
+        if count < _FEWEST_DECISIONS or units < _FEWEST_UNITS:
+            return (
+                f"the held-out part has {count:,} consecutive decisions in {units} episodes or "
+                f"blocks, and needs {_FEWEST_DECISIONS} in {_FEWEST_UNITS}"
+            )
+        return ""
+
+    @property
+    def doubt(self) -> str:
+        """Why no estimate can be trusted here, whatever the policy; empty if one may."""
+        if self.lack or self._support.has_variety:
+            return self.lack
+        return "in the same state its action never varied, so nothing shows what another would do"
+
+    def estimate(self, proposed: Action) -> Estimate:
+        """proposed: `Evidence.proposals`."""
+        evidence = self.evidence
+        about = {"measure": evidence.measure, "decision_count": int(evidence.is_decision.sum())}
+        if self.lack:
+            return about | {"verdict": UNKNOWN, "reason": self.lack}
+        generator = seeds.generator(self._seed, "estimate")
+        resamples = generator.exponential(size=(self._fit_count, evidence.unit_count))
+        weight = (resamples / resamples.mean(1, keepdims=True))[:, evidence.unit]
+        q_values = self._q_values(proposed, weight, generator)
+        scale = 1 - evidence.gamma if evidence.measure == PER_STEP else 1
+        share = weight * evidence.is_start
+        checks, values = scale * (q_values * share).sum(2) / share.sum(1)
+        returns = self._returns(q_values[0].mean(0))
+        own = np.mean(evidence.reward[evidence.is_decision] if scale < 1 else returns)
+        # The resamples' own means differ from the log's by chance, which is no error of the fits.
+        seen = evidence.reward if scale < 1 else self._spread_out(returns)
+        chance = ((seen * share).sum(1) / share.sum(1)).mean() - own
+        check, gain = checks.mean() - chance, (values - checks).mean()
+        error = abs(check - own)
+        margin, support = _margin(values - checks) + error, self._support
+        found = {
+            "estimate": check + gain,
+            "estimate_low": check + gain - _margin(values) - error,
+            "estimate_high": check + gain + _margin(values) + error,
+            "logged": own,
+            "check": check,
+            "gain": gain,
+            "gain_low": gain - margin,
+            "gain_high": gain + margin,
+            "outside_share": support.is_outside(proposed).mean(),
+            "logged_outside_share": support.is_outside(evidence.logged).mean(),
+        }
+        found = {name: float(value) for name, value in found.items()}
+        tolerance = _margin(checks) + _CHECK_TOLERANCE * scale * returns.std() + 1e-6 * abs(own)
+        if reason := self.doubt or self._doubt_of_policy(found, error <= tolerance):
+            return about | found | {"verdict": UNKNOWN, "reason": reason}
+        is_clear = abs(gain) > margin + 1e-4 * abs(own)
+        verdict = ("better" if gain > 0 else "worse") if is_clear else "not distinguishable"
+        return about | found | {"verdict": verdict}
+
+    def _doubt_of_policy(self, found: dict[str, float], passes_check: bool) -> str:
+        if found["outside_share"] > MOST_OUTSIDE:
+            share = percent(found["outside_share"])
+            return f"in {share} of the decisions, the policy does what the log never tried there"
+        if not (passes_check and math.isfinite(found["gain"])):
+            return "the method fails its check, on the log's own policy"
+        return ""
+
+    @functools.cached_property
+    def _observed(self) -> np.ndarray:
+        return self.evidence.observed()
+
+    @functools.cached_property
+    def _states(self) -> np.ndarray:
+        return self.evidence.states(self._observed)
+
+    @functools.cached_property
+    def _support(self) -> Support:
+        return Support(self.evidence, self._observed)
+
+    def _q_values(
+        self, proposed: Action, weight: np.ndarray, generator: np.random.Generator
+    ) -> Any:
+        """[2, K, N], in the reward's units. weight [K, N]."""
+        evidence, rows = self.evidence, self._rows
+        reward, discount = evidence.reward, evidence.gamma * ~evidence.terminated
+        longest = evidence.horizon or 1 / (1 - evidence.gamma)
+        bounds = np.array([reward[rows].min(), reward[rows].max()]) * longest
+        if evidence.terminated.any():
+            bounds = np.array([min(bounds[0], 0), max(bounds[1], 0)])
+        # Q is learned as its distance from what the mean reward would give, so no offset counts.
+        usual = reward[rows].mean()
+        level = np.full(len(reward), usual / (1 - discount[rows].mean()))
+        if evidence.horizon:
+            level = usual * (evidence.horizon - evidence.elapsed)
+        surplus = reward + discount * np.roll(level, -1) - level
+        duration = min(longest, 1 / (1 - discount[rows].mean()))
+        scale = surplus[rows].std() * duration**0.5 or 1.0
+        inputs = [
+            np.hstack([self._states, evidence.encoded(x)]) for x in (evidence.logged, proposed)
+        ]
+        limits = (bounds - [level.max(), level.min()]) / scale
+        numbers = np.stack(inputs), surplus / scale, discount, weight, limits
+        *data, limits = (np.asarray(each, np.float32) for each in numbers)
+        draws = generator.choice(rows, (GRADIENT_STEPS, fitted_q.MINIBATCH)).astype(np.int32)
+        weight_decay = np.array(min(600 / len(rows), 0.3), np.float32)
+        problem = fitted_q.Problem(data[0], data[1], data[2], data[3], draws, limits, weight_decay)
+        first = fitted_q.first_weights(self._fit_count, inputs[0].shape[1], generator)
+        return level + scale * self._fit(problem, first).astype(float)
+
+    def _returns(self, q_values: np.ndarray) -> np.ndarray:
+        """What the log got from each start. Beyond a stretch's end, its own policy's Q [N] counts."""
+        evidence = self.evidence
+        is_last = np.append(~evidence.is_decision[1:], True)
+        reward = np.where(is_last & ~evidence.terminated, q_values, evidence.reward)
+        backwards = (
+            each[::-1, None] for each in (reward, np.ones(len(reward)), np.roll(is_last, 1))
+        )
+        return ReturnFilter(1, evidence.gamma)(*backwards)[::-1, 0][evidence.is_start]
+
+    def _spread_out(self, at_starts: np.ndarray) -> np.ndarray:
+        values = np.zeros(len(self.evidence.rows))
+        values[self.evidence.is_start] = at_starts
+        return values
+
+
+def _margin(values: np.ndarray) -> float:
+    """Half the interval of one fit's result. Each is a resample, so their count does not narrow it."""
+    from scipy.special import stdtrit  # It is slow to import, and few commands need it.
+
+    return float(stdtrit(len(values) - 1, (1 + _CONFIDENCE) / 2) * values.std(ddof=1))
+
+
+def describe_estimate(found: Estimate) -> list[str]:
+    """Lines for the console and the report. The first is the answer."""
+    measure = found["measure"]
+    if found["verdict"] == UNKNOWN:
+        lines = [f"The log cannot tell whether the policy would do better: {found['reason']}."]
+    else:
+        link = "from" if found["verdict"] == "not distinguishable" else "than"
+        lines = [
+            f"By its estimate, the policy is {found['verdict']} {link} the log's own: a difference "
+            f"of {found['gain']:+.3g} (95% interval {found['gain_low']:+.3g} to "
+            f"{found['gain_high']:+.3g}).",
+            f"Its {measure} is estimated at {found['estimate']:.5g} ({found['estimate_low']:.5g} "
+            f"to {found['estimate_high']:.5g}).",
+        ]
+    if "logged" in found:
+        lines += [
+            f"The log's own {measure} is {found['logged']:.5g}. As a check, the same method "
+            f"estimates that at {found['check']:.5g}.",
+            f"The policy leaves what the log has seen in {percent(found['outside_share'], 1)} of the "
+            f"decisions. The log itself does in {percent(found['logged_outside_share'], 1)}.",
+        ]
+    return lines

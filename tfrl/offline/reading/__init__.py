@@ -1,0 +1,1 @@
+"""Turns a table or a Minari dataset into a `Log`, and finds its spaces."""
