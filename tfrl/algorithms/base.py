@@ -39,7 +39,7 @@ class Algorithm(Component):
     network_type: ClassVar[type[Networks] | None] = None
     """Networks of its own, in place of tfrl's actor-critic. Each policy then has an instance."""
     flag_groups: ClassVar[tuple[str, ...]] = ()
-    """The built-in algorithms' flags that it reads too: ppo, sac, dqn, td3, iql, td3_bc, targets."""
+    """Others' flags that it reads too: ppo, sac, dqn, td3, iql, td3_bc, targets."""
     policy_name: ClassVar[str] = ""
     """What the start-up summary calls its policy, if not categorical or Gaussian."""
     exploration_flag: ClassVar[str] = "entropy_coefficient"

@@ -54,11 +54,12 @@ def estimate_run(
     evidence, step = Evidence(data, Part.TEST, spec, config.returns.gamma), checkpoint.global_step
     if not len(evidence.rows):
         raise UserError(
-            "This run has learned from its whole log. Train with a --held_out_share, or add --env_type."
+            "This run has learned from its whole log. Train with a --held_out_share, or add "
+            "--env_type."
         )
     log.info(f"Testing {describe_choice(options.checkpoint, folder, step)}, on {config.task_name}")
     log.info(
-        f"  By fitted Q evaluation, on {evidence.is_decision.sum():,} decisions that it never learned from"
+        f"  By fitted Q evaluation, on {evidence.is_decision.sum():,} decisions never learned from"
     )
     load_tensorflow(config.agent, spec)
     agent = Agent(config.agent, spec, make_compiler(config.agent, spec))

@@ -135,7 +135,7 @@ class IQLConfig:
     """IQL."""
 
     expectile: float = setting(
-        0.7,
+        0.8,
         "Which of the logged actions a state's value follows: 0.5 their mean, and 1 the best.",
         Bounds(0.5, 0.999),
     )

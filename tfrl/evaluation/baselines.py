@@ -1,5 +1,6 @@
 """Plays baselines on an evaluation's own seeds, and pairs their episodes with the agent's."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrl.environment.episodes import EpisodeTrace
+from tfrl.environment.probe import describe
 from tfrl.environment.rewards import make_manipulator
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import FixedRows
@@ -15,6 +17,7 @@ from tfrl.evaluation.episode import EvalEpisode, EvalPolicy, Rows, StepLog, eval
 from tfrl.evaluation.plan import EvalPlan, batch_width
 from tfrl.evaluation.rules.playing import RulePlayer, step_by_step
 from tfrl.evaluation.rules.rule import RuleEntry, RuleFailure, Team
+from tfrl.runs.columns_file import read_columns
 from tfrl.runs.figures import game_statistics
 from tfrl.spaces.observations import stack_observations
 from tfrl.system.errors import UserError
@@ -29,7 +32,22 @@ def open_baselines(
     for entry in entries:
         if entries.count(entry) > 1:
             raise UserError(f"--baselines names {entry} twice. Each needs a name of its own.")
-    return [RuleEntry(each, "baselines", greedy, trusted).open_team(spec) for each in entries]
+    found = (RuleEntry(each, "baselines", greedy, trusted) for each in entries)
+    return [each.open_team(_spec_of(each.name, spec)) for each in found]
+
+
+def _spec_of(name: str, spec: EnvironmentSpec) -> EnvironmentSpec:
+    """A baseline is not held to the columns, or the range of actions, of the agent's log."""
+    run = RuleEntry(name, "baselines").run
+    columns = read_columns(run) if run else None
+    if columns == spec.config.columns:
+        return spec
+    config = dataclasses.replace(spec.config, columns=columns)
+    own = describe(config, spec.observations.float_type, spec.training)
+    spaces = {
+        k: getattr(own, k) for k in ("observations", "actions", "mask_source", "action_names")
+    }
+    return dataclasses.replace(spec, config=config, **spaces)
 
 
 class Baselines:
@@ -44,10 +62,14 @@ class Baselines:
         self.statistics: dict[str, dict[str, float]] = {}
         self.failures: list[str] = []
         self._returns: dict[str, np.ndarray] = {}
-        with RulePlayer(step_by_step(spec), supervisor) as player:
-            for rule in rules:
+        self.watchable: list[str] = []
+        """Those whose episodes the agent can explain, since they have its spaces."""
+        for rule in rules:
+            own = _spec_of(rule.name, spec)
+            with RulePlayer(step_by_step(own), supervisor) as player:
                 try:
                     self._play(player, rule, plan)
+                    self.watchable += [str(rule.name)] * (own is spec)
                 except RuleFailure as error:
                     self.failures.append(str(error))
 

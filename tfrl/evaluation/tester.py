@@ -149,7 +149,7 @@ class Tester:
         That is for the strongest baseline, and for each other one that wins an episode.
         plan, rows: of the latest evaluation.
         """
-        leads = {name: baselines.leads(name, rows) for name in baselines.rules}
+        leads = {name: baselines.leads(name, rows) for name in baselines.watchable}
         if self._recorder.config.show_episodes == "none" or not leads:
             return
         strongest = min(leads, key=lambda name: leads[name].mean())

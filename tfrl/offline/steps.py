@@ -1,7 +1,6 @@
 """A log's rows as an agent sees them: with stacked frames, a context and manipulated rewards."""
 
 import numpy as np
-from optree import tree_map
 
 from tfrl.algorithms.config import LearningConfig
 from tfrl.algorithms.learning.replay_layout import blank_step, stacked_heads
@@ -12,6 +11,7 @@ from tfrl.experience.demonstration import Demonstration
 from tfrl.experience.log import Log, rows_of
 from tfrl.experience.replay.ring_storage import ENTRY, TrajectoryIndex
 from tfrl.experience.replay.store import ReplayStore
+from tfrl.spaces.actions import Action
 from tfrl.spaces.context import CONTEXT
 from tfrl.spaces.masks import usable_after
 from tfrl.spaces.observations import Observation
@@ -44,7 +44,7 @@ def episodes_of(log: Log, stretches: np.ndarray, spec: EnvironmentSpec) -> list[
             Demonstration(
                 {name: each[own] for name, each in seen.items()},
                 mask[own],
-                log.action._make(each[rows] for each in log.action),
+                Action._make(each[rows] for each in log.action),
                 active[:length],
                 log.reward[rows, None],
                 np.empty((length, 1, 0)),
@@ -70,13 +70,12 @@ def store_of(
         observation[CONTEXT] = _contexts(log, np.arange(count), is_first, spec)
     manipulator = make_manipulator(config.environment.extrinsic_reward_manipulator)
     later = log.mask.size and usable_after(spec.actions, np.roll(log.mask, -1, 0), log.mask)
-    ones = tree_map(lambda each: np.ones_like(each), (storage.steps.active, storage.steps.steps))
     storage.steps = storage.steps._replace(
         observation={name: observation[name] for name in blank.observation},
         mask=log.mask,
         action=log.action,
-        active=ones[0],
-        steps=ones[1],
+        active=~storage.steps.active,
+        steps=np.ones_like(storage.steps.steps),
         terminated=log.terminated,
         reward=manipulator(log.reward).astype(blank.reward.dtype),
         is_good=~storage.steps.is_good,
@@ -97,7 +96,7 @@ def _contexts(
 ) -> np.ndarray:
     """[rows, size]: the action and the reward of the row before."""
     context = spec.context
-    before = log.action._make(each[rows - 1] for each in log.action)
+    before = Action._make(each[rows - 1] for each in log.action)
     heads = [
         x.reshape(len(rows), -1).astype(context.first.dtype)
         for x in spec.actions.decode_heads(before)

@@ -10,7 +10,7 @@ from tfrl.runs.checkpoints import Checkpoint
 from tfrl.runs.folder import RunFolder
 from tfrl.training.validation import Judge, Playing, Statistics
 
-_FIT_COUNT = 3
+_FIT_COUNT = 4
 
 
 class LogValidator:

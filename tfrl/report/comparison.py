@@ -16,6 +16,7 @@ from tfrl.report.run_page import final_test, is_on_environment, tests_of
 from tfrl.runs.config_file import read_stored
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.spaces_file import stored_fingerprint
+from tfrl.runs.test_log import read_tests
 from tfrl.stats.digest import metrics_digest, returns_digest
 
 _FINISHED_FRACTION = 0.999
@@ -85,6 +86,9 @@ class Run:
         rewards = next((each for each in sources if len(each.step)), None)
         self.has_episodes = rewards is not None
         rewards = rewards or metrics.series("rollout_reward_per_step")
+        if is_estimated := config.environment.is_absent:
+            rewards = metrics.series("validation_extrinsic_reward")
+        self.is_estimated = is_estimated
         ratings = metrics.series("validation_rating")
         self.is_rated = len(ratings.step) > 0
         rewards = ratings if self.is_rated else rewards  # A game's returns cancel out.
@@ -128,6 +132,8 @@ class Comparison:
         self.measure = "return" if any(r.has_episodes for r in self.runs) else "reward per step"
         if any(each.is_rated for each in self.runs):
             self.measure = "rating"
+        elif all(each.is_estimated for each in self.runs):
+            self.measure = "estimate"
 
     def warnings(self) -> list[str]:
         """The reasons why this comparison may be unfair or unreliable."""
@@ -164,7 +170,14 @@ class Comparison:
 
     def _test_warnings(self) -> list[str]:
         found, kinds = [], set()
-        if untested := [str(run.folder) for run in self.runs if not run.test]:
+        unscored = [run.folder for run in self.runs if not run.test and run.is_estimated]
+        if unknown := [str(each) for each in unscored if read_tests(each)]:
+            found.append(f"The log cannot tell how well these would do: {', '.join(unknown)}.")
+        if any(run.test and "estimate" in run.test for run in self.runs):
+            found.append("Scores from a log are estimates. Seeds share its errors, and hide them.")
+        if untested := [
+            k for run in self.runs if not run.test and (k := str(run.folder)) not in unknown
+        ]:
             found.append(f"No test score for {', '.join(untested)}. Run tfrl test there.")
         for run in self.runs:
             if run.test:
@@ -191,7 +204,7 @@ class Comparison:
 
     def _label(self, run: Run) -> str:
         """Names a group by as few settings as tell it from the others."""
-        name, environment = run.config.choice.name, run.config.environment.env_type
+        name, environment = run.config.choice.name, run.config.task_name
         flags = [each for each in self._naming if each not in _PLAIN_WORDS]
         plain = {"algorithm": name, "env_type": environment}
         words = [word for each, word in plain.items() if each in self._naming or not self._naming]

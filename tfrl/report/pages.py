@@ -37,7 +37,7 @@ _SCRIPTS = {
         "player",
         "gallery",
         "outcomes",
-        "value_maps",
+        "log",
         "run",
     ),
     "comparison": ("charts", "comparison"),

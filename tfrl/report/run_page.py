@@ -57,11 +57,13 @@ class Report:
         numbers, has_novelty = self._continuous_actions(), config.novelty.intrinsic_reward
         advice = advise(metrics, returns, numbers, has_novelty, algorithm)
         advice += advise_on_inputs(read_ranges(self._folder.input_ranges))
-        tests = tests_of(self._folder)
+        tests = [each for each in tests_of(self._folder) if "estimate" not in each]
         log = self._folder.metrics
         return {
             "name": self._folder.title,
-            "environment": config.environment.env_type,
+            "environment": config.task_name,
+            "isOffline": algorithm.learns_offline(flatten_config(config)),
+            "log": self._proposals() if config.environment.is_absent else None,
             "algorithm": config.choice.name,
             "seed": config.run.seed,
             "opponents": config.opponents,
@@ -90,6 +92,10 @@ class Report:
         rest = {name: value for name, value in card.items() if name != "settings"}
         settings = shown_settings(self._folder, card["settings"])
         return rest | {"flags": replay_flags(settings, config) if settings else ""}
+
+    def _proposals(self) -> dict[str, Any]:
+        """Empty before the first estimate."""
+        return next(iter(read_json_lines(self._folder.proposals)), {})
 
     def _continuous_actions(self) -> int:
         with contextlib.suppress(UserError):

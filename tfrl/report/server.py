@@ -107,7 +107,7 @@ class Site:
         if is_seed:
             row["seedsUrl"] = quote(os.fsencode(run.parent.relative_to(home).as_posix())) + "/"
         return row | {
-            "environment": config.environment.env_type,
+            "environment": config.task_name,
             "algorithm": config.choice.name,
             "budget": config.run.max_timestep,
             "step": last.get("global_step", 0),

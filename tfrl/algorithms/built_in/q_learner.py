@@ -66,6 +66,7 @@ class QLearner(toolkit.Algorithm):
 LOG_DEFAULTS: Mapping[str, Any] = {
     **QLearner.defaults,
     "hidden_sizes": (128, 128),
+    "activation": "silu",
     "batch_size": 100,
     "minibatch_count": 100,
     "minibatch_size": 256,

@@ -79,7 +79,7 @@ class DDPG(QActorCritic):
 
     defaults: ClassVar[Mapping[str, Any]] = {**QActorCritic.defaults, "learning_rate": 1e-3}
     network_type = DeterministicNetworks
-    flag_groups = ("td3", "targets")
+    flag_groups: ClassVar[tuple[str, ...]] = ("td3", "targets")
     policy_name = "deterministic"
     exploration_flag = "action_noise_scale"
 

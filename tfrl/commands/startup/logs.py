@@ -18,7 +18,15 @@ from tfrl.runs.settings.resolve import Resolved
 from tfrl.runs.settings.schema import TrainConfig
 from tfrl.system.errors import UserError
 
-_STEPS_FOR_A_DECISION, _FEWEST_STEPS, _MOST_STEPS = 1, 5000, 100_000
+_FEWEST_STEPS, _MOST_STEPS = 5000, 200_000
+_SMALL_LOG, _STRONGEST_DECAY = 15_000, 0.3
+
+
+def settings_for_size(decisions: int) -> dict[str, Any]:
+    """A small log is soon learned by heart, and its policy is then wild in rare states."""
+    steps = np.clip(150 * decisions**0.5, _FEWEST_STEPS, _MOST_STEPS)
+    decay = _STRONGEST_DECAY * min(_SMALL_LOG / decisions, 1) ** 1.5
+    return {"max_timestep": round(int(steps), -3), "weight_decay": round(decay, 3)}
 
 
 def fit_new_run(
@@ -26,10 +34,11 @@ def fit_new_run(
 ) -> tuple[Resolved, Log, EnvironmentSpec]:
     log, spec = read_source(resolved.config, lambda: supervisor.is_stopping)
     chosen = {*flags, *(k for k, v in resolved.origins.items() if not v.endswith("'s defaults"))}
-    if resolved.config.agent.is_off_policy and "max_timestep" not in chosen:
-        steps = _STEPS_FOR_A_DECISION * log.part(Part.LEARNING)["length"].sum()
-        steps = round(int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS)), -3)
-        resolved = resolved.with_flags("the log's size", {"max_timestep": steps})
+    if resolved.config.agent.is_off_policy:
+        wanted = settings_for_size(int(log.part(Part.LEARNING)["length"].sum()))
+        resolved = resolved.with_flags(
+            "the log's size", {k: wanted[k] for k in wanted if k not in chosen}
+        )
     resolved = dataclasses.replace(
         resolved, config=resolved.config.with_environment(columns=spec.config.columns)
     )

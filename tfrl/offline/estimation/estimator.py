@@ -20,6 +20,10 @@ MOST_OUTSIDE = 0.2
 FIT_COUNT, GRADIENT_STEPS = 8, 6000
 _FEWEST_DECISIONS, _FEWEST_UNITS = 200, 5
 _CONFIDENCE = 0.95
+_RESAMPLING = 0.5
+"""A fit weights each episode or block by 1 plus or minus this, and spreads are divided by it. A
+full bootstrap would drop the only block that shows some rare state, and guess wildly there.
+"""
 _CHECK_TOLERANCE = 0.25
 """Of the deviation of the log's own returns, on top of the check's interval."""
 
@@ -66,18 +70,15 @@ class Estimator:
         if self.lack:
             return about | {"verdict": UNKNOWN, "reason": self.lack}
         generator = seeds.generator(self._seed, "estimate")
-        resamples = generator.exponential(size=(self._fit_count, evidence.unit_count))
-        weight = (resamples / resamples.mean(1, keepdims=True))[:, evidence.unit]
+        signs = np.resize([1, -1], (evidence.unit_count, self._fit_count)).T
+        weight = 1 + _RESAMPLING * generator.permuted(signs, axis=0)[:, evidence.unit]
         q_values = self._q_values(proposed, weight, generator)
         scale = 1 - evidence.gamma if evidence.measure == PER_STEP else 1
         share = weight * evidence.is_start
         checks, values = scale * (q_values * share).sum(2) / share.sum(1)
         returns = self._returns(q_values[0].mean(0))
         own = np.mean(evidence.reward[evidence.is_decision] if scale < 1 else returns)
-        # The resamples' own means differ from the log's by chance, which is no error of the fits.
-        seen = evidence.reward if scale < 1 else self._spread_out(returns)
-        chance = ((seen * share).sum(1) / share.sum(1)).mean() - own
-        check, gain = checks.mean() - chance, (values - checks).mean()
+        check, gain = checks.mean(), (values - checks).mean()
         error = abs(check - own)
         margin, support = _margin(values - checks) + error, self._support
         found = {
@@ -151,7 +152,7 @@ class Estimator:
         return level + scale * self._fit(problem, first).astype(float)
 
     def _returns(self, q_values: np.ndarray) -> np.ndarray:
-        """What the log got from each start. Beyond a stretch's end, its own policy's Q [N] counts."""
+        """What the log got from each start. Past a stretch's end, its policy's Q [N] counts."""
         evidence = self.evidence
         is_last = np.append(~evidence.is_decision[1:], True)
         reward = np.where(is_last & ~evidence.terminated, q_values, evidence.reward)
@@ -160,17 +161,13 @@ class Estimator:
         )
         return ReturnFilter(1, evidence.gamma)(*backwards)[::-1, 0][evidence.is_start]
 
-    def _spread_out(self, at_starts: np.ndarray) -> np.ndarray:
-        values = np.zeros(len(self.evidence.rows))
-        values[self.evidence.is_start] = at_starts
-        return values
-
 
 def _margin(values: np.ndarray) -> float:
-    """Half the interval of one fit's result. Each is a resample, so their count does not narrow it."""
+    """Half the interval, from the fits' results. They are resamples, so more do not narrow it."""
     from scipy.special import stdtrit  # It is slow to import, and few commands need it.
 
-    return float(stdtrit(len(values) - 1, (1 + _CONFIDENCE) / 2) * values.std(ddof=1))
+    deviation = values.std() / _RESAMPLING
+    return float(stdtrit(len(values) - 1, (1 + _CONFIDENCE) / 2) * deviation)
 
 
 def describe_estimate(found: Estimate) -> list[str]:
@@ -191,7 +188,8 @@ def describe_estimate(found: Estimate) -> list[str]:
         lines += [
             f"The log's own {measure} is {found['logged']:.5g}. As a check, the same method "
             f"estimates that at {found['check']:.5g}.",
-            f"The policy leaves what the log has seen in {percent(found['outside_share'], 1)} of the "
-            f"decisions. The log itself does in {percent(found['logged_outside_share'], 1)}.",
+            f"The policy leaves what the log has seen in {percent(found['outside_share'], 1)} of "
+            "the decisions. "
+            f"The log itself does in {percent(found['logged_outside_share'], 1)}.",
         ]
     return lines

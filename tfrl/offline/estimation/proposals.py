@@ -42,7 +42,7 @@ def write_proposals(
         evidence.encoded(proposed) - evidence.encoded(evidence.logged), axis=1
     )
     has_options = [bool(logged.options) for logged, _ in pairs]
-    by_input = [_by_input(inputs, *each, rows) for each in pairs[:_MOST_ACTIONS]]
+    by_input = [_by_input(inputs, a, b, rows) for a, b in pairs[:_MOST_ACTIONS]]
     telling = {x["name"] for each in by_input for x in each}
     shown = sorted(inputs, key=lambda each: each.name not in telling)[:_MOST_SHOWN_INPUTS]
     shown = [each for each in inputs if any(each is other for other in shown)]

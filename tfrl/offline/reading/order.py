@@ -15,6 +15,7 @@ _GAP = 1.5
 """Times the usual interval."""
 _MOST_GAPS, _MOST_DISORDER = 0.25, 0.02
 _MANY_EPISODES = 20
+_REMEDY = f'If each row follows the one above regardless, list it under "ignore" in {FORMAT_FLAG}.'
 
 
 class Order:
@@ -107,14 +108,14 @@ class Order:
             return
         usual = np.median(known)
         is_gap = within & ~((rises > 0) & (rises <= _GAP * usual))
-        remedy = f'If each row follows the one above regardless, list it under "ignore" in {FORMAT_FLAG}.'
         problem = ""
         if np.mean(known == 0) > _MOST_GAPS:
-            problem = 'repeats, so the rows seem to be of several units. Name the column that tells them apart as "episode".'
+            problem = "repeats, so the rows seem to be of several units. Name the column that "
+            problem += f'tells them apart as "episode" in {FORMAT_FLAG}.'
         elif is_gap.sum() > _MOST_GAPS * within.sum():
             problem = f"is irregular: {is_gap.sum():,} rows do not follow at its usual interval."
         if problem and must_be_regular and not self._roles.successors:
-            raise UserError(f"{self._path}: the time '{name}' {problem} {remedy}")
+            raise UserError(f"{self._path}: the time '{name}' {problem} {_REMEDY}")
         if not problem:
             self.is_gap[:-1] |= is_gap
             unit = " s" * (self._columns[name].kind == TIME)
@@ -142,7 +143,7 @@ class Order:
         is_limit = is_longest.sum() > max(1, 0.02 * count) and lengths.max() > 1
         if is_limit and not self._is_paid_at_ends(has_action):
             self.notes.append(
-                f"Episodes of {lengths.max():,} rows count as truncated, and shorter ones as terminated"
+                f"Episodes of {lengths.max():,} rows count as truncated, the others as terminated"
             )
             return ended & ~is_longest[self.episode]
         self.notes.append("No column is 'terminated', and the episodes are taken to be so")

@@ -180,7 +180,7 @@ class Roles:
             raise UserError(f"Name what the policy is to set, with --action_columns. {has}")
         if len(self.rewards) != 1 and not config.reward_function:
             raise UserError(
-                f"Name one column to maximise with --reward_column, or give a --reward_function. {has}"
+                f"Name one --reward_column to maximise, or give a --reward_function. {has}"
             )
         for name in (each for each in self.rewards if self.kinds[each] != NUMBER):
             raise UserError(f"The reward '{name}' holds no numbers. Give a --reward_function.")

@@ -37,6 +37,7 @@ class TableLog:
         self._path, self._config = path, config
         own = config.offline
         function = load_reward_function(own.reward_function) if own.reward_function else None
+        self._lines = self._is_decision = np.empty(0)
         read = self._read(is_stopping)
         order = Order(path, self._roles, read)
         self._texts = {name: each.texts for name, each in read.items() if each.kind == TEXT}
@@ -125,7 +126,7 @@ class TableLog:
                 )
 
     def _add_successors(self) -> None:
-        """Where the next row does not hold what the next_ columns say, a row is put in that does."""
+        """Where the next row does not hold what the next_ columns say, one is put in that does."""
         roles, columns = self._roles, self._columns
         has_all = set(roles.observed) <= roles.successors.keys()
         for name, own in roles.successors.items():
@@ -140,7 +141,8 @@ class TableLog:
             lacking = min(set(roles.observed) - roles.successors.keys())
             raise UserError(
                 f"{self._path}: the rows do not follow each other as the next_ columns say. Add "
-                f'next_{lacking}, put the rows in order, or list those under "ignore" in {FORMAT_FLAG}.'
+                f'next_{lacking}, put the rows in order, or list those under "ignore" in '
+                f"{FORMAT_FLAG}."
             )
         is_doubled = ~self._has_next & has_all
         rows = np.repeat(np.arange(len(is_doubled)), 1 + is_doubled)
@@ -233,8 +235,8 @@ class TableLog:
             return np.ones((len(choices), 0), bool)
         if choices.shape[1] != 1 or len(names) != sum(len(each.options) for each in acted):
             raise UserError(
-                f"{self._path} has {len(names)} columns of masks, which need one action column with "
-                f'as many options. Otherwise list them under "ignore" in {FORMAT_FLAG}.'
+                f"{self._path} has {len(names)} columns of masks, which need one action column "
+                f'with as many options. Otherwise list them under "ignore" in {FORMAT_FLAG}.'
             )
         mask = np.column_stack([self._columns[each] != 0 for each in names])
         for row in np.flatnonzero(self._is_decision & ~np.take_along_axis(mask, choices, 1)[:, 0])[
@@ -248,7 +250,8 @@ class TableLog:
         lines = [f"Log: {len(self._lines):,} rows of {self._path.name}"]
         for verb, group in zip(("Observes", "Sets"), self.layout, strict=True):
             for each in group.columns[:_MOST_LINES]:
-                kind = f"a {'whole ' * (each.is_whole and group.is_action)}number, {each.low:g} to {each.high:g}"
+                kind = "a whole number" if each.is_whole and group.is_action else "a number"
+                kind += f", {each.low:g} to {each.high:g}"
                 kind = f"one of {listed([*map(str, each.options)])}" if each.options else kind
                 lines.append(f"  {verb} {each.name}: {kind}")
             if rest := group.names[_MOST_LINES:]:

@@ -32,20 +32,24 @@ function overview(run) {
   const { last } = run, step = last.global_step ?? 0, test = run.finalTest;
   const fact = (label, value, note) =>
     make("div.fact", {}, make("span.hint", {}, label), make("b", {}, value), make("span.hint", {}, note));
+  const findings = [
+    run.advice.length > 0 && make("h2.findings", {}, "What to try"),
+    run.advice.map(({ title, finding, remedy }) =>
+      make("div.warning", { role: "note" }, make("b", {}, `${title}. `), finding, " ", make("span.hint", {}, withFlags(remedy)))),
+  ];
+  if (run.log) return [logOverview(run, fact), findings];
   const hasEpisodes = "extrinsic_reward" in last || !("rollout_reward_per_step" in last);
   return [
     make("div.facts", {},
       run.opponents.length > 0 ? fact("Rating", figure(run.rating, 3), `against ${run.opponents.join(", ")}, in the last validation`)
-        : run.algorithm === "BC" ? fact("Return", figure(last.validation_extrinsic_reward), "in the last validation")
+        : run.isOffline ? fact("Return", figure(last.validation_extrinsic_reward), "in the last validation")
         : hasEpisodes ? fact("Return", figure(last.extrinsic_reward), `last ${figure(Math.min(run.window, last.episode_count ?? 0))} training episodes`)
         : fact("Reward per step", figure(last.rollout_reward_per_step), "no episode has ended"),
       fact(...(test && opponentsOf(test) ? [`Won against ${opponentsOf(test)}`, percent(test.win_rate)] : ["Test return", figure(test?.extrinsic_reward)]),
         test ? `${test.episode_count} episodes at step ${brief(test.global_step)}` : "run tfrl test"),
       fact("Steps", figure(step, 9), `${Math.floor(100 * Math.min(1, step / run.budget))}% of ${brief(run.budget)}`),
       fact("Time", duration(last.wall_time), last.wall_time ? `last report ${new Date(1000 * run.changed).toLocaleString()}` : "starting")),
-    run.advice.length > 0 && make("h2.findings", {}, "What to try"),
-    run.advice.map(({ title, finding, remedy }) =>
-      make("div.warning", { role: "note" }, make("b", {}, `${title}. `), finding, " ", make("span.hint", {}, withFlags(remedy)))),
+    findings,
   ];
 }
 
@@ -146,9 +150,10 @@ const SAMPLES = {
   random: "A random sample.",
 };
 const SECTIONS = {
-  overview: "Overview", watch: "Player", failures: "Where it fails", episodes: "Episodes", checkpoints: "Checkpoints",
+  overview: "Overview", actions: "Actions", watch: "Player", failures: "Where it fails", episodes: "Episodes", checkpoints: "Checkpoints",
   training: "Training", tests: "Tests", settings: "Settings",
 };
+const OF_EPISODES = ["watch", "failures", "episodes", "tests"];
 const player = new Player(() => gallery.draw());
 const gallery = new Gallery(player), outcomes = new Outcomes(player);
 const parts = {}, drawnFrom = {};
@@ -163,9 +168,11 @@ function update(name, data, build) {
 
 document.body.append(
   make("header.top", {}, part("heading"), make("nav", {}, Object.entries(SECTIONS).map(([id, title]) =>
-    make("button", { onclick: () => document.getElementById(id).scrollIntoView() }, title)))),
+    make("button", { "data-section": id, onclick: () => document.getElementById(id).scrollIntoView() }, title)))),
   make("main", {},
     make("section", { id: "overview" }, part("overview"), part("curve"), part("baselines")),
+    section("actions", "Logged and proposed actions", "On held-out stretches of the log, in order. The policy sees the logged states.",
+      part("overTime"), part("differences")),
     section("watch", "Player", "Space plays. ← and → step, ten at a time with Shift. Drag across any plot.", part("empty"), player.node),
     section("failures", "Where it fails", "Every episode of a test or a validation.", outcomes.node),
     section("episodes", "Episodes", part("sample", "span"), gallery.node),
@@ -187,8 +194,15 @@ start((run) => {
     .map(([name]) => [name[0].toUpperCase() + name.slice(1).replaceAll("_", " "), name]);
   update("heading", run.name, () => [
     upLink(), make("h1", {}, run.name), make("span.hint", {}, `${run.algorithm} on ${run.environment} · seed ${run.seed}`)]);
-  update("overview", [run.last, run.tests, run.advice, run.budget], () => overview(run));
-  update("curve", [run.last, run.returns, run.tests, run.baselines], () => ratingCurve(run, metrics, xRange) ?? learningCurve(run, metrics, xRange));
+  // A log has episodes only once a test has played some in a simulator.
+  const isEmpty = (id) => (id === "actions" ? !run.log?.places : run.log && (id === "checkpoints" || (OF_EPISODES.includes(id) && !run.tests.length)));
+  for (const id of Object.keys(SECTIONS)) {
+    for (const node of document.querySelectorAll(`#${id}, [data-section=${id}]`)) node.hidden = Boolean(isEmpty(id));
+  }
+  update("overTime", run.log, () => run.log?.places && actionsOverTime(run.log));
+  update("differences", run.log, () => run.log?.places && differences(run.log));
+  update("overview", [run.last, run.tests, run.advice, run.budget, run.log?.lines], () => overview(run));
+  update("curve", [run.last, run.returns, run.tests, run.baselines], () => run.log ? estimateCurve(run, metrics, xRange) : ratingCurve(run, metrics, xRange) ?? learningCurve(run, metrics, xRange));
   update("baselines", [run.baselines, run.episodes.length], () => baselineTable(run));
   update("empty", !run.episodes.length, () => !run.episodes.length &&
     make("p.hint", {}, "No episode has been kept yet. --show_episodes chooses which are."));

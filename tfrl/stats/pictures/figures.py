@@ -80,7 +80,7 @@ def _plot_returns(axes: Axes, metrics: Digest, returns: Digest, baselines: dict[
     steps, mean, std, lowest, highest, _ = returns.series("extrinsic_reward")
     low, high = np.maximum(mean - std, lowest), np.minimum(mean + std, highest)
     validations = metrics.series("validation_extrinsic_reward")
-    rates = metrics.series("rollout_reward_per_step")
+    rates, logged = metrics.series("rollout_reward_per_step"), metrics.series("validation_logged")
 
     if len(steps):
         axes.fill_between(steps, low, high, color=style.ACCENT, alpha=0.15, linewidth=0)
@@ -92,10 +92,13 @@ def _plot_returns(axes: Axes, metrics: Digest, returns: Digest, baselines: dict[
         if len(validations.step):
             points = validations.step, validations.mean
             axes.plot(*points, "o", color=style.HIGHLIGHT, markersize=5, label="validation")
+        if len(logged.step):
+            baselines = {"the log's own": {"extrinsic_reward": logged.mean[-1]}}
         _mark_levels(axes, baselines, "extrinsic_reward")
         axes.legend(frameon=False, fontsize=9, labelcolor=style.INK)
     else:
         axes.plot(rates.step, rates.mean, ".-", color=style.ACCENT)
-    is_cloning = has_returns and not len(rates.step)
+    is_cloning = not len(rates.step) and (has_returns or len(logged.step))
     axes.set_xlabel("gradient steps" if is_cloning else "environment steps", color=style.MUTED)
-    axes.set_ylabel("return" if has_returns else "reward per step", color=style.MUTED)
+    measure = "return" if has_returns else "reward per step"
+    axes.set_ylabel("estimate" if len(logged.step) else measure, color=style.MUTED)
