@@ -74,6 +74,7 @@ LOG_DEFAULTS: Mapping[str, Any] = {
     "learning_rate_schedule": "linear",
     "max_gradient_norm": 0.0,
     "normalize_rewards": True,
+    "n_step": 3,
     "tau": 0.02,
 }
 """Of the algorithms that learn from a log."""
