@@ -12,7 +12,7 @@ import numpy as np
 
 from tfrl.system.lazy import tf
 
-MINIBATCH = 128
+MINIBATCH = 64
 _WIDTH, _LEARNING_RATE, _TAU = 48, 3e-3, 0.1
 _MOMENTUM, _SECOND_MOMENT = 0.9, 0.99
 
@@ -81,7 +81,8 @@ def fit(problem: Problem, weights: list[tf.Tensor]) -> tf.Tensor:
 
 
 def _q_values(weights: list[tf.Tensor], inputs: tf.Tensor) -> tf.Tensor:
-    """[2, K, N], for inputs [2 or 1, N, F]."""
-    hidden = tf.nn.silu(inputs[:, None] @ weights[0] + weights[1])
-    hidden = tf.nn.silu(hidden @ weights[2] + weights[3])
+    """[2, K, N], for inputs [2 or 1, N, F]. Without the layer normalisation, some fits diverge."""
+    hidden = tf.nn.silu(inputs[:, None] @ weights[0] + weights[1]) @ weights[2] + weights[3]
+    mean, variance = tf.nn.moments(hidden, [-1], keepdims=True)
+    hidden = tf.nn.silu((hidden - mean) * tf.math.rsqrt(variance + 1e-3))
     return (hidden @ weights[4] + weights[5])[..., 0]
