@@ -129,7 +129,7 @@ def check_flags() -> CommandFlags:
     settings = [
         each
         for each in settings_of(TrainConfig).values()
-        if each.section in ("environment", "network", "normalizers", "ensemble")
+        if each.section in ("environment", "network", "normalizers", "ensemble", "offline")
         or each.name
         in ("preset", "environment_count", "agent_policies", "central_critic", "self_play")
         or each.name in ("demonstrations", "demonstration_format")

@@ -18,12 +18,13 @@ _FIRST_FLAGS = {
     "train": "env_type env_kwargs algorithm max_timestep log_dir resume start_over seeds",
     "tune": "env_type env_kwargs algorithm max_timestep log_dir trial_count search_space",
     "test": "log_dir checkpoint episode_count greedy baselines opponent env_kwargs",
-    "check": "env_type env_kwargs env_wrappers max_episode_steps",
+    "check": "env_type env_kwargs env_wrappers max_episode_steps demonstrations",
 }
 _TASKS = {
     "give the agent memory": "memory",
     "fine-tune a run or a clone": "fine-tune",
     "learn from a rule or a log": "demonstrations",
+    "learn with no simulator": "simulator",
     "use more cores": "workers",
     "log to W&B or MLflow": "wandb",
 }
