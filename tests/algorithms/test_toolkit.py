@@ -244,7 +244,7 @@ def flags_of(*options):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_flags_that_the_table_allows_are_accepted_and_the_others_refused(algorithm):
-    needed = ["demonstrations"] * (algorithm == "bc")
+    needed = ["demonstrations"] * ALGORITHMS[algorithm].offline
     for option in compatibility_page.OPTIONS:
         flags = flags_of(option, *needed) | {"algorithm": algorithm}
         if conflict := compatibility_page.conflict_of(algorithm, option):

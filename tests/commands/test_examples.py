@@ -145,3 +145,11 @@ def test_the_optuna_example_prunes_and_saves_its_winner(tmp_path, monkeypatch):
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
     values = flatten_config(resolve({"preset": tmp_path / "tuned.toml"}).config)
     assert study.best_params.items() <= values.items()
+
+
+def test_the_dryers_log_is_read_as_the_docs_say(command, tmp_path):
+    runpy.run_path("examples/dryer.py")["write_log"](tmp_path / "dryer.csv", 2000)
+    columns = {"action_columns": "FV103_Steam_OP", "reward_column": "KPI"}
+    status, out, _ = command("check", demonstrations=tmp_path / "dryer.csv", **columns)
+    assert status == 0 and "Gaps: 1" in out and "TI101_Temp_C has failed readings: 2" in out
+    assert out.count("Observes") == 3 and "cannot tell" not in out

@@ -209,7 +209,9 @@ def test_refusals_of_a_stored_run(learn, command, tmp_path):
 
 def test_check_says_how_the_columns_are_read_and_what_the_log_cannot_show(command, tmp_path):
     status, out, _ = command(
-        "check", demonstrations=logs.write(tmp_path / "a.csv", logs.tank(noise=0))
+        "check",
+        demonstrations=logs.write(tmp_path / "a.csv", logs.tank(noise=0)),
+        reward_column="reward",
     )
     assert status == 0 and "Observes wind: a number" in out and "never varied" in out
 

@@ -36,7 +36,7 @@ class CheckpointConfig:
     checkpoints_to_keep: int = setting(3, "Latest checkpoints kept beside the best.", POSITIVE)
     validation_episode_count: int = setting(
         8,
-        "Episodes that validate each checkpoint; 0 keeps no best one.",
+        "Episodes that validate each checkpoint; 0 keeps no best one, on a log too.",
         NOT_NEGATIVE,
         traits=Trait.SIZE | Trait.SHAPES_SCORE,
     )

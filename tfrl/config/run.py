@@ -79,7 +79,8 @@ class RunConfig:
     )
     max_timestep: int = setting(
         1_000_000,
-        "Environment steps of the whole run, repeats included. The last update is completed.",
+        "Environment steps of the whole run, repeats included, or gradient steps if it takes none. "
+        "The last update is completed.",
         POSITIVE,
     )
     seed: int = setting(
