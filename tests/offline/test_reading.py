@@ -183,6 +183,13 @@ def test_the_flags_name_the_columns(path):
     assert log.stretches["length"].sum() == 150
 
 
+def test_a_row_of_totals_widens_no_range(path):
+    columns = {name: [*each, 9e5] for name, each in counted().items()}
+    columns["when"][-1] = "Total"
+    log, spec = read(write(path, columns))
+    assert transitions(log) == WHOLE and spec.config.columns.observed.columns[0].high == 398
+
+
 def test_notes_and_empty_columns_are_left_out_and_said_to_be(path, caplog):
     columns = counted() | {"note": [f"note {i}" for i in range(200)], "lab": [1.5] + [""] * 199}
     with caplog.at_level(logging.INFO, "tfrl"):
@@ -221,6 +228,8 @@ def test_masks(path):
         ({}, {"observation_columns": "when"}, "holds times"),
         ({"reward": ["good"] * 200}, {}, "holds no numbers"),
         ({"level": [1.5, "Bad Input"] * 100}, {}, "0 whole decisions.*'level' has 100 failed"),
+        ({"level": [f"{i}.5 m" for i in range(200)]}, {}, "'0.5 m' is not a plain number"),
+        ({"reward": [f"{i}.5{'-' * (i % 2)}" for i in range(200)]}, {}, "'1.5-' is not a plain"),
         ({"level": ["[1, 2]"] * 200}, {}, "is a list"),
         ({}, {"demonstration_count": 5}, "A table is read whole"),
         ({}, {"algorithm": "sac"}, "SAC learns by acting.*iql, td3_bc or bc"),

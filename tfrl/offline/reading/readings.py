@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfrl.training.demonstrations.csv_columns import as_flags
 from tfrl.worlds.tables.table import NO_VALUE, Column, Table
@@ -19,7 +20,7 @@ _NO_TEXT = (*(each for each in NO_VALUE if each not in ("none", "nil", "-", "na"
 _FAULT_CODES = (-999, -9999, 9999, -99999, 99999, -999999, 999999, -32768, 32767, 65535)
 _FAR = 3
 """A fault code lies this many times the others' range beyond it. Otherwise it is a reading."""
-_FEW_TEXTS, _RARE = 20, 0.05
+_FEW_TEXTS, _RARE, _FEW_FAILURES = 20, 0.05, 0.01
 
 
 def kind_of(column: Column) -> str:
@@ -30,12 +31,18 @@ def kind_of(column: Column) -> str:
         is_word &= ~column.is_in(["bad", "error", "err", "fault", "invalid"])
     if is_word.sum() <= _RARE * (is_word.sum() + is_number.sum()):
         return NUMBER
-    if len(column.cells.filter(is_number).unique()) > _FEW_TEXTS:
+    if len(column.cells.filter(is_number | _is_misspelled(column)).unique()) > _FEW_TEXTS:
         return NUMBER
     if column.is_in(["true", "false"]).sum() * _RARE > is_word.sum():
         return NUMBER
     times = read_times(Column("", column.cells.filter(is_word)[:1000]))
     return TIME if any(np.isfinite(each).mean() > 0.5 for each in times.values()) else TEXT
+
+
+def _is_misspelled(column: Column) -> np.ndarray:
+    """Bool [rows]: a number with something after it, such as a unit or its sign."""
+    pattern = r"^[-+]?\d+([.,]\d+ ?| |-$)[^\d:]{0,8}$"
+    return column.is_word & np.asarray(pc.match_substring_regex(column.cells, pattern))
 
 
 class Readings:
@@ -89,6 +96,12 @@ class Readings:
             texts, codes = column.distinct
             return {"": np.array([*map(self._place, texts)], float)[codes]}
         values = table.numbers(column)
+        if np.isnan(values).mean() > _FEW_FAILURES:  # Taken for failures, these would bias the log.
+            is_misspelled = _is_misspelled(column) & ~column.is_in(self._missing)
+            complaint = "is not a plain number. Drop its unit, and put any sign first."
+            table.refuse_any(
+                column, is_misspelled & (is_misspelled.mean() > _FEW_FAILURES), complaint
+            )
         if np.isnan(values).any():
             values[column.is_in(["true"])], values[column.is_in(["false"])] = 1, 0
         if self._missing:

@@ -50,12 +50,12 @@ class TableLog:
         self._check_failures(is_last)
         if self._roles.successors:
             self._add_successors()
-        self._is_seen = self._is_whole(self._roles.observed)
         self._find_decisions(function)
+        is_seen = self._is_decision | np.roll(self._is_decision & ~self._is_terminated, 1)
         groups = (
             [self._describe(name, rows, is_action) for name in names]
             for names, rows, is_action in (
-                (self._roles.observed, self._is_seen, False),
+                (self._roles.observed, is_seen, False),
                 (self._roles.actions, self._is_decision, True),
             )
         )
@@ -160,8 +160,8 @@ class TableLog:
     def _find_decisions(self, function: Any) -> None:
         """Those whose observation, action, reward and outcome are all known."""
         has_action, has_next = self._is_whole(self._roles.actions), self._has_next
-        is_decision = self._is_seen & has_action
-        has_outcome = has_next & np.roll(self._is_seen, -1)
+        is_seen = self._is_whole(self._roles.observed)
+        is_decision, has_outcome = is_seen & has_action, has_next & np.roll(is_seen, -1)
         if function:
             wanted = is_decision & has_outcome
             self._reward = rewards_of(function, self._columns, self._texts, wanted, self._place)
