@@ -1,7 +1,7 @@
 """A dryer that its operator runs loosely. `python examples/dryer.py` writes their log, dryer.csv.
 
 Wet material passes through a drum, which a steam valve heats. It should leave with 8% moisture, on
-little steam. The operator reacts to the moisture, which is late, and not to the feed that causes it.
+little steam. The operator reacts to the moisture, which is late, and not to the feed behind it.
 
 tfrl needs only the log. `Dryer` stands in for the real plant, to show how near the estimates come.
 """

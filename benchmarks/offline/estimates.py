@@ -48,9 +48,10 @@ def main() -> None:
             figures = " | ".join(f"{x:.3g}" for x in (found["logged"], truth, found["estimate"]))
             interval = f"{found['estimate_low']:.3g} to {found['estimate_high']:.3g}"
             is_false = found["verdict"] == "better" and truth < found["logged"]
-            verdict = found["verdict"] + " (FALSE GAIN)" * is_false
+            verdict = f"{found['outside_share']:.1%} | {found['verdict']}"
+            verdict += " (FALSE GAIN)" * is_false
             print(
-                f"| {name} | {policy} | {figures} | {interval} | {found['outside_share']:.1%} | {verdict} |",
+                f"| {name} | {policy} | {figures} | {interval} | {verdict} |",
                 flush=True,
             )
         print(f"{name}: rank correlation {spearmanr(pairs).statistic:.2f}", flush=True)

@@ -52,9 +52,7 @@ def main() -> None:
     parser.add_argument("--learners", default=",".join(LEARNERS))
     parser.add_argument("--seeds", default="401,402,403,404,405")
     options = parser.parse_args()
-    print(
-        "| Log | Learner | Each seed | Mean | Best checkpoints | Seconds |\n|---|---|---|---|---|---|"
-    )
+    print("| Log | Learner | Each seed | Mean | Best checkpoints | Seconds |")
     for name in options.only.split(","):
         for learner in options.learners.split(","):
             if (learner == "d3rlpy" and name != "hopper") or (

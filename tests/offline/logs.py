@@ -30,7 +30,7 @@ def counted(count=200):
         "when": [str(START + datetime.timedelta(minutes=10 * i)) for i in range(count)],
         "level": list(numbers * 2.0),
         "action": list(numbers % 50 / 4),
-        "reward": list(-numbers / 8),
+        "reward": list(-(numbers % 100) / 8),
     }
 
 
@@ -91,6 +91,14 @@ class Tank(gym.Env):
         return {
             k: np.array(v, np.float32) for k, v in {"spare": 9, "wind": -1, "Level": level}.items()
         }
+
+
+class Misnamed(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("MountainCarContinuous-v0"))
+
+    def get_observation_names(self):
+        return ["wind", "height"]
 
 
 def wide_open(observation, mask, generator):

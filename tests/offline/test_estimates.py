@@ -105,6 +105,26 @@ def test_a_policy_that_avoids_the_end_gets_the_whole_horizon(judge):
     assert (found["estimate"], found["logged"]) == pytest.approx((5, 1 / (1 - 0.8 * 0.6)), abs=0.3)
 
 
+@pytest.mark.parametrize("is_in_the_test", [True, False])
+def test_a_rare_disaster_is_not_mistaken_for_a_gain(judge, is_in_the_test):
+    """Each push pays 1, but a few end the episode at -500."""
+    generator, rows = np.random.default_rng(0), []
+    for episode in range(2000):
+        for push in generator.integers(2, size=4):
+            crashes = bool(push and generator.random() < 0.02)
+            rows.append([episode, generator.normal(), push, -500 * crashes + push, crashes])
+            if crashes:
+                break
+    names = "episode", "x", "action", "reward", "terminated"
+    always = judge(dict(zip(names, np.array(rows, float).T, strict=True)))
+    evidence = always.estimator.evidence
+    if not is_in_the_test:
+        evidence.reward[evidence.reward < 0] = 1
+    found = always(1)
+    assert found["measure"] == "return" and found["verdict"] != "better"
+    assert (found["logged"] < -5) == is_in_the_test
+
+
 def test_a_fit_that_fails_its_check_is_not_believed(judge, monkeypatch):
     always = judge(tank())
     monkeypatch.setattr(

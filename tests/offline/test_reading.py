@@ -93,8 +93,11 @@ def test_parquets_lists_are_columns_and_its_nulls_failed_readings(tmp_path):
     columns = counted()
     seen = [[each, 1.0] for each in columns.pop("level")]
     seen[5], seen[9][1] = None, np.nan
-    pq.write_table(pa.table(columns | {"obs": seen}), tmp_path / "log.pq")
-    log, spec = read(tmp_path / "log.pq")
+    others = {"tags": [[], [1]] * 100, "blob": [b"\xff"] * 200}
+    pq.write_table(pa.table(columns | others | {"obs": seen}), tmp_path / "log.pq")
+    with pytest.raises(UserError, match=r"'tags'.*several lengths"):
+        read(tmp_path / "log.pq")
+    log, spec = read(tmp_path / "log.pq", demonstration_format={"ignore": list(others)})
     assert spec.config.columns.observed.names == ["obs[0]", "obs[1]"]
     assert transitions(log) == [each for each in WHOLE if each[0] not in (4, 5, 8, 9)]
 
@@ -108,9 +111,9 @@ def test_a_clock_that_is_set_back_cuts_the_log_and_mixes_no_rows(path):
 def test_interleaved_units_need_their_column_named(path):
     columns = counted()
     columns |= {"when": np.repeat(columns["when"][:100], 2), "dryer": ["A", "B"] * 100}
-    with pytest.raises(UserError, match='several units. Name the column .* "episode"'):
-        read(write(path, columns))
-    log = read(path, demonstration_format={"episode": "dryer"})[0]
+    with pytest.raises(UserError, match="'when' repeats, so the rows seem to be of several"):
+        read(write(path, columns), observation_columns="level")
+    log = read(path, demonstration_format={"stream": "dryer"})[0]
     assert sorted(transitions(log)) == [(row, row + 2) for row in range(198)]
 
 
@@ -143,13 +146,34 @@ def test_how_episodes_end(path, marks, true_ends):
     expected = [
         (i, None if IS_LAST[i] else i + 1) for i in range(208) if true_ends[i] or not IS_LAST[i]
     ]
-    assert transitions(log) == expected and log.is_episodic
+    assert transitions(log) == expected and not log.is_episodic
     assert spec.config.columns.observed.names == ["level"]
 
 
-def test_a_reward_that_comes_only_at_the_end_is_kept(path):
-    columns = counted() | {"episode": np.arange(200) // 5, "reward": [0, 0, 0, 0, 3] * 40}
-    assert read(write(path, columns))[0].terminated.sum() == 39
+@pytest.mark.parametrize(
+    "flags", [{}, {"reward_column": "-reward"}, {"reward_function": lambda row, _: -row["reward"]}]
+)
+@pytest.mark.parametrize("marks", [{}, {"terminated": [0, 0, 0, 0, 1] * 40}])
+def test_a_reward_that_comes_only_at_the_end_is_kept(path, flags, marks):
+    columns = counted() | {"episode": np.arange(200) // 5, "reward": [0, 0, 0, 0, -999] * 40}
+    log, spec = read(write(path, columns | marks), **flags)
+    assert log.reward[log.terminated].tolist() == [999 if flags else -999] * 40
+    assert spec.config.columns.observed.names == ["level"] and log.is_episodic
+
+
+def test_a_failed_last_reward_moves_no_ending(path):
+    columns = counted() | {"terminated": [0, 0, 0, 0, 1] * 40}
+    columns["reward"][4] = "Bad Input"
+    assert transitions(read(write(path, columns))[0])[3:5] == [(3, 4), (5, 6)]
+
+
+def test_streams_have_no_endings_and_episodes_may_need_two_columns(path):
+    columns = {k: v for k, v in counted(400).items() if k != "when"}
+    columns |= {"machine": np.arange(400) // 10, "order": np.arange(400) % 10 // 5}
+    log = read(write(path, columns), demonstration_format={"stream": "machine"})[0]
+    assert len(transitions(log)) == 360 and not (log.terminated.any() or log.is_episodic)
+    log = read(path, demonstration_format={"episode": ["machine", "order"]})[0]
+    assert len(transitions(log)) == 320 and log.is_episodic
 
 
 def test_a_last_row_without_an_action_is_the_last_observation(path):
@@ -192,18 +216,22 @@ def test_a_row_of_totals_widens_no_range(path):
 
 def test_notes_and_empty_columns_are_left_out_and_said_to_be(path, caplog):
     columns = counted() | {"note": [f"note {i}" for i in range(200)], "lab": [1.5] + [""] * 199}
+    columns |= {"return_to_go": np.sin(range(200)), "next_y": np.cos(range(200))}
     with caplog.at_level(logging.INFO, "tfrl"):
         assert transitions(read(write(path, columns))[0]) == WHOLE
-    assert "Ignored: note (over 100 different texts), lab (mostly empty)" in caplog.text
+    assert "Ignored: note (over 100 different texts), lab (mostly empty), return_" in caplog.text
+    assert caplog.text.count("comes after the decision") == 2
 
 
 @pytest.mark.parametrize("function", [rise, "tests.offline.logs:rise"])
 def test_a_reward_may_be_a_function_of_a_row_and_the_next(path, function):
-    columns = counted() | {"note": ["big", "small"] * 100}
+    columns = counted() | {"note": ["big", "small", "big", "small", "big"] * 40}
     del columns["reward"]
-    log = read(write(path, without(columns, [9])), reward_function=function)[0]
-    assert log.reward[:10].tolist() == [3, 2, 3, 2, 3, 2, 3, 2, 0, 3]
-    with pytest.raises(UserError, match="failed at .*log.csv, line 2.*'note'"):
+    log = read(
+        write(path, without(columns, [9])), reward_function=function, observation_columns="level"
+    )[0]
+    assert log.reward[:10].tolist() == [3, 2, 3, 2, 3, 3, 2, 3, 0, 3]
+    with pytest.raises(UserError, match=r"failed at .*log.csv, line 2.*'note'"):
         read(write(path, counted()), reward_function=function)
 
 
@@ -227,9 +255,17 @@ def test_masks(path):
         ({}, {"action_columns": "level", "reward_column": "level"}, "and again by --reward_column"),
         ({}, {"observation_columns": "when"}, "holds times"),
         ({"reward": ["good"] * 200}, {}, "holds no numbers"),
-        ({"level": [1.5, "Bad Input"] * 100}, {}, "0 whole decisions.*'level' has 100 failed"),
+        (
+            {"level": [1.5, "Bad Input"] * 100},
+            {"observation_columns": "level"},
+            "0 whole decisions.*'level' has 100 failed",
+        ),
         ({"level": [f"{i}.5 m" for i in range(200)]}, {}, "'0.5 m' is not a plain number"),
         ({"reward": [f"{i}.5{'-' * (i % 2)}" for i in range(200)]}, {}, "'1.5-' is not a plain"),
+        ({"cost": -np.array(counted()["reward"])}, {}, "'cost' goes with the reward exactly"),
+        ({"machine": list("ABCD") * 50}, {}, "'machine' takes its values in turn"),
+        ({"reward": [1, 2, -9999, 3] * 50}, {}, "line 4: the reward -9999 may be a code"),
+        ({"reward": ["", "", "", 3] * 50}, {}, "Write 0 where nothing was paid"),
         ({"level": ["[1, 2]"] * 200}, {}, "is a list"),
         ({}, {"demonstration_count": 5}, "A table is read whole"),
         ({}, {"algorithm": "sac"}, "SAC learns by acting.*iql, td3_bc or bc"),
@@ -267,7 +303,7 @@ def test_draws_are_of_the_learning_part_and_as_the_policy_would_see_them(path):
     )
     rows, seen = drawn.ids[0], drawn.trajectory.observation
     assert set(rows) == {row for a, n in learned[["start", "length"]] for row in range(a, a + n)}
-    assert_array_equal(drawn.reward[0], -rows)
+    assert_array_equal(drawn.reward[0], -(rows % 100))
     assert_array_equal(drawn.trajectory.final_observation["observation"][0, :, -1, 0], 2 * rows + 2)
     places = len(rows_of(learned)) - 1 - (rows_of(learned)[::-1] == rows[:, None]).argmax(1)
     for name, each in observations_of(log, learned, spec).items():

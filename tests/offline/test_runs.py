@@ -197,6 +197,7 @@ def test_refusals_of_a_stored_run(learn, command, tmp_path):
             "act in the log's units",
         ),
         ("test", {"log_dir": run, "episode_count": 5}, "this run has only a log"),
+        ("test", {"log_dir": run, "env_type": "tests.offline.logs:Misnamed"}, "or this order"),
         ("train", {"initialize_from": run}, "needs an --env_type to fine-tune in"),
         ("tune", {"demonstrations": log}, "A search needs an --env_type"),
         ("record", {"log_dir": run, "output": tmp_path / "data"}, "only a log. Give --env_type"),

@@ -30,7 +30,7 @@ class DemonstrationConfig:
     demonstration_format: dict[str, Any] = setting(
         {},
         "JSON that says how to read a CSV file: encoding, separator, decimal, header_line, "
-        "ignore, actions. Without an environment, also time, episode, categories and missing.",
+        "ignore, actions. Without an environment, also time, episode, stream, categories, missing.",
         traits=Trait.FIXED,
     )
     held_out_fraction: float = setting(

@@ -21,7 +21,9 @@ class OfflineConfig:
         "not a time, an episode's id or an ending.",
     )
     reward_column: str = setting(
-        "", "The column to maximise, on the row of its decision; empty finds one called reward."
+        "",
+        "The column to maximise, on the row of its decision; a leading - minimises it. Empty finds "
+        "one called reward.",
     )
     reward_function: str = setting(
         "",

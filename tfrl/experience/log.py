@@ -18,7 +18,7 @@ STRETCH = np.dtype(
         ("part", np.int8),
     ]
 )
-_FEWEST_EPISODES = 20
+_FEWEST_EPISODES = 40
 _BLOCK_COUNT, _SHORTEST_BLOCK, _LONGEST_BLOCK = 100, 20, 2000
 _STRATUM = 20
 """Of every so many units in a row, each part gets its share. So all cover the whole time."""
@@ -59,16 +59,22 @@ class Log(NamedTuple):
 
 
 def divide(
-    is_decision: np.ndarray, is_last: np.ndarray, episode: np.ndarray, share: float
+    is_decision: np.ndarray,
+    is_last: np.ndarray,
+    episode: np.ndarray,
+    has_episodes: bool,
+    share: float,
 ) -> tuple[np.ndarray, bool]:
     """The stretches, and whether their units are episodes. No seed has a say in them.
 
     is_decision, is_last: bool [N], the rows that begin a whole transition, and those after which
-    a stretch must end. episode [N] never falls. share: of the test's part, and of validation's.
+    a stretch must end. episode [N] never falls. has_episodes: false if it only counts streams.
+    share: of the test's part, and of validation's.
     """
     rows = np.flatnonzero(is_decision)
     _, firsts, unit, lengths = np.unique(episode[rows], True, True, True)
-    is_episodic = len(lengths) >= _FEWEST_EPISODES and np.median(lengths) <= _LONGEST_BLOCK
+    are_many = len(lengths) >= _FEWEST_EPISODES and np.median(lengths) <= _LONGEST_BLOCK
+    is_episodic = has_episodes and are_many
     elapsed = rows - rows[firsts][unit]
     if not is_episodic:
         size = np.clip(len(rows) // _BLOCK_COUNT, _SHORTEST_BLOCK, _LONGEST_BLOCK)

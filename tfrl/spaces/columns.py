@@ -46,6 +46,8 @@ class LogColumn(NamedTuple):
                 known, given = list(self.options), float(value)  # type: ignore[assignment]
             except (TypeError, ValueError):
                 raise UserError(f"'{self.name}' must be a number, not {value!r:.60}.") from None
+            if not math.isfinite(float(given)):
+                raise UserError(f"'{self.name}' is NaN or infinite.")
             if not known:
                 return float(given)
         if given not in known:

@@ -110,6 +110,12 @@ def _places(env: gym.Env, side: str, group: ColumnGroup) -> list[int]:
     folded, wanted = ([each.casefold() for each in x] for x in (names, group.names))
     if set(wanted) <= set(folded):
         return [folded.index(each) for each in wanted]
+    for place, name in enumerate(wanted):
+        if not is_dict and name in folded and folded.index(name) != place:
+            raise UserError(
+                f"The environment's {side} is {', '.join(names)}, and the log's is "
+                f"{', '.join(group.names)}. Give it all of these names, or this order."
+            )
     if is_dict or len(names) != len(wanted):
         raise _misfit(side, space, group)
     return list(range(len(names)))

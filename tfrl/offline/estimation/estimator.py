@@ -75,19 +75,25 @@ class Estimator:
         signs = np.resize([1, -1], (evidence.unit_count, self._fit_count)).T
         weight = 1 + _RESAMPLING * generator.permuted(signs, axis=0)[:, evidence.unit]
         q_values = self._q_values(proposed, weight, generator)
-        scale = 1 - evidence.gamma if evidence.measure == PER_STEP else 1
+        is_per_step = evidence.measure == PER_STEP
+        scale = 1 - evidence.gamma if is_per_step else 1
         share = weight * evidence.is_start
         checks, values = scale * (q_values * share).sum(2) / share.sum(1)
-        returns = self._returns(q_values[0].mean(0))
-        own = np.mean(evidence.reward[evidence.is_decision] if scale < 1 else returns)
+        returns = self._returns(evidence.reward, q_values[0].mean(0))
+        own = np.mean(evidence.reward[evidence.is_decision] if is_per_step else returns)
         check, gain = checks.mean(), (values - checks).mean()
         error = abs(check - own)
-        margin, support = _margin(values - checks) + error, self._support
+        # A disaster that this part happens to lack may be the policy's doing, twice as often.
+        slack, support = error + 2 * evidence.unseen_loss, self._support
+        margin = _margin(values - checks) + slack
+        zeros = np.zeros(len(evidence.rows))
+        beyond = 0 if is_per_step else self._returns(zeros, zeros + 1).mean()
         found = {
             "estimate": check + gain,
-            "estimate_low": check + gain - _margin(values) - error,
+            "estimate_low": check + gain - _margin(values) - slack,
             "estimate_high": check + gain + _margin(values) + error,
             "logged": own,
+            "logged_beyond": beyond,
             "check": check,
             "gain": gain,
             "gain_low": gain - margin,
@@ -153,11 +159,11 @@ class Estimator:
         first = fitted_q.first_weights(self._fit_count, inputs[0].shape[1], generator)
         return level + scale * self._fit(problem, first).astype(float)
 
-    def _returns(self, q_values: np.ndarray) -> np.ndarray:
-        """What the log got from each start. Past a stretch's end, its policy's Q [N] counts."""
+    def _returns(self, reward: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        """From each start, of reward [N]. At a cut-off stretch's last row, beyond [N] counts."""
         evidence = self.evidence
-        is_last = np.append(~evidence.is_decision[1:], True)
-        reward = np.where(is_last & ~evidence.terminated, q_values, evidence.reward)
+        is_last = np.append(~evidence.is_decision[1:], True) | evidence.terminated
+        reward = np.where(is_last & ~evidence.terminated, beyond, reward)
         backwards = (
             each[::-1, None] for each in (reward, np.ones(len(reward)), np.roll(is_last, 1))
         )
@@ -186,6 +192,11 @@ def describe_estimate(found: Estimate) -> list[str]:
             f"Its {measure} is estimated at {found['estimate']:.5g} ({found['estimate_low']:.5g} "
             f"to {found['estimate_high']:.5g}).",
         ]
+    if found.get("logged_beyond", 0) > 0.1:
+        lines.append(
+            f"The log's episodes are cut off early, so {percent(found['logged_beyond'])} of the "
+            "weight in its own figure is an estimate too, and the check is weak."
+        )
     if "logged" in found:
         lines += [
             f"The log's own {measure} is {found['logged']:.5g}. As a check, the same method "

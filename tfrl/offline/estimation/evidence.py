@@ -6,6 +6,7 @@ from optree import tree_map
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
 from tfrl.experience.log import Log, Part, rows_of
+from tfrl.experience.replay.ring_storage import spans
 from tfrl.offline.steps import observations_of
 from tfrl.spaces.actions import Action
 
@@ -35,10 +36,11 @@ class Evidence:
         self.reward, self.terminated = log.reward[rows], log.terminated[rows] & self.is_decision
         self.logged = Action._make(each[rows] for each in log.action)
         self.elapsed = self.offset + np.repeat(own["elapsed"], sizes)
-        self.measure, self.gamma, self.horizon = _measure(log), gamma, 0
-        if self.measure == RETURN:
-            self.gamma, self.horizon = 1.0, int(_episode_lengths(log).max())
-            self.terminated = self.is_decision & (self.elapsed == self.horizon - 1)
+        self.horizon = _horizon(log)
+        self.measure, self.gamma = DISCOUNTED if log.terminated.any() else PER_STEP, gamma
+        if self.horizon:
+            self.measure, self.gamma = RETURN, 1.0
+            self.terminated |= self.is_decision & (self.elapsed >= self.horizon - 1)
         is_from_start = log.is_episodic and self.measure != PER_STEP
         self.is_start = self.is_decision & ((self.elapsed == 0) | (not is_from_start))
         """Where the estimated reward begins."""
@@ -46,6 +48,16 @@ class Evidence:
     @property
     def unit_count(self) -> int:
         return int(self.unit.max(initial=-1)) + 1
+
+    @property
+    def unseen_loss(self) -> float:
+        """What the log's other parts lose, in this measure, by rewards below any in this one."""
+        log = self.log
+        rewards = log.reward[spans(log.stretches["start"], log.stretches["length"])]
+        shortfall = np.maximum(self.reward[self.is_decision].min() - rewards, 0).mean()
+        if self.measure == PER_STEP:
+            return shortfall
+        return shortfall * (self.horizon or 1 / (1 - self.gamma * (1 - log.terminated.mean())))
 
     def proposals(self, actor: Actor) -> Action:
         """The greedy actions [N, ...] of a policy that has seen each stretch up to there."""
@@ -103,18 +115,16 @@ class Evidence:
         return np.hstack(parts)
 
 
-def _measure(log: Log) -> str:
-    """Where endings are true ones, how soon they come is part of how well a policy does."""
-    if log.is_episodic:
-        lengths = _episode_lengths(log)
-        if lengths.max() <= _LONGEST_FIXED_EPISODE and np.mean(lengths == lengths.max()) > 0.9:
-            return RETURN
-    return DISCOUNTED if log.terminated.any() else PER_STEP
-
-
-def _episode_lengths(log: Log) -> np.ndarray:
-    own = log.stretches
-    return (own["elapsed"] + own["length"])[np.diff(own["unit"], append=-1) != 0]
+def _horizon(log: Log) -> int:
+    """The episodes' time limit, if it is short and enough of them reach it; otherwise 0."""
+    lasts = log.stretches[np.diff(log.stretches["unit"], append=-1) != 0]
+    lengths = lasts["elapsed"] + lasts["length"]
+    is_cut_off = ~log.terminated[lasts["start"] + lasts["length"] - 1]
+    limited = lengths[is_cut_off] if is_cut_off.mean() > 0.1 else lengths
+    # An episode that is cut off may lack its last decision.
+    is_limit = np.mean(limited == limited.max()) > 0.9 and lengths.max() <= limited.max() + 1
+    is_short = limited.max() <= _LONGEST_FIXED_EPISODE
+    return int(limited.max()) if log.is_episodic and is_limit and is_short else 0
 
 
 def _standard(values: np.ndarray, usual: np.ndarray) -> np.ndarray:

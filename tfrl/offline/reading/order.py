@@ -1,7 +1,6 @@
 """Puts a log's rows in order, and finds where its episodes end and where its times have gaps."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
@@ -21,11 +20,11 @@ _REMEDY = f'If each row follows the one above regardless, list it under "ignore"
 class Order:
     """All its arrays are [N], in the order of `rows`."""
 
-    def __init__(self, path: Path, roles: Roles, columns: Mapping[str, Readings]) -> None:
-        self._path, self._roles, self._columns = path, roles, columns
+    def __init__(self, roles: Roles, columns: Mapping[str, Readings]) -> None:
+        self._roles, self._columns = roles, columns
         self.notes: list[str] = []
         clocks, dated = self._clocks()
-        labels = [columns[each].values for each in (*roles.streams, *roles.episodes[:1])]
+        labels = [columns[each].values for each in (*roles.streams, *roles.episodes)]
         keys = _keys(labels, len(columns[roles.actions[0]].values))
         self.rows = self._in_order(keys, clocks)
         """Into the file's."""
@@ -38,6 +37,8 @@ class Order:
         }
         if GOES_ON in self._flags:
             self._flags.setdefault("done", ~self._flags.pop(GOES_ON))
+        self.has_episodes = bool(roles.episodes or self._flags)
+        """Otherwise `episode` only counts streams."""
         self.is_last = self._last_rows(keys[self.rows], has_action, clocks)
         """Of an episode."""
         self.episode = np.cumsum(np.append(False, self.is_last[:-1]), dtype=np.int32)
@@ -47,7 +48,7 @@ class Order:
             self._add_gaps(name, clock[self.rows], must_be_regular=not index)
         if not clocks and not roles.successors:
             self.notes.append("No column is a time, so each row is taken to follow the one above")
-        self.is_terminated = self._terminations(has_action, bool(roles.episodes) or self._restarts)
+        self.is_terminated = self._terminations()
 
     def _column(self, name: str) -> np.ndarray:
         return self._columns[name].values[self.rows]
@@ -95,11 +96,11 @@ class Order:
         is_final = np.append(False, ends[:-1]) & ~has_action
         starts = (ends | is_final)[:-1] & ~is_final[1:]
         starts |= self._flags.get("first", never)[1:] | (np.diff(keys) != 0)
-        self._restarts = False
         for name in filter(self._roles.is_step, clocks):
             steps = clocks[name][self.rows]
-            restarts = (np.diff(steps) <= 0) & (steps[1:] == np.nanmin(steps))
-            starts, self._restarts = starts | restarts, bool(restarts.any())
+            restarts = (np.diff(steps) <= 0) & (steps[1:] == np.nanmin(steps)) & ~starts
+            starts |= restarts
+            self.has_episodes |= bool(restarts.any())
         return np.append(starts, True)
 
     def _add_gaps(self, name: str, clock: np.ndarray, must_be_regular: bool) -> None:
@@ -111,17 +112,17 @@ class Order:
         problem = ""
         if np.mean(known == 0) > _MOST_GAPS:
             problem = "repeats, so the rows seem to be of several units. Name the column that "
-            problem += f'tells them apart as "episode" in {FORMAT_FLAG}.'
+            problem += f'tells them apart as "stream" in {FORMAT_FLAG}.'
         elif is_gap.sum() > _MOST_GAPS * within.sum():
             problem = f"is irregular: {is_gap.sum():,} rows do not follow at its usual interval."
         if problem and must_be_regular and not self._roles.successors:
-            raise UserError(f"{self._path}: the time '{name}' {problem} {_REMEDY}")
+            raise UserError(f"{self._roles.path}: the time '{name}' {problem} {_REMEDY}")
         if not problem:
             self.is_gap[:-1] |= is_gap
             unit = " s" * (self._columns[name].kind == TIME)
             self.notes.append(f"{name} advances by {usual:,.6g}{unit}. Gaps: {is_gap.sum():,}")
 
-    def _terminations(self, has_action: np.ndarray, has_episodes: bool) -> np.ndarray:
+    def _terminations(self) -> np.ndarray:
         """True on the last row of each episode whose ending was a true one."""
         flags, count = self._flags, self.episode[-1] + 1
 
@@ -132,7 +133,7 @@ class Order:
             return in_episode(flags["terminated"])
         if "done" in flags:
             ended = in_episode(flags["done"])
-        elif (has_episodes or "first" in flags) and count >= _MANY_EPISODES:
+        elif self.has_episodes and count >= _MANY_EPISODES:
             ended = self.is_last & (self.episode < count - 1)  # The log may stop within its last.
         else:
             return np.zeros_like(self.is_last)
@@ -141,22 +142,13 @@ class Order:
         lengths = np.bincount(self.episode)
         is_longest = lengths == lengths.max()
         is_limit = is_longest.sum() > max(1, 0.02 * count) and lengths.max() > 1
-        if is_limit and not self._is_paid_at_ends(has_action):
+        if is_limit:
             self.notes.append(
                 f"Episodes of {lengths.max():,} rows count as truncated, the others as terminated"
             )
             return ended & ~is_longest[self.episode]
         self.notes.append("No column is 'terminated', and the episodes are taken to be so")
         return ended
-
-    def _is_paid_at_ends(self, has_action: np.ndarray) -> bool:
-        """Whether the last decisions' rewards stand out, as a batch's yield does."""
-        if not self._roles.rewards:
-            return False
-        sizes = np.abs(np.nan_to_num(self._column(self._roles.rewards[0])))
-        is_end = has_action & (self.is_last | np.roll(self.is_last & ~has_action, -1))
-        others = sizes[has_action & ~is_end]
-        return not len(others) or sizes[is_end].sum() > 3 * others.mean() * is_end.sum()
 
 
 def _keys(labels: list[np.ndarray], count: int) -> np.ndarray:

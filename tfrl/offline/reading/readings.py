@@ -82,10 +82,7 @@ class Readings:
         if self.kind == TEXT:  # So that the order of the rows has no say.
             order = np.argsort([each.casefold() for each in self.texts])
             self.texts = [self.texts[each] for each in order]
-            places = np.append(np.argsort(order), np.nan)
-            self.values = places[np.nan_to_num(self.values, nan=-1).astype(int)]
-        elif self.kind == NUMBER:
-            self._drop_fault_codes()
+            self.values = relabelled(self.values, np.argsort(order))
 
     def _read(self, table: Table, column: Column) -> dict[str, np.ndarray]:
         if self.kind == TIME:
@@ -115,11 +112,16 @@ class Readings:
             self.texts.append(text)
         return self._places[folded]
 
-    def _drop_fault_codes(self) -> None:
-        values = self.values
-        values[np.abs(values) > 1e30] = np.nan
-        is_code = np.isin(values, _FAULT_CODES)
-        if is_code.any() and len(others := values[~is_code & np.isfinite(values)]):
-            margin = _FAR * np.ptp(others)
-            is_far = (values < others.min() - margin) | (values > others.max() + margin)
-            values[is_code & is_far] = np.nan
+
+def relabelled(places: np.ndarray, new_places: Any) -> np.ndarray:
+    """Looks places [rows] up in a list. NaN stays."""
+    return np.append(new_places, np.nan)[np.nan_to_num(places, nan=-1).astype(int)]
+
+
+def is_fault_code(values: np.ndarray) -> np.ndarray:
+    """Bool [rows]: the numbers that historians write for a failure, if far from all others."""
+    is_code = np.isin(values, _FAULT_CODES) | (np.abs(values) > 1e30)
+    if not is_code.any() or not len(others := values[~is_code & np.isfinite(values)]):
+        return np.zeros_like(is_code)
+    margin = _FAR * np.ptp(others)
+    return is_code & ((values < others.min() - margin) | (values > others.max() + margin))

@@ -25,9 +25,11 @@ def rewards_of(
     columns: Mapping[str, np.ndarray],
     texts: Mapping[str, list[str]],
     is_wanted: np.ndarray,
+    has_next: np.ndarray,
     place: Callable[[int], str],
 ) -> np.ndarray:
-    """[N], NaN where it is not wanted or the function gives NaN or None.
+    """[N], NaN where it is not wanted or the function gives NaN or None, or needs a next row
+    that there is not.
 
     columns: each [N]. texts: of those that hold places among texts. place: names a row.
     """
@@ -47,11 +49,15 @@ def rewards_of(
         ]
 
     for rows in np.array_split(wanted, 1 + len(wanted) // _ROWS_AT_ONCE):
-        for row, now, following in zip(rows, as_dicts(rows), as_dicts(rows + 1), strict=True):
+        for row, now, following in zip(
+            rows, as_dicts(rows), as_dicts((rows + 1) % len(rewards)), strict=True
+        ):
             try:
-                reward = function(now, following)
+                reward = function(now, following if has_next[row] else {})
                 rewards[row] = np.nan if reward is None else float(reward)
             except Exception as error:
+                if not has_next[row] and has_next.any():
+                    continue
                 hint = (
                     suggestion(str(error.args[0]), columns) if isinstance(error, KeyError) else ""
                 )

@@ -18,11 +18,15 @@ from tfrl.worlds.tables.table import NO_VALUE, Column, Table, listed
 
 GOES_ON = "goes on"
 MOST_CATEGORIES = 100
-_SERIES = f"(batch|lot|game|run|trial|session|match|patient|seed)(name|{names.ID})?"
+_SERIES = f"(batch|lot|{names.SERIES})(name|{names.ID})?"
 _SURELY_A_TIME = r"(date)?time(s|sec|ms)?|.*timestamp.*|date|unixtime|(created|logged)at"
 _MAYBE_A_TIME = (
     rf"{names.CLOCK}|{names.MAYBE_A_CLOCK}|(sec|min|hour|day|week|sample|row|elapsed).*|id"
 )
+
+_OUTCOME = "(episode|total|cum|cumulative|discounted)?(reward|return)s?(togo)?|rew|rtg|next.+"
+_PERIODS = "hour|day|week|month|quarter|season|shift|time|period|phase|turn|step|sin|cos"
+_LIST = f'is a list or the like. Give each entry a column, or "ignore" it in {FORMAT_FLAG}.'
 
 
 class Roles:
@@ -30,7 +34,7 @@ class Roles:
 
     def __init__(self, table: Table, config: OfflineConfig, given: Mapping[str, Any]) -> None:
         """table: the first part of the file. given: --demonstration_format."""
-        self._table = table
+        self._table, self.path, self.unit = table, table.path, table.unit
         for name in (x.name for x in table.columns if table.find(x.name) is None):
             raise UserError(f"{table.path}: two columns are called '{name}'. Rename one.")
         self.kinds = {each.name: kind_of(each) for each in table.columns}
@@ -38,12 +42,18 @@ class Roles:
         self.ignored = dict.fromkeys(self._stated(given, "ignore"), "as asked")
         """Each with the reason."""
         self.episodes, self.clocks = self._stated(given, "episode"), self._stated(given, "time")
+        self.streams = self._stated(given, "stream")
+        self.missing = (
+            np.ravel(np.array(given["missing"], object)).tolist() if "missing" in given else None
+        )
+        """What the user has said stands for a failed reading."""
         self.categories = self._stated(given, "categories", takes=False)
         self.actions = self._take("--action_columns", config.action_columns)
         self.observed = self._take("--observation_columns", config.observation_columns)
-        self.rewards = self._take(
-            "--reward_column", [config.reward_column] * bool(config.reward_column)
-        )
+        self.observes_the_rest, reward = not self.observed, config.reward_column
+        self.reward_sign = -1 if reward.startswith("-") and not table.find(reward) else 1
+        reward = reward if self.reward_sign > 0 else reward[1:]
+        self.rewards = self._take("--reward_column", [reward] * bool(reward))
         self.masks = self._matching(r"(action)?masks?\d+")
         self.actions = (
             self.actions or self._matching(r"(actions?|act)\d*") or self._matching("action.+")
@@ -53,8 +63,8 @@ class Roles:
         self._check_outcomes(config)
         self.flags = {kind: self._flags(pattern) for kind, pattern in names.ENDINGS.items()}
         self.flags[GOES_ON] = self._flags(names.GOES_ON)
-        self.streams = self._matching(names.STREAM)
-        self.episodes = self.episodes or self._matching(names.EPISODE) or self._series()
+        self.streams = self.streams or self._matching(names.STREAM)
+        self.episodes = self.episodes or self._matching(names.EPISODE)[:1] or self._series()
         self.clocks += self._claim([x.name for x in self._free() if self._is_clock(x)], "a time")
         self.successors = self._successors()
         """For each observed column, the one that holds its next value, if the log has such."""
@@ -162,15 +172,19 @@ class Roles:
     def _others(self) -> list[str]:
         for column in self._free():
             if self.kinds[column.name] == TEXT and column.text(0).startswith("["):
-                raise UserError(
-                    self._table.fault(
-                        column, 0, "is a list. Give each entry a column, or use Parquet."
-                    )
-                )
-            if column.is_in(NO_VALUE if self.kinds[column.name] == NUMBER else [""]).mean() > 0.5:
+                raise UserError(self._table.fault(column, 0, _LIST))
+            if re.fullmatch(_OUTCOME, plain_name(column.name)):
+                self.ignored[column.name] = "by its name, it comes after the decision"
+            elif column.is_in(NO_VALUE if self.kinds[column.name] == NUMBER else [""]).mean() > 0.5:
                 self.ignored[column.name] = "mostly empty"
             elif self.is_wordy(column.name):
                 self.ignored[column.name] = f"over {MOST_CATEGORIES} different texts"
+            elif _cycles(column) and not re.search(_PERIODS, plain_name(column.name)):
+                raise UserError(
+                    f"{self.path}: '{column.name}' takes its values in turn, so the rows may be of "
+                    f'several units. If so, name it as "stream" in {FORMAT_FLAG}. If not, name it '
+                    "among --observation_columns."
+                )
         found = self._matching(".*")
         return [name for name in found if name not in self.ignored]
 
@@ -199,6 +213,13 @@ class Roles:
             raise UserError(
                 f"The column '{name}' holds neither numbers nor dates, so it is no time."
             )
+
+
+def _cycles(column: Column) -> bool:
+    texts, codes = column.distinct
+    if not 1 < len(texts) <= min(MOST_CATEGORIES, len(codes) / 10):
+        return False
+    return bool(np.mean(np.diff(codes) % len(texts) == 1) > 0.95)
 
 
 def _repeats(rises: np.ndarray) -> bool:

@@ -33,16 +33,17 @@ def read_source(
     """Says how a table's columns are read."""
     own, path = config.demonstrations, user_path(config.demonstrations.demonstrations)
     if path.is_file():
-        from tfrl.offline.reading.table_log import TableLog  # Few runs need Arrow.
+        from tfrl.offline.reading.table_log import read_table_log  # Few runs need Arrow.
 
         if own.demonstration_count:
             raise UserError(
                 "--demonstration_count is for a dataset's episodes. A table is read whole."
             )
-        table = TableLog(path, config, is_stopping)
-        spaces = table.layout.observed.space, table.layout.acted.space
-        config = config.with_environment(columns=table.layout)
-        return table.to_log(), _spec(config, *spaces, INFO if table.has_masks else None)
+        log, layout = read_table_log(path, config, is_stopping)
+        spaces = layout.observed.space, layout.acted.space
+        return log, _spec(
+            config.with_environment(columns=layout), *spaces, INFO if log.mask.size else None
+        )
     if not names_a_dataset(own.demonstrations):
         raise UserError(
             f"--demonstrations: there is no file or Minari dataset {own.demonstrations}. Give a "
@@ -111,7 +112,7 @@ def _joined(episodes: list[Demonstration], config: TrainConfig) -> Log:
         with_end_rows(np.ones(ends[-1], bool)),
         np.repeat(range(len(ends)), lengths + 1),
     )
-    parts = divide(is_decision, terminated, episode, config.environment.held_out_share)
+    parts = divide(is_decision, terminated, episode, True, config.environment.held_out_share)
     observation, mask = concatenate([each[:2] for each in episodes], 0)
     return Log(
         observation, mask, action, reward, terminated, np.arange(len(reward)), np.empty(0), *parts

@@ -40,7 +40,7 @@ from tfrl.system.masking import MASK, is_masked, masked
 _NOT_FOR_PRESETS = set(flags_with(TrainConfig, Trait.NOT_IN_PRESETS))
 _EXTENDS = "extends"
 _READERS = {name: name for name in ("ppo", "sac", "dqn", "td3", "iql", "td3_bc")}
-_READERS["targets"] = "td3, sac or dqn"
+_READERS["targets"] = "td3, sac, dqn or iql"
 """An algorithm's `flag_groups`, each with the built-in algorithms that read it."""
 _FOR_COLLECTING = ("batch_size", "update_at_episode_end", "floating_n", "demonstration_share")
 _SECTIONS_OF_THE_TASK = (

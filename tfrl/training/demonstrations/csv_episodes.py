@@ -26,7 +26,8 @@ _END_WORDS = ("done", "last", "end", "ended", "terminal", "terminated", "finishe
 CLOCK = r"t|ts|(date)?time|timestamp\w*|date|(created|logged)at|index|unnamed0|column1"
 MAYBE_A_CLOCK = r".*(time|date|stamp|clock|tick|turn|frame).*"
 _SECOND, _SUCCESSOR = "(s|state|obs|observation)2", "(next|successor).*"
-_SERIES = "(game|run|trial|session|match|patient|seed)s?(number|no|name)?"
+SERIES = "game|run|trial|session|match|patient|seed"
+_SERIES = f"({SERIES})s?(number|no|name)?"
 _DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})(.*)")
 
 

@@ -61,28 +61,38 @@ def _table(path: Path, given: TableFormat, stored: pa.Table, first_row: int) -> 
     columns = [
         each
         for name, cells in zip(stored.column_names, stored.columns, strict=True)
-        for each in _columns(path, tidy_text(name), cells.combine_chunks())
+        for each in _columns(tidy_text(name), cells.combine_chunks())
     ]
     given = dataclasses.replace(given, decimal=".")
     return Table(path, given, "", 0, columns, first_row + np.arange(len(stored)))
 
 
-def _columns(path: Path, name: str, cells: pa.Array) -> Iterator[Column]:
+def _columns(name: str, cells: pa.Array) -> Iterator[Column]:
     """A record gives a column for each field, and a list one for each entry."""
     kind = cells.type
     if pa.types.is_struct(kind):
         for field, inner in zip(kind, cells.flatten(), strict=True):
-            yield from _columns(path, f"{name}.{field.name}", inner)
+            yield from _columns(f"{name}.{field.name}", inner)
     elif isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         shortest, longest = pc.min_max(pc.list_value_length(cells)).as_py().values()
         if shortest != longest:
-            raise UserError(f"{path}: the lists in '{name}' differ in length. Pad or drop them.")
+            yield _unreadable(name, cells, "lists of several lengths")
+            return
         for index in range(longest or 0):
-            yield from _columns(path, f"{name}[{index}]", pc.list_element(cells, index))
+            yield from _columns(f"{name}[{index}]", pc.list_element(cells, index))
     else:
         if pa.types.is_timestamp(kind) and kind.tz:  # As UTC, which needs no table of zones.
             cells = cells.cast(pa.timestamp(kind.unit))
-        texts = cells.cast(pa.large_string()).fill_null("")
+        try:
+            texts = cells.cast(pa.large_string()).fill_null("")
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            yield _unreadable(name, cells, str(kind))
+            return
         if pa.types.is_floating(kind):
             texts = pc.if_else(pc.is_finite(cells).fill_null(False), texts, "")
         yield Column(name, texts if pa.types.is_primitive(kind) else tidied(texts))
+
+
+def _unreadable(name: str, cells: pa.Array, what: str) -> Column:
+    """Refused only by a reader that needs it, so that it can be ignored."""
+    return Column(name, pa.repeat(pa.scalar(f"[{what}]", pa.large_string()), len(cells)))
