@@ -199,7 +199,7 @@ def test_refusals_of_a_stored_run(learn, command, tmp_path):
         ("test", {"log_dir": run, "episode_count": 5}, "this run has only a log"),
         ("test", {"log_dir": run, "env_type": "tests.offline.logs:Misnamed"}, "or this order"),
         ("train", {"initialize_from": run}, "needs an --env_type to fine-tune in"),
-        ("tune", {"demonstrations": log}, "A search needs an --env_type"),
+        ("tune", {"demonstrations": log}, "a search would pick"),
         ("record", {"log_dir": run, "output": tmp_path / "data"}, "only a log. Give --env_type"),
     ]:
         status, _, err = command(name, **flags)

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.quick
 @pytest.mark.parametrize(
     "flags",
     [
-        {"demonstrations": "log.csv"},
+        {"demonstrations": "examples/rules.py:order_up_to"},
         {"baselines": "random,examples/rules.py:order_up_to"},
         {"env_wrappers": "gymnasium.wrappers:FlattenObservation"},
         {"preset": "cartpole"},

@@ -134,8 +134,7 @@ def _new_search(flags: dict[str, Any], space_file: str) -> Search:
     check_environment_is_named(flags, config)
     if config.environment.is_absent:
         raise UserError(
-            "A search needs an --env_type. On a log, it would pick the trial whose estimate errs "
-            "the most."
+            "On a log, a search would pick the trial whose estimate errs the most. Add --env_type."
         )
     if not config.checkpoints.validation_episode_count:
         raise UserError("Trials are scored by their validations. Raise --validation_episode_count.")
