@@ -36,8 +36,8 @@ def pair(name: str, policy: str, seed: int) -> tuple[dict, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="dryer,cartpole,pendulum,hopper")
-    parser.add_argument("--seed", type=int, default=401)
+    parser.add_argument("--only", default="dryer,cartpole,pendulum,acrobot,hopper")
+    parser.add_argument("--seed", type=int, default=402)
     options = parser.parse_args()
     print("| Log | Policy | The log's | True | Estimate | Interval | Outside | Verdict |")
     for name in options.only.split(","):
@@ -48,6 +48,8 @@ def main() -> None:
             figures = " | ".join(f"{x:.3g}" for x in (found["logged"], truth, found["estimate"]))
             interval = f"{found['estimate_low']:.3g} to {found['estimate_high']:.3g}"
             is_false = found["verdict"] == "better" and truth < found["logged"]
+            is_covered = found["estimate_low"] <= truth <= found["estimate_high"]
+            interval += " (misses)" * (not is_covered)
             verdict = f"{found['outside_share']:.1%} | {found['verdict']}"
             verdict += " (FALSE GAIN)" * is_false
             print(

@@ -125,6 +125,25 @@ def test_a_rare_disaster_is_not_mistaken_for_a_gain(judge, is_in_the_test):
     assert (found["logged"] < -5) == is_in_the_test
 
 
+@pytest.mark.parametrize("is_linear", [True, False])
+def test_a_linear_plant_gives_a_second_opinion(judge, monkeypatch, is_linear):
+    """Less heat saves 1 at once, and slowly cools the room by 2, which costs 4."""
+    generator, room = np.random.default_rng(0), np.zeros(6000)
+    heat = generator.normal(size=6000)
+    for i in range(5999):
+        effect = heat[i] if is_linear else abs(heat[i])
+        room[i + 1] = 0.8 * room[i] + 0.4 * effect + 0.01 * generator.normal()
+    always = judge({"room": room, "action": heat, "reward": -heat - room**2})
+
+    def sees_only_the_saving(problem, _):
+        return np.indices((2, *problem.weight.shape))[0] * 2.0
+
+    monkeypatch.setattr(always.estimator, "_fit", sees_only_the_saving)
+    found = always(-1.0)
+    assert found["gain"] > 0.5 and (found["verdict"] == "better") != is_linear
+    assert not is_linear or found["gain_low"] == pytest.approx(1 - 4 + room.var(), abs=0.6)
+
+
 def test_a_fit_that_fails_its_check_is_not_believed(judge, monkeypatch):
     always = judge(tank())
     monkeypatch.setattr(

@@ -24,7 +24,7 @@ def test_it_shows_the_verdict_and_what_the_policy_and_the_log_do(page, tmp_path,
     expect(page.locator("#verdict")).to_contain_text("Run tfrl test")
 
     found, policy = tfrl.test(run).estimate, tfrl.load_policy(run)
-    shown = json.loads((run / "proposals.json").read_text())
+    shown = json.loads((run / "log_proposals.json").read_text())
     rows = [int(each.removeprefix("row ").replace(",", "")) - 2 for each in shown["places"]]
     proposed = [policy.act([columns["level"][i], columns["wind"][i]])[0] for i in rows]
     assert shown["actions"][0]["proposed"] == pytest.approx(proposed, abs=1e-3)

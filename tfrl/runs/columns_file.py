@@ -1,4 +1,4 @@
-"""columns.json: the columns of the table that a run's weights began with."""
+"""log_columns.json: the columns of the table that a run's weights began with."""
 
 import json
 

@@ -56,9 +56,9 @@ class RunFolder:
         self.table = self.path / LAYOUT_FILE
         self.checkpoints = self.path / "checkpoints"
         self.demonstrations = self.path / "demonstrations.npz"
-        self.log = self.path / "log.npz"
-        self.columns = self.path / "columns.json"
-        self.proposals = self.path / "proposals.json"
+        self.log = self.path / "log_rows.npz"
+        self.columns = self.path / "log_columns.json"
+        self.proposals = self.path / "log_proposals.json"
         self.metrics = self.path / "metrics.jsonl"
         self.performance = self.path / "performance"
         self.events = self.path / "events"

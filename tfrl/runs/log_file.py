@@ -1,4 +1,4 @@
-"""log.npz: a run's own copy of its log, with the parts that it learns, validates and tests on."""
+"""log_rows.npz: a run's own copy of its log, with the parts to learn, validate and test on."""
 
 import json
 from typing import Any

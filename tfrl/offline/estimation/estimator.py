@@ -1,7 +1,6 @@
 """Estimates a policy's reward beside the log's own, and decides what may be claimed."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from tfrl.algorithms.acting.compiler import Compiler
 from tfrl.environment.rewards import ReturnFilter
 from tfrl.offline.estimation import fitted_q
 from tfrl.offline.estimation.evidence import MOST_INPUTS, PER_STEP, Evidence
+from tfrl.offline.estimation.linear_plant import LinearPlant
 from tfrl.offline.estimation.support import Support
 from tfrl.runs.figures import percent
 from tfrl.spaces.actions import Action
@@ -28,6 +28,8 @@ full bootstrap would drop the only block that shows some rare state, and guess w
 """
 _CHECK_TOLERANCE = 0.25
 """Of the deviation of the log's own returns, on top of the check's interval."""
+_WIDEST = 8
+"""In the same deviations: an interval beyond this makes the estimate meaningless."""
 
 Estimate = dict[str, Any]
 """docs/features/logs.md lists its fields."""
@@ -58,7 +60,7 @@ class Estimator:
             )
         return ""
 
-    @property
+    @functools.cached_property
     def doubt(self) -> str:
         """Why no estimate can be trusted here, whatever the policy; empty if one may."""
         if self.lack or self._support.has_variety:
@@ -82,40 +84,49 @@ class Estimator:
         returns = self._returns(evidence.reward, q_values[0].mean(0))
         own = np.mean(evidence.reward[evidence.is_decision] if is_per_step else returns)
         check, gain = checks.mean(), (values - checks).mean()
-        error = abs(check - own)
+        error, zeros = abs(check - own), np.zeros(len(evidence.rows))
+        opinions = [0.0]
+        if self._plant.fits:
+            opinions.append(self._plant.gain(proposed) * (evidence.horizon or 1) - gain)
         # A disaster that this part happens to lack may be the policy's doing, twice as often.
-        slack, support = error + 2 * evidence.unseen_loss, self._support
-        margin = _margin(values - checks) + slack
-        zeros = np.zeros(len(evidence.rows))
-        beyond = 0 if is_per_step else self._returns(zeros, zeros + 1).mean()
+        below, above = min(opinions) - error - 2 * evidence.unseen_loss, max(opinions) + error
         found = {
             "estimate": check + gain,
-            "estimate_low": check + gain - _margin(values) - slack,
-            "estimate_high": check + gain + _margin(values) + error,
+            "estimate_low": check + gain - _margin(values) + below,
+            "estimate_high": check + gain + _margin(values) + above,
             "logged": own,
-            "logged_beyond": beyond,
+            "logged_beyond": 0 if is_per_step else self._returns(zeros, zeros + 1).mean(),
             "check": check,
             "gain": gain,
-            "gain_low": gain - margin,
-            "gain_high": gain + margin,
-            "outside_share": support.is_outside(proposed).mean(),
-            "logged_outside_share": support.is_outside(evidence.logged).mean(),
+            "gain_low": gain - _margin(values - checks) + below,
+            "gain_high": gain + _margin(values - checks) + above,
+            "outside_share": self._support.is_outside(proposed).mean(),
+            "logged_outside_share": self._support.is_outside(evidence.logged).mean(),
         }
         found = {name: float(value) for name, value in found.items()}
-        tolerance = _margin(checks) + _CHECK_TOLERANCE * scale * returns.std() + 1e-6 * abs(own)
-        if reason := self.doubt or self._doubt_of_policy(found, error <= tolerance):
-            return about | found | {"verdict": UNKNOWN, "reason": reason}
-        is_clear = abs(gain) > margin + 1e-4 * abs(own)
-        verdict = ("better" if gain > 0 else "worse") if is_clear else "not distinguishable"
-        return about | found | {"verdict": verdict}
+        return about | found | self._verdict(found, _margin(checks), scale * returns.std())
 
-    def _doubt_of_policy(self, found: dict[str, float], passes_check: bool) -> str:
-        if found["outside_share"] > MOST_OUTSIDE:
-            share = percent(found["outside_share"])
-            return f"in {share} of the decisions, the policy does what the log never tried there"
-        if not (passes_check and math.isfinite(found["gain"])):
-            return "the method fails its check, on the log's own policy"
-        return ""
+    def _verdict(self, found: dict[str, float], check_margin: float, spread: float) -> Estimate:
+        """spread: the deviation of the log's own returns, in the estimate's measure."""
+        low, high, rounding = found["gain_low"], found["gain_high"], 1e-5 * abs(found["logged"])
+        tolerance = check_margin + _CHECK_TOLERANCE * spread + rounding
+        if self.doubt:
+            reason = self.doubt
+        elif (outside := found["outside_share"]) > MOST_OUTSIDE:
+            reason = f"in {percent(outside)} of the decisions, it does what was never tried there"
+        elif not abs(found["check"] - found["logged"]) <= tolerance:
+            reason = "the method fails its check, on the log's own policy"
+        elif low > rounding or high < -rounding:
+            return {"verdict": "better" if low > 0 else "worse"}
+        elif high - low <= _WIDEST * spread + rounding:
+            return {"verdict": "not distinguishable"}
+        else:
+            reason = "the fits disagree by far more than the log's own returns do"
+        return {"verdict": UNKNOWN, "reason": reason}
+
+    @functools.cached_property
+    def _plant(self) -> LinearPlant:
+        return LinearPlant(self.evidence, self._observed)
 
     @functools.cached_property
     def _observed(self) -> np.ndarray:

@@ -59,6 +59,11 @@ class Evidence:
             return shortfall
         return shortfall * (self.horizon or 1 / (1 - self.gamma * (1 - log.terminated.mean())))
 
+    def rows_by_offset(self) -> list[np.ndarray]:
+        """The first rows of all stretches, then the second ones, and so on."""
+        order = np.argsort(self.offset, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.offset))[:-1])
+
     def proposals(self, actor: Actor) -> Action:
         """The greedy actions [N, ...] of a policy that has seen each stretch up to there."""
         spec, count = self.spec, len(self.rows)
@@ -105,8 +110,7 @@ class Evidence:
         """
         steps = np.hstack([observed, self.encoded(self.logged)])
         past = np.hstack([observed, np.zeros_like(steps[:, observed.shape[1] :])])
-        order = np.argsort(self.offset, kind="stable")
-        for rows in np.split(order, np.cumsum(np.bincount(self.offset))[:-1])[1:]:
+        for rows in self.rows_by_offset()[1:]:
             past[rows] = _HISTORY_DECAY * past[rows - 1] + (1 - _HISTORY_DECAY) * steps[rows - 1]
         past[:, : observed.shape[1]] -= observed
         parts = [observed, _HISTORY_WEIGHT * _standard(past, past[self.is_decision])]

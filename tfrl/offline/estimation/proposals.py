@@ -1,4 +1,4 @@
-"""proposals.json: the logged and the proposed actions of a held-out part, for the report."""
+"""log_proposals.json: the logged and the proposed actions of a held-out part, for the report."""
 
 import json
 from typing import Any, NamedTuple

@@ -3,9 +3,10 @@
 import numpy as np
 
 from tfrl.offline.estimation.evidence import Evidence
+from tfrl.offline.estimation.regression import random_features, ridge
 from tfrl.spaces.actions import Action
 
-_MOST_ASKED, _MOST_KNOWN, _NEIGHBOURS, _FEATURES = 2000, 10_000, 50, 256
+_MOST_ASKED, _MOST_KNOWN, _NEIGHBOURS = 2000, 10_000, 50
 _USUAL = 0.99
 """An action is outside if it is further from the tried ones than this share of the logged are."""
 _LEAST_VARIATION = 0.1
@@ -35,7 +36,9 @@ class Support:
         ranks = np.take_along_axis(distances, nearest, 1).argsort(1)
         self._neighbours = known[np.take_along_axis(nearest, ranks, 1)]
 
-        self._usual = _regression(observed, logged.numbers.astype(float), known)
+        features = np.hstack([observed, random_features(observed, len(known))])
+        weights = ridge(features[known], logged.numbers[known])
+        self._usual = weights[0] + features @ weights[1:]
         self._residual = logged.numbers - self._usual
         self._deviation = np.maximum(self._residual[known].std(0), 1e-6)
         self._limit = np.quantile(self._distance(logged), _USUAL)
@@ -66,16 +69,3 @@ class Support:
         own = (action.numbers - self._usual)[self.rows, None]
         gaps = (own - self._residual[self._neighbours]) / self._deviation
         return np.linalg.norm(gaps, axis=2).min(1)
-
-
-def _regression(observed: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """[N, D]: numbers as a function of the observation, by ridge regression on random features."""
-    if not numbers.size:
-        return numbers
-    generator, width = np.random.default_rng(0), min(_FEATURES, len(rows) // 20)
-    kernel = generator.normal(0, observed.shape[1] ** -0.5, (observed.shape[1], width))
-    hidden = np.maximum(observed @ kernel + generator.normal(size=width), 0)
-    features = np.column_stack([np.ones(len(observed)), observed, hidden])
-    own = features[rows]
-    gram = own.T @ own + 0.1 * np.eye(own.shape[1])
-    return features @ np.linalg.solve(gram, own.T @ numbers[rows])
