@@ -1,6 +1,6 @@
 """The table of estimates in docs/features/logs.md: `tfrl test` on a log, against the true system.
 
-python -m benchmarks.offline.estimates [--only dryer,hopper] [--seed 401]
+python -m benchmarks.offline.estimates [--only dryer,hopper] [--seed 403]
 
 Each system has one log and five policies, of which two have learned to do badly. An estimate counts
 even where the verdict is that the log cannot tell. Runs are kept in logs/offline.
@@ -37,7 +37,7 @@ def pair(name: str, policy: str, seed: int) -> tuple[dict, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="dryer,cartpole,pendulum,acrobot,hopper")
-    parser.add_argument("--seed", type=int, default=402)
+    parser.add_argument("--seed", type=int, default=403)
     options = parser.parse_args()
     print("| Log | Policy | The log's | True | Estimate | Interval | Outside | Verdict |")
     for name in options.only.split(","):

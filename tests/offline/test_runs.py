@@ -77,6 +77,7 @@ def test_the_whole_job_on_texts_choices_and_numbers(learn, command):
 
     result = tfrl.test(run, {"checkpoint": "best"})
     assert result.estimate["verdict"] == "better" and 1.5 < result.mean_return < 2.2
+    assert tfrl.test(run).estimate["decision_count"] == 2 * result.estimate["decision_count"] == 480
     validated = rows(run / "metrics.jsonl")[-1]
     log = read_log(RunFolder(run))
     for part, logged in (

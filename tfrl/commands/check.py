@@ -23,7 +23,7 @@ from tfrl.environment.stepping.parts import open_runner
 from tfrl.environment.stepping.runner import EnvRunner
 from tfrl.environment.supervisor import Supervisor
 from tfrl.evaluation.rules.opponents import with_opponents
-from tfrl.experience.log import Part
+from tfrl.experience.log import HELD_OUT
 from tfrl.networks.plan import plan_network
 from tfrl.offline.estimation.estimator import Estimator
 from tfrl.offline.estimation.evidence import Evidence
@@ -65,7 +65,7 @@ def _check_log(resolved: Resolved, flags: Mapping[str, Any], supervisor: Supervi
     lines = [] if spec.config.columns else preflight.describe_heads(config, spec)
     for line in (*lines, describe_parts(data), *_describe_network(config.agent, spec)):
         log.info(f"  {line}")
-    if doubt := Estimator(Evidence(data, Part.TEST, spec, config.returns.gamma), 0, 0, "").doubt:
+    if doubt := Estimator(Evidence(data, HELD_OUT, spec, config.returns.gamma), 0, 0, "").doubt:
         log.info(f"Note: The log cannot tell whether a policy would do better: {doubt}.")
     log.info("No faults found.")
     return True

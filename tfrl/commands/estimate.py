@@ -8,7 +8,7 @@ from tfrl.algorithms.acting.compiler import load_tensorflow, make_compiler
 from tfrl.commands.startup.same_task import check_same_demonstrations
 from tfrl.config.commands import TesterConfig
 from tfrl.environment.supervisor import Supervisor
-from tfrl.experience.log import Part
+from tfrl.experience.log import HELD_OUT, Part
 from tfrl.offline.estimation import estimator
 from tfrl.offline.estimation.evidence import Evidence
 from tfrl.offline.estimation.proposals import write_proposals
@@ -51,7 +51,9 @@ def estimate_run(
         check_code_is_trusted(folder, code, options.trust_code)
         check_same_demonstrations(folder, config, is_finished=True)
     data, spec = log_of_run(folder, config, lambda: supervisor.is_stopping)
-    evidence, step = Evidence(data, Part.TEST, spec, config.returns.gamma), checkpoint.global_step
+    # Validation has had no say in which checkpoint is the latest, so its part may serve too.
+    part = HELD_OUT if options.checkpoint == "latest" else Part.TEST
+    evidence, step = Evidence(data, part, spec, config.returns.gamma), checkpoint.global_step
     if not len(evidence.rows):
         raise UserError(
             "This run has learned from its whole log. Train with a --held_out_share, or add "

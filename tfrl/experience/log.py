@@ -30,6 +30,10 @@ class Part(enum.IntEnum):
     TEST = 2
 
 
+Parts = Part | tuple[Part, ...]
+HELD_OUT = Part.VALIDATION, Part.TEST
+
+
 class Log(NamedTuple):
     """N rows, of which `stretches` are unbroken. Its fields are part of the stored format."""
 
@@ -51,9 +55,9 @@ class Log(NamedTuple):
     is_episodic: bool
     """Whether the units are episodes."""
 
-    def part(self, part: Part, most_decisions: float = np.inf) -> np.ndarray:
+    def part(self, part: Parts, most_decisions: float = np.inf) -> np.ndarray:
         """A part's stretches, or those of evenly spaced units if they would hold more."""
-        own = self.stretches[self.stretches["part"] == part]
+        own = self.stretches[np.isin(self.stretches["part"], part)]
         stride = max(1, int(np.ceil(own["length"].sum() / most_decisions)))
         return own[np.unique(own["unit"], return_inverse=True)[1] % stride == 0]
 

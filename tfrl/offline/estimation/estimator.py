@@ -20,7 +20,7 @@ MOST_OUTSIDE = 0.2
 FIT_COUNT, GRADIENT_STEPS = 8, 4000
 _FEWEST_DECISIONS, _FEWEST_UNITS = 200, 5
 _CONFIDENCE = 0.95
-_DECAY_BY_SIZE = 1800
+_DECAY_BY_SIZE, _STRONGEST_DECAY = 3600, 0.65
 """The weight decay, times the decisions. With less, a few rare states sway a small log's fits."""
 _RESAMPLING = 0.5
 """A fit weights each episode or block by 1 plus or minus this, and spreads are divided by it. A
@@ -165,7 +165,7 @@ class Estimator:
         numbers = np.stack(inputs), surplus / scale, discount, weight, limits
         *data, limits = (np.asarray(each, np.float32) for each in numbers)
         draws = generator.choice(rows, (GRADIENT_STEPS, fitted_q.MINIBATCH)).astype(np.int32)
-        weight_decay = np.array(min(_DECAY_BY_SIZE / len(rows), 1), np.float32)
+        weight_decay = np.array(min(_DECAY_BY_SIZE / len(rows), _STRONGEST_DECAY), np.float32)
         problem = fitted_q.Problem(data[0], data[1], data[2], data[3], draws, limits, weight_decay)
         first = fitted_q.first_weights(self._fit_count, inputs[0].shape[1], generator)
         return level + scale * self._fit(problem, first).astype(float)

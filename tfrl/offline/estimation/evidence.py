@@ -5,7 +5,7 @@ from optree import tree_map
 
 from tfrl.environment.spec import EnvironmentSpec
 from tfrl.environment.stepping.acting import Actor
-from tfrl.experience.log import Log, Part, rows_of
+from tfrl.experience.log import Log, Parts, rows_of
 from tfrl.experience.replay.ring_storage import spans
 from tfrl.offline.steps import observations_of
 from tfrl.spaces.actions import Action
@@ -21,7 +21,7 @@ _WIDTH = 1024
 class Evidence:
     """N rows: each stretch's decisions, and then the observation that it ends on."""
 
-    def __init__(self, log: Log, part: Part, spec: EnvironmentSpec, gamma: float) -> None:
+    def __init__(self, log: Log, part: Parts, spec: EnvironmentSpec, gamma: float) -> None:
         self.log, self.spec = log, spec
         self.is_too_wide = sum(x[0].size for x in log.observation.values()) > MOST_INPUTS
         self.stretches = own = log.part(part, _MOST_DECISIONS // (25 if self.is_too_wide else 1))
